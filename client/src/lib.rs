@@ -1,0 +1,1 @@
+//! Producer, consumer and admin client for raftline, a replicated log broker.

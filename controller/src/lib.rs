@@ -1,0 +1,1 @@
+//! Internal to raftline, with no stable API: the Raft controller and its decisions.

@@ -1,0 +1,93 @@
+//! The one check that a batch from a producer goes through.
+
+use bytes::{Bytes, BytesMut};
+
+use super::header::{self, at, put};
+use super::record::RawRecord;
+use super::{Batch, BatchError, Compression, HEADER_LEN, Header};
+use crate::{LeaderEpoch, Offset};
+
+/// A batch from a producer whose every record has been read, and which has no offset yet.
+#[derive(Clone, Debug)]
+pub struct ValidBatch {
+    header: Header,
+    bytes: BytesMut,
+    keyless: bool,
+}
+
+impl ValidBatch {
+    /// Checks that `bytes` is exactly one well-formed batch of at most `limit` bytes.
+    ///
+    /// The batch is copied. Stamping needs that, and a stored batch then never pins the larger
+    /// buffer in which it arrived.
+    pub fn new(bytes: &[u8], limit: usize) -> Result<ValidBatch, BatchError> {
+        if bytes.len() > limit {
+            return Err(BatchError::TooLarge { size: bytes.len(), limit });
+        }
+        let mut header = Header::parse_verified(bytes)?;
+        if header.len != bytes.len() {
+            return Err(BatchError::Malformed("more bytes follow it; send one batch per partition"));
+        }
+        if header.control || header.log_append_time {
+            return Err(BatchError::Malformed("it has an attribute that only a broker may set"));
+        }
+        if header.record_count != header.span() {
+            return Err(BatchError::Malformed("its record count does not match its offsets"));
+        }
+        if header.producer.is_some_and(|producer| producer.epoch < 0 || producer.base_sequence < 0) {
+            return Err(BatchError::Malformed("it has a producer id, but no epoch or sequence"));
+        }
+        let body = &bytes[HEADER_LEN..];
+        let found = match header.compression {
+            Compression::None => scan(&header, body)?,
+            codec => scan(&header, &codec.decompress(body)?)?,
+        };
+        let mut bytes = BytesMut::from(bytes);
+        // Some producers leave this field unset, and retention and seeking by time depend on it.
+        if header.max_timestamp != found.max_timestamp {
+            header.max_timestamp = found.max_timestamp;
+            put(&mut bytes, at::MAX_TIMESTAMP, found.max_timestamp.to_be_bytes());
+            header::seal(&mut bytes);
+        }
+        Ok(ValidBatch { header, bytes, keyless: found.keyless })
+    }
+
+    /// The header as it came; its offset and leader epoch mean nothing yet.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Whether any record has no key.
+    pub fn has_keyless_record(&self) -> bool {
+        self.keyless
+    }
+
+    /// Gives the batch its place in a partition. Neither field is under the checksum.
+    pub fn stamp(mut self, base_offset: Offset, leader_epoch: LeaderEpoch) -> Batch {
+        put(&mut self.bytes, at::BASE_OFFSET, base_offset.0.to_be_bytes());
+        put(&mut self.bytes, at::LEADER_EPOCH, leader_epoch.0.to_be_bytes());
+        Batch { header: Header { base_offset, leader_epoch, ..self.header }, bytes: Bytes::from(self.bytes) }
+    }
+}
+
+struct Scan {
+    max_timestamp: i64,
+    keyless: bool,
+}
+
+fn scan(header: &Header, mut body: &[u8]) -> Result<Scan, BatchError> {
+    let mut found = Scan { max_timestamp: i64::MIN, keyless: false };
+    for expected in 0..header.record_count {
+        let record = RawRecord::take(&mut body, |_, _| {})?;
+        if record.offset_delta != expected {
+            return Err(BatchError::Malformed("its records are not numbered in order"));
+        }
+        found.max_timestamp =
+            found.max_timestamp.max(header.first_timestamp.wrapping_add(record.timestamp_delta));
+        found.keyless |= record.key.is_none();
+    }
+    if !body.is_empty() {
+        return Err(BatchError::Malformed("it holds more records than it declares"));
+    }
+    Ok(found)
+}

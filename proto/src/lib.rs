@@ -1,0 +1,28 @@
+//! What every part of raftline shares: the gRPC schemas, id and offset newtypes, error codes and the
+//! record batch format.
+//!
+//! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
+
+pub mod batch;
+mod error;
+pub mod ids;
+pub mod limits;
+pub mod time;
+pub mod units;
+
+pub use error::Error;
+pub use ids::{
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, LeaderEpoch,
+    MetadataOffset, Offset, PartitionEpoch, PartitionId, ProducerId, RunId, TopicId,
+};
+pub use time::{Clock, Now};
+pub use v1::ErrorCode;
+
+mod generated {
+    pub mod v1 {
+        tonic::include_proto!("raftline.v1");
+    }
+}
+
+/// `raftline.v1`, the public gRPC API.
+pub use generated::v1;
