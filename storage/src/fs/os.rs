@@ -1,0 +1,104 @@
+//! The operating system's file system.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, IoSlice};
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::buffer::spare_capacity;
+use rustix::io::retry_on_intr;
+
+use super::{File, Fs, Lock, Mode, Space};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OsFs;
+
+impl Fs for OsFs {
+    fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(mode != Mode::Read).create(mode == Mode::Create);
+        Ok(Arc::new(OsFile(options.open(path)?)))
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir(path).or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) })
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::File::open(dir)?.sync_all()
+    }
+
+    fn lock(&self, dir: &Path) -> io::Result<Lock> {
+        let dir = fs::File::open(dir)?;
+        dir.try_lock()?;
+        Ok(Box::new(dir))
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<Space> {
+        let stats = rustix::fs::statvfs(dir)?;
+        Ok(Space {
+            available_bytes: stats.f_bavail.saturating_mul(stats.f_frsize),
+            total_bytes: stats.f_blocks.saturating_mul(stats.f_frsize),
+        })
+    }
+}
+
+#[derive(Debug)]
+struct OsFile(fs::File);
+
+impl File for OsFile {
+    fn read_at(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
+        // Reading into spare capacity saves zeroing the buffer first.
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            let at = position + bytes.len() as u64;
+            if retry_on_intr(|| rustix::io::pread(&self.0, spare_capacity(&mut bytes), at))? == 0 {
+                break;
+            }
+        }
+        bytes.truncate(len);
+        Ok(bytes)
+    }
+
+    fn write_at(&self, mut position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        let mut slices: Vec<_> =
+            parts.iter().filter(|part| !part.is_empty()).map(|p| IoSlice::new(p)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let written = retry_on_intr(|| rustix::io::pwritev(&self.0, rest, position))?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            position += written as u64;
+            IoSlice::advance_slices(&mut rest, written);
+        }
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.0.set_len(len)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+}
