@@ -39,6 +39,14 @@ impl Error {
         Self { redirect: active_address, ..error }
     }
 
+    pub fn no_quorum() -> Self {
+        Self::new(
+            ErrorCode::NoQuorum,
+            "the controllers have no quorum: a majority of them is down or cut off",
+        )
+        .with_help("start the controllers that are down; partitions keep serving meanwhile")
+    }
+
     pub fn unknown_topic(name: &str) -> Self {
         Self::new(ErrorCode::UnknownTopic, format!("topic {name:?} does not exist"))
             .with_help("see the topics with `raftline topic list`, or make one with `raftline topic create`")

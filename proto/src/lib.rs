@@ -8,6 +8,7 @@ mod error;
 pub mod ids;
 pub mod limits;
 pub mod time;
+pub mod transport;
 pub mod units;
 
 pub use error::Error;
@@ -22,7 +23,16 @@ mod generated {
     pub mod v1 {
         tonic::include_proto!("raftline.v1");
     }
+
+    pub mod internal {
+        pub mod v1 {
+            tonic::include_proto!("raftline.internal.v1");
+        }
+    }
 }
 
 /// `raftline.v1`, the public gRPC API.
 pub use generated::v1;
+
+/// `raftline.internal.v1`: the services between nodes, and the stored form of the metadata.
+pub use generated::internal::v1 as internal;
