@@ -1,1 +1,24 @@
-//! Internal to raftline, with no stable API: metadata records and the cluster image.
+//! The cluster's metadata: the records of its log, and the image that they add up to.
+//!
+//! The active controller decides on [`Record`]s and commits them in an [`Entry`]. Controllers and
+//! brokers then [`Image::apply`] the same entries in the same order. Records state results, so
+//! applying decides nothing, and an old log replays the same under new code. Nothing here does I/O.
+//!
+//! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
+
+mod apply;
+mod codec;
+mod image;
+mod record;
+pub mod settings;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+pub mod view;
+
+pub use apply::{ApplyError, Delta};
+pub use codec::{DecodeError, FORMAT};
+pub use image::{Broker, BrokerState, Image, Members, Partition, Topic, Voter};
+pub use record::{Change, Entry, Record};
+pub use settings::{Durability, Settings};
+pub use snapshot::SnapshotReader;

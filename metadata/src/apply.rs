@@ -1,0 +1,217 @@
+//! The only code that changes an image.
+
+use std::sync::Arc;
+
+use imbl::Vector;
+use raftline_proto::{BrokerId, MetadataOffset, PartitionId, TopicId};
+
+use crate::{Entry, Image, Partition, Record, Settings, Topic};
+
+/// How many deleted topics an image remembers. A broker that was away for longer sets their
+/// directories aside instead of deleting them.
+const REMEMBERED_DELETIONS: usize = 100_000;
+
+/// A record that makes no sense on this image. A controller tries each on its own copy first, so
+/// one that reaches the log is a broken invariant.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("invalid metadata record: {0}")]
+pub struct ApplyError(String);
+
+/// What was touched. An id may be listed more than once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Delta {
+    pub brokers: Vec<BrokerId>,
+    /// Every partition that was added, changed or deleted, or whose topic's settings changed.
+    pub partitions: Vec<PartitionId>,
+}
+
+impl Image {
+    /// Applies a committed entry, and adds what it touched to `delta`. Returns `false`, and changes
+    /// nothing, if it was decided on another image. After an error the image is unchanged too.
+    pub fn apply(
+        &mut self,
+        offset: MetadataOffset,
+        entry: &Entry,
+        delta: &mut Delta,
+    ) -> Result<bool, ApplyError> {
+        if entry.decided_on != self.offset {
+            return Ok(false);
+        }
+        require(offset > self.offset, || format!("offset {offset} does not follow {}", self.offset))?;
+        self.apply_records(entry.changes.iter().flat_map(|change| &change.records), delta)?;
+        (self.offset, self.unix_ms) = (offset, entry.unix_ms);
+        Ok(true)
+    }
+
+    /// Applies all of `records` or none, and leaves the offset alone. This is how a controller tries
+    /// a decision out.
+    pub fn apply_records<'a>(
+        &mut self,
+        records: impl IntoIterator<Item = &'a Record>,
+        delta: &mut Delta,
+    ) -> Result<(), ApplyError> {
+        let mut next = self.clone();
+        for record in records {
+            next.apply_record(record, delta)?;
+        }
+        *self = next;
+        Ok(())
+    }
+
+    fn apply_record(&mut self, record: &Record, delta: &mut Delta) -> Result<(), ApplyError> {
+        let founding = matches!(record, Record::ClusterFounded { .. });
+        require(founding == self.cluster_id.is_none(), || {
+            "a cluster is founded once, by its first record".into()
+        })?;
+        match record {
+            Record::ClusterFounded { id, format } => (self.cluster_id, self.format) = (Some(*id), *format),
+            Record::ControllerElected { id, epoch } => self.controller = Some((*id, *epoch)),
+            Record::QuorumSet(voters) => self.voters = voters.as_slice().into(),
+            Record::BrokerSet(broker) => {
+                self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
+                self.brokers.insert(broker.id, Arc::new(broker.clone()));
+                delta.brokers.push(broker.id);
+            }
+            Record::TopicSet { id, name, settings } => self.set_topic(*id, name, settings, delta)?,
+            Record::TopicDeleted(id) => self.delete_topic(*id, delta)?,
+            Record::PartitionsAdded { topic, replicas_each, replicas } => {
+                let whole = *replicas_each > 0 && replicas.len().is_multiple_of(*replicas_each);
+                require(whole, || {
+                    format!("{} replicas do not make lists of {replicas_each}", replicas.len())
+                })?;
+                let first = self.topic(*topic).map_or(0, |topic| topic.partitions.len() as u32);
+                let added = replicas.chunks(*replicas_each).map(|replicas| Partition::new(replicas.into()));
+                self.set_partitions(*topic, (first..).zip(added), delta)?;
+            }
+            Record::PartitionsSet { topic, partitions } => {
+                self.set_partitions(*topic, partitions.iter().cloned(), delta)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn set_topic(
+        &mut self,
+        id: TopicId,
+        name: &str,
+        settings: &Settings,
+        delta: &mut Delta,
+    ) -> Result<(), ApplyError> {
+        let settings = Arc::new(settings.clone());
+        if let Some(topic) = self.topics.get_mut(&id) {
+            require(*topic.name == *name, || format!("topic {} cannot be renamed", topic.name))?;
+            Arc::make_mut(topic).settings = settings;
+            delta.partitions.extend(topic.partitions_with_ids().map(|(id, _)| id));
+        } else {
+            require(!self.topic_ids.contains_key(name), || format!("topic {name} exists"))?;
+            require(!self.was_deleted(id), || format!("topic id {id} was used before"))?;
+            let name: Arc<str> = name.into();
+            self.topic_ids.insert(name.clone(), id);
+            self.topics.insert(id, Arc::new(Topic { id, name, settings, partitions: Vector::new() }));
+        }
+        Ok(())
+    }
+
+    fn delete_topic(&mut self, id: TopicId, delta: &mut Delta) -> Result<(), ApplyError> {
+        let topic = self.topics.remove(&id).ok_or_else(|| unknown_topic(id))?;
+        self.topic_ids.remove(&topic.name);
+        self.partition_count -= topic.partitions.len();
+        for (id, partition) in topic.partitions_with_ids() {
+            self.reindex(id, &partition.replicas, &[]);
+            delta.partitions.push(id);
+        }
+        self.remember_deletion(id);
+        Ok(())
+    }
+
+    pub(crate) fn remember_deletion(&mut self, id: TopicId) {
+        self.deleted.insert(id);
+        self.deletion_order.push_back(id);
+        if self.deletion_order.len() > REMEMBERED_DELETIONS
+            && let Some(oldest) = self.deletion_order.pop_front()
+        {
+            self.deleted.remove(&oldest);
+        }
+    }
+
+    fn set_partitions(
+        &mut self,
+        topic_id: TopicId,
+        partitions: impl Iterator<Item = (u32, Partition)>,
+        delta: &mut Delta,
+    ) -> Result<(), ApplyError> {
+        let mut topic = self.topic(topic_id).ok_or_else(|| unknown_topic(topic_id))?.clone();
+        for (index, partition) in partitions {
+            let id = PartitionId::new(topic_id, index);
+            let broken = |rule: &str| ApplyError(format!("partition {}/{index}: {rule}", topic.name));
+            self.check_members(&partition).map_err(broken)?;
+            if let Some(old) = topic.partition(index) {
+                check_epochs(old, &partition).map_err(broken)?;
+                self.reindex(id, &old.replicas, &partition.replicas);
+                topic.partitions.set(index as usize, partition);
+            } else if index as usize == topic.partitions.len() {
+                self.reindex(id, &[], &partition.replicas);
+                self.partition_count += 1;
+                topic.partitions.push_back(partition);
+            } else {
+                return Err(broken("the partition before it does not exist"));
+            }
+            delta.partitions.push(id);
+        }
+        self.topics.insert(topic_id, Arc::new(topic));
+        Ok(())
+    }
+
+    fn check_members(&self, partition: &Partition) -> Result<(), &'static str> {
+        let Partition { replicas, leader, isr, eligible, former, .. } = partition;
+        let sets = || isr.iter().chain(eligible).chain(former);
+        if replicas.is_empty() || !replicas.iter().all(|id| self.brokers.contains_key(id)) {
+            Err("it needs replicas, on registered brokers")
+        } else if has_repeat(replicas.iter()) || has_repeat(sets()) {
+            Err("a broker is listed twice")
+        } else if !sets().all(|id| replicas.contains(id)) {
+            Err("a member is not a replica")
+        } else if leader.is_some_and(|leader| !isr.contains(&leader)) {
+            Err("its leader is not in sync")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn reindex(&mut self, id: PartitionId, old: &[BrokerId], new: &[BrokerId]) {
+        for broker in old.iter().filter(|broker| !new.contains(broker)) {
+            let hosted = self.hosted.entry(*broker).or_default();
+            hosted.remove(&id);
+            if hosted.is_empty() {
+                self.hosted.remove(broker);
+            }
+        }
+        for broker in new.iter().filter(|broker| !old.contains(broker)) {
+            self.hosted.entry(*broker).or_default().insert(id);
+        }
+    }
+}
+
+fn check_epochs(old: &Partition, new: &Partition) -> Result<(), &'static str> {
+    if new.epoch <= old.epoch {
+        Err("its epoch does not rise")
+    } else if new.leader_epoch < old.leader_epoch
+        || (new.leader != old.leader && new.leader_epoch == old.leader_epoch)
+    {
+        Err("its leader epoch does not rise with its leader")
+    } else {
+        Ok(())
+    }
+}
+
+fn has_repeat<'a>(ids: impl Iterator<Item = &'a BrokerId> + Clone) -> bool {
+    ids.clone().enumerate().any(|(i, id)| ids.clone().take(i).any(|earlier| earlier == id))
+}
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), ApplyError> {
+    if holds { Ok(()) } else { Err(ApplyError(otherwise())) }
+}
+
+fn unknown_topic(id: TopicId) -> ApplyError {
+    ApplyError(format!("topic id {id} is unknown"))
+}

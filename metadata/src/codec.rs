@@ -1,0 +1,231 @@
+//! Entries and records to and from their stored protobuf form.
+
+use bytes::Bytes;
+use prost::Message;
+use raftline_proto::internal::broker_set::State;
+use raftline_proto::internal::record::Kind;
+use raftline_proto::{
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, LeaderEpoch,
+    MetadataOffset, PartitionEpoch, RunId, TopicId, internal as wire,
+};
+
+use crate::{ApplyError, Broker, BrokerState, Change, Entry, Partition, Record, Settings, Voter};
+
+/// The newest metadata format that this release reads and writes. A release that adds a kind of
+/// record raises it, and writes that kind only in clusters whose own format allows it.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the metadata has format {0}, and this release reads up to {FORMAT}; run a newer release")]
+    NewerFormat(u32),
+    #[error("the metadata is malformed: {0}")]
+    Malformed(String),
+    #[error(transparent)]
+    Apply(#[from] ApplyError),
+}
+
+impl From<prost::DecodeError> for DecodeError {
+    fn from(error: prost::DecodeError) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+impl From<raftline_proto::Error> for DecodeError {
+    fn from(error: raftline_proto::Error) -> Self {
+        Self::Malformed(error.message)
+    }
+}
+
+pub(crate) fn check_format(format: u32) -> Result<(), DecodeError> {
+    if format > FORMAT { Err(DecodeError::NewerFormat(format)) } else { Ok(()) }
+}
+
+impl Entry {
+    pub fn encode(&self) -> Bytes {
+        let changes = self.changes.iter().map(|change| wire::Change {
+            cause: change.cause.clone(),
+            records: change.records.iter().map(Record::to_wire).collect(),
+        });
+        let entry = wire::Entry {
+            format: FORMAT,
+            unix_ms: self.unix_ms,
+            decided_on: self.decided_on.0,
+            changes: changes.collect(),
+        };
+        entry.encode_to_vec().into()
+    }
+
+    pub fn decode(bytes: Bytes) -> Result<Entry, DecodeError> {
+        let entry = wire::Entry::decode(bytes)?;
+        check_format(entry.format)?;
+        let changes = entry.changes.into_iter().map(|change| {
+            let records = change.records.into_iter().map(Record::from_wire).collect::<Result<_, _>>()?;
+            Ok(Change { cause: change.cause, records })
+        });
+        Ok(Entry {
+            unix_ms: entry.unix_ms,
+            decided_on: MetadataOffset(entry.decided_on),
+            changes: changes.collect::<Result<_, DecodeError>>()?,
+        })
+    }
+}
+
+impl Record {
+    /// The size of this record in an entry.
+    pub fn encoded_len(&self) -> usize {
+        self.to_wire().encoded_len()
+    }
+
+    pub(crate) fn to_wire(&self) -> wire::Record {
+        let kind = match self {
+            Record::ClusterFounded { id, format } => {
+                Kind::ClusterFounded(wire::ClusterFounded { cluster_id: id.to_bytes(), format: *format })
+            }
+            Record::ControllerElected { id, epoch } => {
+                Kind::ControllerElected(wire::ControllerElected { id: id.0, epoch: epoch.0 })
+            }
+            Record::QuorumSet(voters) => Kind::QuorumSet(wire::QuorumSet {
+                voters: voters
+                    .iter()
+                    .map(|voter| wire::Voter { id: voter.id.0, address: voter.address.clone() })
+                    .collect(),
+            }),
+            Record::BrokerSet(broker) => Kind::BrokerSet(broker_to_wire(broker)),
+            Record::TopicSet { id, name, settings } => Kind::TopicSet(wire::TopicSet {
+                id: id.to_bytes(),
+                name: name.clone(),
+                settings: settings.overrides().clone(),
+            }),
+            Record::TopicDeleted(id) => Kind::TopicDeleted(wire::TopicDeleted { id: id.to_bytes() }),
+            Record::PartitionsAdded { topic, replicas_each, replicas } => {
+                Kind::PartitionsAdded(wire::PartitionsAdded {
+                    topic_id: topic.to_bytes(),
+                    replicas_each: *replicas_each as u32,
+                    replicas: ids_to_wire(replicas),
+                })
+            }
+            Record::PartitionsSet { topic, partitions } => Kind::PartitionsSet(wire::PartitionsSet {
+                topic_id: topic.to_bytes(),
+                partitions: partitions
+                    .iter()
+                    .map(|(index, partition)| partition_to_wire(*index, partition))
+                    .collect(),
+            }),
+        };
+        wire::Record { kind: Some(kind) }
+    }
+
+    pub(crate) fn from_wire(record: wire::Record) -> Result<Record, DecodeError> {
+        Ok(
+            match record
+                .kind
+                .ok_or_else(|| DecodeError::Malformed("a record is of an unknown kind".into()))?
+            {
+                Kind::ClusterFounded(founded) => {
+                    check_format(founded.format)?;
+                    Record::ClusterFounded {
+                        id: ClusterId::from_bytes(&founded.cluster_id)?,
+                        format: founded.format,
+                    }
+                }
+                Kind::ControllerElected(elected) => Record::ControllerElected {
+                    id: ControllerId(elected.id),
+                    epoch: ControllerEpoch(elected.epoch),
+                },
+                Kind::QuorumSet(quorum) => Record::QuorumSet(
+                    quorum
+                        .voters
+                        .into_iter()
+                        .map(|voter| Voter { id: ControllerId(voter.id), address: voter.address })
+                        .collect(),
+                ),
+                Kind::BrokerSet(broker) => Record::BrokerSet(broker_from_wire(broker)?),
+                Kind::TopicSet(topic) => Record::TopicSet {
+                    id: TopicId::from_bytes(&topic.id)?,
+                    name: topic.name,
+                    settings: Settings::default().with(&topic.settings, &[])?,
+                },
+                Kind::TopicDeleted(topic) => Record::TopicDeleted(TopicId::from_bytes(&topic.id)?),
+                Kind::PartitionsAdded(added) => Record::PartitionsAdded {
+                    topic: TopicId::from_bytes(&added.topic_id)?,
+                    replicas_each: added.replicas_each as usize,
+                    replicas: ids_from_wire(added.replicas),
+                },
+                Kind::PartitionsSet(set) => Record::PartitionsSet {
+                    topic: TopicId::from_bytes(&set.topic_id)?,
+                    partitions: set.partitions.into_iter().map(partition_from_wire).collect(),
+                },
+            },
+        )
+    }
+}
+
+fn broker_to_wire(broker: &Broker) -> wire::BrokerSet {
+    let state = match broker.state {
+        BrokerState::Fenced => State::Fenced,
+        BrokerState::Active => State::Active,
+        BrokerState::Stopping => State::Stopping,
+    };
+    wire::BrokerSet {
+        id: broker.id.0,
+        epoch: broker.epoch.0,
+        directory_id: broker.directory.to_bytes(),
+        run_id: broker.run.to_bytes(),
+        address: broker.address.clone(),
+        rack: broker.rack.clone(),
+        state: state.into(),
+        reason: broker.reason.clone(),
+    }
+}
+
+fn broker_from_wire(broker: wire::BrokerSet) -> Result<Broker, DecodeError> {
+    Ok(Broker {
+        id: BrokerId(broker.id),
+        epoch: BrokerEpoch(broker.epoch),
+        directory: DirectoryId::from_bytes(&broker.directory_id)?,
+        run: RunId::from_bytes(&broker.run_id)?,
+        state: match broker.state() {
+            State::Fenced => BrokerState::Fenced,
+            State::Active => BrokerState::Active,
+            State::Stopping => BrokerState::Stopping,
+        },
+        address: broker.address,
+        rack: broker.rack,
+        reason: broker.reason,
+    })
+}
+
+fn partition_to_wire(index: u32, partition: &Partition) -> wire::PartitionState {
+    wire::PartitionState {
+        index,
+        replicas: ids_to_wire(&partition.replicas),
+        leader: partition.leader.map(|id| id.0),
+        leader_epoch: partition.leader_epoch.0,
+        epoch: partition.epoch.0,
+        isr: ids_to_wire(&partition.isr),
+        eligible: ids_to_wire(&partition.eligible),
+        former: ids_to_wire(&partition.former),
+    }
+}
+
+fn partition_from_wire(state: wire::PartitionState) -> (u32, Partition) {
+    let partition = Partition {
+        replicas: ids_from_wire(state.replicas),
+        leader: state.leader.map(BrokerId),
+        leader_epoch: LeaderEpoch(state.leader_epoch),
+        epoch: PartitionEpoch(state.epoch),
+        isr: ids_from_wire(state.isr),
+        eligible: ids_from_wire(state.eligible),
+        former: ids_from_wire(state.former),
+    };
+    (state.index, partition)
+}
+
+pub(crate) fn ids_to_wire(ids: &[BrokerId]) -> Vec<u32> {
+    ids.iter().map(|id| id.0).collect()
+}
+
+fn ids_from_wire<List: FromIterator<BrokerId>>(ids: Vec<u32>) -> List {
+    ids.into_iter().map(BrokerId).collect()
+}

@@ -1,0 +1,225 @@
+//! The cluster at one offset of the metadata log.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet, Vector};
+use raftline_proto::{
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, LeaderEpoch,
+    MetadataOffset, PartitionEpoch, PartitionId, RunId, TopicId,
+};
+use smallvec::SmallVec;
+
+use crate::Settings;
+
+/// A list of a partition's brokers.
+pub type Members = SmallVec<[BrokerId; 4]>;
+
+/// Images share structure: a clone is free, and applying to it costs only what changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    pub(crate) offset: MetadataOffset,
+    pub(crate) unix_ms: i64,
+    pub(crate) cluster_id: Option<ClusterId>,
+    pub(crate) format: u32,
+    pub(crate) controller: Option<(ControllerId, ControllerEpoch)>,
+    pub(crate) voters: Arc<[Voter]>,
+    pub(crate) brokers: OrdMap<BrokerId, Arc<Broker>>,
+    pub(crate) last_broker_epoch: BrokerEpoch,
+    pub(crate) topics: OrdMap<TopicId, Arc<Topic>>,
+    pub(crate) topic_ids: OrdMap<Arc<str>, TopicId>,
+    pub(crate) partition_count: usize,
+    pub(crate) hosted: OrdMap<BrokerId, OrdSet<PartitionId>>,
+    /// The latest deletions, oldest first, and the same as a set.
+    pub(crate) deletion_order: Vector<TopicId>,
+    pub(crate) deleted: OrdSet<TopicId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Voter {
+    pub id: ControllerId,
+    pub address: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BrokerState {
+    /// Starting, stopped or unreachable. It keeps its epoch.
+    Fenced,
+    Active,
+    /// Handing its partitions over. It is not elected, and joins no ISR.
+    Stopping,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Broker {
+    pub id: BrokerId,
+    pub epoch: BrokerEpoch,
+    pub directory: DirectoryId,
+    pub run: RunId,
+    pub address: String,
+    pub rack: Option<String>,
+    pub state: BrokerState,
+    /// Why it is in that state. Whichever controller repairs its partitions gives this as the cause.
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub settings: Arc<Settings>,
+    pub partitions: Vector<Partition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// The first is the preferred leader. The three sets below are disjoint parts of this list.
+    pub replicas: Members,
+    /// Always in the ISR.
+    pub leader: Option<BrokerId>,
+    pub leader_epoch: LeaderEpoch,
+    pub epoch: PartitionEpoch,
+    pub isr: Members,
+    /// Replicas that left the ISR when it fell below the minimum. Nothing has been committed since,
+    /// so they hold every committed record and may lead.
+    pub eligible: Members,
+    /// Replicas of a `durability=replicated` topic that were eligible until they stopped uncleanly,
+    /// and kept their disks. If nobody else is left, the one with the longest log leads.
+    pub former: Members,
+}
+
+impl Partition {
+    /// A new partition, led by its first replica, with all in sync.
+    pub fn new(replicas: Members) -> Self {
+        Self {
+            leader: replicas.first().copied(),
+            leader_epoch: LeaderEpoch(0),
+            epoch: PartitionEpoch(0),
+            isr: replicas.clone(),
+            eligible: Members::new(),
+            former: Members::new(),
+            replicas,
+        }
+    }
+
+    pub fn is_under_replicated(&self) -> bool {
+        self.isr.len() < self.replicas.len()
+    }
+}
+
+impl Topic {
+    /// The size of ISR below which `partition` commits nothing.
+    pub fn min_in_sync(&self, partition: &Partition) -> usize {
+        self.settings.min_in_sync(partition.replicas.len())
+    }
+
+    /// The number of replicas of the first partition.
+    pub fn replica_count(&self) -> usize {
+        self.partitions.front().map_or(0, |partition| partition.replicas.len())
+    }
+
+    pub fn partition(&self, index: u32) -> Option<&Partition> {
+        self.partitions.get(index as usize)
+    }
+
+    pub fn partitions_with_ids(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        (0..).map(|index| PartitionId::new(self.id, index)).zip(&self.partitions)
+    }
+}
+
+impl Image {
+    /// The offset of the last entry that changed this image, which is also its version. Zero for an
+    /// empty image: the first entry of a Raft log holds no records.
+    pub fn offset(&self) -> MetadataOffset {
+        self.offset
+    }
+
+    /// The time of that entry.
+    pub fn unix_ms(&self) -> i64 {
+        self.unix_ms
+    }
+
+    pub fn cluster_id(&self) -> Option<ClusterId> {
+        self.cluster_id
+    }
+
+    /// The latest controller to have become active.
+    pub fn controller(&self) -> Option<(ControllerId, ControllerEpoch)> {
+        self.controller
+    }
+
+    pub fn voters(&self) -> &[Voter] {
+        &self.voters
+    }
+
+    pub fn broker(&self, id: BrokerId) -> Option<&Broker> {
+        self.brokers.get(&id).map(Arc::as_ref)
+    }
+
+    /// In order of id.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().map(Arc::as_ref)
+    }
+
+    pub fn is_active(&self, id: BrokerId) -> bool {
+        self.broker(id).is_some_and(|broker| broker.state == BrokerState::Active)
+    }
+
+    /// The highest broker epoch that was ever given out.
+    pub fn last_broker_epoch(&self) -> BrokerEpoch {
+        self.last_broker_epoch
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topic(*self.topic_ids.get(name)?)
+    }
+
+    /// In order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topic_ids.values().map(|id| self.topics[id].as_ref())
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
+    /// Whether a topic with this id is known to have been deleted. Only the latest deletions are
+    /// remembered, so `false` proves nothing.
+    pub fn was_deleted(&self, id: TopicId) -> bool {
+        self.deleted.contains(&id)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
+        let topic = self.topic(id.topic)?;
+        Some((topic, topic.partition(id.index)?))
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// The partitions that have a replica on `broker`, in order.
+    pub fn hosted_by(&self, broker: BrokerId) -> impl Iterator<Item = PartitionId> {
+        self.hosted.get(&broker).into_iter().flatten().copied()
+    }
+
+    /// The same, starting at `first`: for work that is done in slices.
+    pub fn hosted_from(&self, broker: BrokerId, first: PartitionId) -> impl Iterator<Item = PartitionId> {
+        self.hosted.get(&broker).into_iter().flat_map(move |set| set.range(first..)).copied()
+    }
+
+    pub fn hosted_count(&self, broker: BrokerId) -> usize {
+        self.hosted.get(&broker).map_or(0, OrdSet::len)
+    }
+
+    /// `TOPIC/PARTITION`, for messages.
+    pub fn partition_name(&self, id: PartitionId) -> String {
+        match self.topic(id.topic) {
+            Some(topic) => format!("{}/{}", topic.name, id.index),
+            None => format!("{}/{}", id.topic, id.index),
+        }
+    }
+}

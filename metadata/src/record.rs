@@ -1,0 +1,58 @@
+//! What the metadata log holds.
+
+use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, MetadataOffset, TopicId};
+
+use crate::{Broker, Partition, Settings, Voter};
+
+/// One entry of the log. It is applied whole or not at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub unix_ms: i64,
+    /// The offset of the image that the changes were decided on. On any other image the entry is
+    /// dropped, so a deposed controller changes nothing.
+    pub decided_on: MetadataOffset,
+    pub changes: Vec<Change>,
+}
+
+/// The records that one cause led to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    /// In plain words: `broker 103 was fenced (connection refused)`.
+    pub cause: String,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    /// The first record of every cluster. `format` is the highest that may be written in it.
+    ClusterFounded {
+        id: ClusterId,
+        format: u32,
+    },
+    ControllerElected {
+        id: ControllerId,
+        epoch: ControllerEpoch,
+    },
+    QuorumSet(Vec<Voter>),
+    /// Registers a broker, or changes it.
+    BrokerSet(Broker),
+    /// Creates a topic, or replaces its settings.
+    TopicSet {
+        id: TopicId,
+        name: String,
+        settings: Settings,
+    },
+    TopicDeleted(TopicId),
+    /// Adds a [`Partition::new`] for each run of `replicas_each` brokers. The form is compact so that
+    /// the largest topic appears in one entry: keys would go astray in a topic that is half there.
+    PartitionsAdded {
+        topic: TopicId,
+        replicas_each: usize,
+        replicas: Vec<BrokerId>,
+    },
+    /// Replaces partitions by index. The index after the last adds one.
+    PartitionsSet {
+        topic: TopicId,
+        partitions: Vec<(u32, Partition)>,
+    },
+}

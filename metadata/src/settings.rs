@@ -1,0 +1,287 @@
+//! Topic settings. One table drives their validation, their defaults, `describe` and the docs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use raftline_proto::limits::{BATCH_OVERHEAD_BYTES, MAX_BATCH_BYTES, MAX_REPLICAS};
+use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
+use raftline_proto::{Error, ErrorCode, ids};
+
+const DAY_MS: i64 = 86_400_000;
+/// How Kafka writes "no limit".
+const UNLIMITED: i64 = -1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    #[default]
+    Fsync,
+    Replicated,
+}
+
+/// A topic's settings: the ones that were set, and the typed value of each.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    overrides: BTreeMap<String, String>,
+    min_in_sync: Option<usize>,
+    pub durability: Durability,
+    pub max_batch_bytes: usize,
+    pub retention_age: Option<Duration>,
+    pub retention_bytes: Option<u64>,
+    pub segment_age: Duration,
+    pub segment_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    /// Milliseconds. A minimum of -1 allows "no limit".
+    Time {
+        min: i64,
+    },
+    /// Bytes. A minimum of -1 allows "no limit".
+    Size {
+        min: i64,
+        max: i64,
+    },
+    Count {
+        min: i64,
+        max: i64,
+    },
+    /// The value is the position of the choice.
+    Choice(&'static [&'static str]),
+}
+
+#[derive(Debug)]
+pub struct Definition {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// `None` if it depends on the topic.
+    pub default: Option<i64>,
+    pub doc: &'static str,
+    store: fn(&mut Settings, i64),
+}
+
+/// In order of name.
+pub static TABLE: &[Definition] = &[
+    Definition {
+        name: "durability",
+        kind: Kind::Choice(&["fsync", "replicated"]),
+        default: Some(0),
+        doc: "With `fsync` a replica counts a record once it is on disk. With `replicated` it counts it once it is in \
+              the page cache, so a power loss on every replica can lose acknowledged records.",
+        store: |s, v| s.durability = [Durability::Fsync, Durability::Replicated][v as usize],
+    },
+    Definition {
+        name: "max.message.bytes",
+        kind: Kind::Size { min: 100, max: MAX_BATCH_BYTES as i64 },
+        default: Some((1 << 20) + BATCH_OVERHEAD_BYTES as i64),
+        doc: "The largest batch, after compression. The default fits a record of 1 MiB.",
+        store: |s, v| s.max_batch_bytes = v as usize,
+    },
+    Definition {
+        name: "min.insync.replicas",
+        kind: Kind::Count { min: 1, max: MAX_REPLICAS as i64 },
+        default: None,
+        doc: "With fewer replicas in sync, a partition commits nothing and refuses `acks=all`. The default is half the \
+              replicas, rounded up.",
+        store: |s, v| s.min_in_sync = Some(v as usize),
+    },
+    Definition {
+        name: "retention.bytes",
+        kind: Kind::Size { min: UNLIMITED, max: i64::MAX },
+        default: Some(UNLIMITED),
+        doc: "A partition deletes its oldest segment when the rest hold this much.",
+        store: |s, v| s.retention_bytes = u64::try_from(v).ok(),
+    },
+    Definition {
+        name: "retention.ms",
+        kind: Kind::Time { min: UNLIMITED },
+        default: Some(7 * DAY_MS),
+        doc: "A segment is deleted when its newest record is this old.",
+        store: |s, v| s.retention_age = u64::try_from(v).ok().map(Duration::from_millis),
+    },
+    Definition {
+        name: "segment.bytes",
+        kind: Kind::Size { min: 1 << 10, max: i32::MAX as i64 },
+        default: Some(1 << 30),
+        doc: "A new segment file starts when the current one would pass this size.",
+        store: |s, v| s.segment_bytes = v as u64,
+    },
+    Definition {
+        name: "segment.ms",
+        kind: Kind::Time { min: 1 },
+        default: Some(7 * DAY_MS),
+        doc: "A new segment file starts when the current one is this old.",
+        store: |s, v| s.segment_age = Duration::from_millis(v as u64),
+    },
+];
+
+impl Definition {
+    pub fn named(name: &str) -> Result<&'static Definition, Error> {
+        TABLE.iter().find(|definition| definition.name == name).ok_or_else(|| {
+            Error::new(ErrorCode::InvalidSetting, format!("{name:?} is not a topic setting")).with_help(
+                format!("the settings are {}", ids::list(TABLE.iter().map(|definition| definition.name))),
+            )
+        })
+    }
+
+    pub fn parse(&self, text: &str) -> Result<i64, Error> {
+        let invalid = |cause: String| {
+            Error::new(ErrorCode::InvalidSetting, format!("bad value for {}: {cause}", self.name))
+        };
+        let text = text.trim();
+        let (min, max) = match self.kind {
+            Kind::Time { min } => (min, i64::MAX),
+            Kind::Size { min, max } | Kind::Count { min, max } => (min, max),
+            Kind::Choice(choices) => {
+                let position = choices.iter().position(|choice| choice.eq_ignore_ascii_case(text));
+                return position
+                    .map(|position| position as i64)
+                    .ok_or_else(|| invalid(format!("{text:?} is not one of {}", ids::list(choices))));
+            }
+        };
+        let value = match (text.parse::<i128>(), self.kind) {
+            (Ok(number), _) => number,
+            _ if min == UNLIMITED && text.eq_ignore_ascii_case("unlimited") => UNLIMITED.into(),
+            (_, Kind::Time { .. }) => parse_duration(text).map_err(invalid)?.as_millis() as i128,
+            (_, Kind::Size { .. }) => parse_size(text).map_err(invalid)?.into(),
+            _ => return Err(invalid(format!("{text:?} is not a whole number"))),
+        };
+        if value < min.into() {
+            let least = if min == UNLIMITED { "-1, which means no limit".into() } else { self.display(min) };
+            Err(invalid(format!("{text} is less than {least}")))
+        } else if value > max.into() {
+            Err(invalid(format!("{text} is more than {}", self.display(max))))
+        } else {
+            Ok(value as i64)
+        }
+    }
+
+    /// The value as it is stored, and as Kafka writes it.
+    pub fn canonical(&self, value: i64) -> String {
+        match self.kind {
+            Kind::Choice(choices) => choices[value as usize].to_owned(),
+            _ => value.to_string(),
+        }
+    }
+
+    /// The value with a unit. It parses back to the same.
+    pub fn display(&self, value: i64) -> String {
+        match self.kind {
+            Kind::Time { .. } | Kind::Size { .. } if value == UNLIMITED => "unlimited".into(),
+            Kind::Time { .. } => format_duration(Duration::from_millis(value as u64)),
+            Kind::Size { .. } => format_size(value as u64),
+            _ => self.canonical(value),
+        }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let mut settings = Settings {
+            overrides: BTreeMap::new(),
+            min_in_sync: None,
+            durability: Durability::default(),
+            max_batch_bytes: 0,
+            retention_age: None,
+            retention_bytes: None,
+            segment_age: Duration::ZERO,
+            segment_bytes: 0,
+        };
+        for definition in TABLE {
+            if let Some(default) = definition.default {
+                (definition.store)(&mut settings, default);
+            }
+        }
+        settings
+    }
+}
+
+impl Settings {
+    /// These settings with some set, and some back at their defaults.
+    pub fn with(&self, set: &BTreeMap<String, String>, reset: &[String]) -> Result<Settings, Error> {
+        for name in reset {
+            Definition::named(name)?;
+            if set.contains_key(name) {
+                return Err(Error::new(ErrorCode::InvalidSetting, format!("{name} is both set and reset")));
+            }
+        }
+        let mut next = Settings::default();
+        for (name, text) in self.overrides.iter().filter(|(name, _)| !reset.contains(name)).chain(set) {
+            let definition = Definition::named(name)?;
+            let value = definition.parse(text)?;
+            (definition.store)(&mut next, value);
+            next.overrides.insert(name.clone(), definition.canonical(value));
+        }
+        Ok(next)
+    }
+
+    /// The settings that were set, in canonical form.
+    pub fn overrides(&self) -> &BTreeMap<String, String> {
+        &self.overrides
+    }
+
+    /// `min.insync.replicas` for a partition with this many replicas.
+    pub fn min_in_sync(&self, replicas: usize) -> usize {
+        self.min_in_sync.unwrap_or(replicas.div_ceil(2))
+    }
+
+    /// The value in force for a topic with this many replicas.
+    pub fn value(&self, definition: &Definition, replicas: usize) -> i64 {
+        let set = self.overrides.get(definition.name).and_then(|text| definition.parse(text).ok());
+        set.or(definition.default).unwrap_or(self.min_in_sync(replicas) as i64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(name: &str, value: &str) -> Result<Settings, Error> {
+        Settings::default().with(&[(name.into(), value.into())].into(), &[])
+    }
+
+    #[test]
+    fn units_are_stored_as_plain_numbers() {
+        assert_eq!(with("retention.ms", "2d").unwrap().overrides()["retention.ms"], "172800000");
+        assert_eq!(with("segment.bytes", "10MiB").unwrap().segment_bytes, 10 << 20);
+        assert_eq!(with("retention.ms", "-1").unwrap().retention_age, None);
+    }
+
+    #[test]
+    fn a_bad_setting_names_the_cause() {
+        let message = |name, value| with(name, value).unwrap_err().message;
+        assert_eq!(message("retention", "1"), "\"retention\" is not a topic setting");
+        assert_eq!(
+            message("durability", "fast"),
+            "bad value for durability: \"fast\" is not one of fsync, replicated"
+        );
+        assert_eq!(message("segment.bytes", "12"), "bad value for segment.bytes: 12 is less than 1KiB");
+        assert_eq!(
+            message("max.message.bytes", "1GiB"),
+            "bad value for max.message.bytes: 1GiB is more than 32MiB"
+        );
+        assert!(message("retention.ms", "99999999999999999999").contains("is more than"));
+    }
+
+    #[test]
+    fn a_reset_brings_back_the_default() {
+        let changed = with("durability", "replicated").unwrap();
+        assert_eq!(changed.with(&BTreeMap::new(), &["durability".into()]).unwrap(), Settings::default());
+    }
+
+    #[test]
+    fn the_default_minimum_is_half_the_replicas_rounded_up() {
+        assert_eq!(
+            [1, 2, 3, 4, 5].map(|replicas| Settings::default().min_in_sync(replicas)),
+            [1, 1, 2, 2, 3]
+        );
+    }
+
+    #[test]
+    fn every_default_parses_back_from_how_it_is_shown() {
+        for definition in TABLE {
+            let value = Settings::default().value(definition, 3);
+            assert_eq!(definition.parse(&definition.display(value)), Ok(value), "{}", definition.name);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! An image as a series of chunks, for a controller's disk and for nodes that are far behind.
+
+use std::iter;
+
+use bytes::Bytes;
+use prost::Message;
+use raftline_proto::{BrokerEpoch, MetadataOffset, TopicId, internal as wire};
+
+use crate::codec::check_format;
+use crate::{DecodeError, Delta, FORMAT, Image, Record, Topic};
+
+const CHUNK_BYTES: usize = 1 << 20;
+const PARTITIONS_PER_RECORD: usize = 2000;
+
+impl Image {
+    /// Encodes the image, about 1 MiB at a time.
+    pub fn snapshot_chunks(&self) -> impl Iterator<Item = Bytes> {
+        let mut records = self.records().map(|record| record.to_wire()).peekable();
+        let mut next_index = Some(0);
+        iter::from_fn(move || {
+            let mut chunk = wire::SnapshotChunk { format: FORMAT, index: next_index?, ..Default::default() };
+            let mut size = 0;
+            while let Some(record) = records.next_if(|_| size < CHUNK_BYTES) {
+                size += record.encoded_len();
+                chunk.records.push(record);
+            }
+            next_index = records.peek().map(|_| chunk.index + 1);
+            chunk.end = next_index.is_none().then(|| wire::SnapshotEnd {
+                offset: self.offset.0,
+                unix_ms: self.unix_ms,
+                last_broker_epoch: self.last_broker_epoch.0,
+                deleted_topics: self.deletion_order.iter().map(|id| id.to_bytes()).collect(),
+            });
+            Some(chunk.encode_to_vec().into())
+        })
+    }
+
+    /// The records that make this image of an empty one.
+    fn records(&self) -> impl Iterator<Item = Record> {
+        let founded = self.cluster_id.map(|id| Record::ClusterFounded { id, format: self.format });
+        let elected = self.controller.map(|(id, epoch)| Record::ControllerElected { id, epoch });
+        let quorum = (!self.voters.is_empty()).then(|| Record::QuorumSet(self.voters.to_vec()));
+        let brokers = self.brokers().cloned().map(Record::BrokerSet);
+        [founded, elected, quorum]
+            .into_iter()
+            .flatten()
+            .chain(brokers)
+            .chain(self.topics().flat_map(topic_records))
+    }
+}
+
+fn topic_records(topic: &Topic) -> impl Iterator<Item = Record> {
+    let set =
+        Record::TopicSet { id: topic.id, name: topic.name.to_string(), settings: (*topic.settings).clone() };
+    let mut rest = (0..).zip(topic.partitions.iter().cloned());
+    iter::once(set).chain(iter::from_fn(move || {
+        let partitions: Vec<_> = rest.by_ref().take(PARTITIONS_PER_RECORD).collect();
+        (!partitions.is_empty()).then_some(Record::PartitionsSet { topic: topic.id, partitions })
+    }))
+}
+
+/// Rebuilds an image from its chunks.
+#[derive(Debug, Default)]
+pub struct SnapshotReader {
+    image: Image,
+    chunks: u32,
+    complete: bool,
+}
+
+impl SnapshotReader {
+    pub fn push(&mut self, chunk: Bytes) -> Result<(), DecodeError> {
+        let chunk = wire::SnapshotChunk::decode(chunk)?;
+        check_format(chunk.format)?;
+        if self.complete || chunk.index != self.chunks {
+            return Err(DecodeError::Malformed(format!("snapshot chunk {} is out of place", chunk.index)));
+        }
+        self.chunks += 1;
+        let records: Vec<_> = chunk.records.into_iter().map(Record::from_wire).collect::<Result<_, _>>()?;
+        self.image.apply_records(&records, &mut Delta::default())?;
+        if let Some(end) = chunk.end {
+            self.image.offset = MetadataOffset(end.offset);
+            self.image.unix_ms = end.unix_ms;
+            self.image.last_broker_epoch = BrokerEpoch(end.last_broker_epoch);
+            for id in end.deleted_topics {
+                self.image.remember_deletion(TopicId::from_bytes(&id)?);
+            }
+            self.complete = true;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Image, DecodeError> {
+        if self.complete {
+            Ok(self.image)
+        } else {
+            Err(DecodeError::Malformed("the snapshot is cut short".into()))
+        }
+    }
+}

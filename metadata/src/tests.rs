@@ -1,0 +1,149 @@
+use raftline_proto::*;
+use smallvec::smallvec;
+
+use crate::*;
+
+const ORDERS: TopicId = TopicId::from_u128(7);
+
+fn broker(id: u32) -> Record {
+    Record::BrokerSet(Broker {
+        id: BrokerId(id),
+        epoch: BrokerEpoch(id.into()),
+        directory: DirectoryId::from_u128(id.into()),
+        run: RunId::from_u128(id.into()),
+        address: format!("127.0.0.1:{id}"),
+        rack: (id == 1).then(|| "a".into()),
+        state: BrokerState::Active,
+        reason: "it caught up".into(),
+    })
+}
+
+fn topic(id: TopicId, name: &str, partitions: usize) -> Vec<Record> {
+    let settings = Settings::default().with(&[("retention.ms".into(), "1h".into())].into(), &[]).unwrap();
+    let replicas = (0..partitions).flat_map(|_| [BrokerId(1), BrokerId(2)]).collect();
+    vec![
+        Record::TopicSet { id, name: name.into(), settings },
+        Record::PartitionsAdded { topic: id, replicas_each: 2, replicas },
+    ]
+}
+
+fn entry(image: &Image, records: Vec<Record>) -> Entry {
+    Entry {
+        unix_ms: 5,
+        decided_on: image.offset(),
+        changes: vec![Change { cause: "a test".into(), records }],
+    }
+}
+
+/// Commits `records` through their encoded form.
+fn commit(image: &mut Image, records: Vec<Record>) -> Result<Delta, ApplyError> {
+    let entry = entry(image, records);
+    let decoded = Entry::decode(entry.encode()).unwrap();
+    assert_eq!(decoded, entry);
+    let mut delta = Delta::default();
+    assert!(image.apply(image.offset().next(), &decoded, &mut delta)?);
+    Ok(delta)
+}
+
+fn cluster() -> Image {
+    let mut image = Image::default();
+    let founding = vec![
+        Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT },
+        Record::ControllerElected { id: ControllerId(1), epoch: ControllerEpoch(2) },
+        Record::QuorumSet(vec![Voter { id: ControllerId(1), address: "127.0.0.1:9".into() }]),
+        broker(1),
+        broker(2),
+        broker(3),
+    ];
+    commit(&mut image, founding).unwrap();
+    commit(&mut image, topic(ORDERS, "orders", 3)).unwrap();
+    image
+}
+
+fn set(index: u32, partition: Partition) -> Vec<Record> {
+    vec![Record::PartitionsSet { topic: ORDERS, partitions: vec![(index, partition)] }]
+}
+
+fn moved() -> Partition {
+    Partition {
+        leader_epoch: LeaderEpoch(1),
+        epoch: PartitionEpoch(1),
+        isr: smallvec![BrokerId(3)],
+        eligible: smallvec![BrokerId(2)],
+        ..Partition::new(smallvec![BrokerId(3), BrokerId(2)])
+    }
+}
+
+#[test]
+fn a_change_touches_only_what_it_names_and_leaves_older_images_alone() {
+    let mut image = cluster();
+    let before = image.clone();
+    let id = PartitionId::new(ORDERS, 1);
+    assert_eq!(commit(&mut image, set(1, moved())).unwrap().partitions, [id]);
+    assert_eq!(image.hosted_by(BrokerId(3)).collect::<Vec<_>>(), [id]);
+    assert_eq!((image.hosted_count(BrokerId(1)), before.hosted_count(BrokerId(1))), (2, 3));
+    assert_eq!(before.partition(id).unwrap().1.leader, Some(BrokerId(1)));
+}
+
+#[test]
+fn an_entry_decided_on_an_older_image_is_dropped() {
+    let mut image = cluster();
+    let stale = entry(&image, vec![Record::TopicDeleted(ORDERS)]);
+    commit(&mut image, vec![broker(4)]).unwrap();
+    let before = image.clone();
+    assert_eq!(image.apply(MetadataOffset(9), &stale, &mut Delta::default()), Ok(false));
+    assert_eq!(image, before);
+}
+
+#[test]
+fn an_entry_with_an_invalid_record_changes_nothing() {
+    let invalid = [
+        set(9, moved()),
+        set(0, Partition { leader: Some(BrokerId(2)), ..moved() }),
+        set(0, Partition { leader_epoch: LeaderEpoch(0), ..moved() }),
+        set(0, Partition { epoch: PartitionEpoch(0), ..moved() }),
+        set(0, Partition { eligible: smallvec![BrokerId(3)], ..moved() }),
+        set(0, Partition { replicas: smallvec![BrokerId(3), BrokerId(2), BrokerId(99)], ..moved() }),
+        topic(TopicId::from_u128(8), "orders", 1),
+        vec![Record::TopicDeleted(TopicId::from_u128(8))],
+        vec![Record::PartitionsAdded { topic: ORDERS, replicas_each: 0, replicas: vec![] }],
+    ];
+    for records in invalid {
+        let mut image = cluster();
+        assert!(commit(&mut image, [vec![broker(4)], records.clone()].concat()).is_err(), "{records:?}");
+        assert_eq!(image, cluster());
+    }
+}
+
+#[test]
+fn a_deleted_topic_is_remembered_and_its_name_is_free() {
+    let mut image = cluster();
+    assert_eq!(commit(&mut image, vec![Record::TopicDeleted(ORDERS)]).unwrap().partitions.len(), 3);
+    commit(&mut image, topic(TopicId::from_u128(8), "orders", 1)).unwrap();
+    assert!(image.was_deleted(ORDERS));
+    assert_eq!((image.partition_count(), image.hosted_count(BrokerId(1))), (1, 1));
+}
+
+#[test]
+fn a_snapshot_of_several_chunks_rebuilds_the_same_image() {
+    let mut image = cluster();
+    commit(&mut image, set(1, moved())).unwrap();
+    commit(&mut image, topic(TopicId::from_u128(8), "gone", 1)).unwrap();
+    commit(&mut image, vec![Record::TopicDeleted(TopicId::from_u128(8))]).unwrap();
+    commit(&mut image, topic(TopicId::from_u128(9), "wide", 70_000)).unwrap();
+    let chunks: Vec<_> = image.snapshot_chunks().collect();
+    assert!(chunks.len() > 1);
+    let mut reader = SnapshotReader::default();
+    for chunk in chunks {
+        reader.push(chunk).unwrap();
+    }
+    assert!(reader.finish().unwrap() == image);
+    assert!(SnapshotReader::default().finish().is_err());
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    use prost::Message;
+    let newer = internal::Entry { format: FORMAT + 1, ..Default::default() }.encode_to_vec();
+    assert_eq!(Entry::decode(newer.into()), Err(DecodeError::NewerFormat(FORMAT + 1)));
+}
