@@ -1,0 +1,35 @@
+//! The entry point of the crate.
+
+use std::sync::Arc;
+
+use raftline_proto::transport::Contacts;
+
+use crate::cluster::Cluster;
+use crate::{Admin, Error, Result};
+
+/// A handle on one cluster. Clones are cheap, and share connections and routes.
+#[derive(Clone, Debug)]
+pub struct Client {
+    cluster: Arc<Cluster>,
+    contacts: Arc<Contacts>,
+}
+
+impl Client {
+    /// Connects through any of 1 to 64 addresses, written `HOST:PORT,HOST:PORT`.
+    ///
+    /// One broker is enough: the client learns the others from it. Controllers will do for
+    /// [`Admin::cluster_status`] and [`Admin::quorum_status`]. If no node answers within 2 s, the error
+    /// names each address and its cause.
+    pub async fn connect(bootstrap: impl AsRef<str>) -> Result<Client> {
+        let addresses: Vec<_> = bootstrap.as_ref().split(',').map(|part| part.trim().to_owned()).collect();
+        let contacts = Contacts::new(&addresses).map_err(Error::from_wire)?;
+        let cluster = Cluster::new(&addresses);
+        cluster.live_node().await.map_err(Error::from_wire)?;
+        Ok(Client { cluster: Arc::new(cluster), contacts: Arc::new(contacts) })
+    }
+
+    /// Manages topics, and reports on the cluster.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.cluster.clone(), self.contacts.clone())
+    }
+}

@@ -1,0 +1,177 @@
+//! What the clones of a client share: connections, the route table, and the way to ask "any broker".
+//!
+//! A question goes to one node, and to one more each time that [`HEDGE`] passes with no answer, so a
+//! frozen broker costs little. Each question starts at the next node, so that a broker which is cut
+//! off from the controllers cannot keep the client on old routes.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use raftline_proto::v1::direct_client::DirectClient;
+use raftline_proto::{Error, ErrorCode, transport, v1, with_limits};
+use tokio::time::{Instant, sleep_until};
+use tonic::transport::Channel;
+
+use crate::routes::{Address, Route, RouteTable};
+
+const HEDGE: Duration = Duration::from_millis(50);
+
+/// How long a question may go unanswered by every node.
+pub(crate) const UNREACHABLE: Duration = Duration::from_secs(2);
+
+/// Bulk data delays whatever shares its connection, so each kind of traffic has its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    Control,
+}
+
+#[derive(Debug)]
+pub(crate) struct Cluster {
+    bootstrap: Vec<Address>,
+    channels: Mutex<BTreeMap<(Address, Lane), Channel>>,
+    table: Mutex<RouteTable>,
+    questions: AtomicUsize,
+}
+
+/// The outcome of a question to any broker.
+enum Answer<T> {
+    Broker(Address, T),
+    /// Only a node that is no broker answered.
+    Controller(Address),
+}
+
+impl Cluster {
+    pub fn new(bootstrap: &[String]) -> Self {
+        Self {
+            bootstrap: bootstrap.iter().map(|address| address.as_str().into()).collect(),
+            channels: Mutex::default(),
+            table: Mutex::default(),
+            questions: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn direct(&self, address: &Address, lane: Lane) -> Result<DirectClient<Channel>, Error> {
+        let mut channels = self.channels.lock();
+        let key = (address.clone(), lane);
+        let channel = match channels.get(&key) {
+            Some(channel) => channel.clone(),
+            None => channels.entry(key).or_insert(transport::channel(address)?).clone(),
+        };
+        Ok(with_limits!(DirectClient::new(channel)))
+    }
+
+    /// The brokers last heard of, and the bootstrap addresses.
+    pub fn nodes(&self) -> BTreeSet<Address> {
+        self.table.lock().brokers().iter().chain(&self.bootstrap).cloned().collect()
+    }
+
+    /// The route of a topic as last heard.
+    pub fn known_route(&self, topic: &str) -> Option<Arc<Route>> {
+        self.table.lock().topic(topic)
+    }
+
+    /// Finds a node that answers now: a broker if there is one, or else a controller.
+    pub async fn live_node(&self) -> Result<Address, Error> {
+        let (Answer::Broker(address, ()) | Answer::Controller(address)) = self.ask_routes(&[]).await?;
+        Ok(address)
+    }
+
+    pub async fn refresh(&self, topics: &[String]) -> Result<(), Error> {
+        self.ask_routes(topics).await?.of_broker()
+    }
+
+    /// Asks for the route of a topic as it is now.
+    pub async fn route(&self, topic: &str) -> Result<Arc<Route>, Error> {
+        // The first broker may not have heard of a new topic yet, so it takes two to deny one.
+        for _ in 0..2 {
+            self.refresh(&[topic.to_owned()]).await?;
+            if let Some(route) = self.known_route(topic) {
+                return Ok(route);
+            }
+        }
+        Err(Error::unknown_topic(topic))
+    }
+
+    async fn ask_routes(&self, topics: &[String]) -> Result<Answer<()>, Error> {
+        self.ask(|mut broker| async move {
+            let answer = broker.get_routes(v1::GetRoutesRequest { topics: topics.to_vec() }).await?;
+            self.table.lock().learn(topics, answer.into_inner())?;
+            let nodes = self.nodes();
+            self.channels.lock().retain(|(address, _), _| nodes.contains(address));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn ask<T, F>(&self, call: impl Fn(DirectClient<Channel>) -> F) -> Result<Answer<T>, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut waiting: VecDeque<Address> = self.nodes().into_iter().collect();
+        let silent = Error::new(ErrorCode::Unavailable, "no answer");
+        let mut causes: BTreeMap<_, _> = waiting.iter().map(|node| (node.clone(), silent.clone())).collect();
+        waiting.rotate_left(self.questions.fetch_add(1, Ordering::Relaxed) % causes.len());
+        let mut unasked = waiting.len();
+        let mut calls = FuturesUnordered::new();
+        let mut controller = None;
+        let mut next_call = Instant::now();
+        let mut deadline = next_call + UNREACHABLE;
+        let call = &call;
+        while Instant::now() < deadline && !(waiting.is_empty() && calls.is_empty()) {
+            if let Some(node) = waiting.pop_front_if(|_| Instant::now() >= next_call) {
+                calls.push(
+                    async move { (async { call(self.direct(&node, Lane::Control)?).await }.await, node) },
+                );
+                unasked = unasked.saturating_sub(1);
+                next_call = Instant::now() + HEDGE;
+            }
+            let wake = if waiting.is_empty() { deadline } else { next_call.min(deadline) };
+            let (outcome, node) = tokio::select! {
+                biased;
+                Some(finished) = calls.next() => finished,
+                () = sleep_until(wake) => continue,
+            };
+            let error = match outcome {
+                Ok(answer) => return Ok(Answer::Broker(node, answer)),
+                Err(error) => error,
+            };
+            if unasked > 0 {
+                next_call = Instant::now();
+            }
+            if error.code == ErrorCode::Refused {
+                // The other nodes may all be controllers too, so they get only a short while.
+                deadline = deadline.min(Instant::now() + HEDGE * (unasked as u32 + 4));
+                controller.get_or_insert(node.clone());
+            } else if error.is_retriable() {
+                waiting.push_back(node.clone());
+            }
+            causes.insert(node, error);
+        }
+        controller.map(Answer::Controller).ok_or_else(|| unreachable(&causes))
+    }
+}
+
+impl<T> Answer<T> {
+    fn of_broker(self) -> Result<T, Error> {
+        match self {
+            Self::Broker(_, answer) => Ok(answer),
+            Self::Controller(address) => Err(Error::new(
+                ErrorCode::Refused,
+                format!("{address} is not a broker, and no broker answers"),
+            )
+            .with_help("give the address of a broker; `raftline cluster status` lists them")),
+        }
+    }
+}
+
+fn unreachable(causes: &BTreeMap<Address, Error>) -> Error {
+    let code = causes.values().find(|cause| !cause.is_retriable()).map_or(ErrorCode::Unavailable, |e| e.code);
+    let causes: Vec<_> = causes.iter().map(|(address, cause)| format!("{address}: {cause}")).collect();
+    Error::new(code, format!("cannot reach the cluster: {}", causes.join("; ")))
+        .with_help("check the bootstrap address, and that the cluster is running; `raftline dev` starts one")
+}

@@ -1,0 +1,127 @@
+//! What the client knows about who leads each partition. No I/O.
+//!
+//! Brokers read the metadata log at their own pace, so answers arrive out of order. The table keeps
+//! the freshest answer about each topic, and so never goes back to a deposed leader.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use raftline_proto::{ClusterId, Error, ErrorCode, MetadataOffset, TopicId, v1};
+
+/// A node's `HOST:PORT`. Leaders are known by it, so a broker that moves counts as a new leader.
+pub(crate) type Address = Arc<str>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub name: Arc<str>,
+    pub id: TopicId,
+    /// One for each partition, and never empty.
+    pub leaders: Vec<Option<Address>>,
+    pub max_batch_bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct RouteTable {
+    cluster: Option<ClusterId>,
+    brokers: (MetadataOffset, Vec<Address>),
+    /// A deleted topic keeps its entry, so that an older answer cannot bring it back.
+    topics: BTreeMap<String, (MetadataOffset, Option<Arc<Route>>)>,
+}
+
+impl RouteTable {
+    pub fn brokers(&self) -> &[Address] {
+        &self.brokers.1
+    }
+
+    pub fn topic(&self, name: &str) -> Option<Arc<Route>> {
+        self.topics.get(name)?.1.clone()
+    }
+
+    /// Takes in the answer to a question about `asked`. Returns whether any topic's route changed.
+    pub fn learn(&mut self, asked: &[String], answer: v1::GetRoutesResponse) -> Result<bool, Error> {
+        let cluster = ClusterId::from_bytes(&answer.cluster_id)?;
+        let ours = *self.cluster.get_or_insert(cluster);
+        if cluster != ours {
+            let message = format!("it belongs to cluster {cluster}, and this client to cluster {ours}");
+            return Err(Error::new(ErrorCode::WrongCluster, message));
+        }
+        let offset = MetadataOffset(answer.metadata_offset);
+        let brokers: BTreeMap<u32, Address> =
+            answer.brokers.into_iter().map(|broker| (broker.id, broker.address.into())).collect();
+        let mut found = BTreeMap::new();
+        for topic in answer.topics.into_iter().filter(|topic| !topic.leaders.is_empty()) {
+            let address = |&id: &i32| brokers.get(&u32::try_from(id).ok()?).cloned();
+            let route = Route {
+                name: topic.name.as_str().into(),
+                id: TopicId::from_bytes(&topic.id)?,
+                leaders: topic.leaders.iter().map(address).collect(),
+                max_batch_bytes: topic.max_batch_bytes as usize,
+            };
+            found.insert(topic.name, Arc::new(route));
+        }
+        // With every broker fenced, the old addresses are still the best ones to try.
+        if offset >= self.brokers.0 && !brokers.is_empty() {
+            self.brokers = (offset, brokers.into_values().collect());
+        }
+        let mut changed = false;
+        for name in asked {
+            let route = found.get(name).cloned();
+            match self.topics.get_mut(name) {
+                Some((known, _)) if *known > offset => {}
+                Some((known, old)) if *old == route => *known = offset,
+                None if route.is_none() => {}
+                _ => {
+                    self.topics.insert(name.clone(), (offset, route));
+                    changed = true;
+                }
+            }
+        }
+        Ok(changed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(cluster: u128, offset: u64, leader: Option<i32>) -> v1::GetRoutesResponse {
+        let topic = |leader| v1::TopicRoutes {
+            name: "t".into(),
+            id: TopicId::from_u128(1).to_bytes(),
+            leaders: vec![leader],
+            max_batch_bytes: 2048,
+        };
+        v1::GetRoutesResponse {
+            cluster_id: ClusterId::from_u128(cluster).to_bytes(),
+            metadata_offset: offset,
+            brokers: (1..=2).map(|id| v1::BrokerAddress { id, address: format!("b{id}:1") }).collect(),
+            topics: leader.map(topic).into_iter().collect(),
+        }
+    }
+
+    #[test]
+    fn older_routes_are_ignored() {
+        let (mut table, asked) = (RouteTable::default(), ["t".to_owned()]);
+        assert_eq!(table.learn(&asked, answer(1, 10, Some(2))), Ok(true));
+        assert_eq!(table.learn(&asked, answer(1, 9, Some(1))), Ok(false));
+        assert_eq!(table.learn(&asked, answer(1, 9, None)), Ok(false));
+        assert_eq!(table.topic("t").unwrap().leaders, [Some("b2:1".into())]);
+    }
+
+    #[test]
+    fn an_older_answer_does_not_bring_a_deleted_topic_back() {
+        let (mut table, asked) = (RouteTable::default(), ["t".to_owned()]);
+        for (offset, leader) in [(10, Some(1)), (12, None), (11, Some(1))] {
+            table.learn(&asked, answer(1, offset, leader)).unwrap();
+        }
+        assert_eq!(table.topic("t"), None);
+    }
+
+    #[test]
+    fn routes_from_another_cluster_are_refused() {
+        let (mut table, asked) = (RouteTable::default(), ["t".to_owned()]);
+        table.learn(&asked, answer(1, 10, Some(-1))).unwrap();
+        assert_eq!(table.learn(&asked, answer(2, 99, Some(1))).unwrap_err().code, ErrorCode::WrongCluster);
+        assert_eq!(table.topic("t").unwrap().leaders, [None]);
+    }
+}
