@@ -8,12 +8,17 @@ mod data_dir;
 mod entry_log;
 mod error;
 pub mod fs;
+mod logs;
 pub mod whole_file;
 
 pub use data_dir::{DataDir, Identity, Role};
 pub use entry_log::EntryLog;
 pub use error::Error;
 pub use fs::{File, Fs, OsFs, SimFs};
+pub use logs::{
+    DiskRead, DiskUsage, Done, Durability, Job, Lane, Log, LogConfig, Logs, Options, Read, ReadError,
+    Retention, Sequence, TimeSearch,
+};
 
 /// The CRC32C of `parts`, one after the other.
 fn checksum(parts: &[&[u8]]) -> u32 {

@@ -49,6 +49,11 @@ pub trait Fs: Debug + Send + Sync {
     /// The names in a directory, sorted.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Starts on all unsynced writes around `dir` at once, so that syncing many files afterwards is
+    /// quick. It promises nothing.
+    fn flush_all(&self, _dir: &Path) -> io::Result<()> {
+        Ok(())
+    }
     /// Locks a directory against other holders, or fails with `WouldBlock`. It creates nothing.
     fn lock(&self, dir: &Path) -> io::Result<Lock>;
     fn space(&self, dir: &Path) -> io::Result<Space>;
@@ -59,7 +64,8 @@ pub trait File: Debug + Send + Sync {
     fn read_at(&self, position: u64, len: usize) -> io::Result<Vec<u8>>;
     /// Writes all of `parts`, one after the other.
     fn write_at(&self, position: u64, parts: &[&[u8]]) -> io::Result<()>;
-    /// Makes the contents and the size durable.
+    /// Makes the contents and the size durable. If it fails the unsynced writes may be gone, even
+    /// though a second sync would succeed.
     fn sync(&self) -> io::Result<()>;
     fn set_len(&self, len: u64) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;

@@ -43,6 +43,11 @@ impl Fs for OsFs {
         fs::File::open(dir)?.sync_all()
     }
 
+    #[cfg(target_os = "linux")]
+    fn flush_all(&self, dir: &Path) -> io::Result<()> {
+        Ok(rustix::fs::syncfs(fs::File::open(dir)?)?)
+    }
+
     fn lock(&self, dir: &Path) -> io::Result<Lock> {
         let dir = fs::File::open(dir)?;
         dir.try_lock()?;
@@ -91,7 +96,14 @@ impl File for OsFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
+        let synced = self.0.sync_data();
+        // Linux keeps the pages that it failed to write, and calls them clean. Unless they are dropped,
+        // the next start reads them from the cache and takes them for durable.
+        #[cfg(target_os = "linux")]
+        if synced.is_err() {
+            let _ = rustix::fs::fadvise(&self.0, 0, None, rustix::fs::Advice::DontNeed);
+        }
+        synced
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {

@@ -121,8 +121,8 @@ impl SimFs {
         self.0.lock().halted
     }
 
-    /// Lets that many more syncs through and fails the next. As on Linux, the pages of the failed
-    /// sync stay readable, and no later sync writes them.
+    /// Lets that many more syncs through and fails the next. What it should have written is gone,
+    /// and a second sync succeeds.
     pub fn fail_sync_after(&self, syncs: u64) {
         let mut machine = self.0.lock();
         machine.failing_sync = Some(machine.syncs + syncs);
@@ -310,7 +310,7 @@ impl File for SimFile {
     fn sync(&self) -> io::Result<()> {
         let mut machine = self.machine()?;
         machine.operate()?;
-        machine.count_sync().inspect_err(|_| machine.file(self.inode).unsynced.clear())?;
+        machine.count_sync().inspect_err(|_| machine.file(self.inode).lose_unsynced())?;
         machine.file(self.inode).sync();
         Ok(())
     }

@@ -32,6 +32,11 @@ impl FileNode {
         self.unsynced.drain(..).for_each(|change| apply(&mut self.durable, &change));
     }
 
+    pub fn lose_unsynced(&mut self) {
+        self.unsynced.clear();
+        self.cached.clone_from(&self.durable);
+    }
+
     fn cut_power(&mut self, rng: &mut Rng) {
         let luck = luck(rng);
         for change in self.unsynced.drain(..) {

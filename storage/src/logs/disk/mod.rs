@@ -1,0 +1,185 @@
+//! The segment files: a bounded cache of open ones, and writing, syncing and removing them.
+//!
+//! Everything in this module blocks, and runs in jobs and reads only.
+
+mod cursor;
+pub(super) mod index;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub(super) use cursor::{Cursor, Place};
+use parking_lot::Mutex;
+
+use super::state::{Entry, FileKind, Segment, SegmentFile, Write};
+use crate::error::Context;
+use crate::fs::{self, Mode};
+use crate::{Error, File, Fs};
+
+/// From this many files on, flushing the whole file system first is faster than syncing each alone.
+const MANY_FILES: usize = 32;
+
+type Handles = BTreeMap<(u64, FileKind), Arc<dyn File>>;
+
+#[derive(Debug)]
+pub struct Disk {
+    pub fs: Arc<dyn Fs>,
+    pub root: PathBuf,
+    pub logs: PathBuf,
+    /// Recently used files, then less recently used ones, which are closed when the first half fills.
+    open: Mutex<(Handles, Handles)>,
+    max_open_files: usize,
+    /// A job has failed, so no other may report success.
+    pub failed: AtomicBool,
+}
+
+/// The files of a segment that has left its log.
+#[derive(Debug)]
+pub struct Garbage {
+    pub file: Arc<SegmentFile>,
+    pub set_aside: bool,
+}
+
+impl Disk {
+    pub fn new(fs: Arc<dyn Fs>, root: &Path, max_open_files: usize) -> Disk {
+        let (open, failed) = Default::default();
+        Disk { fs, root: root.into(), logs: root.join("logs"), open, max_open_files, failed }
+    }
+
+    pub fn path(&self, file: &SegmentFile, kind: FileKind) -> PathBuf {
+        self.logs.join(file.name(kind))
+    }
+
+    pub fn open(&self, file: &SegmentFile, kind: FileKind, mode: Mode) -> io::Result<Arc<dyn File>> {
+        let key = (file.serial, kind);
+        let cached = {
+            let (recent, older) = &mut *self.open.lock();
+            if let Some(handle) = recent.get(&key) {
+                return Ok(handle.clone());
+            }
+            older.remove(&key)
+        };
+        let open = || self.fs.open(&self.path(file, kind), mode);
+        // The process may be out of file descriptors, and the cache has some to give back.
+        let reopen = |cause: io::Error| match cause.kind() {
+            io::ErrorKind::NotFound => Err(cause),
+            _ => {
+                self.close_files();
+                open()
+            }
+        };
+        let handle = cached.map_or_else(|| open().or_else(reopen), Ok)?;
+        let _closed_outside_the_lock = {
+            let (recent, older) = &mut *self.open.lock();
+            recent.insert(key, handle.clone());
+            (recent.len() >= self.max_open_files / 2)
+                .then(|| std::mem::replace(older, std::mem::take(recent)))
+        };
+        Ok(handle)
+    }
+
+    pub fn close_files(&self) {
+        let _closed_outside_the_lock = std::mem::take(&mut *self.open.lock());
+    }
+
+    /// Runs `action` on a file, which is created if need be.
+    fn change(
+        &self,
+        file: &SegmentFile,
+        kind: FileKind,
+        verb: &'static str,
+        action: impl FnOnce(&dyn File) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        let done = self.open(file, kind, Mode::Create).and_then(|handle| action(&*handle));
+        done.or_else(|cause| Err(cause).context(verb, &self.path(file, kind)))
+    }
+
+    /// Writes entries and their index slots, with one call for each run of neighbours.
+    pub fn write(&self, writes: &[Write]) -> Result<(), Error> {
+        let adjacent = |a: &Write, b: &Write| {
+            a.file.serial == b.file.serial && a.entry.end_position() == b.entry.position
+        };
+        for run in writes.chunk_by(adjacent) {
+            let gaps: Vec<_> = run.iter().map(|write| write.entry.gap()).collect();
+            let mut parts: Vec<&[u8]> = Vec::with_capacity(run.len());
+            for (write, gap) in run.iter().zip(&gaps) {
+                parts.extend(gap.as_ref().map(|gap| &gap[..]));
+                parts.push(write.entry.batch.bytes());
+            }
+            let Write { file, entry, .. } = &run[0];
+            self.change(file, FileKind::Log, "write", |log| log.write_at(entry.position, &parts))?;
+            self.write_index(file, run.iter().map(|write| &write.entry))?;
+        }
+        Ok(())
+    }
+
+    /// Writes the index slots of neighbouring entries.
+    pub fn write_index<'a>(
+        &self,
+        file: &SegmentFile,
+        entries: impl IntoIterator<Item = &'a Entry>,
+    ) -> Result<(), Error> {
+        let Some((position, slots)) = index::slots(file, entries) else { return Ok(()) };
+        self.change(file, FileKind::Index, "write", |index| index.write_at(position, &[&slots]))
+    }
+
+    /// Makes the batches in these files durable, and the files' names.
+    pub fn sync(&self, files: &[&SegmentFile]) -> Result<(), Error> {
+        for file in files {
+            let mut failed = file.sync_failed.lock();
+            self.change(file, FileKind::Log, "sync", |log| match *failed {
+                true => Err(io::Error::other("an earlier sync of it failed")),
+                false => log.sync().inspect_err(|_| *failed = true),
+            })?;
+        }
+        if !files.iter().all(|file| file.name_is_durable.load(Ordering::Acquire)) {
+            self.sync_names()?;
+            files.iter().for_each(|file| file.name_is_durable.store(true, Ordering::Release));
+        }
+        Ok(())
+    }
+
+    /// Makes segments durable, with their indexes.
+    pub fn sync_segments(&self, segments: &[Segment]) -> Result<(), Error> {
+        if segments.len() >= MANY_FILES {
+            self.fs.flush_all(&self.logs).context("sync", &self.logs)?;
+        }
+        for segment in segments.iter().filter(|segment| index::slot_count(segment.size) > 0) {
+            self.change(&segment.file, FileKind::Index, "sync", |index| index.sync())?;
+        }
+        self.sync(&segments.iter().map(|segment| &*segment.file).collect::<Vec<_>>())?;
+        // An index may be younger than the name of its segment.
+        if segments.is_empty() { Ok(()) } else { self.sync_names() }
+    }
+
+    pub fn sync_names(&self) -> Result<(), Error> {
+        self.fs.sync_dir(&self.logs).context("sync", &self.logs)
+    }
+
+    /// Removes files, or moves them to `set-aside/`. A removal that a crash undoes is repeated by recovery.
+    pub fn dispose(&self, garbage: &[Garbage]) -> Result<(), Error> {
+        let aside = garbage.iter().any(|garbage| garbage.set_aside).then(|| self.root.join("set-aside"));
+        aside.iter().try_for_each(|aside| fs::create_dirs(&*self.fs, aside))?;
+        for Garbage { file, set_aside } in garbage {
+            for kind in [FileKind::Index, FileKind::Log] {
+                let path = self.path(file, kind);
+                match aside.as_ref().filter(|_| *set_aside && kind == FileKind::Log) {
+                    Some(aside) => {
+                        self.fs.rename(&path, &aside.join(file.name(kind))).optional("move", &path)?
+                    }
+                    None => self.fs.remove(&path).optional("remove", &path)?,
+                };
+            }
+        }
+        if !garbage.is_empty() {
+            // An open file keeps its space.
+            self.close_files();
+        }
+        let Some(aside) = aside else { return Ok(()) };
+        self.fs.sync_dir(&aside).context("sync", &aside)?;
+        self.sync_names()
+    }
+}

@@ -1,0 +1,141 @@
+//! Journal files: writing a round, preparing a file, and reading rounds back.
+//!
+//! A round is a header and some ops, and starts on a sector boundary. The header's checksum covers the
+//! file's generation and the round's position, so what a recycled file held before never passes. Rounds
+//! are numbered, and each is written only after the one before it was synced. So a bad round that a good
+//! one follows is damage, and only the last can be torn.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::{Op, Resume};
+use crate::error::Context;
+use crate::fs::Mode;
+use crate::{Error, File, Fs, checksum};
+
+const SECTOR: usize = 512;
+const HEADER_LEN: usize = 24;
+
+fn path(dir: &Path, generation: u64) -> PathBuf {
+    dir.join(format!("{generation:020}.journal"))
+}
+
+/// The generations of the files in `dir`, rising.
+pub fn list(fs: &dyn Fs, dir: &Path) -> Result<Vec<u64>, Error> {
+    let names = fs.list(dir).optional("list", dir)?.unwrap_or_default();
+    Ok(names.iter().filter_map(|name| name.strip_suffix(".journal")?.parse().ok()).collect())
+}
+
+fn header_checksum(salt: u64, generation: u64, position: u64, fields: &[u8]) -> u32 {
+    checksum(&[&salt.to_le_bytes(), &generation.to_le_bytes(), &position.to_le_bytes(), fields])
+}
+
+/// A file that is ready for rounds.
+#[derive(Clone, Debug)]
+pub struct JournalFile {
+    pub generation: u64,
+    /// The bytes that are allocated. Rounds may go past them, and then sync more slowly.
+    pub capacity: u64,
+    handle: Arc<dyn File>,
+    path: Arc<Path>,
+}
+
+#[derive(Debug)]
+pub struct Round {
+    pub file: JournalFile,
+    pub salt: u64,
+    pub position: u64,
+    pub number: u64,
+    pub ops: Vec<Op>,
+}
+
+impl Round {
+    /// The room that the round takes in its file.
+    pub fn room(&self) -> u64 {
+        (HEADER_LEN + self.ops.iter().map(Op::max_len).sum::<usize>()).next_multiple_of(SECTOR) as u64
+    }
+
+    pub fn write(&self) -> Result<(), Error> {
+        let mut body = Vec::with_capacity(self.room() as usize);
+        self.ops.iter().for_each(|op| op.encode(&mut body));
+        let mut header = Vec::with_capacity(HEADER_LEN);
+        header.put_u64_le(self.number);
+        header.put_u64_le(body.len() as u64);
+        header.put_u32_le(checksum(&[&body]));
+        header.put_u32_le(header_checksum(self.salt, self.file.generation, self.position, &header));
+        self.file.handle.write_at(self.position, &[&header, &body]).context("write", &self.file.path)?;
+        self.file.handle.sync().context("sync", &self.file.path)
+    }
+}
+
+/// Makes the file for a generation, away from the path of acknowledgements.
+#[derive(Debug)]
+pub struct Prepare {
+    pub dir: PathBuf,
+    pub generation: u64,
+    pub capacity: u64,
+    /// Generations that no checkpoint needs. The first is recycled, and the others are removed.
+    pub obsolete: Vec<u64>,
+}
+
+impl Prepare {
+    pub fn run(&self, fs: &dyn Fs) -> Result<JournalFile, Error> {
+        static ZEROS: [u8; 16 << 10] = [0; _];
+        let new = path(&self.dir, self.generation);
+        for (i, &generation) in self.obsolete.iter().enumerate() {
+            let old = path(&self.dir, generation);
+            if i == 0 { fs.rename(&old, &new) } else { fs.remove(&old) }.context("recycle", &old)?;
+        }
+        let handle = fs.open(&new, Mode::Create).context("create", &new)?;
+        let mut size = handle.size().context("read", &new)?;
+        // Real zeros, since the first write to merely reserved space must sync metadata too. Small
+        // writes, since the kernel caches a large one in large pages, which each round would then dirty.
+        while size < self.capacity {
+            let zeros = &ZEROS[..ZEROS.len().min((self.capacity - size) as usize)];
+            handle.write_at(size, &[zeros]).context("write", &new)?;
+            size += zeros.len() as u64;
+        }
+        handle.sync().context("sync", &new)?;
+        fs.sync_dir(&self.dir).context("sync", &self.dir)?;
+        Ok(JournalFile { generation: self.generation, capacity: size, handle, path: new.into() })
+    }
+}
+
+/// Reads the ops of all whole rounds from `resume` on.
+pub fn read(fs: &dyn Fs, dir: &Path, generations: &[u64], resume: Resume) -> Result<Vec<Op>, Error> {
+    let (mut ops, mut expected) = (Vec::new(), resume.round);
+    for generation in resume.generation..=generations.last().copied().unwrap_or(0).max(resume.generation) {
+        let path = path(dir, generation);
+        let file = fs.open(&path, Mode::Read).optional("open", &path)?;
+        let file = file.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
+        let bytes = Bytes::from(file.read_all().context("read", &path)?);
+        let mut position = if generation == resume.generation { resume.position as usize } else { 0 };
+        while let Some(header) = bytes.get(position..position + HEADER_LEN) {
+            let (mut fields, crc) = header.split_at(HEADER_LEN - 4);
+            if crc != header_checksum(resume.salt, generation, position as u64, fields).to_le_bytes() {
+                position += SECTOR;
+                continue;
+            }
+            let (number, len, crc) = (fields.get_u64_le(), fields.get_u64_le() as usize, fields.get_u32_le());
+            if number != expected {
+                let what =
+                    format!("round {number} is at byte {position}, but round {expected} is unreadable");
+                return Err(Error::damaged(&path, what));
+            }
+            let body = bytes[position + HEADER_LEN..].get(..len).filter(|body| checksum(&[body]) == crc);
+            let Some(mut body) = body.map(|body| bytes.slice_ref(body)) else {
+                position += SECTOR;
+                continue;
+            };
+            while !body.is_empty() {
+                let unknown = || Error::damaged(&path, format!("round {number} holds an unknown change"));
+                ops.push(Op::decode(&mut body).ok_or_else(unknown)?);
+            }
+            expected += 1;
+            position += (HEADER_LEN + len).next_multiple_of(SECTOR);
+        }
+    }
+    Ok(ops)
+}

@@ -1,0 +1,217 @@
+//! The partition logs of one broker.
+//!
+//! [`Logs`] is memory only. A change takes effect there at once, and reaches the disk through
+//! [`Job`]s, which the owner runs outside its lock, one at a time on each [`Lane`] and in any order
+//! between lanes. Finished jobs move each log's durable end, in the order of its changes.
+//!
+//! A batch becomes durable in one of three ways. A small one goes to the journal, which all logs
+//! share, and to its segment much later. A large one goes to its segment alone, which is then synced.
+//! With [`Durability::Replicated`] it goes to its segment, and nothing waits for a sync. Every other
+//! change goes to the journal.
+//!
+//! A checkpoint syncs the segments and stores the state of the changed logs. Recovery loads the last
+//! one, replays the journal after it, and reads the batches that skipped the journal from the segments.
+
+mod checkpoint;
+mod disk;
+mod job;
+mod journal;
+mod options;
+mod read;
+mod recovery;
+mod replay;
+mod schedule;
+mod state;
+mod table;
+mod upkeep;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use raftline_proto::batch::Batch;
+use raftline_proto::{Now, Offset, PartitionId};
+
+use self::disk::Disk;
+pub use self::job::{Done, Job, Lane};
+use self::journal::{Change, Journal, Op};
+pub use self::options::{Durability, LogConfig, Options, Retention};
+pub use self::read::{DiskRead, Read, ReadError, TimeSearch};
+use self::schedule::Schedule;
+pub use self::state::{Log, Sequence};
+use self::state::{Need, Producers, SegmentFile};
+use self::table::Table;
+pub use self::upkeep::DiskUsage;
+use self::upkeep::Upkeep;
+use crate::Error;
+
+#[derive(Debug)]
+pub struct Logs {
+    options: Options,
+    disk: Arc<Disk>,
+    table: Table,
+    /// Stands for every partition that was never written.
+    empty: Log,
+    journal: Journal,
+    schedule: Schedule,
+    upkeep: Upkeep,
+    /// The number of the last change.
+    sequence: u64,
+    /// The serial of the last segment.
+    last_serial: u64,
+    stopped_cleanly: bool,
+}
+
+impl Logs {
+    /// Whether the previous run ended with [`close`](Self::close).
+    pub fn stopped_cleanly(&self) -> bool {
+        self.stopped_cleanly
+    }
+
+    pub fn get(&self, id: PartitionId) -> &Log {
+        self.table.get(id).unwrap_or(&self.empty)
+    }
+
+    /// The partitions that have a log, in order.
+    pub fn ids(&self) -> impl Iterator<Item = PartitionId> {
+        self.table.ids()
+    }
+
+    /// Adds a batch at the end or after it, with the last epoch or a later one. The first batch of an
+    /// empty log may also begin before the start.
+    pub fn append(&mut self, id: PartitionId, batch: Batch, config: LogConfig, now: Now) {
+        let (log, header) = (self.get(id), *batch.header());
+        let straddles_start = log.segments.is_empty() && header.end_offset() > log.end;
+        assert!(header.base_offset >= log.end || straddles_start, "{id}: a batch overlaps the log");
+        assert!(Some(header.leader_epoch) >= log.last_epoch(), "{id}: a batch has an older epoch");
+        let len = header.len as u64;
+        let rolls = log.open_segment().is_none_or(|open| {
+            open.size + len > config.segment_bytes
+                || options::after(open.created_ms, config.segment_age) <= now.unix_ms
+        });
+        let changes_epoch = log.last_epoch() != Some(header.leader_epoch);
+        let need = self.route(log, len, config.durability);
+        if rolls {
+            let base = log.end.min(header.base_offset);
+            self.last_serial += 1;
+            let (serial, created_ms) = (self.last_serial, now.unix_ms);
+            let file = SegmentFile::new(id, base, serial, false);
+            self.record(id, Change::Roll { serial, base, created_ms }, |log| log.roll(file, created_ms));
+            self.upkeep.on_new_file();
+        }
+        if rolls || changes_epoch {
+            self.record(id, Change::Epoch(header.leader_epoch), |_| ());
+        }
+        self.sequence += 1;
+        let (sequence, max_producers) = (self.sequence, self.options.max_producers);
+        let change = (need == Need::Journal).then(|| Change::Append(batch.clone()));
+        let segment_size = self.table.change(id, |log| {
+            let write = log.add(sequence, batch, now.unix_ms);
+            log.producers.limit(max_producers);
+            let (position, start, end) = (write.entry.position, log.start, log.end);
+            log.pipeline().push_write(write);
+            log.pipeline().push_step(sequence, need, len, start, end);
+            position
+        });
+        if let Some(change) = change {
+            self.journal.push(Op { sequence, partition: id, segment_size, change });
+        }
+        if header.producer.is_some() {
+            self.schedule_expiry(id);
+        }
+        self.schedule.on_append(id, need, len);
+        self.upkeep.on_append(len);
+    }
+
+    fn route(&self, log: &Log, len: u64, durability: Durability) -> Need {
+        // What was appended without a sync must get one before anything after it is called durable.
+        let follows_volatile =
+            log.pipeline.as_ref().is_some_and(|p| p.volatile > p.synced.max(p.sync_wanted));
+        let is_bulk = log.usage().undurable + len >= self.options.bulk_bytes;
+        match durability {
+            Durability::Replicated => Need::SegmentWrite,
+            Durability::Fsync if follows_volatile || is_bulk => Need::SegmentSync,
+            Durability::Fsync => Need::Journal,
+        }
+    }
+
+    /// Removes the batches from `end` on, which must not be inside one. It may be below the high
+    /// watermark and even the start, which then drop with it.
+    pub fn truncate(&mut self, id: PartitionId, end: Offset) {
+        if end < self.get(id).end {
+            let removed = self.record(id, Change::Truncate(end), |log| log.truncate(end));
+            self.table.discard(removed, false);
+        }
+    }
+
+    /// Discards the log and continues at `start`, with the leader's [`Log::producer_snapshot`]. The
+    /// durable end is zero until that is on disk. The files of a damaged log are set aside.
+    pub fn restart_at(&mut self, id: PartitionId, start: Offset, producers: Bytes) -> Result<(), Error> {
+        let restarted = Log::restarted(start, Producers::from_snapshot(&producers)?);
+        self.remove(id, self.get(id).damage.is_some());
+        self.record(id, Change::Restart { start, producers }, |log| *log = restarted);
+        self.schedule_expiry(id);
+        Ok(())
+    }
+
+    /// Raises the high watermark, as far as the end. Checkpoints save it.
+    pub fn set_high_watermark(&mut self, id: PartitionId, offset: Offset) {
+        let log = self.get(id);
+        let offset = offset.min(log.end);
+        if offset > log.high_watermark {
+            self.table.change(id, |log| log.high_watermark = offset);
+        }
+    }
+
+    /// Raises the start, as far as the high watermark. Segments that end by it are deleted.
+    pub fn advance_start(&mut self, id: PartitionId, start: Offset) {
+        let log = self.get(id);
+        let start = start.min(log.high_watermark);
+        if start > log.start {
+            let removed = self.record(id, Change::AdvanceStart(start), |log| log.advance_start(start));
+            self.table.discard(removed, false);
+        }
+    }
+
+    /// Deletes a log. The partition may be written again at once.
+    pub fn delete(&mut self, id: PartitionId) {
+        self.remove(id, false);
+    }
+
+    /// Like [`delete`](Self::delete), but the segments move to `set-aside/`.
+    pub fn set_aside(&mut self, id: PartitionId) {
+        self.remove(id, true);
+    }
+
+    /// Records what a read found, for [`Log::damage`]. The first report stays.
+    pub fn mark_damaged(&mut self, id: PartitionId, what: String) {
+        if self.table.get(id).is_some_and(|log| log.damage.is_none()) {
+            self.table.change(id, |log| log.mark_damaged(what));
+            self.checkpoint_now();
+        }
+    }
+
+    fn remove(&mut self, id: PartitionId, set_aside: bool) {
+        if self.table.get(id).is_some() {
+            self.journal_change(id, Change::Remove { set_aside });
+            self.table.remove(id, set_aside);
+        }
+    }
+
+    /// Makes a change to a log, which becomes durable through the journal.
+    fn record<T>(&mut self, id: PartitionId, change: Change, apply: impl FnOnce(&mut Log) -> T) -> T {
+        let sequence = self.journal_change(id, change);
+        self.table.change(id, |log| {
+            let result = apply(log);
+            let (start, end) = (log.start, log.end);
+            log.pipeline().push_step(sequence, Need::Journal, 0, start, end);
+            result
+        })
+    }
+
+    fn journal_change(&mut self, id: PartitionId, change: Change) -> u64 {
+        self.sequence += 1;
+        let segment_size = self.get(id).open_segment().map_or(0, |segment| segment.size);
+        self.journal.push(Op { sequence: self.sequence, partition: id, segment_size, change });
+        self.sequence
+    }
+}

@@ -1,0 +1,79 @@
+//! Settings: [`Options`] for a whole broker, the rest for one topic.
+
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The size that journal files reach. The first is a sixteenth of it, so that a start is quick.
+    pub journal_file_bytes: u64,
+    /// With this much waiting to become durable, a log syncs its own segment and skips the journal.
+    pub bulk_bytes: u64,
+    /// A checkpoint starts once the journal has grown by this much,
+    pub checkpoint_journal_bytes: u64,
+    /// or all logs by this much,
+    pub checkpoint_log_bytes: u64,
+    /// or a change has waited this long.
+    pub checkpoint_interval: Duration,
+    /// The size of one file of checkpoints.
+    pub checkpoint_file_bytes: u64,
+    /// Memory for batches that are written already, and may be read soon.
+    pub tail_bytes: u64,
+    pub max_open_files: usize,
+    /// The bytes not yet written, or not yet durable, above which callers must push back.
+    pub queue_bytes: u64,
+    /// Free space to leave, though never more than an eighth of the disk.
+    pub disk_reserve_bytes: u64,
+    /// A producer is forgotten this long after its last batch.
+    pub producer_expiry: Duration,
+    /// Beyond this many producers in one partition, the longest silent are forgotten.
+    pub max_producers: usize,
+    /// Memory for the keys of one pass of compaction.
+    pub compaction_map_bytes: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            journal_file_bytes: 16 << 20,
+            bulk_bytes: 256 << 10,
+            checkpoint_journal_bytes: 64 << 20,
+            checkpoint_log_bytes: 512 << 20,
+            checkpoint_interval: Duration::from_secs(30),
+            checkpoint_file_bytes: 1 << 20,
+            tail_bytes: 32 << 20,
+            max_open_files: 256,
+            queue_bytes: 128 << 20,
+            disk_reserve_bytes: 512 << 20,
+            producer_expiry: Duration::from_secs(24 * 60 * 60),
+            max_producers: 10_000,
+            compaction_map_bytes: 64 << 20,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    /// A batch is durable once it is synced.
+    #[default]
+    Fsync,
+    /// A batch counts as durable once it is in the page cache.
+    Replicated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogConfig {
+    pub durability: Durability,
+    pub segment_bytes: u64,
+    pub segment_age: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    pub age: Option<Duration>,
+    pub bytes: Option<u64>,
+}
+
+/// The Unix time at which `age` has passed since `unix_ms`.
+pub(super) fn after(unix_ms: i64, age: Duration) -> i64 {
+    unix_ms.saturating_add(i64::try_from(age.as_millis()).unwrap_or(i64::MAX))
+}

@@ -1,0 +1,275 @@
+//! Reads. They are planned in memory, and those that need the disk run outside the owner's lock.
+
+use std::sync::Arc;
+
+use raftline_proto::batch::{Batch, Header};
+use raftline_proto::{Offset, PartitionId};
+
+use super::disk::{Cursor, Disk, Place, index};
+use super::state::{Epochs, Segment, SegmentFile, Write};
+use super::{Log, Logs};
+use crate::Error;
+
+#[derive(Debug)]
+pub enum Read {
+    Ready(Vec<Batch>),
+    Disk(DiskRead),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// The log was truncated, trimmed, deleted or compacted meanwhile. Plan the read again.
+    #[error("the log changed during the read")]
+    Stale,
+    #[error("{0}")]
+    Damaged(String),
+    #[error(transparent)]
+    Io(#[from] Error),
+}
+
+/// The part of a segment that is on disk, as it was when a read was planned.
+#[derive(Debug)]
+pub(super) struct Extent {
+    pub file: Arc<SegmentFile>,
+    version: u32,
+    size: u64,
+    pub end: Offset,
+}
+
+impl Extent {
+    pub fn whole(segment: &Segment) -> Extent {
+        Extent {
+            file: segment.file.clone(),
+            version: segment.file.version(),
+            size: segment.size,
+            end: segment.end,
+        }
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.file.version() != self.version
+    }
+
+    /// A cursor at the last indexed place for which `is_early` holds.
+    pub fn seek<'a>(
+        &'a self,
+        disk: &'a Disk,
+        is_early: impl Fn(&Place) -> bool,
+    ) -> Result<Cursor<'a>, ReadError> {
+        Cursor::new(disk, &self.file, index::seek(disk, &self.file, self.size, is_early), self.size)
+    }
+
+    /// The next batch that ends after `from`, fully checked.
+    pub fn next(
+        &self,
+        cursor: &mut Cursor,
+        from: Offset,
+        epochs: &Epochs,
+    ) -> Result<Option<Batch>, ReadError> {
+        while cursor.place().from < self.end {
+            let header = cursor.peek()?;
+            // If a header lies about where its batch ends, the next one does not follow from it.
+            if header.end_offset() <= from {
+                cursor.skip(&header);
+                continue;
+            }
+            let batch = cursor.take()?.batch;
+            if header.end_offset() > self.end {
+                break;
+            }
+            if epochs.at(header.base_offset) != Some(header.leader_epoch) {
+                let Header { base_offset, leader_epoch, .. } = header;
+                return Err(
+                    cursor.damaged(format_args!("offset {base_offset} is not of epoch {leader_epoch}"))
+                );
+            }
+            return Ok(Some(batch));
+        }
+        Ok(None)
+    }
+}
+
+impl Log {
+    fn tail(&self) -> impl Iterator<Item = &Write> {
+        self.pipeline.iter().flat_map(|pipeline| &pipeline.tail)
+    }
+
+    /// The segments with offsets from `from` on that are not in the tail.
+    fn on_disk(&self, from: Offset) -> impl Iterator<Item = (&Segment, Extent)> {
+        let tail = self.tail().next();
+        let segments = self.segments[self.segments.partition_point(|segment| segment.end <= from)..].iter();
+        let extents = segments.map(move |segment| match tail.filter(|tail| tail.entry.from < segment.end) {
+            Some(Write { entry, .. }) => {
+                (segment, Extent { size: entry.position, end: entry.from, ..Extent::whole(segment) })
+            }
+            None => (segment, Extent::whole(segment)),
+        });
+        extents.take_while(move |(_, extent)| from.max(extent.file.base) < extent.end)
+    }
+
+    fn read_tail(&self, from: Offset, until: Offset, max_bytes: usize) -> Vec<Batch> {
+        let Some(tail) = self.pipeline.as_ref().map(|pipeline| &pipeline.tail) else { return Vec::new() };
+        let first = tail.partition_point(|write| write.entry.batch.header().end_offset() <= from);
+        let mut budget = Budget { until, max_bytes, taken: 0 };
+        let batches = tail.range(first..).map(|write| &write.entry.batch);
+        batches.take_while(|batch| budget.admit(batch.header())).cloned().collect()
+    }
+}
+
+struct Budget {
+    until: Offset,
+    max_bytes: usize,
+    taken: usize,
+}
+
+impl Budget {
+    fn admit(&mut self, header: &Header) -> bool {
+        let fits = header.end_offset() <= self.until
+            && (self.taken == 0 || self.taken + header.len <= self.max_bytes);
+        self.taken += header.len;
+        fits
+    }
+}
+
+impl Logs {
+    /// Whole batches, from the one that holds `from` or else the first after it, that end at or before
+    /// `until`. The first comes whole even above `max_bytes`. There may be more than one read returns.
+    pub fn read(&self, id: PartitionId, from: Offset, until: Offset, max_bytes: usize) -> Read {
+        let log = self.get(id);
+        let (from, until) = (from.max(log.start), until.min(log.end));
+        if from >= until {
+            return Read::Ready(Vec::new());
+        }
+        // A truncation inside a gap leaves a segment with offsets after its last batch. Every other
+        // segment ends with a batch, so the read need not look past the first of those.
+        let (mut extents, mut may_be_empty) = (Vec::new(), true);
+        for (segment, extent) in log.on_disk(from) {
+            extents.push(extent);
+            may_be_empty = segment.truncated;
+            if !may_be_empty {
+                break;
+            }
+        }
+        let then = if may_be_empty { log.read_tail(from, until, max_bytes) } else { Vec::new() };
+        let Some(last) = extents.last() else { return Read::Ready(then) };
+        let epochs = log.epochs.between(from, last.end);
+        Read::Disk(DiskRead { disk: self.disk.clone(), extents, then, epochs, from, until, max_bytes })
+    }
+
+    /// Plans a search for the first record from the start on, and before `until`, whose timestamp is at
+    /// least `unix_ms`.
+    pub fn find_time(&self, id: PartitionId, unix_ms: i64, until: Offset) -> TimeSearch {
+        let log = self.get(id);
+        let candidates = log
+            .on_disk(log.start)
+            .filter(|(segment, _)| segment.max_timestamp >= unix_ms && segment.file.base < until);
+        let tail = log.tail().map(|write| &write.entry.batch);
+        TimeSearch {
+            disk: self.disk.clone(),
+            extents: candidates.map(|(_, extent)| extent).collect(),
+            // The first may have its late records before the start; the second cannot.
+            then: tail.filter(|batch| may_hold_time(batch.header(), unix_ms)).take(2).cloned().collect(),
+            epochs: log.epochs.clone(),
+            from: log.start,
+            until,
+            unix_ms,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct DiskRead {
+    disk: Arc<Disk>,
+    extents: Vec<Extent>,
+    /// The answer if the extents hold nothing.
+    then: Vec<Batch>,
+    epochs: Epochs,
+    from: Offset,
+    until: Offset,
+    max_bytes: usize,
+}
+
+impl DiskRead {
+    /// Blocks. If good batches precede damage, they are returned, and the next read reports it.
+    pub fn run(self) -> Result<Vec<Batch>, ReadError> {
+        unless_stale(&self.extents, self.read())
+    }
+
+    fn read(&self) -> Result<Vec<Batch>, ReadError> {
+        let mut budget = Budget { until: self.until, max_bytes: self.max_bytes, taken: 0 };
+        for extent in &self.extents {
+            let mut cursor = extent.seek(&self.disk, |place| place.from <= self.from)?;
+            cursor.read_ahead = self.max_bytes.saturating_add(index::INTERVAL as usize);
+            let Some(first) = extent.next(&mut cursor, self.from, &self.epochs)? else { continue };
+            let mut batches = Vec::from_iter(budget.admit(first.header()).then_some(first));
+            while !batches.is_empty() && cursor.place().from < extent.end.min(self.until) {
+                cursor.read_ahead = self.max_bytes.saturating_sub(budget.taken);
+                if !cursor.peek().is_ok_and(|header| budget.admit(&header)) {
+                    break;
+                }
+                let Ok(Some(batch)) = extent.next(&mut cursor, self.from, &self.epochs) else { break };
+                batches.push(batch);
+            }
+            return Ok(batches);
+        }
+        Ok(self.then.clone())
+    }
+}
+
+#[derive(Debug)]
+pub struct TimeSearch {
+    disk: Arc<Disk>,
+    extents: Vec<Extent>,
+    then: Vec<Batch>,
+    epochs: Epochs,
+    from: Offset,
+    until: Offset,
+    unix_ms: i64,
+}
+
+impl TimeSearch {
+    /// Blocks. Returns the record's offset and timestamp.
+    pub fn run(self) -> Result<Option<(Offset, i64)>, ReadError> {
+        let found = unless_stale(&self.extents, self.search())?;
+        Ok(found.filter(|&(offset, _)| offset < self.until))
+    }
+
+    fn search(&self) -> Result<Option<(Offset, i64)>, ReadError> {
+        for extent in &self.extents {
+            let is_early = |place: &Place| place.from <= self.from || place.earlier_timestamp < self.unix_ms;
+            let mut cursor = extent.seek(&self.disk, is_early)?;
+            cursor.read_ahead = 2 * index::INTERVAL as usize;
+            while let Some(batch) = extent.next(&mut cursor, self.from, &self.epochs)? {
+                if let Some(found) = self.search_batch(&batch)? {
+                    return Ok(Some(found));
+                }
+            }
+        }
+        self.then.iter().find_map(|batch| self.search_batch(batch).transpose()).transpose()
+    }
+
+    fn search_batch(&self, batch: &Batch) -> Result<Option<(Offset, i64)>, ReadError> {
+        if !may_hold_time(batch.header(), self.unix_ms) {
+            return Ok(None);
+        }
+        for record in batch.records().map_err(|error| unreadable(batch, error))? {
+            let record = record.map_err(|error| unreadable(batch, error))?;
+            if record.offset >= self.from && record.timestamp >= self.unix_ms {
+                return Ok(Some((record.offset, record.timestamp)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn may_hold_time(header: &Header, unix_ms: i64) -> bool {
+    header.record_count > 0 && header.max_timestamp >= unix_ms
+}
+
+pub(super) fn unreadable(batch: &Batch, error: impl std::fmt::Display) -> ReadError {
+    ReadError::Damaged(format!("at offset {}, {error}", batch.header().base_offset))
+}
+
+fn unless_stale<T>(extents: &[Extent], result: Result<T, ReadError>) -> Result<T, ReadError> {
+    if extents.iter().any(Extent::is_stale) { Err(ReadError::Stale) } else { result }
+}

@@ -1,0 +1,206 @@
+//! One partition's log. Live changes and recovery go through the same methods here.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use raftline_proto::batch::{Batch, Header};
+use raftline_proto::{LeaderEpoch, Now, Offset};
+
+use super::pipeline::Pipeline;
+use super::{Epochs, Producers, Segment, SegmentFile, Sequence, Usage, Write, stored};
+use crate::logs::options::{Retention, after};
+
+#[derive(Debug, Default)]
+pub struct Log {
+    pub(crate) start: Offset,
+    pub(crate) end: Offset,
+    pub(crate) durable_start: Offset,
+    pub(crate) durable_end: Offset,
+    pub(crate) high_watermark: Offset,
+    /// Oldest first. Each starts where the one before it ends, and only the last may be unsealed.
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) size: u64,
+    pub(crate) epochs: Epochs,
+    pub(crate) producers: Producers,
+    /// Whether the expiry of producers has this log in its schedule.
+    pub(crate) expiry_is_scheduled: bool,
+    pub(crate) damage: Option<Box<str>>,
+    /// `None` while the log is idle.
+    pub(crate) pipeline: Option<Box<Pipeline>>,
+}
+
+impl Log {
+    pub fn start(&self) -> Offset {
+        self.start
+    }
+
+    /// A start that a crash cannot take back.
+    pub fn durable_start(&self) -> Offset {
+        self.durable_start
+    }
+
+    pub fn end(&self) -> Offset {
+        self.end
+    }
+
+    pub fn durable_end(&self) -> Offset {
+        self.durable_end
+    }
+
+    /// Between the start and the end. After a restart it may be lower than it was.
+    pub fn high_watermark(&self) -> Offset {
+        self.high_watermark
+    }
+
+    /// The bytes in its segments.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// What is wrong with the log's files. It lasts until the log is deleted, set aside or restarted.
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.as_deref()
+    }
+
+    /// The epoch of the last batch, even if retention has taken that batch.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.last()
+    }
+
+    /// The largest epoch in this log that is at most `epoch`, and the offset at which the next higher
+    /// one starts, or else the end. That offset may be below the start.
+    pub fn epoch_end(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Offset) {
+        self.epochs.end_of(epoch, self.end)
+    }
+
+    /// Where the start belongs now. Only whole, committed segments go.
+    pub fn retention_start(&self, retention: Retention, now: Now) -> Offset {
+        let mut rest = self.size;
+        let expired = self.segments.iter().take_while(|segment| {
+            rest -= segment.size;
+            let too_old = retention.age.is_some_and(|age| after(segment.newest_ms(), age) < now.unix_ms);
+            segment.end <= self.high_watermark
+                && (too_old || retention.bytes.is_some_and(|limit| rest >= limit))
+        });
+        expired.last().map_or(self.start, |segment| segment.end)
+    }
+
+    pub fn check_sequence(&self, header: &Header) -> Sequence {
+        self.producers.check(header, self.end)
+    }
+
+    /// The committed producer state, for [`Logs::restart_at`](crate::Logs::restart_at) on a follower.
+    pub fn producer_snapshot(&self) -> Bytes {
+        stored::encode(&self.producers.snapshot(self.high_watermark, self.last_epoch().unwrap_or_default()))
+            .into()
+    }
+
+    pub(crate) fn restarted(start: Offset, producers: Producers) -> Log {
+        Log { start, end: start, high_watermark: start, producers, ..Log::default() }
+    }
+
+    pub(crate) fn mark_damaged(&mut self, what: String) {
+        self.damage.get_or_insert(what.into());
+    }
+
+    pub(crate) fn pipeline(&mut self) -> &mut Pipeline {
+        self.pipeline.get_or_insert_default()
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        Usage {
+            stored: self.size,
+            ..self.pipeline.as_ref().map(|pipeline| pipeline.usage).unwrap_or_default()
+        }
+    }
+
+    pub(crate) fn open_segment(&self) -> Option<&Segment> {
+        self.segments.last().filter(|segment| !segment.sealed)
+    }
+
+    pub(crate) fn seal(&mut self) {
+        if let Some(last) = self.segments.last_mut() {
+            last.sealed = true;
+        }
+    }
+
+    pub(crate) fn roll(&mut self, file: Arc<SegmentFile>, unix_ms: i64) {
+        self.seal();
+        self.segments.reserve_exact(1);
+        self.segments.push(Segment::new(file, unix_ms));
+    }
+
+    /// Adds a batch to the open segment, and returns what must be written for it.
+    pub(crate) fn add(&mut self, sequence: u64, batch: Batch, unix_ms: i64) -> Write {
+        let header = batch.header();
+        if header.base_offset > self.end {
+            self.producers.skip_to(header.base_offset);
+        }
+        self.epochs.record(header.leader_epoch, header.base_offset);
+        self.producers.record(header, self.high_watermark, unix_ms);
+        let segment = self.segments.last_mut().expect("a segment is opened before a batch is added");
+        let entry = segment.add(batch);
+        self.end = segment.end;
+        self.size += entry.end_position() - entry.position;
+        Write { sequence, file: segment.file.clone(), entry }
+    }
+
+    /// Returns the segments that leave the log.
+    pub(crate) fn truncate(&mut self, end: Offset) -> Vec<Segment> {
+        let kept = if end <= self.start { 0 } else { self.segments.partition_point(|s| s.file.base < end) };
+        let removed = self.replace_segments(kept..self.segments.len(), Vec::new());
+        if let Some(last) = self.segments.last_mut().filter(|last| last.end > end) {
+            (last.end, last.truncated) = (end, true);
+            last.file.invalidate_reads();
+        }
+        self.seal();
+        self.end = end;
+        for offset in
+            [&mut self.start, &mut self.durable_start, &mut self.durable_end, &mut self.high_watermark]
+        {
+            *offset = end.min(*offset);
+        }
+        self.epochs.truncate(end);
+        self.producers.truncate(end);
+        if let Some(pipeline) = &mut self.pipeline {
+            pipeline.truncate(end);
+            pipeline.evict(|_| kept == 0);
+        }
+        removed
+    }
+
+    /// Returns the segments that leave the log.
+    pub(crate) fn advance_start(&mut self, start: Offset) -> Vec<Segment> {
+        self.start = start;
+        self.high_watermark = self.high_watermark.max(start);
+        self.epochs.forget_before(start);
+        self.forget_tail_before(start);
+        self.replace_segments(0..self.segments.partition_point(|segment| segment.end <= start), Vec::new())
+    }
+
+    pub(crate) fn forget_tail_before(&mut self, offset: Offset) {
+        if let Some(pipeline) = &mut self.pipeline {
+            pipeline.evict(|write| write.entry.batch.header().end_offset() <= offset);
+        }
+    }
+
+    pub(crate) fn replace_segments(
+        &mut self,
+        range: std::ops::Range<usize>,
+        new: Vec<Segment>,
+    ) -> Vec<Segment> {
+        self.size += new.iter().map(|segment| segment.size).sum::<u64>();
+        let removed: Vec<_> = self.segments.splice(range, new).collect();
+        self.size -= removed.iter().map(|segment| segment.size).sum::<u64>();
+        removed
+    }
+
+    /// Moves the durable bounds as far as the finished work allows, and says whether they moved.
+    pub(crate) fn settle(&mut self, journaled: u64) -> bool {
+        let before = (self.durable_start, self.durable_end);
+        let after = self.pipeline.as_mut().and_then(|pipeline| pipeline.settle(journaled)).unwrap_or(before);
+        (self.durable_start, self.durable_end) = after;
+        self.pipeline.take_if(|pipeline| pipeline.is_idle());
+        before != after
+    }
+}

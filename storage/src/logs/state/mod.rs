@@ -1,0 +1,15 @@
+//! What is known about one partition's log. Memory only.
+
+mod epochs;
+mod log;
+mod pipeline;
+mod producers;
+mod segment;
+pub(super) mod stored;
+
+pub(super) use epochs::Epochs;
+pub use log::Log;
+pub(super) use pipeline::{Need, Unsynced, Usage, Write};
+pub(super) use producers::Producers;
+pub use producers::Sequence;
+pub(super) use segment::{Entry, FileKind, GAP_LEN, Segment, SegmentFile, gap_marker};

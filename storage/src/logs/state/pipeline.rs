@@ -1,0 +1,175 @@
+//! A log's changes on their way to the disk, and its latest batches in memory.
+//!
+//! Every change has a sequence number, which rises across all logs and is never used twice. Jobs
+//! report progress in those numbers and not in offsets, so a late report says nothing about a batch
+//! that took its offset after a truncation. Changes become durable strictly in order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use raftline_proto::Offset;
+
+use super::{Entry, SegmentFile};
+
+/// What a queued batch costs in memory beyond its bytes.
+const OVERHEAD_BYTES: u64 = 256;
+
+/// What makes a change durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Journal,
+    SegmentWrite,
+    SegmentSync,
+}
+
+/// A change, and the bounds that the log had after it.
+#[derive(Debug)]
+struct Step {
+    sequence: u64,
+    need: Need,
+    bytes: u64,
+    start: Offset,
+    end: Offset,
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub sequence: u64,
+    pub file: Arc<SegmentFile>,
+    pub entry: Entry,
+}
+
+impl Write {
+    fn weight(&self) -> u64 {
+        self.entry.batch.header().len as u64 + OVERHEAD_BYTES
+    }
+}
+
+/// A file that was written up to `size` by the change `sequence`, and not synced since.
+#[derive(Clone, Debug)]
+pub struct Unsynced {
+    pub file: Arc<SegmentFile>,
+    pub sequence: u64,
+    pub size: u64,
+}
+
+/// Bytes by stage, for one log or summed over all.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub stored: u64,
+    pub unwritten: u64,
+    pub undurable: u64,
+    pub tail: u64,
+}
+
+impl Usage {
+    pub fn replace(&mut self, old: Usage, new: Usage) {
+        self.stored = self.stored + new.stored - old.stored;
+        self.unwritten = self.unwritten + new.unwritten - old.unwritten;
+        self.undurable = self.undurable + new.undurable - old.undurable;
+        self.tail = self.tail + new.tail - old.tail;
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Pipeline {
+    steps: VecDeque<Step>,
+    /// Includes entries that have since left the log: recovery can only get past them by reading them.
+    pub unwritten: VecDeque<Write>,
+    pub unsynced: Vec<Unsynced>,
+    /// A suffix of the log, which holds at least all of it that is unwritten.
+    pub tail: VecDeque<Write>,
+    pub usage: Usage,
+    pub written: u64,
+    pub synced: u64,
+    /// The last change that needs [`Need::SegmentSync`].
+    pub sync_wanted: u64,
+    /// The last change that needs [`Need::SegmentWrite`], which a power cut may take.
+    pub volatile: u64,
+}
+
+impl Pipeline {
+    pub fn push_step(&mut self, sequence: u64, need: Need, bytes: u64, start: Offset, end: Offset) {
+        match need {
+            Need::Journal => {}
+            Need::SegmentWrite => self.volatile = sequence,
+            Need::SegmentSync => self.sync_wanted = sequence,
+        }
+        let bytes = bytes + OVERHEAD_BYTES;
+        self.usage.undurable += bytes;
+        self.steps.push_back(Step { sequence, need, bytes, start, end });
+    }
+
+    pub fn push_write(&mut self, write: Write) {
+        self.usage.unwritten += write.weight();
+        self.usage.tail += write.weight();
+        self.tail.push_back(write.clone());
+        self.unwritten.push_back(write);
+    }
+
+    /// Lets an append skip the journal if a sync of the segment will cover it anyway.
+    pub fn leave_to_sync(&mut self, sequence: u64) -> bool {
+        match self.steps.binary_search_by_key(&sequence, |step| step.sequence) {
+            Ok(at) if sequence < self.sync_wanted => {
+                self.steps[at].need = Need::SegmentSync;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub fn on_written(&mut self, sequence: u64) {
+        self.written = self.written.max(sequence);
+        while let Some(write) = self.unwritten.pop_front_if(|write| write.sequence <= sequence) {
+            self.usage.unwritten -= write.weight();
+            self.unsynced.pop_if(|last| last.file.serial == write.file.serial);
+            let size = write.entry.end_position();
+            self.unsynced.push(Unsynced { file: write.file, sequence: write.sequence, size });
+        }
+    }
+
+    pub fn on_synced(&mut self, sequence: u64) {
+        self.synced = self.synced.max(sequence);
+        self.unsynced.retain(|file| file.sequence > sequence);
+    }
+
+    /// Drops the steps that are durable now, and returns the start and end after the last of them.
+    pub fn settle(&mut self, journaled: u64) -> Option<(Offset, Offset)> {
+        let (written, synced) = (self.written, self.synced);
+        let is_durable = |step: &mut Step| match step.need {
+            Need::Journal => step.sequence <= journaled,
+            Need::SegmentWrite => step.sequence <= written,
+            Need::SegmentSync => step.sequence <= synced,
+        };
+        let mut bounds = None;
+        while let Some(step) = self.steps.pop_front_if(is_durable) {
+            self.usage.undurable -= step.bytes;
+            bounds = Some((step.start, step.end));
+        }
+        bounds
+    }
+
+    pub fn truncate(&mut self, end: Offset) {
+        for step in &mut self.steps {
+            (step.start, step.end) = (step.start.min(end), step.end.min(end));
+        }
+        while let Some(write) = self.tail.pop_back_if(|write| write.entry.batch.header().end_offset() > end) {
+            self.usage.tail -= write.weight();
+        }
+    }
+
+    /// Drops batches from the front of the tail for as long as `unwanted` says.
+    pub fn evict(&mut self, unwanted: impl Fn(&Write) -> bool) {
+        while let Some(write) = self.tail.pop_front_if(|write| unwanted(write)) {
+            self.usage.tail -= write.weight();
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.steps.is_empty()
+            && self.unwritten.is_empty()
+            && self.unsynced.is_empty()
+            && self.tail.is_empty()
+            && self.volatile <= self.synced
+    }
+}

@@ -1,0 +1,201 @@
+//! The latest batches of each idempotent producer, by which a retry is recognised.
+//!
+//! A producer keeps its uncommitted batches and its last few committed ones. So a truncation rolls
+//! the state back without reading the log, and the state outlives the data that it describes.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use raftline_proto::batch::{Header, ProducerStamp};
+use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
+use raftline_proto::{LeaderEpoch, Offset, ProducerId};
+
+use super::stored::{StoredBatch, StoredProducer, StoredProducers};
+
+/// Bounds a producer whose batches do not commit. A truncation past them all forgets the producer.
+const MAX_BATCHES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sequence {
+    New,
+    Duplicate { base_offset: Offset, end: Offset },
+    OutOfOrder { expected: i32 },
+    StaleEpoch { current: i16 },
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sent {
+    stamp: ProducerStamp,
+    span: u32,
+    base_offset: Offset,
+}
+
+impl Sent {
+    fn end(&self) -> Offset {
+        self.base_offset + u64::from(self.span)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Producer {
+    /// Oldest first, and never empty.
+    batches: VecDeque<Sent>,
+    /// The log has had batches of this producer before the first in `batches`.
+    has_older: bool,
+    last_seen_ms: i64,
+}
+
+impl Producer {
+    fn count_until(&self, end: Offset) -> usize {
+        self.batches.partition_point(|sent| sent.end() <= end)
+    }
+
+    fn trim(&mut self, committed: Offset) {
+        let surplus = self.count_until(committed).saturating_sub(MAX_BATCHES_IN_FLIGHT);
+        let surplus = surplus.max(self.batches.len().saturating_sub(MAX_BATCHES));
+        self.has_older |= surplus > 0;
+        self.batches.drain(..surplus);
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Producers {
+    by_id: BTreeMap<ProducerId, Producer>,
+    /// Some producer was forgotten, so an unknown one may be in the middle of its sequence.
+    forgot_some: bool,
+    /// A leader's snapshot has accounted for the batches below this offset, up to this epoch.
+    covered: (Offset, LeaderEpoch),
+}
+
+impl Producers {
+    pub fn check(&self, header: &Header, log_end: Offset) -> Sequence {
+        let Some(stamp) = header.producer else { return Sequence::New };
+        let expect = |expected| match stamp.base_sequence == expected {
+            true => Sequence::New,
+            false => Sequence::OutOfOrder { expected },
+        };
+        let producer = self.by_id.get(&stamp.id);
+        // A snapshot may know of batches that this log does not hold yet.
+        let latest = producer.into_iter().flat_map(|p| p.batches.range(..p.count_until(log_end)).rev());
+        let Some(last) = latest.clone().next() else {
+            let forgotten = self.forgot_some || producer.is_some_and(|producer| producer.has_older);
+            return if forgotten { Sequence::New } else { expect(0) };
+        };
+        if stamp.epoch < last.stamp.epoch {
+            return Sequence::StaleEpoch { current: last.stamp.epoch };
+        }
+        if stamp.epoch > last.stamp.epoch {
+            return expect(0);
+        }
+        match latest
+            .take(MAX_BATCHES_IN_FLIGHT)
+            .find(|sent| sent.stamp == stamp && sent.span == header.span())
+        {
+            Some(sent) => Sequence::Duplicate { base_offset: sent.base_offset, end: sent.end() },
+            None => expect(last.stamp.next_sequence(last.span)),
+        }
+    }
+
+    pub fn record(&mut self, header: &Header, committed: Offset, unix_ms: i64) {
+        if header.base_offset < self.covered.0 {
+            if header.leader_epoch <= self.covered.1 {
+                return;
+            }
+            // Only a forced election writes something else where the snapshot saw committed batches.
+            self.truncate(header.base_offset);
+        }
+        let Some(stamp) = header.producer.filter(|_| !header.control) else { return };
+        let producer = self.by_id.entry(stamp.id).or_default();
+        producer.batches.push_back(Sent { stamp, span: header.span(), base_offset: header.base_offset });
+        producer.last_seen_ms = unix_ms;
+        producer.trim(committed);
+    }
+
+    /// Notes that the log skips to `offset`: compaction took batches that this replica never saw.
+    pub fn skip_to(&mut self, offset: Offset) {
+        self.forgot_some |= offset > self.covered.0;
+    }
+
+    pub fn truncate(&mut self, end: Offset) {
+        self.covered.0 = self.covered.0.min(end);
+        self.by_id.retain(|_, producer| {
+            producer.batches.truncate(producer.count_until(end));
+            self.forgot_some |= producer.batches.is_empty() && producer.has_older;
+            !producer.batches.is_empty()
+        });
+    }
+
+    /// Forgets the producers that were last seen at or before `unix_ms`, and says whether there were any.
+    pub fn expire(&mut self, unix_ms: i64) -> bool {
+        let before = self.by_id.len();
+        self.by_id.retain(|_, producer| producer.last_seen_ms > unix_ms);
+        self.forgot_some |= self.by_id.len() < before;
+        self.by_id.len() < before
+    }
+
+    /// Above `limit`, forgets the longest silent: an eighth more than it must, so that it runs rarely.
+    pub fn limit(&mut self, limit: usize) {
+        if self.by_id.len() > limit {
+            let last_offset = |producer: &Producer| producer.batches.back().map(Sent::end);
+            let mut order: Vec<_> = self.by_id.values().map(last_offset).collect();
+            let newest_to_go = *order.select_nth_unstable(self.by_id.len() - limit + limit / 8 - 1).1;
+            self.by_id.retain(|_, producer| last_offset(producer) > newest_to_go);
+            self.forgot_some = true;
+        }
+    }
+
+    pub fn longest_silent_ms(&self) -> Option<i64> {
+        self.by_id.values().map(|producer| producer.last_seen_ms).min()
+    }
+
+    pub fn trim(&mut self, committed: Offset) {
+        self.by_id.values_mut().for_each(|producer| producer.trim(committed));
+    }
+
+    /// The state as it was at `committed`, for a replica that will not see the batches before it.
+    pub fn snapshot(&self, committed: Offset, epoch: LeaderEpoch) -> StoredProducers {
+        let mut snapshot = self.clone();
+        snapshot.truncate(committed);
+        snapshot.trim(committed);
+        snapshot.covered = (committed, epoch);
+        snapshot.store()
+    }
+
+    pub fn store(&self) -> StoredProducers {
+        let batch = |sent: &Sent| StoredBatch {
+            epoch: sent.stamp.epoch.into(),
+            base_sequence: sent.stamp.base_sequence,
+            span: sent.span,
+            base_offset: sent.base_offset.0,
+        };
+        let producers = self.by_id.iter().map(|(id, producer)| StoredProducer {
+            id: id.0,
+            batches: producer.batches.iter().map(batch).collect(),
+            has_older: producer.has_older,
+            last_seen_ms: producer.last_seen_ms,
+        });
+        StoredProducers {
+            producers: producers.collect(),
+            forgot_some: self.forgot_some,
+            covered_until: self.covered.0.0,
+            covered_epoch: self.covered.1.0,
+        }
+    }
+
+    pub fn load(stored: StoredProducers) -> Producers {
+        let producers = stored.producers.into_iter().filter(|p| !p.batches.is_empty()).map(|producer| {
+            let id = ProducerId(producer.id);
+            let batches = producer.batches.iter().map(|batch| Sent {
+                stamp: ProducerStamp { id, epoch: batch.epoch as i16, base_sequence: batch.base_sequence },
+                span: batch.span,
+                base_offset: Offset(batch.base_offset.min(i64::MAX as u64)),
+            });
+            let StoredProducer { has_older, last_seen_ms, .. } = producer;
+            (id, Producer { batches: batches.collect(), has_older, last_seen_ms })
+        });
+        Producers {
+            by_id: producers.collect(),
+            forgot_some: stored.forgot_some,
+            covered: (Offset(stored.covered_until), LeaderEpoch(stored.covered_epoch)),
+        }
+    }
+}

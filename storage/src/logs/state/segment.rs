@@ -1,0 +1,159 @@
+//! Segments, and the entries in their files.
+//!
+//! A byte of a segment file has one value for ever. A truncation only lowers the segment's end, and
+//! the log goes on in a new file whose name was never used. So any job may write any entry, twice or
+//! in any order, and no read ever sees a file change.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use parking_lot::Mutex;
+use raftline_proto::batch::Batch;
+use raftline_proto::{Offset, PartitionId};
+
+use crate::checksum;
+
+pub const GAP_LEN: usize = 16;
+
+/// Precedes a batch that does not start where the one before it ended. A batch's base offset is
+/// outside its checksum, so without this a changed offset could pass for a gap. No batch starts with
+/// the first byte, since offsets are not negative.
+pub fn gap_marker(from: Offset, to: Offset) -> [u8; GAP_LEN] {
+    let mut marker = *b"\xffgap____________";
+    marker[4..12].copy_from_slice(&to.0.to_le_bytes());
+    let crc = checksum(&[&from.0.to_le_bytes(), &to.0.to_le_bytes()]);
+    marker[12..].copy_from_slice(&crc.to_le_bytes());
+    marker
+}
+
+/// A batch and its place in a segment file.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub position: u64,
+    /// Where the entry before this one ended.
+    pub from: Offset,
+    /// The latest timestamp in the entries before this one.
+    pub earlier_timestamp: i64,
+    pub batch: Batch,
+}
+
+impl Entry {
+    pub fn gap(&self) -> Option<[u8; GAP_LEN]> {
+        self.has_gap().then(|| gap_marker(self.from, self.batch.header().base_offset))
+    }
+
+    pub fn end_position(&self) -> u64 {
+        self.position + (self.batch.header().len + if self.has_gap() { GAP_LEN } else { 0 }) as u64
+    }
+
+    fn has_gap(&self) -> bool {
+        self.from != self.batch.header().base_offset
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FileKind {
+    Log,
+    Index,
+}
+
+/// Names the files of a segment. They are not removed while a job or a read holds a reference.
+#[derive(Debug)]
+pub struct SegmentFile {
+    pub partition: PartitionId,
+    pub base: Offset,
+    /// Unique in the data directory.
+    pub serial: u64,
+    /// Rises when the segment is truncated or leaves its log, which makes planned reads stale.
+    version: AtomicU32,
+    /// The directory was synced after the file was created.
+    pub name_is_durable: AtomicBool,
+    /// Held during a sync. The kernel reports a failure to one caller, and every other must learn of it.
+    pub sync_failed: Mutex<bool>,
+}
+
+impl SegmentFile {
+    pub fn new(partition: PartitionId, base: Offset, serial: u64, name_is_durable: bool) -> Arc<Self> {
+        let (version, sync_failed) = Default::default();
+        Arc::new(Self {
+            partition,
+            base,
+            serial,
+            version,
+            name_is_durable: name_is_durable.into(),
+            sync_failed,
+        })
+    }
+
+    pub fn name(&self, kind: FileKind) -> String {
+        let extension = match kind {
+            FileKind::Log => "log",
+            FileKind::Index => "index",
+        };
+        format!("{}-{:020}-{}.{extension}", self.partition, self.base.0, self.serial)
+    }
+
+    pub fn parse_name(name: &str) -> Option<(Arc<Self>, FileKind)> {
+        let mut parts = name.split(['-', '.']);
+        let partition = PartitionId::new(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let file =
+            Self::new(partition, Offset(parts.next()?.parse().ok()?), parts.next()?.parse().ok()?, true);
+        let kind = if parts.next()? == "log" { FileKind::Log } else { FileKind::Index };
+        (file.name(kind) == name).then_some((file, kind))
+    }
+
+    pub fn version(&self) -> u32 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    pub fn invalidate_reads(&self) {
+        self.version.fetch_add(1, Ordering::Release);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub file: Arc<SegmentFile>,
+    pub end: Offset,
+    /// The bytes of all entries, written or not, and truncated ones too.
+    pub size: u64,
+    /// Never below a timestamp in the segment, and -1 if it has none.
+    pub max_timestamp: i64,
+    pub created_ms: i64,
+    /// Takes no more entries.
+    pub sealed: bool,
+    /// Its end was lowered, and the file may go on past it.
+    pub truncated: bool,
+    /// Has entries that no checkpoint has synced.
+    pub dirty: bool,
+}
+
+impl Segment {
+    pub fn new(file: Arc<SegmentFile>, created_ms: i64) -> Self {
+        Self {
+            end: file.base,
+            file,
+            size: 0,
+            max_timestamp: -1,
+            created_ms,
+            sealed: false,
+            truncated: false,
+            dirty: false,
+        }
+    }
+
+    pub fn add(&mut self, batch: Batch) -> Entry {
+        let entry =
+            Entry { position: self.size, from: self.end, earlier_timestamp: self.max_timestamp, batch };
+        self.size = entry.end_position();
+        self.end = entry.batch.header().end_offset();
+        self.max_timestamp = self.max_timestamp.max(entry.batch.header().max_timestamp);
+        self.dirty = true;
+        entry
+    }
+
+    /// The time from which the segment's age counts.
+    pub fn newest_ms(&self) -> i64 {
+        if self.max_timestamp < 0 { self.created_ms } else { self.max_timestamp }
+    }
+}

@@ -1,0 +1,193 @@
+//! The stored form of logs: protobuf messages behind a format version.
+
+use std::path::Path;
+
+use bytes::Buf;
+use prost::Message;
+use raftline_proto::{LeaderEpoch, Offset, PartitionId, TopicId};
+
+use super::{Epochs, Log, Producers, Segment, SegmentFile};
+use crate::Error;
+
+/// The version of checkpoints and producer snapshots. Every start writes a checkpoint first, so it is
+/// also the version of the journal and of the segments.
+const VERSION: u32 = 1;
+
+pub fn encode(message: &impl Message) -> Vec<u8> {
+    let mut bytes = VERSION.to_le_bytes().to_vec();
+    message.encode(&mut bytes).expect("a vector grows as needed");
+    bytes
+}
+
+pub fn decode<M: Message + Default>(mut bytes: &[u8], source: &Path) -> Result<M, Error> {
+    let version = bytes.try_get_u32_le().map_err(|_| Error::damaged(source, "it has no format version"))?;
+    Error::check_version(source, version, VERSION)?;
+    M::decode(bytes).map_err(|cause| Error::damaged(source, cause.to_string()))
+}
+
+#[derive(Clone, Message)]
+pub struct StoredLog {
+    #[prost(fixed64, tag = "1")]
+    topic_high: u64,
+    #[prost(fixed64, tag = "2")]
+    topic_low: u64,
+    #[prost(uint32, tag = "3")]
+    index: u32,
+    #[prost(bool, tag = "4")]
+    pub deleted: bool,
+    #[prost(uint64, tag = "5")]
+    start: u64,
+    #[prost(uint64, tag = "6")]
+    end: u64,
+    #[prost(uint64, tag = "7")]
+    high_watermark: u64,
+    #[prost(message, repeated, tag = "8")]
+    segments: Vec<StoredSegment>,
+    #[prost(message, repeated, tag = "9")]
+    epochs: Vec<StoredEpoch>,
+    #[prost(message, required, tag = "10")]
+    producers: StoredProducers,
+    #[prost(string, optional, tag = "11")]
+    damage: Option<String>,
+}
+
+#[derive(Clone, Message)]
+struct StoredSegment {
+    #[prost(uint64, tag = "1")]
+    serial: u64,
+    #[prost(uint64, tag = "2")]
+    base: u64,
+    #[prost(uint64, tag = "3")]
+    end: u64,
+    #[prost(uint64, tag = "4")]
+    size: u64,
+    #[prost(int64, tag = "5")]
+    max_timestamp: i64,
+    #[prost(int64, tag = "6")]
+    created_ms: i64,
+    #[prost(bool, tag = "7")]
+    sealed: bool,
+    #[prost(bool, tag = "8")]
+    truncated: bool,
+}
+
+#[derive(Clone, Message)]
+struct StoredEpoch {
+    #[prost(uint32, tag = "1")]
+    epoch: u32,
+    #[prost(uint64, tag = "2")]
+    start: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct StoredProducers {
+    #[prost(message, repeated, tag = "1")]
+    pub producers: Vec<StoredProducer>,
+    #[prost(bool, tag = "2")]
+    pub forgot_some: bool,
+    #[prost(uint64, tag = "3")]
+    pub covered_until: u64,
+    #[prost(uint32, tag = "4")]
+    pub covered_epoch: u32,
+}
+
+#[derive(Clone, Message)]
+pub struct StoredProducer {
+    #[prost(int64, tag = "1")]
+    pub id: i64,
+    #[prost(message, repeated, tag = "2")]
+    pub batches: Vec<StoredBatch>,
+    #[prost(bool, tag = "3")]
+    pub has_older: bool,
+    #[prost(int64, tag = "4")]
+    pub last_seen_ms: i64,
+}
+
+#[derive(Clone, Message)]
+pub struct StoredBatch {
+    #[prost(int32, tag = "1")]
+    pub epoch: i32,
+    #[prost(int32, tag = "2")]
+    pub base_sequence: i32,
+    #[prost(uint32, tag = "3")]
+    pub span: u32,
+    #[prost(uint64, tag = "4")]
+    pub base_offset: u64,
+}
+
+impl StoredLog {
+    /// Describes a log, or with `None` its deletion.
+    pub fn new(id: PartitionId, log: Option<&Log>) -> StoredLog {
+        let topic = u128::from_be_bytes(id.topic.0);
+        let (topic_high, topic_low) = ((topic >> 64) as u64, topic as u64);
+        let named = StoredLog { topic_high, topic_low, index: id.index, ..StoredLog::default() };
+        let Some(log) = log else { return StoredLog { deleted: true, ..named } };
+        let segments = log.segments.iter().map(|segment| StoredSegment {
+            serial: segment.file.serial,
+            base: segment.file.base.0,
+            end: segment.end.0,
+            size: segment.size,
+            max_timestamp: segment.max_timestamp,
+            created_ms: segment.created_ms,
+            sealed: segment.sealed,
+            truncated: segment.truncated,
+        });
+        StoredLog {
+            start: log.start.0,
+            end: log.end.0,
+            high_watermark: log.high_watermark.0,
+            segments: segments.collect(),
+            epochs: log
+                .epochs
+                .0
+                .iter()
+                .map(|(epoch, at)| StoredEpoch { epoch: epoch.0, start: at.0 })
+                .collect(),
+            producers: log.producers.store(),
+            damage: log.damage().map(String::from),
+            ..named
+        }
+    }
+
+    pub fn id(&self) -> PartitionId {
+        let topic = (u128::from(self.topic_high) << 64) | u128::from(self.topic_low);
+        PartitionId::new(TopicId::from_u128(topic), self.index)
+    }
+
+    pub fn load(self) -> Log {
+        let segments = self.segments.iter().map(|segment| Segment {
+            file: SegmentFile::new(self.id(), Offset(segment.base), segment.serial, true),
+            end: Offset(segment.end),
+            size: segment.size,
+            max_timestamp: segment.max_timestamp,
+            created_ms: segment.created_ms,
+            sealed: segment.sealed,
+            truncated: segment.truncated,
+            dirty: false,
+        });
+        Log {
+            start: Offset(self.start),
+            end: Offset(self.end),
+            durable_start: Offset(self.start),
+            durable_end: Offset(self.end),
+            high_watermark: Offset(self.high_watermark),
+            segments: segments.collect(),
+            size: self.segments.iter().map(|segment| segment.size).sum(),
+            epochs: Epochs(self.epochs.iter().map(|e| (LeaderEpoch(e.epoch), Offset(e.start))).collect()),
+            producers: Producers::load(self.producers),
+            damage: self.damage.map(Into::into),
+            expiry_is_scheduled: false,
+            pipeline: None,
+        }
+    }
+}
+
+impl Producers {
+    /// Reads what [`Log::producer_snapshot`] made. No bytes mean no producers.
+    pub fn from_snapshot(bytes: &[u8]) -> Result<Producers, Error> {
+        if bytes.is_empty() {
+            return Ok(Producers::default());
+        }
+        decode(bytes, Path::new("the leader's producer snapshot")).map(Producers::load)
+    }
+}

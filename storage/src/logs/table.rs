@@ -1,0 +1,107 @@
+//! All logs, with the totals and the leftovers that their changes produce.
+//!
+//! Every change to a log goes through here, live or in recovery, so none escapes the next checkpoint.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use raftline_proto::PartitionId;
+
+use super::Log;
+use super::disk::Garbage;
+use super::state::stored::StoredLog;
+use super::state::{Segment, Usage, Write};
+
+#[derive(Debug, Default)]
+pub struct Table {
+    logs: BTreeMap<PartitionId, Box<Log>>,
+    pub usage: Usage,
+    /// The logs that changed since the last checkpoint began.
+    pub dirty: BTreeSet<PartitionId>,
+    /// Files that left their logs since then.
+    pub garbage: Vec<Garbage>,
+    /// The serials of the files that are to be set aside, until they are.
+    pub setting_aside: BTreeSet<u64>,
+    /// What those files still lack, for the next checkpoint to write and sync.
+    aside_writes: Vec<Write>,
+    aside_segments: Vec<Segment>,
+}
+
+impl Table {
+    pub fn get(&self, id: PartitionId) -> Option<&Log> {
+        self.logs.get(&id).map(|log| &**log)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = PartitionId> {
+        self.logs.keys().copied()
+    }
+
+    /// Adds a log as the last checkpoint has it.
+    pub fn load(&mut self, id: PartitionId, log: Log) {
+        self.usage.replace(Usage::default(), log.usage());
+        self.logs.insert(id, Box::new(log));
+    }
+
+    /// Changes what checkpoints store of a log, which is created if need be.
+    pub fn change<T>(&mut self, id: PartitionId, change: impl FnOnce(&mut Log) -> T) -> T {
+        self.dirty.insert(id);
+        tracked(&mut self.usage, self.logs.entry(id).or_default(), change)
+    }
+
+    /// Changes only what they do not store, and only if the log exists.
+    pub fn update<T>(&mut self, id: PartitionId, update: impl FnOnce(&mut Log) -> T) -> Option<T> {
+        Some(tracked(&mut self.usage, self.logs.get_mut(&id)?, update))
+    }
+
+    pub fn remove(&mut self, id: PartitionId, set_aside: bool) {
+        let Some(log) = self.logs.remove(&id) else { return };
+        self.usage.replace(log.usage(), Usage::default());
+        self.dirty.insert(id);
+        if set_aside {
+            self.aside_writes.extend(live_writes(&log));
+            self.aside_segments.extend(log.segments.iter().filter(|segment| segment.dirty).cloned());
+        }
+        self.discard(log.segments, set_aside);
+    }
+
+    pub fn discard(&mut self, segments: Vec<Segment>, set_aside: bool) {
+        for Segment { file, .. } in segments {
+            file.invalidate_reads();
+            self.setting_aside.extend(set_aside.then_some(file.serial));
+            self.garbage.push(Garbage { file, set_aside });
+        }
+    }
+
+    /// The changed logs, what must be written for them, and the segments to sync after that.
+    pub fn take_changes(&mut self) -> (Vec<StoredLog>, Vec<Write>, Vec<Segment>) {
+        let mut writes = std::mem::take(&mut self.aside_writes);
+        let mut segments = std::mem::take(&mut self.aside_segments);
+        let stored = std::mem::take(&mut self.dirty).into_iter().map(|id| {
+            let Some(log) = self.logs.get_mut(&id) else { return StoredLog::new(id, None) };
+            writes.extend(live_writes(log));
+            for segment in log.segments.iter_mut().filter(|segment| segment.dirty) {
+                segment.dirty = false;
+                segments.push(segment.clone());
+            }
+            log.producers.trim(log.high_watermark);
+            StoredLog::new(id, Some(log))
+        });
+        (stored.collect(), writes, segments)
+    }
+}
+
+fn tracked<T>(total: &mut Usage, log: &mut Log, change: impl FnOnce(&mut Log) -> T) -> T {
+    let before = log.usage();
+    let result = change(log);
+    total.replace(before, log.usage());
+    result
+}
+
+/// The unwritten entries of the segments that are still part of the log.
+pub fn live_writes(log: &Log) -> impl Iterator<Item = Write> {
+    let is_live = |write: &&Write| {
+        let at = log.segments.binary_search_by_key(&write.file.base, |segment| segment.file.base);
+        at.is_ok_and(|at| Arc::ptr_eq(&log.segments[at].file, &write.file))
+    };
+    log.pipeline.iter().flat_map(|pipeline| &pipeline.unwritten).filter(is_live).cloned()
+}

@@ -1,0 +1,195 @@
+//! Work that no acknowledgement waits for: free space, removing files, and freeing memory.
+//!
+//! Each kind keeps its own queue, so a tick costs nothing for a log that has nothing due.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::{Now, PartitionId};
+
+use super::Logs;
+use super::disk::{Disk, Garbage};
+use super::journal::files::{JournalFile, Prepare};
+use super::options::after;
+use crate::Error;
+use crate::error::Context;
+use crate::fs::Space;
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a written batch stays in memory when nothing pushes it out.
+const TAIL_AGE: Duration = Duration::from_secs(5);
+/// The least space that a file takes.
+const BLOCK_BYTES: u64 = 4096;
+/// Bounds the time that one tick holds the owner's lock, and one job the lane.
+const LOGS_PER_TICK: usize = 4096;
+const FILES_PER_JOB: usize = 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DiskUsage {
+    pub log_bytes: u64,
+    pub available_bytes: u64,
+    pub total_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Upkeep {
+    is_due: bool,
+    last_probe: Duration,
+    space: Space,
+    /// The bytes appended in this run, and how many of them the last probe saw on disk.
+    consumed: u64,
+    probed: u64,
+    /// Files that no checkpoint needs.
+    freed: Vec<Garbage>,
+    /// When each log was written up to which change, oldest first.
+    written: VecDeque<(PartitionId, u64, Duration)>,
+    /// The Unix time at which each log may next have a producer to forget.
+    expiries: BTreeSet<(i64, PartitionId)>,
+}
+
+impl Upkeep {
+    pub fn is_due(&self) -> bool {
+        self.is_due
+    }
+
+    pub fn on_append(&mut self, len: u64) {
+        self.consumed += len;
+    }
+
+    pub fn on_new_file(&mut self) {
+        self.consumed += BLOCK_BYTES;
+    }
+
+    pub fn on_written(&mut self, id: PartitionId, sequence: u64, now: Now) {
+        self.written.push_back((id, sequence, now.uptime));
+    }
+
+    pub fn on_freed(&mut self, garbage: Vec<Garbage>) {
+        self.is_due |= !garbage.is_empty();
+        self.freed.extend(garbage);
+    }
+}
+
+#[derive(Debug)]
+pub struct UpkeepJob {
+    spare: Option<Prepare>,
+    garbage: Vec<Garbage>,
+    written: u64,
+}
+
+#[derive(Debug)]
+pub struct UpkeepDone {
+    spare: Option<JournalFile>,
+    garbage: Vec<Garbage>,
+    written: u64,
+    space: Space,
+}
+
+impl UpkeepJob {
+    pub fn run(self, disk: &Disk) -> Result<UpkeepDone, Error> {
+        let spare = self.spare.map(|prepare| prepare.run(&*disk.fs)).transpose()?;
+        disk.dispose(&self.garbage)?;
+        let space = disk.fs.space(&disk.root).context("measure the free space of", &disk.root)?;
+        Ok(UpkeepDone { spare, garbage: self.garbage, written: self.written, space })
+    }
+}
+
+impl Logs {
+    /// Whether free space is below the reserve, so that callers should refuse appends. It clears unaided.
+    pub fn is_full(&self) -> bool {
+        self.disk_usage().available_bytes < self.reserve_bytes()
+    }
+
+    /// The free space is that of the last probe, less what was appended since.
+    pub fn disk_usage(&self) -> DiskUsage {
+        let Upkeep { space, consumed, probed, .. } = self.upkeep;
+        DiskUsage {
+            log_bytes: self.table.usage.stored,
+            available_bytes: space.available_bytes.saturating_sub(consumed - probed),
+            total_bytes: space.total_bytes,
+        }
+    }
+
+    pub(super) fn reserve_bytes(&self) -> u64 {
+        self.options.disk_reserve_bytes.min(self.upkeep.space.total_bytes / 8)
+    }
+
+    pub(super) fn tick_upkeep(&mut self, now: Now) {
+        if now.since(self.upkeep.last_probe) >= PROBE_INTERVAL {
+            (self.upkeep.last_probe, self.upkeep.is_due) = (now.uptime, true);
+        }
+        self.trim_tails(now);
+        self.expire_producers(now);
+    }
+
+    pub(super) fn take_upkeep(&mut self) -> UpkeepJob {
+        let max_capacity = self.options.journal_file_bytes.min(self.disk_usage().available_bytes / 16);
+        let upkeep = &mut self.upkeep;
+        // A job that still holds a file could create it again. It goes with a later probe.
+        let unused = upkeep.freed.extract_if(.., |garbage| Arc::strong_count(&garbage.file) == 1);
+        let garbage: Vec<_> = unused.take(FILES_PER_JOB).collect();
+        upkeep.is_due = garbage.len() == FILES_PER_JOB;
+        UpkeepJob {
+            spare: self.journal.wants_spare().then(|| self.journal.prepare_spare(max_capacity)),
+            garbage,
+            written: upkeep.consumed.saturating_sub(self.table.usage.unwritten),
+        }
+    }
+
+    pub(super) fn on_upkeep(&mut self, done: UpkeepDone) {
+        (self.upkeep.space, self.upkeep.probed) = (done.space, done.written);
+        for garbage in &done.garbage {
+            self.table.setting_aside.remove(&garbage.file.serial);
+        }
+        if let Some(spare) = done.spare {
+            self.journal.on_spare(spare);
+        }
+    }
+
+    /// Drops written batches from memory, oldest first.
+    pub(super) fn trim_tails(&mut self, now: Now) {
+        while let Some(&(id, sequence, at)) = self.upkeep.written.front() {
+            let usage = self.table.usage;
+            if usage.tail <= usage.unwritten + self.options.tail_bytes && now.since(at) < TAIL_AGE {
+                break;
+            }
+            self.upkeep.written.pop_front();
+            self.table.update(id, |log| {
+                log.pipeline.take_if(|pipeline| {
+                    pipeline.evict(|write| write.sequence <= sequence);
+                    pipeline.is_idle()
+                })
+            });
+        }
+    }
+
+    pub(super) fn schedule_expiry(&mut self, id: PartitionId) {
+        self.table.update(id, |log| {
+            if !log.expiry_is_scheduled
+                && let Some(unix_ms) = log.producers.longest_silent_ms()
+            {
+                // A little late, so that producers with nearly the same age go in one scan.
+                let expiry = self.options.producer_expiry;
+                self.upkeep.expiries.insert((after(after(unix_ms, expiry), expiry / 64), id));
+                log.expiry_is_scheduled = true;
+            }
+        });
+    }
+
+    fn expire_producers(&mut self, now: Now) {
+        let cutoff = now.unix_ms.saturating_sub(after(0, self.options.producer_expiry));
+        let due = self.upkeep.expiries.iter().take_while(|&&(at, _)| at <= now.unix_ms);
+        for (at, id) in due.take(LOGS_PER_TICK).copied().collect::<Vec<_>>() {
+            self.upkeep.expiries.remove(&(at, id));
+            let expired = self.table.update(id, |log| {
+                log.expiry_is_scheduled = false;
+                log.producers.expire(cutoff)
+            });
+            if expired == Some(true) {
+                self.table.dirty.insert(id);
+            }
+            self.schedule_expiry(id);
+        }
+    }
+}
