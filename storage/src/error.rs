@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use raftline_proto::ClusterId;
+use raftline_proto::{ClusterId, ErrorCode};
 
 use crate::Role;
 
@@ -40,6 +40,12 @@ impl Error {
         } else {
             Ok(())
         }
+    }
+}
+
+impl From<Error> for raftline_proto::Error {
+    fn from(error: Error) -> Self {
+        Self::new(ErrorCode::Unavailable, error.to_string())
     }
 }
 

@@ -71,6 +71,10 @@ impl Logs {
         self.table.get(id).unwrap_or(&self.empty)
     }
 
+    pub fn contains(&self, id: PartitionId) -> bool {
+        self.table.get(id).is_some()
+    }
+
     /// The partitions that have a log, in order.
     pub fn ids(&self) -> impl Iterator<Item = PartitionId> {
         self.table.ids()
@@ -191,7 +195,7 @@ impl Logs {
     }
 
     fn remove(&mut self, id: PartitionId, set_aside: bool) {
-        if self.table.get(id).is_some() {
+        if self.contains(id) {
             self.journal_change(id, Change::Remove { set_aside });
             self.table.remove(id, set_aside);
         }

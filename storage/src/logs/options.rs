@@ -21,8 +21,8 @@ pub struct Options {
     pub max_open_files: usize,
     /// The bytes not yet written, or not yet durable, above which callers must push back.
     pub queue_bytes: u64,
-    /// Free space to leave, though never more than an eighth of the disk.
-    pub disk_reserve_bytes: u64,
+    /// The free bytes below which the disk counts as full. The journal and checkpoints live on them.
+    pub disk_reserve: u64,
     /// A producer is forgotten this long after its last batch.
     pub producer_expiry: Duration,
     /// Beyond this many producers in one partition, the longest silent are forgotten.
@@ -43,7 +43,7 @@ impl Default for Options {
             tail_bytes: 32 << 20,
             max_open_files: 256,
             queue_bytes: 128 << 20,
-            disk_reserve_bytes: 512 << 20,
+            disk_reserve: 256 << 20,
             producer_expiry: Duration::from_secs(24 * 60 * 60),
             max_producers: 10_000,
             compaction_map_bytes: 64 << 20,

@@ -97,14 +97,17 @@ impl Log {
     /// The segments with offsets from `from` on that are not in the tail.
     fn on_disk(&self, from: Offset) -> impl Iterator<Item = (&Segment, Extent)> {
         let tail = self.tail().next();
+        let tail_from = tail.map_or(self.end, |write| write.entry.from);
         let segments = self.segments[self.segments.partition_point(|segment| segment.end <= from)..].iter();
-        let extents = segments.map(move |segment| match tail.filter(|tail| tail.entry.from < segment.end) {
-            Some(Write { entry, .. }) => {
-                (segment, Extent { size: entry.position, end: entry.from, ..Extent::whole(segment) })
-            }
-            None => (segment, Extent::whole(segment)),
-        });
-        extents.take_while(move |(_, extent)| from.max(extent.file.base) < extent.end)
+        segments.take_while(move |segment| from.max(segment.file.base) < tail_from).filter_map(
+            move |segment| {
+                let mut extent = Extent::whole(segment);
+                if let Some(Write { entry, .. }) = tail.filter(|_| tail_from < segment.end) {
+                    (extent.size, extent.end) = (entry.position, entry.from);
+                }
+                (segment.file.base < extent.end).then_some((segment, extent))
+            },
+        )
     }
 
     fn read_tail(&self, from: Offset, until: Offset, max_bytes: usize) -> Vec<Batch> {

@@ -98,7 +98,7 @@ impl UpkeepJob {
 impl Logs {
     /// Whether free space is below the reserve, so that callers should refuse appends. It clears unaided.
     pub fn is_full(&self) -> bool {
-        self.disk_usage().available_bytes < self.reserve_bytes()
+        self.disk_usage().available_bytes < self.options.disk_reserve
     }
 
     /// The free space is that of the last probe, less what was appended since.
@@ -109,10 +109,6 @@ impl Logs {
             available_bytes: space.available_bytes.saturating_sub(consumed - probed),
             total_bytes: space.total_bytes,
         }
-    }
-
-    pub(super) fn reserve_bytes(&self) -> u64 {
-        self.options.disk_reserve_bytes.min(self.upkeep.space.total_bytes / 8)
     }
 
     pub(super) fn tick_upkeep(&mut self, now: Now) {

@@ -17,7 +17,7 @@ pub struct Log {
     pub(crate) durable_start: Offset,
     pub(crate) durable_end: Offset,
     pub(crate) high_watermark: Offset,
-    /// Oldest first. Each starts where the one before it ends, and only the last may be unsealed.
+    /// Oldest first. Only the last may be unsealed.
     pub(crate) segments: Vec<Segment>,
     pub(crate) size: u64,
     pub(crate) epochs: Epochs,
@@ -82,7 +82,7 @@ impl Log {
             segment.end <= self.high_watermark
                 && (too_old || retention.bytes.is_some_and(|limit| rest >= limit))
         });
-        expired.last().map_or(self.start, |segment| segment.end)
+        expired.last().map_or(self.start, |segment| segment.end.max(self.start))
     }
 
     pub fn check_sequence(&self, header: &Header) -> Sequence {
@@ -150,7 +150,10 @@ impl Log {
         let kept = if end <= self.start { 0 } else { self.segments.partition_point(|s| s.file.base < end) };
         let removed = self.replace_segments(kept..self.segments.len(), Vec::new());
         if let Some(last) = self.segments.last_mut().filter(|last| last.end > end) {
-            (last.end, last.truncated) = (end, true);
+            // A read learns that `end` lies in a gap from the entry after it, which may be unwritten.
+            let mut tail = self.pipeline.iter().flat_map(|pipeline| &pipeline.tail).map(|write| &write.entry);
+            let cut = tail.find(|entry| entry.batch.header().end_offset() > end);
+            (last.end, last.truncated) = (cut.map_or(end, |entry| entry.from.min(end)), true);
             last.file.invalidate_reads();
         }
         self.seal();
