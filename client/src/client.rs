@@ -5,7 +5,7 @@ use std::sync::Arc;
 use raftline_proto::transport::Contacts;
 
 use crate::cluster::Cluster;
-use crate::{Admin, Error, Result};
+use crate::{Admin, Consumer, ConsumerConfig, Error, Producer, ProducerConfig, Result};
 
 /// A handle on one cluster. Clones are cheap, and share connections and routes.
 #[derive(Clone, Debug)]
@@ -26,6 +26,16 @@ impl Client {
         let cluster = Cluster::new(&addresses);
         cluster.live_node().await.map_err(Error::from_wire)?;
         Ok(Client { cluster: Arc::new(cluster), contacts: Arc::new(contacts) })
+    }
+
+    /// Starts a producer, which runs as a task on the current Tokio runtime.
+    pub fn producer(&self, config: ProducerConfig) -> Producer {
+        Producer::start(self.cluster.clone(), config)
+    }
+
+    /// Starts a consumer with no partitions yet, which runs as a task on the current Tokio runtime.
+    pub fn consumer(&self, config: ConsumerConfig) -> Consumer {
+        Consumer::start(self.cluster.clone(), config)
     }
 
     /// Manages topics, and reports on the cluster.

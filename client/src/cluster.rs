@@ -6,14 +6,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use raftline_proto::v1::direct_client::DirectClient;
-use raftline_proto::{Error, ErrorCode, transport, v1, with_limits};
+use raftline_proto::{Error, ErrorCode, ProducerId, transport, v1, with_limits};
 use tokio::time::{Instant, sleep_until};
 use tonic::transport::Channel;
 
@@ -28,6 +28,8 @@ pub(crate) const UNREACHABLE: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
     Control,
+    Produce,
+    Fetch,
 }
 
 #[derive(Debug)]
@@ -35,7 +37,15 @@ pub(crate) struct Cluster {
     bootstrap: Vec<Address>,
     channels: Mutex<BTreeMap<(Address, Lane), Channel>>,
     table: Mutex<RouteTable>,
+    /// Rises after each change to a topic in the table.
+    version: AtomicU64,
     questions: AtomicUsize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Broker,
+    AnyNode,
 }
 
 /// The outcome of a question to any broker.
@@ -51,6 +61,7 @@ impl Cluster {
             bootstrap: bootstrap.iter().map(|address| address.as_str().into()).collect(),
             channels: Mutex::default(),
             table: Mutex::default(),
+            version: AtomicU64::new(0),
             questions: AtomicUsize::new(0),
         }
     }
@@ -75,14 +86,21 @@ impl Cluster {
         self.table.lock().topic(topic)
     }
 
+    /// Whether a route has changed since the last call with this `seen`. Cheap enough for every record.
+    pub fn routes_changed(&self, seen: &mut u64) -> bool {
+        let version = self.version.load(Ordering::Acquire);
+        std::mem::replace(seen, version) != version
+    }
+
     /// Finds a node that answers now: a broker if there is one, or else a controller.
     pub async fn live_node(&self) -> Result<Address, Error> {
-        let (Answer::Broker(address, ()) | Answer::Controller(address)) = self.ask_routes(&[]).await?;
+        let (Answer::Broker(address, ()) | Answer::Controller(address)) =
+            self.ask_routes(Need::AnyNode, &[]).await?;
         Ok(address)
     }
 
     pub async fn refresh(&self, topics: &[String]) -> Result<(), Error> {
-        self.ask_routes(topics).await?.of_broker()
+        self.ask_routes(Need::Broker, topics).await?.of_broker()
     }
 
     /// Asks for the route of a topic as it is now.
@@ -97,10 +115,19 @@ impl Cluster {
         Err(Error::unknown_topic(topic))
     }
 
-    async fn ask_routes(&self, topics: &[String]) -> Result<Answer<()>, Error> {
-        self.ask(|mut broker| async move {
+    pub async fn producer_id(&self) -> Result<ProducerId, Error> {
+        let answer = self.ask(Need::Broker, |mut broker| async move {
+            Ok(ProducerId(broker.init_producer(v1::InitProducerRequest {}).await?.into_inner().producer_id))
+        });
+        answer.await?.of_broker()
+    }
+
+    async fn ask_routes(&self, need: Need, topics: &[String]) -> Result<Answer<()>, Error> {
+        self.ask(need, |mut broker| async move {
             let answer = broker.get_routes(v1::GetRoutesRequest { topics: topics.to_vec() }).await?;
-            self.table.lock().learn(topics, answer.into_inner())?;
+            if self.table.lock().learn(topics, answer.into_inner())? {
+                self.version.fetch_add(1, Ordering::Release);
+            }
             let nodes = self.nodes();
             self.channels.lock().retain(|(address, _), _| nodes.contains(address));
             Ok(())
@@ -108,7 +135,11 @@ impl Cluster {
         .await
     }
 
-    async fn ask<T, F>(&self, call: impl Fn(DirectClient<Channel>) -> F) -> Result<Answer<T>, Error>
+    async fn ask<T, F>(
+        &self,
+        need: Need,
+        call: impl Fn(DirectClient<Channel>) -> F,
+    ) -> Result<Answer<T>, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
@@ -144,8 +175,10 @@ impl Cluster {
                 next_call = Instant::now();
             }
             if error.code == ErrorCode::Refused {
-                // The other nodes may all be controllers too, so they get only a short while.
-                deadline = deadline.min(Instant::now() + HEDGE * (unasked as u32 + 4));
+                if need == Need::AnyNode {
+                    // The other nodes may all be controllers too, so they get only a short while.
+                    deadline = deadline.min(Instant::now() + HEDGE * (unasked as u32 + 4));
+                }
                 controller.get_or_insert(node.clone());
             } else if error.is_retriable() {
                 waiting.push_back(node.clone());

@@ -74,6 +74,26 @@ impl Error {
         Self(Arc::new(Details { kind: kind_of(&error), message: error.message, help: error.help }))
     }
 
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the runtime that ran this client's tasks has shut down")
+    }
+
+    pub(crate) fn topic_deleted(topic: &str) -> Self {
+        Self::new(ErrorKind::UnknownTopic, format!("topic {topic:?} was deleted while in use"))
+    }
+
+    pub(crate) fn no_such_partition(topic: &str, partition: u32, count: usize) -> Self {
+        let message =
+            format!("topic {topic:?} has no partition {partition}: it has {count}, numbered from 0");
+        Self::new(ErrorKind::UnknownPartition, message)
+    }
+
+    /// Says what was being done when this happened.
+    pub(crate) fn during(&self, what: impl fmt::Display) -> Self {
+        let Details { kind, message, help } = &*self.0;
+        Self(Arc::new(Details { kind: *kind, message: format!("{what}: {message}"), help: help.clone() }))
+    }
+
     /// What sort of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

@@ -4,9 +4,10 @@
 //! the freshest answer about each topic, and so never goes back to a deposed leader.
 
 use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use raftline_proto::{ClusterId, Error, ErrorCode, MetadataOffset, TopicId, v1};
+use raftline_proto::{ClusterId, Error, ErrorCode, MetadataOffset, PartitionId, TopicId, v1};
 
 /// A node's `HOST:PORT`. Leaders are known by it, so a broker that moves counts as a new leader.
 pub(crate) type Address = Arc<str>;
@@ -18,6 +19,36 @@ pub(crate) struct Route {
     /// One for each partition, and never empty.
     pub leaders: Vec<Option<Address>>,
     pub max_batch_bytes: usize,
+}
+
+impl Route {
+    pub fn partitions(&self) -> Range<u32> {
+        0..self.leaders.len() as u32
+    }
+
+    pub fn leader(&self, partition: u32) -> Option<&Address> {
+        self.leaders.get(partition as usize)?.as_ref()
+    }
+}
+
+/// The ids of all partitions that a topic could have.
+pub(crate) fn ids_of(topic: TopicId) -> RangeInclusive<PartitionId> {
+    PartitionId::new(topic, 0)..=PartitionId::new(topic, u32::MAX)
+}
+
+/// Names the broker in an error from its connection.
+pub(crate) fn at_broker(broker: &str, error: Error) -> Error {
+    Error { message: format!("{broker}: {}", error.message), ..error }
+}
+
+pub(crate) fn no_leader() -> Error {
+    Error::new(ErrorCode::Unavailable, "the partition has no leader")
+}
+
+/// Whether a partition's error may go away with fresh routes. Only the routes decide that a topic is
+/// gone: a broker that does not know it may be behind.
+pub(crate) fn is_passing(error: &Error) -> bool {
+    error.is_retriable() || matches!(error.code, ErrorCode::UnknownTopic | ErrorCode::UnknownPartition)
 }
 
 #[derive(Debug, Default)]
@@ -81,13 +112,21 @@ impl RouteTable {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
+
+    pub const TOPIC: TopicId = TopicId::from_u128(1);
+
+    /// The route of topic "t". An empty address stands for no leader.
+    pub fn route(leaders: &[&str]) -> Arc<Route> {
+        let leaders = leaders.iter().map(|&leader| (!leader.is_empty()).then(|| leader.into())).collect();
+        Arc::new(Route { name: "t".into(), id: TOPIC, leaders, max_batch_bytes: 2048 })
+    }
 
     fn answer(cluster: u128, offset: u64, leader: Option<i32>) -> v1::GetRoutesResponse {
         let topic = |leader| v1::TopicRoutes {
             name: "t".into(),
-            id: TopicId::from_u128(1).to_bytes(),
+            id: TOPIC.to_bytes(),
             leaders: vec![leader],
             max_batch_bytes: 2048,
         };

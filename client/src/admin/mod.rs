@@ -20,7 +20,7 @@ pub use types::{
 };
 
 use crate::cluster::{Cluster, UNREACHABLE};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Position, Result, offsets};
 
 /// A broker looks for the quorum for 10 s, so one attempt must outlast that to hear its verdict.
 const PATIENCE: Patience =
@@ -79,6 +79,13 @@ impl Admin {
         let request = &v1::DescribeTopicRequest { name: name.to_owned() };
         let answer = self.call(|node| async { topics(node).describe_topic(request.clone()).await }).await?;
         Topic::from_wire(present(answer.topic)?)
+    }
+
+    /// The offset of `position` in each partition of a topic.
+    pub async fn offsets(&self, topic: &str, position: Position) -> Result<Vec<u64>> {
+        let route = self.cluster.route(topic).await.map_err(Error::from_wire)?;
+        let partitions: Vec<_> = route.partitions().collect();
+        offsets::resolve(&self.cluster, route, &partitions, position, PATIENCE.total).await
     }
 
     /// Describes the brokers and the health of the partitions.
