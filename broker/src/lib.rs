@@ -1,1 +1,49 @@
-//! Internal to raftline, with no stable API: the broker that serves partitions.
+//! The broker: it pulls the metadata from the controllers, and serves and copies partitions.
+//!
+//! [`replica`] holds the rules, with no I/O. `node` is the shell around it: the disk threads, the
+//! streams to other brokers and the link to the controllers. `grpc` only translates.
+//!
+//! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
+
+mod grpc;
+mod node;
+pub mod replica;
+mod run;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use raftline_proto::BrokerId;
+
+pub use run::run;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub id: BrokerId,
+    pub data_dir: PathBuf,
+    /// The address at which clients and other nodes reach this broker.
+    pub advertise: String,
+    pub controllers: Vec<String>,
+    pub rack: Option<String>,
+    /// How long a follower may take to reach its leader's end before it leaves the ISR.
+    pub replica_lag: Duration,
+    /// How often retention looks at every partition.
+    pub retention_check: Duration,
+    /// Writes are refused while the disk has fewer bytes than this free.
+    pub disk_reserve: u64,
+}
+
+impl Config {
+    pub fn new(id: BrokerId, data_dir: PathBuf, advertise: String, controllers: Vec<String>) -> Self {
+        Self {
+            id,
+            data_dir,
+            advertise,
+            controllers,
+            rack: None,
+            replica_lag: Duration::from_secs(10),
+            retention_check: Duration::from_secs(30),
+            disk_reserve: raftline_storage::Options::default().disk_reserve,
+        }
+    }
+}

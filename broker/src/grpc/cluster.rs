@@ -1,0 +1,69 @@
+//! `raftline.v1.Cluster`, passed on to the active controller.
+
+use std::time::Duration;
+
+use raftline_metadata::view;
+use raftline_proto::v1::cluster_client::ClusterClient;
+use raftline_proto::v1::cluster_server::Cluster;
+use raftline_proto::v1::*;
+use raftline_proto::{ErrorCode, with_limits};
+use tonic::transport::Channel;
+use tonic::{Request, Response};
+
+use super::{Answer, Api, Replies};
+use crate::node::blocking;
+
+/// Long enough for a failover, and short enough for someone who asks what is wrong.
+const STATUS_PATIENCE: Duration = Duration::from_secs(2);
+
+fn client(channel: Channel) -> ClusterClient<Channel> {
+    with_limits!(ClusterClient::new(channel))
+}
+
+#[tonic::async_trait]
+impl Cluster for Api {
+    async fn describe_cluster(
+        &self,
+        request: Request<DescribeClusterRequest>,
+    ) -> Answer<DescribeClusterResponse> {
+        let request = request.into_inner();
+        let call = |channel| async move { client(channel).describe_cluster(request).await };
+        match self.node.controller.call(STATUS_PATIENCE, call).await {
+            Err(error) if error.code == ErrorCode::NoQuorum => {
+                let image = self.node.image()?;
+                let cluster = ClusterSummary {
+                    active_controller: None,
+                    ..blocking(move || view::cluster(&image)).await
+                };
+                Ok(Response::new(DescribeClusterResponse { cluster: Some(cluster) }))
+            }
+            answer => Ok(Response::new(answer?)),
+        }
+    }
+
+    async fn describe_quorum(
+        &self,
+        request: Request<DescribeQuorumRequest>,
+    ) -> Answer<DescribeQuorumResponse> {
+        let request = request.into_inner();
+        let call = |channel| async move { client(channel).describe_quorum(request).await };
+        Ok(Response::new(self.node.controller.call(STATUS_PATIENCE, call).await?))
+    }
+
+    type ShowMetadataStream = Replies<ShowMetadataResponse>;
+
+    async fn show_metadata(&self, request: Request<ShowMetadataRequest>) -> Answer<Self::ShowMetadataStream> {
+        let call = |channel, request| async move { client(channel).show_metadata(request).await };
+        self.stream(self.node.controller.forward(request.into_inner(), call).await?)
+    }
+
+    type ReadMetadataLogStream = Replies<ReadMetadataLogResponse>;
+
+    async fn read_metadata_log(
+        &self,
+        request: Request<ReadMetadataLogRequest>,
+    ) -> Answer<Self::ReadMetadataLogStream> {
+        let call = |channel, request| async move { client(channel).read_metadata_log(request).await };
+        self.stream(self.node.controller.forward(request.into_inner(), call).await?)
+    }
+}

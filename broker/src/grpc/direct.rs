@@ -1,0 +1,189 @@
+//! `raftline.v1.Direct`: whole batches to and from the partitions that this broker leads.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_metadata::{BrokerState, Topic};
+use raftline_proto::batch::Batch;
+use raftline_proto::v1::direct_server::Direct;
+use raftline_proto::v1::{self, *};
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Request, Response, Streaming};
+
+use super::{Answer, Api, Replies};
+use crate::node::Node;
+use crate::node::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
+use crate::node::produce::{Incoming, Outcome};
+use crate::replica::{Acks, Position};
+
+/// How many batches of one stream may await their results. The broker then stops reading it.
+const MAX_UNANSWERED: usize = 1 << 19;
+const RESULTS_PER_RESPONSE: usize = 10_000;
+const MAX_PARTITIONS_PER_REQUEST: usize = 250_000;
+const DEFAULT_PARTITION_BYTES: usize = 1 << 20;
+
+#[tonic::async_trait]
+impl Direct for Api {
+    async fn get_routes(&self, request: Request<GetRoutesRequest>) -> Answer<GetRoutesResponse> {
+        let image = self.node.image()?;
+        let names: BTreeSet<_> = request.into_inner().topics.into_iter().collect();
+        let live = image.brokers().filter(|broker| broker.state != BrokerState::Fenced);
+        Ok(Response::new(GetRoutesResponse {
+            cluster_id: self.node.registration()?.cluster.to_bytes(),
+            metadata_offset: image.offset().0,
+            brokers: live
+                .map(|broker| BrokerAddress { id: broker.id.0, address: broker.address.clone() })
+                .collect(),
+            topics: names.iter().filter_map(|name| image.topic_named(name)).map(routes).collect(),
+        }))
+    }
+
+    async fn init_producer(&self, _: Request<InitProducerRequest>) -> Answer<InitProducerResponse> {
+        Ok(Response::new(InitProducerResponse { producer_id: self.node.new_producer_id()?.0 }))
+    }
+
+    type ProduceStream = Replies<ProduceResponse>;
+
+    async fn produce(&self, request: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStream> {
+        let (to, outcomes) = mpsc::unbounded_channel();
+        let room = Arc::new(Semaphore::new(MAX_UNANSWERED));
+        let reader = AbortOnDropHandle::new(tokio::spawn(append_all(
+            self.node.clone(),
+            request.into_inner(),
+            room.clone(),
+            to,
+        )));
+        self.stream(futures::stream::try_unfold(
+            (outcomes, room, reader),
+            |(mut outcomes, room, reader)| async move {
+                let mut ready = Vec::new();
+                room.add_permits(outcomes.recv_many(&mut ready, RESULTS_PER_RESPONSE).await);
+                if ready.is_empty() {
+                    // The reader has ended, and every batch that it took has its result.
+                    return reader.await.unwrap_or(Ok(())).map(|()| None).map_err(Into::into);
+                }
+                let results = ready.into_iter().map(|(tag, result)| {
+                    let (base_offset, error) = split(result);
+                    ProduceResult { tag, base_offset, error }
+                });
+                Ok(Some((ProduceResponse { results: results.collect() }, (outcomes, room, reader))))
+            },
+        ))
+    }
+
+    async fn fetch(&self, request: Request<FetchRequest>) -> Answer<FetchResponse> {
+        let request = request.into_inner();
+        check_count(request.partitions.len())?;
+        let or_default = |bytes: u32, default| if bytes == 0 { default } else { bytes as usize };
+        let max_bytes = or_default(request.max_partition_bytes, DEFAULT_PARTITION_BYTES);
+        let wanted = request.partitions.iter().map(|wanted| {
+            Ok(Wanted {
+                id: PartitionId::from_wire(&wanted.topic_id, wanted.partition)?,
+                offset: Offset(wanted.offset),
+                max_bytes,
+            })
+        });
+        let fetch = Fetch {
+            partitions: wanted.collect::<Result<_, Error>>()?,
+            max_bytes: or_default(request.max_bytes, MAX_FETCH_BYTES),
+            max_wait: Duration::from_millis(request.max_wait_ms.into()),
+        };
+        let partitions = request.partitions.into_iter().zip(self.node.fetch(&fetch).await).filter_map(
+            |(wanted, found)| {
+                let empty = FetchedPartition {
+                    topic_id: wanted.topic_id,
+                    partition: wanted.partition,
+                    ..Default::default()
+                };
+                match found {
+                    Ok(Found { batches, .. }) if batches.is_empty() => None,
+                    Ok(Found { batches, high_watermark, .. }) => Some(FetchedPartition {
+                        batches: batches.into_iter().map(Batch::into_bytes).collect(),
+                        high_watermark: high_watermark.0,
+                        ..empty
+                    }),
+                    Err(error) => Some(FetchedPartition { error: Some(error.into()), ..empty }),
+                }
+            },
+        );
+        Ok(Response::new(FetchResponse { partitions: partitions.collect() }))
+    }
+
+    async fn list_offsets(&self, request: Request<ListOffsetsRequest>) -> Answer<ListOffsetsResponse> {
+        let queries = request.into_inner().queries;
+        check_count(queries.len())?;
+        let mut results = Vec::with_capacity(queries.len());
+        for query in queries {
+            let position = match query.position {
+                Some(offset_query::Position::Start(_)) => Position::Start,
+                Some(offset_query::Position::End(_)) => Position::End,
+                Some(offset_query::Position::UnixMs(unix_ms)) => Position::Time(unix_ms),
+                None => {
+                    return Err(
+                        Error::new(ErrorCode::InvalidRequest, "an offset query needs a position").into()
+                    );
+                }
+            };
+            let id = PartitionId::from_wire(&query.topic_id, query.partition)?;
+            let (offset, error) = split(self.node.find_offset(id, position).await);
+            results.push(OffsetResult { offset, error });
+        }
+        Ok(Response::new(ListOffsetsResponse { results }))
+    }
+}
+
+fn routes(topic: &Topic) -> TopicRoutes {
+    TopicRoutes {
+        name: topic.name.to_string(),
+        id: topic.id.to_bytes(),
+        leaders: topic
+            .partitions
+            .iter()
+            .map(|partition| partition.leader.map_or(-1, |id| id.0 as i32))
+            .collect(),
+        max_batch_bytes: topic.settings.max_batch_bytes as u32,
+    }
+}
+
+async fn append_all(
+    node: Arc<Node>,
+    mut requests: Streaming<ProduceRequest>,
+    room: Arc<Semaphore>,
+    outcomes: mpsc::UnboundedSender<Outcome>,
+) -> Result<(), Error> {
+    while let Some(request) = requests.message().await? {
+        check_count(request.batches.len())?;
+        let acks = match request.acks() {
+            v1::Acks::All => Acks::All,
+            v1::Acks::Leader => Acks::Leader,
+            v1::Acks::None => Acks::None,
+        };
+        let batches = request.batches.into_iter().map(|sent| {
+            Ok(Incoming {
+                tag: sent.tag,
+                partition: PartitionId::from_wire(&sent.topic_id, sent.partition)?,
+                batch: sent.batch,
+            })
+        });
+        let batches = batches.collect::<Result<Vec<_>, Error>>()?;
+        room.acquire_many(batches.len() as u32).await.expect("the semaphore is never closed").forget();
+        node.produce(batches, acks, &outcomes).await;
+    }
+    Ok(())
+}
+
+fn check_count(count: usize) -> Result<(), Error> {
+    if count <= MAX_PARTITIONS_PER_REQUEST {
+        return Ok(());
+    }
+    let message =
+        format!("the request names {count} partitions, and the limit is {MAX_PARTITIONS_PER_REQUEST}");
+    Err(Error::new(ErrorCode::LimitExceeded, message))
+}
+
+fn split(result: Result<Offset, Error>) -> (u64, Option<v1::Error>) {
+    result.map_or_else(|error| (0, Some(error.into())), |offset| (offset.0, None))
+}

@@ -1,0 +1,57 @@
+//! The broker's gRPC services. They translate, and hold no rule of their own.
+
+mod cluster;
+mod direct;
+mod replication;
+mod topics;
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use raftline_proto::internal::replication_server::ReplicationServer;
+use raftline_proto::v1::cluster_server::ClusterServer;
+use raftline_proto::v1::direct_server::DirectServer;
+use raftline_proto::v1::topics_server::TopicsServer;
+use raftline_proto::{Error, ErrorCode, transport, with_limits};
+use tokio::net::TcpListener;
+use tonic::{Response, Status};
+
+use crate::node::Node;
+
+type Answer<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+#[derive(Clone)]
+struct Api {
+    node: Arc<Node>,
+}
+
+pub async fn serve(node: Arc<Node>, listener: TcpListener) {
+    let api = Api { node: node.clone() };
+    let served = transport::server()
+        .add_service(with_limits!(DirectServer::new(api.clone())))
+        .add_service(TopicsServer::new(api.clone()))
+        .add_service(ClusterServer::new(api.clone()))
+        .add_service(with_limits!(ReplicationServer::new(api)))
+        .serve_with_incoming_shutdown(transport::incoming(listener), node.closing.cancelled());
+    if let Err(error) = served.await {
+        node.fail(Error::new(ErrorCode::Unspecified, format!("cannot serve gRPC: {error}")));
+    }
+}
+
+impl Api {
+    /// Answers with a stream, which fails with a retriable error when the broker closes.
+    fn stream<T: Send + 'static>(
+        &self,
+        replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
+    ) -> Answer<Replies<T>> {
+        let (id, closing) = (self.node.config.id, self.node.closing.clone());
+        let replies = replies.take_until(closing.clone().cancelled_owned());
+        let stopped =
+            move || Err(Error::new(ErrorCode::Unavailable, format!("broker {id} is stopping")).into());
+        let last = futures::stream::once(async move { closing.is_cancelled().then(stopped) })
+            .filter_map(std::future::ready);
+        Ok(Response::new(replies.chain(last).boxed()))
+    }
+}

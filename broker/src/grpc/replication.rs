@@ -1,0 +1,48 @@
+//! `raftline.internal.v1.Replication`, for other nodes.
+
+use std::time::Duration;
+
+use raftline_proto::internal::replication_server::Replication;
+use raftline_proto::internal::{
+    FollowerMessage, GetLogEndsRequest, GetLogEndsResponse, LeaderMessage, LogEnd,
+};
+use raftline_proto::{BrokerId, Error, ErrorCode, MetadataOffset, PartitionId};
+use tokio::time::timeout;
+use tonic::{Request, Response, Streaming};
+
+use super::{Answer, Api, Replies};
+use crate::node::feeder;
+
+const METADATA_WAIT: Duration = Duration::from_secs(5);
+
+#[tonic::async_trait]
+impl Replication for Api {
+    type ReplicateStream = Replies<LeaderMessage>;
+
+    async fn replicate(&self, request: Request<Streaming<FollowerMessage>>) -> Answer<Self::ReplicateStream> {
+        self.stream(feeder::serve(self.node.clone(), request.into_inner()).await?)
+    }
+
+    async fn get_log_ends(&self, request: Request<GetLogEndsRequest>) -> Answer<GetLogEndsResponse> {
+        let request = request.into_inner();
+        self.node.check_callee(&request.cluster_id, BrokerId(request.broker_id))?;
+        let offset = MetadataOffset(request.metadata_offset.max(1));
+        timeout(METADATA_WAIT, self.node.image_when(|image| image.offset() >= offset)).await.map_err(
+            |_| Error::new(ErrorCode::Unavailable, format!("the broker has not applied offset {offset} yet")),
+        )?;
+        let ids = request
+            .partitions
+            .iter()
+            .map(|wanted| PartitionId::from_wire(&wanted.topic_id, wanted.partition));
+        let ids = ids.collect::<Result<Vec<_>, _>>()?;
+        let ends = self.node.with(|replicas, _| {
+            let end = |log: &raftline_storage::Log| LogEnd {
+                last_epoch: log.last_epoch().map(|epoch| epoch.0),
+                end: log.end().0,
+                damaged: log.damage().is_some(),
+            };
+            ids.into_iter().map(|id| end(replicas.logs().get(id))).collect()
+        });
+        Ok(Response::new(GetLogEndsResponse { broker_epoch: self.node.registration()?.epoch.0, ends }))
+    }
+}

@@ -1,0 +1,139 @@
+//! The heartbeat stream, which also finds the active controller and asks for leave to stop.
+
+use std::time::Duration;
+
+use raftline_proto::internal::HeartbeatRequest;
+use raftline_proto::internal::control_client::ControlClient;
+use raftline_proto::{Error, ErrorCode};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Channel;
+
+use super::is_fatal;
+use crate::node::Node;
+
+const INTERVAL: Duration = Duration::from_millis(250);
+/// A controller that leaves a heartbeat unanswered for this long may be frozen or cut off.
+const ANSWER_LIMIT: Duration = Duration::from_millis(750);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// Longer than a controller failover. After it the loss is logged, and a stopping broker gives up.
+const QUORUM_GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ended {
+    HandedOver,
+    NoQuorum,
+}
+
+struct Session {
+    last_answer: Instant,
+    /// The address and epoch of the controller that the other calls go to.
+    active: Option<(String, u64)>,
+    reported_lost: bool,
+}
+
+pub async fn run(node: &Node, stop: &CancellationToken) -> Result<Ended, Error> {
+    let mut session = Session { last_answer: Instant::now(), active: None, reported_lost: false };
+    let contacts = &node.controller.contacts;
+    loop {
+        let (address, channel) = contacts.current();
+        let error = match beat(node, &address, channel, stop, &mut session).await {
+            Ok(()) => return Ok(Ended::HandedOver),
+            Err(error) if is_fatal(&error) => return Err(error),
+            Err(error) => error,
+        };
+        contacts.failed(&address, &error);
+        let lost = session.last_answer.elapsed() > QUORUM_GRACE;
+        if lost && !std::mem::replace(&mut session.reported_lost, true) {
+            let id = node.config.id;
+            tracing::warn!(
+                "broker {id} finds no active controller, and serves with the metadata it has ({address}: {error})"
+            );
+        }
+        if lost && stop.is_cancelled() {
+            return Ok(Ended::NoQuorum);
+        }
+        sleep(if lost { 4 * RETRY_PAUSE } else { RETRY_PAUSE }).await;
+    }
+}
+
+/// Beats on one stream until it fails, or the broker may stop.
+async fn beat(
+    node: &Node,
+    address: &str,
+    channel: Channel,
+    stop: &CancellationToken,
+    session: &mut Session,
+) -> Result<(), Error> {
+    let silent = || Error::new(ErrorCode::Unavailable, "no answer");
+    let (requests, outbound) = mpsc::channel(4);
+    let send = || {
+        let request = request(node, stop)?;
+        let stopping = request.stopping;
+        // A full queue means that the controller is not reading, which the answer limit catches.
+        _ = requests.try_send(request);
+        Ok::<_, Error>(stopping)
+    };
+    let mut images = node.image.subscribe();
+    let mut said_stopping = send()?;
+    let mut client = ControlClient::new(channel);
+    let call = client.heartbeat(ReceiverStream::new(outbound));
+    let mut responses = timeout(ANSWER_LIMIT, call).await.map_err(|_| silent())??.into_inner();
+    let mut next_beat = Instant::now() + INTERVAL;
+    let mut unanswered_since = Some(Instant::now());
+    loop {
+        // A fenced broker is active again as soon as the controller hears that it has caught up.
+        let is_active = images.borrow().is_active(node.config.id);
+        tokio::select! {
+            biased;
+            response = responses.message() => {
+                let response = response?.ok_or_else(|| Error::new(ErrorCode::Unavailable, "the stream ended"))?;
+                unanswered_since = None;
+                session.on_answer(node, address, response.controller_epoch)?;
+                if response.may_stop && said_stopping {
+                    return Ok(());
+                }
+                continue;
+            }
+            () = sleep_until(next_beat) => {}
+            () = stop.cancelled(), if !said_stopping => {}
+            _ = images.changed(), if !is_active => {}
+        }
+        if unanswered_since.get_or_insert_with(Instant::now).elapsed() >= ANSWER_LIMIT {
+            return Err(silent());
+        }
+        said_stopping = send()?;
+        next_beat = Instant::now() + INTERVAL;
+    }
+}
+
+fn request(node: &Node, stop: &CancellationToken) -> Result<HeartbeatRequest, Error> {
+    let disk = *node.disk_usage.lock();
+    Ok(HeartbeatRequest {
+        caller: Some(node.caller()?),
+        applied_offset: node.image.borrow().offset().0,
+        stopping: stop.is_cancelled(),
+        log_bytes: disk.log_bytes,
+        available_bytes: disk.available_bytes,
+        total_bytes: disk.total_bytes,
+    })
+}
+
+impl Session {
+    fn on_answer(&mut self, node: &Node, address: &str, epoch: u64) -> Result<(), Error> {
+        self.last_answer = Instant::now();
+        let was_lost = std::mem::take(&mut self.reported_lost);
+        if was_lost {
+            tracing::info!("broker {} has found the active controller at {address}", node.config.id);
+        }
+        if was_lost
+            || self.active.as_ref().is_none_or(|active| (active.0.as_str(), active.1) != (address, epoch))
+        {
+            self.active = Some((address.to_owned(), epoch));
+            node.controller.found(address)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Everything between a broker and the controllers: registering, heartbeats, pulling the metadata,
+//! and passing proposals on. Partitions keep serving while any of it fails.
+
+mod heartbeat;
+mod link;
+mod puller;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::internal::control_client::ControlClient;
+use raftline_proto::internal::{AlterPartitionsRequest, RegisterRequest};
+use raftline_proto::transport::Patience;
+use raftline_proto::{BrokerEpoch, ClusterId, Error, ErrorCode, MetadataOffset, RunId};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+pub use link::ControllerLink;
+
+use super::storage::Storage;
+use super::{Node, Registration, blocking};
+
+/// A registration with 100,000 partitions to clean up takes a second or two, and a repeat is harmless.
+const REGISTER: Patience = Patience::new(Duration::from_secs(2), Duration::from_secs(5));
+const ID_IN_USE_PAUSE: Duration = Duration::from_millis(250);
+const PROPOSAL_PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long a stopping broker waits for its partitions to be handed over, and then to read of that.
+const HAND_OVER_LIMIT: Duration = Duration::from_secs(6);
+const FENCE_LIMIT: Duration = Duration::from_millis(500);
+
+/// Returns once `stop` has been cancelled and the partitions are handed over, or cannot be.
+pub async fn run(node: &Arc<Node>, storage: &Arc<Storage>, stop: &CancellationToken) -> Result<(), Error> {
+    let Some(registration) = stop.run_until_cancelled(register(node, storage)).await.transpose()? else {
+        return Ok(());
+    };
+    node.registration.get_or_init(|| registration);
+    let leave = async {
+        if heartbeat::run(node, stop).await? == heartbeat::Ended::HandedOver {
+            let id = node.config.id;
+            _ = timeout(FENCE_LIMIT, node.image_when(|image| !image.is_active(id))).await;
+        }
+        Ok(())
+    };
+    let give_up = async {
+        stop.cancelled().await;
+        sleep(HAND_OVER_LIMIT).await;
+        tracing::warn!("broker {} stops without having handed its partitions over", node.config.id);
+    };
+    tokio::select! {
+        outcome = leave => outcome,
+        Err(error) = puller::run(node) => Err(error),
+        Err(error) = send_proposals(node) => Err(error),
+        () = give_up => Ok(()),
+    }
+}
+
+async fn register(node: &Node, storage: &Arc<Storage>) -> Result<Registration, Error> {
+    let config = &node.config;
+    let request = RegisterRequest {
+        cluster_id: storage.dir.cluster_id().map(|id| id.to_bytes()).unwrap_or_default(),
+        broker_id: config.id.0,
+        directory_id: storage.dir.directory_id().to_bytes(),
+        run_id: RunId::random().to_bytes(),
+        address: config.advertise.clone(),
+        rack: config.rack.clone(),
+        clean_stop_epoch: storage.clean_epoch.map(|epoch| epoch.0),
+    };
+    let mut reported = None;
+    let response = loop {
+        let call = node.controller.contacts.call(REGISTER, |channel| {
+            let request = request.clone();
+            async move { ControlClient::new(channel).register(request).await }
+        });
+        match call.await {
+            Ok(response) => break response,
+            Err(error) if error.is_retriable() || error.code == ErrorCode::BrokerIdInUse => {
+                if reported.replace(error.code) != Some(error.code) {
+                    tracing::warn!("broker {} cannot register yet, and keeps trying: {error}", config.id);
+                }
+                if error.code == ErrorCode::BrokerIdInUse {
+                    sleep(ID_IN_USE_PAUSE).await;
+                }
+            }
+            Err(error) => {
+                return Err(Error {
+                    message: format!("broker {} cannot register: {error}", config.id),
+                    ..error
+                });
+            }
+        }
+    };
+    let cluster = ClusterId::from_bytes(&response.cluster_id)?;
+    let storage = storage.clone();
+    blocking(move || storage.dir.set_cluster_id(cluster)).await?;
+    Ok(Registration {
+        cluster,
+        epoch: BrokerEpoch(response.broker_epoch),
+        offset: MetadataOffset(response.metadata_offset),
+    })
+}
+
+async fn send_proposals(node: &Node) -> Result<std::convert::Infallible, Error> {
+    loop {
+        let proposals = node.with(|replicas, _| replicas.poll_proposals());
+        if proposals.is_empty() {
+            node.proposals_ready.notified().await;
+            continue;
+        }
+        let request = AlterPartitionsRequest { caller: Some(node.caller()?), proposals };
+        let call = node.controller.call(PROPOSAL_PATIENCE, |channel| {
+            let request = request.clone();
+            async move { ControlClient::new(channel).alter_partitions(request).await }
+        });
+        // The core repeats a proposal until the metadata shows that it was decided on.
+        if let Err(error) = call.await {
+            tracing::debug!("cannot propose a change of ISR: {error}");
+        }
+    }
+}
+
+/// Whether the controller has said that this process must not go on.
+fn is_fatal(error: &Error) -> bool {
+    matches!(error.code, ErrorCode::StaleBrokerEpoch | ErrorCode::UnknownBroker)
+}

@@ -1,0 +1,128 @@
+//! Keeps one long poll open for the metadata log, and hands each new image to the core.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_metadata::{Delta, Entry, Image, SnapshotReader};
+use raftline_proto::internal::control_client::ControlClient;
+use raftline_proto::internal::{CommittedEntry, FetchSnapshotRequest, PullMetadataRequest};
+use raftline_proto::{Error, ErrorCode, MetadataOffset, with_limits};
+use tokio::time::{sleep, timeout};
+
+use super::is_fatal;
+use crate::node::{Node, blocking};
+
+const MAX_WAIT: Duration = Duration::from_secs(10);
+const CHUNK_LIMIT: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn run(node: &Arc<Node>) -> Result<Infallible, Error> {
+    let mut image = Image::default();
+    loop {
+        let (next, delta) = match pull(node, &image).await {
+            Ok(Some(pulled)) => pulled,
+            Ok(None) => continue,
+            Err(error) if is_fatal(&error) || error.code == ErrorCode::Unspecified => return Err(error),
+            Err(error) => {
+                tracing::debug!("cannot pull the metadata: {error}");
+                sleep(RETRY_PAUSE).await;
+                continue;
+            }
+        };
+        image = next;
+        let registration = node.registration()?;
+        if image.offset() < registration.offset {
+            continue;
+        }
+        let id = node.config.id;
+        if image.broker(id).is_none_or(|broker| broker.epoch != registration.epoch) {
+            let message = format!("broker {id} was removed, or another process has registered with its id");
+            return Err(Error::new(ErrorCode::StaleBrokerEpoch, message));
+        }
+        let (node, image) = (node.clone(), image.clone());
+        blocking(move || publish(&node, image, delta)).await;
+    }
+}
+
+/// A newer image, and what changed unless it came as a snapshot.
+async fn pull(node: &Node, image: &Image) -> Result<Option<(Image, Option<Delta>)>, Error> {
+    let request = PullMetadataRequest {
+        caller: Some(node.caller()?),
+        applied_offset: image.offset().0,
+        max_wait_ms: MAX_WAIT.as_millis() as u32,
+    };
+    let response = node.controller.call(2 * MAX_WAIT, |channel| {
+        let request = request.clone();
+        async move { with_limits!(ControlClient::new(channel)).pull_metadata(request).await }
+    });
+    let response = response.await?;
+    if response.snapshot_needed {
+        let snapshot = fetch_snapshot(node).await?;
+        // A deposed controller may offer an old one.
+        if snapshot.offset() <= image.offset() {
+            return Err(Error::new(
+                ErrorCode::Unavailable,
+                "the controller's snapshot is not newer than our image",
+            ));
+        }
+        tracing::info!(
+            "broker {} loaded a metadata snapshot at offset {}",
+            node.config.id,
+            snapshot.offset()
+        );
+        return Ok(Some((snapshot, None)));
+    }
+    if response.entries.is_empty() {
+        return Ok(None);
+    }
+    let image = image.clone();
+    blocking(move || apply(image, response.entries)).await.map(|(image, delta)| Some((image, Some(delta))))
+}
+
+fn apply(mut image: Image, entries: Vec<CommittedEntry>) -> Result<(Image, Delta), Error> {
+    let mut delta = Delta::default();
+    for CommittedEntry { offset, entry } in entries {
+        let entry = Entry::decode(entry).map_err(indigestible)?;
+        if !image.apply(MetadataOffset(offset), &entry, &mut delta).map_err(indigestible)? {
+            return Err(indigestible(format!("entry {offset} does not follow entry {}", image.offset())));
+        }
+    }
+    Ok((image, delta))
+}
+
+async fn fetch_snapshot(node: &Node) -> Result<Image, Error> {
+    let request = FetchSnapshotRequest { caller: Some(node.caller()?) };
+    let chunks = node.controller.call(CHUNK_LIMIT, |channel| {
+        let request = request.clone();
+        async move { with_limits!(ControlClient::new(channel)).fetch_snapshot(request).await }
+    });
+    let mut chunks = chunks.await?;
+    let mut reader = SnapshotReader::default();
+    while let Some(response) =
+        timeout(CHUNK_LIMIT, chunks.message()).await.map_err(|_| Error::no_quorum())??
+    {
+        reader =
+            blocking(move || reader.push(response.chunk).map(|()| reader)).await.map_err(indigestible)?;
+    }
+    reader.finish().map_err(|error| Error::new(ErrorCode::Unavailable, error.to_string()))
+}
+
+/// Going on with metadata that no longer follows the log could break any promise.
+fn indigestible(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::Unspecified, format!("cannot apply the metadata log: {cause}"))
+}
+
+fn publish(node: &Node, image: Image, delta: Option<Delta>) {
+    let (id, old) = (node.config.id, node.image.borrow().clone());
+    for voter in image.voters() {
+        node.controller.contacts.learn(&voter.address);
+    }
+    // The core has seen none of the images before the one with our registration.
+    let delta = delta.filter(|_| old.cluster_id().is_some());
+    node.with(|replicas, now| replicas.on_metadata(image.clone(), delta.as_ref(), now));
+    if image.is_active(id) && !old.is_active(id) {
+        tracing::info!("broker {id} is active at {}", node.config.advertise);
+    }
+    node.image.send_replace(Arc::new(image));
+}

@@ -1,0 +1,164 @@
+//! The way out for batches: long polls, and looking offsets up.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::batch::Batch;
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
+use raftline_storage::{Read, ReadError};
+use smallvec::SmallVec;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Node, blocking};
+use crate::replica::{OffsetLookup, Position};
+
+pub const MAX_FETCH_BYTES: usize = 16 << 20;
+pub const MAX_FETCH_WAIT: Duration = Duration::from_secs(60);
+
+pub struct Fetch {
+    pub partitions: Vec<Wanted>,
+    pub max_bytes: usize,
+    pub max_wait: Duration,
+}
+
+pub struct Wanted {
+    pub id: PartitionId,
+    pub offset: Offset,
+    pub max_bytes: usize,
+}
+
+pub struct Found {
+    pub batches: Vec<Batch>,
+    pub high_watermark: Offset,
+}
+
+/// The fetches that wait on each partition.
+#[derive(Default)]
+pub(super) struct Watchers(HashMap<PartitionId, SmallVec<[Arc<Notify>; 2]>>);
+
+impl Watchers {
+    pub fn wake(&self, id: PartitionId) {
+        self.0.get(&id).into_iter().flatten().for_each(|watcher| watcher.notify_one());
+    }
+}
+
+/// A fetch's place among the watchers, which it gives up however it ends.
+struct Watch<'a> {
+    node: &'a Node,
+    wanted: &'a [Wanted],
+    changed: Arc<Notify>,
+}
+
+impl<'a> Watch<'a> {
+    fn new(node: &'a Node, wanted: &'a [Wanted]) -> Self {
+        let changed = Arc::new(Notify::new());
+        let watchers = &mut node.state.lock().watchers.0;
+        for wanted in wanted {
+            watchers.entry(wanted.id).or_default().push(changed.clone());
+        }
+        Self { node, wanted, changed }
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        let watchers = &mut self.node.state.lock().watchers.0;
+        for wanted in self.wanted {
+            if let Some(list) = watchers.get_mut(&wanted.id) {
+                list.retain(|watcher| !Arc::ptr_eq(watcher, &self.changed));
+                if list.is_empty() {
+                    watchers.remove(&wanted.id);
+                }
+            }
+        }
+    }
+}
+
+impl Node {
+    /// Answers for every partition, in order, once any has a batch or an error or the wait is over.
+    pub async fn fetch(&self, fetch: &Fetch) -> Vec<Result<Found, Error>> {
+        let deadline = Instant::now() + fetch.max_wait.min(MAX_FETCH_WAIT);
+        // Watching first means that no change can slip in between a read and the wait.
+        let watch = Watch::new(self, &fetch.partitions);
+        loop {
+            let found = self.read(fetch).await;
+            if found.iter().any(|found| !found.as_ref().is_ok_and(|found| found.batches.is_empty())) {
+                return found;
+            }
+            tokio::select! {
+                () = watch.changed.notified() => {}
+                () = sleep_until(deadline) => return found,
+                () = self.closing.cancelled() => return found,
+            }
+        }
+    }
+
+    async fn read(&self, fetch: &Fetch) -> Vec<Result<Found, Error>> {
+        let max_bytes = fetch.max_bytes.clamp(1, MAX_FETCH_BYTES);
+        let mut size = 0;
+        let mut found = Vec::with_capacity(fetch.partitions.len());
+        for wanted in &fetch.partitions {
+            let room = max_bytes.saturating_sub(size);
+            let mut one = self.read_one(wanted, (room > 0).then(|| room.min(wanted.max_bytes))).await;
+            if let Ok(Found { batches, .. }) = &mut one {
+                let bytes: usize = batches.iter().map(|batch| batch.header().len).sum();
+                // Only the response's first batch may pass its limit, so that it cannot be starved.
+                if size > 0 && bytes > room {
+                    batches.clear();
+                }
+                size += bytes;
+            }
+            found.push(one);
+        }
+        found
+    }
+
+    async fn read_one(&self, wanted: &Wanted, max_bytes: Option<usize>) -> Result<Found, Error> {
+        loop {
+            let fetched = self.state.lock().replicas.fetch(wanted.id, wanted.offset, max_bytes)?;
+            let batches = match fetched.read {
+                Read::Ready(batches) => batches,
+                Read::Disk(read) => match self.read_disk(wanted.id, move || read.run()).await? {
+                    Some(batches) => batches,
+                    None => continue,
+                },
+            };
+            return Ok(Found { batches, high_watermark: fetched.high_watermark });
+        }
+    }
+
+    pub async fn find_offset(&self, id: PartitionId, position: Position) -> Result<Offset, Error> {
+        loop {
+            let lookup = self.state.lock().replicas.find_offset(id, position)?;
+            match lookup {
+                OffsetLookup::Found(offset) => return Ok(offset),
+                OffsetLookup::Search { search, end } => {
+                    if let Some(found) = self.read_disk(id, move || search.run()).await? {
+                        return Ok(found.map_or(end, |(offset, _)| offset));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns `None` if the log changed under the read, which must then be planned again.
+    async fn read_disk<T: Send + 'static>(
+        &self,
+        id: PartitionId,
+        read: impl FnOnce() -> Result<T, ReadError> + Send + 'static,
+    ) -> Result<Option<T>, Error> {
+        let (code, cause) = match blocking(read).await {
+            Ok(found) => return Ok(Some(found)),
+            Err(ReadError::Stale) => return Ok(None),
+            Err(ReadError::Damaged(what)) => {
+                self.with(|replicas, now| replicas.on_damage(id, what.clone(), now));
+                (ErrorCode::DamagedLog, what)
+            }
+            Err(error) => (ErrorCode::Unavailable, error.to_string()),
+        };
+        let name = self.image.borrow().partition_name(id);
+        Err(Error::new(code, format!("broker {} cannot read {name}: {cause}", self.config.id)))
+    }
+}

@@ -1,0 +1,225 @@
+//! The shell around [`Replicas`]: one lock, and what carries the core's effects out.
+//!
+//! Requests and disk threads enter the core directly, with no task in between. The lock is held for
+//! bookkeeping only: checksums, decompression and all I/O happen outside it.
+
+pub mod control;
+pub mod copier;
+pub mod disk;
+pub mod feeder;
+pub mod fetch;
+pub mod produce;
+pub mod storage;
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Condvar, Mutex};
+use raftline_metadata::Image;
+use raftline_proto::internal::Caller;
+use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, Error, ErrorCode, MetadataOffset, Now};
+use raftline_storage::{DiskUsage, Lane, Logs};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+
+use crate::Config;
+use crate::replica::{Effect, Replicas, Ticket, Timings};
+
+pub struct Node {
+    pub config: Config,
+    pub controller: control::ControllerLink,
+    /// Ends every stream and long poll.
+    pub closing: CancellationToken,
+    clock: Clock,
+    state: Mutex<State>,
+    /// Wakes the thread of each of `Lane::ALL`.
+    lanes: Vec<Condvar>,
+    /// Empty until it includes this run's registration. The core always has it first.
+    image: watch::Sender<Arc<Image>>,
+    registration: OnceLock<Registration>,
+    fault: watch::Sender<Option<Error>>,
+    proposals_ready: Notify,
+    /// The disk has caught up with what it was given.
+    disk_room: Notify,
+    /// A copy for heartbeats, which must not wait for the core.
+    disk_usage: Mutex<DiskUsage>,
+    producer_ids: AtomicU64,
+}
+
+struct State {
+    replicas: Replicas,
+    replies: HashMap<Ticket, produce::Reply>,
+    last_ticket: u64,
+    watchers: fetch::Watchers,
+    /// Wakes the stream to each follower, and to each leader.
+    feeds: HashMap<BrokerId, Arc<Notify>>,
+    sources: HashMap<BrokerId, Arc<Notify>>,
+    copier: mpsc::UnboundedSender<copier::Order>,
+    disk_stopped: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Registration {
+    pub cluster: ClusterId,
+    pub epoch: BrokerEpoch,
+    pub offset: MetadataOffset,
+}
+
+impl Node {
+    pub fn new(
+        config: Config,
+        logs: Logs,
+        clock: Clock,
+    ) -> Result<(Arc<Node>, mpsc::UnboundedReceiver<copier::Order>), Error> {
+        let timings = Timings { replica_lag: config.replica_lag, retention_check: config.retention_check };
+        let (copier, orders) = mpsc::unbounded_channel();
+        let disk_usage = Mutex::new(logs.disk_usage());
+        let state = State {
+            replicas: Replicas::new(config.id, logs, timings, clock.now()),
+            replies: HashMap::new(),
+            last_ticket: 0,
+            watchers: fetch::Watchers::default(),
+            feeds: HashMap::new(),
+            sources: HashMap::new(),
+            copier,
+            disk_stopped: false,
+        };
+        let node = Node {
+            controller: control::ControllerLink::new(&config.controllers)?,
+            config,
+            closing: CancellationToken::new(),
+            clock,
+            state: Mutex::new(state),
+            lanes: Lane::ALL.iter().map(|_| Condvar::new()).collect(),
+            image: watch::Sender::default(),
+            registration: OnceLock::new(),
+            fault: watch::Sender::default(),
+            proposals_ready: Notify::new(),
+            disk_room: Notify::new(),
+            disk_usage,
+            producer_ids: AtomicU64::new(0),
+        };
+        Ok((Arc::new(node), orders))
+    }
+
+    /// Enters the core, and carries out what it asks for.
+    pub fn with<R>(&self, enter: impl FnOnce(&mut Replicas, Now) -> R) -> R {
+        self.with_state(|state, now| enter(&mut state.replicas, now))
+    }
+
+    fn with_state<R>(&self, enter: impl FnOnce(&mut State, Now) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = enter(&mut state, self.clock.now());
+        self.dispatch(&mut state);
+        result
+    }
+
+    /// Runs under the lock, so that effects leave in the order in which they arose. None blocks.
+    fn dispatch(&self, state: &mut State) {
+        let wake = |stream: Option<&Arc<Notify>>| stream.into_iter().for_each(|ready| ready.notify_one());
+        for effect in state.replicas.take_effects() {
+            match effect {
+                Effect::Produced(ticket, result) => {
+                    if let Some(reply) = state.replies.remove(&ticket) {
+                        reply.send(result);
+                    }
+                }
+                Effect::Readable(id) => state.watchers.wake(id),
+                Effect::FeedReady(follower) => wake(state.feeds.get(&follower)),
+                Effect::SourceReady(leader) => wake(state.sources.get(&leader)),
+                Effect::Connect(leader) => {
+                    let ready = Arc::new(Notify::new());
+                    state.sources.insert(leader, ready.clone());
+                    _ = state.copier.send(copier::Order::Connect(leader, ready));
+                }
+                Effect::Disconnect(leader) => {
+                    state.sources.remove(&leader);
+                    _ = state.copier.send(copier::Order::Disconnect(leader));
+                }
+                Effect::ProposalsReady => self.proposals_ready.notify_one(),
+            }
+        }
+        for (&lane, thread) in Lane::ALL.iter().zip(&self.lanes) {
+            if state.replicas.logs().has_job(lane) {
+                thread.notify_one();
+            }
+        }
+    }
+
+    pub async fn keep_time(self: Arc<Self>) {
+        let mut ticks = tokio::time::interval(Replicas::TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let usage = self.with(|replicas, now| {
+                replicas.tick(now);
+                replicas.logs().disk_usage()
+            });
+            *self.disk_usage.lock() = usage;
+        }
+    }
+
+    /// The metadata as this broker knows it, once it knows any.
+    pub fn image(&self) -> Result<Arc<Image>, Error> {
+        let image = self.image.borrow().clone();
+        if image.cluster_id().is_some() { Ok(image) } else { Err(self.starting()) }
+    }
+
+    /// Waits for an image of which `holds` is true.
+    pub async fn image_when(&self, mut holds: impl FnMut(&Image) -> bool) -> Arc<Image> {
+        let mut images = self.image.subscribe();
+        let image = images.wait_for(|image| holds(image)).await;
+        image.expect("the sender is borrowed for this call").clone()
+    }
+
+    pub fn registration(&self) -> Result<Registration, Error> {
+        self.registration.get().copied().ok_or_else(|| self.starting())
+    }
+
+    fn caller(&self) -> Result<Caller, Error> {
+        let Registration { cluster, epoch, .. } = self.registration()?;
+        Ok(Caller { cluster_id: cluster.to_bytes(), broker_id: self.config.id.0, broker_epoch: epoch.0 })
+    }
+
+    /// Checks that another node's call is meant for this broker: addresses get reused.
+    pub fn check_callee(&self, cluster: &[u8], broker: BrokerId) -> Result<(), Error> {
+        let (me, ours) = (self.config.id, self.registration()?.cluster);
+        if cluster == ours.0 && broker == me {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorCode::WrongCluster,
+            format!("{} is broker {me} of cluster {ours}", self.config.advertise),
+        ))
+    }
+
+    fn starting(&self) -> Error {
+        Error::new(
+            ErrorCode::Unavailable,
+            format!("broker {} is starting, and waits for the controllers", self.config.id),
+        )
+    }
+
+    /// Stops the broker. The first fault is the one reported.
+    pub fn fail(&self, error: Error) {
+        self.fault.send_modify(|fault| _ = fault.get_or_insert(error));
+    }
+
+    pub async fn fault(&self) -> Error {
+        let mut faults = self.fault.subscribe();
+        let fault = faults.wait_for(Option::is_some).await.ok().and_then(|fault| fault.clone());
+        fault.expect("the sender is borrowed for this call")
+    }
+}
+
+/// Runs disk or long CPU work off the async runtime.
+pub async fn blocking<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'static) -> R {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and drops this task next.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,111 @@
+//! The way in for batches, whichever protocol brought them.
+
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use raftline_metadata::Image;
+use raftline_proto::batch::{Compression, Header, ValidBatch};
+use raftline_proto::limits::MAX_BATCH_BYTES;
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId};
+use tokio::sync::mpsc;
+
+use super::{Node, blocking};
+use crate::replica::{Acks, Ticket};
+
+/// Checking more than this, or anything that may expand much further, is kept off the runtime.
+const INLINE_BYTES: usize = 4 << 20;
+const INLINE_COMPRESSED_BYTES: usize = 32 << 10;
+
+/// The caller's tag for a batch, and the offset of its first record.
+pub type Outcome = (u64, Result<Offset, Error>);
+
+pub struct Incoming {
+    pub tag: u64,
+    pub partition: PartitionId,
+    pub batch: Bytes,
+}
+
+pub(super) struct Reply {
+    tag: u64,
+    to: mpsc::UnboundedSender<Outcome>,
+}
+
+impl Reply {
+    pub fn send(self, result: Result<Offset, Error>) {
+        // The producer may have gone. Its batch stands all the same.
+        _ = self.to.send((self.tag, result));
+    }
+}
+
+impl Node {
+    /// Appends the batches in order, and returns without waiting for them to commit. Each gets one
+    /// outcome; the caller bounds how many it lets pile up. This waits while the disk is behind.
+    pub async fn produce(
+        &self,
+        batches: Vec<Incoming>,
+        acks: Acks,
+        outcomes: &mpsc::UnboundedSender<Outcome>,
+    ) {
+        self.wait_for_disk().await;
+        let image = self.image.borrow().clone();
+        let checked = if is_quick_to_check(&batches) {
+            check(batches, &image)
+        } else {
+            blocking(move || check(batches, &image)).await
+        };
+        self.with_state(|state, now| {
+            for (tag, partition, batch) in checked {
+                let reply = Reply { tag, to: outcomes.clone() };
+                match batch {
+                    Ok(batch) => {
+                        state.last_ticket += 1;
+                        state.replies.insert(Ticket(state.last_ticket), reply);
+                        state.replicas.produce(partition, batch, acks, Ticket(state.last_ticket), now);
+                    }
+                    Err(error) => reply.send(Err(error)),
+                }
+            }
+        });
+    }
+
+    async fn wait_for_disk(&self) {
+        loop {
+            let room = self.disk_room.notified();
+            if !self.state.lock().replicas.logs().is_backlogged() {
+                return;
+            }
+            room.await;
+        }
+    }
+
+    /// The broker epoch is unique in the cluster, so this needs no quorum.
+    pub fn new_producer_id(&self) -> Result<ProducerId, Error> {
+        let epoch = self.registration()?.epoch;
+        match (i32::try_from(epoch.0), u32::try_from(self.producer_ids.fetch_add(1, Ordering::Relaxed))) {
+            (Ok(epoch), Ok(count)) => Ok(ProducerId(i64::from(epoch) << 32 | i64::from(count))),
+            _ => Err(Error::new(
+                ErrorCode::LimitExceeded,
+                "this run of the broker has given out all its producer ids",
+            )
+            .with_help("restart the broker")),
+        }
+    }
+}
+
+fn is_quick_to_check(batches: &[Incoming]) -> bool {
+    let sizes = || batches.iter().map(|incoming| &incoming.batch);
+    let is_compressed =
+        |batch: &&Bytes| Header::parse(batch).is_ok_and(|header| header.compression != Compression::None);
+    sizes().map(Bytes::len).sum::<usize>() <= INLINE_BYTES
+        && sizes().filter(is_compressed).map(Bytes::len).sum::<usize>() <= INLINE_COMPRESSED_BYTES
+}
+
+fn check(batches: Vec<Incoming>, image: &Image) -> Vec<(u64, PartitionId, Result<ValidBatch, Error>)> {
+    let check_one = |Incoming { tag, partition, batch }| {
+        // The core says what is wrong with a topic that it does not know.
+        let limit =
+            image.topic(partition.topic).map_or(MAX_BATCH_BYTES, |topic| topic.settings.max_batch_bytes);
+        (tag, partition, ValidBatch::new(&batch, limit).map_err(Error::from))
+    };
+    batches.into_iter().map(check_one).collect()
+}

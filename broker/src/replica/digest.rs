@@ -1,0 +1,41 @@
+//! Gathers what happens to many partitions at once into one log line.
+
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Event {
+    Truncated,
+    Restarted,
+    Damaged,
+    Recopied,
+    Unknown,
+}
+
+/// For each event, how often it happened and its first instance.
+#[derive(Default)]
+pub(super) struct Digest(BTreeMap<Event, (usize, String)>);
+
+impl Digest {
+    pub fn note(&mut self, event: Event, example: impl FnOnce() -> String) {
+        self.0.entry(event).or_insert_with(|| (0, example())).0 += 1;
+    }
+
+    pub fn flush(&mut self) {
+        for (event, (count, first)) in std::mem::take(&mut self.0) {
+            let which = if count == 1 { first } else { format!("{first}, and {} more", count - 1) };
+            match event {
+                Event::Truncated => {
+                    tracing::info!("truncated records that the leader does not have: {which}")
+                }
+                Event::Restarted => {
+                    tracing::info!("copying afresh from the start of the leader's log: {which}")
+                }
+                Event::Damaged => tracing::error!("found a damaged log: {which}"),
+                Event::Recopied => {
+                    tracing::warn!("set a damaged log aside, to copy it from the leader: {which}")
+                }
+                Event::Unknown => tracing::warn!("set aside a log that the metadata does not know: {which}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,377 @@
+//! The leader's end of the stream to one follower.
+//!
+//! The follower says once where each partition's log ends. From there the leader pushes batches as
+//! they are appended, before its own sync, for as long as the follower gives it credit.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use raftline_proto::batch::Batch;
+use raftline_proto::internal::update::Ending;
+use raftline_proto::internal::{Diverged, Follow, FollowerMessage, Restart, Update};
+use raftline_proto::limits::MAX_PARTITIONS_PER_CLUSTER;
+use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
+use raftline_storage::{DiskRead, Log, Read, ReadError};
+
+use super::leader::{Follower, Link};
+use super::{Effect, Replicas, leader_mut};
+
+/// What one partition may send before the next has its turn.
+const TURN_BYTES: usize = 1 << 20;
+/// A message ends at either of these.
+const MESSAGE_BYTES: usize = 1 << 20;
+const MESSAGE_UPDATES: usize = 10_000;
+const MAX_DISK_READS: usize = 2;
+
+/// Names one stream, so that a replaced one is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FeedId {
+    pub follower: BrokerId,
+    token: u64,
+}
+
+pub(super) struct Feed {
+    id: FeedId,
+    broker_epoch: BrokerEpoch,
+    /// Below zero after a batch that was larger than what was left.
+    credit: i64,
+    /// Partitions with something to send; then those that wait for credit; then those that wait for
+    /// the disk, which so never hold up fresh batches.
+    ready: VecDeque<PartitionId>,
+    starved: VecDeque<PartitionId>,
+    cold: VecDeque<PartitionId>,
+    disk_reads: usize,
+    outbox: VecDeque<Update>,
+    /// Follows from a follower whose metadata is ahead of ours.
+    parked: BTreeMap<PartitionId, Follow>,
+}
+
+#[derive(Default)]
+pub struct FeedOutput {
+    pub updates: Vec<Update>,
+    /// Run each, and pass the result to [`Replicas::on_feed_read`].
+    pub reads: Vec<FeedRead>,
+}
+
+pub struct FeedRead {
+    target: ReadTarget,
+    read: DiskRead,
+}
+
+pub struct FeedReadDone {
+    target: ReadTarget,
+    result: Result<Vec<Batch>, ReadError>,
+}
+
+struct ReadTarget {
+    feed: FeedId,
+    partition: PartitionId,
+    token: u64,
+    from: Offset,
+}
+
+impl FeedRead {
+    /// Blocks on the disk.
+    pub fn run(self) -> FeedReadDone {
+        FeedReadDone { target: self.target, result: self.read.run() }
+    }
+}
+
+impl Feed {
+    fn send(&mut self, id: PartitionId, link: &mut Link, log: &Log, batches: Vec<Batch>) {
+        let from = link.next;
+        link.next = batches.last().map_or(from, |batch| batch.header().end_offset());
+        link.told = (log.high_watermark(), log.start());
+        self.credit -= batches.iter().map(|batch| batch.header().len as i64).sum::<i64>();
+        link.busy = link.next > from && link.next < log.end();
+        if link.busy {
+            self.ready.push_back(id);
+        }
+        let batches = batches.into_iter().map(Batch::into_bytes).collect();
+        self.outbox.push_back(Update { from: from.0, batches, ..update(id, link.token, log) });
+    }
+
+    fn end_follow(&mut self, id: PartitionId, token: u64, log: &Log, ending: Ending) {
+        self.outbox.push_back(Update { ending: Some(ending), ..update(id, token, log) });
+    }
+}
+
+fn update(id: PartitionId, token: u64, log: &Log) -> Update {
+    Update {
+        topic_id: id.topic.to_bytes(),
+        partition: id.index,
+        token,
+        high_watermark: log.high_watermark().0,
+        log_start: log.start().0,
+        ..Default::default()
+    }
+}
+
+fn restart(log: &Log) -> Ending {
+    Ending::Restart(Restart { producers: log.producer_snapshot() })
+}
+
+/// What a follower must do before it can continue from where its log ends, if anything.
+fn compare_logs(follow: &Follow, log: &Log) -> Option<Ending> {
+    let end = Offset(follow.end);
+    let Some(last_epoch) = follow.last_epoch.map(LeaderEpoch) else {
+        return (end != log.start()).then(|| restart(log));
+    };
+    match log.epoch_end(last_epoch) {
+        (Some(epoch), epoch_end) if epoch < last_epoch || epoch_end < end => {
+            Some(Ending::Diverged(Diverged { epoch: epoch.0, end: epoch_end.0 }))
+        }
+        (Some(_), _) if end >= log.start() => None,
+        // The two logs have no record in common.
+        _ => Some(restart(log)),
+    }
+}
+
+fn current(feeds: &mut BTreeMap<BrokerId, Feed>, id: FeedId) -> Option<&mut Feed> {
+    feeds.get_mut(&id.follower).filter(|feed| feed.id == id)
+}
+
+fn replaced() -> Error {
+    Error::new(ErrorCode::Unavailable, "a newer stream has replaced this one")
+}
+
+impl Replicas {
+    /// Starts a stream, in place of any earlier one from that follower.
+    pub fn open_feed(&mut self, follower: BrokerId, broker_epoch: BrokerEpoch) -> Result<FeedId, Error> {
+        if self.image.broker(follower).is_some_and(|broker| broker.epoch > broker_epoch) {
+            return Err(Error::new(
+                ErrorCode::StaleBrokerEpoch,
+                format!("broker {follower} has registered again"),
+            ));
+        }
+        if let Some(old) = self.feeds.get(&follower) {
+            self.close_feed(old.id);
+        }
+        let id = FeedId { follower, token: self.next_token() };
+        let feed = Feed {
+            id,
+            broker_epoch,
+            credit: 0,
+            ready: VecDeque::new(),
+            starved: VecDeque::new(),
+            cold: VecDeque::new(),
+            disk_reads: 0,
+            outbox: VecDeque::new(),
+            parked: BTreeMap::new(),
+        };
+        self.feeds.insert(follower, feed);
+        Ok(id)
+    }
+
+    pub fn close_feed(&mut self, id: FeedId) {
+        if current(&mut self.feeds, id).is_none() {
+            return;
+        }
+        self.feeds.remove(&id.follower);
+        for replica in self.replicas.values_mut() {
+            if let super::Role::Leader(leader) = &mut replica.role
+                && let Some(follower) = leader.follower_mut(id.follower)
+            {
+                follower.link = None;
+            }
+        }
+        self.effects.push(Effect::FeedReady(id.follower));
+    }
+
+    /// After an error the stream must be closed.
+    pub fn on_follower_message(
+        &mut self,
+        id: FeedId,
+        message: FollowerMessage,
+        now: Now,
+    ) -> Result<(), Error> {
+        let feed = current(&mut self.feeds, id).ok_or_else(replaced)?;
+        if feed.parked.len() + feed.outbox.len() > MAX_PARTITIONS_PER_CLUSTER {
+            return Err(Error::new(
+                ErrorCode::LimitExceeded,
+                "the follower names more partitions than a cluster has",
+            ));
+        }
+        self.heard.insert(id.follower, now.uptime);
+        feed.credit = feed.credit.saturating_add_unsigned(message.credit);
+        if feed.credit > 0 && !feed.starved.is_empty() {
+            feed.ready.append(&mut feed.starved);
+            self.effects.push(Effect::FeedReady(id.follower));
+        }
+        for follow in message.follows {
+            self.on_follow(
+                id.follower,
+                PartitionId::from_wire(&follow.topic_id, follow.partition)?,
+                follow,
+                now,
+            );
+        }
+        for progress in message.progress {
+            let partition = PartitionId::from_wire(&progress.topic_id, progress.partition)?;
+            self.on_progress(id.follower, partition, progress.token, Offset(progress.durable), now);
+        }
+        Ok(())
+    }
+
+    fn on_follow(&mut self, from: BrokerId, id: PartitionId, follow: Follow, now: Now) {
+        let Some(feed) = self.feeds.get_mut(&from) else { return };
+        feed.parked.remove(&id);
+        let epoch = LeaderEpoch(follow.leader_epoch);
+        let leader = leader_mut(&mut self.replicas, id).filter(|leader| leader.epoch == epoch);
+        let Some(follower) = leader.and_then(|leader| leader.follower_mut(from)) else {
+            // A follower that is behind follows again when it reads the change.
+            let is_behind = self.image.was_deleted(id.topic)
+                || self.image.partition(id).is_some_and(|(_, partition)| partition.leader_epoch > epoch);
+            if !is_behind {
+                feed.parked.insert(id, follow);
+            }
+            return;
+        };
+        let log = self.logs.get(id);
+        follower.reset();
+        if let Some(ending) = compare_logs(&follow, log) {
+            feed.end_follow(id, follow.token, log, ending);
+            self.effects.push(Effect::FeedReady(from));
+            return;
+        }
+        let (token, next) = (follow.token, Offset(follow.end));
+        follower.link = Some(Link {
+            token,
+            broker_epoch: feed.broker_epoch,
+            next,
+            told: Default::default(),
+            busy: false,
+        });
+        self.on_progress(from, id, token, Offset(follow.durable), now);
+        self.offer_to_followers(id);
+    }
+
+    fn on_progress(&mut self, from: BrokerId, id: PartitionId, token: u64, durable: Offset, now: Now) {
+        let follower = leader_mut(&mut self.replicas, id).and_then(|leader| leader.follower_mut(from));
+        if let Some(follower) = follower
+            && let Some(link) = follower.link.as_ref().filter(|link| link.token == token)
+        {
+            follower.on_progress(durable.min(link.next), self.logs.get(id), &self.image, now);
+            self.settle(id, now);
+        } else if let Some(parked) = self.feeds.get_mut(&from).and_then(|feed| feed.parked.get_mut(&id))
+            && parked.token == token
+        {
+            parked.durable = durable.0;
+        }
+    }
+
+    pub(super) fn retry_parked(&mut self, id: PartitionId, now: Now) {
+        let parked: Vec<_> = self
+            .feeds
+            .iter_mut()
+            .filter_map(|(&from, feed)| Some((from, feed.parked.remove(&id)?)))
+            .collect();
+        for (from, follow) in parked {
+            self.on_follow(from, id, follow, now);
+        }
+    }
+
+    pub(super) fn retry_all_parked(&mut self, now: Now) {
+        for id in self.feeds.values().flat_map(|feed| feed.parked.keys().copied()).collect::<Vec<_>>() {
+            self.retry_parked(id, now);
+        }
+    }
+
+    pub(super) fn drop_follower(&mut self, id: PartitionId, follower: Follower) {
+        if let (Some(link), Some(feed)) = (follower.link, self.feeds.get_mut(&follower.id)) {
+            feed.end_follow(id, link.token, self.logs.get(id), Ending::Dropped(true));
+            self.effects.push(Effect::FeedReady(follower.id));
+        }
+    }
+
+    /// Queues the partition for each follower that has not been sent all there is to know of it.
+    pub(super) fn offer_to_followers(&mut self, id: PartitionId) {
+        let Some(leader) = leader_mut(&mut self.replicas, id) else { return };
+        let log = self.logs.get(id);
+        for follower in &mut leader.followers {
+            let (Some(link), Some(feed)) = (&mut follower.link, self.feeds.get_mut(&follower.id)) else {
+                continue;
+            };
+            if link.busy {
+                // A follower whose disk is full gives no credit, and needs retention most of all.
+                if feed.credit <= 0 && link.told.1 < log.start() {
+                    link.told.1 = log.start();
+                    feed.outbox.push_back(Update { from: link.next.0, ..update(id, link.token, log) });
+                    self.effects.push(Effect::FeedReady(follower.id));
+                }
+            } else if link.next < log.end() || link.told != (log.high_watermark(), log.start()) {
+                link.busy = true;
+                feed.ready.push_back(id);
+                if feed.ready.len() == 1 {
+                    self.effects.push(Effect::FeedReady(follower.id));
+                }
+            }
+        }
+    }
+
+    /// The next message for a follower. Call it until it has no updates; an error ends the stream.
+    pub fn poll_feed(&mut self, id: FeedId) -> Result<FeedOutput, Error> {
+        let feed = current(&mut self.feeds, id).ok_or_else(replaced)?;
+        let mut output = FeedOutput::default();
+        let mut size = 0;
+        while size < MESSAGE_BYTES && output.updates.len() < MESSAGE_UPDATES {
+            if let Some(update) = feed.outbox.pop_front() {
+                size += prost::Message::encoded_len(&update);
+                output.updates.push(update);
+                continue;
+            }
+            let may_read = feed.disk_reads < MAX_DISK_READS;
+            let Some(partition) = feed.ready.pop_front().or_else(|| feed.cold.pop_front_if(|_| may_read))
+            else {
+                break;
+            };
+            let follower =
+                leader_mut(&mut self.replicas, partition).and_then(|leader| leader.follower_mut(id.follower));
+            let Some(follower) = follower else { continue };
+            let Some(link) = follower.link.as_mut().filter(|link| link.busy) else { continue };
+            let log = self.logs.get(partition);
+            if link.next < log.start() {
+                feed.end_follow(partition, link.token, log, restart(log));
+                follower.reset();
+            } else if link.next == log.end() {
+                feed.send(partition, link, log, Vec::new());
+            } else if feed.credit <= 0 {
+                feed.starved.push_back(partition);
+            } else {
+                match self.logs.read(partition, link.next, log.end(), TURN_BYTES) {
+                    Read::Ready(batches) => feed.send(partition, link, log, batches),
+                    Read::Disk(read) if may_read => {
+                        feed.disk_reads += 1;
+                        output.reads.push(FeedRead {
+                            target: ReadTarget { feed: id, partition, token: link.token, from: link.next },
+                            read,
+                        });
+                    }
+                    Read::Disk(_) => feed.cold.push_back(partition),
+                }
+            }
+        }
+        Ok(output)
+    }
+
+    pub fn on_feed_read(&mut self, done: FeedReadDone, now: Now) {
+        let ReadTarget { feed, partition, token, from } = done.target;
+        if let Err(ReadError::Damaged(what)) = &done.result {
+            self.on_damage(partition, what.clone(), now);
+        }
+        let Some(feed) = current(&mut self.feeds, feed) else { return };
+        feed.disk_reads -= 1;
+        self.effects.push(Effect::FeedReady(feed.id.follower));
+        let follower = leader_mut(&mut self.replicas, partition)
+            .and_then(|leader| leader.follower_mut(feed.id.follower));
+        let link = follower.and_then(|follower| follower.link.as_mut());
+        let Some(link) = link.filter(|link| link.token == token && link.next == from) else { return };
+        match done.result {
+            Ok(batches) => feed.send(partition, link, self.logs.get(partition), batches),
+            // The next tick tries again.
+            Err(_) => {
+                link.busy = false;
+                self.unsettled.insert(partition);
+            }
+        }
+    }
+}

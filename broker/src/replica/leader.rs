@@ -1,0 +1,246 @@
+//! What a leader knows about one partition: how far each follower is, and who belongs in the ISR.
+
+use std::time::Duration;
+
+use raftline_metadata::{Image, Partition};
+use raftline_proto::internal::partition_proposal::Kind;
+use raftline_proto::internal::{IsrMember, ProposedIsr};
+use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, Offset, PartitionEpoch};
+use raftline_storage::Log;
+use smallvec::SmallVec;
+
+/// A follower outside the ISR that is at most this far behind makes the high watermark wait for
+/// it. Under steady writes it could otherwise chase the watermark for ever.
+const CLOSING_LAG: Duration = Duration::from_millis(250);
+
+pub(super) struct Leader {
+    pub epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    /// Where the log ended when this leadership began. An earlier leader may have committed up to here.
+    pub epoch_start: Offset,
+    pub min_in_sync: usize,
+    pub followers: SmallVec<[Follower; 2]>,
+    since: Duration,
+    /// A change has been proposed at this partition epoch. Only one may be.
+    proposed: bool,
+}
+
+pub(super) struct Follower {
+    pub id: BrokerId,
+    pub link: Option<Link>,
+    standing: Standing,
+    eligible: bool,
+    /// Unknown until it has followed this leadership without diverging.
+    durable: Option<Offset>,
+    behind: Option<Behind>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Standing {
+    InSync,
+    /// Proposed for the ISR. The controller may have agreed already, so it counts as in it.
+    Joining,
+    /// Almost caught up; see [`CLOSING_LAG`].
+    Closing,
+    Out,
+}
+
+/// The follower has yet to reach `target`, which was the leader's end at `since`.
+#[derive(Clone, Copy)]
+struct Behind {
+    target: Offset,
+    since: Duration,
+}
+
+/// A follower's standing request for this partition, on its current stream.
+pub(super) struct Link {
+    pub token: u64,
+    pub broker_epoch: BrokerEpoch,
+    /// The next offset to send.
+    pub next: Offset,
+    /// The high watermark and log start that it was last sent.
+    pub told: (Offset, Offset),
+    /// It is in a queue of its feed, or being read for.
+    pub busy: bool,
+}
+
+/// What a review of the ISR needs to know beyond the partition.
+pub(super) struct Surroundings<'a> {
+    pub me: BrokerId,
+    pub image: &'a Image,
+    /// When a broker last showed a sign of life.
+    pub heard: &'a dyn Fn(BrokerId) -> Duration,
+    /// Delays count only if they began before this: it is `replica_lag` ago, and is absent while this
+    /// broker has not itself been running for that long without a pause.
+    pub overdue_before: Option<Duration>,
+}
+
+impl Leader {
+    pub fn new(partition: &Partition, log: &Log, now: Now) -> Self {
+        Self {
+            epoch: partition.leader_epoch,
+            partition_epoch: partition.epoch,
+            epoch_start: log.end(),
+            min_in_sync: 0,
+            followers: SmallVec::new(),
+            since: now.uptime,
+            proposed: false,
+        }
+    }
+
+    /// Takes in the partition's committed state, within one leadership. Returns the followers that
+    /// are no longer replicas.
+    pub fn on_metadata(
+        &mut self,
+        me: BrokerId,
+        partition: &Partition,
+        min_in_sync: usize,
+        log: &Log,
+        now: Now,
+    ) -> SmallVec<[Follower; 2]> {
+        self.min_in_sync = min_in_sync;
+        self.proposed &= partition.epoch == self.partition_epoch;
+        self.partition_epoch = partition.epoch;
+        let mut old = std::mem::take(&mut self.followers);
+        for &id in partition.replicas.iter().filter(|&&id| id != me) {
+            let mut follower = match old.iter().position(|follower| follower.id == id) {
+                Some(position) => old.swap_remove(position),
+                None => Follower::new(id, log, now),
+            };
+            follower.eligible = partition.eligible.contains(&id);
+            follower.standing = match follower.standing {
+                _ if partition.isr.contains(&id) => Standing::InSync,
+                Standing::Joining if self.proposed => Standing::Joining,
+                _ => Standing::Out,
+            };
+            self.followers.push(follower);
+        }
+        old
+    }
+
+    pub fn follower_mut(&mut self, id: BrokerId) -> Option<&mut Follower> {
+        self.followers.iter_mut().find(|follower| follower.id == id)
+    }
+
+    /// The size of the committed ISR.
+    pub fn in_sync(&self) -> usize {
+        1 + self.followers.iter().filter(|follower| follower.standing == Standing::InSync).count()
+    }
+
+    pub fn can_commit(&self) -> bool {
+        self.in_sync() >= self.min_in_sync
+    }
+
+    /// How far the log is committed, if that is known.
+    pub fn committed(&self, log: &Log) -> Option<Offset> {
+        let mut counted = self.followers.iter().filter(|follower| follower.standing != Standing::Out);
+        let lowest =
+            counted.try_fold(log.durable_end(), |lowest, follower| Some(lowest.min(follower.durable?)));
+        lowest.filter(|_| self.can_commit())
+    }
+
+    pub fn on_append(&mut self, end: Offset, now: Now) {
+        for follower in &mut self.followers {
+            follower.behind.get_or_insert(Behind { target: end, since: now.uptime });
+        }
+    }
+
+    /// Decides whether the ISR should change, and if so counts the change as proposed.
+    pub fn review(&mut self, log: &Log, around: &Surroundings<'_>, now: Now) -> Option<Kind> {
+        for follower in self.followers.iter_mut().filter(|follower| follower.standing == Standing::Closing) {
+            let slow = follower.behind.is_some_and(|behind| now.since(behind.since) > 2 * CLOSING_LAG);
+            if slow || follower.joining_epoch(around.image).is_none() {
+                follower.standing = Standing::Out;
+            }
+        }
+        if self.proposed {
+            return None;
+        }
+        let change = self.change_isr(log, around).or_else(|| self.hand_over(around));
+        self.proposed = change.is_some();
+        change
+    }
+
+    fn change_isr(&mut self, log: &Log, around: &Surroundings<'_>) -> Option<Kind> {
+        let required = log.high_watermark().max(self.epoch_start);
+        let leaves = |follower: &Follower| {
+            follower.standing == Standing::InSync
+                && follower.behind.is_some_and(|behind| around.is_overdue(behind.since))
+        };
+        let joins = |follower: &Follower| {
+            let caught_up = follower.standing != Standing::InSync
+                && follower.durable >= Some(required)
+                && !follower.behind.is_some_and(|behind| around.is_overdue(behind.since));
+            caught_up.then(|| follower.joining_epoch(around.image)).flatten()
+        };
+        if !self.followers.iter().any(|follower| leaves(follower) || joins(follower).is_some()) {
+            return None;
+        }
+        let mut members = vec![IsrMember { broker_id: around.me.0, broker_epoch: None }];
+        for follower in &mut self.followers {
+            if let Some(epoch) = joins(follower) {
+                follower.standing = Standing::Joining;
+                members.push(IsrMember { broker_id: follower.id.0, broker_epoch: Some(epoch.0) });
+            } else if follower.standing == Standing::InSync && !leaves(follower) {
+                members.push(IsrMember { broker_id: follower.id.0, broker_epoch: None });
+            }
+        }
+        Some(Kind::Isr(ProposedIsr { members }))
+    }
+
+    /// A leader that the controller can hear and its followers cannot would hold the partition for ever.
+    fn hand_over(&self, around: &Surroundings<'_>) -> Option<Kind> {
+        let out_of_reach = |follower: &Follower| {
+            follower.eligible
+                && around.is_overdue((around.heard)(follower.id).max(self.since))
+                && around.image.is_active(follower.id)
+        };
+        (!self.can_commit() && self.followers.iter().any(out_of_reach)).then_some(Kind::HandOver(true))
+    }
+
+    /// Whether only an event, and not the passing of time, could lead to a change.
+    pub fn is_settled(&self) -> bool {
+        self.followers.iter().all(|follower| match follower.standing {
+            Standing::InSync => follower.behind.is_none(),
+            Standing::Joining | Standing::Closing => false,
+            Standing::Out => follower.link.is_none() && !follower.eligible,
+        })
+    }
+}
+
+impl Surroundings<'_> {
+    fn is_overdue(&self, since: Duration) -> bool {
+        self.overdue_before.is_some_and(|limit| since < limit)
+    }
+}
+
+impl Follower {
+    fn new(id: BrokerId, log: &Log, now: Now) -> Self {
+        let behind =
+            (log.high_watermark() < log.end()).then_some(Behind { target: log.end(), since: now.uptime });
+        Self { id, link: None, standing: Standing::Out, eligible: false, durable: None, behind }
+    }
+
+    pub fn on_progress(&mut self, durable: Offset, log: &Log, image: &Image, now: Now) {
+        self.durable = Some(durable);
+        if self.behind.is_some_and(|behind| durable < behind.target) {
+            return;
+        }
+        let close = self.behind.is_some_and(|behind| now.since(behind.since) <= CLOSING_LAG);
+        if close && self.standing == Standing::Out && self.joining_epoch(image).is_some() {
+            self.standing = Standing::Closing;
+        }
+        self.behind = (durable < log.end()).then_some(Behind { target: log.end(), since: now.uptime });
+    }
+
+    /// Forgets what it reported: it is about to say again, or to truncate.
+    pub fn reset(&mut self) {
+        (self.link, self.durable) = (None, None);
+    }
+
+    /// The registration under which it may join the ISR: the one on its stream, if that is current.
+    fn joining_epoch(&self, image: &Image) -> Option<BrokerEpoch> {
+        let epoch = self.link.as_ref()?.broker_epoch;
+        (image.is_active(self.id) && image.broker(self.id)?.epoch == epoch).then_some(epoch)
+    }
+}

@@ -1,0 +1,213 @@
+//! Every replica on one broker, as a state machine with no I/O and no clock.
+//!
+//! The metadata gives each replica a role. A **leader** stamps and appends batches, streams them to
+//! its followers, and moves the high watermark to the lowest offset that is durable on every
+//! in-sync replica. A **follower** truncates to where its leader epochs and the leader's diverge,
+//! then appends what it is sent and reports what it has made durable. Only the controller changes
+//! roles and in-sync sets; a replica can only propose, and learns the outcome from the metadata.
+//!
+//! What holds:
+//! - A record below the high watermark is durable on every in-sync and eligible replica.
+//! - A producer is told of success only by the leadership that took its batch.
+//! - Time decides when to propose a change, never whether a record is committed.
+//! - An idle partition is one entry in a map: it has no timer, and is in no queue or message.
+//!
+//! The caller passes events and the time in, then takes the [`Effect`]s out. Messages are pulled
+//! with the `poll_*` methods, so whatever piles up while a connection is busy leaves in one piece.
+
+mod digest;
+mod feed;
+mod follower;
+mod leader;
+mod produce;
+mod read;
+mod roles;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_metadata::{Image, Settings};
+use raftline_proto::internal::PartitionProposal;
+use raftline_proto::{BrokerId, Error, ErrorCode, Now, Offset, PartitionId};
+use raftline_storage::{Done, Durability, LogConfig, Logs};
+
+pub use feed::{FeedId, FeedOutput, FeedRead, FeedReadDone};
+pub use follower::VerifiedUpdate;
+pub use produce::{Acks, Ticket};
+pub use read::{Fetched, OffsetLookup, Position};
+
+use digest::Digest;
+use feed::Feed;
+use follower::{Following, Source};
+use leader::Leader;
+use produce::Waiters;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timings {
+    /// How long a follower may take to reach the leader's end before it leaves the ISR.
+    pub replica_lag: Duration,
+    /// How often retention looks at every partition.
+    pub retention_check: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The one answer to a call of [`Replicas::produce`]: the offset of the batch's first record.
+    Produced(Ticket, Result<Offset, Error>),
+    /// A fetch that found nothing in this partition may now get another answer.
+    Readable(PartitionId),
+    /// Call [`Replicas::poll_feed`] for this follower.
+    FeedReady(BrokerId),
+    /// Keep a stream open to this leader, until `Disconnect`.
+    Connect(BrokerId),
+    Disconnect(BrokerId),
+    /// Call [`Replicas::poll_source`] for this leader.
+    SourceReady(BrokerId),
+    /// Call [`Replicas::poll_proposals`].
+    ProposalsReady,
+}
+
+struct Replica {
+    settings: Arc<Settings>,
+    role: Role,
+}
+
+enum Role {
+    Leader(Leader),
+    Follower(Following),
+    /// The partition has no leader.
+    Idle,
+    /// The log cannot be trusted to end where it should, so it neither leads nor follows.
+    Damaged,
+}
+
+pub struct Replicas {
+    id: BrokerId,
+    timings: Timings,
+    image: Image,
+    logs: Logs,
+    replicas: BTreeMap<PartitionId, Replica>,
+    /// The led partitions that `tick` must look at.
+    unsettled: BTreeSet<PartitionId>,
+    waiters: Waiters,
+    /// The streams from followers, and to leaders.
+    feeds: BTreeMap<BrokerId, Feed>,
+    sources: BTreeMap<BrokerId, Source>,
+    /// When each broker last sent a message or changed state.
+    heard: BTreeMap<BrokerId, Duration>,
+    /// Each stands until its partition's epoch moves.
+    proposals: BTreeMap<PartitionId, PartitionProposal>,
+    unsent_proposals: BTreeSet<PartitionId>,
+    schedule: upkeep::Schedule,
+    /// Numbers feeds and follows.
+    last_token: u64,
+    stopped: bool,
+    digest: Digest,
+    effects: Vec<Effect>,
+}
+
+impl Replicas {
+    /// Nothing is led or followed until [`on_metadata`](Self::on_metadata).
+    pub fn new(id: BrokerId, logs: Logs, timings: Timings, now: Now) -> Self {
+        Self {
+            id,
+            timings,
+            image: Image::default(),
+            logs,
+            replicas: BTreeMap::new(),
+            unsettled: BTreeSet::new(),
+            waiters: Waiters::default(),
+            feeds: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            heard: BTreeMap::new(),
+            proposals: BTreeMap::new(),
+            unsent_proposals: BTreeSet::new(),
+            schedule: upkeep::Schedule::new(now),
+            last_token: 0,
+            stopped: false,
+            digest: Digest::default(),
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn logs(&self) -> &Logs {
+        &self.logs
+    }
+
+    /// For taking disk jobs, and for closing.
+    pub fn logs_mut(&mut self) -> &mut Logs {
+        &mut self.logs
+    }
+
+    pub fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
+        self.effects.drain(..)
+    }
+
+    pub fn on_disk_done(&mut self, done: Done, now: Now) {
+        for id in self.logs.finish(done, now) {
+            if self.logs.get(id).damage().is_some() {
+                self.reconcile(id, now);
+            }
+            self.settle(id, now);
+            self.report_progress(id);
+        }
+        self.offer_credit();
+    }
+
+    /// A read found that the log of `id` is damaged.
+    pub fn on_damage(&mut self, id: PartitionId, what: String, now: Now) {
+        self.logs.mark_damaged(id, what);
+        self.reconcile(id, now);
+    }
+
+    /// The leader of `id`, or why this broker does not act as one.
+    fn leader(&self, id: PartitionId) -> Result<(&Leader, &Settings), Error> {
+        match self.replicas.get(&id) {
+            Some(Replica { role: Role::Leader(leader), settings }) => Ok((leader, settings)),
+            _ => Err(self.not_leading(id)),
+        }
+    }
+
+    fn not_leading(&self, id: PartitionId) -> Error {
+        if self.image.was_deleted(id.topic) {
+            return Error::new(ErrorCode::UnknownTopic, "the topic was deleted");
+        }
+        let (me, name) = (self.id, self.image.partition_name(id));
+        match (self.image.partition(id).map(|(_, partition)| partition.leader), self.logs.get(id).damage()) {
+            (Some(Some(leader)), Some(damage)) if leader == me => Error::new(
+                ErrorCode::DamagedLog,
+                format!("the log of {name} on broker {me} is damaged: {damage}"),
+            ),
+            (Some(None), _) => Error::new(ErrorCode::NotLeader, format!("partition {name} has no leader")),
+            _ => Error::new(ErrorCode::NotLeader, format!("broker {me} does not lead {name}")),
+        }
+    }
+
+    fn next_token(&mut self) -> u64 {
+        self.last_token += 1;
+        self.last_token
+    }
+}
+
+/// A free function, so that the other fields of [`Replicas`] stay usable beside the result.
+fn leader_mut(replicas: &mut BTreeMap<PartitionId, Replica>, id: PartitionId) -> Option<&mut Leader> {
+    match &mut replicas.get_mut(&id)?.role {
+        Role::Leader(leader) => Some(leader),
+        _ => None,
+    }
+}
+
+fn log_config(settings: &Settings) -> LogConfig {
+    LogConfig {
+        durability: match settings.durability {
+            raftline_metadata::Durability::Fsync => Durability::Fsync,
+            raftline_metadata::Durability::Replicated => Durability::Replicated,
+        },
+        segment_bytes: settings.segment_bytes,
+        segment_age: settings.segment_age,
+    }
+}

@@ -1,0 +1,83 @@
+//! What consumers may see: committed records only.
+
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
+use raftline_storage::{Read, TimeSearch};
+
+use super::Replicas;
+
+pub struct Fetched {
+    /// Ready and empty when the reader must wait.
+    pub read: Read,
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    Start,
+    End,
+    /// Milliseconds since the Unix epoch.
+    Time(i64),
+}
+
+pub enum OffsetLookup {
+    Found(Offset),
+    /// If the search finds nothing, the answer is `end`.
+    Search {
+        search: TimeSearch,
+        end: Offset,
+    },
+}
+
+impl Replicas {
+    /// Without `max_bytes` nothing is read, and only the offsets are of use.
+    pub fn fetch(&self, id: PartitionId, offset: Offset, max_bytes: Option<usize>) -> Result<Fetched, Error> {
+        let log = self.logs.get(id);
+        let (log_start, high_watermark) = (log.start(), log.high_watermark());
+        self.check_readable(id, (log_start..high_watermark).contains(&offset))?;
+        // The range ends at the log's end: an earlier leader may have committed that far.
+        if !(log_start..=log.end()).contains(&offset) {
+            let name = self.image.partition_name(id);
+            let message = format!(
+                "offset {offset} is outside {name}, which starts at {log_start} and ends at {high_watermark}"
+            );
+            return Err(Error::new(ErrorCode::OffsetOutOfRange, message));
+        }
+        let read = match max_bytes {
+            Some(max_bytes) if offset < high_watermark => {
+                self.logs.read(id, offset, high_watermark, max_bytes)
+            }
+            _ => Read::Ready(Vec::new()),
+        };
+        Ok(Fetched { read, log_start, high_watermark })
+    }
+
+    pub fn find_offset(&self, id: PartitionId, position: Position) -> Result<OffsetLookup, Error> {
+        let log = self.logs.get(id);
+        if position == Position::Start {
+            return self.check_readable(id, true).map(|()| OffsetLookup::Found(log.start()));
+        }
+        let end = log.high_watermark();
+        if end < self.leader(id)?.0.epoch_start {
+            let message = format!(
+                "the new leader of {} is waiting to hear from its replicas",
+                self.image.partition_name(id)
+            );
+            return Err(Error::new(ErrorCode::OffsetNotAvailable, message));
+        }
+        Ok(match position {
+            Position::Time(unix_ms) => {
+                OffsetLookup::Search { search: self.logs.find_time(id, unix_ms, end), end }
+            }
+            _ => OffsetLookup::Found(end),
+        })
+    }
+
+    /// A damaged log that nobody can replace still serves what is known to be committed in it.
+    fn check_readable(&self, id: PartitionId, known_committed: bool) -> Result<(), Error> {
+        match self.leader(id) {
+            Err(error) if !(known_committed && error.code == ErrorCode::DamagedLog) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

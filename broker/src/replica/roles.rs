@@ -1,0 +1,152 @@
+//! Gives each replica the role that the metadata says it has.
+
+use std::collections::BTreeSet;
+
+use raftline_metadata::{Delta, Image, Partition};
+use raftline_proto::internal::partition_proposal::Kind;
+use raftline_proto::{BrokerId, Now, PartitionId};
+
+use super::digest::Event;
+use super::{Effect, Following, Leader, Replica, Replicas, Role};
+
+impl Replicas {
+    /// Moves to a newer image. Without a `delta`, as after a snapshot, every partition is looked at.
+    ///
+    /// The image must include this run's registration, which has ended whatever an earlier run led.
+    pub fn on_metadata(&mut self, image: Image, delta: Option<&Delta>, now: Now) {
+        let old = std::mem::replace(&mut self.image, image);
+        let (brokers, partitions): (Vec<BrokerId>, BTreeSet<PartitionId>) = match delta {
+            Some(delta) => (delta.brokers.clone(), delta.partitions.iter().copied().collect()),
+            None => (
+                self.image
+                    .brokers()
+                    .map(|broker| broker.id)
+                    .filter(|&id| old.broker(id) != self.image.broker(id))
+                    .collect(),
+                self.image
+                    .hosted_by(self.id)
+                    .chain(self.replicas.keys().copied())
+                    .chain(self.logs.ids())
+                    .collect(),
+            ),
+        };
+        self.heard.extend(brokers.iter().map(|&id| (id, now.uptime)));
+        for id in partitions {
+            self.reconcile(id, now);
+        }
+        if delta.is_none() {
+            self.retry_all_parked(now);
+        }
+        // A follower that has caught up may have been waiting only to be unfenced.
+        if !brokers.is_empty() {
+            self.review_unsettled(now);
+        }
+    }
+
+    /// Gives up every role for good, before the logs are closed.
+    pub fn stop(&mut self) {
+        self.stopped = true;
+        for (id, replica) in std::mem::take(&mut self.replicas) {
+            self.end_role(id, replica.role);
+        }
+    }
+
+    pub(super) fn reconcile(&mut self, id: PartitionId, now: Now) {
+        // With no image there is no evidence, and every log would look unknown.
+        if self.stopped || self.image.cluster_id().is_none() {
+            return;
+        }
+        let hosted = self.image.partition(id).filter(|(_, partition)| partition.replicas.contains(&self.id));
+        let hosted = hosted.map(|(topic, partition)| {
+            (topic.settings.clone(), topic.min_in_sync(partition), partition.clone())
+        });
+        let old = self.replicas.remove(&id).map(|replica| replica.role);
+        let epoch = hosted.as_ref().map(|(_, _, partition)| partition.epoch.0);
+        if self.proposals.get(&id).is_some_and(|proposal| Some(proposal.partition_epoch) != epoch) {
+            self.proposals.remove(&id);
+        }
+        if let Some((settings, min_in_sync, partition)) = hosted {
+            let mut role = self.next_role(id, old, &partition, now);
+            if let Role::Leader(leader) = &mut role {
+                for gone in leader.on_metadata(self.id, &partition, min_in_sync, self.logs.get(id), now) {
+                    self.drop_follower(id, gone);
+                }
+            }
+            self.replicas.insert(id, Replica { settings, role });
+        } else {
+            if let Some(role) = old {
+                self.end_role(id, role);
+            }
+            self.discard_log(id);
+        }
+        self.retry_parked(id, now);
+        self.settle(id, now);
+    }
+
+    fn next_role(&mut self, id: PartitionId, old: Option<Role>, partition: &Partition, now: Now) -> Role {
+        let was_damaged = matches!(old, Some(Role::Damaged));
+        let damage = self.logs.get(id).damage().map(str::to_owned);
+        match old {
+            Some(Role::Leader(leader)) if damage.is_none() && leader.epoch == partition.leader_epoch => {
+                return Role::Leader(leader);
+            }
+            Some(Role::Follower(following))
+                if damage.is_none() && following.epoch == partition.leader_epoch =>
+            {
+                return Role::Follower(following);
+            }
+            Some(role) => self.end_role(id, role),
+            None => {}
+        }
+        if let Some(damage) = damage {
+            if !was_damaged {
+                self.digest.note(Event::Damaged, || format!("{}: {damage}", self.image.partition_name(id)));
+            }
+            // The log goes only when this replica cannot be elected, and another can refill it.
+            let electable = [&partition.isr, &partition.eligible, &partition.former]
+                .iter()
+                .any(|set| set.contains(&self.id));
+            if electable {
+                self.propose(id, partition.epoch, Kind::Damaged(damage));
+            }
+            if electable || partition.leader.is_none() {
+                return Role::Damaged;
+            }
+            self.logs.set_aside(id);
+            self.digest.note(Event::Recopied, || self.image.partition_name(id));
+        }
+        match partition.leader {
+            None => Role::Idle,
+            Some(leader) if leader == self.id => Role::Leader(Leader::new(partition, self.logs.get(id), now)),
+            Some(leader) => {
+                self.start_following(id, leader);
+                Role::Follower(Following::new(leader, partition.leader_epoch))
+            }
+        }
+    }
+
+    fn end_role(&mut self, id: PartitionId, role: Role) {
+        match role {
+            // The next leader may give these offsets to other records.
+            Role::Leader(_) => {
+                self.fail_waiters(id, None, Self::not_leading);
+                self.effects.push(Effect::Readable(id));
+            }
+            Role::Follower(following) => self.stop_following(id, following.leader),
+            Role::Idle | Role::Damaged => {}
+        }
+    }
+
+    /// Removes the log of a partition that this broker does not host, if there is one.
+    fn discard_log(&mut self, id: PartitionId) {
+        if !self.logs.contains(id) {
+            return;
+        }
+        if self.image.was_deleted(id.topic) || self.image.partition(id).is_some() {
+            self.logs.delete(id);
+        } else {
+            self.logs.set_aside(id);
+            self.digest.note(Event::Unknown, || id.to_string());
+        }
+    }
+}

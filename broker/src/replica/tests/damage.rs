@@ -1,0 +1,48 @@
+use raftline_proto::{ErrorCode, Offset};
+
+use super::rig::*;
+
+fn damage(rig: &mut Rig, broker: u32) {
+    rig.brokers.get_mut(&broker).unwrap().on_damage(P, "a bad checksum".into(), rig.now);
+    rig.run();
+}
+
+#[test]
+fn a_damaged_replica_keeps_its_log_until_it_cannot_be_elected() {
+    let mut rig = Rig::new(&[]);
+    rig.produce(1, "a");
+    damage(&mut rig, 3);
+    assert_eq!(rig.proposal(3).unwrap(), "damaged");
+    rig.set(&[1], &[3]);
+    assert_eq!((rig.proposal(3).unwrap().as_str(), rig.log(3).damage().is_some()), ("damaged", true));
+    rig.set(&[1, 2], &[]);
+    assert_eq!((rig.log(3).damage(), rig.stored(3)), (None, vec!["a".to_owned()]));
+}
+
+#[test]
+fn a_damaged_leader_takes_no_write_and_tells_no_follower_to_truncate() {
+    let mut rig = Rig::new(&[]);
+    rig.produce(1, "a");
+    rig.brokers.get_mut(&1).unwrap().logs_mut().truncate(P, Offset(0));
+    damage(&mut rig, 1);
+    rig.start(2);
+    let ticket = rig.produce(1, "b");
+    assert_eq!((rig.result(ticket), rig.stored(2).len()), (Some(Err(ErrorCode::DamagedLog)), 1));
+    assert_eq!(rig.proposal(1).unwrap(), "damaged");
+    rig.set(&[2, 3], &[]);
+    assert_eq!(rig.stored(1), ["a"]);
+}
+
+#[test]
+fn a_damaged_sole_replica_deletes_nothing_and_serves_what_it_can() {
+    let mut rig = Rig::new(&[]);
+    rig.change(|partition| {
+        partition.replicas.truncate(1);
+        partition.isr.truncate(1);
+    });
+    rig.produce(1, "a");
+    damage(&mut rig, 1);
+    assert_eq!(rig.stored(1), ["a"]);
+    assert!(rig.brokers[&1].fetch(P, Offset(0), Some(1)).is_ok());
+    assert_eq!(rig.brokers[&1].fetch(P, Offset(5), Some(1)).err().unwrap().code, ErrorCode::DamagedLog);
+}

@@ -1,0 +1,8 @@
+//! Races between three brokers, told step by step. The test plays the controller and the network.
+
+mod damage;
+mod failover;
+mod isr;
+mod lifecycle;
+mod producers;
+mod rig;

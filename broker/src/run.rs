@@ -1,0 +1,50 @@
+//! A broker's life: recover, register, serve, hand over, and close.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::Error;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::node::{Node, blocking, control, copier, disk, storage::Storage};
+use crate::{Config, grpc};
+
+/// How long clients get to read the errors that send them to the new leaders.
+const DRAIN: Duration = Duration::from_millis(200);
+
+/// Runs a broker until `stop`, or until a fault that it must not outlive.
+pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken) -> Result<(), Error> {
+    let clock = raftline_proto::Clock::start();
+    let opening = config.clone();
+    let (storage, logs) = blocking(move || Storage::open(&opening, clock.now())).await?;
+    let storage = Arc::new(storage);
+    let (node, sources) = Node::new(config, logs, clock)?;
+
+    let disk = disk::Threads::start(&node)?;
+    let mut server = tokio::spawn(grpc::serve(node.clone(), listener));
+    let mut tasks = JoinSet::new();
+    tasks.spawn(node.clone().keep_time());
+    tasks.spawn(copier::run(node.clone(), sources));
+
+    let outcome = tokio::select! {
+        outcome = control::run(&node, &storage, &stop) => outcome,
+        fault = node.fault() => Err(fault),
+    };
+
+    tasks.shutdown().await;
+    node.with(|replicas, _| replicas.stop());
+    node.closing.cancel();
+    if timeout(DRAIN, &mut server).await.is_err() {
+        server.abort();
+    }
+    blocking(move || {
+        // After a failed write nothing more may be written, least of all the mark of a clean stop.
+        disk.stop()?;
+        storage.close(&node)
+    })
+    .await
+    .and(outcome)
+}
