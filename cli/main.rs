@@ -1,1 +1,131 @@
-fn main() {}
+//! The `raftline` binary: the servers, and the commands that talk to them.
+//!
+//! Each command family has a module, with its flags and a `run`. Results go to stdout through
+//! [`output`]; logs, progress and errors go to stderr.
+
+mod cluster;
+mod consume;
+mod encoding;
+mod failure;
+mod flags;
+mod metadata;
+mod moment;
+mod output;
+mod produce;
+mod quorum;
+mod record_json;
+mod server;
+mod signals;
+mod topic;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::failure::{Failure, Result};
+use crate::output::Output;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The status with which Rust programs report a panic.
+const PANICKED: i32 = 101;
+
+/// A replicated log broker whose metadata lives in a Raft quorum
+#[derive(Debug, clap::Parser)]
+#[command(name = "raftline", version, max_term_width = 110, after_help = "Start with `raftline dev`.")]
+enum Command {
+    /// Run a whole cluster in this process, to try things out
+    Dev(server::dev::Args),
+    /// Run a controller, one of the nodes that keep the metadata
+    Controller(server::controller::Args),
+    /// Run a broker, one of the nodes that keep the records
+    Broker(server::broker::Args),
+    /// Create, inspect, change and delete topics
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// Send each line of a file or of stdin as a record
+    Produce(produce::Args),
+    /// Print records, one per line
+    Consume(consume::Args),
+    /// Look at the brokers
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Look at the controllers
+    #[command(subcommand)]
+    Quorum(quorum::Command),
+    /// Read the metadata and its history
+    #[command(subcommand)]
+    Metadata(metadata::Command),
+}
+
+impl Command {
+    /// Exits the process for `--help`, and with status 2 for a mistake in the arguments.
+    fn from_process() -> Result<Command> {
+        let arguments: Vec<_> = std::env::args_os().collect();
+        let flags =
+            server::config_file::complete(Command::command(), &arguments)?.get_matches_from(arguments);
+        Ok(Command::from_arg_matches(&flags).unwrap_or_else(|error| error.exit()))
+    }
+
+    async fn run(self, out: &mut Output) -> Result {
+        match self {
+            Command::Dev(args) => server::dev::run(args, out).await,
+            Command::Controller(args) => server::controller::run(args).await,
+            Command::Broker(args) => server::broker::run(args).await,
+            Command::Topic(command) => topic::run(command, out).await,
+            Command::Produce(args) => produce::run(args, out).await,
+            Command::Consume(args) => consume::run(args, out).await,
+            Command::Cluster(command) => cluster::run(command, out).await,
+            Command::Quorum(command) => quorum::run(command, out).await,
+            Command::Metadata(command) => metadata::run(command, out).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    exit_on_panic();
+    Command::from_process().and_then(run).map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+}
+
+/// The command runs on the main thread, apart from the runtime's workers, so it may block on stdout.
+fn run(command: Command) -> Result {
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::new(format!("cannot start threads: {error}")))?;
+    let mut out = Output::stdout();
+    let outcome = runtime.block_on(command.run(&mut out)).and(out.flush());
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// A node that has lost a task to a broken invariant must not go on half alive.
+fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(PANICKED);
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        server::config_file::complete(Command::command(), &[]).unwrap().debug_assert();
+    }
+
+    #[test]
+    fn the_manual_names_every_flag() {
+        let manual = include_str!("../docs/cli.md");
+        let mut commands = vec![Command::command()];
+        while let Some(command) = commands.pop() {
+            for flag in command.get_arguments().filter_map(clap::Arg::get_long) {
+                assert!(manual.contains(&format!("--{flag}")), "--{flag} of {}", command.get_name());
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
+}

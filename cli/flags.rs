@@ -1,0 +1,60 @@
+//! Flags and kinds of value that several commands share.
+
+use raftline_client::{Admin, Client};
+use raftline_proto::transport::split_address;
+
+use crate::failure::{Failure, Result};
+
+pub const DEFAULT_BROKER: &str = "127.0.0.1:9092";
+
+#[derive(Debug, clap::Args)]
+pub struct ClientFlags {
+    /// Brokers to reach the cluster through. `cluster`, `quorum` and `metadata` also take controllers
+    #[arg(
+        long,
+        value_name = "HOST:PORT,...",
+        env = "RAFTLINE_BOOTSTRAP",
+        default_value = DEFAULT_BROKER,
+        value_delimiter = ',',
+        value_parser = address,
+        display_order = 100
+    )]
+    pub bootstrap: Vec<String>,
+    /// Use JSON, one value per line
+    #[arg(long, display_order = 101)]
+    pub json: bool,
+}
+
+impl ClientFlags {
+    pub async fn connect(&self) -> Result<Client> {
+        Client::connect(self.bootstrap.join(",")).await.map_err(|error| match error.help() {
+            Some(_) => error.into(),
+            None => Failure::from(error)
+                .help("start a cluster with `raftline dev`, or pass --bootstrap HOST:PORT"),
+        })
+    }
+
+    pub async fn admin(&self) -> Result<Admin> {
+        Ok(self.connect().await?.admin())
+    }
+}
+
+pub fn address(text: &str) -> std::result::Result<String, String> {
+    let text = text.trim();
+    split_address(text).map(|_| text.to_owned()).map_err(|error| error.help.unwrap_or(error.message))
+}
+
+pub fn key_value(text: &str) -> std::result::Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+/// What stands between a key and its value on a line. A tab is hard to type, so `\t` means one.
+pub fn separator(text: &str) -> std::result::Result<String, String> {
+    match text {
+        "" => Err("a separator cannot be empty".into()),
+        r"\t" => Ok("\t".into()),
+        _ if text.contains('\n') => Err("a separator cannot hold a line end".into()),
+        _ => Ok(text.into()),
+    }
+}

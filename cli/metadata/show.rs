@@ -1,0 +1,121 @@
+//! `raftline metadata show`: the whole image at one offset.
+
+use raftline_proto::v1::show_metadata_request::At;
+use raftline_proto::v1::{Broker, ClusterSummary, ShowMetadataRequest, Topic};
+use raftline_proto::{ClusterId, Error, TopicId};
+use serde_json::{Map, Value, json};
+
+use super::Source;
+use crate::failure::{Failure, Result};
+use crate::flags::ClientFlags;
+use crate::moment::{Moment, local_time, utc_time};
+use crate::output::{Output, id_list, or_dash};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Show the past: an offset, a time like "2026-03-01 14:02" or RFC 3339, or how long ago, like 10m
+    #[arg(long, value_name = "OFFSET_OR_TIME", value_parser = Moment::parse)]
+    at: Option<Moment>,
+    /// Show only this topic
+    #[arg(long, value_name = "NAME")]
+    topic: Option<String>,
+    #[command(flatten)]
+    client: ClientFlags,
+}
+
+pub async fn run(args: Args, out: &mut Output) -> Result {
+    let at = args.at.map(|moment| match moment {
+        Moment::Offset(offset) => At::Offset(offset),
+        Moment::UnixMs(time) => At::UnixMs(time),
+    });
+    let request = &ShowMetadataRequest { topic: args.topic.unwrap_or_default(), at };
+    let source = Source::new(&args.client)?;
+    let mut parts = source.call(|mut node| async move { node.show_metadata(request.clone()).await }).await?;
+    let (mut cluster, mut topics) = (None, Vec::new());
+    while let Some(part) = parts.message().await.map_err(Error::from)? {
+        cluster = cluster.or(part.cluster);
+        topics.extend(part.topics);
+    }
+    let cluster = cluster.ok_or_else(|| Failure::new("the node sent no metadata"))?;
+    if args.client.json { out.json(&image_json(&cluster, &topics)?) } else { tables(out, &cluster, &topics) }
+}
+
+fn state(broker: &Broker) -> String {
+    broker.state().as_str_name().trim_start_matches("BROKER_STATE_").to_lowercase()
+}
+
+fn tables(out: &mut Output, cluster: &ClusterSummary, topics: &[Topic]) -> Result {
+    out.line(format!(
+        "cluster {} at offset {} ({}), in controller epoch {}",
+        ClusterId::from_bytes(&cluster.cluster_id)?,
+        cluster.metadata_offset,
+        local_time(cluster.metadata_unix_ms),
+        cluster.controller_epoch,
+    ))?;
+    out.end_line()?;
+    let brokers = cluster.brokers.iter().map(|broker| {
+        let rack = or_dash(broker.rack.as_ref());
+        [broker.id.to_string(), state(broker), broker.address.clone(), rack, broker.reason.clone()]
+    });
+    out.table(["BROKER", "STATE", "ADDRESS", "RACK", "WHY"], brokers)?;
+    if topics.is_empty() {
+        return Ok(());
+    }
+    out.end_line()?;
+    let settings = topics.iter().map(|topic| {
+        let own = topic.settings.iter().filter(|setting| !setting.is_default);
+        let own: Vec<_> = own.map(|setting| format!("{}={}", setting.name, setting.display)).collect();
+        [
+            topic.name.clone(),
+            topic.partitions.len().to_string(),
+            or_dash((!own.is_empty()).then(|| own.join(" "))),
+        ]
+    });
+    out.table(["TOPIC", "PARTITIONS", "SETTINGS"], settings)?;
+    out.end_line()?;
+    let partitions = topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|partition| {
+            let [replicas, isr, eligible] =
+                [&partition.replicas, &partition.isr, &partition.eligible].map(|ids| id_list(ids));
+            let name = format!("{}/{}", topic.name, partition.partition);
+            [name, or_dash(partition.leader), partition.leader_epoch.to_string(), replicas, isr, eligible]
+        })
+    });
+    out.table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN-SYNC", "ELIGIBLE"], partitions)
+}
+
+fn image_json(cluster: &ClusterSummary, topics: &[Topic]) -> Result<Value> {
+    let brokers = cluster.brokers.iter().map(|broker| {
+        let Broker { id, reason, address, rack, epoch, .. } = broker;
+        json!({ "id": id, "state": state(broker), "reason": reason, "address": address, "rack": rack, "epoch": epoch })
+    });
+    Ok(json!({
+        "cluster_id": ClusterId::from_bytes(&cluster.cluster_id)?.to_string(),
+        "offset": cluster.metadata_offset,
+        "time": utc_time(cluster.metadata_unix_ms),
+        "controller_epoch": cluster.controller_epoch,
+        "brokers": brokers.collect::<Value>(),
+        "topics": topics.iter().map(topic_json).collect::<Result<Value>>()?,
+    }))
+}
+
+/// The same form as `topic describe` has.
+fn topic_json(Topic { name, id, settings, partitions }: &Topic) -> Result<Value> {
+    let settings = settings.iter().map(|setting| (setting.name.clone(), json!(setting.value)));
+    let partitions = partitions.iter().map(|p| {
+        json!({
+            "partition": p.partition,
+            "leader": p.leader,
+            "leader_epoch": p.leader_epoch,
+            "replicas": p.replicas,
+            "isr": p.isr,
+            "eligible": p.eligible,
+        })
+    });
+    Ok(json!({
+        "name": name,
+        "id": TopicId::from_bytes(id)?.to_string(),
+        "settings": settings.collect::<Map<_, _>>(),
+        "partitions": partitions.collect::<Value>(),
+    }))
+}

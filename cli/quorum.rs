@@ -1,0 +1,67 @@
+//! `raftline quorum`: the controllers.
+
+use raftline_client::{QuorumMember, QuorumStatus};
+use raftline_proto::units::format_duration;
+use serde_json::{Value, json};
+
+use crate::failure::Result;
+use crate::flags::ClientFlags;
+use crate::output::{Output, or_dash};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Show the active controller, and how far behind the others are
+    Status {
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+}
+
+pub async fn run(command: Command, out: &mut Output) -> Result {
+    match command {
+        Command::Status { client } => {
+            let quorum = client.admin().await?.quorum_status().await?;
+            if client.json { out.json(&status_json(&quorum)) } else { status(out, &quorum) }
+        }
+    }
+}
+
+fn status(out: &mut Output, quorum: &QuorumStatus) -> Result {
+    let QuorumStatus { leader, epoch, committed_offset, .. } = quorum;
+    out.line(format!(
+        "controller {leader} leads in epoch {epoch}, and has committed offset {committed_offset}"
+    ))?;
+    out.end_line()?;
+    let row = |member: &QuorumMember, role: &str| {
+        [
+            member.id.to_string(),
+            role.to_owned(),
+            member.address.clone(),
+            or_dash(member.lag),
+            or_dash(member.silent_for.map(format_duration)),
+        ]
+    };
+    let voters =
+        quorum.voters.iter().map(|voter| row(voter, if voter.id == *leader { "leader" } else { "voter" }));
+    let learners = quorum.learners.iter().map(|learner| row(learner, "learner"));
+    out.table(["CONTROLLER", "ROLE", "ADDRESS", "LAG", "SILENT"], voters.chain(learners))
+}
+
+fn status_json(quorum: &QuorumStatus) -> Value {
+    let member = |member: &QuorumMember| {
+        json!({
+            "id": member.id,
+            "address": member.address,
+            "directory_id": member.directory_id,
+            "lag": member.lag,
+            "silent_ms": member.silent_for.map(|silence| silence.as_millis() as u64),
+        })
+    };
+    json!({
+        "leader": quorum.leader,
+        "epoch": quorum.epoch,
+        "committed_offset": quorum.committed_offset,
+        "voters": quorum.voters.iter().map(member).collect::<Value>(),
+        "learners": quorum.learners.iter().map(member).collect::<Value>(),
+    })
+}

@@ -1,0 +1,223 @@
+//! `raftline dev`: a whole cluster of real controllers and brokers in one process, on loopback.
+//!
+//! Every port is bound before any node starts, so a refusal leaves nothing half started.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use raftline_metadata::Voter;
+use raftline_proto::v1::cluster_client::ClusterClient;
+use raftline_proto::v1::{BrokerState, DescribeClusterRequest};
+use raftline_proto::{BrokerId, ControllerId, transport};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::dev_layout::Layout;
+use super::{ProcessFlags, broker, controller, listen, port_of};
+use crate::failure::{Failure, Result};
+use crate::flags::DEFAULT_BROKER;
+use crate::output::{Output, count};
+
+const DEFAULT_NODES: u16 = 3;
+const MAX_CONTROLLERS: i64 = 9;
+const MAX_BROKERS: i64 = 64;
+const FIRST_BROKER_ID: u32 = 101;
+/// How far the controllers' ports lie above the first broker's, which leaves room for more brokers.
+const CONTROLLER_PORT_GAP: u16 = 100;
+const READY_POLL: Duration = Duration::from_millis(10);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The number of controllers [default: 3, or what the data directory has]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_CONTROLLERS))]
+    controllers: Option<u16>,
+    /// The number of brokers [default: 3, or what the data directory has]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_BROKERS))]
+    brokers: Option<u16>,
+    /// Where the nodes keep their data, a folder each
+    #[arg(long, value_name = "DIR", default_value = "raftline-data")]
+    data_dir: PathBuf,
+    /// The first broker's port; the others follow it. With 0, every node takes any free port
+    #[arg(long, default_value_t = 9092, value_parser = clap::value_parser!(u16).range(..=65_000))]
+    port: u16,
+    #[command(flatten)]
+    process: ProcessFlags,
+    #[command(flatten)]
+    controller: controller::Tuning,
+    #[command(flatten)]
+    broker: broker::Tuning,
+}
+
+/// Nodes that stop together.
+#[derive(Default)]
+struct Nodes {
+    tasks: JoinSet<Result>,
+    stop: CancellationToken,
+}
+
+pub async fn run(args: Args, out: &mut Output) -> Result {
+    let stop = args.process.prepare("warn")?;
+    let (controller_listeners, broker_listeners) = bind(&args).await?;
+    let (controller_addresses, broker_addresses) =
+        (addresses(&controller_listeners)?, addresses(&broker_listeners)?);
+
+    let mut controllers = Nodes::default();
+    let quorum: Vec<_> = (1..)
+        .zip(controller_addresses.clone())
+        .map(|(id, address)| Voter { id: ControllerId(id), address })
+        .collect();
+    for (Voter { id, .. }, listener) in quorum.iter().zip(controller_listeners) {
+        let dir = args.data_dir.join(format!("controller-{id}"));
+        let config = args.controller.applied_to(raftline_controller::Config::new(*id, dir, quorum.clone()));
+        let node = raftline_controller::run(config, listener, controllers.stop.clone());
+        controllers.spawn(format!("controller {id}"), node);
+    }
+    let mut brokers = Nodes::default();
+    for ((id, address), listener) in (FIRST_BROKER_ID..).zip(broker_addresses.clone()).zip(broker_listeners) {
+        let dir = args.data_dir.join(format!("broker-{id}"));
+        let config = raftline_broker::Config::new(BrokerId(id), dir, address, controller_addresses.clone());
+        let node = raftline_broker::run(args.broker.applied_to(config), listener, brokers.stop.clone());
+        brokers.spawn(format!("broker {id}"), node);
+    }
+
+    let serve = async {
+        until_active(&broker_addresses).await?;
+        // The cluster is of use even if nobody reads the greeting.
+        let _ = greet(out, &args, &controller_addresses, &broker_addresses);
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        () = stop.cancelled() => Ok(()),
+        outcome = serve => outcome,
+        Some(outcome) = controllers.next_to_end() => outcome,
+        Some(outcome) = brokers.next_to_end() => outcome,
+    };
+    // Brokers go first, because they need the quorum to record that they stopped cleanly.
+    outcome.and(brokers.stop().await).and(controllers.stop().await)
+}
+
+impl Nodes {
+    fn spawn(
+        &mut self,
+        name: String,
+        node: impl Future<Output = std::result::Result<(), raftline_proto::Error>> + Send + 'static,
+    ) {
+        self.tasks.spawn(async move { node.await.map_err(|error| Failure::from(error).at(name)) });
+    }
+
+    async fn next_to_end(&mut self) -> Option<Result> {
+        let ended = self.tasks.join_next().await?;
+        Some(ended.unwrap_or_else(|error| Err(Failure::new(format!("a node ended: {error}")))))
+    }
+
+    async fn stop(mut self) -> Result {
+        self.stop.cancel();
+        let mut outcome = Ok(());
+        while let Some(ended) = self.next_to_end().await {
+            outcome = outcome.and(ended);
+        }
+        outcome
+    }
+}
+
+fn loopback(port: u16) -> String {
+    format!("127.0.0.1:{port}")
+}
+
+fn addresses(listeners: &[TcpListener]) -> Result<Vec<String>> {
+    listeners.iter().map(|listener| port_of(listener).map(loopback)).collect()
+}
+
+/// Binds the controllers' and the brokers' ports, and records the layout for the next run.
+async fn bind(args: &Args) -> Result<(Vec<TcpListener>, Vec<TcpListener>)> {
+    let dir = &args.data_dir;
+    let saved = Layout::read(dir)?;
+    if let Some(saved) = &saved {
+        saved.check(dir, args.controllers, args.brokers)?;
+    }
+    let address = |nth: u16| loopback(if args.port == 0 { 0 } else { args.port + nth });
+    let elsewhere = "stop the process that has it (another `raftline dev`?), or move the cluster with --port";
+
+    let broker_count = args.brokers.or(saved.as_ref().map(|saved| saved.brokers)).unwrap_or(DEFAULT_NODES);
+    let mut brokers = Vec::new();
+    for nth in 0..broker_count {
+        brokers.push(listen(&address(nth), elsewhere).await?);
+    }
+    let mut controllers = Vec::new();
+    if let Some(saved) = &saved {
+        let remedy = format!(
+            "the controllers in {dir:?} keep their ports: stop the process that has this one (another \
+             `raftline dev` on the same data?), or start a new cluster with another --data-dir"
+        );
+        for port in &saved.controller_ports {
+            controllers.push(listen(&loopback(*port), &remedy).await?);
+        }
+    } else {
+        for nth in 0..args.controllers.unwrap_or(DEFAULT_NODES) {
+            controllers.push(listen(&address(CONTROLLER_PORT_GAP + nth), elsewhere).await?);
+        }
+    }
+    let controller_ports = controllers.iter().map(port_of).collect::<Result<_>>()?;
+    let layout = Layout { controller_ports, brokers: broker_count };
+    if saved.as_ref() != Some(&layout) {
+        layout.write(dir)?;
+    }
+    Ok((controllers, brokers))
+}
+
+/// Waits until every broker, asked itself, reports a quorum and all brokers active.
+async fn until_active(brokers: &[String]) -> Result {
+    for address in brokers {
+        let mut client = ClusterClient::new(transport::channel(address)?);
+        loop {
+            let reply = client.describe_cluster(DescribeClusterRequest {}).await;
+            let cluster = reply.ok().and_then(|reply| reply.into_inner().cluster).unwrap_or_default();
+            let is_active = |address: &String| {
+                cluster.brokers.iter().any(|b| b.address == *address && b.state() == BrokerState::Active)
+            };
+            if cluster.active_controller.is_some() && brokers.iter().all(is_active) {
+                break;
+            }
+            tokio::time::sleep(READY_POLL).await;
+        }
+    }
+    Ok(())
+}
+
+fn greet(out: &mut Output, args: &Args, controllers: &[String], brokers: &[String]) -> Result {
+    // The name that started this process also works in another terminal, whether it was found on the
+    // path or is the one under target/ that `cargo run` passes.
+    let program = shell_word(&std::env::args_os().next().unwrap_or("raftline".into()).to_string_lossy());
+    let bootstrap =
+        if brokers[0] == DEFAULT_BROKER { String::new() } else { format!(" --bootstrap {}", brokers[0]) };
+    let greeting = format!(
+        "raftline is ready: {} and {}, with data in {}\n\
+         \x20 brokers      {}\n\
+         \x20 controllers  {}\n\
+         \n\
+         Try, in another terminal:\n\
+         \x20 {program} topic create demo{bootstrap}\n\
+         \x20 echo hello | {program} produce demo{bootstrap}\n\
+         \x20 {program} consume demo --from-beginning --until-end{bootstrap}\n\
+         \x20 {program} cluster status{bootstrap}\n\
+         \x20 {program} metadata log{bootstrap}\n\
+         \n\
+         Ctrl-C stops the cluster and keeps its data.",
+        count(controllers.len() as u64, "controller"),
+        count(brokers.len() as u64, "broker"),
+        args.data_dir.display(),
+        brokers.join(","),
+        controllers.join(","),
+    );
+    greeting.lines().try_for_each(|line| out.line(line))?;
+    out.flush()
+}
+
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,129 @@
+//! The commands that run nodes, and what their processes have in common.
+
+pub mod broker;
+pub mod config_file;
+pub mod controller;
+pub mod dev;
+mod dev_layout;
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use raftline_proto::ids::MAX_NODE_ID;
+use raftline_proto::transport::split_address;
+use raftline_proto::units::parse_duration;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::failure::{Failure, Result};
+use crate::{flags, output, signals};
+
+/// Libraries are silent unless named: a node reports for itself what an operator needs to know.
+const LOGGED_CRATES: &str = "raftline";
+
+/// Enough for any node, and accepted by systems whose hard limit is "none".
+const OPEN_FILES: u64 = 1 << 20;
+
+#[derive(Debug, clap::Args)]
+pub struct ProcessFlags {
+    /// A TOML file that gives any of these flags. A flag overrides a variable, which overrides the file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// What to log: off, error, warn, info, debug or trace, or a filter like raftline=info,openraft=debug
+    /// [default: info, and warn for dev]
+    #[arg(long, value_name = "FILTER", value_parser = log_filter)]
+    log: Option<String>,
+}
+
+impl ProcessFlags {
+    /// Readies the process for running nodes, and returns the token that tells them to stop.
+    fn prepare(&self, default_level: &str) -> Result<CancellationToken> {
+        let filter = self.log.clone().unwrap_or_else(|| format!("{LOGGED_CRATES}={default_level}"));
+        tracing_subscriber::fmt()
+            .with_env_filter(EnvFilter::new(filter))
+            .with_writer(io::stderr)
+            .with_ansi(output::wants_colour())
+            .with_target(false)
+            .log_internal_errors(false)
+            .init();
+        raise_open_file_limit();
+        signals::stop_token()
+    }
+}
+
+fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES));
+    if limit.current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })
+    {
+        tracing::debug!("cannot raise the limit on open files to {wanted}: {error}");
+    }
+}
+
+fn log_filter(text: &str) -> std::result::Result<String, String> {
+    if text.contains('=') {
+        EnvFilter::try_new(text).map(|_| text.to_owned()).map_err(|error| error.to_string())
+    } else {
+        // A filter would take a misspelt level for the name of a crate, and log nothing.
+        let level = text.parse::<tracing::level_filters::LevelFilter>();
+        level.map(|level| format!("{LOGGED_CRATES}={level}")).map_err(|_| {
+            "write off, error, warn, info, debug or trace, or a filter like raftline=info,openraft=debug"
+                .into()
+        })
+    }
+}
+
+fn node_id(text: &str) -> std::result::Result<u32, String> {
+    let id = text.trim().parse().ok().filter(|id| *id <= MAX_NODE_ID);
+    id.ok_or_else(|| format!("an id is a whole number from 0 to {MAX_NODE_ID}"))
+}
+
+/// A period or a timeout. One of zero would spin, and an enormous one overflow a deadline.
+fn interval(text: &str) -> std::result::Result<Duration, String> {
+    let allowed = Duration::from_millis(50)..=Duration::from_secs(86_400);
+    Some(parse_duration(text)?)
+        .filter(|interval| allowed.contains(interval))
+        .ok_or_else(|| "it must be from 50ms to 1d; a bare number is milliseconds".into())
+}
+
+/// Whether `address` stands for every interface, which is no place that others could connect to.
+fn is_wildcard(address: &str) -> bool {
+    let ip = |host: &str| host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().ok();
+    split_address(address).is_ok_and(|(host, _)| ip(host).is_some_and(|ip| ip.is_unspecified()))
+}
+
+/// An address that other nodes or clients will be told to connect to.
+fn reachable_address(text: &str) -> std::result::Result<String, String> {
+    let address = flags::address(text)?;
+    if is_wildcard(&address) || matches!(split_address(&address), Ok((_, 0))) {
+        return Err(format!(
+            "nobody can connect to {address}; give the name or IP address by which others reach the node, and its port"
+        ));
+    }
+    Ok(address)
+}
+
+/// `remedy` is what to do if the port is taken.
+async fn listen(address: &str, remedy: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            Failure::new(format!("cannot listen on {address}: the port is already in use")).help(remedy)
+        }
+        io::ErrorKind::AddrNotAvailable => {
+            Failure::new(format!("cannot listen on {address}: this host has no such address"))
+                .help("pass --listen with one of its own addresses, or with 0.0.0.0 for all of them")
+        }
+        _ => Failure::new(format!("cannot listen on {address}: {error}")),
+    })
+}
+
+const LISTEN_ELSEWHERE: &str = "stop the process that has it, or pass --listen with another port";
+
+fn port_of(listener: &TcpListener) -> Result<u16> {
+    let address = listener.local_addr();
+    Ok(address.map_err(|error| Failure::new(format!("cannot tell the port of a socket: {error}")))?.port())
+}
