@@ -106,7 +106,15 @@ impl Partition {
     }
 }
 
+/// Holds the offsets and the members of consumer groups.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
 impl Topic {
+    /// Whether the brokers keep their own state in this topic. Clients may read it, but not write.
+    pub fn is_internal(&self) -> bool {
+        *self.name == *OFFSETS_TOPIC
+    }
+
     /// The size of ISR below which `partition` commits nothing.
     pub fn min_in_sync(&self, partition: &Partition) -> usize {
         self.settings.min_in_sync(partition.replicas.len())

@@ -18,7 +18,7 @@ pub mod view;
 
 pub use apply::{ApplyError, Delta};
 pub use codec::{DecodeError, FORMAT};
-pub use image::{Broker, BrokerState, Image, Members, Partition, Topic, Voter};
+pub use image::{Broker, BrokerState, Image, Members, OFFSETS_TOPIC, Partition, Topic, Voter};
 pub use record::{Change, Entry, Record};
 pub use settings::{Durability, Settings};
 pub use snapshot::SnapshotReader;

@@ -10,6 +10,8 @@ use raftline_proto::{Error, ErrorCode, ids};
 const DAY_MS: i64 = 86_400_000;
 /// How Kafka writes "no limit".
 const UNLIMITED: i64 = -1;
+/// A ratio is kept as a whole number of these parts.
+const RATIO_PARTS: f64 = 1e6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Durability {
@@ -23,6 +25,13 @@ pub enum Durability {
 pub struct Settings {
     overrides: BTreeMap<String, String>,
     min_in_sync: Option<usize>,
+    /// The two halves of `cleanup.policy`.
+    pub deletes: bool,
+    pub compacts: bool,
+    pub delete_retention: Duration,
+    pub min_compaction_lag: Duration,
+    pub max_compaction_lag: Option<Duration>,
+    min_dirty_parts: i64,
     pub durability: Durability,
     pub max_batch_bytes: usize,
     pub retention_age: Option<Duration>,
@@ -48,6 +57,10 @@ pub enum Kind {
     },
     /// The value is the position of the choice.
     Choice(&'static [&'static str]),
+    /// Any of the choices, with commas between them. The value has a bit for each.
+    List(&'static [&'static str]),
+    /// From 0 to 1.
+    Ratio,
 }
 
 #[derive(Debug)]
@@ -63,6 +76,21 @@ pub struct Definition {
 /// In order of name.
 pub static TABLE: &[Definition] = &[
     Definition {
+        name: "cleanup.policy",
+        kind: Kind::List(&["compact", "delete"]),
+        default: Some(0b10),
+        doc: "`delete` removes old segments by `retention.ms` and `retention.bytes`. `compact` keeps the last \
+              record of each key, and refuses records with no key. `compact,delete` does both.",
+        store: |s, v| (s.compacts, s.deletes) = (v & 0b01 != 0, v & 0b10 != 0),
+    },
+    Definition {
+        name: "delete.retention.ms",
+        kind: Kind::Time { min: 0 },
+        default: Some(DAY_MS),
+        doc: "How long compaction keeps a tombstone, which is a record with a key and no value.",
+        store: |s, v| s.delete_retention = Duration::from_millis(v as u64),
+    },
+    Definition {
         name: "durability",
         kind: Kind::Choice(&["fsync", "replicated"]),
         default: Some(0),
@@ -71,11 +99,32 @@ pub static TABLE: &[Definition] = &[
         store: |s, v| s.durability = [Durability::Fsync, Durability::Replicated][v as usize],
     },
     Definition {
+        name: "max.compaction.lag.ms",
+        kind: Kind::Time { min: 1 },
+        default: Some(i64::MAX),
+        doc: "A record that has waited this long is compacted, whatever `min.cleanable.dirty.ratio` says.",
+        store: |s, v| s.max_compaction_lag = (v < i64::MAX).then_some(Duration::from_millis(v as u64)),
+    },
+    Definition {
         name: "max.message.bytes",
         kind: Kind::Size { min: 100, max: MAX_BATCH_BYTES as i64 },
         default: Some((1 << 20) + BATCH_OVERHEAD_BYTES as i64),
         doc: "The largest batch, after compression. The default fits a record of 1 MiB.",
         store: |s, v| s.max_batch_bytes = v as usize,
+    },
+    Definition {
+        name: "min.cleanable.dirty.ratio",
+        kind: Kind::Ratio,
+        default: Some(RATIO_PARTS as i64 / 2),
+        doc: "A partition is compacted when this share of it has not been.",
+        store: |s, v| s.min_dirty_parts = v,
+    },
+    Definition {
+        name: "min.compaction.lag.ms",
+        kind: Kind::Time { min: 0 },
+        default: Some(0),
+        doc: "Compaction leaves records alone until they are this old.",
+        store: |s, v| s.min_compaction_lag = Duration::from_millis(v as u64),
     },
     Definition {
         name: "min.insync.replicas",
@@ -132,16 +181,23 @@ impl Definition {
         let (min, max) = match self.kind {
             Kind::Time { min } => (min, i64::MAX),
             Kind::Size { min, max } | Kind::Count { min, max } => (min, max),
-            Kind::Choice(choices) => {
-                let position = choices.iter().position(|choice| choice.eq_ignore_ascii_case(text));
-                return position
-                    .map(|position| position as i64)
-                    .ok_or_else(|| invalid(format!("{text:?} is not one of {}", ids::list(choices))));
+            Kind::Choice(choices) => return position(choices, text).map_err(invalid),
+            Kind::List(choices) => {
+                let mut items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+                return items
+                    .try_fold(0, |bits, item| Ok(bits | 1 << position(choices, item)?))
+                    .map_err(invalid);
+            }
+            Kind::Ratio => {
+                let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+                let parts = ratio.map(|ratio| (ratio * RATIO_PARTS).round() as i64);
+                return parts.ok_or_else(|| invalid(format!("{text:?} is not a number from 0 to 1")));
             }
         };
         let value = match (text.parse::<i128>(), self.kind) {
             (Ok(number), _) => number,
             _ if min == UNLIMITED && text.eq_ignore_ascii_case("unlimited") => UNLIMITED.into(),
+            (_, Kind::Time { .. }) if text.eq_ignore_ascii_case("unlimited") => i64::MAX.into(),
             (_, Kind::Time { .. }) => parse_duration(text).map_err(invalid)?.as_millis() as i128,
             (_, Kind::Size { .. }) => parse_size(text).map_err(invalid)?.into(),
             _ => return Err(invalid(format!("{text:?} is not a whole number"))),
@@ -160,6 +216,11 @@ impl Definition {
     pub fn canonical(&self, value: i64) -> String {
         match self.kind {
             Kind::Choice(choices) => choices[value as usize].to_owned(),
+            Kind::List(choices) => {
+                let chosen = choices.iter().enumerate().filter(|(bit, _)| value & 1 << bit != 0);
+                chosen.map(|(_, choice)| *choice).collect::<Vec<_>>().join(",")
+            }
+            Kind::Ratio => (value as f64 / RATIO_PARTS).to_string(),
             _ => value.to_string(),
         }
     }
@@ -168,6 +229,7 @@ impl Definition {
     pub fn display(&self, value: i64) -> String {
         match self.kind {
             Kind::Time { .. } | Kind::Size { .. } if value == UNLIMITED => "unlimited".into(),
+            Kind::Time { .. } if value == i64::MAX => "unlimited".into(),
             Kind::Time { .. } => format_duration(Duration::from_millis(value as u64)),
             Kind::Size { .. } => format_size(value as u64),
             _ => self.canonical(value),
@@ -175,11 +237,24 @@ impl Definition {
     }
 }
 
+fn position(choices: &[&str], text: &str) -> Result<i64, String> {
+    let position = choices.iter().position(|choice| choice.eq_ignore_ascii_case(text));
+    position
+        .map(|position| position as i64)
+        .ok_or_else(|| format!("{text:?} is not one of {}", ids::list(choices)))
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let mut settings = Settings {
             overrides: BTreeMap::new(),
             min_in_sync: None,
+            deletes: false,
+            compacts: false,
+            delete_retention: Duration::ZERO,
+            min_compaction_lag: Duration::ZERO,
+            max_compaction_lag: None,
+            min_dirty_parts: 0,
             durability: Durability::default(),
             max_batch_bytes: 0,
             retention_age: None,
@@ -225,6 +300,10 @@ impl Settings {
         self.min_in_sync.unwrap_or(replicas.div_ceil(2))
     }
 
+    pub fn min_dirty_ratio(&self) -> f64 {
+        self.min_dirty_parts as f64 / RATIO_PARTS
+    }
+
     /// The value in force for a topic with this many replicas.
     pub fn value(&self, definition: &Definition, replicas: usize) -> i64 {
         let set = self.overrides.get(definition.name).and_then(|text| definition.parse(text).ok());
@@ -261,6 +340,20 @@ mod tests {
             "bad value for max.message.bytes: 1GiB is more than 32MiB"
         );
         assert!(message("retention.ms", "99999999999999999999").contains("is more than"));
+    }
+
+    #[test]
+    fn a_list_is_read_in_any_order_and_a_ratio_must_be_one() {
+        let both = with("cleanup.policy", "delete, compact").unwrap();
+        assert_eq!(
+            (both.compacts, both.deletes, both.overrides()["cleanup.policy"].as_str()),
+            (true, true, "compact,delete")
+        );
+        assert!(with("cleanup.policy", "compact,shred").is_err());
+        assert_eq!(with("min.cleanable.dirty.ratio", "0.01").unwrap().min_dirty_ratio(), 0.01);
+        for bad in ["1.5", "-0.1", "NaN", "half"] {
+            assert!(with("min.cleanable.dirty.ratio", bad).is_err(), "{bad}");
+        }
     }
 
     #[test]

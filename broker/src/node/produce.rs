@@ -5,12 +5,11 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use raftline_metadata::Image;
 use raftline_proto::batch::{Compression, Header, ValidBatch};
-use raftline_proto::limits::MAX_BATCH_BYTES;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId};
 use tokio::sync::mpsc;
 
 use super::{Node, blocking};
-use crate::replica::{Acks, Ticket};
+use crate::replica::{Acks, Ticket, admit};
 
 /// Checking more than this, or anything that may expand much further, is kept off the runtime.
 const INLINE_BYTES: usize = 4 << 20;
@@ -101,11 +100,8 @@ fn is_quick_to_check(batches: &[Incoming]) -> bool {
 }
 
 fn check(batches: Vec<Incoming>, image: &Image) -> Vec<(u64, PartitionId, Result<ValidBatch, Error>)> {
-    let check_one = |Incoming { tag, partition, batch }| {
-        // The core says what is wrong with a topic that it does not know.
-        let limit =
-            image.topic(partition.topic).map_or(MAX_BATCH_BYTES, |topic| topic.settings.max_batch_bytes);
-        (tag, partition, ValidBatch::new(&batch, limit).map_err(Error::from))
-    };
-    batches.into_iter().map(check_one).collect()
+    batches
+        .into_iter()
+        .map(|sent| (sent.tag, sent.partition, admit(image, sent.partition.topic, &sent.batch)))
+        .collect()
 }

@@ -15,6 +15,7 @@
 //! The caller passes events and the time in, then takes the [`Effect`]s out. Messages are pulled
 //! with the `poll_*` methods, so whatever piles up while a connection is busy leaves in one piece.
 
+mod admit;
 mod digest;
 mod feed;
 mod follower;
@@ -35,6 +36,7 @@ use raftline_proto::internal::PartitionProposal;
 use raftline_proto::{BrokerId, Error, ErrorCode, Now, Offset, PartitionId};
 use raftline_storage::{Done, Durability, LogConfig, Logs};
 
+pub use admit::admit;
 pub use feed::{FeedId, FeedOutput, FeedRead, FeedReadDone};
 pub use follower::VerifiedUpdate;
 pub use produce::{Acks, Ticket};
@@ -77,7 +79,7 @@ struct Replica {
 }
 
 enum Role {
-    Leader(Leader),
+    Leader(Box<Leader>),
     Follower(Following),
     /// The partition has no leader.
     Idle,
@@ -173,8 +175,8 @@ impl Replicas {
     }
 
     fn not_leading(&self, id: PartitionId) -> Error {
-        if self.image.was_deleted(id.topic) {
-            return Error::new(ErrorCode::UnknownTopic, "the topic was deleted");
+        if self.image.topic(id.topic).is_none() {
+            return admit::missing_topic(&self.image, id.topic);
         }
         let (me, name) = (self.id, self.image.partition_name(id));
         match (self.image.partition(id).map(|(_, partition)| partition.leader), self.logs.get(id).damage()) {

@@ -117,7 +117,9 @@ impl Replicas {
         }
         match partition.leader {
             None => Role::Idle,
-            Some(leader) if leader == self.id => Role::Leader(Leader::new(partition, self.logs.get(id), now)),
+            Some(leader) if leader == self.id => {
+                Role::Leader(Box::new(Leader::new(partition, self.logs.get(id), now)))
+            }
             Some(leader) => {
                 self.start_following(id, leader);
                 Role::Follower(Following::new(leader, partition.leader_epoch))

@@ -131,6 +131,9 @@ impl Replicas {
     fn enforce_retention(&mut self, now: Now) {
         for id in self.logs.ids().collect::<Vec<_>>() {
             let Ok((_, settings)) = self.leader(id) else { continue };
+            if !settings.deletes {
+                continue;
+            }
             let log = self.logs.get(id);
             let start = log.retention_start(
                 Retention { age: settings.retention_age, bytes: settings.retention_bytes },
