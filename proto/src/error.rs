@@ -65,6 +65,14 @@ fn grpc_code(code: ErrorCode) -> Code {
         Unavailable | NotActiveController | NoQuorum | NotLeader | NotEnoughReplicas | OffsetNotAvailable
         | DiskFull | DamagedLog => Code::Unavailable,
         TimedOut => Code::DeadlineExceeded,
+        NotCoordinator | CoordinatorLoading | CoordinatorNotAvailable => Code::Unavailable,
+        UnknownMember | IllegalGeneration | RebalanceInProgress => Code::Aborted,
+        FencedInstance | InconsistentGroupProtocol | GroupNotEmpty | GroupSubscribed => {
+            Code::FailedPrecondition
+        }
+        InvalidGroupName | InvalidSessionTimeout | OffsetMetadataTooLarge => Code::InvalidArgument,
+        UnknownGroup => Code::NotFound,
+        GroupFull => Code::ResourceExhausted,
         LimitExceeded => Code::ResourceExhausted,
         Refused | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | OutOfOrderSequence
         | StaleProducerEpoch => Code::FailedPrecondition,

@@ -4,6 +4,7 @@
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
 pub mod batch;
+pub mod consumer_protocol;
 mod error;
 pub mod ids;
 pub mod limits;
