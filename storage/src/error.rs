@@ -45,7 +45,9 @@ impl Error {
 
 impl From<Error> for raftline_proto::Error {
     fn from(error: Error) -> Self {
-        Self::new(ErrorCode::Unavailable, error.to_string())
+        let code =
+            if matches!(error, Error::Io { .. }) { ErrorCode::Unavailable } else { ErrorCode::Unspecified };
+        Self::new(code, error.to_string())
     }
 }
 

@@ -11,6 +11,7 @@ mod builder;
 mod compression;
 mod header;
 mod record;
+mod retain;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -95,11 +96,19 @@ impl Batch {
 
     /// Decompresses the batch if it needs that, and reads its records in order.
     pub fn records(&self) -> Result<Records, BatchError> {
-        let body = match self.header.compression {
+        Ok(Records::new(self.header, self.body()?))
+    }
+
+    /// A copy that does not keep the buffer of this batch alive.
+    pub fn detached(&self) -> Batch {
+        Batch { header: self.header, bytes: Bytes::copy_from_slice(&self.bytes) }
+    }
+
+    fn body(&self) -> Result<Bytes, BatchError> {
+        Ok(match self.header.compression {
             Compression::None => self.bytes.slice(HEADER_LEN..),
             codec => codec.decompress(&self.bytes[HEADER_LEN..])?.into(),
-        };
-        Ok(Records::new(self.header, body))
+        })
     }
 }
 

@@ -132,3 +132,19 @@ fn sequences_wrap_to_zero() {
     let stamp = ProducerStamp { id: ProducerId(1), epoch: 0, base_sequence: i32::MAX - 1 };
     assert_eq!([1, 2, 3].map(|records| stamp.next_sequence(records)), [i32::MAX, 0, 1]);
 }
+
+#[test]
+fn a_batch_that_loses_records_keeps_their_offsets_its_span_and_its_codec() {
+    for codec in Compression::ALL {
+        let sent = batch_of(&[&[b'a'; 300], &[b'b'; 300], &[b'c'; 300]], codec);
+        let batch = validate(&sent).unwrap().stamp(Offset(70), LeaderEpoch(3));
+        let records = |batch: &Batch| batch.records().unwrap().map(Result::unwrap).collect::<Vec<_>>();
+        let middle = batch.retain(|offset, _, _| offset == Offset(71)).unwrap();
+        assert_eq!(Batch::split_from(&mut middle.bytes().clone()).unwrap(), middle);
+        assert_eq!(records(&middle), records(&batch)[1..2]);
+        let len = middle.bytes().len();
+        assert_eq!(*middle.header(), Header { len, record_count: 1, max_timestamp: 1001, ..*batch.header() });
+        let empty = middle.retain(|_, _, _| false).unwrap();
+        assert_eq!((records(&empty), empty.header().end_offset()), (vec![], Offset(73)));
+    }
+}

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use raftline_proto::PartitionId;
 
 use super::checkpoint::{CheckpointJob, Checkpointed};
+use super::compaction::{Pass, Passed};
 use super::disk::Disk;
 use super::journal::files::Round;
 use super::state::{Unsynced, Write};
@@ -24,10 +25,12 @@ pub enum Lane {
     Checkpoint,
     /// Prepares journal files, removes segments and measures the free space.
     Upkeep,
+    Compaction,
 }
 
 impl Lane {
-    pub const ALL: [Lane; 5] = [Lane::Journal, Lane::Write, Lane::Sync, Lane::Checkpoint, Lane::Upkeep];
+    pub const ALL: [Lane; 6] =
+        [Lane::Journal, Lane::Write, Lane::Sync, Lane::Checkpoint, Lane::Upkeep, Lane::Compaction];
 }
 
 #[derive(Debug)]
@@ -56,6 +59,7 @@ pub(super) enum Work {
     Sync(Vec<Unsynced>),
     Checkpoint(CheckpointJob),
     Upkeep(UpkeepJob),
+    Compaction(Option<Box<Pass>>),
 }
 
 #[derive(Debug)]
@@ -69,6 +73,7 @@ pub(super) enum Outcome {
     Synced(Vec<Unsynced>),
     Checkpointed(Checkpointed),
     Upkeep(UpkeepDone),
+    Compacted(Option<Passed>),
 }
 
 impl Job {
@@ -105,6 +110,7 @@ impl Work {
             }
             Work::Checkpoint(job) => Outcome::Checkpointed(job.run(disk)?),
             Work::Upkeep(job) => Outcome::Upkeep(job.run(disk)?),
+            Work::Compaction(pass) => Outcome::Compacted(pass.map(|pass| pass.run(disk)).transpose()?),
         })
     }
 }

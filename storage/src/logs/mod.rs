@@ -13,6 +13,7 @@
 //! one, replays the journal after it, and reads the batches that skipped the journal from the segments.
 
 mod checkpoint;
+mod compaction;
 mod disk;
 mod job;
 mod journal;
@@ -31,6 +32,7 @@ use bytes::Bytes;
 use raftline_proto::batch::Batch;
 use raftline_proto::{Now, Offset, PartitionId};
 
+pub use self::compaction::Compaction;
 use self::disk::Disk;
 pub use self::job::{Done, Job, Lane};
 use self::journal::{Change, Journal, Op};
@@ -54,6 +56,7 @@ pub struct Logs {
     journal: Journal,
     schedule: Schedule,
     upkeep: Upkeep,
+    compactions: compaction::Queue,
     /// The number of the last change.
     sequence: u64,
     /// The serial of the last segment.

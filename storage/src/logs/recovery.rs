@@ -104,6 +104,7 @@ impl Logs {
             journal: Journal::new(journal_dir, file, generations, salt),
             schedule: Schedule::new(store),
             upkeep: Upkeep::default(),
+            compactions: Default::default(),
             sequence,
             last_serial,
             stopped_cleanly: last.clean,

@@ -88,6 +88,10 @@ impl<'a> Replay<'a> {
                     broken.is_damage |= broken.at < (serial, size);
                 }
             }
+            (Change::Seal, _) => self.table.change(id, Log::seal),
+            (Change::TombstonesRemoved(until), _) => {
+                self.table.change(id, |log| log.note_tombstones_removed(until))
+            }
             (Change::Truncate(to), _) if to <= end => {
                 self.breaks.remove(&id);
                 let removed = self.table.change(id, |log| log.truncate(to));

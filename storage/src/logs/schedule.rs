@@ -120,6 +120,7 @@ impl Logs {
                     || self.journal.bytes - schedule.journal_at_begun > options.checkpoint_journal_bytes
             }
             Lane::Upkeep => self.upkeep.is_due() || self.journal.wants_spare(),
+            Lane::Compaction => self.compactions.is_due(),
         };
         has_work && !schedule.busy[lane as usize] && !schedule.closed
     }
@@ -132,6 +133,7 @@ impl Logs {
                 Lane::Sync => Work::Sync(self.take_syncs()),
                 Lane::Checkpoint => self.take_checkpoint(false),
                 Lane::Upkeep => Work::Upkeep(self.take_upkeep()),
+                Lane::Compaction => Work::Compaction(self.take_compaction().map(Box::new)),
             };
             self.begin(lane, work)
         })
@@ -151,6 +153,9 @@ impl Logs {
             }
             Outcome::Synced(files) => files.into_iter().map(|file| self.on_synced(file)).collect(),
             Outcome::Checkpointed(done) => self.on_checkpoint(done, now),
+            Outcome::Compacted(passed) => {
+                return Vec::from_iter(passed.and_then(|passed| self.on_compacted(passed, now)));
+            }
             Outcome::Upkeep(done) => {
                 self.on_upkeep(done);
                 Vec::new()

@@ -1,4 +1,11 @@
 //! Storage through its public interface, mostly on a simulated disk that loses power.
 
+mod compaction;
 mod data_dir;
 mod entry_log;
+mod faults;
+mod logs;
+mod model;
+mod power_cut;
+mod producers;
+mod rig;

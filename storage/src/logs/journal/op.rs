@@ -30,6 +30,8 @@ pub enum Change {
         serial: u64,
         size: u64,
     },
+    Seal,
+    TombstonesRemoved(Offset),
     Truncate(Offset),
     AdvanceStart(Offset),
     /// Follows the removal of the old log, if there was one.
@@ -58,6 +60,8 @@ impl Op {
             Change::Roll { serial, base, created_ms } => put(2, &[*serial, base.0, *created_ms as u64], &[]),
             Change::Epoch(epoch) => put(3, &[epoch.0.into()], &[]),
             Change::Synced { serial, size } => put(4, &[*serial, *size], &[]),
+            Change::Seal => put(9, &[], &[]),
+            Change::TombstonesRemoved(until) => put(10, &[until.0], &[]),
             Change::Truncate(end) => put(5, &[end.0], &[]),
             Change::AdvanceStart(start) => put(6, &[start.0], &[]),
             Change::Restart { start, producers } => put(7, &[start.0, producers.len() as u64], producers),
@@ -84,6 +88,8 @@ impl Op {
                 Change::Restart { start, producers: (len <= bytes.len()).then(|| bytes.split_to(len))? }
             }
             8 => Change::Remove { set_aside: number()? != 0 },
+            9 => Change::Seal,
+            10 => Change::TombstonesRemoved(Offset(number()?)),
             _ => return None,
         };
         Some(Op { sequence, partition, segment_size, change })

@@ -8,6 +8,7 @@ use raftline_proto::{LeaderEpoch, Now, Offset};
 
 use super::pipeline::Pipeline;
 use super::{Epochs, Producers, Segment, SegmentFile, Sequence, Usage, Write, stored};
+use crate::logs::compaction::Progress;
 use crate::logs::options::{Retention, after};
 
 #[derive(Debug, Default)]
@@ -25,6 +26,7 @@ pub struct Log {
     /// Whether the expiry of producers has this log in its schedule.
     pub(crate) expiry_is_scheduled: bool,
     pub(crate) damage: Option<Box<str>>,
+    pub(crate) compaction: Option<Box<Progress>>,
     /// `None` while the log is idle.
     pub(crate) pipeline: Option<Box<Pipeline>>,
 }
@@ -165,6 +167,7 @@ impl Log {
         }
         self.epochs.truncate(end);
         self.producers.truncate(end);
+        self.compaction.iter_mut().for_each(|progress| progress.truncate(end));
         if let Some(pipeline) = &mut self.pipeline {
             pipeline.truncate(end);
             pipeline.evict(|_| kept == 0);

@@ -143,6 +143,10 @@ impl Producers {
         }
     }
 
+    pub fn base_offsets(&self) -> impl Iterator<Item = Offset> {
+        self.by_id.values().flat_map(|producer| &producer.batches).map(|sent| sent.base_offset)
+    }
+
     pub fn longest_silent_ms(&self) -> Option<i64> {
         self.by_id.values().map(|producer| producer.last_seen_ms).min()
     }

@@ -8,6 +8,7 @@ use raftline_proto::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use super::{Epochs, Log, Producers, Segment, SegmentFile};
 use crate::Error;
+use crate::logs::compaction::Progress;
 
 /// The version of checkpoints and producer snapshots. Every start writes a checkpoint first, so it is
 /// also the version of the journal and of the segments.
@@ -49,6 +50,8 @@ pub struct StoredLog {
     producers: StoredProducers,
     #[prost(string, optional, tag = "11")]
     damage: Option<String>,
+    #[prost(message, optional, boxed, tag = "12")]
+    compaction: Option<Box<Progress>>,
 }
 
 #[derive(Clone, Message)]
@@ -145,6 +148,7 @@ impl StoredLog {
                 .collect(),
             producers: log.producers.store(),
             damage: log.damage().map(String::from),
+            compaction: log.compaction.clone(),
             ..named
         }
     }
@@ -176,6 +180,7 @@ impl StoredLog {
             epochs: Epochs(self.epochs.iter().map(|e| (LeaderEpoch(e.epoch), Offset(e.start))).collect()),
             producers: Producers::load(self.producers),
             damage: self.damage.map(Into::into),
+            compaction: self.compaction,
             expiry_is_scheduled: false,
             pipeline: None,
         }

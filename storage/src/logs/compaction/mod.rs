@@ -1,0 +1,189 @@
+//! Compaction: keeps the last record of each key, at its original offset.
+//!
+//! A pass reads sealed, committed segments and writes new ones, which then take their place in memory.
+//! The next checkpoint makes the swap durable and frees the old files; a crash before it undoes the
+//! whole pass. So the journal knows nothing of compaction.
+//!
+//! Some batches stay even when they lose all their records, since a replica that copies the log learns
+//! from them: the first of each leader epoch, each producer's latest, and the last of each segment.
+
+mod keys;
+mod pass;
+mod progress;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use raftline_proto::{Now, Offset, PartitionId};
+
+use self::pass::Input;
+pub(super) use self::pass::{Pass, Passed};
+pub(super) use self::progress::Progress;
+use super::disk::Garbage;
+use super::journal::Change;
+use super::options::after;
+use super::read::Extent;
+use super::state::Segment;
+use super::table::live_writes;
+use super::{Log, Logs};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Compaction {
+    /// How long a tombstone stays after the pass that first saw it.
+    pub delete_retention: Duration,
+    /// A segment is left alone until its newest record is this old.
+    pub min_lag: Duration,
+    /// A segment this old is compacted whatever the dirty ratio.
+    pub max_lag: Option<Duration>,
+    /// The share of the bytes that must be new to compaction before a pass is worth it.
+    pub min_dirty_ratio: f64,
+    pub segment_bytes: u64,
+    pub segment_age: Duration,
+    /// Every replica holds the offsets below this, so only there may tombstones go.
+    pub tombstones_until: Offset,
+    /// The topic has retention by age too, which takes whole segments. Records are then merged only with
+    /// those from within `segment_age`, or they would never expire.
+    pub expires_by_age: bool,
+}
+
+/// The logs that wait for a pass, in the order in which they became due.
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    order: VecDeque<PartitionId>,
+    requests: BTreeMap<PartitionId, (Compaction, Now)>,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Queue {
+    pub fn is_due(&self) -> bool {
+        !self.order.is_empty() && !self.stopped.load(Ordering::Relaxed)
+    }
+}
+
+impl Log {
+    /// Compaction has removed tombstones below this offset, here or on the replica that this log was
+    /// copied from. A follower may have missed one if both its end and its own value are below its
+    /// leader's. It must then start afresh, and [inherit](Logs::inherit_tombstones_removed_until) the value.
+    pub fn tombstones_removed_until(&self) -> Offset {
+        Offset(self.compaction.as_ref().map_or(0, |progress| progress.tombstones_removed_until))
+    }
+
+    pub(crate) fn note_tombstones_removed(&mut self, until: Offset) {
+        let progress = self.compaction.get_or_insert_default();
+        progress.tombstones_removed_until = progress.tombstones_removed_until.max(until.0);
+    }
+
+    /// The segments that a pass would read, if one is due.
+    fn due_for_compaction(&self, policy: &Compaction, now: Now) -> Option<&[Segment]> {
+        let is_ready = |segment: &&Segment| {
+            let is_old =
+                policy.min_lag.is_zero() || after(segment.newest_ms(), policy.min_lag) <= now.unix_ms;
+            segment.sealed && segment.end <= self.high_watermark && is_old
+        };
+        let ready = &self.segments[..self.segments.iter().take_while(is_ready).count()];
+        let ready_until = ready.last().filter(|_| self.damage.is_none())?.end;
+        let blank = Progress::default();
+        let progress = self.compaction.as_deref().unwrap_or(&blank);
+        let dirty = &ready[ready.partition_point(|segment| segment.end <= progress.clean_until())..];
+        let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
+        let is_worth_it = dirty.first().is_some_and(|oldest| {
+            let is_overdue = policy.max_lag.is_some_and(|lag| after(oldest.created_ms, lag) <= now.unix_ms);
+            is_overdue || progress.is_unfinished || bytes(dirty) >= policy.min_dirty_ratio * bytes(ready)
+        });
+        let removable_until = progress.tombstone_horizon(policy, now).min(ready_until);
+        (is_worth_it || progress.oldest_tombstone.is_some_and(|oldest| oldest < removable_until.0))
+            .then_some(ready)
+    }
+}
+
+impl Logs {
+    /// Queues a pass over a log if one is due. It costs no I/O otherwise, so it suits a periodic sweep.
+    pub fn compact(&mut self, id: PartitionId, policy: Compaction, now: Now) {
+        let max_age = policy.segment_age.min(policy.max_lag.unwrap_or(Duration::MAX));
+        if self.get(id).open_segment().is_some_and(|open| after(open.created_ms, max_age) <= now.unix_ms) {
+            self.record(id, Change::Seal, Log::seal);
+        }
+        if self.get(id).due_for_compaction(&policy, now).is_some()
+            && self.compactions.requests.insert(id, (policy, now)).is_none()
+        {
+            self.compactions.order.push_back(id);
+        }
+    }
+
+    /// Takes over a leader's [`Log::tombstones_removed_until`]. It is durable before any later batch.
+    pub fn inherit_tombstones_removed_until(&mut self, id: PartitionId, until: Offset) {
+        if until > self.get(id).tombstones_removed_until() {
+            self.record(id, Change::TombstonesRemoved(until), |log| log.note_tombstones_removed(until));
+        }
+    }
+
+    /// Makes a running pass give up soon, and starts no other. Without it a stop may wait for minutes.
+    pub fn stop_compaction(&mut self) {
+        self.compactions.stopped.store(true, Ordering::Relaxed);
+    }
+
+    /// `None` if the next log in the queue is no longer due.
+    pub(super) fn take_compaction(&mut self) -> Option<Pass> {
+        let id = self.compactions.order.pop_front()?;
+        let (policy, now) = self.compactions.requests.remove(&id)?;
+        let log = self.table.get(id)?;
+        let ready = log.due_for_compaction(&policy, now)?;
+        let progress = log.compaction.as_deref().cloned().unwrap_or_default();
+        let input = |segment: &Segment| Input { extent: Extent::whole(segment), segment: segment.clone() };
+        let pass = Pass {
+            id,
+            policy,
+            writes: live_writes(log).collect(),
+            inputs: ready.iter().map(input).collect(),
+            start: log.start,
+            clean_until: progress.clean_until(),
+            tombstone_horizon: progress.tombstone_horizon(&policy, now),
+            epochs: log.epochs.clone(),
+            landmarks: log
+                .epochs
+                .0
+                .iter()
+                .map(|&(_, start)| start)
+                .chain(log.producers.base_offsets())
+                .collect(),
+            first_serial: self.last_serial + 1,
+            map_bytes: self.options.compaction_map_bytes,
+            disk_reserve: self.options.disk_reserve,
+            stopped: self.compactions.stopped.clone(),
+        };
+        self.last_serial += ready.len() as u64;
+        Some(pass)
+    }
+
+    /// Returns the log if the pass found it damaged.
+    pub(super) fn on_compacted(&mut self, passed: Passed, now: Now) -> Option<PartitionId> {
+        let Passed { id, inputs, mut created, result } = passed;
+        let is_current = !inputs.iter().any(|input| input.extent.is_stale());
+        let mut damaged = None;
+        match result {
+            Ok(result) if is_current => {
+                let replaced = self.table.change(id, |log| {
+                    let mut replaced = Vec::new();
+                    for (range, output) in result.replacements.into_iter().rev() {
+                        log.forget_tail_before(log.segments[range.end - 1].end);
+                        created
+                            .retain(|file| output.as_ref().is_none_or(|new| new.file.serial != file.serial));
+                        replaced.extend(log.replace_segments(range, Vec::from_iter(output)));
+                    }
+                    log.compaction.get_or_insert_default().on_pass(&result.summary, now);
+                    replaced
+                });
+                self.table.discard(replaced, false);
+            }
+            Err(Some(what)) if is_current => {
+                self.mark_damaged(id, what);
+                damaged = Some(id);
+            }
+            _ => {}
+        }
+        self.upkeep.on_freed(created.into_iter().map(|file| Garbage { file, set_aside: false }).collect());
+        damaged
+    }
+}

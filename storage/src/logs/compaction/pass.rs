@@ -1,0 +1,296 @@
+//! One pass of compaction over one log: collect the keys of the dirty part, then rewrite the segments.
+//!
+//! A pass that runs out of room for keys, or of disk space, covers a prefix of the log. That is safe,
+//! since a tombstone goes only where an earlier pass has removed every older record of its key.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use raftline_proto::batch::Batch;
+use raftline_proto::{Offset, PartitionId};
+
+use super::Compaction;
+use super::keys::Keys;
+use super::progress::Summary;
+use crate::Error;
+use crate::error::Context;
+use crate::logs::ReadError;
+use crate::logs::disk::Disk;
+use crate::logs::options::after;
+use crate::logs::read::{Extent, unreadable};
+use crate::logs::state::{Epochs, Segment, SegmentFile, Write};
+
+/// A pass holds this much of the log in memory, or this many batches, before it writes them.
+const FLUSH_BYTES: u64 = 1 << 20;
+const FLUSH_BATCHES: usize = 1024;
+
+#[derive(Debug)]
+pub struct Input {
+    pub segment: Segment,
+    pub extent: Extent,
+}
+
+#[derive(Debug)]
+pub struct Pass {
+    pub id: PartitionId,
+    pub policy: Compaction,
+    /// What the log's files still lack.
+    pub writes: Vec<Write>,
+    /// The first segments of the log.
+    pub inputs: Vec<Input>,
+    pub start: Offset,
+    pub clean_until: Offset,
+    pub tombstone_horizon: Offset,
+    pub epochs: Epochs,
+    /// The base offsets of the batches that stay even without records.
+    pub landmarks: BTreeSet<Offset>,
+    /// The first of as many unused serials as there are inputs.
+    pub first_serial: u64,
+    pub map_bytes: usize,
+    pub disk_reserve: u64,
+    pub stopped: Arc<AtomicBool>,
+}
+
+#[derive(Debug, Default)]
+pub struct Rewritten {
+    /// Which inputs give way to which segment, in order. Nothing may be left of them.
+    pub replacements: Vec<(Range<usize>, Option<Segment>)>,
+    pub summary: Summary,
+}
+
+#[derive(Debug)]
+pub struct Passed {
+    pub id: PartitionId,
+    pub inputs: Vec<Input>,
+    /// Every file that the pass may have created.
+    pub created: Vec<Arc<SegmentFile>>,
+    /// If the pass gave up, the damage that made it.
+    pub result: Result<Rewritten, Option<String>>,
+}
+
+/// Why a pass ends early.
+enum Stop {
+    Cancelled,
+    NoSpace,
+    Read(ReadError),
+    Write(Error),
+}
+
+impl From<ReadError> for Stop {
+    fn from(error: ReadError) -> Stop {
+        Stop::Read(error)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        match &error {
+            Error::Io { cause, .. } if cause.kind() == ErrorKind::StorageFull => Stop::NoSpace,
+            _ => Stop::Write(error),
+        }
+    }
+}
+
+impl Pass {
+    pub fn run(mut self, disk: &Disk) -> Result<Passed, Error> {
+        disk.write(&std::mem::take(&mut self.writes))?;
+        let mut run = Run { pass: &self, disk, keys: Keys::new(self.map_bytes), created: Vec::new() };
+        let result = match run.rewrite() {
+            Ok(rewritten) => Ok(rewritten),
+            Err(Stop::Write(error)) => return Err(error),
+            Err(Stop::Read(ReadError::Damaged(what))) => Err(Some(what)),
+            Err(Stop::Read(error)) => {
+                tracing::warn!(partition = %self.id, "compaction gave up: {error}");
+                Err(None)
+            }
+            Err(Stop::Cancelled | Stop::NoSpace) => Err(None),
+        };
+        let created = run.created;
+        Ok(Passed { id: self.id, inputs: self.inputs, created, result })
+    }
+}
+
+struct Run<'a> {
+    pass: &'a Pass,
+    disk: &'a Disk,
+    keys: Keys,
+    created: Vec<Arc<SegmentFile>>,
+}
+
+impl Run<'_> {
+    fn rewrite(&mut self) -> Result<Rewritten, Stop> {
+        let mut done = Rewritten { summary: self.collect_keys()?, replacements: Vec::new() };
+        let inputs = &self.pass.inputs;
+        let inputs = &inputs[..inputs.partition_point(|input| input.segment.file.base < done.summary.until)];
+        let mut next = 0;
+        while next < inputs.len() {
+            let (first, mut summary) = (&inputs[next], done.summary);
+            let could_merge =
+                inputs.get(next + 1).is_some_and(|second| self.can_merge(&first.segment, second));
+            if !could_merge && self.is_unchanged(first, &mut summary)? {
+                (done.summary, next) = (summary, next + 1);
+                continue;
+            }
+            match self.merge(&inputs[next..], &mut summary) {
+                Ok((count, output)) => {
+                    done.replacements.push((next..next + count, output));
+                    (done.summary, next) = (summary, next + count);
+                }
+                Err(Stop::NoSpace) => {
+                    tracing::warn!(partition = %self.pass.id, "compaction ends early: the disk is almost full");
+                    (done.summary.until, done.summary.is_unfinished) = (first.segment.file.base, true);
+                    break;
+                }
+                Err(stop) => return Err(stop),
+            }
+        }
+        Ok(done)
+    }
+
+    fn collect_keys(&mut self) -> Result<Summary, Stop> {
+        let pass = self.pass;
+        let from = pass.clean_until.max(pass.start);
+        let mut full_at = None;
+        for input in pass.inputs.iter().filter(|input| input.segment.end > from) {
+            let keys = &mut self.keys;
+            scan(pass, self.disk, input, from, |batch| {
+                // Keeping every record makes this a walk that copies nothing.
+                let walked = batch.retain(|offset, key, _| {
+                    let counts = offset >= from && full_at.is_none() && !batch.header().control;
+                    if key.is_some_and(|key| counts && !keys.insert(key, offset)) {
+                        full_at = Some(offset);
+                    }
+                    true
+                });
+                walked.map_err(|error| unreadable(&batch, error))?;
+                Ok(full_at.is_none())
+            })?;
+            if let Some(until) = full_at {
+                return Ok(Summary { until, is_unfinished: true, ..Summary::default() });
+            }
+        }
+        let until = pass.inputs.last().map_or(from, |input| input.segment.end);
+        Ok(Summary { until, ..Summary::default() })
+    }
+
+    /// The batch with the records that stay.
+    fn filter(&self, batch: &Batch, summary: &mut Summary) -> Result<Batch, Stop> {
+        let keep = |offset: Offset, key: Option<&[u8]>, value: Option<&[u8]>| {
+            let Some(key) = key.filter(|_| !batch.header().control) else { return true };
+            if self.keys.has_later(key, offset) {
+                return false;
+            }
+            if value.is_none() && offset < self.pass.tombstone_horizon {
+                summary.tombstones_removed_until = offset.next();
+                return false;
+            }
+            if value.is_none() {
+                summary.oldest_tombstone.get_or_insert(offset);
+            }
+            true
+        };
+        Ok(batch.retain(keep).map_err(|error| unreadable(batch, error))?)
+    }
+
+    /// Reading a segment twice costs less than writing it again for nothing.
+    fn is_unchanged(&self, input: &Input, summary: &mut Summary) -> Result<bool, Stop> {
+        let (mut unchanged, mut seen) = (true, *summary);
+        scan(self.pass, self.disk, input, self.pass.start, |batch| {
+            unchanged = self.filter(&batch, &mut seen)?.header().record_count == batch.header().record_count;
+            Ok(unchanged)
+        })?;
+        if unchanged {
+            *summary = seen;
+        }
+        Ok(unchanged)
+    }
+
+    fn can_merge(&self, so_far: &Segment, next: &Input) -> bool {
+        let Compaction { segment_bytes, segment_age, expires_by_age, .. } = self.pass.policy;
+        let is_close = !expires_by_age || next.segment.created_ms < after(so_far.created_ms, segment_age);
+        is_close && so_far.size + next.segment.size <= segment_bytes
+    }
+
+    /// Rewrites the first input, and as many more as fit, into one segment. Returns how many it took.
+    fn merge(&mut self, inputs: &[Input], summary: &mut Summary) -> Result<(usize, Option<Segment>), Stop> {
+        let (pass, first) = (self.pass, &inputs[0].segment);
+        let file =
+            SegmentFile::new(pass.id, first.file.base, pass.first_serial + self.created.len() as u64, false);
+        self.created.push(file.clone());
+        let mut output = Output { segment: Segment::new(file, first.created_ms), unwritten: Vec::new() };
+        let (mut count, mut last_if_dropped) = (0, None);
+        while let Some(input) =
+            inputs.get(count).filter(|input| count == 0 || self.can_merge(&output.segment, input))
+        {
+            scan(pass, self.disk, input, pass.start, |batch| {
+                let batch = self.filter(&batch, summary)?;
+                if batch.header().record_count == 0 && !pass.landmarks.contains(&batch.header().base_offset) {
+                    last_if_dropped = Some(batch);
+                } else {
+                    last_if_dropped = None;
+                    output.add(batch, self)?;
+                }
+                Ok(true)
+            })?;
+            count += 1;
+        }
+        last_if_dropped.into_iter().try_for_each(|batch| output.add(batch, self))?;
+        if output.segment.size == 0 {
+            return Ok((count, None));
+        }
+        output.flush(self)?;
+        self.disk.sync_segments(std::slice::from_ref(&output.segment))?;
+        Ok((count, Some(Segment { sealed: true, dirty: false, ..output.segment })))
+    }
+}
+
+struct Output {
+    segment: Segment,
+    unwritten: Vec<Write>,
+}
+
+impl Output {
+    fn add(&mut self, batch: Batch, run: &Run) -> Result<(), Stop> {
+        // A copy, since a slice would keep the whole buffer of its read in memory.
+        let entry = self.segment.add(batch.detached());
+        self.unwritten.push(Write { sequence: 0, file: self.segment.file.clone(), entry });
+        let is_due = self.unwritten_bytes() >= FLUSH_BYTES || self.unwritten.len() >= FLUSH_BATCHES;
+        if is_due { self.flush(run) } else { Ok(()) }
+    }
+
+    fn unwritten_bytes(&self) -> u64 {
+        self.unwritten.first().map_or(0, |first| self.segment.size - first.entry.position)
+    }
+
+    /// May use half of the reserve: on a full disk, compaction is what frees space.
+    fn flush(&mut self, Run { disk, pass, .. }: &Run) -> Result<(), Stop> {
+        let space = disk.fs.space(&disk.root).context("measure the free space of", &disk.root)?;
+        if space.available_bytes < pass.disk_reserve / 2 + self.unwritten_bytes() {
+            return Err(Stop::NoSpace);
+        }
+        Ok(disk.write(&std::mem::take(&mut self.unwritten))?)
+    }
+}
+
+/// Visits the batches of an input that end after `from`, for as long as `visit` says.
+fn scan(
+    pass: &Pass,
+    disk: &Disk,
+    Input { extent, .. }: &Input,
+    from: Offset,
+    mut visit: impl FnMut(Batch) -> Result<bool, Stop>,
+) -> Result<(), Stop> {
+    let mut cursor = extent.seek(disk, |place| place.from <= from)?;
+    while let Some(batch) = extent.next(&mut cursor, from, &pass.epochs)? {
+        if pass.stopped.load(Ordering::Relaxed) || extent.is_stale() {
+            return Err(Stop::Cancelled);
+        }
+        if !visit(batch)? {
+            break;
+        }
+    }
+    Ok(())
+}
