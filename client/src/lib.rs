@@ -1,4 +1,27 @@
 //! The Rust client of raftline, a replicated log broker. It runs on Tokio.
+//!
+//! A [`Client`] hands out an [`Admin`], [`Producer`]s and [`Consumer`]s.
+//!
+//! ```no_run
+//! use raftline_client::{Client, ConsumerConfig, NewTopic, Position, ProducerConfig, ProducerRecord};
+//!
+//! # async fn example() -> raftline_client::Result<()> {
+//! let client = Client::connect("127.0.0.1:9092").await?;
+//! client.admin().create_topic(NewTopic::new("orders").partitions(6)).await?;
+//!
+//! let producer = client.producer(ProducerConfig::new());
+//! let delivery = producer.send(ProducerRecord::new("orders").key("table 4").value("2 teas")).await?;
+//! println!("stored at offset {}", delivery.await?.offset);
+//!
+//! let mut consumer = client.consumer(ConsumerConfig::new());
+//! consumer.assign_topic("orders", Position::Start).await?;
+//! consumer.stop_at_end().await?;
+//! while let Some(record) = consumer.recv().await? {
+//!     println!("{:?}: {:?}", record.key, record.value);
+//! }
+//! # Ok(())
+//! # }
+//! ```
 
 #![warn(missing_docs)]
 

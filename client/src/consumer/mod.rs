@@ -6,6 +6,8 @@ mod cursors;
 mod driver;
 mod fetcher;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;

@@ -7,6 +7,8 @@ mod partitioner;
 mod payload;
 mod queue;
 mod sender;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -26,8 +26,8 @@ const REFRESH_PERIOD: Duration = Duration::from_secs(5);
 const OVERDUE: Duration = Duration::from_millis(250);
 const SUSPECT_PERIOD: Duration = Duration::from_millis(100);
 
-/// A stream that leaves a batch unanswered for this long is replaced.
-const STREAM_TIMEOUT: Duration = Duration::from_secs(15);
+/// A stream that leaves a batch unanswered for this long is replaced. A broker answers within 30 s.
+const STREAM_TIMEOUT: Duration = Duration::from_secs(35);
 
 /// The number of batches in flight above which fewer and larger ones are better.
 const CROWD: usize = 256;
