@@ -1,10 +1,15 @@
 //! What a controller is started with.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use raftline_metadata::Voter;
-use raftline_proto::ControllerId;
+use raftline_proto::ids::MAX_NODE_ID;
+use raftline_proto::{ControllerId, Error, ErrorCode, transport};
+
+const MAX_VOTERS: usize = 9;
+const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -31,7 +36,36 @@ impl Config {
             session_timeout: Duration::from_secs(3),
             snapshot_every: 10_000,
             history_age: Duration::from_secs(30 * 86_400),
-            history_bytes: 1 << 30,
+            history_bytes: 256 << 20,
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        let invalid = |message: String| Err(Error::new(ErrorCode::InvalidRequest, message));
+        if !(1..=MAX_VOTERS).contains(&self.quorum.len()) {
+            return invalid(format!(
+                "--quorum lists {} controllers; it takes 1 to {MAX_VOTERS}",
+                self.quorum.len()
+            ));
+        }
+        for (i, Voter { id, address }) in self.quorum.iter().enumerate() {
+            transport::split_address(address)?;
+            if id.0 > MAX_NODE_ID {
+                return invalid(format!("controller id {id} is too high: the highest is {MAX_NODE_ID}"));
+            } else if self.quorum[..i].iter().any(|earlier| earlier.id == *id) {
+                return invalid(format!("--quorum lists controller {id} twice"));
+            } else if self.quorum[..i].iter().any(|earlier| earlier.address == *address) {
+                return invalid(format!("--quorum lists {address} twice"));
+            }
+        }
+        if !self.quorum.iter().any(|voter| voter.id == self.id) {
+            invalid(format!("--quorum does not list this controller, whose id is {}", self.id))
+        } else if !SESSION_TIMEOUTS.contains(&self.session_timeout) {
+            invalid("the session timeout must be between 100ms and 1h".into())
+        } else if self.snapshot_every == 0 {
+            invalid("the number of entries between snapshots must be at least 1".into())
+        } else {
+            Ok(())
         }
     }
 }

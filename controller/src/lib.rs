@@ -1,14 +1,123 @@
-//! Internal to raftline, with no stable API: the Raft controller and its decisions.
+//! A controller: one member of the quorum that keeps the cluster's metadata.
+//!
+//! `raft` replicates the log, and applies what commits to the `feed`, which brokers pull, and to the
+//! `history`. While this controller holds office, `active` turns what `serve` receives into entries,
+//! by the pure rules in [`decide`].
+//!
+//! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
+mod active;
 mod config;
+pub mod decide;
+mod effects;
+mod fault;
+mod feed;
+mod history;
+mod raft;
+mod serve;
 
-use raftline_proto::{Error, ErrorCode};
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::{DirectoryId, Error};
+use raftline_storage::{DataDir, Fs, OsFs, Role};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use config::Config;
 
-/// Runs a controller until `stop` is cancelled or it fails.
-pub async fn run(config: Config, _listener: TcpListener, _stop: CancellationToken) -> Result<(), Error> {
-    Err(Error::new(ErrorCode::Refused, format!("controller {} has no Raft node to run", config.id)))
+use crate::active::Throne;
+use crate::fault::{Faults, fatal};
+use crate::feed::Feed;
+use crate::history::{History, Limits};
+use crate::raft::Node;
+use crate::serve::Services;
+
+/// How long callers get to take their last answers and hang up.
+const CLOSE_WAIT: Duration = Duration::from_millis(250);
+
+/// Runs a controller until `stop` is cancelled or it fails. Its data directory is free on return.
+pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken) -> Result<(), Error> {
+    run_on(Arc::new(OsFs), config, listener, stop).await
+}
+
+/// Like [`run`], on another file system.
+pub async fn run_on(
+    fs: Arc<dyn Fs>,
+    config: Config,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> Result<(), Error> {
+    config.validate()?;
+    let (path, id) = (config.data_dir.clone(), config.id.0);
+    let dir = blocking(move || DataDir::open(fs, path, Role::Controller, id, DirectoryId::random()));
+    let dir = Arc::new(dir.await.map_err(fatal)?);
+    let faults = Faults::default();
+    let feed = Feed::new(config.snapshot_every);
+    let limits = Limits { age: config.history_age, bytes: config.history_bytes };
+    let history = History::start(dir.fs().clone(), dir.path().join("history"), limits, faults.clone());
+    match Node::open(&config, &dir, feed.clone(), history.clone(), faults.clone(), stop.clone()).await {
+        Ok(node) => {
+            let services = Services { node, throne: Throne::default(), history: history.clone() };
+            let recording =
+                tokio::spawn(record_cluster_id(dir.clone(), feed.clone(), faults.clone(), stop.clone()));
+            operate(&config, services, &feed, listener, &faults, &stop).await;
+            recording.await.map_err(fatal)?;
+        }
+        Err(error) => drop(faults.report(error)),
+    }
+    history.close().await;
+    faults.check()
+}
+
+async fn operate(
+    config: &Config,
+    services: Services,
+    feed: &Feed,
+    listener: TcpListener,
+    faults: &Faults,
+    stop: &CancellationToken,
+) {
+    let Services { node, throne, .. } = services.clone();
+    let close = CancellationToken::new();
+    let mut server = AbortOnDropHandle::new(tokio::spawn(services.serve(listener, close.clone())));
+    let failure = tokio::select! {
+        () = stop.cancelled() => None,
+        () = faults.raised() => None,
+        error = node.run() => Some(error),
+        error = active::run(config, &node, feed, &throne) => Some(error),
+        ended = &mut server => Some(ended.map_err(fatal).flatten().err().unwrap_or_else(|| fatal("the server ended"))),
+    };
+    throne.send_replace(None);
+    if failure.map(|error| faults.report(error)).is_none() && faults.check().is_ok() {
+        node.hand_over().await;
+    }
+    close.cancel();
+    node.close().await;
+    if !server.is_finished() {
+        let _ = tokio::time::timeout(CLOSE_WAIT, server).await;
+    }
+}
+
+/// Ties the data directory to the cluster, as soon as there is one.
+async fn record_cluster_id(dir: Arc<DataDir>, feed: Feed, faults: Faults, stop: CancellationToken) {
+    let id = tokio::select! {
+        id = feed.founded() => id,
+        () = stop.cancelled() => return,
+        () = faults.raised() => return,
+    };
+    if let Err(error) = blocking(move || dir.set_cluster_id(id)).await {
+        faults.report(fatal(error));
+    }
+}
+
+/// Runs disk I/O or a long computation off the runtime.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and drops this task next.
+        Err(Err(_)) => std::future::pending().await,
+    }
 }

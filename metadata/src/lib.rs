@@ -8,6 +8,7 @@
 
 mod apply;
 mod codec;
+pub mod describe;
 mod image;
 mod record;
 pub mod settings;

@@ -1,0 +1,217 @@
+//! The shell around the decider: decide, commit, and only then answer.
+//!
+//! A reign lasts while this controller holds office. Everything that serves brokers hangs on it, and
+//! ends with it, so that they move on from a leader that has lost its majority.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_metadata::{BrokerState, Entry, Record};
+use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, ControllerEpoch, Error, MetadataOffset};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::decide::{self, Caller, Command, Decider, ENTRY_BYTES, Event, Mandate, Reply, Round, Ticket};
+use crate::fault::fatal;
+use crate::feed::Feed;
+use crate::raft::{Deposed, Node};
+use crate::{Config, blocking, effects};
+
+const QUEUED_INPUTS: usize = 4096;
+/// How long a change waits for brokers to apply it. One that takes longer is probably about to be fenced.
+const APPLY_WAIT: Duration = Duration::from_secs(1);
+
+type Answer = oneshot::Sender<Result<Reply, Error>>;
+
+enum Input {
+    Command(Command, Answer),
+    Event(BrokerId, BrokerEpoch, Event),
+}
+
+pub struct Reign {
+    pub epoch: ControllerEpoch,
+    pub node: Node,
+    pub feed: Feed,
+    /// The registrations that have handed everything over.
+    pub may_stop: watch::Sender<BTreeMap<BrokerId, BrokerEpoch>>,
+    applied: watch::Sender<BTreeMap<BrokerId, MetadataOffset>>,
+    inputs: mpsc::Sender<Input>,
+    ended: CancellationToken,
+}
+
+impl Reign {
+    /// Runs `work` unless the reign ends first.
+    pub async fn during<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        self.ended.run_until_cancelled(work).await.unwrap_or_else(|| Err(self.node.redirect()))
+    }
+
+    /// Answers once the outcome is committed.
+    pub async fn submit(&self, command: Command) -> Result<Reply, Error> {
+        let (answer, reply) = oneshot::channel();
+        self.inputs.send(Input::Command(command, answer)).await.map_err(|_| self.node.redirect())?;
+        reply.await.map_err(|_| self.node.redirect())?
+    }
+
+    pub async fn report(&self, broker: BrokerId, epoch: BrokerEpoch, event: Event) {
+        // News is of no use once the reign has ended.
+        let _ = self.inputs.send(Input::Event(broker, epoch, event)).await;
+    }
+
+    pub async fn confirm(&self) -> Result<(), Error> {
+        self.during(async { self.node.confirm(self.epoch).await.map_err(|Deposed| self.node.redirect()) })
+            .await
+    }
+
+    /// A broker stops if it is refused here, so a refusal waits for proof that the image is current.
+    pub async fn verify(&self, caller: &Caller) -> Result<(), Error> {
+        if decide::verify(&self.feed.image(), caller).is_err() {
+            self.confirm().await?;
+            decide::verify(&self.feed.image(), caller)?;
+        }
+        Ok(())
+    }
+
+    pub fn note_applied(&self, broker: BrokerId, offset: MetadataOffset) {
+        self.applied.send_if_modified(|applied| {
+            let known = applied.entry(broker).or_default();
+            std::mem::replace(known, offset) < offset
+        });
+    }
+
+    /// Waits, briefly, until the active brokers have applied all that is committed.
+    pub async fn brokers_catch_up(&self) {
+        let image = self.feed.image();
+        let mut applied = self.applied.subscribe();
+        let all = async {
+            for broker in image.brokers().filter(|broker| broker.state == BrokerState::Active) {
+                let _ = applied.wait_for(|applied| applied.get(&broker.id) >= Some(&image.offset())).await;
+            }
+        };
+        self.ended.run_until_cancelled(timeout(APPLY_WAIT, all)).await;
+    }
+}
+
+/// The current reign, if there is one.
+pub type Throne = watch::Sender<Option<Arc<Reign>>>;
+
+/// Reigns whenever this controller holds office. Returns only if an invariant breaks.
+pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne) -> Error {
+    loop {
+        let epoch = node.elected().await;
+        let (inputs, received) = mpsc::channel(QUEUED_INPUTS);
+        let reign = Arc::new(Reign {
+            epoch,
+            node: node.clone(),
+            feed: feed.clone(),
+            may_stop: watch::Sender::default(),
+            applied: watch::Sender::default(),
+            inputs,
+            ended: CancellationToken::new(),
+        });
+        let _ends = reign.ended.clone().drop_guard();
+        let Err(end) = tokio::select! {
+            deposed = node.deposed(epoch) => Err(End::from(deposed)),
+            end = rule(config, &reign, received, throne) => end,
+        };
+        if let End::Broken(error) = end {
+            return error;
+        } else if throne.send_replace(None).is_some() {
+            tracing::warn!(
+                "controller {} is no longer active: a majority has stopped following it",
+                config.id
+            );
+        }
+    }
+}
+
+enum End {
+    Deposed,
+    Broken(Error),
+}
+
+impl From<Deposed> for End {
+    fn from(_: Deposed) -> End {
+        End::Deposed
+    }
+}
+
+async fn rule(
+    config: &Config,
+    reign: &Arc<Reign>,
+    mut inputs: mpsc::Receiver<Input>,
+    throne: &Throne,
+) -> Result<std::convert::Infallible, End> {
+    let Reign { epoch, node, feed, .. } = &**reign;
+    let clock = Clock::start();
+    let mandate = Mandate {
+        id: config.id,
+        epoch: *epoch,
+        voters: node.voters(),
+        fresh_cluster_id: ClusterId::random(),
+        session_timeout: config.session_timeout,
+        entry_bytes: ENTRY_BYTES,
+    };
+    let mut image = feed.image();
+    let mut decider = Decider::new(mandate, &image, clock.now());
+    let mut waiting = BTreeMap::<Ticket, Answer>::new();
+    let mut tickets = 0;
+    let mut batch = Vec::new();
+    loop {
+        // Even when a round is overdue this takes what is queued, so no heartbeat waits behind a fence.
+        let pause = decider.due().saturating_sub(clock.now().uptime);
+        if !pause.is_zero() || !inputs.is_empty() {
+            let _ = timeout(pause, inputs.recv_many(&mut batch, QUEUED_INPUTS)).await;
+        }
+        let now = clock.now();
+        for input in batch.drain(..) {
+            match input {
+                Input::Event(broker, epoch, event) => decider.observe(&image, broker, epoch, event, now),
+                Input::Command(command, answer) => {
+                    tickets += 1;
+                    match decider.submit(Ticket(tickets), command) {
+                        Ok(()) => drop(waiting.insert(Ticket(tickets), answer)),
+                        Err(busy) => drop(answer.send(Err(busy))),
+                    }
+                }
+            }
+        }
+        if now.uptime < decider.due() {
+            continue;
+        }
+        let decided;
+        (decider, decided) = blocking(move || {
+            let round = decider.decide(&image, now);
+            (decider, round.map(|round| (round.entry.as_ref().map(Entry::encode), round)))
+        })
+        .await;
+        let (encoded, Round { entry, replies, effects }) =
+            decided.map_err(|error| End::Broken(fatal(error)))?;
+        match encoded {
+            Some(encoded) => node.commit(*epoch, encoded).await?,
+            None if !replies.is_empty() => node.confirm(*epoch).await?,
+            None => {}
+        }
+        image = feed.image();
+        entry.iter().for_each(log);
+        throne.send_if_modified(|throne| throne.replace(reign.clone()).is_none());
+        for (ticket, reply) in replies {
+            waiting.remove(&ticket).map(|answer| answer.send(reply));
+        }
+        effects.into_iter().for_each(|effect| effects::carry_out(reign, effect));
+    }
+}
+
+/// One line for each cause, except those that touch only partitions.
+fn log(entry: &Entry) {
+    for change in &entry.changes {
+        match change.records.iter().find(|record| !matches!(record, Record::PartitionsSet { .. })) {
+            Some(Record::BrokerSet(broker)) if decide::has_failed(broker) => {
+                tracing::warn!("{}", change.cause)
+            }
+            Some(_) => tracing::info!("{}", change.cause),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What goes into a decider, and what comes out.
+
+use std::collections::BTreeMap;
+
+use raftline_metadata::Entry;
+use raftline_proto::{
+    BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, LeaderEpoch, MetadataOffset, Offset,
+    PartitionEpoch, PartitionId, RunId, TopicId, v1,
+};
+
+/// Ties a reply to its command. The caller chooses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Register(Registration),
+    AlterPartitions { caller: Caller, proposals: Vec<Proposal> },
+    CreateTopic(CreateTopic),
+    AlterTopic(AlterTopic),
+    DeleteTopic { name: String, id: Option<TopicId> },
+}
+
+/// One registration of one broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub cluster: ClusterId,
+    pub broker: BrokerId,
+    pub epoch: BrokerEpoch,
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub cluster: Option<ClusterId>,
+    pub broker: BrokerId,
+    pub directory: DirectoryId,
+    pub run: RunId,
+    pub address: String,
+    pub rack: Option<String>,
+    /// The epoch of the previous run, if that run synced everything before it stopped.
+    pub clean_stop: Option<BrokerEpoch>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    pub partition: PartitionId,
+    pub epoch: PartitionEpoch,
+    pub kind: ProposalKind,
+}
+
+#[derive(Clone, Debug)]
+pub enum ProposalKind {
+    /// The new in-sync set. A member that joins carries the registration that was seen to catch up.
+    Isr(Vec<(BrokerId, Option<BrokerEpoch>)>),
+    HandOver,
+    Damaged(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateTopic {
+    pub name: String,
+    pub id: TopicId,
+    pub partitions: Option<u32>,
+    pub replicas: Option<u32>,
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AlterTopic {
+    pub name: String,
+    pub partitions: Option<u32>,
+    pub set: BTreeMap<String, String>,
+    pub reset: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Registered(Caller),
+    Topic(v1::TopicSummary),
+    Done,
+}
+
+/// News about a broker. It never enters the log, and news about a superseded registration is ignored.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A heartbeat stream opened.
+    Connected,
+    /// A heartbeat stream that had opened has ended.
+    Disconnected,
+    Heartbeat {
+        applied: MetadataOffset,
+        stopping: bool,
+    },
+    /// The outcome of an [`Effect::Probe`] whose connection was refused.
+    Refused,
+    /// The answer to an [`Effect::AskLogEnds`], with the leader epochs that it named.
+    LogEnds(Vec<(PartitionId, LeaderEpoch, LogEnd)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogEnd {
+    pub last_epoch: Option<LeaderEpoch>,
+    pub end: Offset,
+    pub damaged: bool,
+}
+
+/// An effect may be lost or fail: the decider repeats those that still matter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Try to connect, and report [`Event::Refused`] if nothing listens there.
+    Probe { broker: BrokerId, epoch: BrokerEpoch, address: String },
+    /// The broker must answer only once it has applied this round.
+    AskLogEnds { broker: BrokerId, address: String, partitions: Vec<(PartitionId, LeaderEpoch)> },
+    /// This registration has handed everything over.
+    MayStop { broker: BrokerId, epoch: BrokerEpoch },
+}
+
+#[derive(Debug, Default)]
+pub struct Round {
+    pub entry: Option<Entry>,
+    /// With no entry to commit, these hold only once a majority has confirmed the controller.
+    pub replies: Vec<(Ticket, Result<Reply, Error>)>,
+    pub effects: Vec<Effect>,
+}

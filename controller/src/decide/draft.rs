@@ -1,0 +1,109 @@
+//! The entry that a round is building, and the image as it will be after it.
+//!
+//! Every record is applied to that image as it is added, so none that `apply` would reject is ever
+//! proposed, and each decision sees the ones before it.
+
+use std::collections::BTreeMap;
+
+use raftline_metadata::{ApplyError, Change, Delta, Entry, Image, Partition, Record};
+use raftline_proto::{Error, Now, PartitionId, TopicId};
+
+use super::{Effect, Reply, Round, Ticket};
+
+/// At least what the framing of a change, a record or a partition takes.
+const FRAMING_BYTES: usize = 28;
+const BROKER_ID_BYTES: usize = 5;
+
+pub(super) struct Draft {
+    image: Image,
+    changes: Vec<Change>,
+    room: usize,
+    round: Round,
+}
+
+impl Draft {
+    pub fn new(image: &Image, room: usize) -> Draft {
+        Draft { image: image.clone(), changes: Vec::new(), room, round: Round::default() }
+    }
+
+    /// Its offset stays that of the committed image.
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// The bytes that the entry may still take.
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    pub fn push(&mut self, cause: String, records: Vec<Record>) -> Result<(), ApplyError> {
+        self.image.apply_records(&records, &mut Delta::default())?;
+        let bytes = cause.len() + records.iter().map(Record::encoded_len).sum::<usize>();
+        self.room = self.room.saturating_sub(bytes);
+        match self.changes.last_mut() {
+            Some(last) if last.cause == cause => last.records.extend(records),
+            _ => self.changes.push(Change { cause, records }),
+        }
+        Ok(())
+    }
+
+    /// An empty slice with the room that is left.
+    pub fn slice(&self) -> Slice {
+        Slice { by_cause: BTreeMap::new(), room: self.room }
+    }
+
+    pub fn push_slice(&mut self, slice: Slice) -> Result<(), ApplyError> {
+        for (cause, topics) in slice.by_cause {
+            let sets =
+                topics.into_iter().map(|(topic, partitions)| Record::PartitionsSet { topic, partitions });
+            self.push(cause, sets.collect())?;
+        }
+        Ok(())
+    }
+
+    pub fn reply(&mut self, ticket: Ticket, reply: Result<Reply, Error>) {
+        self.round.replies.push((ticket, reply));
+    }
+
+    pub fn effect(&mut self, effect: Effect) {
+        self.round.effects.push(effect);
+    }
+
+    pub fn finish(self, now: Now) -> Round {
+        let entry = Entry { unix_ms: now.unix_ms, decided_on: self.image.offset(), changes: self.changes };
+        Round { entry: (!entry.changes.is_empty()).then_some(entry), ..self.round }
+    }
+}
+
+type ByTopic = BTreeMap<TopicId, Vec<(u32, Partition)>>;
+
+/// Changes to distinct partitions, gathered so that each cause and topic is written once.
+pub(super) struct Slice {
+    by_cause: BTreeMap<String, ByTopic>,
+    room: usize,
+}
+
+impl Slice {
+    pub fn is_full(&self) -> bool {
+        self.room == 0
+    }
+
+    /// Adds the next state of a partition, and raises its epoch.
+    pub fn set(&mut self, cause: &str, id: PartitionId, mut partition: Partition) {
+        partition.epoch = partition.epoch.next();
+        let mut bytes = FRAMING_BYTES + 2 * partition.replicas.len() * BROKER_ID_BYTES;
+        let topics = match self.by_cause.get_mut(cause) {
+            Some(topics) => topics,
+            None => {
+                bytes += FRAMING_BYTES + cause.len();
+                self.by_cause.entry(cause.to_owned()).or_default()
+            }
+        };
+        let partitions = topics.entry(id.topic).or_insert_with(|| {
+            bytes += FRAMING_BYTES;
+            Vec::new()
+        });
+        partitions.push((id.index, partition));
+        self.room = self.room.saturating_sub(bytes);
+    }
+}

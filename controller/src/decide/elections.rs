@@ -1,0 +1,89 @@
+//! The rules that every partition must meet, and so who leads it.
+//!
+//! A leader commits nothing while its ISR is below the minimum. So a replica that leaves in a change
+//! which ends below the minimum holds every committed record for as long as the ISR stays there: it
+//! is *eligible*. Only in-sync and eligible replicas are elected here, in replica order, which
+//! placement varies so that the partitions of a failed leader spread over the other brokers.
+
+use std::collections::BTreeMap;
+
+use raftline_metadata::{Durability, Image, Members, Partition, Topic};
+use raftline_proto::BrokerId;
+
+use super::brokers::{Arrival, Loss};
+
+/// What is known of the brokers.
+#[derive(Clone, Copy)]
+pub(super) struct Roster<'a> {
+    pub image: &'a Image,
+    pub arrivals: &'a BTreeMap<BrokerId, Arrival>,
+}
+
+impl Roster<'_> {
+    /// Turns `next`, a state wanted in place of `old`, into the nearest that meets the rules. It
+    /// leaves the partition epoch alone, and changes nothing in a state that meets them already.
+    pub fn settle(self, topic: &Topic, old: &Partition, mut next: Partition) -> Partition {
+        // All at once, so that brokers that failed together all stay eligible.
+        keep_in_sync(&mut next, |id| self.image.is_active(id));
+        for id in next.eligible.iter().chain(&next.former).copied().collect::<Members>() {
+            match self.arrivals.get(&id).map(|arrival| arrival.loss) {
+                Some(Loss::Disk) => expel(&mut next, id),
+                Some(Loss::Unsynced) if topic.settings.durability == Durability::Replicated => {
+                    remove(&mut next.eligible, id);
+                    add(&mut next.former, id);
+                }
+                _ => {}
+            }
+        }
+        if !next.leader.is_some_and(|leader| next.isr.contains(&leader)) {
+            let in_sync = next.replicas.iter().copied().find(|id| next.isr.contains(id));
+            next.leader = in_sync.or_else(|| self.active_eligible(&next));
+            if let Some(leader) = next.leader {
+                admit(&mut next, leader);
+            }
+        }
+        if next.isr.len() >= topic.min_in_sync(&next) {
+            next.eligible.clear();
+            next.former.clear();
+        }
+        if next.leader != old.leader {
+            next.leader_epoch = old.leader_epoch.next();
+        }
+        next
+    }
+
+    pub fn active_eligible(self, partition: &Partition) -> Option<BrokerId> {
+        let fit = |id: &BrokerId| partition.eligible.contains(id) && self.image.is_active(*id);
+        partition.replicas.iter().copied().find(fit)
+    }
+}
+
+/// Moves the other members of the ISR to the eligible set, which `settle` clears if enough stay.
+pub(super) fn keep_in_sync(partition: &mut Partition, stays: impl Fn(BrokerId) -> bool) {
+    partition.eligible.extend(partition.isr.iter().copied().filter(|id| !stays(*id)));
+    partition.isr.retain(|id| stays(*id));
+}
+
+/// Moves a replica into the ISR, which is kept in replica order.
+pub(super) fn admit(partition: &mut Partition, id: BrokerId) {
+    expel(partition, id);
+    let in_sync = |replica: &BrokerId| *replica == id || partition.isr.contains(replica);
+    partition.isr = partition.replicas.iter().copied().filter(in_sync).collect();
+}
+
+/// Takes away every claim that a replica has to lead.
+pub(super) fn expel(partition: &mut Partition, id: BrokerId) {
+    for set in [&mut partition.isr, &mut partition.eligible, &mut partition.former] {
+        remove(set, id);
+    }
+}
+
+fn add(set: &mut Members, id: BrokerId) {
+    if !set.contains(&id) {
+        set.push(id);
+    }
+}
+
+fn remove(set: &mut Members, id: BrokerId) {
+    set.retain(|member| *member != id);
+}

@@ -1,0 +1,160 @@
+//! Which brokers are alive: heartbeats, probes, and the fencing that follows from them.
+//!
+//! All of this is soft state, and none of it decides safety. A wrong guess costs a failover.
+
+use std::time::Duration;
+
+use raftline_metadata::{ApplyError, Broker, BrokerState, Image};
+use raftline_proto::units::format_duration;
+use raftline_proto::{BrokerEpoch, BrokerId, MetadataOffset, Now};
+
+use super::brokers::SHUT_DOWN;
+use super::draft::Draft;
+use super::{Decider, Effect, Event};
+
+/// A dying process may close its listener after its heartbeat stream, so probes are repeated, with
+/// pauses that double from this one.
+const FIRST_PROBE_PAUSE: Duration = Duration::from_millis(5);
+
+const REFUSED: &str = "connection refused";
+const SILENT: &str = "no heartbeat for";
+
+/// Whether a broker is fenced because it crashed or fell silent, rather than as a matter of course.
+pub fn has_failed(broker: &Broker) -> bool {
+    broker.reason == REFUSED || broker.reason.starts_with(SILENT)
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Session {
+    epoch: BrokerEpoch,
+    heard: Option<Duration>,
+    streams: u32,
+    /// Its address refused a connection, and it has not been heard since.
+    refused: bool,
+    stopping: bool,
+    /// A fixed goal, so that a busy log cannot keep a fenced broker from reaching it.
+    catch_up_to: Option<MetadataOffset>,
+    caught_up: bool,
+    next_probe: Duration,
+    probe_pause: Duration,
+}
+
+impl Session {
+    pub fn new(epoch: BrokerEpoch) -> Session {
+        Session { epoch, ..Session::default() }
+    }
+
+    pub fn registered(epoch: BrokerEpoch, offset: MetadataOffset, now: Now) -> Session {
+        Session { heard: Some(now.uptime), catch_up_to: Some(offset), ..Session::new(epoch) }
+    }
+
+    /// Only a heartbeat that comes after a fence can lift it.
+    pub fn forget_progress(&mut self) {
+        (self.catch_up_to, self.caught_up) = (None, false);
+    }
+}
+
+impl Decider {
+    /// Takes note of news about one registration. `image` is the one that the next round decides on.
+    pub fn observe(&mut self, image: &Image, id: BrokerId, epoch: BrokerEpoch, event: Event, now: Now) {
+        let Some(session) = self.sessions.get_mut(&id).filter(|session| session.epoch == epoch) else {
+            return;
+        };
+        match event {
+            Event::Connected => {
+                session.streams += 1;
+                session.refused = false;
+                return;
+            }
+            Event::Disconnected => {
+                session.streams = session.streams.saturating_sub(1);
+                (session.next_probe, session.probe_pause) = Default::default();
+            }
+            Event::Heartbeat { applied, stopping } => {
+                (session.heard, session.refused) = (Some(now.uptime), false);
+                session.stopping |= stopping;
+                if image.is_active(id) && !stopping {
+                    return;
+                }
+                session.caught_up = applied >= *session.catch_up_to.get_or_insert(image.offset());
+            }
+            Event::Refused => session.refused = session.streams == 0,
+            Event::LogEnds(ends) => self.recovery.record(id, epoch, ends),
+        }
+        self.due = Duration::ZERO;
+    }
+
+    /// Whether the process that holds this registration may still be running.
+    pub(super) fn is_live(&self, broker: &Broker, now: Now) -> bool {
+        let session = &self.sessions[&broker.id];
+        let recent = session.heard.is_some_and(|heard| now.since(heard) < self.mandate.session_timeout);
+        broker.state != BrokerState::Fenced || (recent && !session.refused && broker.reason != SHUT_DOWN)
+    }
+
+    pub(super) fn review_sessions(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
+        // Rounds come ten times a session. After a long gap it was this controller that stood still.
+        if now.since(self.last_round) > self.mandate.session_timeout / 3 {
+            self.listening_since = now.uptime;
+        }
+        self.last_round = now.uptime;
+        self.due = now.uptime + self.mandate.session_timeout / 10;
+        let ids: Vec<_> = self.sessions.keys().copied().collect();
+        ids.into_iter().try_for_each(|id| self.review_broker(draft, id, now))
+    }
+
+    pub(super) fn review_broker(
+        &mut self,
+        draft: &mut Draft,
+        id: BrokerId,
+        now: Now,
+    ) -> Result<(), ApplyError> {
+        let image = draft.image().clone();
+        let (Some(broker), Some(session)) = (image.broker(id), self.sessions.get(&id)) else { return Ok(()) };
+        let timeout = self.mandate.session_timeout;
+        let expires = session.heard.unwrap_or_default().max(self.listening_since) + timeout;
+        let swept = !self.sweeps.contains_key(&id);
+        match broker.state {
+            BrokerState::Active | BrokerState::Stopping if session.refused => {
+                self.set_state(draft, broker, BrokerState::Fenced, REFUSED)
+            }
+            BrokerState::Active | BrokerState::Stopping if now.uptime >= expires => {
+                let reason = format!("{SILENT} {}", format_duration(timeout));
+                self.set_state(draft, broker, BrokerState::Fenced, &reason)
+            }
+            BrokerState::Active if session.stopping => {
+                self.set_state(draft, broker, BrokerState::Stopping, "it asked to shut down")
+            }
+            BrokerState::Active => {
+                self.wake_by(expires);
+                self.probe_if_due(draft, broker, now);
+                Ok(())
+            }
+            // Its partitions must meet the rules first, or it could keep what it held before.
+            _ if !swept => Ok(()),
+            _ if session.stopping || broker.state == BrokerState::Stopping => {
+                draft.effect(Effect::MayStop { broker: id, epoch: broker.epoch });
+                if broker.reason == SHUT_DOWN {
+                    return Ok(());
+                }
+                self.set_state(draft, broker, BrokerState::Fenced, SHUT_DOWN)
+            }
+            _ if session.caught_up && self.is_live(broker, now) => {
+                self.set_state(draft, broker, BrokerState::Active, "it caught up with the metadata")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn probe_if_due(&mut self, draft: &mut Draft, broker: &Broker, now: Now) {
+        let Some(session) = self.sessions.get_mut(&broker.id).filter(|session| session.streams == 0) else {
+            return;
+        };
+        if now.uptime >= session.next_probe {
+            session.probe_pause = (session.probe_pause * 2).max(FIRST_PROBE_PAUSE);
+            session.next_probe = now.uptime + session.probe_pause;
+            let address = broker.address.clone();
+            draft.effect(Effect::Probe { broker: broker.id, epoch: broker.epoch, address });
+        }
+        self.due = self.due.min(session.next_probe);
+    }
+}

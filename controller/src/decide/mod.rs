@@ -1,0 +1,197 @@
+//! The decisions of the active controller, with no I/O, clock or randomness.
+//!
+//! The caller feeds a [`Decider`] with [`Command`]s, which get a reply, and [`Event`]s, which are
+//! news about brokers. Whenever [`Decider::due`] has come it asks for a [`Round`], commits the
+//! round's entry, and only then sends the replies and carries the effects out. If the entry does not
+//! commit, the caller throws the decider away.
+//!
+//! That is always safe, because a decider holds only soft state. Every entry leaves a valid image,
+//! and a new decider checks every partition against the rules, so it finishes whatever work its
+//! predecessor left half done.
+
+mod brokers;
+mod command;
+mod draft;
+mod elections;
+mod liveness;
+mod placement;
+mod proposals;
+mod recovery;
+mod repair;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use raftline_metadata::{ApplyError, FORMAT, Image, Record, Voter};
+use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, ErrorCode, Now, ids};
+
+pub use brokers::verify;
+pub use command::{
+    AlterTopic, Caller, Command, CreateTopic, Effect, Event, LogEnd, Proposal, ProposalKind, Registration,
+    Reply, Round, Ticket,
+};
+pub use liveness::has_failed;
+pub use proposals::MAX_PROPOSALS;
+
+use self::brokers::Arrival;
+use self::draft::Draft;
+use self::liveness::Session;
+use self::placement::Placer;
+use self::recovery::Recovery;
+use self::repair::Sweep;
+
+/// The size at which an entry takes no more changes.
+pub const ENTRY_BYTES: usize = 1 << 20;
+
+const MAX_QUEUED_COMMANDS: usize = 20_000;
+
+/// Who decides, and under which limits.
+#[derive(Clone, Debug)]
+pub struct Mandate {
+    pub id: ControllerId,
+    pub epoch: ControllerEpoch,
+    pub voters: Vec<Voter>,
+    /// Used only if the cluster has not been founded yet.
+    pub fresh_cluster_id: ClusterId,
+    pub session_timeout: Duration,
+    /// [`ENTRY_BYTES`], or less to make small clusters work in slices too.
+    pub entry_bytes: usize,
+}
+
+#[derive(Debug)]
+pub struct Decider {
+    mandate: Mandate,
+    queue: VecDeque<(Ticket, Command)>,
+    /// One for each registered broker.
+    sessions: BTreeMap<BrokerId, Session>,
+    arrivals: BTreeMap<BrokerId, Arrival>,
+    sweeps: BTreeMap<BrokerId, Sweep>,
+    recovery: Recovery,
+    placer: Placer,
+    /// Silence before this time does not count: this controller was not listening.
+    listening_since: Duration,
+    last_round: Duration,
+    due: Duration,
+}
+
+/// How far a command got in one round.
+enum Progress {
+    Done(Reply),
+    /// The entry is full. The command runs again, from the start, in the next round.
+    Again,
+    /// It is answered when a sweep has finished.
+    Parked,
+}
+
+impl Decider {
+    /// `image` must include every entry of earlier controller epochs.
+    pub fn new(mandate: Mandate, image: &Image, now: Now) -> Decider {
+        Decider {
+            mandate,
+            queue: VecDeque::new(),
+            sessions: image.brokers().map(|broker| (broker.id, Session::new(broker.epoch))).collect(),
+            arrivals: BTreeMap::new(),
+            sweeps: image.brokers().map(|broker| (broker.id, Sweep::audit(broker))).collect(),
+            recovery: Recovery::default(),
+            placer: Placer::default(),
+            listening_since: now.uptime,
+            last_round: now.uptime,
+            due: Duration::ZERO,
+        }
+    }
+
+    /// Queues a command. Some later round holds the one reply to `ticket`.
+    pub fn submit(&mut self, ticket: Ticket, command: Command) -> Result<(), Error> {
+        if self.queue.len() >= MAX_QUEUED_COMMANDS {
+            let message = format!("the controller is busy: {MAX_QUEUED_COMMANDS} requests are waiting");
+            return Err(Error::new(ErrorCode::Unavailable, message));
+        }
+        self.queue.push_back((ticket, command));
+        self.due = Duration::ZERO;
+        Ok(())
+    }
+
+    /// The uptime at which the next round is wanted.
+    pub fn due(&self) -> Duration {
+        self.due
+    }
+
+    /// Decides on `image`, which must include the entry of the previous round. An error is a broken
+    /// invariant, caught before it could reach the log.
+    pub fn decide(&mut self, image: &Image, now: Now) -> Result<Round, ApplyError> {
+        let mut draft = Draft::new(image, self.mandate.entry_bytes);
+        self.take_office(&mut draft)?;
+        self.review_sessions(&mut draft, now)?;
+        self.run_commands(&mut draft, now)?;
+        self.repair(&mut draft, now)?;
+        self.recover(&mut draft, now)?;
+        if !self.queue.is_empty() || !self.sweeps.is_empty() {
+            self.due = Duration::ZERO;
+        }
+        Ok(draft.finish(now))
+    }
+
+    fn take_office(&self, draft: &mut Draft) -> Result<(), ApplyError> {
+        let Mandate { id, epoch, ref voters, fresh_cluster_id, .. } = self.mandate;
+        if draft.image().cluster_id().is_none() {
+            let founded = Record::ClusterFounded { id: fresh_cluster_id, format: FORMAT };
+            draft.push(format!("controller {id} founded the cluster"), vec![founded])?;
+        }
+        if draft.image().controller() != Some((id, epoch)) {
+            let cause = format!("controller {id} was elected in epoch {epoch}");
+            draft.push(cause, vec![Record::ControllerElected { id, epoch }])?;
+        }
+        if draft.image().voters() != voters {
+            let cause = format!("the voters are {}", ids::list(voters.iter().map(|voter| voter.id)));
+            draft.push(cause, vec![Record::QuorumSet(voters.clone())])?;
+        }
+        Ok(())
+    }
+
+    fn run_commands(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
+        // Commands get half of the entry, so that a flood of them cannot hold repair up.
+        while draft.room() > self.mandate.entry_bytes / 2
+            && let Some((ticket, command)) = self.queue.pop_front()
+        {
+            let progress = match &command {
+                Command::Register(registration) => self.register(draft, ticket, registration, now),
+                Command::AlterPartitions { caller, proposals } => {
+                    self.alter_partitions(draft, caller, proposals)
+                }
+                Command::CreateTopic(request) => self.create_topic(draft, request),
+                Command::AlterTopic(request) => self.alter_topic(draft, request),
+                Command::DeleteTopic { name, id } => self.delete_topic(draft, name, *id),
+            };
+            match progress {
+                Ok(Progress::Done(reply)) => draft.reply(ticket, Ok(reply)),
+                Ok(Progress::Parked) => {}
+                Ok(Progress::Again) => {
+                    self.queue.push_front((ticket, command));
+                    break;
+                }
+                Err(Failure::Refused(error)) => draft.reply(ticket, Err(error)),
+                Err(Failure::Broken(error)) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn wake_by(&mut self, uptime: Duration) {
+        self.due = self.due.min(uptime);
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Refused(#[from] Error),
+    #[error(transparent)]
+    Broken(#[from] ApplyError),
+}
+
+fn refuse<T>(code: ErrorCode, message: String, help: impl Into<String>) -> Result<T, Failure> {
+    Err(Error::new(code, message).with_help(help).into())
+}

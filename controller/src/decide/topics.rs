@@ -1,0 +1,241 @@
+//! Creating, altering and deleting topics.
+//!
+//! A request is checked whole before anything is allocated or recorded, and may be repeated.
+
+use raftline_metadata::{ApplyError, Image, Partition, Record, Settings, Topic, view};
+use raftline_proto::limits::{
+    MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_TOPIC, MAX_REPLICAS, MAX_TOPIC_NAME_BYTES,
+};
+use raftline_proto::{Error, ErrorCode, TopicId, ids};
+
+use super::draft::Draft;
+use super::elections::Roster;
+use super::{AlterTopic, CreateTopic, Decider, Failure, Progress, Reply, refuse};
+
+const DEFAULT_REPLICAS: usize = 3;
+
+impl Decider {
+    pub(super) fn create_topic(
+        &mut self,
+        draft: &mut Draft,
+        request: &CreateTopic,
+    ) -> Result<Progress, Failure> {
+        let CreateTopic { name, id, .. } = request;
+        let image = draft.image();
+        check_name(name)?;
+        let action = format!("cannot create topic {name:?}");
+        if let Some(existing) = image.topic_named(name) {
+            if existing.id == *id {
+                return Ok(summary(image, *id));
+            }
+            let help = "choose another name, or change it with `raftline topic alter`";
+            return refuse(ErrorCode::TopicExists, format!("{action}: it already exists"), help);
+        }
+        if image.topic(*id).is_some() || image.was_deleted(*id) || *id == TopicId::from_u128(0) {
+            let message = format!("{action}: topic id {id} is reserved or has been used");
+            return refuse(ErrorCode::InvalidRequest, message, "send a new random id, or none");
+        }
+        let settings = Settings::default().with(&request.settings, &[])?;
+        let partitions = request.partitions.unwrap_or(1);
+        check_partitions(image, &action, 0, partitions)?;
+        // Brokers that are down count too, so that an outage never lowers durability unasked.
+        let replicas =
+            request.replicas.map_or(self.sessions.len().clamp(1, DEFAULT_REPLICAS), |n| n as usize);
+        check_replicas(image, &action, replicas)?;
+        check_minimum(&action, &settings, replicas)?;
+        let cause = format!("topic {name} was created");
+        draft.push(cause.clone(), vec![Record::TopicSet { id: *id, name: name.clone(), settings }])?;
+        self.add_partitions(draft, cause, *id, partitions as usize, replicas)?;
+        Ok(summary(draft.image(), *id))
+    }
+
+    pub(super) fn alter_topic(
+        &mut self,
+        draft: &mut Draft,
+        request: &AlterTopic,
+    ) -> Result<Progress, Failure> {
+        let name = &request.name;
+        let image = draft.image().clone();
+        let topic = image.topic_named(name).ok_or_else(|| Error::unknown_topic(name))?;
+        let action = format!("cannot alter topic {name:?}");
+        let (had, replicas) = (topic.partitions.len(), topic.replica_count());
+        let settings = topic.settings.with(&request.set, &request.reset)?;
+        check_minimum(&action, &settings, replicas)?;
+        let wanted = request.partitions.unwrap_or(had as u32);
+        check_partitions(&image, &action, had, wanted)?;
+        let added = wanted as usize - had;
+        if added > 0 {
+            check_replicas(&image, &action, replicas)?;
+        }
+        let cause = format!("topic {name} was altered");
+        if !clear_eligible(draft, &cause, topic, &settings)? {
+            return Ok(Progress::Again);
+        }
+        if settings != *topic.settings {
+            draft
+                .push(cause.clone(), vec![Record::TopicSet { id: topic.id, name: name.clone(), settings }])?;
+        }
+        if added > 0 {
+            self.add_partitions(draft, cause, topic.id, added, replicas)?;
+        }
+        Ok(summary(draft.image(), topic.id))
+    }
+
+    pub(super) fn delete_topic(
+        &mut self,
+        draft: &mut Draft,
+        name: &str,
+        id: Option<TopicId>,
+    ) -> Result<Progress, Failure> {
+        match (draft.image().topic_named(name), id) {
+            (_, Some(id)) if draft.image().was_deleted(id) => {}
+            (None, _) => return Err(Error::unknown_topic(name).into()),
+            (Some(topic), Some(id)) if topic.id != id => {
+                let message = format!("cannot delete topic {name:?}: its id is {}, not {id}", topic.id);
+                return refuse(ErrorCode::UnknownTopic, message, "check that it is the topic that you mean");
+            }
+            (Some(topic), _) => {
+                self.placer.forget(topic);
+                draft.push(format!("topic {name} was deleted"), vec![Record::TopicDeleted(topic.id)])?;
+            }
+        }
+        Ok(Progress::Done(Reply::Done))
+    }
+
+    fn add_partitions(
+        &mut self,
+        draft: &mut Draft,
+        cause: String,
+        id: TopicId,
+        count: usize,
+        each: usize,
+    ) -> Result<(), ApplyError> {
+        let image = draft.image();
+        let topic = drafted(image, id);
+        let replicas = self.placer.place(image, topic, count, each);
+        let record = if replicas.iter().all(|id| image.is_active(*id)) {
+            Record::PartitionsAdded { topic: id, replicas_each: each, replicas }
+        } else {
+            let roster = Roster { image, arrivals: &self.arrivals };
+            let fresh = replicas.chunks(each).map(|replicas| Partition::new(replicas.into()));
+            let settled = fresh.map(|partition| roster.settle(topic, &partition, partition.clone()));
+            Record::PartitionsSet {
+                topic: id,
+                partitions: (topic.partitions.len() as u32..).zip(settled).collect(),
+            }
+        };
+        draft.push(cause, vec![record])
+    }
+}
+
+/// Under a new minimum a leader may commit without its eligible replicas, so they must go before it
+/// learns of one. A partition with no leader keeps them: they are all it has. Returns whether the
+/// entry had room for all.
+fn clear_eligible(draft: &mut Draft, cause: &str, topic: &Topic, new: &Settings) -> Result<bool, ApplyError> {
+    let affected = |(_, partition): &(_, &Partition)| {
+        partition.leader.is_some()
+            && !(partition.eligible.is_empty() && partition.former.is_empty())
+            && new.min_in_sync(partition.replicas.len()) != topic.min_in_sync(partition)
+    };
+    let mut slice = draft.slice();
+    let mut rest = topic.partitions_with_ids().filter(affected).peekable();
+    while let Some((id, old)) = rest.next_if(|_| !slice.is_full()) {
+        slice.set(
+            cause,
+            id,
+            Partition { eligible: Default::default(), former: Default::default(), ..old.clone() },
+        );
+    }
+    draft.push_slice(slice)?;
+    Ok(rest.peek().is_none())
+}
+
+fn drafted(image: &Image, id: TopicId) -> &Topic {
+    image.topic(id).expect("the topic was found or recorded in this round")
+}
+
+fn summary(image: &Image, id: TopicId) -> Progress {
+    Progress::Done(Reply::Topic(view::topic_summary(drafted(image, id))))
+}
+
+fn check_name(name: &str) -> Result<(), Failure> {
+    let problem = if name.is_empty() {
+        "it is empty".into()
+    } else if let Some(c) = name.chars().find(|c| !c.is_ascii_alphanumeric() && !"._-".contains(*c)) {
+        format!("it contains {c:?}")
+    } else if name.len() > MAX_TOPIC_NAME_BYTES {
+        format!("it has {} characters", name.len())
+    } else if name == "." || name == ".." {
+        "it is reserved".into()
+    } else {
+        return Ok(());
+    };
+    let help = format!("use 1 to {MAX_TOPIC_NAME_BYTES} of the characters a-z, A-Z, 0-9, '.', '_' and '-'");
+    refuse(ErrorCode::InvalidTopicName, format!("{name:?} is not a valid topic name: {problem}"), help)
+}
+
+fn check_partitions(image: &Image, action: &str, had: usize, wanted: u32) -> Result<(), Failure> {
+    let total = image.partition_count() - had + wanted as usize;
+    let (code, problem, help) = if (wanted as usize) < had {
+        (
+            ErrorCode::InvalidPartitionCount,
+            format!("it has {had}, and with fewer, keys would move and records would be lost"),
+            "create a topic with fewer partitions, and copy the records to it".into(),
+        )
+    } else if !(1..=MAX_PARTITIONS_PER_TOPIC).contains(&wanted) {
+        (
+            ErrorCode::InvalidPartitionCount,
+            format!("a topic has 1 to {MAX_PARTITIONS_PER_TOPIC}"),
+            format!("pass --partitions {}", if wanted == 0 { "1 or more" } else { "with a lower number" }),
+        )
+    } else if total > MAX_PARTITIONS_PER_CLUSTER {
+        (
+            ErrorCode::LimitExceeded,
+            format!("the cluster would have {total}, and its limit is {MAX_PARTITIONS_PER_CLUSTER}"),
+            "ask for fewer, or delete topics that are not in use".into(),
+        )
+    } else {
+        return Ok(());
+    };
+    refuse(code, format!("{action} with {}: {problem}", counted(wanted as usize, "partition")), help)
+}
+
+fn check_replicas(image: &Image, action: &str, replicas: usize) -> Result<(), Failure> {
+    let brokers: Vec<_> = image.brokers().map(|broker| broker.id).collect();
+    let active = brokers.iter().filter(|id| image.is_active(**id)).count();
+    let (problem, help) = if replicas > brokers.len() && active > 0 && brokers.len() < MAX_REPLICAS as usize {
+        let verb = if brokers.len() == 1 { "is" } else { "are" };
+        let state = if active == brokers.len() { "active" } else { "registered" };
+        (
+            format!("{} {verb} {state} ({})", counted(brokers.len(), "broker"), ids::list(&brokers)),
+            format!("pass --replicas {}, or start more brokers", brokers.len()),
+        )
+    } else if !(1..=MAX_REPLICAS as usize).contains(&replicas) {
+        (format!("a partition has 1 to {MAX_REPLICAS}"), "leave --replicas out for the default".into())
+    } else if active == 0 {
+        ("no broker is active".into(), "start a broker; `raftline cluster status` lists them".into())
+    } else {
+        return Ok(());
+    };
+    refuse(
+        ErrorCode::InvalidReplicaCount,
+        format!("{action} with {}: {problem}", counted(replicas, "replica")),
+        help,
+    )
+}
+
+fn check_minimum(action: &str, settings: &Settings, replicas: usize) -> Result<(), Failure> {
+    let minimum = settings.min_in_sync(replicas);
+    if minimum <= replicas {
+        return Ok(());
+    }
+    let message = format!(
+        "{action}: with min.insync.replicas={minimum} and {}, no record could ever be committed",
+        counted(replicas, "replica")
+    );
+    refuse(ErrorCode::InvalidSetting, message, format!("set min.insync.replicas to {replicas} or less"))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

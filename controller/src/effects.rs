@@ -1,0 +1,75 @@
+//! Carries out what the decider asks for. Failures go unreported: it asks again if it still cares.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::internal::replication_client::ReplicationClient;
+use raftline_proto::{
+    BrokerEpoch, BrokerId, ClusterId, Error, LeaderEpoch, Offset, PartitionId, internal as wire, transport,
+};
+use tokio::net::TcpStream;
+
+use crate::active::Reign;
+use crate::decide::{Effect, Event, LogEnd};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub fn carry_out(reign: &Arc<Reign>, effect: Effect) {
+    if let Effect::MayStop { broker, epoch } = effect {
+        reign.may_stop.send_if_modified(|may_stop| may_stop.insert(broker, epoch) != Some(epoch));
+        return;
+    }
+    let reign = reign.clone();
+    tokio::spawn(tokio::time::timeout(TIMEOUT, async move {
+        let work = async {
+            match effect {
+                Effect::Probe { broker, epoch, address } => {
+                    // Any other failure may be the network's, and says nothing of the process.
+                    let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+                    if TcpStream::connect(address).await.is_err_and(refused) {
+                        reign.report(broker, epoch, Event::Refused).await;
+                    }
+                }
+                Effect::AskLogEnds { broker, address, partitions } => {
+                    ask_log_ends(&reign, broker, &address, partitions).await?;
+                }
+                Effect::MayStop { .. } => {}
+            }
+            Ok(())
+        };
+        if let Err(error) = reign.during(work).await {
+            tracing::debug!("a call to a broker failed: {error}");
+        }
+    }));
+}
+
+async fn ask_log_ends(
+    reign: &Reign,
+    broker: BrokerId,
+    address: &str,
+    partitions: Vec<(PartitionId, LeaderEpoch)>,
+) -> Result<(), Error> {
+    let image = reign.feed.image();
+    let request = wire::GetLogEndsRequest {
+        cluster_id: image.cluster_id().map(ClusterId::to_bytes).unwrap_or_default(),
+        broker_id: broker.0,
+        metadata_offset: image.offset().0,
+        partitions: partitions
+            .iter()
+            .map(|(id, _)| wire::PartitionRef { topic_id: id.topic.to_bytes(), partition: id.index })
+            .collect(),
+    };
+    let response =
+        ReplicationClient::new(transport::channel(address)?).get_log_ends(request).await?.into_inner();
+    let ends = partitions.into_iter().zip(response.ends).map(|((id, leader_epoch), log)| {
+        let end = LogEnd {
+            last_epoch: log.last_epoch.map(LeaderEpoch),
+            end: Offset(log.end),
+            damaged: log.damaged,
+        };
+        (id, leader_epoch, end)
+    });
+    reign.report(broker, BrokerEpoch(response.broker_epoch), Event::LogEnds(ends.collect())).await;
+    Ok(())
+}

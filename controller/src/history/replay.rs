@@ -1,0 +1,185 @@
+//! Reads the history forwards, rebuilding the image as it goes. Everything here blocks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use raftline_metadata::{Delta, Entry, Image, SnapshotReader, describe};
+use raftline_proto::internal::HistoryItem;
+use raftline_proto::internal::history_item::Kind;
+use raftline_proto::{Error, ErrorCode, MetadataOffset, v1};
+
+use super::store::{Moment, Store};
+use crate::fault::fatal;
+
+const EVENTS_PER_BATCH: usize = 5000;
+
+/// A point in the cluster's past.
+#[derive(Clone, Copy, Debug)]
+pub enum At {
+    Offset(MetadataOffset),
+    UnixMs(i64),
+}
+
+impl At {
+    fn includes(self, moment: Moment) -> bool {
+        match self {
+            At::Offset(offset) => moment.offset <= offset,
+            At::UnixMs(unix_ms) => moment.unix_ms <= unix_ms,
+        }
+    }
+
+    fn is_after(self, moment: Moment) -> bool {
+        match self {
+            At::Offset(offset) => moment.offset < offset,
+            At::UnixMs(unix_ms) => moment.unix_ms < unix_ms,
+        }
+    }
+}
+
+pub struct Replay {
+    store: Arc<Mutex<Store>>,
+    /// The index of the first item that has not been read.
+    index: u64,
+    unread: VecDeque<HistoryItem>,
+    image: Image,
+}
+
+enum Step {
+    Entry(MetadataOffset, Entry),
+    /// The image has jumped from this offset to a later base.
+    Gap(MetadataOffset),
+}
+
+fn out_of_reach(message: String) -> Error {
+    Error::new(ErrorCode::OffsetOutOfRange, message).with_help("`raftline metadata log` shows what is kept")
+}
+
+fn gap(from: MetadataOffset, to: MetadataOffset) -> String {
+    format!("this controller has no history of offsets {} to {to}: it caught up from a snapshot", from.next())
+}
+
+impl Replay {
+    /// Starts at the last base that `at` includes. With `None`, at the oldest.
+    pub(super) fn start(store: Arc<Mutex<Store>>, at: Option<At>) -> Result<Replay, Error> {
+        let eras = store.lock().eras().clone();
+        let oldest = *eras.front().ok_or_else(|| out_of_reach("there is no history yet".into()))?;
+        let era = at.map_or(Some(&oldest), |at| eras.iter().rfind(|era| at.includes(era.base))).ok_or_else(
+            || {
+                let time = std::time::UNIX_EPOCH
+                    + std::time::Duration::from_millis(oldest.base.unix_ms.max(0) as u64);
+                out_of_reach(format!(
+                    "the history no longer reaches that far: it starts after offset {}, at {}",
+                    oldest.base.offset,
+                    humantime::format_rfc3339_millis(time)
+                ))
+            },
+        )?;
+        let mut replay = Replay { store, index: era.index, unread: VecDeque::new(), image: Image::default() };
+        if era.base.offset != replay.image.offset() {
+            replay.step()?;
+        }
+        Ok(replay)
+    }
+
+    /// The cluster as it was at `at`.
+    pub(super) fn image_at(mut self, at: At) -> Result<Image, Error> {
+        loop {
+            let last = Moment { offset: self.image.offset(), unix_ms: self.image.unix_ms() };
+            match self.next_item()? {
+                Some(HistoryItem { kind: Some(Kind::Base(base)), .. }) if base.offset == last.offset.0 => {}
+                Some(HistoryItem { kind: Some(Kind::Base(base)), .. }) if at.is_after(last) => {
+                    return Err(out_of_reach(gap(last.offset, MetadataOffset(base.offset))));
+                }
+                Some(HistoryItem { kind: Some(Kind::Entry(entry)), unix_ms, .. })
+                    if at.includes(Moment { offset: MetadataOffset(entry.offset), unix_ms }) =>
+                {
+                    self.apply(MetadataOffset(entry.offset), &Entry::decode(entry.entry).map_err(fatal)?)?;
+                }
+                _ if self.image.cluster_id().is_none() => {
+                    return Err(out_of_reach("the cluster had not been founded by then".into()));
+                }
+                _ => return Ok(self.image),
+            }
+        }
+    }
+
+    /// The offset of the last entry that was read.
+    pub fn offset(&self) -> MetadataOffset {
+        self.image.offset()
+    }
+
+    /// The next changes at or after `from`, in plain words. None at the end of the history.
+    pub fn next_changes(&mut self, from: MetadataOffset) -> Result<Vec<v1::MetadataChange>, Error> {
+        let (mut changes, mut events) = (Vec::new(), 0);
+        while events < EVENTS_PER_BATCH {
+            match self.step()? {
+                None => break,
+                Some(Step::Entry(offset, entry)) => {
+                    if offset >= from {
+                        let told = describe::entry(&self.image, offset, &entry).map_err(fatal)?;
+                        events += told.iter().map(|change| change.events.len()).sum::<usize>();
+                        changes.extend(told);
+                    }
+                    self.apply(offset, &entry)?;
+                }
+                Some(Step::Gap(last)) => changes.push(v1::MetadataChange {
+                    offset: self.image.offset().0,
+                    unix_ms: self.image.unix_ms(),
+                    cause: gap(last, self.image.offset()),
+                    events: vec![v1::MetadataEvent {
+                        kind: "cluster".into(),
+                        text: "changes are missing here".into(),
+                        ..Default::default()
+                    }],
+                }),
+            }
+        }
+        Ok(changes)
+    }
+
+    fn apply(&mut self, offset: MetadataOffset, entry: &Entry) -> Result<(), Error> {
+        match self.image.apply(offset, entry, &mut Delta::default()).map_err(fatal)? {
+            true => Ok(()),
+            false => Err(fatal(format!(
+                "the history is damaged: entry {offset} does not follow the one before it"
+            ))),
+        }
+    }
+
+    /// Loads a base only if it differs from the image at hand.
+    fn step(&mut self) -> Result<Option<Step>, Error> {
+        let mut reader = SnapshotReader::default();
+        while let Some(item) = self.next_item()? {
+            match item.kind {
+                Some(Kind::Entry(entry)) => {
+                    let decoded = Entry::decode(entry.entry).map_err(fatal)?;
+                    return Ok(Some(Step::Entry(MetadataOffset(entry.offset), decoded)));
+                }
+                Some(Kind::Base(base)) if base.offset != self.image.offset().0 => {
+                    reader.push(base.chunk).map_err(fatal)?;
+                    if base.last {
+                        let before = std::mem::replace(&mut self.image, reader.finish().map_err(fatal)?);
+                        return Ok(Some(Step::Gap(before.offset())));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_item(&mut self) -> Result<Option<HistoryItem>, Error> {
+        if self.unread.is_empty() {
+            let store = self.store.lock();
+            if store.eras().front().is_some_and(|oldest| self.index < oldest.index) {
+                return Err(out_of_reach(
+                    "that part of the history was dropped while it was being read".into(),
+                ));
+            }
+            self.unread = store.read(self.index).map_err(fatal)?.into();
+            self.index += self.unread.len() as u64;
+        }
+        Ok(self.unread.pop_front())
+    }
+}

@@ -1,0 +1,176 @@
+//! Gaining, holding and giving up leadership.
+//!
+//! An isolated openraft leader stays in the leader state, so that state proves nothing. Here a node
+//! holds office only while a majority keeps answering it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use openraft::errors::ClientWriteError;
+use openraft::impls::ProgressResponder;
+use openraft::vote::leader_id_std::CommittedLeaderId;
+use openraft::{Instant as _, RaftMetrics, ReadPolicy, ServerState};
+use raftline_proto::ControllerEpoch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Node;
+use super::network::identify;
+use super::types::{NodeId, Proposal, Types};
+
+pub const HEARTBEAT: Duration = Duration::from_millis(80);
+pub const ELECTION_MIN: Duration = Duration::from_millis(250);
+/// Also the lease: for this long after hearing from a leader, a voter grants no other a vote.
+pub const ELECTION_MAX: Duration = Duration::from_millis(400);
+/// A leader that no majority has answered for this long stops acting as one.
+const QUORUM_SILENCE: Duration = Duration::from_millis(800);
+/// The time between one voter's turn to campaign and the next one's.
+const TURN: Duration = Duration::from_millis(50);
+const EAGER_CAMPAIGNS: u32 = 8;
+const HAND_OVER_LIMIT: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// This node is not, or is no longer, the leader in the epoch that was named.
+#[derive(Clone, Copy, Debug)]
+pub struct Deposed;
+
+fn office(metrics: &RaftMetrics<Types>) -> Option<ControllerEpoch> {
+    let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+    let backed = alone || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE);
+    (metrics.state == ServerState::Leader && backed).then_some(ControllerEpoch(metrics.current_term))
+}
+
+impl Node {
+    /// Waits until this node leads, and has applied its whole log and so an entry of its own term.
+    pub async fn elected(&self) -> ControllerEpoch {
+        self.watch(|metrics| {
+            let applied = metrics.last_applied.filter(|last| last.leader_id.term == metrics.current_term)?;
+            office(metrics).filter(|_| Some(applied.index) == metrics.last_log_index)
+        })
+        .await
+    }
+
+    pub async fn deposed(&self, epoch: ControllerEpoch) -> Deposed {
+        self.watch(|metrics| (office(metrics) != Some(epoch)).then_some(Deposed)).await
+    }
+
+    /// Commits and applies an encoded entry. After an error it may or may not take effect.
+    pub async fn commit(&self, epoch: ControllerEpoch, entry: Bytes) -> Result<(), Deposed> {
+        self.in_office(epoch, async || {
+            let (responder, outcome) = ProgressResponder::complete_only();
+            let write = self.raft.write(Proposal(entry.clone())).responder(responder);
+            write.with_leader(CommittedLeaderId::new(epoch.0)).await.map_err(|_| Deposed)?;
+            match outcome.await {
+                Ok(Ok(written)) if written.data => Ok(Some(())),
+                // It was not appended, because the lease has lapsed. The next heartbeat may renew it.
+                Ok(Err(ClientWriteError::ForwardToLeader(_))) => Ok(None),
+                _ => Err(Deposed),
+            }
+        })
+        .await
+    }
+
+    /// Returns once a majority has confirmed this leader, so that its image is known to be current.
+    pub async fn confirm(&self, epoch: ControllerEpoch) -> Result<(), Deposed> {
+        self.in_office(epoch, async || {
+            Ok(self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok().map(drop))
+        })
+        .await
+    }
+
+    /// Repeats `attempt` until it has a result, or the office is lost.
+    async fn in_office<F>(&self, epoch: ControllerEpoch, attempt: impl Fn() -> F) -> Result<(), Deposed>
+    where
+        F: Future<Output = Result<Option<()>, Deposed>>,
+    {
+        let persist = async {
+            while attempt().await?.is_none() {
+                sleep(RETRY_PAUSE).await;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            biased;
+            deposed = self.deposed(epoch) => Err(deposed),
+            done = persist => done,
+        }
+    }
+
+    /// Starts elections sooner than openraft, which waits out a random timeout after the lease, and
+    /// after a start. Voters take turns by id instead. These are pre-votes, which disturb nobody.
+    pub(super) async fn campaign(&self) {
+        let mut quiet_since = None;
+        let mut starting = true;
+        loop {
+            let Ok((heard, follows)) = self
+                .raft
+                .with_raft_state(|state| (state.vote_last_modified(), state.vote_ref().committed))
+                .await
+            else {
+                return;
+            };
+            let (rank, voters) = self.turn();
+            let (seen, attempts) = quiet_since.get_or_insert((heard, 0));
+            if *seen != heard {
+                (*seen, *attempts, starting) = (heard, 0, false);
+            }
+            let lease = if starting { Duration::ZERO } else { ELECTION_MAX + TURN / 4 };
+            let turn = lease + TURN * (rank + *attempts * voters);
+            let silence = heard.map_or(Duration::ZERO, |heard| heard.elapsed());
+            // A vote that is not committed means that an election is under way.
+            if !(starting || follows) || *attempts == EAGER_CAMPAIGNS || self.raft.is_leader() {
+                sleep(ELECTION_MAX).await;
+            } else if silence < turn {
+                sleep(turn - silence).await;
+            } else if self.raft.trigger().elect(true).await.is_ok() {
+                *attempts += 1;
+                sleep(TURN).await;
+            }
+        }
+    }
+
+    /// This node's place among the voters that may campaign, and their number.
+    fn turn(&self) -> (u32, u32) {
+        let metrics = self.metrics();
+        let rivals =
+            || metrics.membership_config.voter_ids().filter(|id| Some(*id) != metrics.current_leader);
+        (rivals().filter(|id| *id < self.id).count() as u32, rivals().count() as u32)
+    }
+
+    /// If this node leads, passes that on, for as long as some voter is there to take it.
+    pub async fn hand_over(&self) {
+        let succeeded = self.watch(|metrics| metrics.current_leader.filter(|leader| *leader != self.id));
+        let offer = async {
+            let mut offered: Option<Instant> = None;
+            while let Some(successor) = self.successor().await {
+                if offered.is_none_or(|at| at.elapsed() > ELECTION_MIN) {
+                    offered = Some(Instant::now());
+                    if self.raft.trigger().transfer_leader(successor).await.is_err() {
+                        return;
+                    }
+                }
+                sleep(2 * RETRY_PAUSE).await;
+            }
+        };
+        if self.raft.is_leader() {
+            let either = async {
+                tokio::select! { _ = succeeded => {}, () = offer => {} }
+            };
+            if timeout(HAND_OVER_LIMIT, either).await.is_err() {
+                tracing::warn!("controller {} stops with no successor", self.id.id());
+            }
+        }
+    }
+
+    /// The voter with the longest log among those that are up, and are not stopping too.
+    async fn successor(&self) -> Option<NodeId> {
+        let metrics = self.metrics();
+        let others =
+            self.members(&metrics).into_iter().filter(|member| member.votes && member.node != self.id);
+        let willing = others.map(async |member| {
+            let answer = identify(&member.address).await.ok()?;
+            (!answer.stopping && !answer.blank).then_some((member.matched, member.node))
+        });
+        join_all(willing).await.into_iter().flatten().max().map(|(_, node)| node)
+    }
+}

@@ -1,0 +1,232 @@
+//! Consensus. This module is the only one that knows openraft, whose API still moves.
+//!
+//! A [`Node`] replicates encoded metadata entries, applies the committed ones to the [`Feed`], and
+//! says when it holds office. It stores and sends only our own protobuf types. A node's identity is
+//! its id and its directory id, and every call names the identity that it is meant for.
+
+mod disk;
+mod founding;
+mod leadership;
+mod log;
+mod machine;
+mod network;
+mod service;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, RaftMetrics, SnapshotPolicy};
+use raftline_metadata::Voter;
+use raftline_proto::{ControllerEpoch, Error, v1};
+use raftline_storage::DataDir;
+use tokio_util::sync::CancellationToken;
+
+pub use leadership::Deposed;
+
+use self::leadership::{ELECTION_MAX, ELECTION_MIN, HEARTBEAT};
+use self::log::Log;
+use self::machine::{Machine, Snapshots};
+use self::network::Network;
+use self::types::{NodeId, Types};
+use crate::fault::{Faults, fatal};
+use crate::feed::Feed;
+use crate::history::History;
+use crate::{Config, blocking};
+
+/// A snapshot is also taken after this many bytes of entries, since the log is held in memory.
+const SNAPSHOT_AFTER_BYTES: u64 = 64 << 20;
+/// Entries that outlive a snapshot, for followers that are a little behind.
+const MAX_ENTRIES_KEPT: u64 = 128;
+const QUEUE_LENGTH: u64 = 1024;
+
+#[derive(Clone)]
+pub struct Node {
+    id: NodeId,
+    raft: openraft::Raft<Types, Machine>,
+    network: Network,
+    log: Log,
+    snapshots: Snapshots,
+    feed: Feed,
+    stop: CancellationToken,
+}
+
+struct Member {
+    node: NodeId,
+    address: String,
+    votes: bool,
+    /// Known only to a leader.
+    matched: Option<u64>,
+    silence: Option<Duration>,
+}
+
+impl Node {
+    /// Recovers from `dir`. The feed then has every entry that is known to be committed.
+    pub async fn open(
+        config: &Config,
+        dir: &DataDir,
+        feed: Feed,
+        history: History,
+        faults: Faults,
+        stop: CancellationToken,
+    ) -> Result<Node, Error> {
+        let (fs, path, cluster) = (dir.fs().clone(), dir.path().join("raft"), dir.cluster_id());
+        let (snapshots, log) = blocking(move || {
+            let snapshots = Snapshots::open(fs.clone(), &path, history, faults.clone())?;
+            let log = Log::open(&fs, &path, faults)?;
+            if cluster.is_some() && log.is_blank() {
+                // Under its old identity it could vote twice in one term.
+                return Err(fatal(format!(
+                    "the Raft log in {path:?} is gone, but its data directory has been used"
+                ))
+                .with_help("restore the whole data directory, or start with an empty one"));
+            }
+            Ok((snapshots, log))
+        })
+        .await?;
+        let id = NodeId::new(config.id, dir.directory_id());
+        let network = Network::new(config.quorum.clone(), cluster, feed.clone());
+        let machine = Machine::new(feed.clone(), snapshots.clone());
+        let settings = Arc::new(settings(config).validate().map_err(fatal)?);
+        match openraft::Raft::new(id, settings, network.clone(), log.clone(), machine).await {
+            Ok(raft) => Ok(Node { id, raft, network, log, snapshots, feed, stop }),
+            Err(error) => {
+                log.close().await;
+                Err(fatal(error))
+            }
+        }
+    }
+
+    /// Does the node's own chores, and returns only if Raft fails.
+    pub async fn run(&self) -> Error {
+        let chores = async {
+            let elections = async {
+                self.join().await;
+                self.campaign().await;
+            };
+            tokio::join!(elections, self.snapshot_by_size());
+            std::future::pending().await
+        };
+        tokio::select! {
+            error = self.watch(|metrics| metrics.running_state.clone().err()) => fatal(error),
+            never = chores => never,
+        }
+    }
+
+    async fn snapshot_by_size(&self) {
+        let mut next = SNAPSHOT_AFTER_BYTES;
+        loop {
+            next = self.feed.bytes_reach(next).await + SNAPSHOT_AFTER_BYTES;
+            if self.raft.trigger().snapshot().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Once this returns, the node touches its files no more.
+    pub async fn close(&self) {
+        if let Err(error) = self.raft.shutdown().await {
+            tracing::debug!("the Raft task had ended: {error}");
+        }
+        self.snapshots.close().await;
+        self.log.close().await;
+    }
+
+    pub fn voters(&self) -> Vec<Voter> {
+        let voters = self.members(&self.metrics()).into_iter().filter(|member| member.votes);
+        voters.map(|member| Voter { id: member.node.id(), address: member.address }).collect()
+    }
+
+    /// The answer to a request that only the active controller can serve.
+    pub fn redirect(&self) -> Error {
+        let metrics = self.metrics();
+        let leader = metrics.current_leader.filter(|leader| *leader != self.id);
+        let address = |id| Some(self.network.address(id, metrics.membership_config.get_node(&id)?));
+        Error::not_active_controller(leader.and_then(address))
+    }
+
+    /// Meaningful only on the leader.
+    pub fn describe(&self, epoch: ControllerEpoch) -> v1::DescribeQuorumResponse {
+        let metrics = self.metrics();
+        let committed = metrics.local_committed.map_or(0, |id| id.index);
+        let mut quorum = v1::DescribeQuorumResponse {
+            leader: self.id.id().0,
+            epoch: epoch.0,
+            committed_offset: committed,
+            ..Default::default()
+        };
+        for member in self.members(&metrics) {
+            let is_self = member.node == self.id;
+            let list = if member.votes { &mut quorum.voters } else { &mut quorum.learners };
+            list.push(v1::QuorumMember {
+                id: member.node.id().0,
+                address: member.address,
+                directory_id: member.node.directory().to_bytes(),
+                lag: if is_self {
+                    Some(0)
+                } else {
+                    member.matched.map(|matched| committed.saturating_sub(matched))
+                },
+                silent_ms: if is_self {
+                    Some(0)
+                } else {
+                    member.silence.map(|silence| silence.as_millis() as u64)
+                },
+            });
+        }
+        quorum
+    }
+
+    fn members(&self, metrics: &RaftMetrics<Types>) -> Vec<Member> {
+        let membership = &metrics.membership_config;
+        let member = |(id, node): (&NodeId, _)| Member {
+            node: *id,
+            address: self.network.address(*id, node),
+            votes: membership.voter_ids().any(|voter| voter == *id),
+            matched: metrics.replication.as_ref().and_then(|all| *all.get(id)?).map(|id| id.index),
+            silence: metrics.heartbeat.as_ref().and_then(|all| *all.get(id)?).map(|acked| acked.elapsed()),
+        };
+        membership.nodes().map(member).collect()
+    }
+
+    fn metrics(&self) -> RaftMetrics<Types> {
+        self.raft.metrics().borrow_watched().clone()
+    }
+
+    /// Waits until `test` finds something. It may depend on the time, so it also runs on a timer.
+    async fn watch<T>(&self, test: impl Fn(&RaftMetrics<Types>) -> Option<T>) -> T {
+        let mut metrics = self.raft.metrics();
+        loop {
+            if let Some(found) = test(&metrics.borrow_watched()) {
+                return found;
+            }
+            if let Ok(Err(_)) = tokio::time::timeout(HEARTBEAT, metrics.changed()).await {
+                tokio::time::sleep(HEARTBEAT).await;
+            }
+        }
+    }
+}
+
+fn settings(config: &Config) -> openraft::Config {
+    let ms = |duration: Duration| duration.as_millis() as u64;
+    openraft::Config {
+        cluster_name: "raftline".into(),
+        heartbeat_interval: ms(HEARTBEAT),
+        election_timeout_min: ms(ELECTION_MIN),
+        election_timeout_max: ms(ELECTION_MAX),
+        // A leader that hears no answers falls silent, so that the others can elect another.
+        quorum_loss_probe_interval: Some(2 * ms(ELECTION_MAX)),
+        enable_pre_vote: Some(true),
+        // A restarted leader must win a new term, since the term is the controller epoch.
+        enable_leader_restore: Some(false),
+        backoff: "10ms 20ms ...200ms".into(),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(config.snapshot_every),
+        max_in_snapshot_log_to_keep: MAX_ENTRIES_KEPT.min(config.snapshot_every / 2),
+        api_channel_size: Some(QUEUE_LENGTH),
+        notification_channel_size: Some(QUEUE_LENGTH),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,124 @@
+//! Answers other controllers, after checking that each call is meant for this very node.
+
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
+use raftline_metadata::SnapshotReader;
+use raftline_proto::internal::append_entries_response::{Outcome, Partial};
+use raftline_proto::internal::raft_server;
+use raftline_proto::{ClusterId, Error, ErrorCode, internal as wire};
+use tonic::{Request, Response, Result, Streaming};
+
+use super::Node;
+use super::types::{Entry, LogId, Meta, NodeId, Snapshot, Vote, Wire, malformed};
+use crate::blocking;
+
+impl Node {
+    fn check(&self, recipient: Option<wire::Recipient>) -> Result<(), Error> {
+        let recipient = recipient.ok_or_else(|| malformed("a call names no recipient"))?;
+        let meant = NodeId::required(recipient.node)?;
+        match (ClusterId::from_optional_bytes(&recipient.cluster_id)?, self.network.cluster_id()) {
+            (Some(theirs), Some(own)) if theirs != own => Err(Error::new(
+                ErrorCode::WrongCluster,
+                format!("its data directory belongs to cluster {own}, and the caller's to cluster {theirs}"),
+            )),
+            _ if meant != self.id => Err(Error::new(
+                ErrorCode::Refused,
+                format!("the call is for {meant}, but it reached {}", self.id),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn unavailable(error: impl ToString) -> Error {
+    Error::new(ErrorCode::Unavailable, error.to_string())
+}
+
+#[tonic::async_trait]
+impl raft_server::Raft for Node {
+    async fn identify(&self, _: Request<wire::IdentifyRequest>) -> Result<Response<wire::IdentifyResponse>> {
+        Ok(Response::new(wire::IdentifyResponse {
+            node: Some(self.id.to_wire()),
+            blank: self.log.is_blank(),
+            stopping: self.stop.is_cancelled(),
+            founders: self.network.contacts().iter().map(|contact| contact.id.0).collect(),
+            members: self.metrics().membership_config.nodes().map(|(id, _)| id.to_wire()).collect(),
+        }))
+    }
+
+    async fn append_entries(
+        &self,
+        request: Request<wire::AppendEntriesRequest>,
+    ) -> Result<Response<wire::AppendEntriesResponse>> {
+        let request = request.into_inner();
+        self.check(request.to)?;
+        let request = AppendEntriesRequest {
+            vote: Vote::required(request.vote)?,
+            prev_log_id: LogId::optional(request.previous)?,
+            entries: request.entries.into_iter().map(Entry::from_wire).collect::<Result<_, _>>()?,
+            leader_commit: LogId::optional(request.committed)?,
+        };
+        let outcome = match self.raft.append_entries(request).await.map_err(unavailable)? {
+            AppendEntriesResponse::Success => Outcome::Success(true),
+            AppendEntriesResponse::PartialSuccess(matched) => {
+                Outcome::Partial(Partial { matched: matched.as_ref().map(Wire::to_wire) })
+            }
+            AppendEntriesResponse::Conflict => Outcome::Conflict(true),
+            AppendEntriesResponse::HigherVote(vote) => Outcome::HigherVote(vote.to_wire()),
+        };
+        Ok(Response::new(wire::AppendEntriesResponse { outcome: Some(outcome) }))
+    }
+
+    async fn request_vote(
+        &self,
+        request: Request<wire::RequestVoteRequest>,
+    ) -> Result<Response<wire::RequestVoteResponse>> {
+        let wire::RequestVoteRequest { to, vote, last, pre_vote, transfer } = request.into_inner();
+        self.check(to)?;
+        let request = VoteRequest {
+            vote: Vote::required(vote)?,
+            last_log_id: LogId::optional(last)?,
+            leadership_transfer: transfer,
+        };
+        let response =
+            if pre_vote { self.raft.pre_vote(request).await } else { self.raft.vote(request).await };
+        let response = response.map_err(unavailable)?;
+        Ok(Response::new(wire::RequestVoteResponse {
+            vote: Some(response.vote.to_wire()),
+            granted: response.vote_granted,
+            last: response.last_log_id.as_ref().map(Wire::to_wire),
+        }))
+    }
+
+    async fn install_snapshot(
+        &self,
+        request: Request<Streaming<wire::InstallSnapshotRequest>>,
+    ) -> Result<Response<wire::InstallSnapshotResponse>> {
+        let mut messages = request.into_inner();
+        let head = messages.message().await?.ok_or_else(|| malformed("a snapshot is empty"))?;
+        self.check(head.to)?;
+        let (vote, meta) = (Vote::required(head.vote)?, Meta::required(head.meta)?);
+        let mut reader = SnapshotReader::default();
+        while let Some(message) = messages.message().await? {
+            reader =
+                blocking(move || reader.push(message.chunk).map(|()| reader)).await.map_err(malformed)?;
+        }
+        let snapshot = Snapshot { meta, snapshot: reader.finish().map_err(malformed)? };
+        let response = self.raft.install_full_snapshot(vote, snapshot).await.map_err(unavailable)?;
+        Ok(Response::new(wire::InstallSnapshotResponse { vote: Some(response.vote.to_wire()) }))
+    }
+
+    async fn transfer_leader(
+        &self,
+        request: Request<wire::TransferLeaderRequest>,
+    ) -> Result<Response<wire::TransferLeaderResponse>> {
+        let wire::TransferLeaderRequest { to, vote, successor, last } = request.into_inner();
+        self.check(to)?;
+        let request = TransferLeaderRequest::new(
+            Vote::required(vote)?,
+            NodeId::required(successor)?,
+            LogId::optional(last)?,
+        );
+        self.raft.handle_transfer_leader(request).await.map_err(unavailable)?.map_err(unavailable)?;
+        Ok(Response::new(wire::TransferLeaderResponse {}))
+    }
+}

@@ -1,0 +1,193 @@
+//! What brokers ask of the active controller.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use raftline_proto::internal::control_server::Control;
+use raftline_proto::internal::partition_proposal::Kind;
+use raftline_proto::{
+    BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, ErrorCode, MetadataOffset, PartitionEpoch,
+    PartitionId, RunId, internal as wire,
+};
+use tonic::{Request, Response, Result, Streaming};
+
+use super::{Outbox, Services, Stream, stream};
+use crate::active::Reign;
+use crate::decide::{Caller, Command, Event, Proposal, ProposalKind, Registration, Reply};
+use crate::fault::fatal;
+use crate::feed;
+
+const MAX_POLL: Duration = Duration::from_secs(60);
+
+#[tonic::async_trait]
+impl Control for Services {
+    type HeartbeatStream = Stream<wire::HeartbeatResponse>;
+    type FetchSnapshotStream = Stream<wire::FetchSnapshotResponse>;
+
+    async fn register(
+        &self,
+        request: Request<wire::RegisterRequest>,
+    ) -> Result<Response<wire::RegisterResponse>> {
+        let request = request.into_inner();
+        let registration = Registration {
+            cluster: ClusterId::from_optional_bytes(&request.cluster_id)?,
+            broker: BrokerId(request.broker_id),
+            directory: DirectoryId::from_bytes(&request.directory_id)?,
+            run: RunId::from_bytes(&request.run_id)?,
+            address: request.address,
+            rack: request.rack,
+            clean_stop: request.clean_stop_epoch.map(BrokerEpoch),
+        };
+        let reign = self.reign()?;
+        let Reply::Registered(caller) = reign.submit(Command::Register(registration)).await? else {
+            return Err(fatal("a registration got the wrong kind of reply").into());
+        };
+        Ok(Response::new(wire::RegisterResponse {
+            cluster_id: caller.cluster.to_bytes(),
+            broker_epoch: caller.epoch.0,
+            metadata_offset: reign.feed.image().offset().0,
+        }))
+    }
+
+    async fn heartbeat(
+        &self,
+        request: Request<Streaming<wire::HeartbeatRequest>>,
+    ) -> Result<Response<Self::HeartbeatStream>> {
+        let reign = self.reign()?;
+        Ok(stream(reign.clone(), |outbox| answer_heartbeats(reign, request.into_inner(), outbox)))
+    }
+
+    async fn pull_metadata(
+        &self,
+        request: Request<wire::PullMetadataRequest>,
+    ) -> Result<Response<wire::PullMetadataResponse>> {
+        let request = request.into_inner();
+        let (reign, caller) = (self.reign()?, caller(request.caller)?);
+        reign.verify(&caller).await?;
+        let applied = MetadataOffset(request.applied_offset);
+        if applied > reign.feed.image().offset() {
+            reign.confirm().await?;
+            let last = reign.feed.image().offset();
+            if applied > last {
+                let message = format!(
+                    "broker {} has metadata up to offset {applied}, but the log ends at {last}",
+                    caller.broker
+                );
+                return Err(Error::new(ErrorCode::Refused, message).into());
+            }
+        }
+        reign.note_applied(caller.broker, applied);
+        let wait = MAX_POLL.min(Duration::from_millis(request.max_wait_ms.into()));
+        let entries = reign.during(async {
+            let _ = tokio::time::timeout(wait, reign.feed.moves_past(applied)).await;
+            Ok(reign.feed.entries_after(applied))
+        });
+        let entries = entries.await?;
+        Ok(Response::new(wire::PullMetadataResponse {
+            snapshot_needed: entries.is_none(),
+            entries: entries.unwrap_or_default(),
+        }))
+    }
+
+    async fn fetch_snapshot(
+        &self,
+        request: Request<wire::FetchSnapshotRequest>,
+    ) -> Result<Response<Self::FetchSnapshotStream>> {
+        let reign = self.reign()?;
+        reign.verify(&caller(request.into_inner().caller)?).await?;
+        let mut chunks = feed::snapshot_chunks(reign.feed.image());
+        Ok(stream(reign, async move |outbox| {
+            while let Some(chunk) = chunks.next().await {
+                outbox.send(wire::FetchSnapshotResponse { chunk }).await;
+            }
+            Ok(())
+        }))
+    }
+
+    async fn alter_partitions(
+        &self,
+        request: Request<wire::AlterPartitionsRequest>,
+    ) -> Result<Response<wire::AlterPartitionsResponse>> {
+        let request = request.into_inner();
+        let proposals = request.proposals.into_iter().map(proposal).collect::<Result<_, _>>()?;
+        self.reign()?.submit(Command::AlterPartitions { caller: caller(request.caller)?, proposals }).await?;
+        Ok(Response::new(wire::AlterPartitionsResponse {}))
+    }
+}
+
+/// Tells the decider when a heartbeat stream ends, however it ends.
+struct Connection {
+    reign: Arc<Reign>,
+    caller: Caller,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let (reign, Caller { broker, epoch, .. }) = (self.reign.clone(), self.caller);
+        tokio::spawn(async move { reign.report(broker, epoch, Event::Disconnected).await });
+    }
+}
+
+/// Answers do not wait for the decider, which may be busy with a commit.
+async fn answer_heartbeats(
+    reign: Arc<Reign>,
+    mut requests: Streaming<wire::HeartbeatRequest>,
+    outbox: Outbox<wire::HeartbeatResponse>,
+) -> Result<(), Error> {
+    let Some(mut request) = requests.message().await? else { return Ok(()) };
+    let from = caller(request.caller.clone())?;
+    let Caller { broker, epoch, .. } = from;
+    reign.verify(&from).await?;
+    reign.report(broker, epoch, Event::Connected).await;
+    let _connection = Connection { reign: reign.clone(), caller: from };
+    let mut released = reign.may_stop.subscribe();
+    let respond =
+        |may_stop| outbox.send(wire::HeartbeatResponse { controller_epoch: reign.epoch.0, may_stop });
+    loop {
+        let may_stop = released.borrow().get(&broker) == Some(&epoch);
+        respond(may_stop).await;
+        let applied = MetadataOffset(request.applied_offset);
+        reign.report(broker, epoch, Event::Heartbeat { applied, stopping: request.stopping }).await;
+        let announce = async {
+            if !may_stop && released.wait_for(|released| released.get(&broker) == Some(&epoch)).await.is_ok()
+            {
+                respond(true).await;
+            }
+            std::future::pending().await
+        };
+        let next = tokio::select! { next = requests.message() => next?, never = announce => never };
+        let Some(next) = next else { return Ok(()) };
+        request = next;
+        if caller(request.caller.clone())? != from {
+            return Err(invalid("a heartbeat stream belongs to one registration"));
+        }
+        reign.verify(&from).await?;
+    }
+}
+
+fn invalid(message: &str) -> Error {
+    Error::new(ErrorCode::InvalidRequest, message)
+}
+
+fn caller(caller: Option<wire::Caller>) -> Result<Caller, Error> {
+    let caller = caller.ok_or_else(|| invalid("the request names no caller"))?;
+    Ok(Caller {
+        cluster: ClusterId::from_bytes(&caller.cluster_id)?,
+        broker: BrokerId(caller.broker_id),
+        epoch: BrokerEpoch(caller.broker_epoch),
+    })
+}
+
+fn proposal(proposal: wire::PartitionProposal) -> Result<Proposal, Error> {
+    let member = |member: wire::IsrMember| (BrokerId(member.broker_id), member.broker_epoch.map(BrokerEpoch));
+    Ok(Proposal {
+        partition: PartitionId::from_wire(&proposal.topic_id, proposal.partition)?,
+        epoch: PartitionEpoch(proposal.partition_epoch),
+        kind: match proposal.kind.ok_or_else(|| invalid("a proposal proposes nothing"))? {
+            Kind::Isr(isr) => ProposalKind::Isr(isr.members.into_iter().map(member).collect()),
+            Kind::HandOver(_) => ProposalKind::HandOver,
+            Kind::Damaged(what) => ProposalKind::Damaged(what),
+        },
+    })
+}

@@ -1,0 +1,282 @@
+//! Controllers in this process, on loopback, and as much of a broker as it takes to talk to them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_controller::{Config, run_on};
+use raftline_metadata::{Delta, Entry, Image, SnapshotReader, Voter};
+use raftline_proto::internal::control_client::ControlClient;
+use raftline_proto::transport::{self, Contacts, Patience};
+use raftline_proto::v1::cluster_client::ClusterClient;
+use raftline_proto::v1::topics_client::TopicsClient;
+use raftline_proto::{
+    ControllerId, DirectoryId, Error, MetadataOffset, RunId, TopicId, internal as wire, v1,
+};
+use raftline_storage::SimFs;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::Streaming;
+use tonic::transport::Channel;
+
+const DEADLINE: Duration = Duration::from_secs(60);
+const PATIENT: Patience = Patience::new(Duration::from_secs(10), DEADLINE);
+
+pub async fn eventually<T>(mut test: impl AsyncFnMut() -> Option<T>) -> T {
+    let poll = async {
+        loop {
+            match test().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        }
+    };
+    tokio::time::timeout(DEADLINE, poll).await.expect("the condition came true")
+}
+
+/// A port that stays ours, and refuses connections while nothing listens on it.
+pub struct Port(TcpSocket);
+
+impl Port {
+    pub fn new() -> Port {
+        Port(Port::bind("127.0.0.1:0"))
+    }
+
+    fn bind(address: &str) -> TcpSocket {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(address.parse().unwrap()).unwrap();
+        socket
+    }
+
+    pub fn address(&self) -> String {
+        self.0.local_addr().unwrap().to_string()
+    }
+
+    pub fn listen(&self) -> TcpListener {
+        Port::bind(&self.address()).listen(128).unwrap()
+    }
+}
+
+pub struct Controller {
+    pub config: Config,
+    pub disk: SimFs,
+    port: Port,
+    running: Option<(CancellationToken, JoinHandle<Result<(), Error>>)>,
+}
+
+impl Controller {
+    pub fn start(&mut self) {
+        let stop = CancellationToken::new();
+        let run = run_on(self.disk.shared(), self.config.clone(), self.port.listen(), stop.clone());
+        self.running = Some((stop, tokio::spawn(run)));
+    }
+
+    pub async fn stop(&mut self) {
+        self.running.as_ref().unwrap().0.cancel();
+        self.exit().await.unwrap();
+    }
+
+    pub async fn exit(&mut self) -> Result<(), Error> {
+        tokio::time::timeout(DEADLINE, self.running.take().unwrap().1).await.unwrap().unwrap()
+    }
+
+    pub fn channel(&self) -> Channel {
+        transport::channel(&self.port.address()).unwrap()
+    }
+}
+
+pub struct Quorum {
+    controllers: Vec<Controller>,
+    contacts: Arc<Contacts>,
+}
+
+impl Quorum {
+    /// Controllers 1 to `size`, none of them started.
+    pub fn blank(size: u32) -> Quorum {
+        let ports: Vec<_> = (0..size).map(|_| Port::new()).collect();
+        let addresses: Vec<_> = ports.iter().map(Port::address).collect();
+        let voters: Vec<_> =
+            (1..).zip(&addresses).map(|(id, a)| Voter { id: ControllerId(id), address: a.clone() }).collect();
+        let controllers = ports.into_iter().zip(&voters).map(|(port, voter)| {
+            // The brokers here heartbeat only when told to.
+            let session_timeout = Duration::from_secs(3600);
+            let config = Config { session_timeout, ..Config::new(voter.id, "/data", voters.clone()) };
+            Controller { config, disk: SimFs::new(voter.id.0.into()), port, running: None }
+        });
+        Quorum { controllers: controllers.collect(), contacts: Arc::new(Contacts::new(&addresses).unwrap()) }
+    }
+
+    pub fn start(size: u32) -> Quorum {
+        let mut quorum = Quorum::blank(size);
+        quorum.all().for_each(Controller::start);
+        quorum
+    }
+
+    pub fn all(&mut self) -> impl Iterator<Item = &mut Controller> {
+        self.controllers.iter_mut()
+    }
+
+    pub fn node(&mut self, id: u32) -> &mut Controller {
+        &mut self.controllers[id as usize - 1]
+    }
+
+    pub async fn status(&self) -> v1::DescribeQuorumResponse {
+        let call =
+            async |channel| ClusterClient::new(channel).describe_quorum(v1::DescribeQuorumRequest {}).await;
+        self.contacts.call(PATIENT, call).await.unwrap()
+    }
+
+    /// The status, once controller `id` has every committed entry.
+    pub async fn caught_up(&self, id: u32) -> v1::DescribeQuorumResponse {
+        eventually(async || {
+            Some(self.status().await).filter(|status| status.voters[id as usize - 1].lag == Some(0))
+        })
+        .await
+    }
+
+    pub async fn create(&self, name: &str) {
+        let request = v1::CreateTopicRequest {
+            name: name.into(),
+            topic_id: TopicId::random().to_bytes(),
+            ..Default::default()
+        };
+        let call = async |channel| TopicsClient::new(channel).create_topic(request.clone()).await;
+        self.contacts.call(PATIENT, call).await.unwrap();
+    }
+
+    pub async fn show(&self, offset: Option<u64>) -> (v1::ClusterSummary, Vec<String>) {
+        let request = v1::ShowMetadataRequest {
+            topic: String::new(),
+            at: offset.map(v1::show_metadata_request::At::Offset),
+        };
+        let call = async |channel| ClusterClient::new(channel).show_metadata(request.clone()).await;
+        let mut stream = self.contacts.call(PATIENT, call).await.unwrap();
+        let (summary, mut names) = (stream.message().await.unwrap().unwrap().cluster.unwrap(), Vec::new());
+        while let Some(message) = stream.message().await.unwrap() {
+            names.extend(message.topics.into_iter().map(|topic| topic.name));
+        }
+        (summary, names)
+    }
+
+    pub async fn log(&self, follow: bool) -> Streaming<v1::ReadMetadataLogResponse> {
+        let request = v1::ReadMetadataLogRequest { from_offset: None, follow };
+        let call = async |channel| ClusterClient::new(channel).read_metadata_log(request).await;
+        self.contacts.call(PATIENT, call).await.unwrap()
+    }
+
+    /// Registers a broker, and returns once it is active. It keeps pulling.
+    pub async fn broker(&self, id: u32) -> Broker {
+        let port = Port::new();
+        let request = wire::RegisterRequest {
+            broker_id: id,
+            directory_id: DirectoryId::random().to_bytes(),
+            run_id: RunId::random().to_bytes(),
+            address: port.address(),
+            ..Default::default()
+        };
+        let call = async |channel| ControlClient::new(channel).register(request.clone()).await;
+        let wire::RegisterResponse { cluster_id, broker_epoch, .. } =
+            self.contacts.call(PATIENT, call).await.unwrap();
+        let caller = wire::Caller { cluster_id, broker_id: id, broker_epoch };
+        let link = Link { caller, contacts: self.contacts.clone() };
+        let (images, image) = tokio::sync::watch::channel(Image::default());
+        let puller = link.clone();
+        let pulling = tokio::spawn(async move {
+            loop {
+                let image = images.borrow().clone();
+                images.send_replace(puller.pull(image).await.0);
+            }
+        });
+        let broker = Broker { link, image, _listener: port.listen(), _port: port, pulling };
+        let is_active = || broker.image().is_active(raftline_proto::BrokerId(id));
+        eventually(async || {
+            broker.heartbeat(false).await.1.message().await.ok()?;
+            is_active().then_some(())
+        })
+        .await;
+        broker
+    }
+}
+
+#[derive(Clone)]
+pub struct Link {
+    caller: wire::Caller,
+    contacts: Arc<Contacts>,
+}
+
+impl Link {
+    /// Polls once. Returns the new image, and whether it took a snapshot.
+    pub async fn pull(&self, mut image: Image) -> (Image, bool) {
+        let caller = Some(self.caller.clone());
+        let request = wire::PullMetadataRequest {
+            caller: caller.clone(),
+            applied_offset: image.offset().0,
+            max_wait_ms: 5000,
+        };
+        let call = async |channel| ControlClient::new(channel).pull_metadata(request.clone()).await;
+        let response = self.contacts.call(PATIENT, call).await.unwrap();
+        for wire::CommittedEntry { offset, entry } in response.entries {
+            assert!(
+                image
+                    .apply(MetadataOffset(offset), &Entry::decode(entry).unwrap(), &mut Delta::default())
+                    .unwrap()
+            );
+        }
+        if response.snapshot_needed {
+            let request = wire::FetchSnapshotRequest { caller };
+            let call = async |channel| ControlClient::new(channel).fetch_snapshot(request.clone()).await;
+            let mut chunks = self.contacts.call(PATIENT, call).await.unwrap();
+            let mut reader = SnapshotReader::default();
+            while let Ok(Some(message)) = chunks.message().await {
+                reader.push(message.chunk).unwrap();
+            }
+            image = reader.finish().unwrap_or(image);
+        }
+        (image, response.snapshot_needed)
+    }
+}
+
+/// Dropping it closes its port, as a crash would.
+pub struct Broker {
+    pub link: Link,
+    image: tokio::sync::watch::Receiver<Image>,
+    pulling: JoinHandle<()>,
+    _listener: TcpListener,
+    _port: Port,
+}
+
+impl Broker {
+    pub fn image(&self) -> Image {
+        self.image.borrow().clone()
+    }
+
+    /// Opens a stream with one heartbeat. It stays open while the sender lives.
+    pub async fn heartbeat(
+        &self,
+        stopping: bool,
+    ) -> (mpsc::Sender<wire::HeartbeatRequest>, Streaming<wire::HeartbeatResponse>) {
+        let caller = Some(self.link.caller.clone());
+        let first = wire::HeartbeatRequest {
+            caller,
+            applied_offset: self.image().offset().0,
+            stopping,
+            ..Default::default()
+        };
+        let call = async |channel| {
+            let (sender, requests) = mpsc::channel(1);
+            sender.try_send(first.clone()).unwrap();
+            let responses = ControlClient::new(channel).heartbeat(ReceiverStream::new(requests)).await?;
+            Ok(responses.map(|responses| (sender, responses)))
+        };
+        self.link.contacts.call(PATIENT, call).await.unwrap()
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.pulling.abort();
+    }
+}

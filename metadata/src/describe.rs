@@ -1,0 +1,176 @@
+//! Changes in plain words. Records state results, so each is told against the image before it.
+
+use raftline_proto::{BrokerId, MetadataOffset, TopicId, ids, v1};
+
+use crate::{ApplyError, Broker, BrokerState, Delta, Entry, Image, Partition, Record, Settings, settings};
+
+/// Describes an entry that was decided on `before`, and committed at `offset`.
+pub fn entry(
+    before: &Image,
+    offset: MetadataOffset,
+    entry: &Entry,
+) -> Result<Vec<v1::MetadataChange>, ApplyError> {
+    let mut image = before.clone();
+    let describe = |change: &crate::Change| {
+        let mut events = Vec::new();
+        for next in &change.records {
+            events.extend(record(&image, next));
+            image.apply_records([next], &mut Delta::default())?;
+        }
+        Ok(v1::MetadataChange {
+            offset: offset.0,
+            unix_ms: entry.unix_ms,
+            cause: change.cause.clone(),
+            events,
+        })
+    };
+    entry.changes.iter().map(describe).collect()
+}
+
+fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> {
+    let event = |kind: &str, text| v1::MetadataEvent { kind: kind.into(), text, ..Default::default() };
+    let of_topic = |kind, id: &TopicId, text| v1::MetadataEvent {
+        topic: before.topic(*id).map(|topic| topic.name.to_string()),
+        ..event(kind, text)
+    };
+    let length = |id: &TopicId| before.topic(*id).map_or(0, |topic| topic.partitions.len());
+    vec![match record {
+        Record::ClusterFounded { id, .. } => event("cluster", format!("founded with id {id}")),
+        Record::ControllerElected { id, epoch } => {
+            event("controller", format!("{id} is active, in epoch {epoch}"))
+        }
+        Record::QuorumSet(voters) => {
+            let voters = voters.iter().map(|voter| format!("{} at {}", voter.id, voter.address));
+            event("quorum", format!("voters {}", ids::list(voters)))
+        }
+        Record::BrokerSet(new) => v1::MetadataEvent {
+            broker: Some(new.id.0),
+            ..event("broker", broker(before.broker(new.id), new))
+        },
+        Record::TopicSet { id, name, settings } => {
+            let text = topic(before.topic(*id).map(|old| (&*old.settings, old.replica_count())), settings);
+            v1::MetadataEvent { topic: Some(name.clone()), ..event("topic", text) }
+        }
+        Record::TopicDeleted(id) => of_topic("topic", id, "deleted".into()),
+        Record::PartitionsAdded { topic, replicas_each, replicas } => {
+            let first = length(topic);
+            let text = match replicas.len().checked_div(*replicas_each).unwrap_or(0) {
+                0 | 1 => format!("partition {first} added, replicas {}", members(replicas)),
+                count => format!(
+                    "partitions {first} to {} added, replicas {replicas_each} each",
+                    first + count - 1
+                ),
+            };
+            of_topic("topic", topic, text)
+        }
+        Record::PartitionsSet { topic, partitions } => {
+            let each = |(index, new): &(u32, Partition)| {
+                let old = before.topic(*topic).and_then(|topic| topic.partition(*index));
+                v1::MetadataEvent {
+                    partition: Some(*index),
+                    ..of_topic("partition", topic, partition(old, new))
+                }
+            };
+            return partitions.iter().map(each).collect();
+        }
+    }]
+}
+
+fn broker(old: Option<&Broker>, new: &Broker) -> String {
+    let state = |broker: &Broker| match broker.state {
+        BrokerState::Active => "active",
+        BrokerState::Stopping => "stopping",
+        BrokerState::Fenced => "fenced",
+    };
+    match old {
+        Some(old) if old.epoch == new.epoch && old.state == new.state => format!("still {}", state(new)),
+        Some(old) if old.epoch == new.epoch => format!("{} -> {}", state(old), state(new)),
+        _ => {
+            let rack = new.rack.as_ref().map(|rack| format!(" in rack {rack}")).unwrap_or_default();
+            format!("registered at {}{rack}, with epoch {}", new.address, new.epoch)
+        }
+    }
+}
+
+/// `old` is the topic's settings and its number of replicas, if it existed.
+fn topic(old: Option<(&Settings, usize)>, new: &Settings) -> String {
+    let changes = settings::TABLE.iter().filter_map(|definition| {
+        let name = definition.name;
+        let shown =
+            |settings: &Settings| definition.display(settings.value(definition, old.map_or(0, |old| old.1)));
+        let set = new.overrides().get(name);
+        match old {
+            None => set.map(|_| format!("{name}={}", shown(new))),
+            Some((old, _)) => {
+                (old.overrides().get(name) != set).then(|| format!("{name} {} -> {}", shown(old), shown(new)))
+            }
+        }
+    });
+    ids::list(old.is_none().then(|| "created".to_owned()).into_iter().chain(changes))
+}
+
+/// For example `leader 103 -> 101, ISR loses 103`.
+pub fn partition(old: Option<&Partition>, new: &Partition) -> String {
+    let leader = |partition: &Partition| partition.leader.map_or("none".into(), |id| id.to_string());
+    let Some(old) = old else {
+        return format!(
+            "added, replicas {}, leader {}, ISR {}",
+            members(&new.replicas),
+            leader(new),
+            members(&new.isr)
+        );
+    };
+    let mut parts = Vec::new();
+    if old.replicas != new.replicas {
+        parts.push(format!("replicas {} -> {}", members(&old.replicas), members(&new.replicas)));
+    }
+    if old.leader != new.leader {
+        parts.push(format!("leader {} -> {}", leader(old), leader(new)));
+    }
+    let sets = [
+        ("ISR", &old.isr, &new.isr),
+        ("eligible", &old.eligible, &new.eligible),
+        ("former", &old.former, &new.former),
+    ];
+    for (name, old, new) in sets {
+        for (verb, these, those) in [("loses", old, new), ("gains", new, old)] {
+            let moved: Vec<_> = these.iter().filter(|id| !those.contains(id)).copied().collect();
+            if !moved.is_empty() {
+                parts.push(format!("{name} {verb} {}", members(&moved)));
+            }
+        }
+    }
+    if parts.is_empty() { format!("unchanged, at partition epoch {}", new.epoch) } else { parts.join(", ") }
+}
+
+fn members(ids: &[BrokerId]) -> String {
+    ids.iter().map(BrokerId::to_string).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use smallvec::smallvec;
+
+    use super::*;
+
+    #[test]
+    fn a_partition_is_told_by_what_differs() {
+        let old = Partition::new([103, 101, 102].map(BrokerId).into_iter().collect());
+        let new = Partition { leader: Some(BrokerId(101)), isr: old.isr[1..].into(), ..old.clone() };
+        assert_eq!(partition(Some(&old), &new), "leader 103 -> 101, ISR loses 103");
+        let offline = Partition { leader: None, isr: smallvec![], eligible: new.isr.clone(), ..new.clone() };
+        assert_eq!(
+            partition(Some(&new), &offline),
+            "leader 101 -> none, ISR loses 101,102, eligible gains 101,102"
+        );
+        assert_eq!(partition(Some(&old), &old), "unchanged, at partition epoch 0");
+        assert_eq!(partition(None, &new), "added, replicas 103,101,102, leader 101, ISR 101,102");
+    }
+
+    #[test]
+    fn settings_are_told_with_their_units() {
+        let set = Settings::default().with(&[("retention.ms".into(), "3600000".into())].into(), &[]).unwrap();
+        assert_eq!(topic(None, &set), "created, retention.ms=1h");
+        assert_eq!(topic(Some((&set, 3)), &Settings::default()), "retention.ms 1h -> 7d");
+    }
+}
