@@ -4,6 +4,7 @@
 //! they are appended, before its own sync, for as long as the follower gives it credit.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::update::Ending;
@@ -12,7 +13,7 @@ use raftline_proto::limits::MAX_PARTITIONS_PER_CLUSTER;
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
 use raftline_storage::{DiskRead, Log, Read, ReadError};
 
-use super::leader::{Follower, Link};
+use super::leader::{Follower, Link, Marks};
 use super::{Effect, Replicas, leader_mut};
 
 /// What one partition may send before the next has its turn.
@@ -77,32 +78,45 @@ impl FeedRead {
 }
 
 impl Feed {
-    fn send(&mut self, id: PartitionId, link: &mut Link, log: &Log, batches: Vec<Batch>) {
+    fn send(&mut self, id: PartitionId, link: &mut Link, log: &Log, marks: Marks, batches: Vec<Batch>) {
         let from = link.next;
         link.next = batches.last().map_or(from, |batch| batch.header().end_offset());
-        link.told = (log.high_watermark(), log.start());
+        link.told = marks;
         self.credit -= batches.iter().map(|batch| batch.header().len as i64).sum::<i64>();
         link.busy = link.next > from && link.next < log.end();
         if link.busy {
             self.ready.push_back(id);
         }
         let batches = batches.into_iter().map(Batch::into_bytes).collect();
-        self.outbox.push_back(Update { from: from.0, batches, ..update(id, link.token, log) });
+        self.outbox.push_back(Update { from: from.0, batches, ..link.update(id) });
     }
 
     fn end_follow(&mut self, id: PartitionId, token: u64, log: &Log, ending: Ending) {
-        self.outbox.push_back(Update { ending: Some(ending), ..update(id, token, log) });
+        self.outbox.push_back(Update { ending: Some(ending), log_start: log.start().0, ..update(id, token) });
     }
 }
 
-fn update(id: PartitionId, token: u64, log: &Log) -> Update {
-    Update {
-        topic_id: id.topic.to_bytes(),
-        partition: id.index,
-        token,
-        high_watermark: log.high_watermark().0,
-        log_start: log.start().0,
-        ..Default::default()
+fn update(id: PartitionId, token: u64) -> Update {
+    Update { topic_id: id.topic.to_bytes(), partition: id.index, token, ..Default::default() }
+}
+
+impl Link {
+    fn update(&self, id: PartitionId) -> Update {
+        Update {
+            from: self.next.0,
+            high_watermark: self.told.high_watermark.0,
+            log_start: self.told.start.0,
+            held_by_all: self.told.held_by_all.0,
+            tombstones_removed_until: self.tombstones_removed_until.0,
+            ..update(id, self.token)
+        }
+    }
+
+    /// Whether the log no longer has all that the follower needs next: records, or a tombstone for
+    /// a record that the follower holds.
+    fn has_missed_records(&self, log: &Log) -> bool {
+        self.next < log.start()
+            || self.next.max(self.tombstones_removed_until) < log.tombstones_removed_until()
     }
 }
 
@@ -120,9 +134,9 @@ fn compare_logs(follow: &Follow, log: &Log) -> Option<Ending> {
         (Some(epoch), epoch_end) if epoch < last_epoch || epoch_end < end => {
             Some(Ending::Diverged(Diverged { epoch: epoch.0, end: epoch_end.0 }))
         }
-        (Some(_), _) if end >= log.start() => None,
+        (Some(_), _) => None,
         // The two logs have no record in common.
-        _ => Some(restart(log)),
+        (None, _) => Some(restart(log)),
     }
 }
 
@@ -207,7 +221,13 @@ impl Replicas {
         }
         for progress in message.progress {
             let partition = PartitionId::from_wire(&progress.topic_id, progress.partition)?;
-            self.on_progress(id.follower, partition, progress.token, Offset(progress.durable), now);
+            self.on_progress(
+                id.follower,
+                partition,
+                progress.token,
+                Offset(progress.durable_start)..Offset(progress.durable),
+                now,
+            );
         }
         Ok(())
     }
@@ -228,34 +248,41 @@ impl Replicas {
         };
         let log = self.logs.get(id);
         follower.reset();
-        if let Some(ending) = compare_logs(&follow, log) {
+        let link = Link {
+            token: follow.token,
+            broker_epoch: feed.broker_epoch,
+            next: Offset(follow.end),
+            told: Marks::default(),
+            // An empty log holds nothing that a missing tombstone could have deleted.
+            tombstones_removed_until: match follow.last_epoch {
+                Some(_) => Offset(follow.tombstones_removed_until),
+                None => log.tombstones_removed_until(),
+            },
+            busy: false,
+        };
+        if let Some(ending) =
+            compare_logs(&follow, log).or_else(|| link.has_missed_records(log).then(|| restart(log)))
+        {
             feed.end_follow(id, follow.token, log, ending);
             self.effects.push(Effect::FeedReady(from));
             return;
         }
-        let (token, next) = (follow.token, Offset(follow.end));
-        follower.link = Some(Link {
-            token,
-            broker_epoch: feed.broker_epoch,
-            next,
-            told: Default::default(),
-            busy: false,
-        });
-        self.on_progress(from, id, token, Offset(follow.durable), now);
+        follower.link = Some(link);
+        self.on_progress(from, id, follow.token, Offset(follow.durable_start)..Offset(follow.durable), now);
         self.offer_to_followers(id);
     }
 
-    fn on_progress(&mut self, from: BrokerId, id: PartitionId, token: u64, durable: Offset, now: Now) {
+    fn on_progress(&mut self, from: BrokerId, id: PartitionId, token: u64, held: Range<Offset>, now: Now) {
         let follower = leader_mut(&mut self.replicas, id).and_then(|leader| leader.follower_mut(from));
         if let Some(follower) = follower
             && let Some(link) = follower.link.as_ref().filter(|link| link.token == token)
         {
-            follower.on_progress(durable.min(link.next), self.logs.get(id), &self.image, now);
+            follower.on_progress(held.start..held.end.min(link.next), self.logs.get(id), &self.image, now);
             self.settle(id, now);
         } else if let Some(parked) = self.feeds.get_mut(&from).and_then(|feed| feed.parked.get_mut(&id))
             && parked.token == token
         {
-            parked.durable = durable.0;
+            (parked.durable_start, parked.durable) = (held.start.0, held.end.0);
         }
     }
 
@@ -287,18 +314,19 @@ impl Replicas {
     pub(super) fn offer_to_followers(&mut self, id: PartitionId) {
         let Some(leader) = leader_mut(&mut self.replicas, id) else { return };
         let log = self.logs.get(id);
+        let marks = leader.marks(log);
         for follower in &mut leader.followers {
             let (Some(link), Some(feed)) = (&mut follower.link, self.feeds.get_mut(&follower.id)) else {
                 continue;
             };
             if link.busy {
                 // A follower whose disk is full gives no credit, and needs retention most of all.
-                if feed.credit <= 0 && link.told.1 < log.start() {
-                    link.told.1 = log.start();
-                    feed.outbox.push_back(Update { from: link.next.0, ..update(id, link.token, log) });
+                if feed.credit <= 0 && link.told.start < marks.start {
+                    link.told = marks;
+                    feed.outbox.push_back(link.update(id));
                     self.effects.push(Effect::FeedReady(follower.id));
                 }
-            } else if link.next < log.end() || link.told != (log.high_watermark(), log.start()) {
+            } else if link.next < log.end() || link.told != marks {
                 link.busy = true;
                 feed.ready.push_back(id);
                 if feed.ready.len() == 1 {
@@ -324,21 +352,21 @@ impl Replicas {
             else {
                 break;
             };
-            let follower =
-                leader_mut(&mut self.replicas, partition).and_then(|leader| leader.follower_mut(id.follower));
-            let Some(follower) = follower else { continue };
-            let Some(link) = follower.link.as_mut().filter(|link| link.busy) else { continue };
+            let Some(leader) = leader_mut(&mut self.replicas, partition) else { continue };
             let log = self.logs.get(partition);
-            if link.next < log.start() {
+            let marks = leader.marks(log);
+            let Some(follower) = leader.follower_mut(id.follower) else { continue };
+            let Some(link) = follower.link.as_mut().filter(|link| link.busy) else { continue };
+            if link.has_missed_records(log) {
                 feed.end_follow(partition, link.token, log, restart(log));
                 follower.reset();
             } else if link.next == log.end() {
-                feed.send(partition, link, log, Vec::new());
+                feed.send(partition, link, log, marks, Vec::new());
             } else if feed.credit <= 0 {
                 feed.starved.push_back(partition);
             } else {
                 match self.logs.read(partition, link.next, log.end(), TURN_BYTES) {
-                    Read::Ready(batches) => feed.send(partition, link, log, batches),
+                    Read::Ready(batches) => feed.send(partition, link, log, marks, batches),
                     Read::Disk(read) if may_read => {
                         feed.disk_reads += 1;
                         output.reads.push(FeedRead {
@@ -361,12 +389,13 @@ impl Replicas {
         let Some(feed) = current(&mut self.feeds, feed) else { return };
         feed.disk_reads -= 1;
         self.effects.push(Effect::FeedReady(feed.id.follower));
-        let follower = leader_mut(&mut self.replicas, partition)
-            .and_then(|leader| leader.follower_mut(feed.id.follower));
-        let link = follower.and_then(|follower| follower.link.as_mut());
+        let Some(leader) = leader_mut(&mut self.replicas, partition) else { return };
+        let log = self.logs.get(partition);
+        let marks = leader.marks(log);
+        let link = leader.follower_mut(feed.id.follower).and_then(|follower| follower.link.as_mut());
         let Some(link) = link.filter(|link| link.token == token && link.next == from) else { return };
         match done.result {
-            Ok(batches) => feed.send(partition, link, self.logs.get(partition), batches),
+            Ok(batches) => feed.send(partition, link, log, marks, batches),
             // The next tick tries again.
             Err(_) => {
                 link.busy = false;

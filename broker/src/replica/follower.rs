@@ -1,6 +1,7 @@
 //! The follower's end of the stream from one leader.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::update::Ending;
@@ -20,13 +21,15 @@ const MESSAGE_PARTITIONS: usize = 10_000;
 pub(super) struct Following {
     pub leader: BrokerId,
     pub epoch: LeaderEpoch,
-    /// The Follow that stands with the leader, and the durable offset last reported under it.
-    standing: Option<(u64, Offset)>,
+    /// The Follow that stands with the leader, and the durable offsets last reported under it.
+    standing: Option<(u64, Range<Offset>)>,
+    /// As the leader last said.
+    pub held_by_all: Offset,
 }
 
 impl Following {
     pub fn new(leader: BrokerId, epoch: LeaderEpoch) -> Self {
-        Self { leader, epoch, standing: None }
+        Self { leader, epoch, standing: None, held_by_all: Offset(0) }
     }
 }
 
@@ -131,21 +134,24 @@ impl Replicas {
                 continue;
             };
             let log = self.logs.get(id);
-            let (topic_id, partition, durable) = (id.topic.to_bytes(), id.index, log.durable_end());
+            let (topic_id, partition, held) =
+                (id.topic.to_bytes(), id.index, log.durable_start()..log.durable_end());
+            let (durable_start, durable) = (held.start.0, held.end.0);
             match &mut following.standing {
-                Some((_, reported)) if *reported == durable => {}
+                Some((_, reported)) if *reported == held => {}
                 Some((token, reported)) => {
-                    *reported = durable;
+                    *reported = held;
                     message.progress.push(Progress {
                         topic_id,
                         partition,
                         token: *token,
-                        durable: durable.0,
+                        durable,
+                        durable_start,
                     });
                 }
                 None => {
                     self.last_token += 1;
-                    following.standing = Some((self.last_token, durable));
+                    following.standing = Some((self.last_token, held));
                     message.follows.push(Follow {
                         topic_id,
                         partition,
@@ -153,7 +159,9 @@ impl Replicas {
                         token: self.last_token,
                         end: log.end().0,
                         last_epoch: log.last_epoch().map(|epoch| epoch.0),
-                        durable: durable.0,
+                        durable,
+                        durable_start,
+                        tombstones_removed_until: log.tombstones_removed_until().0,
                     });
                 }
             }
@@ -177,12 +185,14 @@ impl Replicas {
                 source.owed_credit += batches.iter().map(|batch| batch.header().len as u64).sum::<u64>();
             }
             // Tokens are never used twice, so this drops whatever an earlier leader or epoch sent.
-            let Some(Replica { role: Role::Follower(following), settings }) = self.replicas.get(&id) else {
+            let Some(Replica { role: Role::Follower(following), settings }) = self.replicas.get_mut(&id)
+            else {
                 continue;
             };
-            if following.standing.is_none_or(|(token, _)| token != update.token) {
+            if following.standing.as_ref().is_none_or(|(token, _)| *token != update.token) {
                 continue;
             }
+            following.held_by_all = Offset(update.held_by_all);
             let (epoch, config) = (following.epoch, log_config(settings));
             if let Some(ending) = update.ending {
                 self.on_ending(id, ending, Offset(update.log_start))?;
@@ -191,6 +201,9 @@ impl Replicas {
             }
             if Offset(update.from) != self.logs.get(id).end() {
                 return Err(self.misfit(id, Offset(update.from)));
+            }
+            if update.from < update.tombstones_removed_until {
+                self.logs.inherit_tombstones_removed_until(id, Offset(update.tombstones_removed_until));
             }
             for batch in batches {
                 self.append_copy(id, batch, epoch, config, now)?;

@@ -1,5 +1,6 @@
 //! What a leader knows about one partition: how far each follower is, and who belongs in the ISR.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use raftline_metadata::{Image, Partition};
@@ -32,6 +33,7 @@ pub(super) struct Follower {
     eligible: bool,
     /// Unknown until it has followed this leadership without diverging.
     durable: Option<Offset>,
+    durable_start: Offset,
     behind: Option<Behind>,
 }
 
@@ -58,10 +60,21 @@ pub(super) struct Link {
     pub broker_epoch: BrokerEpoch,
     /// The next offset to send.
     pub next: Offset,
-    /// The high watermark and log start that it was last sent.
-    pub told: (Offset, Offset),
+    /// What it was last sent.
+    pub told: Marks,
+    /// Its copy accounts for the tombstones that compaction has removed below this offset.
+    pub tombstones_removed_until: Offset,
     /// It is in a queue of its feed, or being read for.
     pub busy: bool,
+}
+
+/// The offsets that a leader passes on to its followers.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Marks {
+    pub high_watermark: Offset,
+    pub start: Offset,
+    /// The lowest durable offset of all replicas, in sync or not.
+    pub held_by_all: Offset,
 }
 
 /// What a review of the ISR needs to know beyond the partition.
@@ -137,6 +150,18 @@ impl Leader {
         let lowest =
             counted.try_fold(log.durable_end(), |lowest, follower| Some(lowest.min(follower.durable?)));
         lowest.filter(|_| self.can_commit())
+    }
+
+    pub fn marks(&self, log: &Log) -> Marks {
+        let durable = self.followers.iter().map(|follower| follower.durable.unwrap_or_default());
+        let high_watermark = log.high_watermark();
+        Marks { high_watermark, start: log.start(), held_by_all: durable.fold(high_watermark, Offset::min) }
+    }
+
+    /// Where the log starts on whichever in-sync replica could lead next.
+    pub fn committed_start(&self, log: &Log) -> Offset {
+        let counted = self.followers.iter().filter(|follower| follower.standing != Standing::Out);
+        counted.map(|follower| follower.durable_start).fold(log.durable_start(), Offset::min)
     }
 
     pub fn on_append(&mut self, end: Offset, now: Now) {
@@ -218,11 +243,20 @@ impl Follower {
     fn new(id: BrokerId, log: &Log, now: Now) -> Self {
         let behind =
             (log.high_watermark() < log.end()).then_some(Behind { target: log.end(), since: now.uptime });
-        Self { id, link: None, standing: Standing::Out, eligible: false, durable: None, behind }
+        Self {
+            id,
+            link: None,
+            standing: Standing::Out,
+            eligible: false,
+            durable: None,
+            durable_start: Offset(0),
+            behind,
+        }
     }
 
-    pub fn on_progress(&mut self, durable: Offset, log: &Log, image: &Image, now: Now) {
-        self.durable = Some(durable);
+    pub fn on_progress(&mut self, held: Range<Offset>, log: &Log, image: &Image, now: Now) {
+        let durable = held.end;
+        (self.durable_start, self.durable) = (held.start, Some(durable));
         if self.behind.is_some_and(|behind| durable < behind.target) {
             return;
         }

@@ -16,6 +16,7 @@
 //! with the `poll_*` methods, so whatever piles up while a connection is busy leaves in one piece.
 
 mod admit;
+mod cleanup;
 mod digest;
 mod feed;
 mod follower;

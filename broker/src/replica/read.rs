@@ -57,7 +57,18 @@ impl Replicas {
         if position == Position::Start {
             return self.check_readable(id, true).map(|()| OffsetLookup::Found(log.start()));
         }
-        let end = log.high_watermark();
+        let end = self.committed_end(id)?;
+        Ok(match position {
+            Position::Time(unix_ms) => {
+                OffsetLookup::Search { search: self.logs.find_time(id, unix_ms, end), end }
+            }
+            _ => OffsetLookup::Found(end),
+        })
+    }
+
+    /// The high watermark, once it is known not to be behind an earlier leader's.
+    pub(super) fn committed_end(&self, id: PartitionId) -> Result<Offset, Error> {
+        let end = self.logs.get(id).high_watermark();
         if end < self.leader(id)?.0.epoch_start {
             let message = format!(
                 "the new leader of {} is waiting to hear from its replicas",
@@ -65,12 +76,7 @@ impl Replicas {
             );
             return Err(Error::new(ErrorCode::OffsetNotAvailable, message));
         }
-        Ok(match position {
-            Position::Time(unix_ms) => {
-                OffsetLookup::Search { search: self.logs.find_time(id, unix_ms, end), end }
-            }
-            _ => OffsetLookup::Found(end),
-        })
+        Ok(end)
     }
 
     /// A damaged log that nobody can replace still serves what is known to be committed in it.

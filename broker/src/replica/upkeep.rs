@@ -5,7 +5,6 @@ use std::time::Duration;
 use raftline_proto::internal::PartitionProposal;
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::{Now, PartitionEpoch, PartitionId};
-use raftline_storage::Retention;
 
 use super::leader::Surroundings;
 use super::{Acks, Effect, Replicas, leader_mut};
@@ -52,7 +51,7 @@ impl Replicas {
         }
         self.logs.tick(now);
         if due(&mut self.schedule.last_retention, self.timings.retention_check, now) {
-            self.enforce_retention(now);
+            self.clean_logs(now);
         }
         self.review_unsettled(now);
         if due(&mut self.schedule.last_slow_tick, SLOW_INTERVAL, now) {
@@ -123,25 +122,6 @@ impl Replicas {
             self.offer_to_followers(id);
             if leader_mut(&mut self.replicas, id).is_some_and(|leader| leader.is_settled()) {
                 self.unsettled.remove(&id);
-            }
-        }
-    }
-
-    /// Only leaders decide what expires, so that replicas agree on where a log starts.
-    fn enforce_retention(&mut self, now: Now) {
-        for id in self.logs.ids().collect::<Vec<_>>() {
-            let Ok((_, settings)) = self.leader(id) else { continue };
-            if !settings.deletes {
-                continue;
-            }
-            let log = self.logs.get(id);
-            let start = log.retention_start(
-                Retention { age: settings.retention_age, bytes: settings.retention_bytes },
-                now,
-            );
-            if start > log.start() {
-                self.logs.advance_start(id, start);
-                self.unsettled.insert(id);
             }
         }
     }

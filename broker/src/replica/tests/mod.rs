@@ -1,5 +1,6 @@
 //! Races between three brokers, told step by step. The test plays the controller and the network.
 
+mod cleanup;
 mod damage;
 mod failover;
 mod isr;

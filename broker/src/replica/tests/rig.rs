@@ -218,7 +218,14 @@ impl Rig {
 
     pub fn send(&mut self, broker: u32, value: &str, acks: Acks, producer: Option<ProducerStamp>) -> Ticket {
         let mut builder = BatchBuilder::default();
-        builder.push(self.now.unix_ms, None, Some(value.as_bytes()), &[]);
+        // `key=value` has a key, and `key=` is a tombstone.
+        let (key, value) = value.split_once('=').map_or((None, value), |(key, value)| (Some(key), value));
+        builder.push(
+            self.now.unix_ms,
+            key.map(str::as_bytes),
+            (!value.is_empty()).then_some(value.as_bytes()),
+            &[],
+        );
         let batch = ValidBatch::new(&builder.finish(Compression::None, producer), usize::MAX).unwrap();
         self.tickets += 1;
         self.brokers.get_mut(&broker).unwrap().produce(P, batch, acks, Ticket(self.tickets), self.now);
@@ -279,7 +286,10 @@ fn collect(mut from: Offset, read: impl Fn(Offset) -> Read) -> Vec<String> {
         let Some(last) = batches.last() else { return values };
         from = last.header().end_offset();
         let records = batches.iter().flat_map(|batch| batch.records().unwrap());
-        values
-            .extend(records.map(|record| String::from_utf8(record.unwrap().value.unwrap().into()).unwrap()));
+        let text = |bytes: Option<bytes::Bytes>| String::from_utf8(bytes.unwrap_or_default().into()).unwrap();
+        values.extend(records.map(Result::unwrap).map(|record| match record.key {
+            Some(_) => format!("{}={}", text(record.key), text(record.value)),
+            None => text(record.value),
+        }));
     }
 }
