@@ -10,7 +10,7 @@ mod sim_disk;
 
 use std::any::Any;
 use std::fmt::Debug;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -49,14 +49,19 @@ pub trait Fs: Debug + Send + Sync {
     /// The names in a directory, sorted.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
-    /// Starts on all unsynced writes around `dir` at once, so that syncing many files afterwards is
-    /// quick. It promises nothing.
-    fn flush_all(&self, _dir: &Path) -> io::Result<()> {
-        Ok(())
+    /// The volume that holds `dir`, if it can be synced as a whole.
+    fn volume(&self, _dir: &Path) -> Option<Box<dyn Volume>> {
+        None
     }
     /// Locks a directory against other holders, or fails with `WouldBlock`. It creates nothing.
     fn lock(&self, dir: &Path) -> io::Result<Lock>;
     fn space(&self, dir: &Path) -> io::Result<Space>;
+}
+
+pub trait Volume: Debug + Send + Sync {
+    /// Does what syncing every file and directory would. Fails if any write to the volume has failed
+    /// since this handle was made.
+    fn sync(&self) -> io::Result<()>;
 }
 
 pub trait File: Debug + Send + Sync {
@@ -80,15 +85,18 @@ pub fn create_dirs(fs: &dyn Fs, path: &Path) -> Result<(), Error> {
     if path.file_name().is_none() {
         return Ok(());
     }
-    if fs.create_dir(path).optional("create", path)?.is_none() {
+    if fs.open(path, Mode::Read).is_err_and(|cause| cause.kind() == ErrorKind::NotFound) {
         create_dirs(fs, parent(path))?;
         fs.create_dir(path).context("create", path)?;
     }
     // Also when it exists: a process that crashed may have created it without a sync.
-    match fs.sync_dir(parent(path)) {
-        // A parent that we may not read is one in which someone else made the directory.
-        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(()),
-        synced => synced.context("sync", parent(path)),
+    match fs.sync_dir(parent(path)).map_err(|cause| (cause.kind(), cause)) {
+        // The parent is not ours to sync, so someone else made the directory.
+        Ok(())
+        | Err((ErrorKind::PermissionDenied | ErrorKind::InvalidInput | ErrorKind::ReadOnlyFilesystem, _)) => {
+            Ok(())
+        }
+        Err((_, cause)) => Err(cause).context("sync", parent(path)),
     }
 }
 

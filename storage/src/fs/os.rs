@@ -44,8 +44,16 @@ impl Fs for OsFs {
     }
 
     #[cfg(target_os = "linux")]
-    fn flush_all(&self, dir: &Path) -> io::Result<()> {
-        Ok(rustix::fs::syncfs(fs::File::open(dir)?)?)
+    fn volume(&self, dir: &Path) -> Option<Box<dyn super::Volume>> {
+        // Ext4, XFS and Btrfs. Through some other file systems `syncfs` does not reach the disk.
+        const TRUSTED: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
+        let dir = fs::File::open(dir).ok()?;
+        let release = fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
+        let version: Vec<u32> = release.split('.').take(2).map_while(|part| part.parse().ok()).collect();
+        // Older kernels do not report all failures to `syncfs`.
+        let reports_failures = version[..] >= [5, 17][..];
+        let is_trusted = TRUSTED.contains(&(rustix::fs::fstatfs(&dir).ok()?.f_type as u32));
+        (reports_failures && is_trusted).then(|| Box::new(OsFile(dir)) as _)
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Lock> {
@@ -65,6 +73,13 @@ impl Fs for OsFs {
 
 #[derive(Debug)]
 struct OsFile(fs::File);
+
+#[cfg(target_os = "linux")]
+impl super::Volume for OsFile {
+    fn sync(&self) -> io::Result<()> {
+        Ok(rustix::fs::syncfs(&self.0)?)
+    }
+}
 
 impl File for OsFile {
     fn read_at(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {

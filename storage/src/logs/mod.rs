@@ -39,7 +39,7 @@ use self::journal::{Change, Journal, Op};
 pub use self::options::{Durability, LogConfig, Options, Retention};
 pub use self::read::{DiskRead, Read, ReadError, TimeSearch};
 use self::schedule::Schedule;
-pub use self::state::{Log, Sequence};
+pub use self::state::{Log, ProducerSummary, Sequence};
 use self::state::{Need, Producers, SegmentFile};
 use self::table::Table;
 pub use self::upkeep::DiskUsage;

@@ -10,6 +10,8 @@ use super::state::{Epochs, Segment, SegmentFile, Write};
 use super::{Log, Logs};
 use crate::Error;
 
+const MAX_READ_AHEAD: usize = 4 << 20;
+
 #[derive(Debug)]
 pub enum Read {
     Ready(Vec<Batch>),
@@ -202,11 +204,12 @@ impl DiskRead {
         let mut budget = Budget { until: self.until, max_bytes: self.max_bytes, taken: 0 };
         for extent in &self.extents {
             let mut cursor = extent.seek(&self.disk, |place| place.from <= self.from)?;
-            cursor.read_ahead = self.max_bytes.saturating_add(index::INTERVAL as usize);
+            // Until the first batch is found, it is unknown how much is worth reading.
+            cursor.read_ahead = index::INTERVAL as usize;
             let Some(first) = extent.next(&mut cursor, self.from, &self.epochs)? else { continue };
             let mut batches = Vec::from_iter(budget.admit(first.header()).then_some(first));
             while !batches.is_empty() && cursor.place().from < extent.end.min(self.until) {
-                cursor.read_ahead = self.max_bytes.saturating_sub(budget.taken);
+                cursor.read_ahead = self.max_bytes.saturating_sub(budget.taken).min(MAX_READ_AHEAD);
                 if !cursor.peek().is_ok_and(|header| budget.admit(&header)) {
                     break;
                 }

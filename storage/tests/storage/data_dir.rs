@@ -50,8 +50,8 @@ fn a_newer_directory_is_refused_untouched() {
 #[test]
 fn a_directory_id_once_returned_survives_power_loss() {
     for seed in 0..200 {
-        let (fs, path) = (SimFs::new(seed), Path::new("/d"));
-        fs.halt_after(seed % 12);
+        let (fs, path) = (SimFs::new(seed), Path::new("/a/b/c"));
+        fs.halt_after(seed % 16);
         drop(open(fs.shared(), path, 1, 1));
         fs.crash_process();
         let id = open(fs.shared(), path, 1, 2).unwrap().directory_id();

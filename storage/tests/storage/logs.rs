@@ -110,6 +110,7 @@ fn reads_and_time_searches_agree_with_a_scan() {
     rig.logs.advance_start(P, Offset(200));
     let records: Vec<_> =
         sent.iter().flat_map(|batch| batch.records().unwrap()).map(Result::unwrap).collect();
+    assert_eq!(rig.log().max_timestamp(), records.iter().map(|record| record.timestamp).max());
     for _ in 0..300 {
         let (from, until, time) = (Offset(rng.u64(200..600)), Offset(rng.u64(300..700)), rng.i64(0..2200));
         let max_bytes = rng.usize(..40_000);
@@ -161,6 +162,10 @@ fn an_epoch_ends_where_the_next_higher_one_starts() {
         rig.epoch = LeaderEpoch(epoch);
         rig.fill(2, 10);
     }
+    assert_eq!(
+        [1, 2].map(|offset| rig.log().epoch_at(Offset(offset))),
+        [2, 5].map(|epoch| Some(LeaderEpoch(epoch)))
+    );
     let ends = [1, 2, 4, 5, 9]
         .map(|epoch| rig.log().epoch_end(LeaderEpoch(epoch)))
         .map(|(e, end)| (e.map(|e| e.0), end.0));
@@ -226,9 +231,12 @@ fn logs_on_the_real_file_system_know_whether_they_were_closed() {
     let sent: Vec<_> =
         (0..3000).map(|i| record(0, &[i as u8; 50], None).stamp(Offset(i), LeaderEpoch(0))).collect();
     sent.iter().for_each(|batch| logs.append(P, batch.clone(), FSYNC, START));
+    // And so many files that the volume is synced as a whole, where that is possible.
+    (1..40).for_each(|index| logs.append(partition(index), sent[0].clone(), FSYNC, START));
     logs.close(START).unwrap();
     for clean in [true, false] {
         let logs = open();
         assert_eq!((logs.stopped_cleanly(), &read_all(&logs, P, 10_000).unwrap()), (clean, &sent));
+        assert_eq!(read_all(&logs, partition(39), 0).unwrap(), sent[..1]);
     }
 }

@@ -3,6 +3,7 @@
 //! Each log's states are kept in order. After a crash the log must be in one of them, and in none older
 //! than the last that was reported durable.
 
+use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -124,6 +125,13 @@ impl History {
     }
 }
 
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let states = self.states.iter().map(|s| (s.model.start.0..s.model.end.0, s.append));
+        write!(f, "{:?}, reported {}, synced {}", states.collect::<Vec<_>>(), self.reported, self.synced)
+    }
+}
+
 struct World {
     fs: SimFs,
     rng: Rng,
@@ -144,7 +152,7 @@ impl World {
             options: tiny_options(&mut rng),
             now: START,
             epoch: LeaderEpoch(0),
-            switch_rate: if seed % 3 == 0 { 0 } else { 10 },
+            switch_rate: if seed.is_multiple_of(3) { 0 } else { 10 },
             durability: [Durability::Fsync; PARTITIONS],
             histories: std::array::from_fn(|_| History {
                 states: vec![State::default()],
@@ -292,8 +300,9 @@ impl World {
         self.fs.halt_after(u64::MAX / 2);
         for (i, history) in (0..).zip(&mut self.histories) {
             let model = history.recovered(&logs, partition(i), lost_power);
-            let model = model
-                .unwrap_or_else(|| panic!("{context}: {:?} is in no allowed state", logs.get(partition(i))));
+            let model = model.unwrap_or_else(|| {
+                panic!("{context}: {:?} is in no state of {history}", logs.get(partition(i)))
+            });
             *history = History { states: vec![State { model, ..State::default() }], ..History::default() };
         }
         logs

@@ -30,6 +30,8 @@ fn the_last_five_batches_are_duplicates_and_a_new_epoch_starts_at_zero() {
         [1, 2, 6, 7, 8].map(|s| rig.check(1, 3, s)),
         [out_of_order, duplicate(2), duplicate(6), Sequence::New, out_of_order]
     );
+    let summaries = rig.log().producers().map(|p| (p.id.0, p.epoch, p.last_sequence, p.last_unix_ms));
+    assert_eq!(summaries.collect::<Vec<_>>(), [(1, 3, 6, rig.now.unix_ms)]);
     assert_eq!(rig.check(1, 2, 7), Sequence::StaleEpoch { current: 3 });
     assert_eq!([0, 7].map(|s| rig.check(1, 4, s)), [Sequence::New, Sequence::OutOfOrder { expected: 0 }]);
 }

@@ -16,10 +16,10 @@ use parking_lot::Mutex;
 
 use super::state::{Entry, FileKind, Segment, SegmentFile, Write};
 use crate::error::Context;
-use crate::fs::{self, Mode};
+use crate::fs::{self, Mode, Volume};
 use crate::{Error, File, Fs};
 
-/// From this many files on, flushing the whole file system first is faster than syncing each alone.
+/// From this many files on, syncing the whole volume is faster than syncing each alone.
 const MANY_FILES: usize = 32;
 
 type Handles = BTreeMap<(u64, FileKind), Arc<dyn File>>;
@@ -29,6 +29,7 @@ pub struct Disk {
     pub fs: Arc<dyn Fs>,
     pub root: PathBuf,
     pub logs: PathBuf,
+    volume: Option<Box<dyn Volume>>,
     /// Recently used files, then less recently used ones, which are closed when the first half fills.
     open: Mutex<(Handles, Handles)>,
     max_open_files: usize,
@@ -46,7 +47,15 @@ pub struct Garbage {
 impl Disk {
     pub fn new(fs: Arc<dyn Fs>, root: &Path, max_open_files: usize) -> Disk {
         let (open, failed) = Default::default();
-        Disk { fs, root: root.into(), logs: root.join("logs"), open, max_open_files, failed }
+        Disk {
+            volume: fs.volume(root),
+            fs,
+            root: root.into(),
+            logs: root.join("logs"),
+            open,
+            max_open_files,
+            failed,
+        }
     }
 
     pub fn path(&self, file: &SegmentFile, kind: FileKind) -> PathBuf {
@@ -144,9 +153,18 @@ impl Disk {
 
     /// Makes segments durable, with their indexes.
     pub fn sync_segments(&self, segments: &[Segment]) -> Result<(), Error> {
-        if segments.len() >= MANY_FILES {
-            self.fs.flush_all(&self.logs).context("sync", &self.logs)?;
+        let Some(volume) = self.volume.as_ref().filter(|_| segments.len() >= MANY_FILES) else {
+            return self.sync_each(segments);
+        };
+        let synced = volume.sync().context("sync the volume of", &self.root);
+        if synced.is_err() || segments.iter().any(|segment| *segment.file.sync_failed.lock()) {
+            // This names the file that failed, and drops its unwritten pages from the cache.
+            self.sync_each(segments)?;
         }
+        synced
+    }
+
+    fn sync_each(&self, segments: &[Segment]) -> Result<(), Error> {
         for segment in segments.iter().filter(|segment| index::slot_count(segment.size) > 0) {
             self.change(&segment.file, FileKind::Index, "sync", |index| index.sync())?;
         }

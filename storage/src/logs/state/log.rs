@@ -7,7 +7,7 @@ use raftline_proto::batch::{Batch, Header};
 use raftline_proto::{LeaderEpoch, Now, Offset};
 
 use super::pipeline::Pipeline;
-use super::{Epochs, Producers, Segment, SegmentFile, Sequence, Usage, Write, stored};
+use super::{Epochs, ProducerSummary, Producers, Segment, SegmentFile, Sequence, Usage, Write, stored};
 use crate::logs::compaction::Progress;
 use crate::logs::options::{Retention, after};
 
@@ -73,6 +73,21 @@ impl Log {
     /// one starts, or else the end. That offset may be below the start.
     pub fn epoch_end(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Offset) {
         self.epochs.end_of(epoch, self.end)
+    }
+
+    /// The epoch of the batch that holds `offset`, or the last epoch for an offset past the end.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.epochs.at(offset)
+    }
+
+    /// No record in the log is later. The record that had it may be truncated, or before the start.
+    pub fn max_timestamp(&self) -> Option<i64> {
+        self.segments.iter().map(|segment| segment.max_timestamp).max().filter(|&unix_ms| unix_ms >= 0)
+    }
+
+    /// The producers that the log knows, by id.
+    pub fn producers(&self) -> impl Iterator<Item = ProducerSummary> {
+        self.producers.summaries()
     }
 
     /// Where the start belongs now. Only whole, committed segments go.

@@ -11,5 +11,5 @@ pub(super) use epochs::Epochs;
 pub use log::Log;
 pub(super) use pipeline::{Need, Unsynced, Usage, Write};
 pub(super) use producers::Producers;
-pub use producers::Sequence;
+pub use producers::{ProducerSummary, Sequence};
 pub(super) use segment::{Entry, FileKind, GAP_LEN, Segment, SegmentFile, gap_marker};

@@ -22,6 +22,16 @@ pub enum Sequence {
     StaleEpoch { current: i16 },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerSummary {
+    pub id: ProducerId,
+    pub epoch: i16,
+    /// The sequence number of its last record.
+    pub last_sequence: i32,
+    /// When this replica last appended a batch of it.
+    pub last_unix_ms: i64,
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Sent {
     stamp: ProducerStamp,
@@ -141,6 +151,19 @@ impl Producers {
             self.by_id.retain(|_, producer| last_offset(producer) > newest_to_go);
             self.forgot_some = true;
         }
+    }
+
+    pub fn summaries(&self) -> impl Iterator<Item = ProducerSummary> {
+        self.by_id.values().filter_map(|producer| {
+            let Sent { stamp, span, .. } = producer.batches.back()?;
+            let last_sequence = stamp.next_sequence(span.saturating_sub(1));
+            Some(ProducerSummary {
+                id: stamp.id,
+                epoch: stamp.epoch,
+                last_sequence,
+                last_unix_ms: producer.last_seen_ms,
+            })
+        })
     }
 
     pub fn base_offsets(&self) -> impl Iterator<Item = Offset> {
