@@ -1,4 +1,4 @@
-//! Gaining, holding and giving up leadership.
+//! Holding and giving up leadership.
 //!
 //! An isolated openraft leader stays in the leader state, so that state proves nothing. Here a node
 //! holds office only while a majority keeps answering it.
@@ -19,14 +19,10 @@ use super::network::identify;
 use super::types::{NodeId, Proposal, Types};
 
 pub const HEARTBEAT: Duration = Duration::from_millis(80);
-pub const ELECTION_MIN: Duration = Duration::from_millis(250);
-/// Also the lease: for this long after hearing from a leader, a voter grants no other a vote.
-pub const ELECTION_MAX: Duration = Duration::from_millis(400);
+/// For this long after hearing from a leader, a voter grants no other a vote.
+pub const LEASE: Duration = Duration::from_millis(400);
 /// A leader that no majority has answered for this long stops acting as one.
 const QUORUM_SILENCE: Duration = Duration::from_millis(800);
-/// The time between one voter's turn to campaign and the next one's.
-const TURN: Duration = Duration::from_millis(50);
-const EAGER_CAMPAIGNS: u32 = 8;
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
@@ -96,54 +92,13 @@ impl Node {
         }
     }
 
-    /// Starts elections sooner than openraft, which waits out a random timeout after the lease, and
-    /// after a start. Voters take turns by id instead. These are pre-votes, which disturb nobody.
-    pub(super) async fn campaign(&self) {
-        let mut quiet_since = None;
-        let mut starting = true;
-        loop {
-            let Ok((heard, follows)) = self
-                .raft
-                .with_raft_state(|state| (state.vote_last_modified(), state.vote_ref().committed))
-                .await
-            else {
-                return;
-            };
-            let (rank, voters) = self.turn();
-            let (seen, attempts) = quiet_since.get_or_insert((heard, 0));
-            if *seen != heard {
-                (*seen, *attempts, starting) = (heard, 0, false);
-            }
-            let lease = if starting { Duration::ZERO } else { ELECTION_MAX + TURN / 4 };
-            let turn = lease + TURN * (rank + *attempts * voters);
-            let silence = heard.map_or(Duration::ZERO, |heard| heard.elapsed());
-            // A vote that is not committed means that an election is under way.
-            if !(starting || follows) || *attempts == EAGER_CAMPAIGNS || self.raft.is_leader() {
-                sleep(ELECTION_MAX).await;
-            } else if silence < turn {
-                sleep(turn - silence).await;
-            } else if self.raft.trigger().elect(true).await.is_ok() {
-                *attempts += 1;
-                sleep(TURN).await;
-            }
-        }
-    }
-
-    /// This node's place among the voters that may campaign, and their number.
-    fn turn(&self) -> (u32, u32) {
-        let metrics = self.metrics();
-        let rivals =
-            || metrics.membership_config.voter_ids().filter(|id| Some(*id) != metrics.current_leader);
-        (rivals().filter(|id| *id < self.id).count() as u32, rivals().count() as u32)
-    }
-
     /// If this node leads, passes that on, for as long as some voter is there to take it.
     pub async fn hand_over(&self) {
         let succeeded = self.watch(|metrics| metrics.current_leader.filter(|leader| *leader != self.id));
         let offer = async {
             let mut offered: Option<Instant> = None;
             while let Some(successor) = self.successor().await {
-                if offered.is_none_or(|at| at.elapsed() > ELECTION_MIN) {
+                if offered.is_none_or(|at| at.elapsed() > LEASE) {
                     offered = Some(Instant::now());
                     if self.raft.trigger().transfer_leader(successor).await.is_err() {
                         return;

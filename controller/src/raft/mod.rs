@@ -4,6 +4,7 @@
 //! says when it holds office. It stores and sends only our own protobuf types. A node's identity is
 //! its id and its directory id, and every call names the identity that it is meant for.
 
+mod campaign;
 mod disk;
 mod founding;
 mod leadership;
@@ -27,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use leadership::Deposed;
 
-use self::leadership::{ELECTION_MAX, ELECTION_MIN, HEARTBEAT};
+use self::leadership::{HEARTBEAT, LEASE};
 use self::log::Log;
 use self::machine::{Machine, Snapshots};
 use self::network::Network;
@@ -104,10 +105,11 @@ impl Node {
     pub async fn run(&self) -> Error {
         let chores = async {
             let elections = async {
+                let restarted = !self.log.is_blank();
                 self.join().await;
-                self.campaign().await;
+                self.campaign(restarted).await;
             };
-            tokio::join!(elections, self.snapshot_by_size());
+            tokio::join!(elections, self.yield_when_deaf(), self.snapshot_by_size());
             std::future::pending().await
         };
         tokio::select! {
@@ -215,10 +217,11 @@ fn settings(config: &Config) -> openraft::Config {
     openraft::Config {
         cluster_name: "raftline".into(),
         heartbeat_interval: ms(HEARTBEAT),
-        election_timeout_min: ms(ELECTION_MIN),
-        election_timeout_max: ms(ELECTION_MAX),
-        // A leader that hears no answers falls silent, so that the others can elect another.
-        quorum_loss_probe_interval: Some(2 * ms(ELECTION_MAX)),
+        // `campaign` starts the elections. That leaves these two as the time that a voter has to
+        // answer, and the lease.
+        enable_elect: false,
+        election_timeout_min: ms(LEASE) - 1,
+        election_timeout_max: ms(LEASE),
         enable_pre_vote: Some(true),
         // A restarted leader must win a new term, since the term is the controller epoch.
         enable_leader_restore: Some(false),

@@ -172,10 +172,8 @@ async fn a_controller_and_a_broker_that_are_far_behind_catch_up_from_a_snapshot(
     [behind, other].into_iter().for_each(|id| quorum.node(id).start());
     assert_eq!(quorum.show(None).await.1.len(), 21);
     let changes = quorum.log(false).await.message().await.unwrap().unwrap().changes;
-    let leader = quorum.status().await.leader;
-    assert!(
-        leader != behind || changes.iter().any(|change| change.cause.ends_with("caught up from a snapshot"))
-    );
+    assert_eq!(quorum.status().await.leader, behind);
+    assert!(changes.iter().any(|change| change.cause.ends_with("caught up from a snapshot")));
 }
 
 #[tokio::test]
