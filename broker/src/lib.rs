@@ -10,6 +10,7 @@ mod node;
 pub mod replica;
 mod run;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// The address at which clients and other nodes reach this broker.
     pub advertise: String,
+    /// The advertised address of each named listener.
+    pub listeners: BTreeMap<String, String>,
     pub controllers: Vec<String>,
     pub rack: Option<String>,
     /// How long a follower may take to reach its leader's end before it leaves the ISR.
@@ -39,6 +42,7 @@ impl Config {
             id,
             data_dir,
             advertise,
+            listeners: BTreeMap::new(),
             controllers,
             rack: None,
             replica_lag: Duration::from_secs(10),

@@ -136,6 +136,7 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         | InvalidReplicaCount
         | InvalidAssignment
         | InvalidRecord
+        | InvalidTimestamp
         | UnsupportedFormat => ErrorKind::InvalidInput,
         _ if error.is_retriable() => ErrorKind::Unavailable,
         _ => ErrorKind::Other,

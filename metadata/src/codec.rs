@@ -173,6 +173,7 @@ fn broker_to_wire(broker: &Broker) -> wire::BrokerSet {
         directory_id: broker.directory.to_bytes(),
         run_id: broker.run.to_bytes(),
         address: broker.address.clone(),
+        listeners: broker.listeners.clone(),
         rack: broker.rack.clone(),
         state: state.into(),
         reason: broker.reason.clone(),
@@ -191,6 +192,7 @@ fn broker_from_wire(broker: wire::BrokerSet) -> Result<Broker, DecodeError> {
             State::Stopping => BrokerState::Stopping,
         },
         address: broker.address,
+        listeners: broker.listeners,
         rack: broker.rack,
         reason: broker.reason,
     })

@@ -106,7 +106,12 @@ fn topic(old: Option<(&Settings, usize)>, new: &Settings) -> String {
             }
         }
     });
-    ids::list(old.is_none().then(|| "created".to_owned()).into_iter().chain(changes))
+    let inert = settings::INERT.iter().filter_map(|inert| {
+        let set = new.overrides().get(inert.name);
+        (set != old.and_then(|(old, _)| old.overrides().get(inert.name)))
+            .then(|| format!("{}={}", inert.name, set.map_or(inert.default, String::as_str)))
+    });
+    ids::list(old.is_none().then(|| "created".to_owned()).into_iter().chain(changes).chain(inert))
 }
 
 /// For example `leader 103 -> 101, ISR loses 103`.

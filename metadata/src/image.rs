@@ -1,5 +1,6 @@
 //! The cluster at one offset of the metadata log.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
@@ -56,6 +57,8 @@ pub struct Broker {
     pub directory: DirectoryId,
     pub run: RunId,
     pub address: String,
+    /// The address of each further listener, by name.
+    pub listeners: BTreeMap<String, String>,
     pub rack: Option<String>,
     pub state: BrokerState,
     /// Why it is in that state. Whichever controller repairs its partitions gives this as the cause.
@@ -85,6 +88,13 @@ pub struct Partition {
     /// Replicas of a `durability=replicated` topic that were eligible until they stopped uncleanly,
     /// and kept their disks. If nobody else is left, the one with the longest log leads.
     pub former: Members,
+}
+
+impl Broker {
+    /// Its address for a client that came through this named listener, or else the main one.
+    pub fn address_on(&self, listener: Option<&str>) -> Option<&str> {
+        listener.map_or(Some(&self.address), |name| self.listeners.get(name)).map(String::as_str)
+    }
 }
 
 impl Partition {
@@ -170,6 +180,12 @@ impl Image {
 
     pub fn is_active(&self, id: BrokerId) -> bool {
         self.broker(id).is_some_and(|broker| broker.state == BrokerState::Active)
+    }
+
+    /// The number of replicas of a topic that asks for none. Brokers that are down count too, so that
+    /// an outage never lowers durability unasked.
+    pub fn default_replicas(&self) -> usize {
+        self.brokers.len().clamp(1, 3)
     }
 
     /// The highest broker epoch that was ever given out.

@@ -12,6 +12,7 @@ fn broker(id: u32) -> Record {
         directory: DirectoryId::from_u128(id.into()),
         run: RunId::from_u128(id.into()),
         address: format!("127.0.0.1:{id}"),
+        listeners: [("outside".into(), format!("host:{id}"))].into(),
         rack: (id == 1).then(|| "a".into()),
         state: BrokerState::Active,
         reason: "it caught up".into(),

@@ -29,6 +29,15 @@ pub fn topic(topic: &Topic) -> v1::Topic {
             is_default: !topic.settings.overrides().contains_key(definition.name),
         }
     });
+    let inert = settings::INERT.iter().filter_map(|inert| {
+        let value = topic.settings.overrides().get(inert.name)?;
+        Some(v1::Setting {
+            name: inert.name.into(),
+            value: value.clone(),
+            display: value.clone(),
+            is_default: false,
+        })
+    });
     let partitions = topic.partitions_with_ids().map(|(id, partition)| v1::Partition {
         partition: id.index,
         leader: partition.leader.map(|leader| leader.0),
@@ -40,7 +49,7 @@ pub fn topic(topic: &Topic) -> v1::Topic {
     v1::Topic {
         name: topic.name.to_string(),
         id: topic.id.to_bytes(),
-        settings: settings.collect(),
+        settings: settings.chain(inert).collect(),
         partitions: partitions.collect(),
     }
 }

@@ -62,8 +62,15 @@ fn grpc_code(code: ErrorCode) -> Code {
     use ErrorCode::*;
     match code {
         Unspecified => Code::Internal,
-        Unavailable | NotActiveController | NoQuorum | NotLeader | NotEnoughReplicas | OffsetNotAvailable
-        | DiskFull | DamagedLog => Code::Unavailable,
+        Unavailable
+        | NotActiveController
+        | NoQuorum
+        | NotLeader
+        | NotEnoughReplicas
+        | NotEnoughReplicasAfterAppend
+        | OffsetNotAvailable
+        | DiskFull
+        | DamagedLog => Code::Unavailable,
         TimedOut => Code::DeadlineExceeded,
         NotCoordinator | CoordinatorLoading | CoordinatorNotAvailable => Code::Unavailable,
         UnknownMember | IllegalGeneration | RebalanceInProgress => Code::Aborted,
@@ -88,6 +95,7 @@ fn grpc_code(code: ErrorCode) -> Code {
         | RecordTooLarge
         | CorruptBatch
         | InvalidRecord
+        | InvalidTimestamp
         | UnsupportedFormat => Code::InvalidArgument,
     }
 }

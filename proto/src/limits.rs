@@ -21,6 +21,9 @@ pub const MAX_PARTITIONS_PER_TOPIC: u32 = 100_000;
 
 pub const MAX_PARTITIONS_PER_CLUSTER: usize = 4_000_000;
 
+/// The most partitions that one request to produce, fetch or look offsets up may name.
+pub const MAX_PARTITIONS_PER_REQUEST: usize = 250_000;
+
 pub const MAX_REPLICAS: u32 = 9;
 
 pub const MAX_TOPIC_NAME_BYTES: usize = 249;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use raftline_metadata::{BrokerState, Topic};
 use raftline_proto::batch::Batch;
+use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::v1::direct_server::Direct;
 use raftline_proto::v1::{self, *};
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
@@ -22,7 +23,6 @@ use crate::replica::{Acks, Position};
 /// How many batches of one stream may await their results. The broker then stops reading it.
 const MAX_UNANSWERED: usize = 1 << 19;
 const RESULTS_PER_RESPONSE: usize = 10_000;
-const MAX_PARTITIONS_PER_REQUEST: usize = 250_000;
 const DEFAULT_PARTITION_BYTES: usize = 1 << 20;
 
 #[tonic::async_trait]

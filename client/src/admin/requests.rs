@@ -38,7 +38,14 @@ impl NewTopic {
 
     pub(super) fn into_request(self, id: TopicId) -> v1::CreateTopicRequest {
         let Self { name, partitions, replicas, settings } = self;
-        v1::CreateTopicRequest { name, partitions, replicas, settings, topic_id: id.to_bytes() }
+        v1::CreateTopicRequest {
+            name,
+            partitions,
+            replicas,
+            settings,
+            topic_id: id.to_bytes(),
+            ..Default::default()
+        }
     }
 }
 
@@ -76,6 +83,6 @@ impl TopicChange {
 
     pub(super) fn into_request(self, name: &str) -> v1::AlterTopicRequest {
         let Self { partitions, set, reset } = self;
-        v1::AlterTopicRequest { name: name.to_owned(), partitions, set, reset }
+        v1::AlterTopicRequest { name: name.to_owned(), partitions, set, reset, ..Default::default() }
     }
 }

@@ -15,6 +15,7 @@ use super::repair::Sweep;
 use super::{Caller, Decider, Failure, Progress, Registration, Reply, Ticket, refuse};
 
 const MAX_BROKERS: usize = 10_000;
+const MAX_LISTENERS: usize = 16;
 const MAX_RACK_BYTES: usize = 255;
 
 /// The reason of a broker that has handed over. That run is never made active again.
@@ -162,6 +163,7 @@ impl Decider {
             directory: new.directory,
             run: new.run,
             address: new.address.clone(),
+            listeners: new.listeners.clone(),
             rack: new.rack.clone(),
             state: BrokerState::Fenced,
             reason: "it is starting".into(),
@@ -205,10 +207,16 @@ fn in_use(id: BrokerId, address: &str) -> Error {
 fn validate(image: &Image, new: &Registration) -> Result<(), Error> {
     new.cluster.map_or(Ok(()), |cluster| check_cluster(image, new.broker, cluster))?;
     transport::split_address(&new.address)?;
+    for (name, address) in &new.listeners {
+        transport::check_listener_name(name)?;
+        transport::split_address(address)?;
+    }
     let bad_rack =
         |rack: &str| !(1..=MAX_RACK_BYTES).contains(&rack.len()) || rack.contains(char::is_control);
     let problem = if new.broker.0 > MAX_NODE_ID {
         format!("the highest id is {MAX_NODE_ID}")
+    } else if new.listeners.len() > MAX_LISTENERS {
+        format!("a broker has at most {MAX_LISTENERS} named listeners")
     } else if new.rack.as_deref().is_some_and(bad_rack) {
         format!("a rack's name has 1 to {MAX_RACK_BYTES} bytes, and no control characters")
     } else {

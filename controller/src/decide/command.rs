@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use raftline_metadata::Entry;
+use raftline_metadata::{Entry, Members};
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, LeaderEpoch, MetadataOffset, Offset,
     PartitionEpoch, PartitionId, RunId, TopicId, v1,
@@ -36,6 +36,7 @@ pub struct Registration {
     pub directory: DirectoryId,
     pub run: RunId,
     pub address: String,
+    pub listeners: BTreeMap<String, String>,
     pub rack: Option<String>,
     /// The epoch of the previous run, if that run synced everything before it stopped.
     pub clean_stop: Option<BrokerEpoch>,
@@ -63,6 +64,9 @@ pub struct CreateTopic {
     pub partitions: Option<u32>,
     pub replicas: Option<u32>,
     pub settings: BTreeMap<String, String>,
+    /// The brokers of each partition, in place of the two counts.
+    pub assignments: Vec<Members>,
+    pub validate_only: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -71,6 +75,9 @@ pub struct AlterTopic {
     pub partitions: Option<u32>,
     pub set: BTreeMap<String, String>,
     pub reset: Vec<String>,
+    /// The brokers of each added partition. With none, they are chosen.
+    pub assignments: Vec<Members>,
+    pub validate_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raftline_metadata::{Broker, BrokerState, Image, Topic};
+use raftline_metadata::{Broker, BrokerState, Image, Members, Topic};
 use raftline_proto::BrokerId;
 
 #[derive(Debug, Default)]
@@ -100,6 +100,14 @@ impl Placer {
             (id, of_cluster)
         };
         (0..count).map(choose).collect()
+    }
+
+    /// Counts in partitions whose brokers were given, and returns those as `place` does.
+    pub fn adopt(&mut self, assignments: &[Members]) -> Vec<BrokerId> {
+        if let Some(preferred) = &mut self.preferred {
+            assignments.iter().for_each(|list| *preferred.entry(list[0]).or_default() += 1);
+        }
+        assignments.iter().flatten().copied().collect()
     }
 
     /// Takes a deleted topic out of the counts.

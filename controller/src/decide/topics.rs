@@ -2,17 +2,15 @@
 //!
 //! A request is checked whole before anything is allocated or recorded, and may be repeated.
 
-use raftline_metadata::{ApplyError, Image, Partition, Record, Settings, Topic, view};
-use raftline_proto::limits::{
-    MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_TOPIC, MAX_REPLICAS, MAX_TOPIC_NAME_BYTES,
+use raftline_metadata::{
+    ApplyError, Image, Members, Partition, Record, Settings, Topic, check_topic_name, view,
 };
-use raftline_proto::{Error, ErrorCode, TopicId, ids};
+use raftline_proto::limits::{MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_TOPIC, MAX_REPLICAS};
+use raftline_proto::{BrokerId, Error, ErrorCode, TopicId, ids, v1};
 
 use super::draft::Draft;
 use super::elections::Roster;
 use super::{AlterTopic, CreateTopic, Decider, Failure, Progress, Reply, refuse};
-
-const DEFAULT_REPLICAS: usize = 3;
 
 impl Decider {
     pub(super) fn create_topic(
@@ -22,7 +20,7 @@ impl Decider {
     ) -> Result<Progress, Failure> {
         let CreateTopic { name, id, .. } = request;
         let image = draft.image();
-        check_name(name)?;
+        check_topic_name(name)?;
         let action = format!("cannot create topic {name:?}");
         if let Some(existing) = image.topic_named(name) {
             if existing.id == *id {
@@ -36,16 +34,27 @@ impl Decider {
             return refuse(ErrorCode::InvalidRequest, message, "send a new random id, or none");
         }
         let settings = Settings::default().with(&request.settings, &[])?;
-        let partitions = request.partitions.unwrap_or(1);
+        let assignments = &request.assignments;
+        let partitions = request.partitions.unwrap_or(assignments.len().max(1) as u32);
         check_partitions(image, &action, 0, partitions)?;
-        // Brokers that are down count too, so that an outage never lowers durability unasked.
-        let replicas =
-            request.replicas.map_or(self.sessions.len().clamp(1, DEFAULT_REPLICAS), |n| n as usize);
+        let replicas = request.replicas.map(|n| n as usize).or(assignments.first().map(Members::len));
+        let replicas = replicas.unwrap_or(image.default_replicas());
+        check_assignments(image, &action, assignments, partitions as usize, replicas)?;
         check_replicas(image, &action, replicas)?;
         check_minimum(&action, &settings, replicas)?;
+        if request.validate_only {
+            let (name, id, replicas) = (name.clone(), id.to_bytes(), replicas as u32);
+            return Ok(Progress::Done(Reply::Topic(v1::TopicSummary {
+                name,
+                id,
+                partitions,
+                replicas,
+                ..Default::default()
+            })));
+        }
         let cause = format!("topic {name} was created");
         draft.push(cause.clone(), vec![Record::TopicSet { id: *id, name: name.clone(), settings }])?;
-        self.add_partitions(draft, cause, *id, partitions as usize, replicas)?;
+        self.add_partitions(draft, cause, *id, partitions as usize, replicas, assignments)?;
         Ok(summary(draft.image(), *id))
     }
 
@@ -65,7 +74,11 @@ impl Decider {
         check_partitions(&image, &action, had, wanted)?;
         let added = wanted as usize - had;
         if added > 0 {
+            check_assignments(&image, &action, &request.assignments, added, replicas)?;
             check_replicas(&image, &action, replicas)?;
+        }
+        if request.validate_only {
+            return Ok(summary(&image, topic.id));
         }
         let cause = format!("topic {name} was altered");
         if !clear_eligible(draft, &cause, topic, &settings)? {
@@ -76,7 +89,7 @@ impl Decider {
                 .push(cause.clone(), vec![Record::TopicSet { id: topic.id, name: name.clone(), settings }])?;
         }
         if added > 0 {
-            self.add_partitions(draft, cause, topic.id, added, replicas)?;
+            self.add_partitions(draft, cause, topic.id, added, replicas, &request.assignments)?;
         }
         Ok(summary(draft.image(), topic.id))
     }
@@ -109,10 +122,14 @@ impl Decider {
         id: TopicId,
         count: usize,
         each: usize,
+        assignments: &[Members],
     ) -> Result<(), ApplyError> {
         let image = draft.image();
         let topic = drafted(image, id);
-        let replicas = self.placer.place(image, topic, count, each);
+        let replicas = match assignments {
+            [] => self.placer.place(image, topic, count, each),
+            _ => self.placer.adopt(assignments),
+        };
         let record = if replicas.iter().all(|id| image.is_active(*id)) {
             Record::PartitionsAdded { topic: id, replicas_each: each, replicas }
         } else {
@@ -156,22 +173,6 @@ fn drafted(image: &Image, id: TopicId) -> &Topic {
 
 fn summary(image: &Image, id: TopicId) -> Progress {
     Progress::Done(Reply::Topic(view::topic_summary(drafted(image, id))))
-}
-
-fn check_name(name: &str) -> Result<(), Failure> {
-    let problem = if name.is_empty() {
-        "it is empty".into()
-    } else if let Some(c) = name.chars().find(|c| !c.is_ascii_alphanumeric() && !"._-".contains(*c)) {
-        format!("it contains {c:?}")
-    } else if name.len() > MAX_TOPIC_NAME_BYTES {
-        format!("it has {} characters", name.len())
-    } else if name == "." || name == ".." {
-        "it is reserved".into()
-    } else {
-        return Ok(());
-    };
-    let help = format!("use 1 to {MAX_TOPIC_NAME_BYTES} of the characters a-z, A-Z, 0-9, '.', '_' and '-'");
-    refuse(ErrorCode::InvalidTopicName, format!("{name:?} is not a valid topic name: {problem}"), help)
 }
 
 fn check_partitions(image: &Image, action: &str, had: usize, wanted: u32) -> Result<(), Failure> {
@@ -221,6 +222,44 @@ fn check_replicas(image: &Image, action: &str, replicas: usize) -> Result<(), Fa
         ErrorCode::InvalidReplicaCount,
         format!("{action} with {}: {problem}", counted(replicas, "replica")),
         help,
+    )
+}
+
+/// `assignments` is empty, or has `count` lists of `each` brokers.
+fn check_assignments(
+    image: &Image,
+    action: &str,
+    assignments: &[Members],
+    count: usize,
+    each: usize,
+) -> Result<(), Failure> {
+    if !assignments.is_empty()
+        && (assignments.len() != count || assignments.iter().any(|list| list.len() != each))
+    {
+        let message = format!(
+            "{action}: the assignment must give {} to each of {}",
+            counted(each, "replica"),
+            counted(count, "new partition")
+        );
+        return refuse(ErrorCode::InvalidAssignment, message, "correct it, or leave it out");
+    }
+    assignments.iter().try_for_each(|list| check_replica_list(image, action, list))
+}
+
+pub(super) fn check_replica_list(image: &Image, action: &str, list: &[BrokerId]) -> Result<(), Failure> {
+    let problem = if !(1..=MAX_REPLICAS as usize).contains(&list.len()) {
+        format!("a partition has 1 to {MAX_REPLICAS} replicas")
+    } else if let Some(id) = list.iter().find(|id| image.broker(**id).is_none()) {
+        format!("broker {id} is not registered")
+    } else if let Some((_, id)) = list.iter().enumerate().find(|(i, id)| list[..*i].contains(id)) {
+        format!("broker {id} is listed twice")
+    } else {
+        return Ok(());
+    };
+    refuse(
+        ErrorCode::InvalidAssignment,
+        format!("{action}: {problem}"),
+        "`raftline cluster status` lists the brokers",
     )
 }
 

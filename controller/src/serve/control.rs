@@ -36,6 +36,7 @@ impl Control for Services {
             directory: DirectoryId::from_bytes(&request.directory_id)?,
             run: RunId::from_bytes(&request.run_id)?,
             address: request.address,
+            listeners: request.listeners,
             rack: request.rack,
             clean_stop: request.clean_stop_epoch.map(BrokerEpoch),
         };

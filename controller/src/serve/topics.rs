@@ -1,8 +1,8 @@
 //! Topic administration. Brokers pass the changes on to here.
 
-use raftline_metadata::view;
+use raftline_metadata::{Members, view};
 use raftline_proto::v1::topics_server::Topics;
-use raftline_proto::{Error, TopicId, v1};
+use raftline_proto::{BrokerId, Error, TopicId, v1};
 use tonic::{Request, Response, Result};
 
 use super::Services;
@@ -19,16 +19,36 @@ impl Services {
     }
 }
 
+fn members(lists: Vec<v1::ReplicaList>) -> Vec<Members> {
+    lists.into_iter().map(|list| list.brokers.into_iter().map(BrokerId).collect()).collect()
+}
+
 #[tonic::async_trait]
 impl Topics for Services {
     async fn create_topic(
         &self,
         request: Request<v1::CreateTopicRequest>,
     ) -> Result<Response<v1::CreateTopicResponse>> {
-        let v1::CreateTopicRequest { name, partitions, replicas, settings, topic_id } = request.into_inner();
+        let v1::CreateTopicRequest {
+            name,
+            partitions,
+            replicas,
+            settings,
+            topic_id,
+            assignments,
+            validate_only,
+        } = request.into_inner();
         let id = TopicId::from_optional_bytes(&topic_id)?.unwrap_or_else(TopicId::random);
         let topic = self
-            .change(Command::CreateTopic(CreateTopic { name, id, partitions, replicas, settings }))
+            .change(Command::CreateTopic(CreateTopic {
+                name,
+                id,
+                partitions,
+                replicas,
+                settings,
+                assignments: members(assignments),
+                validate_only,
+            }))
             .await?;
         Ok(Response::new(v1::CreateTopicResponse { topic }))
     }
@@ -37,8 +57,18 @@ impl Topics for Services {
         &self,
         request: Request<v1::AlterTopicRequest>,
     ) -> Result<Response<v1::AlterTopicResponse>> {
-        let v1::AlterTopicRequest { name, partitions, set, reset } = request.into_inner();
-        let topic = self.change(Command::AlterTopic(AlterTopic { name, partitions, set, reset })).await?;
+        let v1::AlterTopicRequest { name, partitions, set, reset, assignments, validate_only } =
+            request.into_inner();
+        let topic = self
+            .change(Command::AlterTopic(AlterTopic {
+                name,
+                partitions,
+                set,
+                reset,
+                assignments: members(assignments),
+                validate_only,
+            }))
+            .await?;
         Ok(Response::new(v1::AlterTopicResponse { topic }))
     }
 

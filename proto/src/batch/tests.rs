@@ -94,6 +94,15 @@ fn a_missing_max_timestamp_is_computed() {
 }
 
 #[test]
+fn an_append_time_stands_for_every_record() {
+    let mut batch = validate(&batch_of(&[b"a", b"b"], Compression::None)).unwrap();
+    assert_eq!(batch.timestamps(), Some(1000..=1001));
+    batch.set_append_time(77);
+    let stored = Batch::split_from(&mut batch.stamp(Offset(0), LeaderEpoch(0)).into_bytes()).unwrap();
+    assert!(stored.records().unwrap().map(|record| record.unwrap().timestamp).eq([77, 77]));
+}
+
+#[test]
 fn a_batch_above_the_limit_names_the_limit() {
     let bytes = batch_of(&[&[0; 100]], Compression::None);
     assert_eq!(

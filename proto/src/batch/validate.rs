@@ -1,8 +1,10 @@
 //! The one check that a batch from a producer goes through.
 
+use std::ops::RangeInclusive;
+
 use bytes::{Bytes, BytesMut};
 
-use super::header::{self, at, put};
+use super::header::{self, LOG_APPEND_TIME, at, put};
 use super::record::RawRecord;
 use super::{Batch, BatchError, Compression, HEADER_LEN, Header};
 use crate::{LeaderEpoch, Offset};
@@ -13,6 +15,7 @@ pub struct ValidBatch {
     header: Header,
     bytes: BytesMut,
     keyless: bool,
+    min_timestamp: Option<i64>,
 }
 
 impl ValidBatch {
@@ -49,7 +52,7 @@ impl ValidBatch {
             put(&mut bytes, at::MAX_TIMESTAMP, found.max_timestamp.to_be_bytes());
             header::seal(&mut bytes);
         }
-        Ok(ValidBatch { header, bytes, keyless: found.keyless })
+        Ok(ValidBatch { header, bytes, keyless: found.keyless, min_timestamp: found.min_timestamp })
     }
 
     /// The header as it came; its offset and leader epoch mean nothing yet.
@@ -62,6 +65,19 @@ impl ValidBatch {
         self.keyless
     }
 
+    /// From the earliest time of a record to the latest, unless no record has a time.
+    pub fn timestamps(&self) -> Option<RangeInclusive<i64>> {
+        Some(self.min_timestamp?..=self.header.max_timestamp)
+    }
+
+    /// Makes `unix_ms` the time of every record, whatever the producer gave.
+    pub fn set_append_time(&mut self, unix_ms: i64) {
+        (self.header.log_append_time, self.header.max_timestamp) = (true, unix_ms);
+        self.bytes[at::ATTRIBUTES + 1] |= LOG_APPEND_TIME as u8;
+        put(&mut self.bytes, at::MAX_TIMESTAMP, unix_ms.to_be_bytes());
+        header::seal(&mut self.bytes);
+    }
+
     /// Gives the batch its place in a partition. Neither field is under the checksum.
     pub fn stamp(mut self, base_offset: Offset, leader_epoch: LeaderEpoch) -> Batch {
         put(&mut self.bytes, at::BASE_OFFSET, base_offset.0.to_be_bytes());
@@ -71,19 +87,23 @@ impl ValidBatch {
 }
 
 struct Scan {
+    min_timestamp: Option<i64>,
     max_timestamp: i64,
     keyless: bool,
 }
 
 fn scan(header: &Header, mut body: &[u8]) -> Result<Scan, BatchError> {
-    let mut found = Scan { max_timestamp: i64::MIN, keyless: false };
+    let mut found = Scan { min_timestamp: None, max_timestamp: i64::MIN, keyless: false };
     for expected in 0..header.record_count {
         let record = RawRecord::take(&mut body, |_, _| {})?;
         if record.offset_delta != expected {
             return Err(BatchError::Malformed("its records are not numbered in order"));
         }
-        found.max_timestamp =
-            found.max_timestamp.max(header.first_timestamp.wrapping_add(record.timestamp_delta));
+        let timestamp = header.first_timestamp.wrapping_add(record.timestamp_delta);
+        found.max_timestamp = found.max_timestamp.max(timestamp);
+        if timestamp != -1 {
+            found.min_timestamp = Some(found.min_timestamp.unwrap_or(timestamp).min(timestamp));
+        }
         found.keyless |= record.key.is_none();
     }
     if !body.is_empty() {

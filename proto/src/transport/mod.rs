@@ -56,6 +56,15 @@ pub fn split_address(address: &str) -> Result<(&str, u16), Error> {
         })
 }
 
+pub fn check_listener_name(name: &str) -> Result<(), Error> {
+    if (1..=64).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+    {
+        return Ok(());
+    }
+    Err(Error::new(ErrorCode::InvalidRequest, format!("{name:?} is not a name for a listener"))
+        .with_help("use 1 to 64 of the characters a-z, A-Z, 0-9, '_' and '-'"))
+}
+
 /// A connection of its own to `address`. It connects on first use and again after a failure, and
 /// resolves the name each time.
 pub fn channel(address: &str) -> Result<Channel, Error> {

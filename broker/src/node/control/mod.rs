@@ -63,6 +63,7 @@ async fn register(node: &Node, storage: &Arc<Storage>) -> Result<Registration, E
         directory_id: storage.dir.directory_id().to_bytes(),
         run_id: RunId::random().to_bytes(),
         address: config.advertise.clone(),
+        listeners: config.listeners.clone(),
         rack: config.rack.clone(),
         clean_stop_epoch: storage.clean_epoch.map(|epoch| epoch.0),
     };

@@ -84,6 +84,7 @@ impl Rig {
             directory: DirectoryId::from_u128(id.into()),
             run: RunId::from_u128(epoch.0.into()),
             address: String::new(),
+            listeners: BTreeMap::new(),
             rack: None,
             state: BrokerState::Active,
             reason: String::new(),

@@ -150,6 +150,7 @@ impl Cluster {
             directory: known.map_or(DirectoryId::from_u128(id.into()), |broker| broker.directory),
             run: RunId::from_u128(self.counter.into()),
             address: format!("broker:{id}"),
+            listeners: Default::default(),
             rack: None,
             clean_stop: None,
         }
@@ -190,7 +191,15 @@ impl Cluster {
     fn creation(&mut self, name: &str, partitions: u32, replicas: u32, set: &[(&str, &str)]) -> CreateTopic {
         self.topics += 1;
         let (id, partitions, replicas) = (TopicId::from_u128(self.topics), Some(partitions), Some(replicas));
-        CreateTopic { name: name.into(), id, partitions, replicas, settings: settings(set) }
+        CreateTopic {
+            name: name.into(),
+            id,
+            partitions,
+            replicas,
+            settings: settings(set),
+            assignments: Vec::new(),
+            validate_only: false,
+        }
     }
 
     fn create(

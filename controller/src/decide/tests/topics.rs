@@ -123,7 +123,7 @@ fn a_topic_grows_evenly_but_never_shrinks() {
 fn an_alteration_is_made_whole_or_not_at_all() {
     let mut cluster = Cluster::with_partition(&[]);
     let set = settings(&[("min.insync.replicas", "4")]);
-    let request = AlterTopic { name: "t".into(), partitions: Some(5), set, reset: Vec::new() };
+    let request = AlterTopic { name: "t".into(), partitions: Some(5), set, ..Default::default() };
     assert_eq!(cluster.ask(Command::AlterTopic(request)).unwrap_err().code, ErrorCode::InvalidSetting);
     assert_eq!(cluster.image.partition_count(), 1);
 }
@@ -140,4 +140,24 @@ fn a_repeated_creation_or_deletion_is_harmless() {
     cluster.create("t", 1, 3, &[]).unwrap();
     cluster.ask(delete).unwrap();
     assert!(cluster.image.topic_named("t").is_some_and(|topic| topic.id != FIRST.topic));
+}
+
+#[test]
+fn a_given_assignment_is_kept_and_a_bad_one_or_a_trial_changes_nothing() {
+    let mut cluster = Cluster::new(3);
+    let mut create = |lists: &[&[u32]], validate_only| {
+        let assignments = lists.iter().map(|list| list.iter().copied().map(BrokerId).collect()).collect();
+        let counts = cluster.creation("t", 0, 0, &[]);
+        let request = CreateTopic { partitions: None, replicas: None, assignments, validate_only, ..counts };
+        cluster
+            .ask(Command::CreateTopic(request))
+            .map(|_| cluster.image.partition_count())
+            .map_err(|e| e.code)
+    };
+    for bad in [&[&[1, 9][..]][..], &[&[1, 1]], &[&[1, 2], &[3]], &[&[]]] {
+        assert_eq!(create(bad, false), Err(ErrorCode::InvalidAssignment));
+    }
+    assert_eq!(create(&[&[3, 1], &[3, 2]], true), Ok(0));
+    assert_eq!(create(&[&[3, 1], &[3, 2]], false), Ok(2));
+    assert_eq!(cluster.first().replicas[..], [BrokerId(3), BrokerId(1)]);
 }

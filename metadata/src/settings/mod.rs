@@ -1,13 +1,17 @@
 //! Topic settings. One table drives their validation, their defaults, `describe` and the docs.
 
+mod inert;
+mod table;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use raftline_proto::limits::{BATCH_OVERHEAD_BYTES, MAX_BATCH_BYTES, MAX_REPLICAS};
 use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use raftline_proto::{Error, ErrorCode, ids};
 
-const DAY_MS: i64 = 86_400_000;
+pub use inert::{INERT, Inert};
+pub use table::TABLE;
+
 /// How Kafka writes "no limit".
 const UNLIMITED: i64 = -1;
 /// A ratio is kept as a whole number of these parts.
@@ -34,6 +38,10 @@ pub struct Settings {
     min_dirty_parts: i64,
     pub durability: Durability,
     pub max_batch_bytes: usize,
+    pub log_append_time: bool,
+    /// How far a record's time may be from the broker's.
+    pub max_ms_ahead: i64,
+    pub max_ms_behind: i64,
     pub retention_age: Option<Duration>,
     pub retention_bytes: Option<u64>,
     pub segment_age: Duration,
@@ -72,97 +80,6 @@ pub struct Definition {
     pub doc: &'static str,
     store: fn(&mut Settings, i64),
 }
-
-/// In order of name.
-pub static TABLE: &[Definition] = &[
-    Definition {
-        name: "cleanup.policy",
-        kind: Kind::List(&["compact", "delete"]),
-        default: Some(0b10),
-        doc: "`delete` removes old segments by `retention.ms` and `retention.bytes`. `compact` keeps the last \
-              record of each key, and refuses records with no key. `compact,delete` does both.",
-        store: |s, v| (s.compacts, s.deletes) = (v & 0b01 != 0, v & 0b10 != 0),
-    },
-    Definition {
-        name: "delete.retention.ms",
-        kind: Kind::Time { min: 0 },
-        default: Some(DAY_MS),
-        doc: "How long compaction keeps a tombstone, which is a record with a key and no value.",
-        store: |s, v| s.delete_retention = Duration::from_millis(v as u64),
-    },
-    Definition {
-        name: "durability",
-        kind: Kind::Choice(&["fsync", "replicated"]),
-        default: Some(0),
-        doc: "With `fsync` a replica counts a record once it is on disk. With `replicated` it counts it once it is in \
-              the page cache, so a power loss on every replica can lose acknowledged records.",
-        store: |s, v| s.durability = [Durability::Fsync, Durability::Replicated][v as usize],
-    },
-    Definition {
-        name: "max.compaction.lag.ms",
-        kind: Kind::Time { min: 1 },
-        default: Some(i64::MAX),
-        doc: "A record that has waited this long is compacted, whatever `min.cleanable.dirty.ratio` says.",
-        store: |s, v| s.max_compaction_lag = (v < i64::MAX).then_some(Duration::from_millis(v as u64)),
-    },
-    Definition {
-        name: "max.message.bytes",
-        kind: Kind::Size { min: 100, max: MAX_BATCH_BYTES as i64 },
-        default: Some((1 << 20) + BATCH_OVERHEAD_BYTES as i64),
-        doc: "The largest batch, after compression. The default fits a record of 1 MiB.",
-        store: |s, v| s.max_batch_bytes = v as usize,
-    },
-    Definition {
-        name: "min.cleanable.dirty.ratio",
-        kind: Kind::Ratio,
-        default: Some(RATIO_PARTS as i64 / 2),
-        doc: "A partition is compacted when this share of it has not been.",
-        store: |s, v| s.min_dirty_parts = v,
-    },
-    Definition {
-        name: "min.compaction.lag.ms",
-        kind: Kind::Time { min: 0 },
-        default: Some(0),
-        doc: "Compaction leaves records alone until they are this old.",
-        store: |s, v| s.min_compaction_lag = Duration::from_millis(v as u64),
-    },
-    Definition {
-        name: "min.insync.replicas",
-        kind: Kind::Count { min: 1, max: MAX_REPLICAS as i64 },
-        default: None,
-        doc: "With fewer replicas in sync, a partition commits nothing and refuses `acks=all`. The default is half the \
-              replicas, rounded up.",
-        store: |s, v| s.min_in_sync = Some(v as usize),
-    },
-    Definition {
-        name: "retention.bytes",
-        kind: Kind::Size { min: UNLIMITED, max: i64::MAX },
-        default: Some(UNLIMITED),
-        doc: "A partition deletes its oldest segment when the rest hold this much.",
-        store: |s, v| s.retention_bytes = u64::try_from(v).ok(),
-    },
-    Definition {
-        name: "retention.ms",
-        kind: Kind::Time { min: UNLIMITED },
-        default: Some(7 * DAY_MS),
-        doc: "A segment is deleted when its newest record is this old.",
-        store: |s, v| s.retention_age = u64::try_from(v).ok().map(Duration::from_millis),
-    },
-    Definition {
-        name: "segment.bytes",
-        kind: Kind::Size { min: 1 << 10, max: i32::MAX as i64 },
-        default: Some(1 << 30),
-        doc: "A new segment file starts when the current one would pass this size.",
-        store: |s, v| s.segment_bytes = v as u64,
-    },
-    Definition {
-        name: "segment.ms",
-        kind: Kind::Time { min: 1 },
-        default: Some(7 * DAY_MS),
-        doc: "A new segment file starts when the current one is this old.",
-        store: |s, v| s.segment_age = Duration::from_millis(v as u64),
-    },
-];
 
 impl Definition {
     pub fn named(name: &str) -> Result<&'static Definition, Error> {
@@ -257,6 +174,9 @@ impl Default for Settings {
             min_dirty_parts: 0,
             durability: Durability::default(),
             max_batch_bytes: 0,
+            log_append_time: false,
+            max_ms_ahead: 0,
+            max_ms_behind: 0,
             retention_age: None,
             retention_bytes: None,
             segment_age: Duration::ZERO,
@@ -275,18 +195,25 @@ impl Settings {
     /// These settings with some set, and some back at their defaults.
     pub fn with(&self, set: &BTreeMap<String, String>, reset: &[String]) -> Result<Settings, Error> {
         for name in reset {
-            Definition::named(name)?;
+            if Inert::named(name).is_none() {
+                Definition::named(name)?;
+            }
             if set.contains_key(name) {
                 return Err(Error::new(ErrorCode::InvalidSetting, format!("{name} is both set and reset")));
             }
         }
         let mut next = Settings::default();
         for (name, text) in self.overrides.iter().filter(|(name, _)| !reset.contains(name)).chain(set) {
+            if let Some(inert) = Inert::named(name) {
+                next.overrides.insert(name.clone(), inert.check(text)?);
+                continue;
+            }
             let definition = Definition::named(name)?;
             let value = definition.parse(text)?;
             (definition.store)(&mut next, value);
             next.overrides.insert(name.clone(), definition.canonical(value));
         }
+        inert::check_flushing(&next)?;
         Ok(next)
     }
 
@@ -354,6 +281,19 @@ mod tests {
         for bad in ["1.5", "-0.1", "NaN", "half"] {
             assert!(with("min.cleanable.dirty.ratio", bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_kafka_setting_with_no_use_here_is_kept_if_harmless_and_else_refused_by_name() {
+        assert_eq!(with("segment.jitter.ms", "5").unwrap().overrides()["segment.jitter.ms"], "5");
+        assert!(with("unclean.leader.election.enable", "FALSE").is_ok());
+        for (name, value) in
+            [("unclean.leader.election.enable", "true"), ("preallocate", "maybe"), ("flush.ms", "soon")]
+        {
+            assert!(with(name, value).unwrap_err().message.contains(name));
+        }
+        let flushed = with("flush.messages", "1").unwrap();
+        assert!(flushed.with(&[("durability".into(), "replicated".into())].into(), &[]).is_err());
     }
 
     #[test]

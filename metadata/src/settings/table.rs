@@ -1,0 +1,122 @@
+//! The settings that do something.
+
+use std::time::Duration;
+
+use raftline_proto::limits::{BATCH_OVERHEAD_BYTES, MAX_BATCH_BYTES, MAX_REPLICAS};
+
+use super::{Definition, Durability, Kind, RATIO_PARTS, UNLIMITED};
+
+const HOUR_MS: i64 = 3_600_000;
+const DAY_MS: i64 = 24 * HOUR_MS;
+
+/// In order of name.
+pub static TABLE: &[Definition] = &[
+    Definition {
+        name: "cleanup.policy",
+        kind: Kind::List(&["compact", "delete"]),
+        default: Some(0b10),
+        doc: "`delete` removes old segments by `retention.ms` and `retention.bytes`. `compact` keeps the last \
+              record of each key, and refuses records with no key. `compact,delete` does both.",
+        store: |s, v| (s.compacts, s.deletes) = (v & 0b01 != 0, v & 0b10 != 0),
+    },
+    Definition {
+        name: "delete.retention.ms",
+        kind: Kind::Time { min: 0 },
+        default: Some(DAY_MS),
+        doc: "How long compaction keeps a tombstone, which is a record with a key and no value.",
+        store: |s, v| s.delete_retention = Duration::from_millis(v as u64),
+    },
+    Definition {
+        name: "durability",
+        kind: Kind::Choice(&["fsync", "replicated"]),
+        default: Some(0),
+        doc: "With `fsync` a replica counts a record once it is on disk. With `replicated` it counts it once it is in \
+              the page cache, so a power loss on every replica can lose acknowledged records.",
+        store: |s, v| s.durability = [Durability::Fsync, Durability::Replicated][v as usize],
+    },
+    Definition {
+        name: "max.compaction.lag.ms",
+        kind: Kind::Time { min: 1 },
+        default: Some(i64::MAX),
+        doc: "A record that has waited this long is compacted, whatever `min.cleanable.dirty.ratio` says.",
+        store: |s, v| s.max_compaction_lag = (v < i64::MAX).then_some(Duration::from_millis(v as u64)),
+    },
+    Definition {
+        name: "max.message.bytes",
+        kind: Kind::Size { min: 100, max: MAX_BATCH_BYTES as i64 },
+        default: Some((1 << 20) + BATCH_OVERHEAD_BYTES as i64),
+        doc: "The largest batch, after compression. The default fits a record of 1 MiB.",
+        store: |s, v| s.max_batch_bytes = v as usize,
+    },
+    Definition {
+        name: "message.timestamp.after.max.ms",
+        kind: Kind::Time { min: 0 },
+        default: Some(HOUR_MS),
+        doc: "A record whose time is further ahead of the broker's clock is refused: it would hold up retention.",
+        store: |s, v| s.max_ms_ahead = v,
+    },
+    Definition {
+        name: "message.timestamp.before.max.ms",
+        kind: Kind::Time { min: 0 },
+        default: Some(i64::MAX),
+        doc: "A record whose time is further behind the broker's clock is refused.",
+        store: |s, v| s.max_ms_behind = v,
+    },
+    Definition {
+        name: "message.timestamp.type",
+        kind: Kind::Choice(&["CreateTime", "LogAppendTime"]),
+        default: Some(0),
+        doc: "Whether a record has the time that its producer gave it, or the time at which the leader took it.",
+        store: |s, v| s.log_append_time = v == 1,
+    },
+    Definition {
+        name: "min.cleanable.dirty.ratio",
+        kind: Kind::Ratio,
+        default: Some(RATIO_PARTS as i64 / 2),
+        doc: "A partition is compacted when this share of it has not been.",
+        store: |s, v| s.min_dirty_parts = v,
+    },
+    Definition {
+        name: "min.compaction.lag.ms",
+        kind: Kind::Time { min: 0 },
+        default: Some(0),
+        doc: "Compaction leaves records alone until they are this old.",
+        store: |s, v| s.min_compaction_lag = Duration::from_millis(v as u64),
+    },
+    Definition {
+        name: "min.insync.replicas",
+        kind: Kind::Count { min: 1, max: MAX_REPLICAS as i64 },
+        default: None,
+        doc: "With fewer replicas in sync, a partition commits nothing and refuses `acks=all`. The default is half the \
+              replicas, rounded up.",
+        store: |s, v| s.min_in_sync = Some(v as usize),
+    },
+    Definition {
+        name: "retention.bytes",
+        kind: Kind::Size { min: UNLIMITED, max: i64::MAX },
+        default: Some(UNLIMITED),
+        doc: "A partition deletes its oldest segment when the rest hold this much.",
+        store: |s, v| s.retention_bytes = u64::try_from(v).ok(),
+    },
+    Definition {
+        name: "retention.ms",
+        kind: Kind::Time { min: UNLIMITED },
+        default: Some(7 * DAY_MS),
+        doc: "A segment is deleted when its newest record is this old.",
+        store: |s, v| s.retention_age = u64::try_from(v).ok().map(Duration::from_millis),
+    },
+    Definition {
+        name: "segment.bytes",
+        kind: Kind::Size { min: 1 << 10, max: i32::MAX as i64 },
+        default: Some(1 << 30),
+        doc: "A new segment file starts when the current one would pass this size.",
+        store: |s, v| s.segment_bytes = v as u64,
+    },
+    Definition {
+        name: "segment.ms",
+        kind: Kind::Time { min: 1 },
+        default: Some(7 * DAY_MS),
+        doc: "A new segment file starts when the current one is this old.",
+        store: |s, v| s.segment_age = Duration::from_millis(v as u64),
+    },
+];
