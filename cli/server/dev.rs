@@ -19,7 +19,6 @@ use crate::failure::{Failure, Result};
 use crate::flags::DEFAULT_BROKER;
 use crate::output::{Output, count};
 
-const DEFAULT_NODES: u16 = 3;
 const MAX_CONTROLLERS: i64 = 9;
 const MAX_BROKERS: i64 = 64;
 const FIRST_BROKER_ID: u32 = 101;
@@ -133,34 +132,20 @@ fn addresses(listeners: &[TcpListener]) -> Result<Vec<String>> {
 async fn bind(args: &Args) -> Result<(Vec<TcpListener>, Vec<TcpListener>)> {
     let dir = &args.data_dir;
     let saved = Layout::read(dir)?;
-    if let Some(saved) = &saved {
-        saved.check(dir, args.controllers, args.brokers)?;
-    }
-    let address = |nth: u16| loopback(if args.port == 0 { 0 } else { args.port + nth });
-    let elsewhere = "stop the process that has it (another `raftline dev`?), or move the cluster with --port";
-
-    let broker_count = args.brokers.or(saved.as_ref().map(|saved| saved.brokers)).unwrap_or(DEFAULT_NODES);
-    let mut brokers = Vec::new();
-    for nth in 0..broker_count {
-        brokers.push(listen(&address(nth), elsewhere).await?);
-    }
-    let mut controllers = Vec::new();
-    if let Some(saved) = &saved {
-        let remedy = format!(
-            "the controllers in {dir:?} keep their ports: stop the process that has this one (another \
-             `raftline dev` on the same data?), or start a new cluster with another --data-dir"
-        );
-        for port in &saved.controller_ports {
-            controllers.push(listen(&loopback(*port), &remedy).await?);
+    let layout = Layout::choose(dir, saved, args.controllers, args.brokers)?;
+    let bind_from = async |first: u16, nodes: u16| {
+        let remedy =
+            "stop the process that has it (another `raftline dev`?), or move the cluster with --port";
+        let mut listeners = Vec::new();
+        for nth in first..first + nodes {
+            listeners
+                .push(listen(&loopback(if args.port == 0 { 0 } else { args.port + nth }), remedy).await?);
         }
-    } else {
-        for nth in 0..args.controllers.unwrap_or(DEFAULT_NODES) {
-            controllers.push(listen(&address(CONTROLLER_PORT_GAP + nth), elsewhere).await?);
-        }
-    }
-    let controller_ports = controllers.iter().map(port_of).collect::<Result<_>>()?;
-    let layout = Layout { controller_ports, brokers: broker_count };
-    if saved.as_ref() != Some(&layout) {
+        Ok::<_, Failure>(listeners)
+    };
+    let brokers = bind_from(0, layout.brokers).await?;
+    let controllers = bind_from(CONTROLLER_PORT_GAP, layout.controllers).await?;
+    if saved != Some(layout) {
         layout.write(dir)?;
     }
     Ok((controllers, brokers))

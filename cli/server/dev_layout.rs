@@ -1,7 +1,7 @@
 //! What `dev` remembers about its cluster between runs.
 //!
-//! The quorum's log names each controller's address, so the controllers keep their number and their
-//! ports for life. Brokers register anew at each start: they may move, and more may join.
+//! The voters are fixed when the cluster is founded, and partitions need the brokers that hold them.
+//! So a restart must bring back every node, though it may add brokers.
 
 use std::path::Path;
 
@@ -13,10 +13,11 @@ use crate::output::count;
 
 const FILE: &str = "dev-layout";
 const VERSION: u32 = 1;
+const DEFAULT: Layout = Layout { controllers: 3, brokers: 3 };
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
-    pub controller_ports: Vec<u16>,
+    pub controllers: u16,
     pub brokers: u16,
 }
 
@@ -41,17 +42,28 @@ impl Layout {
         Ok(whole_file::write(&OsFs, &dir.join(FILE), VERSION, &bytes)?)
     }
 
-    /// Refuses a restart that would leave the quorum or some partitions without their nodes.
-    pub fn check(&self, dir: &Path, controllers: Option<u16>, brokers: Option<u16>) -> Result {
+    /// The layout to run now, given the one `saved` in `dir` and the numbers that were asked for.
+    pub fn choose(
+        dir: &Path,
+        saved: Option<Layout>,
+        controllers: Option<u16>,
+        brokers: Option<u16>,
+    ) -> Result<Layout> {
+        let usual = saved.unwrap_or(DEFAULT);
+        let chosen = Layout {
+            controllers: controllers.unwrap_or(usual.controllers),
+            brokers: brokers.unwrap_or(usual.brokers),
+        };
         let refuse = |has: u16, noun: &str, asked: u16| {
             Err(Failure::new(format!("the cluster in {dir:?} has {}, not {asked}", count(has, noun)))
                 .help(format!("pass --{noun}s {has}, or start a new cluster with another --data-dir")))
         };
-        let has_controllers = self.controller_ports.len() as u16;
-        match (controllers, brokers) {
-            (Some(asked), _) if asked != has_controllers => refuse(has_controllers, "controller", asked),
-            (_, Some(asked)) if asked < self.brokers => refuse(self.brokers, "broker", asked),
-            _ => Ok(()),
+        match saved {
+            Some(saved) if chosen.controllers != saved.controllers => {
+                refuse(saved.controllers, "controller", chosen.controllers)
+            }
+            Some(saved) if chosen.brokers < saved.brokers => refuse(saved.brokers, "broker", chosen.brokers),
+            _ => Ok(chosen),
         }
     }
 }
