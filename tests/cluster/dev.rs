@@ -1,0 +1,90 @@
+//! `raftline dev`, as a newcomer meets it.
+
+use std::net::TcpListener;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::harness::{Process, Run, Sandbox, assert_same, varied_text};
+
+fn start(sandbox: &Sandbox, flags: &str) -> Process {
+    let mut dev =
+        sandbox.spawn("dev", &mut sandbox.command(&format!("dev --port {} {flags}", sandbox.port(0))));
+    dev.wait_for_output("Ctrl-C");
+    dev
+}
+
+fn attempt(sandbox: &Sandbox, port: u16, flags: &str) -> Run {
+    sandbox.run(&format!("dev --port {} {flags}", sandbox.port(port)))
+}
+
+#[test]
+fn a_large_text_file_comes_back_identical_also_after_a_restart() {
+    let sandbox = Sandbox::new();
+    let text = varied_text(120_000);
+    sandbox.write("book.txt", &text);
+    let dev = start(&sandbox, "");
+    assert_eq!(sandbox.run("topic create book --json").json::<Value>()["replicas"], 3);
+    sandbox.run("produce book book.txt").ok();
+    assert_same(sandbox.run("consume book --from-beginning --until-end").ok(), &text);
+
+    dev.signal(Signal::INT);
+    let stopped = dev.wait();
+    stopped.ok();
+    assert_eq!(stopped.stderr, "", "a healthy cluster is quiet");
+    assert!(sandbox.path("raftline-data/broker-103").is_dir());
+    let killed = start(&sandbox, "");
+    assert_same(sandbox.run("consume book --from-beginning --until-end").ok(), &text);
+    drop(killed);
+    let _dev = start(&sandbox, "");
+    assert_same(sandbox.run("consume book --from-beginning --until-end").ok(), &text);
+}
+
+#[test]
+fn the_suggested_commands_work_as_typed() {
+    let sandbox = Sandbox::new();
+    let dev = start(&sandbox, "");
+    let greeting = dev.output();
+    let suggestions =
+        greeting.lines().skip_while(|line| !line.starts_with("Try")).filter(|line| line.starts_with("  "));
+    let run = |line| {
+        let mut shell = sandbox.program("sh");
+        // Nothing listens there, so the suggestion itself must say where the cluster is.
+        sandbox.finish(shell.args(["-c", line]).env("RAFTLINE_BOOTSTRAP", sandbox.address(20)), "").text()
+    };
+    assert!(suggestions.map(run).collect::<Vec<_>>().contains(&"hello\n".to_owned()));
+}
+
+#[test]
+fn a_restart_may_add_brokers_but_not_drop_them_or_change_the_controllers() {
+    let sandbox = Sandbox::new();
+    start(&sandbox, "--controllers 1 --brokers 2").terminate().ok();
+    attempt(&sandbox, 0, "--controllers 3").fails_with(&["has 1 controller, not 3", "--controllers 1"]);
+    attempt(&sandbox, 0, "--brokers 1").fails_with(&["has 2 brokers, not 1", "--brokers 2"]);
+    let _dev = start(&sandbox, "--brokers 4");
+    sandbox.run("topic create t --replicas 4").ok();
+}
+
+#[test]
+fn a_restart_on_other_ports_keeps_the_data() {
+    let sandbox = Sandbox::new();
+    let dev = start(&sandbox, "");
+    sandbox.run("topic create t").ok();
+    sandbox.finish(&mut sandbox.command("produce t"), "kept\n").ok();
+    attempt(&sandbox, 10, "").fails_with(&["raftline-data", "in use by another process"]);
+    dev.terminate().ok();
+
+    let mut dev = sandbox.spawn("dev", &mut sandbox.command(&format!("dev --port {}", sandbox.port(10))));
+    dev.wait_for_output("Ctrl-C");
+    let read =
+        sandbox.run(&format!("consume t --from-beginning --until-end --bootstrap {}", sandbox.address(10)));
+    assert_eq!(read.text(), "kept\n");
+}
+
+#[test]
+fn a_taken_port_is_named_and_nothing_is_started() {
+    let sandbox = Sandbox::new();
+    let _taken = TcpListener::bind(sandbox.address(2)).unwrap();
+    attempt(&sandbox, 0, "").fails_with(&[&sandbox.address(2), "already in use", "--port"]);
+    assert!(!sandbox.path("raftline-data").exists());
+}

@@ -1,0 +1,12 @@
+//! Tests of the built binary. Every node and every client is a process of its own, on loopback.
+
+mod harness;
+
+mod admin;
+mod consume;
+mod dev;
+mod failover;
+mod produce;
+mod quorum;
+mod servers;
+mod storage;
