@@ -13,7 +13,7 @@ use raftline_proto::{
     ControllerId, DirectoryId, Error, MetadataOffset, RunId, TopicId, internal as wire, v1,
 };
 use raftline_storage::SimFs;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
@@ -83,9 +83,36 @@ impl Controller {
         tokio::time::timeout(DEADLINE, self.running.take().unwrap().1).await.unwrap().unwrap()
     }
 
+    /// Routes its calls to the others through relays. Once the token is cancelled, the calls still
+    /// arrive, but their answers are lost.
+    pub async fn relay_calls(&mut self) -> CancellationToken {
+        let deaf = CancellationToken::new();
+        for voter in &mut self.config.quorum {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let target = std::mem::replace(&mut voter.address, listener.local_addr().unwrap().to_string());
+            let deaf = deaf.clone();
+            tokio::spawn(async move {
+                while let Ok((near, _)) = listener.accept().await {
+                    let Ok(far) = TcpStream::connect(&target).await else { continue };
+                    near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
+                    tokio::spawn(relay(near, far, deaf.clone()));
+                }
+            });
+        }
+        deaf
+    }
+
     pub fn channel(&self) -> Channel {
         transport::channel(&self.port.address()).unwrap()
     }
+}
+
+async fn relay(mut near: TcpStream, mut far: TcpStream, deaf: CancellationToken) {
+    let ((mut calls, mut caller), (mut answers, mut callee)) = (near.split(), far.split());
+    let _ = tokio::join!(
+        tokio::io::copy(&mut calls, &mut callee),
+        deaf.run_until_cancelled(tokio::io::copy(&mut answers, &mut caller)),
+    );
 }
 
 pub struct Quorum {

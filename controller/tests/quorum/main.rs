@@ -102,6 +102,22 @@ async fn an_isolated_leader_commits_nothing_and_sends_its_brokers_away() {
 }
 
 #[tokio::test]
+async fn a_leader_that_can_send_but_not_hear_is_replaced() {
+    let mut quorum = Quorum::blank(3);
+    let mut deafen = Vec::new();
+    for controller in quorum.all() {
+        deafen.push(controller.relay_calls().await);
+        controller.start();
+    }
+    let before = quorum.status().await;
+    deafen[before.leader as usize - 1].cancel();
+    let channels = others(before.leader).map(|id| quorum.node(id).channel());
+    let ask = async |channel| ClusterClient::new(channel).describe_quorum(v1::DescribeQuorumRequest {}).await;
+    let after = eventually(async || join_all(channels.clone().map(ask)).await.into_iter().flatten().next());
+    assert!(after.await.into_inner().epoch > before.epoch);
+}
+
+#[tokio::test]
 async fn a_wiped_voter_has_no_vote_and_founds_nothing() {
     let mut quorum = Quorum::start(3);
     let old = quorum.caught_up(1).await.voters.remove(0);
