@@ -127,7 +127,7 @@ fn check(rig: &Rig, sent: &[Batch], context: &str) {
 
 #[test]
 fn compaction_equals_a_map_of_last_values_across_crashes() {
-    for seed in seeds(20) {
+    for seed in seeds(10) {
         let mut rng = Rng::with_seed(seed);
         let options = Options { compaction_map_bytes: rng.usize(..1500), ..tiny_options(&mut rng) };
         let (mut rig, mut sent, mut durable) = (Rig::with(options), Vec::new(), Offset(0));

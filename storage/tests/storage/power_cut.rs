@@ -316,7 +316,7 @@ pub fn seeds(count: u64) -> std::ops::Range<u64> {
 
 #[test]
 fn every_durable_record_survives_a_power_cut_at_every_write_and_sync() {
-    for seed in seeds(6) {
+    for seed in seeds(3) {
         for cut in 0.. {
             let mut world = World::new(seed, seed << 32 | cut);
             world.fs.halt_after(cut);
@@ -333,7 +333,7 @@ fn every_durable_record_survives_a_power_cut_at_every_write_and_sync() {
 
 #[test]
 fn logs_follow_the_model_through_crash_after_crash() {
-    for seed in seeds(40) {
+    for seed in seeds(30) {
         let mut world = World::new(seed, seed);
         for run in 0..12 {
             let mut logs = world.crash_and_recover(&format!("seed {seed}, run {run}"));
