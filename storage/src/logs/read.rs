@@ -107,6 +107,12 @@ impl Log {
                 if let Some(Write { entry, .. }) = tail.filter(|_| tail_from < segment.end) {
                     (extent.size, extent.end) = (entry.position, entry.from);
                 }
+                if segment.truncated {
+                    // What was cut from it has left the tail, written or not.
+                    let mut unwritten = self.pipeline.iter().flat_map(|pipeline| &pipeline.unwritten);
+                    let first = unwritten.find(|write| write.file.serial == segment.file.serial);
+                    extent.size = first.map_or(extent.size, |write| write.entry.position.min(extent.size));
+                }
                 (segment.file.base < extent.end).then_some((segment, extent))
             },
         )

@@ -185,6 +185,22 @@ fn a_replicated_log_survives_a_crash_and_keeps_a_prefix_through_power_loss() {
 }
 
 #[test]
+fn truncated_batches_do_not_return_when_a_replicated_log_loses_part_of_its_tail() {
+    let mut rig = Rig::new();
+    rig.config = REPLICATED;
+    let mut sent = rig.fill(20, 100);
+    rig.logs.truncate(P, Offset(1));
+    sent.truncate(1);
+    sent.extend(rig.fill(1, 50));
+    let written = rig.fs.clone();
+    for seed in 0..40 {
+        rig.fs = written.fork(seed);
+        rig.cut_power();
+        assert!(sent.starts_with(&rig.read_all().unwrap()), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_newer_checkpoint_is_refused_untouched() {
     let rig = Rig::new();
     let mut checkpoints =

@@ -10,7 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use raftline_proto::batch::{BatchBuilder, Compression};
 use raftline_proto::{LeaderEpoch, Now, Offset, PartitionId};
-use raftline_storage::{Done, Durability, Error, Job, Lane, LogConfig, Logs, Options, ReadError, SimFs};
+use raftline_storage::{Done, Durability, Error, Job, Lane, LogConfig, Logs, Options, SimFs};
 
 use crate::model::{Model, PRODUCERS};
 use crate::rig::{DIR, START, finish, partition, read_all, stamp};
@@ -243,6 +243,7 @@ impl World {
         let changed = lanes.step(logs, &mut self.rng, self.now)?;
         for (i, history) in (0..).zip(&mut self.histories) {
             let (start, end) = bounds(logs, i);
+            assert!(start <= history.model().start && end <= history.model().end);
             assert_eq!(changed.contains(&partition(i)), (start, end) != before[i as usize]);
             if changed.contains(&partition(i)) {
                 history.on_report(start, end);
@@ -260,14 +261,9 @@ impl World {
             }
             let (index, max_bytes) = (self.rng.usize(..PARTITIONS), self.rng.usize(..3000));
             if check_reads {
-                match read_all(logs, partition(index as u32), max_bytes) {
-                    Err(ReadError::Io(error)) => return Err(error),
-                    _ => assert!(self.histories[index].model().describes(
-                        logs,
-                        partition(index as u32),
-                        max_bytes
-                    )),
-                }
+                let operations = self.fs.operations();
+                assert!(self.histories[index].model().describes(logs, partition(index as u32), max_bytes));
+                assert_eq!(self.fs.operations(), operations, "an index needed rebuilding");
             }
         }
         while !lanes.is_idle(logs) {
