@@ -24,6 +24,7 @@ use clap::{CommandFactory, FromArgMatches};
 
 use crate::failure::{Failure, Result};
 use crate::output::Output;
+use crate::server::config_file;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -63,9 +64,9 @@ impl Command {
     /// Exits the process for `--help`, and with status 2 for a mistake in the arguments.
     fn from_process() -> Result<Command> {
         let arguments: Vec<_> = std::env::args_os().collect();
-        let flags =
-            server::config_file::complete(Command::command(), &arguments)?.get_matches_from(arguments);
-        Ok(Command::from_arg_matches(&flags).unwrap_or_else(|error| error.exit()))
+        let flags = config_file::complete(Command::command(), &arguments)?.try_get_matches_from(arguments);
+        let command = flags.and_then(|flags| Command::from_arg_matches(&flags));
+        Ok(command.unwrap_or_else(|error| config_file::blame_variable(error).exit()))
     }
 
     async fn run(self, out: &mut Output) -> Result {
@@ -114,7 +115,7 @@ mod tests {
 
     #[test]
     fn the_flags_are_consistent() {
-        server::config_file::complete(Command::command(), &[]).unwrap().debug_assert();
+        config_file::complete(Command::command(), &[]).unwrap().debug_assert();
     }
 
     #[test]

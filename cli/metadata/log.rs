@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use raftline_proto::Error;
-use raftline_proto::v1::{MetadataChange, ReadMetadataLogRequest};
+use raftline_proto::v1::{MetadataChange, MetadataEvent, ReadMetadataLogRequest};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -78,7 +78,20 @@ async fn print_log(args: &Args, out: &mut Output) -> Result {
 
 fn print(out: &mut Output, change: &MetadataChange) -> Result {
     out.line(format!("{:>6}  {}  {}", change.offset, local_time(change.unix_ms), change.cause))?;
-    change.events.iter().try_for_each(|event| out.line(format!("{:10}{}", "", event.text)))
+    change
+        .events
+        .iter()
+        .try_for_each(|event| out.line(format!("{:10}{}: {}", "", subject(event), event.text)))
+}
+
+/// An event's text leaves out what it is about.
+fn subject(event: &MetadataEvent) -> String {
+    match (&event.topic, event.partition, event.broker) {
+        (Some(topic), Some(partition), _) => format!("{topic}/{partition}"),
+        (Some(topic), None, _) => format!("topic {topic}"),
+        (None, _, Some(broker)) => format!("broker {broker}"),
+        (None, _, None) => event.kind.clone(),
+    }
 }
 
 fn change_json(change: &MetadataChange) -> Value {

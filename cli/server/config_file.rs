@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use clap::error::ContextKind;
+use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, ArgAction, Command};
 use raftline_proto::ids;
 use toml::de::{DeTable, DeValue};
@@ -24,7 +24,7 @@ pub fn complete(root: Command, arguments: &[OsString]) -> Result<Command> {
     let root = root.mut_subcommands(|command| {
         if command.get_arguments().any(|flag| flag.get_id() == CONFIG) {
             command.mut_args(|flag| {
-                let variable = format!("RAFTLINE_{}", flag.get_id().as_str().to_uppercase());
+                let variable = variable_for(flag.get_id().as_str());
                 flag.env(variable)
             })
         } else {
@@ -44,6 +44,22 @@ pub fn complete(root: Command, arguments: &[OsString]) -> Result<Command> {
         .and_then(|text| with_defaults(server.clone(), &text))
         .map_err(|failure| failure.at(format_args!("config file {path:?}")))?;
     Ok(root.mut_subcommand(name, |_| server))
+}
+
+/// Names the variable that holds a refused value, since the error itself names only the flag.
+pub fn blame_variable(mut error: clap::Error) -> clap::Error {
+    let shown = |kind| error.get(kind).map(ToString::to_string);
+    if let (Some(flag), Some(value)) = (shown(ContextKind::InvalidArg), shown(ContextKind::InvalidValue)) {
+        let variable = variable_for(flag.trim_start_matches('-').split(' ').next().unwrap_or_default());
+        if std::env::var(&variable).is_ok_and(|set| set.split(',').any(|part| part == value)) {
+            error.insert(ContextKind::InvalidArg, ContextValue::String(variable));
+        }
+    }
+    error
+}
+
+fn variable_for(flag: &str) -> String {
+    format!("RAFTLINE_{}", flag.replace('-', "_").to_uppercase())
 }
 
 fn read(path: &Path) -> Result<String> {

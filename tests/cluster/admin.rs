@@ -87,6 +87,7 @@ fn an_unreachable_cluster_is_named() {
 #[test]
 fn status_comes_through_any_node() {
     let mut cluster = Cluster::start(3, 2);
+    cluster.run("topic create t").ok();
     cluster.kill(&[Broker(102)]);
     cluster.wait_for_state(102, "fenced");
     for node in [Controller(1), Controller(2), Controller(3), Broker(101)] {
@@ -101,7 +102,8 @@ fn status_comes_through_any_node() {
         assert_eq!([&brokers[0]["state"], &brokers[1]["state"]], ["active", "fenced"]);
         assert!(ask("quorum status").text().contains("leader"));
         assert!(ask("cluster status").text().contains("fenced"));
-        assert!(ask("metadata log").text().contains("fenced"));
+        let log = ask("metadata log").text();
+        assert!(log.contains("broker 102: active -> fenced") && log.contains("t/0: "), "{log}");
     }
     let at_a_controller = format!("produce t --bootstrap {}", cluster.address(Controller(1)));
     cluster.run(&at_a_controller).fails_with(&["broker"]);

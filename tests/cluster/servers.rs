@@ -43,6 +43,14 @@ fn a_mistake_in_a_config_file_names_the_key_and_the_line() {
 }
 
 #[test]
+fn a_bad_value_in_a_variable_names_the_variable() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command("controller");
+    let run = sandbox.finish(command.env("RAFTLINE_SESSION_TIMEOUT", "soon"), "");
+    run.fails_with(&["'soon'", "RAFTLINE_SESSION_TIMEOUT"]);
+}
+
+#[test]
 fn an_address_that_nobody_can_reach_is_not_advertised() {
     let sandbox = Sandbox::new();
     let broker = format!("broker --id 1 --data-dir d --controllers {}", sandbox.address(1));
