@@ -1,10 +1,11 @@
 //! The broker: it pulls the metadata from the controllers, and serves and copies partitions.
 //!
-//! [`replica`] holds the rules, with no I/O. `node` is the shell around it: the disk threads, the
-//! streams to other brokers and the link to the controllers. `grpc` only translates.
+//! [`replica`] and [`group`] hold the rules, with no I/O. `node` is the shell around them: the disk
+//! threads, the streams to other brokers and the link to the controllers. `grpc` only translates.
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
+pub mod group;
 mod grpc;
 mod node;
 pub mod replica;

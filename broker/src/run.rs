@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::node::{Node, blocking, control, copier, disk, storage::Storage};
+use crate::node::{Node, blocking, control, coordinator, copier, disk, storage::Storage};
 use crate::{Config, grpc};
 
 /// How long clients get to read the errors that send them to the new leaders.
@@ -28,6 +28,7 @@ pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken)
     let mut tasks = JoinSet::new();
     tasks.spawn(node.clone().keep_time());
     tasks.spawn(copier::run(node.clone(), sources));
+    tasks.spawn(coordinator::run(node.clone()));
 
     let outcome = tokio::select! {
         outcome = control::run(&node, &storage, &stop) => outcome,

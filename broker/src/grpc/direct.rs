@@ -175,7 +175,7 @@ async fn append_all(
     Ok(())
 }
 
-fn check_count(count: usize) -> Result<(), Error> {
+pub(super) fn check_count(count: usize) -> Result<(), Error> {
     if count <= MAX_PARTITIONS_PER_REQUEST {
         return Ok(());
     }

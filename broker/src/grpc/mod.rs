@@ -2,6 +2,7 @@
 
 mod cluster;
 mod direct;
+mod groups;
 mod replication;
 mod topics;
 
@@ -12,6 +13,7 @@ use futures::{Stream, StreamExt};
 use raftline_proto::internal::replication_server::ReplicationServer;
 use raftline_proto::v1::cluster_server::ClusterServer;
 use raftline_proto::v1::direct_server::DirectServer;
+use raftline_proto::v1::groups_server::GroupsServer;
 use raftline_proto::v1::topics_server::TopicsServer;
 use raftline_proto::{Error, ErrorCode, transport, with_limits};
 use tokio::net::TcpListener;
@@ -31,6 +33,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) {
     let api = Api { node: node.clone() };
     let served = transport::server()
         .add_service(with_limits!(DirectServer::new(api.clone())))
+        .add_service(with_limits!(GroupsServer::new(api.clone())))
         .add_service(TopicsServer::new(api.clone()))
         .add_service(ClusterServer::new(api.clone()))
         .add_service(with_limits!(ReplicationServer::new(api)))

@@ -45,14 +45,14 @@ impl Watchers {
 }
 
 /// A fetch's place among the watchers, which it gives up however it ends.
-struct Watch<'a> {
+pub(super) struct Watch<'a> {
     node: &'a Node,
     wanted: &'a [Wanted],
-    changed: Arc<Notify>,
+    pub changed: Arc<Notify>,
 }
 
 impl<'a> Watch<'a> {
-    fn new(node: &'a Node, wanted: &'a [Wanted]) -> Self {
+    pub fn new(node: &'a Node, wanted: &'a [Wanted]) -> Self {
         let changed = Arc::new(Notify::new());
         let watchers = &mut node.state.lock().watchers.0;
         for wanted in wanted {

@@ -4,6 +4,7 @@
 //! bookkeeping only: checksums, decompression and all I/O happen outside it.
 
 pub mod control;
+pub mod coordinator;
 pub mod copier;
 pub mod disk;
 pub mod feeder;
@@ -46,6 +47,7 @@ pub struct Node {
     /// A copy for heartbeats, which must not wait for the core.
     disk_usage: Mutex<DiskUsage>,
     producer_ids: AtomicU64,
+    coordinators: coordinator::Coordinators,
 }
 
 struct State {
@@ -100,6 +102,7 @@ impl Node {
             disk_room: Notify::new(),
             disk_usage,
             producer_ids: AtomicU64::new(0),
+            coordinators: coordinator::Coordinators::default(),
         };
         Ok((Arc::new(node), orders))
     }

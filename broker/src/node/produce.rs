@@ -67,7 +67,7 @@ impl Node {
         });
     }
 
-    async fn wait_for_disk(&self) {
+    pub(super) async fn wait_for_disk(&self) {
         loop {
             let room = self.disk_room.notified();
             if !self.state.lock().replicas.logs().is_backlogged() {

@@ -17,6 +17,7 @@
 
 mod admit;
 mod cleanup;
+mod coordinated;
 mod digest;
 mod feed;
 mod follower;
@@ -38,6 +39,7 @@ use raftline_proto::{BrokerId, Error, ErrorCode, Now, Offset, PartitionId};
 use raftline_storage::{Done, Durability, LogConfig, Logs};
 
 pub use admit::admit;
+pub use coordinated::{Leadership, LogBounds};
 pub use feed::{FeedId, FeedOutput, FeedRead, FeedReadDone};
 pub use follower::VerifiedUpdate;
 pub use produce::{Acks, Ticket};

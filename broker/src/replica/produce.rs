@@ -61,7 +61,7 @@ impl Replicas {
 
     /// Returns the offsets that the batch has. A repeated batch has those of its original, and
     /// waits for them like any other: the original may not be committed yet.
-    fn append(
+    pub(super) fn append(
         &mut self,
         id: PartitionId,
         batch: ValidBatch,

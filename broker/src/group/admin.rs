@@ -1,0 +1,110 @@
+//! Listing, describing and deleting groups.
+
+use bytes::Bytes;
+use raftline_proto::{Error, ErrorCode};
+
+use super::record::Record;
+use super::state::{Group, Member, Phase};
+use super::{Coordinator, MemberRef, Outbox, Ticket, live, no_such_group};
+
+/// A group that is being deleted has no state: it is reported as unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupState {
+    Empty,
+    PreparingRebalance,
+    CompletingRebalance,
+    Stable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub name: String,
+    pub state: GroupState,
+    /// Empty if the group has never had a member.
+    pub protocol_type: String,
+    pub members: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    pub summary: Summary,
+    pub generation: i32,
+    /// Empty unless the group is stable, as are its members' metadata and assignments.
+    pub protocol: String,
+    pub members: Vec<MemberDescription>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemberDescription {
+    pub member: MemberRef,
+    pub client_id: String,
+    pub client_host: String,
+    pub metadata: Bytes,
+    pub assignment: Bytes,
+}
+
+impl Coordinator {
+    /// In order of name.
+    pub fn list(&self) -> impl Iterator<Item = Summary> {
+        self.groups.values().filter_map(Group::summary)
+    }
+
+    pub fn describe(&self, name: &str) -> Result<Description, Error> {
+        self.groups.get(name).and_then(Group::describe).ok_or_else(|| {
+            no_such_group(name, ErrorCode::UnknownGroup)
+                .with_help("see the groups with `raftline group list`")
+        })
+    }
+
+    /// Deletes a group that has no members, with its offsets. Answered by [`Effect::Done`](super::Effect::Done).
+    pub fn delete(&mut self, name: &str, ticket: Ticket) -> Result<(), Error> {
+        self.out.journal.check_open()?;
+        let group = live(&mut self.groups, name, ErrorCode::UnknownGroup)?;
+        if group.phase != Phase::Empty {
+            return Err(group.not_empty("delete"));
+        }
+        let tombstones = group.die(&self.out);
+        group.write_and_answer(tombstones, ticket, &mut self.out);
+        Ok(())
+    }
+}
+
+impl Group {
+    /// Returns the tombstones for all that the log has or will have of this group.
+    pub(super) fn die(&mut self, out: &Outbox) -> Vec<Record> {
+        self.phase = Phase::Dead;
+        self.invited.clear();
+        let offsets =
+            self.partitions_ever_written(&out.journal).into_iter().map(|id| Record::Offset(id, None));
+        offsets.chain([Record::Group(None)]).collect()
+    }
+
+    fn summary(&self) -> Option<Summary> {
+        let state = match self.phase {
+            Phase::Empty => GroupState::Empty,
+            Phase::Preparing { .. } => GroupState::PreparingRebalance,
+            Phase::Completing { .. } => GroupState::CompletingRebalance,
+            Phase::Stable => GroupState::Stable,
+            Phase::Dead => return None,
+        };
+        let (name, protocol_type) = (self.name.to_string(), self.protocol_type.clone());
+        Some(Summary { name, state, protocol_type, members: self.members.len() })
+    }
+
+    fn describe(&self) -> Option<Description> {
+        let protocol = (self.phase == Phase::Stable).then_some(&self.protocol);
+        let describe = |(id, Member { profile, assignment, .. }): (&String, &Member)| MemberDescription {
+            member: MemberRef { id: id.clone(), instance: profile.instance.clone() },
+            client_id: profile.client_id.clone(),
+            client_host: profile.client_host.clone(),
+            metadata: protocol.and_then(|name| profile.metadata(name)).cloned().unwrap_or_default(),
+            assignment: protocol.map(|_| assignment.clone()).unwrap_or_default(),
+        };
+        Some(Description {
+            summary: self.summary()?,
+            generation: self.generation,
+            protocol: protocol.cloned().unwrap_or_default(),
+            members: self.members.iter().map(describe).collect(),
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! The periodic sweep, which deletes offsets and groups that nobody will ask for again.
+
+use std::time::Duration;
+
+use raftline_metadata::Image;
+use raftline_proto::Now;
+
+use super::limits::OFFSET_RETENTION;
+use super::record::Record;
+use super::state::{Group, Phase};
+use super::{Committed, Coordinator, Outbox};
+
+pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
+
+impl Coordinator {
+    pub(super) fn sweep(&mut self, image: &Image, now: Now) {
+        if now.uptime < self.next_sweep {
+            return;
+        }
+        self.next_sweep = now.uptime + SWEEP_INTERVAL;
+        // A tombstone must not land on top of a commit that is not visible yet.
+        for group in self.groups.values_mut().filter(|group| group.unwritten == 0) {
+            if self.out.journal.check_open().is_ok() {
+                group.sweep(image, &mut self.out, now);
+            }
+        }
+    }
+}
+
+impl Group {
+    fn sweep(&mut self, image: &Image, out: &mut Outbox, now: Now) {
+        let is_older =
+            |unix_ms: i64, age: Duration| now.unix_ms.saturating_sub(unix_ms) >= age.as_millis() as i64;
+        let unused_for =
+            |age| self.phase == Phase::Empty && self.invited.is_empty() && is_older(self.empty_since_ms, age);
+        let has_expired =
+            |one: &Committed| unused_for(OFFSET_RETENTION) && is_older(one.unix_ms, OFFSET_RETENTION);
+        // The image holds this coordinator's election, and so every topic that an earlier one knew.
+        // A topic that is missing from it has been deleted.
+        let stale =
+            self.offsets.iter().filter(|(id, one)| image.topic(id.topic).is_none() || has_expired(one));
+        let mut tombstones: Vec<_> = stale.map(|(&id, _)| Record::Offset(id, None)).collect();
+        if tombstones.len() == self.offsets.len() && unused_for(SWEEP_INTERVAL) {
+            tracing::info!("group {:?} is deleted: it has no members, and no offsets to keep", self.name);
+            tombstones = self.die(out);
+        }
+        tombstones.into_iter().for_each(|record| self.write(record, out));
+    }
+}

@@ -1,0 +1,185 @@
+//! The records on their way to the log, and what happens when each is committed.
+//!
+//! They leave in order, many to a batch, without waiting for earlier batches to commit. A batch that
+//! the log refuses is offered again, and no new work is taken until it is in.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::batch::{BatchBuilder, Compression, ValidBatch};
+use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
+
+use super::limits::MAX_UNWRITTEN_BYTES;
+use super::record::Record;
+use super::state::Group;
+use super::{Coordinator, Effect, Outbox, Ticket};
+
+const BATCH_BYTES: usize = 1 << 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// What waits for a record to be committed.
+pub(super) enum Then {
+    Answer(Ticket),
+    Stabilize { generation: i32 },
+    Welcome { id: String, pose_as_leader: Option<String> },
+}
+
+struct Entry {
+    group: Arc<str>,
+    record: Record,
+    then: Option<Then>,
+}
+
+#[derive(Default)]
+pub(super) struct Journal {
+    unsent: VecDeque<Entry>,
+    /// How many of those are in the batch that was last offered.
+    offered: usize,
+    /// Each with the end of its batch.
+    appended: VecDeque<(Offset, Entry)>,
+    bytes: usize,
+    /// Why the log refused the last batch, and when to offer it again.
+    refusal: Option<(Error, Duration)>,
+}
+
+impl Journal {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn retry_at(&self) -> Option<Duration> {
+        self.refusal.as_ref().map(|(_, at)| *at)
+    }
+
+    /// Whether a request may add records.
+    pub fn check_open(&self) -> Result<(), Error> {
+        match &self.refusal {
+            Some((error, _)) => Err(error.clone()),
+            None if self.bytes >= MAX_UNWRITTEN_BYTES => Err(Error::new(
+                ErrorCode::CoordinatorNotAvailable,
+                "the group's coordinator is waiting for its earlier writes to be replicated",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes `then` wait for the record that was just written.
+    pub fn then(&mut self, then: Then) {
+        self.unsent.back_mut().expect("a record was just written").then = Some(then);
+    }
+}
+
+impl Group {
+    pub(super) fn write(&mut self, record: Record, out: &mut Outbox) {
+        self.unwritten += 1;
+        out.journal.bytes += record.size(&self.name);
+        out.journal.unsent.push_back(Entry { group: self.name.clone(), record, then: None });
+    }
+
+    pub(super) fn write_and_answer(
+        &mut self,
+        records: impl IntoIterator<Item = Record>,
+        ticket: Ticket,
+        out: &mut Outbox,
+    ) {
+        let before = self.unwritten;
+        records.into_iter().for_each(|record| self.write(record, out));
+        if self.unwritten == before {
+            out.effects.push(Effect::Done(ticket, Ok(())));
+        } else {
+            out.journal.then(Then::Answer(ticket));
+        }
+    }
+
+    /// The partitions that have an offset, or may have one when the journal is written.
+    pub(super) fn partitions_ever_written(&self, journal: &Journal) -> BTreeSet<PartitionId> {
+        let entries = journal.appended.iter().map(|(_, entry)| entry).chain(&journal.unsent);
+        let ours = entries.filter(|entry| entry.group == self.name).take(self.unwritten);
+        let coming = ours.filter_map(|entry| match entry.record {
+            Record::Offset(id, _) => Some(id),
+            Record::Group(_) => None,
+        });
+        self.offsets.keys().copied().chain(coming).collect()
+    }
+}
+
+impl Coordinator {
+    /// Whether [`poll_write`](Self::poll_write) has a batch.
+    pub fn has_write(&self, now: Now) -> bool {
+        let journal = &self.out.journal;
+        !journal.unsent.is_empty() && journal.retry_at().is_none_or(|at| at <= now.uptime)
+    }
+
+    /// The next batch for the log, of at most `max_bytes` unless it has only one record. Append it
+    /// under the epoch that was loaded, and call [`on_append`](Self::on_append) before polling again.
+    pub fn poll_write(&mut self, max_bytes: usize, now: Now) -> Option<ValidBatch> {
+        if !self.has_write(now) {
+            return None;
+        }
+        let mut batch = BatchBuilder::default();
+        for entry in &self.out.journal.unsent {
+            let (key, value) = entry.record.encode(&entry.group);
+            let size = batch.size() + batch.size_of(now.unix_ms, Some(&key), value.as_deref(), &[]);
+            if batch.count() > 0 && size > max_bytes.min(BATCH_BYTES) {
+                break;
+            }
+            batch.push(now.unix_ms, Some(&key), value.as_deref(), &[]);
+        }
+        self.out.journal.offered = batch.count() as usize;
+        Some(
+            ValidBatch::new(&batch.finish(Compression::None, None), usize::MAX)
+                .expect("the builder makes valid batches"),
+        )
+    }
+
+    /// Takes the end of the batch in the log, or the reason why none of it went in.
+    pub fn on_append(&mut self, outcome: Result<Offset, Error>, now: Now) {
+        let Outbox { journal, effects } = &mut self.out;
+        let offered = std::mem::take(&mut journal.offered);
+        match outcome {
+            Ok(end) => {
+                journal.refusal = None;
+                journal.appended.extend(journal.unsent.drain(..offered).map(|entry| (end, entry)));
+            }
+            Err(error) => {
+                let error = Error { code: ErrorCode::CoordinatorNotAvailable, ..error };
+                for entry in &mut journal.unsent {
+                    if let Some(Then::Answer(ticket)) =
+                        entry.then.take_if(|then| matches!(then, Then::Answer(_)))
+                    {
+                        effects.push(Effect::Done(ticket, Err(error.clone())));
+                    }
+                }
+                journal.refusal = Some((error, now.uptime + RETRY_PAUSE));
+            }
+        }
+    }
+
+    /// Takes the log's high watermark, as seen under the epoch that was loaded.
+    pub fn on_committed(&mut self, high_watermark: Offset, now: Now) {
+        while let Some((_, entry)) = self.out.journal.appended.pop_front_if(|(end, _)| *end <= high_watermark)
+        {
+            let Entry { group: name, record, then } = entry;
+            self.out.journal.bytes -= record.size(&name);
+            let group = self.groups.get_mut(&name).expect("a group outlives its unwritten records");
+            group.unwritten -= 1;
+            let is_membership = matches!(record, Record::Group(_));
+            if let Record::Offset(id, committed) = record {
+                group.set_offset(id, committed, &mut self.offset_bytes);
+            }
+            match then {
+                Some(Then::Answer(ticket)) => self.out.effects.push(Effect::Done(ticket, Ok(()))),
+                Some(Then::Stabilize { generation }) => group.stabilize(generation, &mut self.out, now),
+                Some(Then::Welcome { id, pose_as_leader }) => {
+                    group.welcome(&id, pose_as_leader, &mut self.out, now)
+                }
+                None => {}
+            }
+            // Settling looks at every member, which a commit gives no reason for.
+            if is_membership || group.is_vacant() {
+                self.settle(&name, now);
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Groups to and from their stored form.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::batch::Batch;
+use raftline_proto::internal::{StoredGroup, StoredMember, StoredProtocol};
+use raftline_proto::{Error, LeaderEpoch, Now, PartitionId, TopicId};
+
+use super::expiry::SWEEP_INTERVAL;
+use super::record::{Record, offset_size};
+use super::state::{Group, Member, MemberIds, Phase, Profile};
+use super::{Committed, Coordinator, Outbox, Protocol};
+
+/// Replays a partition of `__consumer_offsets`. It answers no request, and only it can make a
+/// [`Coordinator`].
+#[derive(Default)]
+pub struct Loader {
+    groups: BTreeMap<Arc<str>, Group>,
+    offset_bytes: usize,
+}
+
+impl Loader {
+    /// Takes the batches in order. Skipping a record that cannot be read could move an offset
+    /// backwards, so that is an error.
+    pub fn read(&mut self, batch: &Batch) -> Result<(), Error> {
+        for record in batch.records()? {
+            let record = record?;
+            let (name, decoded) =
+                Record::decode(record.key.as_deref().unwrap_or_default(), record.value.as_deref()).map_err(
+                    |error| Error { message: format!("at offset {}, {error}", record.offset), ..error },
+                )?;
+            let group = self.groups.entry(name.into()).or_insert_with_key(|name| Group::new(name.clone()));
+            match decoded {
+                Record::Group(stored) => group.restore(*stored.unwrap_or_default()),
+                Record::Offset(id, committed) => group.set_offset(id, committed, &mut self.offset_bytes),
+            }
+            if group.is_vacant() {
+                self.groups.remove(name);
+            }
+        }
+        Ok(())
+    }
+
+    /// Call this once the whole log is committed under `epoch`, and has been read. Every member
+    /// starts a fresh session, so a change of coordinator forces no rebalance.
+    pub fn finish(mut self, topic: TopicId, epoch: LeaderEpoch, now: Now) -> Coordinator {
+        let mut timers = BTreeSet::new();
+        for group in self.groups.values_mut() {
+            group.members.values_mut().for_each(|member| member.renew_session(now));
+            group.timer = group.next_deadline();
+            timers.extend(group.timer.map(|at| (at, group.name.clone())));
+        }
+        Coordinator {
+            groups: self.groups,
+            timers,
+            next_sweep: now.uptime + SWEEP_INTERVAL,
+            offset_bytes: self.offset_bytes,
+            member_ids: MemberIds::new(topic, epoch),
+            out: Outbox::default(),
+        }
+    }
+}
+
+impl Group {
+    /// Applies a record that the log has committed, and keeps `total_bytes` in step.
+    pub(super) fn set_offset(
+        &mut self,
+        id: PartitionId,
+        committed: Option<Committed>,
+        total_bytes: &mut usize,
+    ) {
+        *total_bytes += committed.as_ref().map_or(0, |new| offset_size(&self.name, new));
+        let old = match committed {
+            Some(committed) => self.offsets.insert(id, committed),
+            None => self.offsets.remove(&id),
+        };
+        *total_bytes -= old.map_or(0, |old| offset_size(&self.name, &old));
+    }
+
+    pub(super) fn stored(&self) -> Box<StoredGroup> {
+        let protocol =
+            |one: &Protocol| StoredProtocol { name: one.name.clone(), metadata: one.metadata.clone() };
+        let members = self.members.iter().map(|(id, Member { profile, assignment, .. })| StoredMember {
+            id: id.clone(),
+            instance_id: profile.instance.clone(),
+            client_id: profile.client_id.clone(),
+            client_host: profile.client_host.clone(),
+            session_timeout_ms: profile.session_timeout.as_millis() as u64,
+            rebalance_timeout_ms: profile.rebalance_timeout.as_millis() as u64,
+            protocols: profile.protocols.iter().map(protocol).collect(),
+            assignment: assignment.clone(),
+        });
+        Box::new(StoredGroup {
+            generation: self.generation,
+            protocol_type: self.protocol_type.clone(),
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            members: members.collect(),
+            empty_since_unix_ms: self.empty_since_ms,
+        })
+    }
+
+    fn restore(&mut self, stored: StoredGroup) {
+        *self = Group {
+            phase: if stored.members.is_empty() { Phase::Empty } else { Phase::Stable },
+            generation: stored.generation,
+            protocol_type: stored.protocol_type,
+            protocol: stored.protocol,
+            leader: stored.leader,
+            empty_since_ms: stored.empty_since_unix_ms,
+            offsets: std::mem::take(&mut self.offsets),
+            ..Group::new(self.name.clone())
+        };
+        for member in stored.members {
+            let protocols =
+                member.protocols.into_iter().map(|one| Protocol { name: one.name, metadata: one.metadata });
+            let profile = Profile {
+                instance: member.instance_id,
+                client_id: member.client_id,
+                client_host: member.client_host,
+                session_timeout: Duration::from_millis(member.session_timeout_ms),
+                rebalance_timeout: Duration::from_millis(member.rebalance_timeout_ms),
+                protocols: protocols.collect(),
+            };
+            self.insert(member.id, Member { profile, assignment: member.assignment, ..Member::default() });
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The records of `__consumer_offsets`.
+//!
+//! Compaction compares keys byte for byte, so a key has a fixed layout: two bytes for its kind, then
+//! for an offset the topic id and partition, then the group's name. A value is a format version and a
+//! protobuf message. A record with no value deletes its key.
+
+use bytes::{Buf, BufMut};
+use prost::Message;
+use raftline_proto::internal::{StoredGroup, StoredOffset};
+use raftline_proto::{Error, ErrorCode, LeaderEpoch, PartitionId, TopicId};
+
+use super::Committed;
+
+const FORMAT: u8 = 1;
+
+// Kafka numbers its own kinds from zero, so a tool that reads its format will not mistake these.
+const GROUP_KEY: &[u8; 2] = b"rg";
+const OFFSET_KEY: &[u8; 2] = b"ro";
+
+/// What a record takes beyond its names and metadata, roughly.
+const OVERHEAD_BYTES: usize = 100;
+
+pub(super) enum Record {
+    Group(Option<Box<StoredGroup>>),
+    Offset(PartitionId, Option<Committed>),
+}
+
+pub(super) fn offset_size(group: &str, committed: &Committed) -> usize {
+    OVERHEAD_BYTES + group.len() + committed.metadata.len()
+}
+
+impl Record {
+    /// What it counts against limits.
+    pub fn size(&self, group: &str) -> usize {
+        match self {
+            Record::Offset(_, Some(committed)) => offset_size(group, committed),
+            Record::Group(Some(stored)) => OVERHEAD_BYTES + group.len() + stored.encoded_len(),
+            _ => OVERHEAD_BYTES + group.len(),
+        }
+    }
+
+    pub fn encode(&self, group: &str) -> (Vec<u8>, Option<Vec<u8>>) {
+        let (mut key, value) = match self {
+            Record::Group(stored) => (GROUP_KEY.to_vec(), stored.as_deref().map(encode_value)),
+            Record::Offset(id, committed) => {
+                let stored = committed.as_ref().map(|committed| StoredOffset {
+                    offset: committed.offset,
+                    leader_epoch: committed.leader_epoch.map(|epoch| epoch.0),
+                    metadata: committed.metadata.clone(),
+                    commit_unix_ms: committed.unix_ms,
+                });
+                (
+                    [&OFFSET_KEY[..], &id.topic.0, &id.index.to_be_bytes()].concat(),
+                    stored.as_ref().map(encode_value),
+                )
+            }
+        };
+        key.put_slice(group.as_bytes());
+        (key, value)
+    }
+
+    /// Returns the record with the name of its group.
+    pub fn decode<'a>(key: &'a [u8], value: Option<&[u8]>) -> Result<(&'a str, Record), Error> {
+        let (name, record) = match key.split_first_chunk() {
+            Some((GROUP_KEY, name)) => {
+                (name, Record::Group(value.map(decode_value).transpose()?.map(Box::new)))
+            }
+            Some((OFFSET_KEY, rest)) => {
+                let (topic, mut rest) = rest.split_first_chunk().ok_or_else(malformed)?;
+                let id = PartitionId::new(TopicId(*topic), rest.try_get_u32().map_err(|_| malformed())?);
+                let committed = value.map(decode_value).transpose()?.map(|stored: StoredOffset| Committed {
+                    offset: stored.offset,
+                    leader_epoch: stored.leader_epoch.map(LeaderEpoch),
+                    metadata: stored.metadata,
+                    unix_ms: stored.commit_unix_ms,
+                });
+                (rest, Record::Offset(id, committed))
+            }
+            _ => return Err(newer("a record is of a kind that this release does not know".into())),
+        };
+        Ok((str::from_utf8(name).map_err(|_| malformed())?, record))
+    }
+}
+
+fn encode_value(message: &impl Message) -> Vec<u8> {
+    let mut value = vec![FORMAT];
+    message.encode(&mut value).expect("a vector grows as needed");
+    value
+}
+
+/// Decoding from a slice copies, so nothing that is kept pins a batch.
+fn decode_value<M: Message + Default>(value: &[u8]) -> Result<M, Error> {
+    match value.split_first().ok_or_else(malformed)? {
+        (&FORMAT, message) => M::decode(message).map_err(|_| malformed()),
+        (format, _) => {
+            Err(newer(format!("a record has format {format}, and this release reads format {FORMAT}")))
+        }
+    }
+}
+
+fn newer(message: String) -> Error {
+    Error::new(ErrorCode::UnsupportedFormat, message).with_help("run the newer release that wrote it")
+}
+
+fn malformed() -> Error {
+    Error::new(ErrorCode::InvalidRecord, "a record is malformed")
+}

@@ -1,0 +1,244 @@
+//! A group, its members, and the checks of who a request is from.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, PartitionId, TopicId, ids};
+
+use super::{Committed, Effect, Outbox, Protocol, Ticket};
+
+/// How many members an error names.
+const MEMBERS_NAMED: usize = 5;
+
+/// A member as it names itself in a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MemberRef {
+    /// Empty until a join has given one out.
+    pub id: String,
+    /// Set by a static member.
+    pub instance: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    Empty,
+    /// Waits for every member to join.
+    Preparing {
+        deadline: Duration,
+    },
+    /// Waits for the leader's assignment, and once it is `assigned`, for the log to commit it.
+    Completing {
+        assigned: bool,
+    },
+    Stable,
+    /// Its tombstones are on their way to the log.
+    Dead,
+}
+
+pub(super) struct Group {
+    pub name: Arc<str>,
+    pub phase: Phase,
+    pub generation: i32,
+    pub protocol_type: String,
+    /// This generation's protocol and leader. Both are empty in an empty group.
+    pub protocol: String,
+    pub leader: String,
+    pub members: BTreeMap<String, Member>,
+    /// The member id of each instance id.
+    pub instances: BTreeMap<String, String>,
+    /// Ids that were given out and have yet to join, and when they lapse.
+    pub invited: BTreeMap<String, Duration>,
+    /// When the members that still owe a sync are removed.
+    pub sync_deadline: Option<Duration>,
+    pub empty_since_ms: i64,
+    /// Only those that the log has committed.
+    pub offsets: BTreeMap<PartitionId, Committed>,
+    /// The number of its records that the log has not committed yet.
+    pub unwritten: usize,
+    /// Its entry among the coordinator's timers.
+    pub timer: Option<Duration>,
+}
+
+/// What a member says of itself when it joins.
+#[derive(Default)]
+pub(super) struct Profile {
+    pub instance: Option<String>,
+    pub client_id: String,
+    pub client_host: String,
+    pub session_timeout: Duration,
+    pub rebalance_timeout: Duration,
+    pub protocols: Vec<Protocol>,
+}
+
+#[derive(Default)]
+pub(super) struct Member {
+    pub profile: Profile,
+    pub assignment: Bytes,
+    pub expires: Duration,
+    /// It has not been part of a generation yet.
+    pub is_new: bool,
+    pub owes_sync: bool,
+    /// Its requests that wait for an answer.
+    pub joining: Option<Ticket>,
+    pub syncing: Option<Ticket>,
+    pub listening: Option<Ticket>,
+}
+
+impl Profile {
+    /// An upper bound on what the member takes in a stored group, without its assignment.
+    pub fn size(&self) -> usize {
+        let names =
+            self.instance.as_ref().map_or(0, String::len) + self.client_id.len() + self.client_host.len();
+        let protocols =
+            self.protocols.iter().map(|protocol| 16 + protocol.name.len() + protocol.metadata.len());
+        MemberIds::MAX_BYTES + 64 + names + protocols.sum::<usize>()
+    }
+
+    pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
+        self.protocols.iter().find(|offered| offered.name == protocol).map(|offered| &offered.metadata)
+    }
+}
+
+impl Member {
+    pub fn renew_session(&mut self, now: Now) {
+        self.expires = now.uptime + self.profile.session_timeout;
+    }
+
+    /// A member cannot heartbeat while it waits for an answer, so its session stands still. A new
+    /// one expires regardless: if it has lost its connection, nobody knows its id.
+    pub fn deadline(&self) -> Option<Duration> {
+        (self.is_new || (self.joining.is_none() && self.syncing.is_none())).then_some(self.expires)
+    }
+
+    /// Fails whatever it waits for.
+    pub fn dismiss(&mut self, error: &Error, out: &mut Outbox) {
+        out.effects.extend(self.joining.take().map(|ticket| Effect::Joined(ticket, Err(error.clone()))));
+        out.effects.extend(self.syncing.take().map(|ticket| Effect::Synced(ticket, Err(error.clone()))));
+        out.effects.extend(self.listening.take().map(|ticket| Effect::Done(ticket, Err(error.clone()))));
+    }
+}
+
+impl Group {
+    pub fn new(name: Arc<str>) -> Self {
+        Self {
+            name,
+            phase: Phase::Empty,
+            generation: 0,
+            protocol_type: String::new(),
+            protocol: String::new(),
+            leader: String::new(),
+            members: BTreeMap::new(),
+            instances: BTreeMap::new(),
+            invited: BTreeMap::new(),
+            sync_deadline: None,
+            empty_since_ms: 0,
+            offsets: BTreeMap::new(),
+            unwritten: 0,
+            timer: None,
+        }
+    }
+
+    /// Whether there is nothing to it, in memory or in the log.
+    pub fn is_vacant(&self) -> bool {
+        let is_gone = self.phase == Phase::Dead || (self.phase == Phase::Empty && self.generation == 0);
+        is_gone && self.invited.is_empty() && self.offsets.is_empty() && self.unwritten == 0
+    }
+
+    pub fn insert(&mut self, id: String, member: Member) {
+        self.instances.extend(member.profile.instance.clone().map(|instance| (instance, id.clone())));
+        self.members.insert(id, member);
+    }
+
+    /// Checks that `who` is a member now.
+    pub fn identify(&mut self, who: &MemberRef) -> Result<&mut Member, Error> {
+        if let Some(instance) = &who.instance {
+            match self.instances.get(instance) {
+                Some(current) if *current == who.id => {}
+                Some(current) if !MemberIds::is_later(&who.id, current) => return Err(self.fenced(instance)),
+                // A later id was given out by a coordinator that failed before storing it. Its holder
+                // has been replaced by nobody, and must start again rather than stop.
+                _ => return Err(unknown_member(&self.name, &who.id)),
+            }
+        }
+        self.members.get_mut(&who.id).ok_or_else(|| unknown_member(&self.name, &who.id))
+    }
+
+    /// Checks that `who` is a member, and has taken part in the latest rebalance.
+    pub fn identify_in(&mut self, who: &MemberRef, generation: i32) -> Result<&mut Member, Error> {
+        if generation == self.generation {
+            return self.identify(who);
+        }
+        self.identify(who)?;
+        let Self { name, generation: current, .. } = self;
+        let message = format!("group {name:?} is in generation {current}, and the member in {generation}");
+        Err(Error::new(ErrorCode::IllegalGeneration, message))
+    }
+
+    pub fn fenced(&self, instance: &str) -> Error {
+        let message = format!("another member of group {:?} has taken instance id {instance:?}", self.name);
+        Error::new(ErrorCode::FencedInstance, message)
+            .with_help("give each process an instance id of its own")
+    }
+
+    pub fn rebalancing(&self) -> Error {
+        Error::new(ErrorCode::RebalanceInProgress, format!("group {:?} is rebalancing", self.name))
+    }
+
+    /// Why `action` cannot be done to a group that is in use.
+    pub fn not_empty(&self, action: &str) -> Error {
+        let named = self.members.iter().take(MEMBERS_NAMED);
+        let named = ids::list(named.map(|(id, member)| format!("{id:?} at {}", member.profile.client_host)));
+        let cause = match self.members.len() {
+            0 => "a member is joining it".to_owned(),
+            1 => format!("it has a live member, {named}"),
+            count @ ..=MEMBERS_NAMED => format!("it has {count} live members: {named}"),
+            count => format!("it has {count} live members: {named} and {} more", count - MEMBERS_NAMED),
+        };
+        Error::new(ErrorCode::GroupNotEmpty, format!("cannot {action} group {:?}: {cause}", self.name))
+            .with_help("stop its consumers first; one that has crashed stays a member until its session ends")
+    }
+}
+
+pub(super) fn unknown_member(group: &str, id: &str) -> Error {
+    let id = MemberIds::cut(id, MemberIds::MAX_BYTES);
+    Error::new(ErrorCode::UnknownMember, format!("group {group:?} has no member {id:?}"))
+}
+
+/// Gives out member ids: a name, then hex digits that rise through all coordinators of a partition.
+pub(super) struct MemberIds {
+    /// Tells these ids from those that were stored in an earlier topic of the same name.
+    topic: TopicId,
+    epoch: LeaderEpoch,
+    count: u64,
+}
+
+impl MemberIds {
+    const DIGITS: usize = 32;
+    const MAX_BYTES: usize = 160;
+
+    pub fn new(topic: TopicId, epoch: LeaderEpoch) -> Self {
+        Self { topic, epoch, count: 0 }
+    }
+
+    pub fn next(&mut self, name: &str) -> String {
+        self.count += 1;
+        let name = Self::cut(name, Self::MAX_BYTES - Self::DIGITS - 1);
+        let salt = u128::from_be_bytes(self.topic.0) as u32;
+        format!("{name}-{salt:08x}{:08x}{:016x}", self.epoch.0, self.count)
+    }
+
+    /// Whether `id` was given out after `other`.
+    fn is_later(id: &str, other: &str) -> bool {
+        let number = |id: &str| {
+            let digits = id.get(id.len().checked_sub(Self::DIGITS)?..)?;
+            u128::from_str_radix(digits, 16).ok()
+        };
+        number(id) > number(other)
+    }
+
+    fn cut(text: &str, bytes: usize) -> &str {
+        &text[..text.floor_char_boundary(bytes)]
+    }
+}

@@ -1,0 +1,106 @@
+//! Which broker coordinates a group, and creating `__consumer_offsets` when the first one is asked for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_metadata::{Broker, Image, OFFSETS_TOPIC};
+use raftline_proto::limits::MAX_BATCH_BYTES;
+use raftline_proto::v1::CreateTopicRequest;
+use raftline_proto::v1::topics_client::TopicsClient;
+use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
+use tokio::time::timeout;
+
+use super::{Slot, Term};
+use crate::group::{PARTITIONS, limits, partition_for};
+use crate::node::Node;
+use crate::replica::Leadership;
+
+/// Most loads take milliseconds. Waiting for one is quicker than the client's pause before a retry.
+const LOAD_PATIENCE: Duration = Duration::from_millis(500);
+const CREATE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Only closed segments are compacted, and a new coordinator reads whatever has not been.
+const SEGMENT_BYTES: usize = 16 << 20;
+
+/// The leadership of partition `index`, if `broker` has it.
+pub(super) fn leadership(image: &Image, broker: BrokerId, index: u32) -> Option<Leadership> {
+    let topic = image.topic_named(OFFSETS_TOPIC)?;
+    let partition = topic.partition(index).filter(|partition| partition.leader == Some(broker))?;
+    Some(Leadership { partition: PartitionId::new(topic.id, index), epoch: partition.leader_epoch })
+}
+
+impl Node {
+    pub async fn find_coordinator(&self, group: &str) -> Result<Broker, Error> {
+        limits::check_name(group)?;
+        let unavailable = |cause: String| {
+            Error::new(
+                ErrorCode::CoordinatorNotAvailable,
+                format!("group {group:?} has no coordinator: {cause}"),
+            )
+        };
+        if self.image()?.topic_named(OFFSETS_TOPIC).is_none() {
+            let created = timeout(CREATE_PATIENCE, self.create_offsets_topic()).await;
+            created.unwrap_or_else(|_| Err(Error::no_quorum())).map_err(|error| Error {
+                help: error.help,
+                ..unavailable(format!("cannot create {OFFSETS_TOPIC}: {}", error.message))
+            })?;
+        }
+        let (image, index) = (self.image()?, partition_for(group));
+        let leader = image.topic_named(OFFSETS_TOPIC).and_then(|topic| topic.partition(index)?.leader);
+        let broker = leader.and_then(|id| image.broker(id)).cloned();
+        broker.ok_or_else(|| unavailable(format!("partition {OFFSETS_TOPIC}/{index} has no leader")))
+    }
+
+    async fn create_offsets_topic(&self) -> Result<(), Error> {
+        let exists = |image: &Image| image.topic_named(OFFSETS_TOPIC).is_some();
+        let _turn = self.coordinators.creating.lock().await;
+        if exists(&*self.image()?) {
+            return Ok(());
+        }
+        let settings = [
+            ("cleanup.policy", "compact".to_owned()),
+            ("retention.ms", "-1".to_owned()),
+            ("segment.bytes", SEGMENT_BYTES.to_string()),
+            // All members of a group are in one record.
+            ("max.message.bytes", MAX_BATCH_BYTES.to_string()),
+        ];
+        let request = CreateTopicRequest {
+            name: OFFSETS_TOPIC.into(),
+            partitions: Some(PARTITIONS),
+            settings: settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+            ..Default::default()
+        };
+        let call = |channel, request| async move { TopicsClient::new(channel).create_topic(request).await };
+        match self.controller.forward(request, call).await {
+            Err(error) if error.code != ErrorCode::TopicExists => return Err(error),
+            _ => self.image_when(exists).await,
+        };
+        Ok(())
+    }
+
+    pub(super) async fn term_for(&self, group: &str) -> Result<Arc<Term>, Error> {
+        limits::check_name(group)?;
+        self.term(partition_for(group)).await?.ok_or_else(|| {
+            let message = format!("broker {} does not coordinate group {group:?}", self.config.id);
+            Error::new(ErrorCode::NotCoordinator, message)
+        })
+    }
+
+    /// The coordinator of partition `index`, or `None` if this broker does not lead it.
+    pub(super) async fn term(&self, index: u32) -> Result<Option<Arc<Term>>, Error> {
+        let me = self.config.id;
+        if leadership(&*self.image()?, me, index).is_none() {
+            return Ok(None);
+        }
+        let mut slot = self.coordinators.slots[index as usize].subscribe();
+        _ = timeout(LOAD_PATIENCE, slot.wait_for(|slot| !matches!(slot, Slot::Vacant))).await;
+        match &*slot.borrow() {
+            Slot::Serving(term) => Ok(Some(term.clone())),
+            Slot::Failed(error) => Err(error.clone()),
+            Slot::Vacant => Err(Error::new(
+                ErrorCode::CoordinatorLoading,
+                format!("broker {me} is loading the groups of {OFFSETS_TOPIC}/{index}"),
+            )),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The shell around [`Coordinator`](crate::group::Coordinator): the group calls of every protocol enter here.
+//!
+//! Each led partition of `__consumer_offsets` has a coordinator behind a lock of its own, which is
+//! never held together with the replicas' lock. Requests enter it directly. Its task, in `driver`,
+//! loads it, moves its writes to the log and keeps its time.
+//!
+//! A call for a group may fail with `NotCoordinator`, `CoordinatorLoading` or
+//! `CoordinatorNotAvailable`. Dropping a call undoes nothing.
+
+mod discovery;
+mod driver;
+mod term;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::{Error, ErrorCode};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+pub use driver::run;
+
+use super::Node;
+use crate::group::{
+    Commit, Description, Heartbeat, Join, JoinOutcome, MemberRef, PARTITIONS, Summary, SyncRequest, Synced,
+    TopicOffsets, Verdicts,
+};
+use term::{Pending, Term};
+
+/// How long a change may wait for its replicas: longer than it takes to fence a frozen one.
+const WRITE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The state of each partition of `__consumer_offsets` on this broker.
+pub(super) struct Coordinators {
+    slots: Vec<watch::Sender<Slot>>,
+    /// Lets one of many first calls create the topic.
+    creating: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone, Default)]
+enum Slot {
+    /// Not led, or not loaded yet.
+    #[default]
+    Vacant,
+    Serving(Arc<Term>),
+    /// Led, but its log cannot be read.
+    Failed(Error),
+}
+
+impl Default for Coordinators {
+    fn default() -> Self {
+        Self {
+            slots: (0..PARTITIONS).map(|_| watch::Sender::default()).collect(),
+            creating: Default::default(),
+        }
+    }
+}
+
+impl Node {
+    /// Waits for the rebalance that it takes part in.
+    pub async fn join_group(&self, join: Join) -> Result<JoinOutcome, Error> {
+        let term = self.term_for(&join.group).await?;
+        term.ask(|waiting| &mut waiting.joins, |core, ticket, now| core.join(join, ticket, now))?
+            .1
+            .answer()
+            .await
+    }
+
+    /// Waits until the leader's assignment is replicated.
+    pub async fn sync_group(&self, sync: SyncRequest) -> Result<Synced, Error> {
+        let term = self.term_for(&sync.group).await?;
+        term.ask(|waiting| &mut waiting.syncs, |core, ticket, now| core.sync(sync, ticket, now))?
+            .1
+            .answer()
+            .await
+    }
+
+    /// Waits for up to `max_wait`, and fails as soon as the member has something to do.
+    pub async fn group_heartbeat(&self, beat: &Heartbeat) -> Result<(), Error> {
+        let term = self.term_for(&beat.group).await?;
+        let (wait, news) =
+            term.ask(|waiting| &mut waiting.others, |core, ticket, now| core.heartbeat(beat, ticket, now))?;
+        if wait.is_zero() { Ok(()) } else { timeout(wait, news.answer()).await.unwrap_or(Ok(())) }
+    }
+
+    pub async fn leave_group(&self, group: &str, members: &[MemberRef]) -> Result<Verdicts, Error> {
+        self.term_for(group).await?.with(|core, now| core.leave(group, members, now))?
+    }
+
+    /// Waits until the accepted offsets are replicated.
+    pub async fn commit_offsets(&self, commit: &Commit) -> Result<Verdicts, Error> {
+        self.begin_commit(commit).await?.await
+    }
+
+    /// The two halves of [`commit_offsets`](Self::commit_offsets), for a connection that pipelines:
+    /// commits take effect in the order in which their first halves end.
+    pub async fn begin_commit(
+        &self,
+        commit: &Commit,
+    ) -> Result<impl Future<Output = Result<Verdicts, Error>> + use<>, Error> {
+        let term = self.term_for(&commit.group).await?;
+        let accepted = term.ask(
+            |waiting| &mut waiting.others,
+            |core, ticket, now| core.commit(commit, ticket, &*self.image()?, now),
+        )?;
+        Ok(replicated(accepted))
+    }
+
+    /// The group's offsets in these topics, or in all, by topic name.
+    pub async fn fetch_offsets(
+        &self,
+        group: &str,
+        topics: Option<&[String]>,
+    ) -> Result<BTreeMap<String, TopicOffsets>, Error> {
+        self.term_for(group).await?.with(|core, _| Ok(core.offsets(group, topics, &*self.image()?)))?
+    }
+
+    pub async fn delete_offsets(&self, group: &str, partitions: &[(String, u32)]) -> Result<Verdicts, Error> {
+        let term = self.term_for(group).await?;
+        let accepted = term.ask(
+            |waiting| &mut waiting.others,
+            |core, ticket, _| core.delete_offsets(group, partitions, ticket, &*self.image()?),
+        )?;
+        replicated(accepted).await
+    }
+
+    pub async fn describe_group(&self, group: &str) -> Result<Description, Error> {
+        self.term_for(group).await?.with(|core, _| core.describe(group))?
+    }
+
+    pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
+        let term = self.term_for(group).await?;
+        replicated(term.ask(|waiting| &mut waiting.others, |core, ticket, _| core.delete(group, ticket))?)
+            .await
+    }
+
+    /// The groups that this broker coordinates, in order of name. It fails rather than leave any out.
+    pub async fn list_groups(&self) -> Result<Vec<Summary>, Error> {
+        let mut groups = Vec::new();
+        for index in 0..PARTITIONS {
+            if let Some(term) = self.term(index).await? {
+                term.with(|core, _| groups.extend(core.list()))?;
+            }
+        }
+        groups.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(groups)
+    }
+}
+
+async fn replicated<T>((accepted, done): (T, Pending<()>)) -> Result<T, Error> {
+    let late = |_| {
+        let seconds = WRITE_PATIENCE.as_secs();
+        let message = format!("the group's coordinator could not replicate the change within {seconds} s");
+        Error::new(ErrorCode::TimedOut, message)
+    };
+    timeout(WRITE_PATIENCE, done.answer()).await.map_err(late)?.map(|()| accepted)
+}

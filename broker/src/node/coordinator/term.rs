@@ -1,0 +1,113 @@
+//! One loaded coordinator, with the calls that wait for its answers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use raftline_proto::{Clock, Error, ErrorCode, Now};
+use tokio::sync::{Notify, oneshot};
+
+use crate::group::{Coordinator, Effect, JoinOutcome, Synced, Ticket};
+
+pub(super) struct Term {
+    /// Empty once the leadership is over.
+    state: Mutex<Option<State>>,
+    clock: Clock,
+    /// Wakes the partition's task.
+    nudge: Arc<Notify>,
+}
+
+struct State {
+    core: Coordinator,
+    waiting: Waiting,
+    last_ticket: u64,
+    /// When the task will next look without being woken.
+    deadline: Option<Duration>,
+}
+
+type Callers<T> = HashMap<Ticket, oneshot::Sender<Result<T, Error>>>;
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    pub joins: Callers<JoinOutcome>,
+    pub syncs: Callers<Synced>,
+    pub others: Callers<()>,
+}
+
+pub(super) struct Pending<T>(oneshot::Receiver<Result<T, Error>>);
+
+impl<T> Pending<T> {
+    pub async fn answer(self) -> Result<T, Error> {
+        self.0.await.unwrap_or_else(|_| Err(moved()))
+    }
+}
+
+impl Term {
+    pub fn new(core: Coordinator, clock: Clock, nudge: Arc<Notify>) -> Self {
+        let state = State { core, waiting: Waiting::default(), last_ticket: 0, deadline: None };
+        Self { state: Mutex::new(Some(state)), clock, nudge }
+    }
+
+    /// Fails every call that waits, and all later ones.
+    pub fn end(&self) {
+        let _dropped_outside_the_lock = self.state.lock().take();
+    }
+
+    pub fn with<R>(&self, enter: impl FnOnce(&mut Coordinator, Now) -> R) -> Result<R, Error> {
+        self.with_state(|state, now| enter(&mut state.core, now))
+    }
+
+    /// Makes a call whose answer comes as an effect.
+    pub fn ask<R, T>(
+        &self,
+        callers: fn(&mut Waiting) -> &mut Callers<T>,
+        call: impl FnOnce(&mut Coordinator, Ticket, Now) -> Result<R, Error>,
+    ) -> Result<(R, Pending<T>), Error> {
+        self.with_state(|state, now| {
+            state.last_ticket += 1;
+            let ticket = Ticket(state.last_ticket);
+            let accepted = call(&mut state.core, ticket, now)?;
+            let (answer, pending) = oneshot::channel();
+            callers(&mut state.waiting).insert(ticket, answer);
+            Ok((accepted, Pending(pending)))
+        })?
+    }
+
+    /// How long the task may sleep. It is woken if that turns out to be too long.
+    pub fn idle_time(&self) -> Result<Duration, Error> {
+        self.with_state(|state, now| {
+            state.deadline = state.core.next_deadline();
+            state.deadline.map_or(Duration::MAX, |at| at.saturating_sub(now.uptime))
+        })
+    }
+
+    fn with_state<R>(&self, enter: impl FnOnce(&mut State, Now) -> R) -> Result<R, Error> {
+        let mut state = self.state.lock();
+        let (state, now) = (state.as_mut().ok_or_else(moved)?, self.clock.now());
+        let result = enter(state, now);
+        for effect in state.core.take_effects() {
+            match effect {
+                Effect::Joined(ticket, answer) => send(&mut state.waiting.joins, ticket, answer),
+                Effect::Synced(ticket, answer) => send(&mut state.waiting.syncs, ticket, answer),
+                Effect::Done(ticket, answer) => send(&mut state.waiting.others, ticket, answer),
+            }
+        }
+        let is_sooner = |at| state.deadline.is_none_or(|planned| at < planned);
+        if state.core.has_write(now) || state.core.next_deadline().is_some_and(is_sooner) {
+            self.nudge.notify_one();
+        }
+        Ok(result)
+    }
+}
+
+fn send<T>(callers: &mut Callers<T>, ticket: Ticket, answer: Result<T, Error>) {
+    if let Some(caller) = callers.remove(&ticket) {
+        // The caller may have gone. What it asked for stands all the same.
+        _ = caller.send(answer);
+    }
+}
+
+fn moved() -> Error {
+    Error::new(ErrorCode::NotCoordinator, "the group has moved to another coordinator")
+}
