@@ -5,7 +5,9 @@ use std::sync::Arc;
 use raftline_proto::transport::Contacts;
 
 use crate::cluster::Cluster;
-use crate::{Admin, Consumer, ConsumerConfig, Error, Producer, ProducerConfig, Result};
+use crate::{
+    Admin, Consumer, ConsumerConfig, Error, GroupConfig, GroupConsumer, Producer, ProducerConfig, Result,
+};
 
 /// A handle on one cluster. Clones are cheap, and share connections and routes.
 #[derive(Clone, Debug)]
@@ -38,7 +40,14 @@ impl Client {
         Consumer::start(self.cluster.clone(), config)
     }
 
-    /// Manages topics, and reports on the cluster.
+    /// Starts a member of a consumer group, which runs as tasks on the current Tokio runtime.
+    ///
+    /// It checks the settings and the topics, and then joins in the background.
+    pub async fn group_consumer(&self, config: GroupConfig) -> Result<GroupConsumer> {
+        GroupConsumer::start(self.cluster.clone(), config).await
+    }
+
+    /// Manages topics and groups, and reports on the cluster.
     pub fn admin(&self) -> Admin {
         Admin::new(self.cluster.clone(), self.contacts.clone())
     }

@@ -30,6 +30,7 @@ pub(crate) enum Lane {
     Control,
     Produce,
     Fetch,
+    Group,
 }
 
 #[derive(Debug)]
@@ -67,13 +68,16 @@ impl Cluster {
     }
 
     pub fn direct(&self, address: &Address, lane: Lane) -> Result<DirectClient<Channel>, Error> {
+        self.channel(address, lane).map(direct)
+    }
+
+    pub fn channel(&self, address: &Address, lane: Lane) -> Result<Channel, Error> {
         let mut channels = self.channels.lock();
         let key = (address.clone(), lane);
-        let channel = match channels.get(&key) {
+        Ok(match channels.get(&key) {
             Some(channel) => channel.clone(),
             None => channels.entry(key).or_insert(transport::channel(address)?).clone(),
-        };
-        Ok(with_limits!(DirectClient::new(channel)))
+        })
     }
 
     /// The brokers last heard of, and the bootstrap addresses.
@@ -116,15 +120,25 @@ impl Cluster {
     }
 
     pub async fn producer_id(&self) -> Result<ProducerId, Error> {
-        let answer = self.ask(Need::Broker, |mut broker| async move {
-            Ok(ProducerId(broker.init_producer(v1::InitProducerRequest {}).await?.into_inner().producer_id))
+        let answer = self.ask_broker(|broker| async move {
+            Ok(ProducerId(
+                direct(broker).init_producer(v1::InitProducerRequest {}).await?.into_inner().producer_id,
+            ))
         });
-        answer.await?.of_broker()
+        answer.await
+    }
+
+    /// Puts a question to any broker. It may be put to several.
+    pub async fn ask_broker<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.ask(Need::Broker, call).await?.of_broker()
     }
 
     async fn ask_routes(&self, need: Need, topics: &[String]) -> Result<Answer<()>, Error> {
-        self.ask(need, |mut broker| async move {
-            let answer = broker.get_routes(v1::GetRoutesRequest { topics: topics.to_vec() }).await?;
+        self.ask(need, |broker| async move {
+            let answer = direct(broker).get_routes(v1::GetRoutesRequest { topics: topics.to_vec() }).await?;
             if self.table.lock().learn(topics, answer.into_inner())? {
                 self.version.fetch_add(1, Ordering::Release);
             }
@@ -135,11 +149,7 @@ impl Cluster {
         .await
     }
 
-    async fn ask<T, F>(
-        &self,
-        need: Need,
-        call: impl Fn(DirectClient<Channel>) -> F,
-    ) -> Result<Answer<T>, Error>
+    async fn ask<T, F>(&self, need: Need, call: impl Fn(Channel) -> F) -> Result<Answer<T>, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
@@ -156,7 +166,7 @@ impl Cluster {
         while Instant::now() < deadline && !(waiting.is_empty() && calls.is_empty()) {
             if let Some(node) = waiting.pop_front_if(|_| Instant::now() >= next_call) {
                 calls.push(
-                    async move { (async { call(self.direct(&node, Lane::Control)?).await }.await, node) },
+                    async move { (async { call(self.channel(&node, Lane::Control)?).await }.await, node) },
                 );
                 unasked = unasked.saturating_sub(1);
                 next_call = Instant::now() + HEDGE;
@@ -200,6 +210,10 @@ impl<T> Answer<T> {
             .with_help("give the address of a broker; `raftline cluster status` lists them")),
         }
     }
+}
+
+fn direct(channel: Channel) -> DirectClient<Channel> {
+    with_limits!(DirectClient::new(channel))
 }
 
 fn unreachable(causes: &BTreeMap<Address, Error>) -> Error {

@@ -49,6 +49,14 @@ pub enum ErrorKind {
     LimitExceeded,
     /// The node or the cluster is not in a state that allows the request.
     Refused,
+    /// The group has neither members nor offsets.
+    UnknownGroup,
+    /// The group has members, so it cannot be reset or deleted.
+    GroupNotEmpty,
+    /// Offsets were not committed, usually because the member has lost their partitions.
+    CommitRefused,
+    /// Another member has taken this one's instance id.
+    Fenced,
     /// The runtime that ran the producer or the consumer has shut down.
     Closed,
     /// A fault that has no kind of its own.
@@ -127,8 +135,11 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         RecordTooLarge => ErrorKind::RecordTooLarge,
         OffsetOutOfRange => ErrorKind::OffsetOutOfRange,
         CorruptBatch => ErrorKind::Corrupt,
-        LimitExceeded => ErrorKind::LimitExceeded,
-        Refused => ErrorKind::Refused,
+        LimitExceeded | GroupFull => ErrorKind::LimitExceeded,
+        Refused | InconsistentGroupProtocol => ErrorKind::Refused,
+        UnknownGroup => ErrorKind::UnknownGroup,
+        GroupNotEmpty => ErrorKind::GroupNotEmpty,
+        FencedInstance => ErrorKind::Fenced,
         InvalidRequest
         | InvalidTopicName
         | InvalidSetting
@@ -136,6 +147,8 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         | InvalidReplicaCount
         | InvalidAssignment
         | InvalidRecord
+        | InvalidGroupName
+        | InvalidSessionTimeout
         | InvalidTimestamp
         | UnsupportedFormat => ErrorKind::InvalidInput,
         _ if error.is_retriable() => ErrorKind::Unavailable,

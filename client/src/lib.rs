@@ -1,6 +1,6 @@
 //! The Rust client of raftline, a replicated log broker. It runs on Tokio.
 //!
-//! A [`Client`] hands out an [`Admin`], [`Producer`]s and [`Consumer`]s.
+//! A [`Client`] hands out an [`Admin`], [`Producer`]s, [`Consumer`]s and [`GroupConsumer`]s.
 //!
 //! ```no_run
 //! use raftline_client::{Client, ConsumerConfig, NewTopic, Position, ProducerConfig, ProducerRecord};
@@ -26,10 +26,13 @@
 #![warn(missing_docs)]
 
 mod admin;
+mod assignor;
 mod client;
 mod cluster;
 mod consumer;
+mod coordinator;
 mod error;
+mod group;
 mod offsets;
 mod pacing;
 mod producer;
@@ -38,15 +41,18 @@ mod routes;
 mod task;
 
 pub use admin::{
-    Admin, Broker, BrokerState, ClusterStatus, NewTopic, Partition, QuorumMember, QuorumStatus, Setting,
-    Topic, TopicChange, TopicSummary,
+    Admin, Broker, BrokerState, ClusterStatus, Group, GroupMember, GroupPartition, GroupState, GroupSummary,
+    NewTopic, OffsetChange, OffsetReset, Partition, QuorumMember, QuorumStatus, Setting, Topic, TopicChange,
+    TopicSummary,
 };
+pub use assignor::{Assignor, RangeAssignor, RoundRobinAssignor, StickyAssignor, Subscriber};
 pub use client::Client;
 pub use consumer::{Consumer, ConsumerConfig, Reset};
 pub use error::{Error, ErrorKind, Result};
+pub use group::{Committer, GroupConfig, GroupConsumer, GroupEvent, Rebalance};
 pub use offsets::Position;
 pub use producer::{
     Acks, Compression, DefaultPartitioner, Delivery, Partitioner, Partitions, Producer, ProducerConfig,
     Receipt, RoundRobinPartitioner, UniformStickyPartitioner,
 };
-pub use record::{ConsumerRecord, Header, ProducerRecord};
+pub use record::{ConsumerRecord, Header, ProducerRecord, TopicPartition};

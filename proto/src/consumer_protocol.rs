@@ -66,6 +66,20 @@ impl Subscription {
         read(&mut Input(bytes)).ok_or_else(|| malformed("subscription"))
     }
 
+    /// The user data that librdkafka and franz-go write for `cooperative-sticky`: what is owned, and the
+    /// generation.
+    pub fn sticky_user_data(&self) -> Bytes {
+        let mut out = Vec::new();
+        put_partitions(&mut out, &self.owned);
+        out.put_i32(self.generation.unwrap_or(-1));
+        out.into()
+    }
+
+    /// The generation of `owned`. Before version 2 it is the end of the user data, or in Java all of it.
+    pub fn sticky_generation(&self) -> Option<i32> {
+        self.generation.or_else(|| Some(i32::from_be_bytes(*self.user_data.as_ref()?.last_chunk()?)))
+    }
+
     /// Reads only the topics. Some clients claim a version whose later fields they do not write.
     pub fn decode_topics(bytes: &[u8]) -> Result<Vec<String>, Error> {
         let mut input = Input(bytes);

@@ -1,6 +1,8 @@
 //! Topic administration and cluster status. Every call is safe to repeat, so it is retried through
 //! other nodes when a reply is lost.
 
+mod group_types;
+mod groups;
 mod requests;
 mod types;
 
@@ -14,6 +16,9 @@ use raftline_proto::{self as proto, ErrorCode, TopicId, v1, with_limits};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
+pub use group_types::{
+    Group, GroupMember, GroupPartition, GroupState, GroupSummary, OffsetChange, OffsetReset,
+};
 pub use requests::{NewTopic, TopicChange};
 pub use types::{
     Broker, BrokerState, ClusterStatus, Partition, QuorumMember, QuorumStatus, Setting, Topic, TopicSummary,
@@ -26,7 +31,7 @@ use crate::{Error, ErrorKind, Position, Result, offsets};
 const PATIENCE: Patience =
     Patience { attempt: Duration::from_secs(11), total: Duration::from_secs(12), unreachable: UNREACHABLE };
 
-/// Manages topics, and reports on the cluster. Made by [`Client::admin`](crate::Client::admin).
+/// Manages topics and groups, and reports on the cluster. Made by [`Client::admin`](crate::Client::admin).
 ///
 /// A change returns once the live brokers know of it. With no quorum it fails within 15 s, with
 /// [`ErrorKind::NoQuorum`]. Listing and describing need no quorum.

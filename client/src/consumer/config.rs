@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::pacing::FOREVER;
 
-/// Where to go on from when a position has been deleted, or is past the end of its partition.
+/// Where to go on from when a position has been deleted or is past the end of its partition, or when a
+/// group has no commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reset {
@@ -21,9 +22,9 @@ pub enum Reset {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConsumerConfig {
-    pub(super) reset: Reset,
+    pub(crate) reset: Reset,
     pub(super) prefetch: usize,
-    pub(super) timeout: Duration,
+    pub(crate) timeout: Duration,
 }
 
 impl Default for ConsumerConfig {

@@ -157,6 +157,18 @@ impl Fetcher {
         }
     }
 
+    /// For a partition that has just been assigned.
+    pub fn set_end(&mut self, id: PartitionId, end: Option<u64>) {
+        if let Some(cursor) = self.cursors.get_mut(id) {
+            cursor.end = end;
+        }
+    }
+
+    /// Reports `error`, and reads no more of the partition until a seek.
+    pub fn halt(&mut self, id: PartitionId, error: &Error) {
+        self.cursors.halt(id, error);
+    }
+
     /// Hands up to `max` records over, and returns their number.
     pub fn take(&mut self, max: usize, give: impl FnMut(ConsumerRecord)) -> Result<usize> {
         match self.cursors.take(max, give)? {

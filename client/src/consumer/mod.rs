@@ -5,6 +5,7 @@ mod config;
 mod cursors;
 mod driver;
 mod fetcher;
+mod grouped;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,7 @@ use std::time::Duration;
 
 use futures::Stream;
 use parking_lot::{Mutex, MutexGuard};
-use raftline_proto::{Clock, PartitionId};
+use raftline_proto::{Clock, PartitionId, TopicId};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, coop};
 
@@ -127,10 +128,7 @@ impl Consumer {
             let ids = partitions.iter().map(|&partition| PartitionId::new(route.id, partition));
             ends.extend(ids.zip(self.resolve(&route, &partitions, Position::End).await?));
         }
-        self.shared.update(|state| {
-            state.whole_topics.clear();
-            state.fetcher.stop_at(&ends);
-        });
+        self.stop_at(&ends);
         Ok(())
     }
 
@@ -157,8 +155,7 @@ impl Consumer {
 
     /// Moves within an assigned partition. The next record from it is the one at `position`.
     pub async fn seek(&mut self, topic: &str, partition: u32, position: Position) -> Result<()> {
-        let route = self.change(topic, partition, |fetcher, _| fetcher.route(topic).cloned())?;
-        let route = route.expect("an assigned partition has a route");
+        let route = self.route_of(topic, partition)?;
         let position = self.pin(&route, &[partition], position).await?[0];
         self.change(topic, partition, |fetcher, id| fetcher.seek(id, position))
     }
@@ -173,16 +170,17 @@ impl Consumer {
         self.change(topic, partition, |fetcher, id| fetcher.set_paused(id, false))
     }
 
+    fn route_of(&self, topic: &str, partition: u32) -> Result<Arc<Route>> {
+        let route = self.change(topic, partition, |fetcher, _| fetcher.route(topic).cloned())?;
+        Ok(route.expect("an assigned partition has a route"))
+    }
+
     async fn add(&self, route: &Arc<Route>, partitions: &[u32], position: Position) -> Result<()> {
         let positions = self.pin(route, partitions, position).await?;
         self.shared.update(|state| {
-            let latest = state
-                .fetcher
-                .route(&route.name)
-                .cloned()
-                .or_else(|| self.shared.cluster.known_route(&route.name));
-            let latest = latest
-                .filter(|latest| latest.id == route.id)
+            let latest = self
+                .shared
+                .latest_route(state, &route.name, route.id)
                 .ok_or_else(|| Error::topic_deleted(&route.name))?;
             for (&partition, position) in partitions.iter().zip(positions) {
                 state.fetcher.assign(&latest, partition, position);
@@ -225,7 +223,7 @@ impl Consumer {
     }
 
     /// Ready with nothing given means the end.
-    fn poll_take(
+    pub(crate) fn poll_take(
         &self,
         cx: &mut Context<'_>,
         max: usize,
@@ -275,6 +273,12 @@ impl Shared {
             self.work.notify_one();
         }
         state
+    }
+
+    /// The route with which to assign a partition, unless the topic has been deleted.
+    fn latest_route(&self, state: &State, topic: &str, id: TopicId) -> Option<Arc<Route>> {
+        let latest = state.fetcher.route(topic).cloned().or_else(|| self.cluster.known_route(topic));
+        latest.filter(|latest| latest.id == id)
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

@@ -1,0 +1,176 @@
+//! What the admin client reports about consumer groups, and what it can be asked to do to them.
+
+use std::fmt;
+
+use raftline_proto::v1;
+
+use crate::{Position, TopicPartition};
+
+/// Where a group is in its protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupState {
+    /// It has no members.
+    Empty,
+    /// It waits for its members to join.
+    PreparingRebalance,
+    /// It waits for its leader's assignment.
+    CompletingRebalance,
+    /// Its members have their partitions.
+    Stable,
+    /// A state that this client does not know.
+    Unknown,
+}
+
+/// A group in brief.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupSummary {
+    /// Any text, control characters included.
+    pub name: String,
+    /// The group's state.
+    pub state: GroupState,
+    /// The number of members.
+    pub members: u32,
+}
+
+/// A group in full.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    /// Any text, control characters included.
+    pub name: String,
+    /// The group's state.
+    pub state: GroupState,
+    /// The id of the broker that coordinates it.
+    pub coordinator: u32,
+    /// Rises with each rebalance.
+    pub generation: i32,
+    /// The name of the assignor, while the group is stable.
+    pub assignor: Option<String>,
+    /// In order of id.
+    pub members: Vec<GroupMember>,
+    /// The partitions that have a commit or an owner, in order.
+    pub partitions: Vec<GroupPartition>,
+}
+
+/// One member of a group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupMember {
+    /// Given by the coordinator.
+    pub id: String,
+    /// The name of a static member.
+    pub instance_id: Option<String>,
+    /// The label that it gave itself.
+    pub client_id: String,
+    /// The address from which it joined.
+    pub host: String,
+    /// Its assignment, while the group is stable.
+    pub partitions: Vec<TopicPartition>,
+}
+
+/// How far a group has got in one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupPartition {
+    /// The partition.
+    pub partition: TopicPartition,
+    /// The id of the member that reads it.
+    pub member: Option<String>,
+    /// The offset of the next record to read.
+    pub committed: Option<u64>,
+    /// The offset after its last record, or `None` if its leader did not answer.
+    pub end: Option<u64>,
+}
+
+/// A request to move a group's offsets.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct OffsetReset {
+    pub(super) to: Position,
+    pub(super) topics: Vec<(String, Option<u32>)>,
+    pub(super) dry_run: bool,
+}
+
+/// What a reset does to one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OffsetChange {
+    /// The partition.
+    pub partition: TopicPartition,
+    /// The commit before the reset.
+    pub from: Option<u64>,
+    /// The commit after it.
+    pub to: u64,
+}
+
+impl GroupPartition {
+    /// The number of offsets between the commit and the end.
+    pub fn lag(&self) -> Option<u64> {
+        Some(self.end?.saturating_sub(self.committed?))
+    }
+}
+
+impl OffsetReset {
+    /// Moves to `position`, by default in every topic for which the group has a commit. An offset that a
+    /// partition does not have becomes its start or its end, whichever is nearer.
+    pub fn to(position: Position) -> Self {
+        Self { to: position, topics: Vec::new(), dry_run: false }
+    }
+
+    /// Names a topic to reset, in place of the default. The group need not exist yet.
+    pub fn topic(mut self, topic: impl Into<String>) -> Self {
+        self.topics.push((topic.into(), None));
+        self
+    }
+
+    /// Like [`topic`](Self::topic), for one partition.
+    pub fn partition(mut self, topic: impl Into<String>, partition: u32) -> Self {
+        self.topics.push((topic.into(), Some(partition)));
+        self
+    }
+
+    /// Only reports what would change, which a group with members allows too.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+}
+
+impl GroupSummary {
+    pub(super) fn from_wire(group: v1::GroupSummary) -> Self {
+        let state = match group.state() {
+            v1::GroupState::Empty => GroupState::Empty,
+            v1::GroupState::PreparingRebalance => GroupState::PreparingRebalance,
+            v1::GroupState::CompletingRebalance => GroupState::CompletingRebalance,
+            v1::GroupState::Stable => GroupState::Stable,
+            v1::GroupState::Unspecified => GroupState::Unknown,
+        };
+        Self { name: group.name, state, members: group.members }
+    }
+}
+
+impl GroupMember {
+    pub(super) fn from_wire(member: v1::GroupMember) -> Self {
+        let v1::GroupMemberRef { member_id: id, instance_id } = member.member.unwrap_or_default();
+        let mut partitions = Vec::new();
+        for topic in member.partitions {
+            partitions.extend(topic.partitions.iter().map(|&one| TopicPartition::new(&*topic.topic, one)));
+        }
+        partitions.sort();
+        let instance_id = Some(instance_id).filter(|id| !id.is_empty());
+        Self { id, instance_id, client_id: member.client_id, host: member.client_host, partitions }
+    }
+}
+
+impl fmt::Display for GroupState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Empty => "empty",
+            Self::PreparingRebalance => "preparing-rebalance",
+            Self::CompletingRebalance => "completing-rebalance",
+            Self::Stable => "stable",
+            Self::Unknown => "unknown",
+        })
+    }
+}

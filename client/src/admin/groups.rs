@@ -1,0 +1,205 @@
+//! Administration of consumer groups. It needs their coordinators, and no quorum.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::future::{join_all, try_join_all};
+use raftline_proto::{self as proto, ErrorCode, v1};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    Admin, Group, GroupMember, GroupPartition, GroupSummary, OffsetChange, OffsetReset, PATIENCE, present,
+};
+use crate::cluster::{Lane, UNREACHABLE};
+use crate::coordinator::{self, Coordinator};
+use crate::routes::{Address, Route, at_broker};
+use crate::{Error, Position, Result, TopicPartition, offsets, pacing};
+
+/// The leaders of its partitions are the coordinators.
+const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+impl Admin {
+    /// Lists the groups that have members or offsets, in order of name. Rather than leave some out, it
+    /// fails if a coordinator stays unavailable.
+    pub async fn list_groups(&self) -> Result<Vec<GroupSummary>> {
+        let started = Instant::now();
+        loop {
+            match self.ask_coordinators().await {
+                Err(error) if error.is_retriable() && started.elapsed() < PATIENCE.total => {
+                    sleep(pacing::pause(started.elapsed())).await;
+                }
+                outcome => {
+                    return outcome.map_err(|error| Error::from_wire(error).during("cannot list the groups"));
+                }
+            }
+        }
+    }
+
+    /// Describes a group's members, commits and lag, or fails with [`UnknownGroup`](crate::ErrorKind::UnknownGroup).
+    pub async fn describe_group(&self, group: &str) -> Result<Group> {
+        let coordinator = Coordinator::new(self.cluster.clone(), group)?;
+        let described = describe(&coordinator).await?;
+        let members: Vec<_> = described.members.into_iter().map(GroupMember::from_wire).collect();
+        let mut progress = BTreeMap::<_, (Option<u64>, Option<String>)>::new();
+        for (partition, offset) in commits(&coordinator).await? {
+            progress.entry(partition).or_default().0 = Some(offset);
+        }
+        for member in &members {
+            for partition in &member.partitions {
+                progress.entry(partition.clone()).or_default().1 = Some(member.id.clone());
+            }
+        }
+        let ends = self.ends(progress.keys().map(|partition| partition.topic.to_string()).collect()).await?;
+        let partitions = progress.into_iter().map(|(partition, (committed, member))| GroupPartition {
+            end: ends.get(&partition).copied(),
+            partition,
+            member,
+            committed,
+        });
+        let GroupSummary { name, state, .. } = GroupSummary::from_wire(present(described.group)?);
+        Ok(Group {
+            name,
+            state,
+            coordinator: coordinator.broker_id(),
+            generation: described.generation,
+            assignor: Some(described.protocol).filter(|name| !name.is_empty()),
+            partitions: partitions.collect(),
+            members,
+        })
+    }
+
+    /// A group's commits: for each partition, the offset of the next record to read.
+    pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, u64>> {
+        commits(&Coordinator::new(self.cluster.clone(), group)?).await
+    }
+
+    /// Moves a group's commits. If it has members, this fails with [`GroupNotEmpty`](crate::ErrorKind::GroupNotEmpty), naming them.
+    pub async fn reset_group(&self, group: &str, reset: OffsetReset) -> Result<Vec<OffsetChange>> {
+        let coordinator = Coordinator::new(self.cluster.clone(), group)?;
+        let before = commits(&coordinator).await?;
+        let mut topics = BTreeSet::from_iter(reset.topics);
+        if topics.is_empty() {
+            let members = describe(&coordinator).await?.members.into_iter().map(GroupMember::from_wire);
+            let used = members.flat_map(|member| member.partitions).chain(before.keys().cloned());
+            topics.extend(used.map(|partition| (partition.topic.to_string(), None)));
+        }
+        let mut targets = BTreeMap::new();
+        for (topic, partition) in topics {
+            let route = self.cluster.route(&topic).await.map_err(Error::from_wire)?;
+            if let Some(partition) = partition.filter(|partition| !route.partitions().contains(partition)) {
+                return Err(Error::no_such_partition(&topic, partition, route.leaders.len()));
+            }
+            let partitions = partition.map_or_else(|| route.partitions().collect(), |one| vec![one]);
+            for (&partition, offset) in
+                partitions.iter().zip(self.nearest(&route, &partitions, reset.to).await?)
+            {
+                targets.insert(TopicPartition::new(route.name.clone(), partition), (route.id, offset));
+            }
+        }
+        if !reset.dry_run {
+            let offsets = targets.iter().map(|(at, &(topic_id, offset))| {
+                let (topic, topic_id) = (at.topic.to_string(), topic_id.to_bytes());
+                v1::GroupOffset { topic, topic_id, partition: at.partition, offset, ..Default::default() }
+            });
+            let request = &v1::CommitGroupOffsetsRequest {
+                group: group.into(),
+                offsets: offsets.collect(),
+                ..Default::default()
+            };
+            let answer = coordinator
+                .call(PATIENCE.total, |mut c| async move { c.commit_group_offsets(request.clone()).await });
+            if let Some(failure) = answer.await.map_err(Error::from_wire)?.failures.pop() {
+                let error = Error::from_wire(present(failure.error)?);
+                return Err(
+                    error.during(format_args!("cannot reset {}/{}", failure.topic, failure.partition))
+                );
+            }
+        }
+        let change =
+            |(partition, (_, to))| OffsetChange { from: before.get(&partition).copied(), partition, to };
+        Ok(targets.into_iter().map(change).collect())
+    }
+
+    /// Deletes a group and its commits. If it has members, this fails with [`GroupNotEmpty`](crate::ErrorKind::GroupNotEmpty),
+    /// naming them.
+    pub async fn delete_group(&self, group: &str) -> Result<()> {
+        let coordinator = Coordinator::new(self.cluster.clone(), group)?;
+        // Once the group is known to have been there, its absence means that an earlier attempt worked.
+        describe(&coordinator).await?;
+        let request = &v1::DeleteGroupRequest { group: group.into() };
+        match coordinator
+            .call(PATIENCE.total, |mut c| async move { c.delete_group(request.clone()).await })
+            .await
+        {
+            Err(error) if error.code != ErrorCode::UnknownGroup => Err(Error::from_wire(error)),
+            _ => Ok(()),
+        }
+    }
+
+    async fn ask_coordinators(&self) -> Result<Vec<GroupSummary>, proto::Error> {
+        let route = match self.cluster.route(OFFSETS_TOPIC).await {
+            Err(error) if error.code == ErrorCode::UnknownTopic => return Ok(Vec::new()),
+            route => route?,
+        };
+        let unavailable = |message| proto::Error::new(ErrorCode::CoordinatorNotAvailable, message);
+        let brokers: Option<BTreeSet<Address>> = route.leaders.iter().cloned().collect();
+        let brokers = brokers.ok_or_else(|| unavailable("some of them have no coordinator"))?;
+        let ask = |broker: Address| async move {
+            let mut stub = coordinator::stub(self.cluster.channel(&broker, Lane::Group)?);
+            let answer = match timeout(UNREACHABLE, stub.list_groups(v1::ListGroupsRequest {})).await {
+                Ok(answer) => answer.map_err(proto::Error::from),
+                Err(_) => Err(unavailable("no answer")),
+            };
+            answer.map(|answer| answer.into_inner().groups).map_err(|error| at_broker(&broker, error))
+        };
+        let groups = try_join_all(brokers.into_iter().map(ask)).await?.into_iter().flatten();
+        if self.cluster.route(OFFSETS_TOPIC).await? != route {
+            return Err(unavailable("their coordinators are changing"));
+        }
+        let groups: BTreeMap<_, _> = groups.map(|group| (group.name.clone(), group)).collect();
+        Ok(groups.into_values().map(GroupSummary::from_wire).collect())
+    }
+
+    /// Asks each leader once, so that an outage, which is when lag matters most, hides only its own partitions.
+    async fn ends(&self, topics: BTreeSet<String>) -> Result<BTreeMap<TopicPartition, u64>> {
+        let topics = Vec::from_iter(topics);
+        self.cluster.refresh(&topics).await.map_err(Error::from_wire)?;
+        let mut by_leader = BTreeMap::<Address, (Vec<_>, Vec<_>)>::new();
+        for route in topics.iter().filter_map(|topic| self.cluster.known_route(topic)) {
+            for (partition, leader) in route.partitions().filter_map(|one| Some((one, route.leader(one)?))) {
+                let (names, queries) = by_leader.entry(leader.clone()).or_default();
+                names.push(TopicPartition::new(route.name.clone(), partition));
+                queries.push((proto::PartitionId::new(route.id, partition), Position::End));
+            }
+        }
+        let ask = |(leader, (names, queries)): (Address, (Vec<_>, Vec<_>))| async move {
+            let answers = timeout(UNREACHABLE, offsets::ask(&self.cluster, &leader, &queries)).await;
+            names.into_iter().zip(answers.unwrap_or_default())
+        };
+        let answers = join_all(by_leader.into_iter().map(ask)).await.into_iter().flatten();
+        Ok(answers.filter_map(|(partition, end)| Some((partition, end.ok()?))).collect())
+    }
+
+    async fn nearest(&self, route: &Arc<Route>, partitions: &[u32], position: Position) -> Result<Vec<u64>> {
+        let find =
+            |position| offsets::resolve(&self.cluster, route.clone(), partitions, position, PATIENCE.total);
+        let Position::Offset(offset) = position else { return find(position).await };
+        let (starts, ends) = tokio::try_join!(find(Position::Start), find(Position::End))?;
+        Ok(starts.into_iter().zip(ends).map(|(start, end)| offset.min(end).max(start)).collect())
+    }
+}
+
+async fn describe(coordinator: &Coordinator) -> Result<v1::DescribeGroupResponse> {
+    let request = &v1::DescribeGroupRequest { group: coordinator.group.clone() };
+    let answer =
+        coordinator.call(PATIENCE.total, |mut c| async move { c.describe_group(request.clone()).await });
+    answer.await.map_err(Error::from_wire)
+}
+
+async fn commits(coordinator: &Coordinator) -> Result<BTreeMap<TopicPartition, u64>> {
+    let request = &v1::FetchGroupOffsetsRequest { group: coordinator.group.clone(), topics: Vec::new() };
+    let answer =
+        coordinator.call(PATIENCE.total, |mut c| async move { c.fetch_group_offsets(request.clone()).await });
+    let offsets = answer.await.map_err(Error::from_wire)?.offsets.into_iter();
+    Ok(offsets.map(|commit| (TopicPartition::new(commit.topic, commit.partition), commit.offset)).collect())
+}
