@@ -1,12 +1,15 @@
 //! The broker: it pulls the metadata from the controllers, and serves and copies partitions.
 //!
 //! [`replica`] and [`group`] hold the rules, with no I/O. `node` is the shell around them: the disk
-//! threads, the streams to other brokers and the link to the controllers. `grpc` only translates.
+//! threads, the streams to other brokers and the link to the controllers. `grpc` and `kafka` only
+//! translate.
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
 pub mod group;
 mod grpc;
+mod kafka;
+mod listen;
 mod node;
 pub mod replica;
 mod run;
@@ -17,6 +20,7 @@ use std::time::Duration;
 
 use raftline_proto::BrokerId;
 
+pub use listen::Sockets;
 pub use run::run;
 
 #[derive(Clone, Debug)]
@@ -29,6 +33,8 @@ pub struct Config {
     pub listeners: BTreeMap<String, String>,
     pub controllers: Vec<String>,
     pub rack: Option<String>,
+    /// Whether a Kafka client creates a topic by asking for it.
+    pub auto_create_topics: bool,
     /// How long a follower may take to reach its leader's end before it leaves the ISR.
     pub replica_lag: Duration,
     /// How often retention looks at every partition.
@@ -46,6 +52,7 @@ impl Config {
             listeners: BTreeMap::new(),
             controllers,
             rack: None,
+            auto_create_topics: true,
             replica_lag: Duration::from_secs(10),
             retention_check: Duration::from_secs(30),
             disk_reserve: raftline_storage::Options::default().disk_reserve,

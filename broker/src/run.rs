@@ -4,19 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_proto::Error;
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::node::{Node, blocking, control, coordinator, copier, disk, storage::Storage};
-use crate::{Config, grpc};
+use crate::{Config, Sockets, listen};
 
 /// How long clients get to read the errors that send them to the new leaders.
 const DRAIN: Duration = Duration::from_millis(200);
 
 /// Runs a broker until `stop`, or until a fault that it must not outlive.
-pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken) -> Result<(), Error> {
+pub async fn run(config: Config, sockets: impl Into<Sockets>, stop: CancellationToken) -> Result<(), Error> {
     let clock = raftline_proto::Clock::start();
     let opening = config.clone();
     let (storage, logs) = blocking(move || Storage::open(&opening, clock.now())).await?;
@@ -24,7 +23,7 @@ pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken)
     let (node, sources) = Node::new(config, logs, clock)?;
 
     let disk = disk::Threads::start(&node)?;
-    let mut server = tokio::spawn(grpc::serve(node.clone(), listener));
+    let mut server = tokio::spawn(listen::serve(node.clone(), sockets.into()));
     let mut tasks = JoinSet::new();
     tasks.spawn(node.clone().keep_time());
     tasks.spawn(copier::run(node.clone(), sources));

@@ -1,12 +1,14 @@
 //! `raftline broker`: one node that stores and serves partitions.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use raftline_broker::Config;
+use raftline_broker::{Config, Sockets};
 use raftline_proto::BrokerId;
-use raftline_proto::transport::split_address;
+use raftline_proto::transport::{check_listener_name, split_address};
 use raftline_proto::units::{format_duration, format_size, parse_size};
+use tokio::net::TcpListener;
 
 use super::{
     LISTEN_ELSEWHERE, ProcessFlags, interval, is_wildcard, listen, node_id, port_of, reachable_address,
@@ -31,6 +33,13 @@ pub struct Args {
     /// The address at which clients and other brokers reach this one [default: the same as --listen]
     #[arg(long, value_name = "HOST:PORT", value_parser = reachable_address)]
     advertise: Option<String>,
+    /// A further address to listen on, with a name. A client that comes in there is told the other
+    /// brokers' listeners of the same name
+    #[arg(long, value_name = "NAME=HOST:PORT", value_delimiter = ',', value_parser = |text: &str| named(text, flags::address))]
+    listener: Vec<(String, String)>,
+    /// The address at which clients reach a named listener [default: the one that it listens on]
+    #[arg(long, value_name = "NAME=HOST:PORT", value_delimiter = ',', value_parser = |text: &str| named(text, reachable_address))]
+    advertise_listener: Vec<(String, String)>,
     /// Its rack or zone. The replicas of a partition are spread over racks
     #[arg(long)]
     rack: Option<String>,
@@ -53,12 +62,15 @@ pub(super) struct Tuning {
     /// Refuse writes when the disk has less than this free
     #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = format_size(defaults().disk_reserve))]
     disk_reserve: u64,
+    /// Create a topic when a Kafka client asks for one that does not exist
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, default_value_t = defaults().auto_create_topics)]
+    auto_create_topics: bool,
 }
 
 impl Tuning {
     pub(super) fn applied_to(&self, config: Config) -> Config {
-        let Tuning { replica_lag, retention_check, disk_reserve } = *self;
-        Config { replica_lag, retention_check, disk_reserve, ..config }
+        let Tuning { replica_lag, retention_check, disk_reserve, auto_create_topics } = *self;
+        Config { replica_lag, retention_check, disk_reserve, auto_create_topics, ..config }
     }
 }
 
@@ -72,22 +84,56 @@ fn controller(text: &str) -> std::result::Result<String, String> {
     reachable_address(with_id.map_or(text, |(_, address)| address))
 }
 
+fn named(
+    text: &str,
+    address: fn(&str) -> std::result::Result<String, String>,
+) -> std::result::Result<(String, String), String> {
+    let (name, rest) =
+        text.split_once('=').ok_or("write it as NAME=HOST:PORT, like outside=0.0.0.0:19092")?;
+    check_listener_name(name)
+        .map_err(|error| format!("{error}; {}", error.help.as_deref().unwrap_or_default()))?;
+    Ok((name.to_owned(), address(rest)?))
+}
+
 pub async fn run(args: Args) -> Result {
-    let (host, port) = split_address(&args.listen)?;
-    if args.advertise.is_none() && is_wildcard(&args.listen) {
-        return Err(Failure::new(format!("cannot advertise {}: nobody can connect to it", args.listen)).help(
-            format!("pass --advertise HOST:{port} too, with the name or IP address by which others reach this broker"),
-        ));
-    }
     let stop = args.process.prepare("info")?;
-    let listener = listen(&args.listen, LISTEN_ELSEWHERE).await?;
-    let advertise = match args.advertise {
-        Some(address) => address,
-        None => format!("{host}:{}", port_of(&listener)?),
-    };
-    let config = Config {
+    let (main, advertise) = bind(&args.listen, args.advertise, "--advertise ").await?;
+    let mut sockets = Sockets::from(main);
+    let mut config = Config {
         rack: args.rack.filter(|rack| !rack.is_empty()),
         ..Config::new(BrokerId(args.id), args.data_dir, advertise, args.controllers)
     };
-    Ok(raftline_broker::run(args.tuning.applied_to(config), listener, stop).await?)
+    let mut advertised = BTreeMap::from_iter(args.advertise_listener);
+    for (name, address) in args.listener {
+        if sockets.named.contains_key(&name) {
+            return Err(Failure::new(format!("listener {name} is given twice")));
+        }
+        let (socket, advertise) =
+            bind(&address, advertised.remove(&name), &format!("--advertise-listener {name}=")).await?;
+        sockets.named.insert(name.clone(), socket);
+        config.listeners.insert(name, advertise);
+    }
+    if let Some(name) = advertised.keys().next() {
+        return Err(Failure::new(format!("there is no listener {name} to advertise"))
+            .help(format!("pass --listener {name}=HOST:PORT too")));
+    }
+    Ok(raftline_broker::run(args.tuning.applied_to(config), sockets, stop).await?)
+}
+
+/// Returns the socket, and the address to advertise for it. `flag` is how that is given.
+async fn bind(address: &str, advertise: Option<String>, flag: &str) -> Result<(TcpListener, String)> {
+    let (host, port) = split_address(address)?;
+    if advertise.is_none() && is_wildcard(address) {
+        return Err(Failure::new(format!("cannot advertise {address}: nobody can connect to it")).help(
+            format!(
+                "pass {flag}HOST:{port} too, with the name or IP address by which others reach this broker"
+            ),
+        ));
+    }
+    let socket = listen(address, LISTEN_ELSEWHERE).await?;
+    let advertise = match advertise {
+        Some(address) => address,
+        None => format!("{host}:{}", port_of(&socket)?),
+    };
+    Ok((socket, advertise))
 }

@@ -34,9 +34,7 @@ impl Direct for Api {
         Ok(Response::new(GetRoutesResponse {
             cluster_id: self.node.registration()?.cluster.to_bytes(),
             metadata_offset: image.offset().0,
-            brokers: live
-                .map(|broker| BrokerAddress { id: broker.id.0, address: broker.address.clone() })
-                .collect(),
+            brokers: live.filter_map(|broker| self.address(broker)).collect(),
             topics: names.iter().filter_map(|name| image.topic_named(name)).map(routes).collect(),
         }))
     }
@@ -88,6 +86,7 @@ impl Direct for Api {
         });
         let fetch = Fetch {
             partitions: wanted.collect::<Result<_, Error>>()?,
+            min_bytes: 1,
             max_bytes: or_default(request.max_bytes, MAX_FETCH_BYTES),
             max_wait: Duration::from_millis(request.max_wait_ms.into()),
         };
@@ -128,7 +127,7 @@ impl Direct for Api {
                 }
             };
             let id = PartitionId::from_wire(&query.topic_id, query.partition)?;
-            let (offset, error) = split(self.node.find_offset(id, position).await);
+            let (offset, error) = split(self.node.find_offset(id, position).await.map(|found| found.offset));
             results.push(OffsetResult { offset, error });
         }
         Ok(Response::new(ListOffsetsResponse { results }))

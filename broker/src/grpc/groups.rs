@@ -23,8 +23,15 @@ impl Groups for Api {
         request: Request<FindCoordinatorRequest>,
     ) -> Answer<FindCoordinatorResponse> {
         let broker = self.node.find_coordinator(&request.into_inner().group).await?;
-        let coordinator = Some(BrokerAddress { id: broker.id.0, address: broker.address });
-        Ok(Response::new(FindCoordinatorResponse { coordinator }))
+        let unlisted = || {
+            Error::new(
+                ErrorCode::CoordinatorNotAvailable,
+                format!("broker {} lacks this listener", broker.id),
+            )
+        };
+        Ok(Response::new(FindCoordinatorResponse {
+            coordinator: Some(self.address(&broker).ok_or_else(unlisted)?),
+        }))
     }
 
     async fn join_group(&self, request: Request<JoinGroupRequest>) -> Answer<JoinGroupResponse> {

@@ -6,17 +6,20 @@ mod groups;
 mod replication;
 mod topics;
 
+use std::io;
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
+use raftline_metadata::Broker;
 use raftline_proto::internal::replication_server::ReplicationServer;
+use raftline_proto::v1::BrokerAddress;
 use raftline_proto::v1::cluster_server::ClusterServer;
 use raftline_proto::v1::direct_server::DirectServer;
 use raftline_proto::v1::groups_server::GroupsServer;
 use raftline_proto::v1::topics_server::TopicsServer;
 use raftline_proto::{Error, ErrorCode, transport, with_limits};
-use tokio::net::TcpListener;
+use tokio::net::TcpStream;
 use tonic::{Response, Status};
 
 use crate::node::Node;
@@ -27,23 +30,36 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 #[derive(Clone)]
 struct Api {
     node: Arc<Node>,
+    /// The named listener that is served. Its clients are told the brokers' addresses on that one.
+    listener: Option<Arc<str>>,
 }
 
-pub async fn serve(node: Arc<Node>, listener: TcpListener) {
-    let api = Api { node: node.clone() };
+pub async fn serve(
+    node: Arc<Node>,
+    listener: Option<Arc<str>>,
+    connections: impl Stream<Item = io::Result<TcpStream>>,
+) {
+    let api = Api { node: node.clone(), listener };
     let served = transport::server()
         .add_service(with_limits!(DirectServer::new(api.clone())))
         .add_service(with_limits!(GroupsServer::new(api.clone())))
         .add_service(TopicsServer::new(api.clone()))
         .add_service(ClusterServer::new(api.clone()))
         .add_service(with_limits!(ReplicationServer::new(api)))
-        .serve_with_incoming_shutdown(transport::incoming(listener), node.closing.cancelled());
+        .serve_with_incoming_shutdown(connections, node.closing.cancelled());
     if let Err(error) = served.await {
         node.fail(Error::new(ErrorCode::Unspecified, format!("cannot serve gRPC: {error}")));
     }
 }
 
 impl Api {
+    fn address(&self, broker: &Broker) -> Option<BrokerAddress> {
+        Some(BrokerAddress {
+            id: broker.id.0,
+            address: broker.address_on(self.listener.as_deref())?.to_owned(),
+        })
+    }
+
     /// Answers with a stream, which fails with a retriable error when the broker closes.
     fn stream<T: Send + 'static>(
         &self,

@@ -19,6 +19,8 @@ pub const MAX_FETCH_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Fetch {
     pub partitions: Vec<Wanted>,
+    /// The fetch waits until it has this much.
+    pub min_bytes: usize,
     pub max_bytes: usize,
     pub max_wait: Duration,
 }
@@ -31,7 +33,14 @@ pub struct Wanted {
 
 pub struct Found {
     pub batches: Vec<Batch>,
+    pub log_start: Offset,
     pub high_watermark: Offset,
+}
+
+pub struct FoundOffset {
+    pub offset: Offset,
+    /// The time of the record there, if a search by time found one.
+    pub unix_ms: Option<i64>,
 }
 
 /// The fetches that wait on each partition.
@@ -76,15 +85,28 @@ impl Drop for Watch<'_> {
     }
 }
 
+fn is_enough(fetch: &Fetch, found: &[Result<Found, Error>]) -> bool {
+    let mut size = 0;
+    for found in found {
+        let Ok(Found { batches, high_watermark, .. }) = found else { return true };
+        // A read that stopped short of the end would not grow by waiting.
+        if batches.last().is_some_and(|last| last.header().end_offset() < *high_watermark) {
+            return true;
+        }
+        size += batches.iter().map(|batch| batch.header().len).sum::<usize>();
+    }
+    size >= fetch.min_bytes
+}
+
 impl Node {
-    /// Answers for every partition, in order, once any has a batch or an error or the wait is over.
+    /// Answers for every partition, in order, once there are enough bytes or an error, or the wait is over.
     pub async fn fetch(&self, fetch: &Fetch) -> Vec<Result<Found, Error>> {
         let deadline = Instant::now() + fetch.max_wait.min(MAX_FETCH_WAIT);
         // Watching first means that no change can slip in between a read and the wait.
         let watch = Watch::new(self, &fetch.partitions);
         loop {
-            let found = self.read(fetch).await;
-            if found.iter().any(|found| !found.as_ref().is_ok_and(|found| found.batches.is_empty())) {
+            let found = self.read_all(fetch).await;
+            if is_enough(fetch, &found) {
                 return found;
             }
             tokio::select! {
@@ -95,7 +117,7 @@ impl Node {
         }
     }
 
-    async fn read(&self, fetch: &Fetch) -> Vec<Result<Found, Error>> {
+    async fn read_all(&self, fetch: &Fetch) -> Vec<Result<Found, Error>> {
         let max_bytes = fetch.max_bytes.clamp(1, MAX_FETCH_BYTES);
         let mut size = 0;
         let mut found = Vec::with_capacity(fetch.partitions.len());
@@ -117,7 +139,7 @@ impl Node {
 
     async fn read_one(&self, wanted: &Wanted, max_bytes: Option<usize>) -> Result<Found, Error> {
         loop {
-            let fetched = self.state.lock().replicas.fetch(wanted.id, wanted.offset, max_bytes)?;
+            let fetched = self.read(|replicas| replicas.fetch(wanted.id, wanted.offset, max_bytes))?;
             let batches = match fetched.read {
                 Read::Ready(batches) => batches,
                 Read::Disk(read) => match self.read_disk(wanted.id, move || read.run()).await? {
@@ -125,18 +147,23 @@ impl Node {
                     None => continue,
                 },
             };
-            return Ok(Found { batches, high_watermark: fetched.high_watermark });
+            return Ok(Found {
+                batches,
+                log_start: fetched.log_start,
+                high_watermark: fetched.high_watermark,
+            });
         }
     }
 
-    pub async fn find_offset(&self, id: PartitionId, position: Position) -> Result<Offset, Error> {
+    pub async fn find_offset(&self, id: PartitionId, position: Position) -> Result<FoundOffset, Error> {
         loop {
-            let lookup = self.state.lock().replicas.find_offset(id, position)?;
+            let lookup = self.read(|replicas| replicas.find_offset(id, position))?;
             match lookup {
-                OffsetLookup::Found(offset) => return Ok(offset),
+                OffsetLookup::Found(offset) => return Ok(FoundOffset { offset, unix_ms: None }),
                 OffsetLookup::Search { search, end } => {
                     if let Some(found) = self.read_disk(id, move || search.run()).await? {
-                        return Ok(found.map_or(end, |(offset, _)| offset));
+                        let (offset, unix_ms) = found.unzip();
+                        return Ok(FoundOffset { offset: offset.unwrap_or(end), unix_ms });
                     }
                 }
             }

@@ -3,6 +3,7 @@
 //! Requests and disk threads enter the core directly, with no task in between. The lock is held for
 //! bookkeeping only: checksums, decompression and all I/O happen outside it.
 
+mod admin;
 pub mod control;
 pub mod coordinator;
 pub mod copier;
@@ -112,6 +113,10 @@ impl Node {
         self.with_state(|state, now| enter(&mut state.replicas, now))
     }
 
+    pub fn read<R>(&self, look: impl FnOnce(&Replicas) -> R) -> R {
+        look(&self.state.lock().replicas)
+    }
+
     fn with_state<R>(&self, enter: impl FnOnce(&mut State, Now) -> R) -> R {
         let mut state = self.state.lock();
         let result = enter(&mut state, self.clock.now());
@@ -175,6 +180,12 @@ impl Node {
         let mut images = self.image.subscribe();
         let image = images.wait_for(|image| holds(image)).await;
         image.expect("the sender is borrowed for this call").clone()
+    }
+
+    /// The absolute path of the data directory, for display.
+    pub fn data_dir(&self) -> String {
+        let given = &self.config.data_dir;
+        std::path::absolute(given).as_ref().unwrap_or(given).display().to_string()
     }
 
     pub fn registration(&self) -> Result<Registration, Error> {

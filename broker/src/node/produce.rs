@@ -39,18 +39,20 @@ impl Reply {
 impl Node {
     /// Appends the batches in order, and returns without waiting for them to commit. Each gets one
     /// outcome; the caller bounds how many it lets pile up. This waits while the disk is behind.
+    ///
+    /// Returns the time that records get in a topic with `LogAppendTime`.
     pub async fn produce(
         &self,
         batches: Vec<Incoming>,
         acks: Acks,
         outcomes: &mpsc::UnboundedSender<Outcome>,
-    ) {
+    ) -> i64 {
         self.wait_for_disk().await;
-        let image = self.image.borrow().clone();
+        let (image, unix_ms) = (self.image.borrow().clone(), self.clock.now().unix_ms);
         let checked = if is_quick_to_check(&batches) {
-            check(batches, &image)
+            check(batches, &image, unix_ms)
         } else {
-            blocking(move || check(batches, &image)).await
+            blocking(move || check(batches, &image, unix_ms)).await
         };
         self.with_state(|state, now| {
             for (tag, partition, batch) in checked {
@@ -65,12 +67,13 @@ impl Node {
                 }
             }
         });
+        unix_ms
     }
 
     pub(super) async fn wait_for_disk(&self) {
         loop {
             let room = self.disk_room.notified();
-            if !self.state.lock().replicas.logs().is_backlogged() {
+            if !self.read(|replicas| replicas.logs().is_backlogged()) {
                 return;
             }
             room.await;
@@ -99,9 +102,13 @@ fn is_quick_to_check(batches: &[Incoming]) -> bool {
         && sizes().filter(is_compressed).map(Bytes::len).sum::<usize>() <= INLINE_COMPRESSED_BYTES
 }
 
-fn check(batches: Vec<Incoming>, image: &Image) -> Vec<(u64, PartitionId, Result<ValidBatch, Error>)> {
+fn check(
+    batches: Vec<Incoming>,
+    image: &Image,
+    unix_ms: i64,
+) -> Vec<(u64, PartitionId, Result<ValidBatch, Error>)> {
     batches
         .into_iter()
-        .map(|sent| (sent.tag, sent.partition, admit(image, sent.partition.topic, &sent.batch)))
+        .map(|sent| (sent.tag, sent.partition, admit(image, sent.partition.topic, &sent.batch, unix_ms)))
         .collect()
 }

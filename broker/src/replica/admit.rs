@@ -4,16 +4,31 @@ use raftline_metadata::Image;
 use raftline_proto::batch::ValidBatch;
 use raftline_proto::{Error, ErrorCode, TopicId};
 
-pub fn admit(image: &Image, topic: TopicId, batch: &[u8]) -> Result<ValidBatch, Error> {
+pub fn admit(image: &Image, topic: TopicId, batch: &[u8], unix_ms: i64) -> Result<ValidBatch, Error> {
     let topic = image.topic(topic).ok_or_else(|| missing_topic(image, topic))?;
     let refuse =
         |code, why: &str| Err(Error::new(code, format!("cannot write to topic {:?}: {why}", topic.name)));
     if topic.is_internal() {
         return refuse(ErrorCode::InvalidTopicName, "only brokers write to it");
     }
-    let batch = ValidBatch::new(batch, topic.settings.max_batch_bytes)?;
-    if topic.settings.compacts && batch.has_keyless_record() {
+    let settings = &topic.settings;
+    let mut batch = ValidBatch::new(batch, settings.max_batch_bytes)?;
+    if settings.compacts && batch.has_keyless_record() {
         return refuse(ErrorCode::InvalidRecord, "it is compacted, so every record needs a key");
+    }
+    if settings.log_append_time {
+        batch.set_append_time(unix_ms);
+    } else if let Some(times) = batch.timestamps() {
+        let ahead = ("after", times.end().saturating_sub(unix_ms), settings.max_ms_ahead);
+        let behind = ("before", unix_ms.saturating_sub(*times.start()), settings.max_ms_behind);
+        if let Some((side, distance, limit)) =
+            [ahead, behind].into_iter().find(|(_, distance, limit)| distance > limit)
+        {
+            let why = format!(
+                "a record's time is {distance} ms {side} the broker's, and message.timestamp.{side}.max.ms is {limit}"
+            );
+            return refuse(ErrorCode::InvalidTimestamp, &why);
+        }
     }
     Ok(batch)
 }

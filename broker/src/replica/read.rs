@@ -1,7 +1,9 @@
 //! What consumers may see: committed records only.
 
-use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
-use raftline_storage::{Read, TimeSearch};
+use std::cmp::Ordering;
+
+use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
+use raftline_storage::{Log, Read, TimeSearch};
 
 use super::Replicas;
 
@@ -18,6 +20,8 @@ pub enum Position {
     End,
     /// Milliseconds since the Unix epoch.
     Time(i64),
+    /// The first record with the latest time.
+    Newest,
 }
 
 pub enum OffsetLookup {
@@ -58,12 +62,38 @@ impl Replicas {
             return self.check_readable(id, true).map(|()| OffsetLookup::Found(log.start()));
         }
         let end = self.committed_end(id)?;
-        Ok(match position {
-            Position::Time(unix_ms) => {
-                OffsetLookup::Search { search: self.logs.find_time(id, unix_ms, end), end }
-            }
-            _ => OffsetLookup::Found(end),
+        let time = match position {
+            Position::Time(unix_ms) => Some(unix_ms),
+            Position::Newest => log.max_timestamp(),
+            Position::Start | Position::End => None,
+        };
+        Ok(match time {
+            Some(unix_ms) => OffsetLookup::Search { search: self.logs.find_time(id, unix_ms, end), end },
+            None => OffsetLookup::Found(end),
         })
+    }
+
+    /// The highest leader epoch that is not above `epoch`, and the offset at which it ends. A reader
+    /// that is past it has read records which a forced election has since removed.
+    pub fn epoch_end(
+        &self,
+        id: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, Error> {
+        let log = self.logs.get(id);
+        Ok(match epoch.cmp(&self.leader(id)?.0.epoch) {
+            Ordering::Greater => None,
+            Ordering::Equal => Some((epoch, log.end())),
+            Ordering::Less => {
+                let (found, end) = log.epoch_end(epoch);
+                Some((found.unwrap_or(epoch), end))
+            }
+        })
+    }
+
+    /// The log of a partition that has a replica here, leading or not.
+    pub fn hosted_log(&self, id: PartitionId) -> Result<&Log, Error> {
+        self.replicas.get(&id).map(|_| self.logs.get(id)).ok_or_else(|| self.not_leading(id))
     }
 
     /// The high watermark, once it is known not to be behind an earlier leader's.

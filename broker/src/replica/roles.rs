@@ -46,6 +46,7 @@ impl Replicas {
     /// Gives up every role for good, before the logs are closed.
     pub fn stop(&mut self) {
         self.stopped = true;
+        self.logs.stop_compaction();
         for (id, replica) in std::mem::take(&mut self.replicas) {
             self.end_role(id, replica.role);
         }
@@ -60,12 +61,17 @@ impl Replicas {
         let hosted = hosted.map(|(topic, partition)| {
             (topic.settings.clone(), topic.min_in_sync(partition), partition.clone())
         });
-        let old = self.replicas.remove(&id).map(|replica| replica.role);
+        let (old_settings, old) =
+            self.replicas.remove(&id).map(|replica| (replica.settings, replica.role)).unzip();
         let epoch = hosted.as_ref().map(|(_, _, partition)| partition.epoch.0);
         if self.proposals.get(&id).is_some_and(|proposal| Some(proposal.partition_epoch) != epoch) {
             self.proposals.remove(&id);
         }
         if let Some((settings, min_in_sync, partition)) = hosted {
+            // The controller now trusts this log to survive a power loss, older records included.
+            if old_settings.is_some_and(|old| old.durability != settings.durability) {
+                self.logs.checkpoint_now();
+            }
             let mut role = self.next_role(id, old, &partition, now);
             if let Role::Leader(leader) = &mut role {
                 for gone in leader.on_metadata(self.id, &partition, min_in_sync, self.logs.get(id), now) {

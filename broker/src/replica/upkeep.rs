@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use raftline_proto::internal::PartitionProposal;
 use raftline_proto::internal::partition_proposal::Kind;
-use raftline_proto::{Now, PartitionEpoch, PartitionId};
+use raftline_proto::{Error, ErrorCode, Now, PartitionEpoch, PartitionId};
 
 use super::leader::Surroundings;
 use super::{Acks, Effect, Replicas, leader_mut};
@@ -107,7 +107,10 @@ impl Replicas {
         }
         self.release_waiters(id);
         if !can_commit {
-            self.fail_waiters(id, Some(Acks::All), Self::not_enough_replicas);
+            self.fail_waiters(id, Some(Acks::All), |replicas, id| Error {
+                code: ErrorCode::NotEnoughReplicasAfterAppend,
+                ..replicas.not_enough_replicas(id)
+            });
         }
         if let Some((epoch, kind)) = proposal {
             self.propose(id, epoch, kind);

@@ -6,7 +6,6 @@ use std::time::Duration;
 use raftline_metadata::{Broker, Image, OFFSETS_TOPIC};
 use raftline_proto::limits::MAX_BATCH_BYTES;
 use raftline_proto::v1::CreateTopicRequest;
-use raftline_proto::v1::topics_client::TopicsClient;
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
 use tokio::time::timeout;
 
@@ -70,8 +69,7 @@ impl Node {
             settings: settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
             ..Default::default()
         };
-        let call = |channel, request| async move { TopicsClient::new(channel).create_topic(request).await };
-        match self.controller.forward(request, call).await {
+        match self.create_topic(request).await {
             Err(error) if error.code != ErrorCode::TopicExists => return Err(error),
             _ => self.image_when(exists).await,
         };

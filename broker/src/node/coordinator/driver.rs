@@ -94,7 +94,12 @@ async fn load(node: &Node, led: Leadership, changed: &Notify) -> Result<Coordina
     let (mut loader, mut offset) = (Loader::default(), log.start);
     while offset < log.end {
         let wanted = Wanted { id: led.partition, offset, max_bytes: LOAD_PIECE_BYTES };
-        let fetch = Fetch { partitions: vec![wanted], max_bytes: LOAD_PIECE_BYTES, max_wait: Duration::ZERO };
+        let fetch = Fetch {
+            min_bytes: 1,
+            partitions: vec![wanted],
+            max_bytes: LOAD_PIECE_BYTES,
+            max_wait: Duration::ZERO,
+        };
         let batches = node.fetch(&fetch).await.remove(0)?.batches;
         // Nothing is found only if compaction has removed all the rest.
         offset = batches.last().map_or(log.end, |last| last.header().end_offset());

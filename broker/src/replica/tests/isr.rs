@@ -77,7 +77,7 @@ fn below_the_minimum_nothing_commits_and_acks_all_is_refused() {
     let waiting = rig.produce(1, "a");
     rig.set(&[1], &[2, 3]);
     let [refused, weak] = [Acks::All, Acks::Leader].map(|acks| rig.send(1, "b", acks, None));
-    assert_eq!(rig.result(waiting), Some(Err(ErrorCode::NotEnoughReplicas)));
+    assert_eq!(rig.result(waiting), Some(Err(ErrorCode::NotEnoughReplicasAfterAppend)));
     assert_eq!(rig.result(refused), Some(Err(ErrorCode::NotEnoughReplicas)));
     assert_eq!((rig.result(weak), rig.visible(1).len()), (Some(Ok(1)), 0));
 }

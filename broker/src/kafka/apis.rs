@@ -1,0 +1,92 @@
+//! The requests that are served. One list drives ApiVersions, dispatch and the table in the docs.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
+use raftline_proto::Error;
+
+use super::connection::Reply;
+use super::decode::decode;
+use super::*;
+
+pub struct Api {
+    pub key: ApiKey,
+    pub versions: RangeInclusive<i16>,
+}
+
+macro_rules! apis {
+    ($($key:ident $versions:expr => $handler:path,)*) => {
+        /// librdkafka turns features off unless some of these start at versions that nobody sends.
+        pub static APIS: &[Api] = &[
+            Api { key: ApiKey::Produce, versions: 0..=13 },
+            Api { key: ApiKey::ApiVersions, versions: 0..=4 },
+            $(Api { key: ApiKey::$key, versions: $versions },)*
+        ];
+
+        /// Answers any request but Produce. Bytes after its last field are ignored.
+        pub async fn handle(client: &mut Client, mut body: Bytes, reply: Reply) -> Result<Bytes, Error> {
+            match reply.key {
+                // Boxed, so that an idle connection does not carry the largest handler's state.
+                $(ApiKey::$key => reply.encode(&Box::pin($handler(client, decode(&mut body, reply.version)?)).await?),)*
+                _ => api_versions(reply),
+            }
+        }
+    };
+}
+
+apis! {
+    Fetch 4..=18 => fetch::fetch,
+    ListOffsets 1..=10 => offsets::list_offsets,
+    Metadata 0..=13 => metadata::metadata,
+    OffsetCommit 2..=9 => groups::offsets::offset_commit,
+    OffsetFetch 1..=9 => groups::offsets::offset_fetch,
+    FindCoordinator 0..=6 => groups::membership::find_coordinator,
+    JoinGroup 0..=9 => groups::membership::join_group,
+    Heartbeat 0..=4 => groups::membership::heartbeat,
+    LeaveGroup 0..=5 => groups::membership::leave_group,
+    SyncGroup 0..=5 => groups::membership::sync_group,
+    DescribeGroups 0..=6 => groups::admin::describe_groups,
+    ListGroups 0..=5 => groups::admin::list_groups,
+    CreateTopics 2..=7 => topics::create_topics,
+    DeleteTopics 1..=6 => topics::delete_topics,
+    DeleteRecords 0..=2 => offsets::delete_records,
+    InitProducerId 0..=5 => produce::init_producer_id,
+    OffsetForLeaderEpoch 2..=4 => offsets::offset_for_leader_epoch,
+    DescribeConfigs 1..=4 => configs::describe_configs,
+    AlterConfigs 0..=2 => configs::alter_configs,
+    DescribeLogDirs 1..=4 => logs::describe_log_dirs,
+    CreatePartitions 0..=3 => topics::create_partitions,
+    DeleteGroups 0..=2 => groups::admin::delete_groups,
+    IncrementalAlterConfigs 0..=1 => configs::incremental_alter_configs,
+    OffsetDelete 0..=0 => groups::offsets::offset_delete,
+    DescribeCluster 0..=2 => metadata::describe_cluster,
+    DescribeProducers 0..=0 => logs::describe_producers,
+    DescribeTopicPartitions 0..=0 => metadata::describe_topic_partitions,
+}
+
+pub fn find(key: i16) -> Option<&'static Api> {
+    APIS.iter().find(|api| api.key as i16 == key)
+}
+
+fn api_versions(reply: Reply) -> Result<Bytes, Error> {
+    let mut listed: Vec<_> = APIS
+        .iter()
+        .map(|api| {
+            ApiVersion::default()
+                .with_api_key(api.key as i16)
+                .with_min_version(*api.versions.start())
+                .with_max_version(*api.versions.end())
+        })
+        .collect();
+    listed.sort_by_key(|api| api.api_key);
+    let response = ApiVersionsResponse::default().with_api_keys(listed);
+    if find(reply.key as i16).is_some_and(|api| api.versions.contains(&reply.version)) {
+        reply.encode(&response)
+    } else {
+        // A newer client reads the list from this, and asks again.
+        reply.at_version(0).encode(&response.with_error_code(ResponseError::UnsupportedVersion.code()))
+    }
+}

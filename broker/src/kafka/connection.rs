@@ -1,0 +1,155 @@
+//! One Kafka connection. Requests take effect, and are answered, in the order in which they came.
+//!
+//! Produce requests overlap: each is appended as soon as it is read, while earlier ones still wait
+//! to commit. Any other request waits for all before it, and holds up all after it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
+use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::Encodable;
+use raftline_metadata::Image;
+use raftline_proto::{Error, ErrorCode};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::decode::decode;
+use super::errors::bad_request;
+use super::frames::Frames;
+use super::{Client, apis, produce};
+use crate::node::Node;
+
+const MAX_PIPELINED_PRODUCES: usize = 128;
+/// How long a client of a broker that is starting is kept waiting, before it is sent elsewhere.
+const START_LIMIT: Duration = Duration::from_secs(3);
+
+pub async fn serve(node: Arc<Node>, listener: Option<Arc<str>>, socket: TcpStream, peer: SocketAddr) {
+    let Ok(image) = timeout(START_LIMIT, node.image_when(|image| image.cluster_id().is_some())).await else {
+        return;
+    };
+    let closing = node.closing.clone();
+    let mut client =
+        Client { node, listener, peer, id: Default::default(), version: 0, image, fetch_session: None };
+    if let Some(Err(error)) = closing.run_until_cancelled(converse(&mut client, socket)).await {
+        if error.is_retriable() {
+            tracing::debug!("closed the Kafka connection from {peer}: {error}");
+        } else {
+            tracing::warn!("closed the Kafka connection from {peer} (client {:?}): {error}", client.id);
+        }
+    }
+}
+
+async fn converse(client: &mut Client, mut socket: TcpStream) -> Result<(), Error> {
+    let (reader, mut writer) = socket.split();
+    let mut frames = Frames::new(reader);
+    let mut send = async |response: Option<Bytes>| {
+        let sent = writer.write_all(&response.unwrap_or_default()).await;
+        sent.map_err(|error| Error::new(ErrorCode::Unavailable, error.to_string()))
+    };
+    let no_image = Arc::new(Image::default());
+    let mut produces = FuturesOrdered::new();
+    loop {
+        // An old image must not stay alive for as long as a connection is idle.
+        client.image = no_image.clone();
+        let frame = tokio::select! {
+            biased;
+            Some(response) = produces.next() => {
+                send(response?).await?;
+                continue;
+            }
+            frame = frames.next(), if produces.len() < MAX_PIPELINED_PRODUCES => frame?,
+        };
+        let request = frame.map(|frame| Request::parse(frame, client)).transpose()?;
+        if let Some(request) = request.as_ref().filter(|request| request.reply.key == ApiKey::Produce) {
+            client.image = client.node.image()?;
+            produces.push_back(
+                produce::start(client, request.body.clone(), request.reply).await.map_err(request.blame())?,
+            );
+            continue;
+        }
+        while let Some(response) = produces.next().await {
+            send(response?).await?;
+        }
+        let Some(request) = request else { return Ok(()) };
+        client.image = client.node.image()?;
+        let blame = request.blame();
+        send(Some(apis::handle(client, request.body, request.reply).await.map_err(blame)?)).await?;
+    }
+}
+
+struct Request {
+    reply: Reply,
+    body: Bytes,
+}
+
+impl Request {
+    fn parse(mut frame: Bytes, client: &mut Client) -> Result<Request, Error> {
+        let mut start = &frame[..];
+        let (key, version, correlation) = (start.get_i16(), start.get_i16(), start.get_i32());
+        let api = apis::find(key).ok_or_else(|| bad_request(format!("API key {key} is not served")))?;
+        let reply = Reply { key: api.key, version, correlation };
+        client.version = version;
+        if api.versions.contains(&version) {
+            let header: RequestHeader = decode(&mut frame, api.key.request_header_version(version))?;
+            // A copy, so that the whole read buffer is not kept for it.
+            if header.client_id.as_ref().is_some_and(|id| *id != client.id) {
+                client.id = super::text(header.client_id.as_deref().unwrap_or_default());
+            }
+        } else if api.key != ApiKey::ApiVersions {
+            return Err(bad_request(format!(
+                "{:?} v{version} is not served, only {:?}",
+                api.key, api.versions
+            )));
+        }
+        Ok(Request { reply, body: frame })
+    }
+
+    /// Names the request in an error.
+    fn blame(&self) -> impl FnOnce(Error) -> Error + use<> {
+        let Reply { key, version, .. } = self.reply;
+        move |error| Error { message: format!("{key:?} v{version}: {error}"), ..error }
+    }
+}
+
+/// What it takes to frame the response to a request.
+#[derive(Clone, Copy)]
+pub struct Reply {
+    pub key: ApiKey,
+    pub version: i16,
+    correlation: i32,
+}
+
+impl Reply {
+    pub fn at_version(self, version: i16) -> Reply {
+        Reply { version, ..self }
+    }
+
+    pub fn encode(self, body: &impl Encodable) -> Result<Bytes, Error> {
+        let size = body.compute_size(self.version).map_err(unencodable)?;
+        self.frame(size, |out| body.encode(out, self.version).map_err(unencodable))
+    }
+
+    pub fn frame(
+        self,
+        size: usize,
+        write_body: impl FnOnce(&mut BytesMut) -> Result<(), Error>,
+    ) -> Result<Bytes, Error> {
+        let mut out = BytesMut::with_capacity(size + 9);
+        out.put_i32(0);
+        let header = ResponseHeader::default().with_correlation_id(self.correlation);
+        header.encode(&mut out, self.key.response_header_version(self.version)).map_err(unencodable)?;
+        write_body(&mut out)?;
+        let length = i32::try_from(out.len() - 4).map_err(unencodable)?;
+        out[..4].copy_from_slice(&length.to_be_bytes());
+        Ok(out.freeze())
+    }
+}
+
+fn unencodable(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::Unspecified, format!("cannot encode the response: {cause}"))
+}

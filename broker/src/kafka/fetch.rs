@@ -1,0 +1,144 @@
+//! Fetch. Every caller is a consumer, whatever replica id it claims: brokers copy over gRPC.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::{
+    EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use raftline_proto::batch::{Batch, Compression};
+use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
+use raftline_proto::{Error, LeaderEpoch, Offset};
+
+use super::errors::{check_count, kafka_code};
+use super::fetch_session::{Session, Tracked};
+use super::{Client, TopicRef, find_partition, leader_hint, millis, node_id};
+use crate::node::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
+
+const READ_COMMITTED: i8 = 1;
+
+pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<FetchResponse, Error> {
+    let read_committed = request.isolation_level == READ_COMMITTED;
+    let mut fetch = Fetch {
+        partitions: Vec::new(),
+        min_bytes: request.min_bytes.max(0) as usize,
+        max_bytes: request.max_bytes.max(0) as usize,
+        max_wait: millis(request.max_wait_ms),
+    };
+    let mut session = match Session::resume(&mut client.fetch_session, request, client.version >= 13) {
+        Ok(session) => session,
+        Err(error) => return Ok(FetchResponse::default().with_error_code(error.code())),
+    };
+    check_count(session.partitions.len(), MAX_PARTITIONS_PER_REQUEST, "partitions")?;
+
+    // The partitions that are answered without a read.
+    let mut settled = Vec::with_capacity(session.partitions.len());
+    for ((topic, _), tracked) in &session.partitions {
+        match plan(client, topic, tracked) {
+            Ok(wanted) => {
+                fetch.partitions.push(wanted);
+                settled.push(None);
+            }
+            Err(answer) => {
+                fetch.max_wait = Duration::ZERO;
+                settled.push(Some(answer));
+            }
+        }
+    }
+    let mut found = client.node.fetch(&fetch).await.into_iter();
+
+    let image = client.node.image()?;
+    let mut response = FetchResponse::default().with_session_id(session.id);
+    let (mut leaders, mut last_topic, mut served, mut size) = (BTreeMap::new(), None, 0, 0);
+    for (position, (((topic, index), tracked), settled)) in
+        session.partitions.iter_mut().zip(settled).enumerate()
+    {
+        let read = || found.next().map(|found| answer(found, client.version));
+        let Some(mut data) = settled.map(|answer| *answer).or_else(read) else { continue };
+        let bytes = data.records.as_ref().map_or(0, Bytes::len);
+        let told = (data.error_code == 0).then_some((data.high_watermark, data.log_start_offset));
+        let is_old_news = bytes == 0 && told.is_some() && told == tracked.told;
+        tracked.told = told;
+        if session.is_incremental && is_old_news {
+            continue;
+        }
+        if bytes > 0 {
+            (served, size) = (position + 1, size + bytes);
+        }
+        data.partition_index = *index;
+        data.aborted_transactions = read_committed.then(Vec::new);
+        if client.version >= 16
+            && let Some((leader, epoch)) = leader_hint(&image, topic, *index, data.error_code)
+        {
+            data.current_leader =
+                LeaderIdAndEpoch::default().with_leader_id(node_id(leader.id)).with_leader_epoch(epoch);
+            leaders.insert(leader.id, leader);
+        }
+        if last_topic.replace(topic) != Some(topic) {
+            let (name, id) = topic.fields();
+            response.responses.push(FetchableTopicResponse::default().with_topic(name).with_topic_id(id));
+        }
+        if let Some(topic) = response.responses.last_mut() {
+            topic.partitions.push(data);
+        }
+    }
+    response.node_endpoints.extend(leaders.values().filter_map(|leader| client.endpoint(leader)).map(|at| {
+        NodeEndpoint::default().with_node_id(at.id).with_host(at.host).with_port(at.port).with_rack(at.rack)
+    }));
+    if session.id != 0 {
+        // A large response may have crowded the rest out, so they go first next time.
+        if size >= fetch.max_bytes.min(MAX_FETCH_BYTES) / 2 {
+            let mut rest = session.partitions.split_off(served);
+            rest.append(&mut session.partitions);
+            session.partitions = rest;
+        }
+        client.fetch_session = Some(session);
+    }
+    Ok(response)
+}
+
+fn plan(client: &Client, topic: &TopicRef, tracked: &Tracked) -> Result<Wanted, Box<PartitionData>> {
+    let wanted = &tracked.wanted;
+    let (id, _) = find_partition(topic.find(&client.image), wanted.partition, wanted.current_leader_epoch)
+        .map_err(failed)?;
+    let offset =
+        Offset(u64::try_from(wanted.fetch_offset).map_err(|_| failed(ResponseError::OffsetOutOfRange))?);
+    if let Ok(last) = u32::try_from(wanted.last_fetched_epoch).map(LeaderEpoch)
+        && let Ok(Some((epoch, end))) = client.node.read(|replicas| replicas.epoch_end(id, last))
+        && (epoch < last || end < offset)
+    {
+        let diverging = EpochEndOffset::default().with_epoch(epoch.0 as i32).with_end_offset(end.0 as i64);
+        return Err(Box::new(
+            PartitionData::default().with_high_watermark(-1).with_diverging_epoch(diverging),
+        ));
+    }
+    Ok(Wanted { id, offset, max_bytes: wanted.partition_max_bytes.max(1) as usize })
+}
+
+fn failed(error: ResponseError) -> PartitionData {
+    PartitionData::default().with_error_code(error.code()).with_high_watermark(-1)
+}
+
+fn answer(found: Result<Found, Error>, version: i16) -> PartitionData {
+    let Found { batches, log_start, high_watermark } = match found {
+        Ok(found) => found,
+        Err(error) => return failed(kafka_code(error.code)),
+    };
+    if version < 10 && batches.iter().any(|batch| batch.header().compression == Compression::Zstd) {
+        return failed(ResponseError::UnsupportedCompressionType);
+    }
+    let records = match &batches[..] {
+        [only] => only.bytes().clone(),
+        several => {
+            Bytes::from(several.iter().map(Batch::bytes).map(Bytes::as_ref).collect::<Vec<_>>().concat())
+        }
+    };
+    PartitionData::default()
+        .with_high_watermark(high_watermark.0 as i64)
+        .with_last_stable_offset(high_watermark.0 as i64)
+        .with_log_start_offset(log_start.0 as i64)
+        .with_records(Some(records))
+}

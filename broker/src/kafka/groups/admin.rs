@@ -1,0 +1,113 @@
+//! DescribeGroups, ListGroups and DeleteGroups.
+
+use indexmap::IndexSet;
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
+use raftline_proto::{Error, ErrorCode};
+
+use super::{MAX_GROUPS_PER_REQUEST, code_of, error_code};
+use crate::group::{Description, GroupState};
+use crate::kafka::errors::{Refusal, check_count};
+use crate::kafka::{Client, text};
+
+const CLASSIC: &str = "classic";
+/// Read, delete and describe, as bits numbered by Kafka's ACL codes.
+const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+
+fn state_name(state: GroupState) -> &'static str {
+    match state {
+        GroupState::Empty => "Empty",
+        GroupState::PreparingRebalance => "PreparingRebalance",
+        GroupState::CompletingRebalance => "CompletingRebalance",
+        GroupState::Stable => "Stable",
+    }
+}
+
+pub async fn describe_groups(
+    client: &mut Client,
+    request: DescribeGroupsRequest,
+) -> Result<DescribeGroupsResponse, Error> {
+    check_count(request.groups.len(), MAX_GROUPS_PER_REQUEST, "groups")?;
+    let mut response = DescribeGroupsResponse::default();
+    for name in IndexSet::<_>::from_iter(request.groups) {
+        let mut group = DescribedGroup::default();
+        match client.node.describe_group(&name).await {
+            Ok(description) => group = describe(description),
+            Err(error) => {
+                let is_unknown = error.code == ErrorCode::UnknownGroup;
+                group.group_state = text(if is_unknown { "Dead" } else { "" });
+                // Before version 6 a group that does not exist is dead, and no error.
+                if client.version >= 6 || !is_unknown {
+                    group.error_code = error_code(&error);
+                }
+                group.error_message = Refusal::from(error).message.filter(|_| client.version >= 6);
+            }
+        }
+        if request.include_authorized_operations {
+            group.authorized_operations = GROUP_OPERATIONS;
+        }
+        response.groups.push(group.with_group_id(name));
+    }
+    Ok(response)
+}
+
+fn describe(group: Description) -> DescribedGroup {
+    let members = group.members.into_iter().map(|member| {
+        DescribedGroupMember::default()
+            .with_member_id(text(member.member.id))
+            .with_group_instance_id(member.member.instance.map(text))
+            .with_client_id(text(member.client_id))
+            .with_client_host(text(member.client_host))
+            .with_member_metadata(member.metadata)
+            .with_member_assignment(member.assignment)
+    });
+    DescribedGroup::default()
+        .with_group_state(text(state_name(group.summary.state)))
+        .with_protocol_type(text(group.summary.protocol_type))
+        .with_protocol_data(text(group.protocol))
+        .with_members(members.collect())
+}
+
+pub async fn list_groups(
+    client: &mut Client,
+    request: ListGroupsRequest,
+) -> Result<ListGroupsResponse, Error> {
+    let passes = |filter: &[StrBytes], name: &str| {
+        filter.is_empty() || filter.iter().any(|one| one.trim().eq_ignore_ascii_case(name))
+    };
+    let found = client.node.list_groups().await;
+    let response = ListGroupsResponse::default().with_error_code(code_of(&found));
+    let mut states = vec![
+        GroupState::Empty,
+        GroupState::PreparingRebalance,
+        GroupState::CompletingRebalance,
+        GroupState::Stable,
+    ];
+    states.retain(|&state| {
+        passes(&request.types_filter, CLASSIC) && passes(&request.states_filter, state_name(state))
+    });
+    let groups = found.into_iter().flatten().filter(|group| states.contains(&group.state)).map(|group| {
+        ListedGroup::default()
+            .with_group_id(text(group.name).into())
+            .with_protocol_type(text(group.protocol_type))
+            .with_group_state(text(state_name(group.state)))
+            .with_group_type(text(CLASSIC))
+    });
+    Ok(response.with_groups(groups.collect()))
+}
+
+pub async fn delete_groups(
+    client: &mut Client,
+    request: DeleteGroupsRequest,
+) -> Result<DeleteGroupsResponse, Error> {
+    check_count(request.groups_names.len(), MAX_GROUPS_PER_REQUEST, "groups")?;
+    let mut response = DeleteGroupsResponse::default();
+    for name in IndexSet::<_>::from_iter(request.groups_names) {
+        let code = code_of(&client.node.delete_group(&name).await);
+        response.results.push(DeletableGroupResult::default().with_group_id(name).with_error_code(code));
+    }
+    Ok(response)
+}

@@ -1,0 +1,39 @@
+//! The classic group protocol, for any protocol type, on the coordinator that gRPC uses too.
+
+pub mod admin;
+pub mod membership;
+pub mod offsets;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+use raftline_proto::Error;
+
+use super::errors::kafka_code;
+use crate::group::MemberRef;
+
+const MAX_GROUPS_PER_REQUEST: usize = 100_000;
+
+fn member(id: &StrBytes, instance: &Option<StrBytes>) -> MemberRef {
+    MemberRef { id: id.to_string(), instance: instance.as_ref().map(StrBytes::to_string) }
+}
+
+/// Group clients retry only the coordinator's own codes, and take any other for a final one.
+fn error_code(error: &Error) -> i16 {
+    match kafka_code(error.code) {
+        ResponseError::NotLeaderOrFollower | ResponseError::RequestTimedOut => {
+            ResponseError::CoordinatorNotAvailable
+        }
+        code => code,
+    }
+    .code()
+}
+
+fn code_of<T>(result: &Result<T, Error>) -> i16 {
+    result.as_ref().err().map_or(0, error_code)
+}
+
+/// The code of each of several items, after an error that concerns them all or verdicts on each.
+fn codes(result: Result<Vec<Result<(), Error>>, Error>) -> impl Iterator<Item = i16> {
+    let all = code_of(&result);
+    result.into_iter().flatten().map(|verdict| code_of(&verdict)).chain(std::iter::repeat(all))
+}

@@ -1,0 +1,158 @@
+//! ListOffsets, OffsetForLeaderEpoch and DeleteRecords.
+
+use futures::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::*;
+use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
+use raftline_proto::{Error, LeaderEpoch, Offset};
+
+use super::errors::{check_count, kafka_code};
+use super::{Client, find_partition, find_topic, millis};
+use crate::replica::Position;
+
+pub async fn list_offsets(
+    client: &mut Client,
+    request: ListOffsetsRequest,
+) -> Result<ListOffsetsResponse, Error> {
+    check_count(
+        request.topics.iter().map(|topic| topic.partitions.len()).sum(),
+        MAX_PARTITIONS_PER_REQUEST,
+        "partitions",
+    )?;
+    let mut response = ListOffsetsResponse::default();
+    for topic in request.topics {
+        let mut partitions = Vec::new();
+        for wanted in &topic.partitions {
+            let answer = list_offset(client, &topic.name, wanted).await;
+            let failed =
+                |error: ResponseError| ListOffsetsPartitionResponse::default().with_error_code(error.code());
+            partitions.push(answer.unwrap_or_else(failed).with_partition_index(wanted.partition_index));
+        }
+        response
+            .topics
+            .push(ListOffsetsTopicResponse::default().with_name(topic.name).with_partitions(partitions));
+    }
+    Ok(response)
+}
+
+async fn list_offset(
+    client: &Client,
+    topic: &str,
+    wanted: &ListOffsetsPartition,
+) -> Result<ListOffsetsPartitionResponse, ResponseError> {
+    let (id, partition) = find_partition(
+        find_topic(&client.image, topic),
+        wanted.partition_index,
+        wanted.current_leader_epoch,
+    )?;
+    let mut answer = ListOffsetsPartitionResponse::default();
+    let position = match wanted.timestamp {
+        -1 => Position::End,
+        // The second is the start of what is not in tiered storage, which is everything.
+        -2 | -4 => Position::Start,
+        -3 => Position::Newest,
+        // The end of tiered storage.
+        -5 => return Ok(answer),
+        ..0 => return Err(ResponseError::UnsupportedVersion),
+        unix_ms => Position::Time(unix_ms),
+    };
+    let found =
+        client.node.find_offset(id, position).await.map_err(|error| match kafka_code(error.code) {
+            ResponseError::OffsetNotAvailable if client.version < 5 => ResponseError::LeaderNotAvailable,
+            code => code,
+        })?;
+    if found.unix_ms.is_some() || matches!(position, Position::Start | Position::End) {
+        (answer.offset, answer.timestamp) = (found.offset.0 as i64, found.unix_ms.unwrap_or(-1));
+        if client.version >= 4 {
+            let epoch = client.node.read(|replicas| replicas.logs().get(id).epoch_at(found.offset));
+            answer.leader_epoch =
+                epoch.filter(|_| position != Position::End).unwrap_or(partition.leader_epoch).0 as i32;
+        }
+    }
+    Ok(answer)
+}
+
+pub async fn offset_for_leader_epoch(
+    client: &mut Client,
+    request: OffsetForLeaderEpochRequest,
+) -> Result<OffsetForLeaderEpochResponse, Error> {
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|wanted| {
+            let found = find_partition(
+                find_topic(&client.image, &topic.topic),
+                wanted.partition,
+                wanted.current_leader_epoch,
+            );
+            // An epoch of -1 becomes one that no leader has reached, which has no end either.
+            let epoch = LeaderEpoch(wanted.leader_epoch as u32);
+            let end = found.and_then(|(id, _)| {
+                client
+                    .node
+                    .read(|replicas| replicas.epoch_end(id, epoch))
+                    .map_err(|error| kafka_code(error.code))
+            });
+            let answer = EpochEndOffset::default().with_partition(wanted.partition);
+            match end {
+                Ok(Some((epoch, end))) => {
+                    answer.with_leader_epoch(epoch.0 as i32).with_end_offset(end.0 as i64)
+                }
+                Ok(None) => answer,
+                Err(error) => answer.with_error_code(error.code()),
+            }
+        });
+        OffsetForLeaderTopicResult::default().with_partitions(partitions.collect()).with_topic(topic.topic)
+    });
+    Ok(OffsetForLeaderEpochResponse::default().with_topics(topics.collect()))
+}
+
+pub async fn delete_records(
+    client: &mut Client,
+    request: DeleteRecordsRequest,
+) -> Result<DeleteRecordsResponse, Error> {
+    check_count(
+        request.topics.iter().map(|topic| topic.partitions.len()).sum(),
+        MAX_PARTITIONS_PER_REQUEST,
+        "partitions",
+    )?;
+    let (client, patience) = (&*client, millis(request.timeout_ms));
+    let delete = async |topic: &str, index: i32, before: i64| {
+        let (id, _) = find_partition(find_topic(&client.image, topic), index, -1)?;
+        let before = match before {
+            -1 => None,
+            _ => Some(Offset(u64::try_from(before).map_err(|_| ResponseError::OffsetOutOfRange)?)),
+        };
+        client.node.delete_records(id, before, patience).await.map_err(|error| match error.code {
+            raftline_proto::ErrorCode::Refused => ResponseError::PolicyViolation,
+            code => kafka_code(code),
+        })
+    };
+    let mut deletions = Vec::new();
+    for topic in &request.topics {
+        deletions.extend(
+            topic.partitions.iter().map(|wanted| delete(&topic.name, wanted.partition_index, wanted.offset)),
+        );
+    }
+    let mut results = join_all(deletions).await.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut results).map(|(wanted, result)| {
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(wanted.partition_index)
+                .with_low_watermark(result.map_or(-1, |start| start.0 as i64))
+                .with_error_code(result.err().map_or(0, |error| error.code()))
+        });
+        DeleteRecordsTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    Ok(DeleteRecordsResponse::default().with_topics(topics.collect()))
+}

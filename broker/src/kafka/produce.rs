@@ -1,0 +1,284 @@
+//! Produce and InitProducerId.
+//!
+//! A Produce request is read by hand. It is the one that may be large, so it is read once and
+//! nothing is reserved for it; and the `kafka-protocol` crate lacks the versions below 3.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceResponse};
+use kafka_protocol::protocol::StrBytes;
+use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
+
+use super::connection::Reply;
+use super::errors::{self, Refusal, bad_request};
+use super::{Client, TopicRef, endpoint, find_partition, leader_hint, millis, node_id};
+use crate::node::Node;
+use crate::node::produce::Incoming;
+use crate::replica::Acks;
+
+pub async fn init_producer_id(
+    client: &mut Client,
+    request: InitProducerIdRequest,
+) -> Result<InitProducerIdResponse, Error> {
+    let response = InitProducerIdResponse::default();
+    Ok(match request.transactional_id {
+        None => response.with_producer_id(client.node.new_producer_id()?.0.into()),
+        Some(_) => response.with_error_code(ResponseError::UnsupportedVersion.code()).with_producer_epoch(-1),
+    })
+}
+
+/// One partition of a request, and what has become of it.
+struct Slot {
+    /// The position of its topic in the request.
+    topic: usize,
+    index: i32,
+    /// The partition, and whether it stamps records with the time of their append.
+    target: Option<(PartitionId, bool)>,
+    result: Result<Offset, Refusal>,
+}
+
+/// Appends the request's batches. The returned future waits for them, and gives the response.
+pub async fn start(
+    client: &Client,
+    body: Bytes,
+    reply: Reply,
+) -> Result<impl Future<Output = Result<Option<Bytes>, Error>> + use<>, Error> {
+    let request = Reader { bytes: body, version: reply.version, items: 0 }.request().ok_or_else(|| {
+        bad_request(format!("it is malformed, or names more than {MAX_PARTITIONS_PER_REQUEST} partitions"))
+    })?;
+    let acks = match request.acks {
+        0 => Ok(Acks::None),
+        1 => Ok(Acks::Leader),
+        -1 => Ok(Acks::All),
+        _ => Err(ResponseError::InvalidRequiredAcks),
+    };
+    let (mut topics, mut slots, mut batches) = (Vec::new(), Vec::new(), Vec::new());
+    for (topic, partitions) in request.topics {
+        let found = acks.and_then(|_| topic.find(&client.image));
+        for (index, batch) in partitions {
+            let partition = find_partition(found, index, -1).map(|(id, _)| id);
+            if let Ok(partition) = partition {
+                batches.push(Incoming { tag: slots.len() as u64, partition, batch });
+            }
+            let target =
+                partition.ok().map(|id| (id, found.is_ok_and(|topic| topic.settings.log_append_time)));
+            let result = Err(partition.err().unwrap_or(ResponseError::RequestTimedOut).into());
+            slots.push(Slot { topic: topics.len(), index, target, result });
+        }
+        topics.push(topic);
+    }
+
+    let (node, listener) = (client.node.clone(), client.listener.clone());
+    let (sender, mut outcomes) = mpsc::unbounded_channel();
+    let append_time = node.produce(batches, acks.unwrap_or(Acks::None), &sender).await;
+    let deadline = Instant::now() + millis(request.timeout_ms);
+    Ok(async move {
+        let collect = async {
+            while let Some((tag, result)) = outcomes.recv().await {
+                slots[tag as usize].result = result.map_err(Refusal::from);
+            }
+        };
+        // Kafka's timeout is for the followers alone.
+        if acks == Ok(Acks::All) {
+            _ = timeout_at(deadline, collect).await
+        } else {
+            collect.await
+        }
+        if acks == Ok(Acks::None) {
+            // With no response, only a closed connection makes the producer look for a new leader.
+            let failed = slots.iter().find_map(|slot| slot.result.as_ref().err());
+            return failed.map_or(Ok(None), |refusal| Err(unanswered(refusal)));
+        }
+        let response = respond(&node, listener, &topics, &slots, append_time, reply.version)?;
+        if reply.version >= 3 { reply.encode(&response) } else { encode_early(reply, &response) }.map(Some)
+    })
+}
+
+fn unanswered(refusal: &Refusal) -> Error {
+    let code = if refusal.code.is_retriable() { ErrorCode::Unavailable } else { ErrorCode::InvalidRequest };
+    let cause = refusal.message.as_ref().map_or_else(|| refusal.code.to_string(), StrBytes::to_string);
+    Error::new(code, format!("a batch with acks=0 was refused: {cause}"))
+}
+
+fn respond(
+    node: &Node,
+    listener: Option<Arc<str>>,
+    topics: &[TopicRef],
+    slots: &[Slot],
+    append_time: i64,
+    version: i16,
+) -> Result<ProduceResponse, Error> {
+    let image = node.image()?;
+    let starts: Vec<_> = node.read(|replicas| {
+        slots.iter().map(|slot| slot.target.map(|(id, _)| replicas.logs().get(id).start())).collect()
+    });
+    let mut response = ProduceResponse::default();
+    response.responses.extend(topics.iter().map(|topic| {
+        let (name, id) = topic.fields();
+        TopicProduceResponse::default().with_name(name).with_topic_id(id)
+    }));
+    let mut leaders = BTreeMap::new();
+    for (slot, start) in slots.iter().zip(starts) {
+        let mut partition = PartitionProduceResponse::default().with_index(slot.index).with_base_offset(-1);
+        (partition.error_code, partition.error_message) = errors::fields(&slot.result);
+        if let (Ok(offset), Some((_, stamps_time))) = (&slot.result, slot.target) {
+            partition.base_offset = offset.0 as i64;
+            partition.log_start_offset = start.map_or(-1, |start| start.0 as i64);
+            partition.log_append_time_ms = if stamps_time { append_time } else { -1 };
+        } else if version >= 10
+            && let Some((leader, epoch)) =
+                leader_hint(&image, &topics[slot.topic], slot.index, partition.error_code)
+        {
+            partition.current_leader =
+                LeaderIdAndEpoch::default().with_leader_id(node_id(leader.id)).with_leader_epoch(epoch);
+            leaders.insert(leader.id, leader);
+        }
+        response.responses[slot.topic].partition_responses.push(partition);
+    }
+    response.node_endpoints.extend(
+        leaders.values().filter_map(|leader| endpoint(leader, listener.as_deref())).map(|at| {
+            NodeEndpoint::default()
+                .with_node_id(at.id)
+                .with_host(at.host)
+                .with_port(at.port)
+                .with_rack(at.rack)
+        }),
+    );
+    Ok(response)
+}
+
+/// Versions 0 to 2.
+fn encode_early(reply: Reply, response: &ProduceResponse) -> Result<Bytes, Error> {
+    reply.frame(0, |out| {
+        out.put_i32(response.responses.len() as i32);
+        for topic in &response.responses {
+            out.put_i16(topic.name.len() as i16);
+            out.put_slice(topic.name.as_bytes());
+            out.put_i32(topic.partition_responses.len() as i32);
+            for partition in &topic.partition_responses {
+                out.put_i32(partition.index);
+                out.put_i16(partition.error_code);
+                out.put_i64(partition.base_offset);
+                if reply.version >= 2 {
+                    out.put_i64(partition.log_append_time_ms);
+                }
+            }
+        }
+        if reply.version >= 1 {
+            out.put_i32(response.throttle_time_ms);
+        }
+        Ok(())
+    })
+}
+
+struct Request {
+    acks: i16,
+    timeout_ms: i32,
+    topics: Vec<(TopicRef, Vec<(i32, Bytes)>)>,
+}
+
+/// Each method gives `None` if the request is malformed.
+struct Reader {
+    bytes: Bytes,
+    version: i16,
+    items: usize,
+}
+
+impl Reader {
+    fn request(&mut self) -> Option<Request> {
+        if self.version >= 3 {
+            let _transactional_id = self.string()?;
+        }
+        let (acks, timeout_ms) = (self.bytes.try_get_i16().ok()?, self.bytes.try_get_i32().ok()?);
+        let topics = self.structs(|reader| {
+            let topic = match reader.version {
+                13.. => TopicRef::Id(Uuid::from_u128(reader.bytes.try_get_u128().ok()?)),
+                // A copy, so that the batches beside it are freed before the response is sent.
+                _ => TopicRef::Name(super::text(str::from_utf8(&reader.string()?).ok()?).into()),
+            };
+            let partitions = reader.structs(|reader| {
+                let (index, length) = (reader.bytes.try_get_i32().ok()?, reader.length()?);
+                Some((index, reader.take(length)?))
+            });
+            Some((topic, partitions?))
+        })?;
+        Some(Request { acks, timeout_ms, topics })
+    }
+
+    fn is_flexible(&self) -> bool {
+        self.version >= 9
+    }
+
+    fn structs<T>(&mut self, read: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        let count = self.length()?;
+        self.items = Some(self.items + count).filter(|&items| items <= 2 * MAX_PARTITIONS_PER_REQUEST)?;
+        let mut items = Vec::new();
+        for _ in 0..count {
+            items.push(read(self)?);
+            for _ in 0..if self.is_flexible() { self.varint()? } else { 0 } {
+                let (_tag, size) = (self.varint()?, self.varint()?);
+                self.take(size)?;
+            }
+        }
+        Some(items)
+    }
+
+    /// Null counts as empty, here and in `length`.
+    fn string(&mut self) -> Option<Bytes> {
+        let length =
+            if self.is_flexible() { self.length()? } else { self.bytes.try_get_i16().ok()?.max(0) as usize };
+        self.take(length)
+    }
+
+    fn length(&mut self) -> Option<usize> {
+        Some(if self.is_flexible() {
+            self.varint()?.saturating_sub(1)
+        } else {
+            self.bytes.try_get_i32().ok()?.max(0) as usize
+        })
+    }
+
+    fn varint(&mut self) -> Option<usize> {
+        Some(u32::try_from(prost::encoding::decode_varint(&mut self.bytes).ok()?).ok()? as usize)
+    }
+
+    fn take(&mut self, length: usize) -> Option<Bytes> {
+        (length <= self.bytes.len()).then(|| self.bytes.split_to(length))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLAIN: &[u8] = b"\xff\xff\xff\xff\0\0\0\x05\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\x02\0\0\0\x03abc";
+    /// With a tagged field that nobody knows after the partition.
+    const FLEXIBLE: &[u8] = b"\0\xff\xff\0\0\0\x05\x02\x02t\x02\0\0\0\x02\x04abc\x01\x09\x01x\0";
+
+    fn read(bytes: &'static [u8], version: i16) -> Option<Request> {
+        Reader { bytes: Bytes::from_static(bytes), version, items: 0 }.request()
+    }
+
+    #[test]
+    fn every_layout_gives_the_same_request_and_every_cut_is_refused() {
+        for (bytes, version) in [(&PLAIN[2..], 0), (PLAIN, 7), (FLEXIBLE, 9)] {
+            let request = read(bytes, version).unwrap();
+            assert_eq!((request.acks, request.timeout_ms), (-1, 5));
+            assert_eq!(
+                request.topics,
+                [(TopicRef::Name(crate::kafka::text("t").into()), vec![(2, "abc".into())])]
+            );
+            assert!((0..bytes.len()).all(|length| read(&bytes[..length], version).is_none()));
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Changes to topics, passed on to the active controller, and deleting records.
+
+use std::time::Duration;
+
+use raftline_proto::v1::topics_client::TopicsClient;
+use raftline_proto::v1::*;
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId, TopicId};
+use tokio::time::{Instant, sleep};
+
+use super::Node;
+
+const DELETION_POLL: Duration = Duration::from_millis(5);
+const MAX_DELETION_WAIT: Duration = Duration::from_secs(60);
+
+impl Node {
+    pub async fn create_topic(&self, mut request: CreateTopicRequest) -> Result<CreateTopicResponse, Error> {
+        // The call may be repeated through a failover, and must then find its own topic.
+        if request.topic_id.is_empty() {
+            request.topic_id = TopicId::random().to_bytes();
+        }
+        let call = |channel, request| async move { TopicsClient::new(channel).create_topic(request).await };
+        self.controller.forward(request, call).await
+    }
+
+    pub async fn alter_topic(&self, request: AlterTopicRequest) -> Result<AlterTopicResponse, Error> {
+        let call = |channel, request| async move { TopicsClient::new(channel).alter_topic(request).await };
+        self.controller.forward(request, call).await
+    }
+
+    pub async fn delete_topic(&self, mut request: DeleteTopicRequest) -> Result<DeleteTopicResponse, Error> {
+        if request.topic_id.is_empty()
+            && let Some(topic) = self.image()?.topic_named(&request.name)
+        {
+            request.topic_id = topic.id.to_bytes();
+        }
+        let call = |channel, request| async move { TopicsClient::new(channel).delete_topic(request).await };
+        self.controller.forward(request, call).await
+    }
+
+    /// Returns the new start of the partition, once no in-sync replica could bring the records back.
+    pub async fn delete_records(
+        &self,
+        id: PartitionId,
+        before: Option<Offset>,
+        patience: Duration,
+    ) -> Result<Offset, Error> {
+        let deadline = Instant::now() + patience.min(MAX_DELETION_WAIT);
+        let start = self.with(|replicas, _| replicas.delete_records(id, before))?;
+        while self.read(|replicas| replicas.committed_start(id))? < start {
+            if Instant::now() >= deadline {
+                return Err(Error::new(
+                    ErrorCode::TimedOut,
+                    "not every in-sync replica has deleted the records yet",
+                ));
+            }
+            sleep(DELETION_POLL).await;
+        }
+        Ok(start)
+    }
+}
