@@ -311,6 +311,18 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_has_every_setting_as_the_table_does() {
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/topics.md")).unwrap();
+        let expected = TABLE.iter().map(|setting| {
+            let default = setting.default.map(|value| format!("`{}`", setting.display(value)));
+            format!("| `{}` | {} | {} |", setting.name, default.unwrap_or_default(), setting.doc)
+        });
+        let rows: Vec<_> = manual.lines().filter(|line| line.starts_with("| `")).collect();
+        assert_eq!(rows, expected.collect::<Vec<_>>());
+    }
+
+    #[test]
     fn every_default_parses_back_from_how_it_is_shown() {
         for definition in TABLE {
             let value = Settings::default().value(definition, 3);
