@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::Vector;
 use raftline_proto::{BrokerId, MetadataOffset, PartitionId, TopicId};
 
-use crate::{Entry, Image, Partition, Record, Settings, Topic};
+use crate::{Entry, Image, Members, Partition, Record, Settings, Topic};
 
 /// How many deleted topics an image remembers. A broker that was away for longer sets their
 /// directories aside instead of deleting them.
@@ -72,6 +72,12 @@ impl Image {
                 self.brokers.insert(broker.id, Arc::new(broker.clone()));
                 delta.brokers.push(broker.id);
             }
+            Record::BrokerRemoved(id) => {
+                require(self.hosted_count(*id) == 0, || format!("broker {id} holds replicas"))?;
+                require(self.brokers.remove(id).is_some(), || format!("broker {id} is unknown"))?;
+                delta.brokers.push(*id);
+            }
+            Record::ThrottleSet(rate) => self.throttle = *rate,
             Record::TopicSet { id, name, settings } => self.set_topic(*id, name, settings, delta)?,
             Record::TopicDeleted(id) => self.delete_topic(*id, delta)?,
             Record::PartitionsAdded { topic, replicas_each, replicas } => {
@@ -118,6 +124,9 @@ impl Image {
         self.partition_count -= topic.partitions.len();
         for (id, partition) in topic.partitions_with_ids() {
             self.reindex(id, &partition.replicas, &[]);
+            if partition.moving.is_some() {
+                self.moving.remove(&id);
+            }
             delta.partitions.push(id);
         }
         self.remember_deletion(id);
@@ -145,6 +154,11 @@ impl Image {
             let id = PartitionId::new(topic_id, index);
             let broken = |rule: &str| ApplyError(format!("partition {}/{index}: {rule}", topic.name));
             self.check_members(&partition).map_err(broken)?;
+            if partition.moving.is_some() {
+                self.moving.insert(id);
+            } else if self.moving.contains(&id) {
+                self.moving.remove(&id);
+            }
             if let Some(old) = topic.partition(index) {
                 check_epochs(old, &partition).map_err(broken)?;
                 self.reindex(id, &old.replicas, &partition.replicas);
@@ -164,6 +178,9 @@ impl Image {
 
     fn check_members(&self, partition: &Partition) -> Result<(), &'static str> {
         let Partition { replicas, leader, isr, eligible, former, .. } = partition;
+        let is_part = |list: &Members| {
+            !list.is_empty() && !has_repeat(list.iter()) && list.iter().all(|id| replicas.contains(id))
+        };
         let sets = || isr.iter().chain(eligible).chain(former);
         if replicas.is_empty() || !replicas.iter().all(|id| self.brokers.contains_key(id)) {
             Err("it needs replicas, on registered brokers")
@@ -173,6 +190,8 @@ impl Image {
             Err("a member is not a replica")
         } else if leader.is_some_and(|leader| !isr.contains(&leader)) {
             Err("its leader is not in sync")
+        } else if partition.moving.as_ref().is_some_and(|it| !is_part(&it.origin) || !is_part(&it.target)) {
+            Err("a move is from some of its replicas to some of its replicas")
         } else {
             Ok(())
         }

@@ -1,5 +1,7 @@
 //! Entries and records to and from their stored protobuf form.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use prost::Message;
 use raftline_proto::internal::broker_set::State;
@@ -9,7 +11,7 @@ use raftline_proto::{
     MetadataOffset, PartitionEpoch, RunId, TopicId, internal as wire,
 };
 
-use crate::{ApplyError, Broker, BrokerState, Change, Entry, Partition, Record, Settings, Voter};
+use crate::{ApplyError, Broker, BrokerState, Change, Entry, Move, Partition, Record, Settings, Voter};
 
 /// The newest metadata format that this release reads and writes. A release that adds a kind of
 /// record raises it, and writes that kind only in clusters whose own format allows it.
@@ -92,6 +94,8 @@ impl Record {
                     .collect(),
             }),
             Record::BrokerSet(broker) => Kind::BrokerSet(broker_to_wire(broker)),
+            Record::BrokerRemoved(id) => Kind::BrokerRemoved(wire::BrokerRemoved { id: id.0 }),
+            Record::ThrottleSet(rate) => Kind::ThrottleSet(wire::ThrottleSet { bytes_per_second: *rate }),
             Record::TopicSet { id, name, settings } => Kind::TopicSet(wire::TopicSet {
                 id: id.to_bytes(),
                 name: name.clone(),
@@ -141,6 +145,8 @@ impl Record {
                         .collect(),
                 ),
                 Kind::BrokerSet(broker) => Record::BrokerSet(broker_from_wire(broker)?),
+                Kind::BrokerRemoved(broker) => Record::BrokerRemoved(BrokerId(broker.id)),
+                Kind::ThrottleSet(throttle) => Record::ThrottleSet(throttle.bytes_per_second),
                 Kind::TopicSet(topic) => Record::TopicSet {
                     id: TopicId::from_bytes(&topic.id)?,
                     name: topic.name,
@@ -177,6 +183,7 @@ fn broker_to_wire(broker: &Broker) -> wire::BrokerSet {
         rack: broker.rack.clone(),
         state: state.into(),
         reason: broker.reason.clone(),
+        draining: broker.draining,
     }
 }
 
@@ -195,6 +202,7 @@ fn broker_from_wire(broker: wire::BrokerSet) -> Result<Broker, DecodeError> {
         listeners: broker.listeners,
         rack: broker.rack,
         reason: broker.reason,
+        draining: broker.draining,
     })
 }
 
@@ -208,6 +216,11 @@ fn partition_to_wire(index: u32, partition: &Partition) -> wire::PartitionState 
         isr: ids_to_wire(&partition.isr),
         eligible: ids_to_wire(&partition.eligible),
         former: ids_to_wire(&partition.former),
+        moving: partition.moving.as_ref().map(|moving| wire::Move {
+            origin: ids_to_wire(&moving.origin),
+            target: ids_to_wire(&moving.target),
+            cause: moving.cause.to_string(),
+        }),
     }
 }
 
@@ -220,11 +233,18 @@ fn partition_from_wire(state: wire::PartitionState) -> (u32, Partition) {
         isr: ids_from_wire(state.isr),
         eligible: ids_from_wire(state.eligible),
         former: ids_from_wire(state.former),
+        moving: state.moving.map(|wire::Move { origin, target, cause }| {
+            Arc::new(Move {
+                origin: ids_from_wire(origin),
+                target: ids_from_wire(target),
+                cause: cause.into(),
+            })
+        }),
     };
     (state.index, partition)
 }
 
-pub(crate) fn ids_to_wire(ids: &[BrokerId]) -> Vec<u32> {
+pub fn ids_to_wire(ids: &[BrokerId]) -> Vec<u32> {
     ids.iter().map(|id| id.0).collect()
 }
 

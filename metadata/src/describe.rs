@@ -1,8 +1,12 @@
 //! Changes in plain words. Records state results, so each is told against the image before it.
 
+use raftline_proto::units::format_rate;
 use raftline_proto::{BrokerId, MetadataOffset, TopicId, ids, v1};
 
-use crate::{ApplyError, Broker, BrokerState, Delta, Entry, Image, Partition, Record, Settings, settings};
+use crate::{
+    ApplyError, Broker, BrokerState, DEFAULT_THROTTLE, Delta, Entry, Image, Partition, Record, Settings,
+    settings,
+};
 
 /// Describes an entry that was decided on `before`, and committed at `offset`.
 pub fn entry(
@@ -47,6 +51,13 @@ fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> {
             broker: Some(new.id.0),
             ..event("broker", broker(before.broker(new.id), new))
         },
+        Record::BrokerRemoved(id) => {
+            v1::MetadataEvent { broker: Some(id.0), ..event("broker", "removed".into()) }
+        }
+        Record::ThrottleSet(rate) => {
+            let [old, new] = [before.throttle(), rate.unwrap_or(DEFAULT_THROTTLE)].map(format_rate);
+            event("cluster", format!("throttle {old} -> {new}"))
+        }
         Record::TopicSet { id, name, settings } => {
             let text = topic(before.topic(*id).map(|old| (&*old.settings, old.replica_count())), settings);
             v1::MetadataEvent { topic: Some(name.clone()), ..event("topic", text) }
@@ -83,6 +94,9 @@ fn broker(old: Option<&Broker>, new: &Broker) -> String {
         BrokerState::Fenced => "fenced",
     };
     match old {
+        Some(old) if old.epoch == new.epoch && old.draining != new.draining => {
+            if new.draining { "draining" } else { "no longer draining" }.into()
+        }
         Some(old) if old.epoch == new.epoch && old.state == new.state => format!("still {}", state(new)),
         Some(old) if old.epoch == new.epoch => format!("{} -> {}", state(old), state(new)),
         _ => {
@@ -126,6 +140,14 @@ pub fn partition(old: Option<&Partition>, new: &Partition) -> String {
         );
     };
     let mut parts = Vec::new();
+    match (&old.moving, &new.moving) {
+        (_, Some(to)) if old.target() != &to.target => {
+            let verb = if to.target == to.origin { "moving back" } else { "moving" };
+            parts.push(format!("{verb} to {}", members(&to.target)));
+        }
+        (Some(_), None) => parts.push("move ends".into()),
+        _ => {}
+    }
     if old.replicas != new.replicas {
         parts.push(format!("replicas {} -> {}", members(&old.replicas), members(&new.replicas)));
     }

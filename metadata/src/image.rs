@@ -15,6 +15,9 @@ use crate::Settings;
 /// A list of a partition's brokers.
 pub type Members = SmallVec<[BrokerId; 4]>;
 
+/// The bytes per second at which a broker sends old records to new replicas, unless a rate is set.
+pub const DEFAULT_THROTTLE: u64 = 64 << 20;
+
 /// Images share structure: a clone is free, and applying to it costs only what changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
@@ -30,6 +33,8 @@ pub struct Image {
     pub(crate) topic_ids: OrdMap<Arc<str>, TopicId>,
     pub(crate) partition_count: usize,
     pub(crate) hosted: OrdMap<BrokerId, OrdSet<PartitionId>>,
+    pub(crate) moving: OrdSet<PartitionId>,
+    pub(crate) throttle: Option<u64>,
     /// The latest deletions, oldest first, and the same as a set.
     pub(crate) deletion_order: Vector<TopicId>,
     pub(crate) deleted: OrdSet<TopicId>,
@@ -63,6 +68,8 @@ pub struct Broker {
     pub state: BrokerState,
     /// Why it is in that state. Whichever controller repairs its partitions gives this as the cause.
     pub reason: String,
+    /// It gets no new replicas. This outlasts its restarts.
+    pub draining: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,9 +95,26 @@ pub struct Partition {
     /// Replicas of a `durability=replicated` topic that were eligible until they stopped uncleanly,
     /// and kept their disks. If nobody else is left, the one with the longest log leads.
     pub former: Members,
+    pub moving: Option<Arc<Move>>,
+}
+
+/// A change of replicas that is under way. Until it ends the partition has the replicas of both
+/// lists, and any that an earlier target added and that cannot be spared yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Move {
+    /// The replicas before the move. A new target keeps them, and a cancelled move returns to them.
+    pub origin: Members,
+    pub target: Members,
+    /// Whichever controller takes the next step gives this as its cause.
+    pub cause: Arc<str>,
 }
 
 impl Broker {
+    /// Whether it can be given a replica to copy now.
+    pub fn takes_replicas(&self) -> bool {
+        self.state == BrokerState::Active && !self.draining
+    }
+
     /// Its address for a client that came through this named listener, or else the main one.
     pub fn address_on(&self, listener: Option<&str>) -> Option<&str> {
         listener.map_or(Some(&self.address), |name| self.listeners.get(name)).map(String::as_str)
@@ -107,12 +131,29 @@ impl Partition {
             isr: replicas.clone(),
             eligible: Members::new(),
             former: Members::new(),
+            moving: None,
             replicas,
         }
     }
 
+    /// Its replicas before the move that is under way, if any.
+    pub fn origin(&self) -> &Members {
+        self.moving.as_ref().map_or(&self.replicas, |moving| &moving.origin)
+    }
+
+    /// Its replicas after the move that is under way, if any.
+    pub fn target(&self) -> &Members {
+        self.moving.as_ref().map_or(&self.replicas, |moving| &moving.target)
+    }
+
+    /// Whether `id` is a replica only because of a move.
+    pub fn is_adding(&self, id: BrokerId) -> bool {
+        self.replicas.contains(&id) && !self.origin().contains(&id)
+    }
+
+    /// A replica that a move is still filling is not missed.
     pub fn is_under_replicated(&self) -> bool {
-        self.isr.len() < self.replicas.len()
+        self.isr.len() < self.origin().len()
     }
 }
 
@@ -125,14 +166,15 @@ impl Topic {
         *self.name == *OFFSETS_TOPIC
     }
 
-    /// The size of ISR below which `partition` commits nothing.
+    /// The size of ISR below which `partition` commits nothing. A move changes it only as it ends, so
+    /// starting one neither stops writes nor weakens them.
     pub fn min_in_sync(&self, partition: &Partition) -> usize {
-        self.settings.min_in_sync(partition.replicas.len())
+        self.settings.min_in_sync(partition.origin().len())
     }
 
-    /// The number of replicas of the first partition.
+    /// The number of replicas of the first partition, once any move has ended.
     pub fn replica_count(&self) -> usize {
-        self.partitions.front().map_or(0, |partition| partition.replicas.len())
+        self.partitions.front().map_or(0, |partition| partition.target().len())
     }
 
     pub fn partition(&self, index: u32) -> Option<&Partition> {
@@ -183,9 +225,24 @@ impl Image {
     }
 
     /// The number of replicas of a topic that asks for none. Brokers that are down count too, so that
-    /// an outage never lowers durability unasked.
+    /// an outage never lowers durability unasked. Those that are draining do not.
     pub fn default_replicas(&self) -> usize {
-        self.brokers.len().clamp(1, 3)
+        self.brokers().filter(|broker| !broker.draining).take(3).count().max(1)
+    }
+
+    /// The bytes per second at which each broker may send old records to replicas that are being added.
+    pub fn throttle(&self) -> u64 {
+        self.throttle.unwrap_or(DEFAULT_THROTTLE)
+    }
+
+    /// The same, if it is not left at the default.
+    pub fn chosen_throttle(&self) -> Option<u64> {
+        self.throttle
+    }
+
+    /// The partitions that have a move under way, in order.
+    pub fn moving(&self) -> impl ExactSizeIterator<Item = PartitionId> {
+        self.moving.iter().copied()
     }
 
     /// The highest broker epoch that was ever given out.

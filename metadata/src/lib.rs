@@ -19,8 +19,10 @@ mod tests;
 pub mod view;
 
 pub use apply::{ApplyError, Delta};
-pub use codec::{DecodeError, FORMAT};
-pub use image::{Broker, BrokerState, Image, Members, OFFSETS_TOPIC, Partition, Topic, Voter};
+pub use codec::{DecodeError, FORMAT, ids_to_wire};
+pub use image::{
+    Broker, BrokerState, DEFAULT_THROTTLE, Image, Members, Move, OFFSETS_TOPIC, Partition, Topic, Voter,
+};
 pub use name::check_topic_name;
 pub use record::{Change, Entry, Record};
 pub use settings::{Durability, Settings};

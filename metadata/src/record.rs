@@ -36,6 +36,10 @@ pub enum Record {
     QuorumSet(Vec<Voter>),
     /// Registers a broker, or changes it.
     BrokerSet(Broker),
+    /// Forgets a broker that holds no replica.
+    BrokerRemoved(BrokerId),
+    /// Sets [`Image::throttle`](crate::Image::throttle), or puts it back to its default.
+    ThrottleSet(Option<u64>),
     /// Creates a topic, or replaces its settings.
     TopicSet {
         id: TopicId,

@@ -41,7 +41,7 @@ impl Image {
         let elected = self.controller.map(|(id, epoch)| Record::ControllerElected { id, epoch });
         let quorum = (!self.voters.is_empty()).then(|| Record::QuorumSet(self.voters.to_vec()));
         let brokers = self.brokers().cloned().map(Record::BrokerSet);
-        [founded, elected, quorum]
+        [founded, elected, quorum, self.throttle.map(|rate| Record::ThrottleSet(Some(rate)))]
             .into_iter()
             .flatten()
             .chain(brokers)

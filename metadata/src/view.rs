@@ -45,6 +45,7 @@ pub fn topic(topic: &Topic) -> v1::Topic {
         replicas: ids_to_wire(&partition.replicas),
         isr: ids_to_wire(&partition.isr),
         eligible: ids_to_wire(&partition.eligible),
+        target: partition.moving.as_ref().map(|moving| ids_to_wire(&moving.target)).unwrap_or_default(),
     });
     v1::Topic {
         name: topic.name.to_string(),
@@ -64,6 +65,7 @@ pub fn cluster(image: &Image) -> v1::ClusterSummary {
         controller_epoch: image.controller().map_or(0, |(_, epoch)| epoch.0),
         topics: image.topic_count() as u64,
         partitions: image.partition_count() as u64,
+        moving_partitions: image.moving().len() as u64,
         ..Default::default()
     };
     let mut leaders = BTreeMap::<BrokerId, u64>::new();
@@ -90,6 +92,7 @@ pub fn cluster(image: &Image) -> v1::ClusterSummary {
             address: broker.address.clone(),
             rack: broker.rack.clone(),
             epoch: broker.epoch.0,
+            draining: broker.draining,
             replicas: image.hosted_count(broker.id) as u64,
             leaders: leaders.get(&broker.id).copied().unwrap_or(0),
         }

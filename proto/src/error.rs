@@ -80,6 +80,7 @@ fn grpc_code(code: ErrorCode) -> Code {
         InvalidGroupName | InvalidSessionTimeout | OffsetMetadataTooLarge => Code::InvalidArgument,
         UnknownGroup => Code::NotFound,
         GroupFull => Code::ResourceExhausted,
+        NotMoving | ElectionNotNeeded | NoCandidate => Code::FailedPrecondition,
         LimitExceeded => Code::ResourceExhausted,
         Refused | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | OutOfOrderSequence
         | StaleProducerEpoch => Code::FailedPrecondition,

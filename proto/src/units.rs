@@ -24,6 +24,14 @@ pub fn format_size(bytes: u64) -> String {
     in_largest_unit(bytes, &[(1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")], "B")
 }
 
+/// The rate that stands for no limit, as it does in Kafka's settings.
+pub const UNLIMITED_RATE: u64 = i64::MAX as u64;
+
+/// Writes a number of bytes per second.
+pub fn format_rate(bytes: u64) -> String {
+    if bytes >= UNLIMITED_RATE { "unlimited".into() } else { format!("{}/s", format_size(bytes)) }
+}
+
 /// Writes a length of time to the millisecond, in the largest unit that divides it.
 pub fn format_duration(duration: Duration) -> String {
     let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];

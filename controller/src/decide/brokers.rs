@@ -167,6 +167,7 @@ impl Decider {
             rack: new.rack.clone(),
             state: BrokerState::Fenced,
             reason: "it is starting".into(),
+            draining: draft.image().broker(new.broker).is_some_and(|old| old.draining),
         };
         // Any offset past the committed image includes this entry.
         self.sessions

@@ -152,7 +152,7 @@ fn clear_eligible(draft: &mut Draft, cause: &str, topic: &Topic, new: &Settings)
     let affected = |(_, partition): &(_, &Partition)| {
         partition.leader.is_some()
             && !(partition.eligible.is_empty() && partition.former.is_empty())
-            && new.min_in_sync(partition.replicas.len()) != topic.min_in_sync(partition)
+            && new.min_in_sync(partition.origin().len()) != topic.min_in_sync(partition)
     };
     let mut slice = draft.slice();
     let mut rest = topic.partitions_with_ids().filter(affected).peekable();

@@ -88,6 +88,7 @@ impl Rig {
             rack: None,
             state: BrokerState::Active,
             reason: String::new(),
+            draining: false,
         })]);
         let options = Options {
             journal_file_bytes: 64 << 10,
