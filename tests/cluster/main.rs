@@ -4,6 +4,7 @@ mod harness;
 
 mod admin;
 mod consume;
+mod coordinator;
 mod dev;
 mod failover;
 mod produce;

@@ -33,6 +33,8 @@ mod record;
 mod session;
 mod state;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,6 +1,7 @@
 //! Races between three brokers, told step by step. The test plays the controller and the network.
 
 mod cleanup;
+mod coordinated;
 mod damage;
 mod failover;
 mod isr;
