@@ -84,6 +84,9 @@ pub fn kafka_code(code: ErrorCode) -> Kafka {
         GroupNotEmpty => Kafka::NonEmptyGroup,
         GroupSubscribed => Kafka::GroupSubscribedToTopic,
         OffsetMetadataTooLarge => Kafka::OffsetMetadataTooLarge,
+        NotMoving => Kafka::NoReassignmentInProgress,
+        ElectionNotNeeded => Kafka::ElectionNotNeeded,
+        NoCandidate => Kafka::EligibleLeadersNotAvailable,
     }
 }
 
