@@ -143,6 +143,15 @@ impl Fetcher {
     /// Ends each partition at its offset in `ends`, or where it is if it has none there.
     pub fn stop_at(&mut self, ends: &BTreeMap<PartitionId, u64>) {
         self.has_end = true;
+        // A partition that is past its end is never fetched again, so no broker would report it.
+        for (&id, &end) in ends {
+            if self.config.reset == Reset::Fail
+                && let Some(offset) = self.position(id).filter(|offset| *offset > end)
+            {
+                let message = format!("offset {offset} is past the end, which is {end}");
+                self.halt(id, &Error::new(ErrorKind::OffsetOutOfRange, message));
+            }
+        }
         for source in self.sources.values_mut() {
             source.disturb();
             for &id in &source.partitions {
