@@ -8,6 +8,7 @@ mod consume;
 mod encoding;
 mod failure;
 mod flags;
+mod group;
 mod metadata;
 mod moment;
 mod output;
@@ -49,6 +50,9 @@ enum Command {
     Produce(produce::Args),
     /// Print records, one per line
     Consume(consume::Args),
+    /// Inspect, reset and delete consumer groups
+    #[command(subcommand)]
+    Group(group::Command),
     /// Look at the brokers
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -77,6 +81,7 @@ impl Command {
             Command::Topic(command) => topic::run(command, out).await,
             Command::Produce(args) => produce::run(args, out).await,
             Command::Consume(args) => consume::run(args, out).await,
+            Command::Group(command) => group::run(command, out).await,
             Command::Cluster(command) => cluster::run(command, out).await,
             Command::Quorum(command) => quorum::run(command, out).await,
             Command::Metadata(command) => metadata::run(command, out).await,

@@ -2,6 +2,7 @@
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
+use raftline_client::Position;
 use raftline_proto::units::parse_duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,15 @@ impl Moment {
             );
         };
         Ok(Moment::UnixMs(time.as_millisecond()))
+    }
+}
+
+impl From<Moment> for Position {
+    fn from(moment: Moment) -> Position {
+        match moment {
+            Moment::Offset(offset) => Position::Offset(offset),
+            Moment::UnixMs(time) => Position::Time(time),
+        }
     }
 }
 

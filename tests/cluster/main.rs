@@ -7,6 +7,7 @@ mod consume;
 mod coordinator;
 mod dev;
 mod failover;
+mod groups;
 mod produce;
 mod quorum;
 mod servers;

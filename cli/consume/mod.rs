@@ -2,6 +2,8 @@
 //!
 //! Output is flushed whenever no further record is ready, and a signal never cuts a line short.
 
+mod group;
+
 use raftline_client::{Consumer, ConsumerConfig, ConsumerRecord, Position};
 
 use crate::failure::{Result, warn};
@@ -39,12 +41,32 @@ pub struct Args {
     headers: bool,
     #[command(flatten)]
     client: ClientFlags,
+    #[command(flatten)]
+    group: group::GroupFlags,
+}
+
+impl Args {
+    fn position(&self) -> Position {
+        self.from.map_or(if self.from_beginning { Position::Start } else { Position::End }, Position::from)
+    }
+
+    /// A tail outlasts an outage, with a warning. A script that waits for the end must not hang on one.
+    fn outlasts(&self, error: &raftline_client::Error) -> bool {
+        let outlasts = error.is_retriable() && !self.until_end;
+        if outlasts {
+            warn(&format!("{error}; still trying"));
+        }
+        outlasts
+    }
 }
 
 pub async fn run(args: Args, out: &mut Output) -> Result {
     let stop = signals::stop_token()?;
     output::cancel_when_closed(stop.clone());
-    stop.run_until_cancelled(consume(&args, out)).await.unwrap_or(Ok(()))
+    match &args.group.name {
+        Some(name) => group::run(name, &args, out, &stop).await,
+        None => stop.run_until_cancelled(consume(&args, out)).await.unwrap_or(Ok(())),
+    }
 }
 
 async fn consume(args: &Args, out: &mut Output) -> Result {
@@ -54,11 +76,7 @@ async fn consume(args: &Args, out: &mut Output) -> Result {
         let records = match consumer.recv_many(left.min(RECORDS_PER_FLUSH) as usize).await {
             Ok(records) if records.is_empty() => break,
             Ok(records) => records,
-            // A tail outlasts an outage. A script that waits for the end must not hang on one.
-            Err(error) if error.is_retriable() && !args.until_end => {
-                warn(&format!("{error}; still trying"));
-                continue;
-            }
+            Err(error) if args.outlasts(&error) => continue,
             Err(error) => return Err(error.into()),
         };
         left -= records.len() as u64;
@@ -69,12 +87,7 @@ async fn consume(args: &Args, out: &mut Output) -> Result {
 }
 
 async fn start(args: &Args) -> Result<Consumer> {
-    let position = match args.from {
-        Some(Moment::Offset(offset)) => Position::Offset(offset),
-        Some(Moment::UnixMs(time)) => Position::Time(time),
-        None if args.from_beginning => Position::Start,
-        None => Position::End,
-    };
+    let position = args.position();
     // An offset that the user named must exist. Otherwise a reader that retention overtakes goes on.
     let reset = match position {
         Position::Offset(_) => raftline_client::Reset::Fail,

@@ -1,0 +1,181 @@
+//! `raftline group`: list, describe, reset and delete consumer groups.
+
+use raftline_client::{
+    Group, GroupMember, GroupPartition, GroupSummary, OffsetChange, OffsetReset, Position,
+};
+use serde_json::{Value, json};
+
+use crate::failure::Result;
+use crate::flags::ClientFlags;
+use crate::moment::Moment;
+use crate::output::{Output, count, or_dash};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// List the groups
+    List {
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+    /// Show a group's members, offsets and lag
+    Describe {
+        group: String,
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+    /// Move the offsets of a group that has no members
+    Reset {
+        group: String,
+        /// start, end, an offset, a time like "2026-03-01 14:02" or RFC 3339, or a while ago, like 10m
+        #[arg(long, value_name = "WHERE", value_parser = position)]
+        to: Position,
+        /// A topic, or one partition as TOPIC/N [default: every topic that the group has read]
+        #[arg(long, value_name = "TOPIC", value_parser = scope)]
+        topic: Vec<(String, Option<u32>)>,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+    /// Delete a group that has no members, with its offsets
+    Delete {
+        group: String,
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+}
+
+fn position(text: &str) -> std::result::Result<Position, String> {
+    match text.trim() {
+        "start" | "beginning" | "earliest" => Ok(Position::Start),
+        "end" | "latest" => Ok(Position::End),
+        _ => {
+            Moment::parse(text).map(Position::from).map_err(|error| format!("{error}; or write start or end"))
+        }
+    }
+}
+
+fn scope(text: &str) -> std::result::Result<(String, Option<u32>), String> {
+    let Some((topic, partition)) = text.split_once('/') else { return Ok((text.into(), None)) };
+    let partition = partition.parse().map_err(|_| format!("{partition:?} is not a partition's number"))?;
+    Ok((topic.into(), Some(partition)))
+}
+
+pub async fn run(command: Command, out: &mut Output) -> Result {
+    match command {
+        Command::List { client } => list(out, &client, &client.admin().await?.list_groups().await?),
+        Command::Describe { group, client } => {
+            let group = client.admin().await?.describe_group(&group).await?;
+            if client.json { out.json(&group_json(&group)) } else { describe(out, &group) }
+        }
+        Command::Reset { group, to, topic, dry_run, client } => {
+            let reset =
+                topic.into_iter().fold(OffsetReset::to(to), |reset, (topic, partition)| match partition {
+                    Some(partition) => reset.partition(topic, partition),
+                    None => reset.topic(topic),
+                });
+            let changes = client.admin().await?.reset_group(&group, reset.dry_run(dry_run)).await?;
+            if client.json {
+                let partitions: Vec<_> = changes.iter().map(change_json).collect();
+                return out.json(&json!({ "name": group, "dry_run": dry_run, "partitions": partitions }));
+            }
+            let verb = if dry_run { "would reset" } else { "reset" };
+            out.line(format!("{verb} {} of group {group}", count(changes.len() as u64, "partition")))?;
+            let row = |OffsetChange { partition: at, from, to, .. }| {
+                [at.topic.to_string(), at.partition.to_string(), or_dash(from), to.to_string()]
+            };
+            out.table(["TOPIC", "PARTITION", "FROM", "TO"], changes.into_iter().map(row))
+        }
+        Command::Delete { group, client } => {
+            client.admin().await?.delete_group(&group).await?;
+            if client.json {
+                out.json(&json!({ "name": group }))
+            } else {
+                out.line(format!("deleted group {group}"))
+            }
+        }
+    }
+}
+
+fn list(out: &mut Output, client: &ClientFlags, groups: &[GroupSummary]) -> Result {
+    if client.json {
+        let group =
+            |g: &GroupSummary| json!({ "name": g.name, "state": g.state.to_string(), "members": g.members });
+        return out.json(&json!({ "groups": groups.iter().map(group).collect::<Vec<_>>() }));
+    }
+    let row = |group: &GroupSummary| [group.name.clone(), group.state.to_string(), group.members.to_string()];
+    out.table(["GROUP", "STATE", "MEMBERS"], groups.iter().map(row))
+}
+
+fn describe(out: &mut Output, group: &Group) -> Result {
+    let Group { name, state, generation, coordinator, .. } = group;
+    let members = count(group.members.len() as u64, "member");
+    out.line(format!("group {name}: {state}, {members}, lag {}", or_dash(total_lag(group))))?;
+    let assignor = group.assignor.as_ref().map(|name| format!(", assignor {name}")).unwrap_or_default();
+    out.line(format!("coordinator {coordinator}, generation {generation}{assignor}"))?;
+    if !group.members.is_empty() {
+        let row = |member: &GroupMember| {
+            let GroupMember { id, instance_id, client_id, host, partitions, .. } = member.clone();
+            [id, or_dash(instance_id), client_id, host, partitions.len().to_string()]
+        };
+        out.end_line()?;
+        out.table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], group.members.iter().map(row))?;
+    }
+    let row = |one: &GroupPartition| {
+        let (topic, partition) = (one.partition.topic.to_string(), one.partition.partition.to_string());
+        [
+            topic,
+            partition,
+            or_dash(one.committed),
+            or_dash(one.end),
+            or_dash(one.lag()),
+            or_dash(one.member.as_ref()),
+        ]
+    };
+    out.end_line()?;
+    out.table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"], group.partitions.iter().map(row))
+}
+
+/// Over the partitions that have a commit. Unknown if the end of one of them is.
+fn total_lag(group: &Group) -> Option<u64> {
+    group.partitions.iter().filter(|one| one.committed.is_some()).map(GroupPartition::lag).sum()
+}
+
+fn group_json(group: &Group) -> Value {
+    let member = |member: &GroupMember| {
+        let partitions =
+            member.partitions.iter().map(|at| json!({ "topic": *at.topic, "partition": at.partition }));
+        json!({
+            "id": member.id,
+            "instance_id": member.instance_id,
+            "client_id": member.client_id,
+            "host": member.host,
+            "partitions": partitions.collect::<Vec<_>>(),
+        })
+    };
+    let partition = |one: &GroupPartition| {
+        json!({
+            "topic": *one.partition.topic,
+            "partition": one.partition.partition,
+            "committed": one.committed,
+            "end": one.end,
+            "lag": one.lag(),
+            "member": one.member,
+        })
+    };
+    json!({
+        "name": group.name,
+        "state": group.state.to_string(),
+        "coordinator": group.coordinator,
+        "generation": group.generation,
+        "assignor": group.assignor,
+        "lag": total_lag(group),
+        "members": group.members.iter().map(member).collect::<Vec<_>>(),
+        "partitions": group.partitions.iter().map(partition).collect::<Vec<_>>(),
+    })
+}
+
+fn change_json(OffsetChange { partition: at, from, to, .. }: &OffsetChange) -> Value {
+    json!({ "topic": *at.topic, "partition": at.partition, "from": from, "to": to })
+}
