@@ -11,6 +11,7 @@ mod grpc;
 mod kafka;
 mod listen;
 mod node;
+mod plain;
 pub mod replica;
 mod run;
 

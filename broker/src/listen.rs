@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::node::Node;
+use crate::plain::Plain;
 use crate::{grpc, kafka};
 
 /// Some Kafka clients connect long before their first request.
@@ -35,11 +36,15 @@ impl From<TcpListener> for Sockets {
 
 /// Returns when the node has closed, and its gRPC calls have ended.
 pub async fn serve(node: Arc<Node>, sockets: Sockets) {
+    let plain = Plain::new(node.clone());
     let named = sockets.named.into_iter().map(|(name, socket)| (Some(name.into()), socket));
-    join_all(named.chain([(None, sockets.main)]).map(|(name, socket)| serve_one(&node, name, socket))).await;
+    join_all(
+        named.chain([(None, sockets.main)]).map(|(name, socket)| serve_one(&node, &plain, name, socket)),
+    )
+    .await;
 }
 
-async fn serve_one(node: &Arc<Node>, name: Option<Arc<str>>, socket: TcpListener) {
+async fn serve_one(node: &Arc<Node>, plain: &Arc<Plain>, name: Option<Arc<str>>, socket: TcpListener) {
     let (to_grpc, for_grpc) = mpsc::channel(HANDOFF_QUEUE);
     let accept = async {
         let mut connections = pin!(transport::incoming(socket).take_until(node.closing.cancelled()));
@@ -47,7 +52,10 @@ async fn serve_one(node: &Arc<Node>, name: Option<Arc<str>>, socket: TcpListener
             tokio::spawn(route(node.clone(), name.clone(), connection, to_grpc.clone()));
         }
     };
-    tokio::join!(accept, grpc::serve(node.clone(), name.clone(), ReceiverStream::new(for_grpc)));
+    tokio::join!(
+        accept,
+        grpc::serve(node.clone(), plain.clone(), name.clone(), ReceiverStream::new(for_grpc))
+    );
 }
 
 async fn route(

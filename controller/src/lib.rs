@@ -81,7 +81,8 @@ async fn operate(
 ) {
     let Services { node, throne, .. } = services.clone();
     let close = CancellationToken::new();
-    let mut server = AbortOnDropHandle::new(tokio::spawn(services.serve(listener, close.clone())));
+    let mut server =
+        AbortOnDropHandle::new(tokio::spawn(services.serve(listener, feed.clone(), close.clone())));
     let failure = tokio::select! {
         () = stop.cancelled() => None,
         () = faults.raised() => None,

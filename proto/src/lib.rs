@@ -7,7 +7,9 @@ pub mod batch;
 pub mod consumer_protocol;
 mod error;
 pub mod ids;
+mod key_hash;
 pub mod limits;
+mod pattern;
 pub mod time;
 pub mod transport;
 pub mod units;
@@ -17,6 +19,8 @@ pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, LeaderEpoch,
     MetadataOffset, Offset, PartitionEpoch, PartitionId, ProducerId, RunId, TopicId,
 };
+pub use key_hash::partition_of_key;
+pub use pattern::TopicPattern;
 pub use time::{Clock, Now};
 pub use v1::ErrorCode;
 

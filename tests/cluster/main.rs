@@ -8,6 +8,7 @@ mod coordinator;
 mod dev;
 mod failover;
 mod groups;
+mod plain;
 mod produce;
 mod quorum;
 mod servers;

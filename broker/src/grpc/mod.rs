@@ -3,6 +3,7 @@
 mod cluster;
 mod direct;
 mod groups;
+mod records;
 mod replication;
 mod topics;
 
@@ -16,13 +17,17 @@ use raftline_proto::internal::replication_server::ReplicationServer;
 use raftline_proto::v1::BrokerAddress;
 use raftline_proto::v1::cluster_server::ClusterServer;
 use raftline_proto::v1::direct_server::DirectServer;
+use raftline_proto::v1::group_admin_server::GroupAdminServer;
 use raftline_proto::v1::groups_server::GroupsServer;
+use raftline_proto::v1::records_server::RecordsServer;
 use raftline_proto::v1::topics_server::TopicsServer;
 use raftline_proto::{Error, ErrorCode, transport, with_limits};
 use tokio::net::TcpStream;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
 use crate::node::Node;
+use crate::plain::Plain;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -30,17 +35,24 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 #[derive(Clone)]
 struct Api {
     node: Arc<Node>,
+    plain: Arc<Plain>,
     /// The named listener that is served. Its clients are told the brokers' addresses on that one.
     listener: Option<Arc<str>>,
 }
 
 pub async fn serve(
     node: Arc<Node>,
+    plain: Arc<Plain>,
     listener: Option<Arc<str>>,
     connections: impl Stream<Item = io::Result<TcpStream>>,
 ) {
-    let api = Api { node: node.clone(), listener };
+    let api = Api { node: node.clone(), plain, listener };
+    let (standard, health) = transport::standard_services(&[]).await;
+    let _reporting = AbortOnDropHandle::new(tokio::spawn(report_health(node.clone(), health)));
     let served = transport::server()
+        .add_routes(standard)
+        .add_service(with_limits!(RecordsServer::new(api.clone())))
+        .add_service(GroupAdminServer::new(api.clone()))
         .add_service(with_limits!(DirectServer::new(api.clone())))
         .add_service(with_limits!(GroupsServer::new(api.clone())))
         .add_service(TopicsServer::new(api.clone()))
@@ -50,6 +62,18 @@ pub async fn serve(
     if let Err(error) = served.await {
         node.fail(Error::new(ErrorCode::Unspecified, format!("cannot serve gRPC: {error}")));
     }
+}
+
+/// A broker is healthy while the metadata has it active: it has registered and caught up, and is not stopping.
+async fn report_health(node: Arc<Node>, health: transport::Health) {
+    let follow = async {
+        for serving in [true, false].into_iter().cycle() {
+            node.image_when(|image| image.is_active(node.config.id) == serving).await;
+            health.set(serving).await;
+        }
+    };
+    node.closing.run_until_cancelled(follow).await;
+    health.set(false).await;
 }
 
 impl Api {

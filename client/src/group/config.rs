@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use regex_lite::Regex;
+use raftline_proto::TopicPattern;
 
 use super::{Committer, Rebalance};
 use crate::pacing::FOREVER;
@@ -138,7 +138,7 @@ impl GroupConfig {
     }
 
     /// Checks the settings, and compiles the pattern.
-    pub(super) fn check(&self) -> Result<Option<Regex>> {
+    pub(super) fn check(&self) -> Result<Option<TopicPattern>> {
         let invalid = |message: String| Error::new(ErrorKind::InvalidInput, message);
         if self.topics.is_empty() && self.pattern.is_none() {
             return Err(invalid("a group consumer needs topics or a pattern".into()));
@@ -152,13 +152,7 @@ impl GroupConfig {
                 self.session_timeout
             )));
         }
-        // On its own first, or a stray bracket would pair up with the ones added here.
-        let compile = |pattern: &String| {
-            Regex::new(pattern)
-                .and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
-                .map_err(|error| invalid(format!("{pattern:?} is not a regular expression: {error}")))
-        };
-        self.pattern.as_ref().map(compile).transpose()
+        self.pattern.as_deref().map(TopicPattern::new).transpose().map_err(Error::from_wire)
     }
 }
 

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use raftline_proto::v1::topics_client::TopicsClient;
-use raftline_proto::{Error, ErrorCode, TopicId, v1, with_limits};
-use regex_lite::Regex;
+use raftline_proto::{Error, ErrorCode, TopicId, TopicPattern, v1, with_limits};
 use tokio::time::sleep;
 use tokio_stream::StreamMap;
 
@@ -116,10 +115,10 @@ async fn perform(shared: &Shared, request: Request) -> Result<Answer, Error> {
 /// Looks up `topics` and those that match, and says which of them match.
 pub(super) async fn survey(
     cluster: &Cluster,
-    pattern: Option<&Regex>,
+    pattern: Option<&TopicPattern>,
     mut topics: BTreeSet<String>,
 ) -> Result<(Layout, BTreeSet<String>), Error> {
-    let matches = |topic: &String| !topic.starts_with("__") && pattern.is_some_and(|one| one.is_match(topic));
+    let matches = |topic: &String| pattern.is_some_and(|one| one.matches(topic));
     if pattern.is_some() {
         let listed = cluster.ask_broker(|broker| async move {
             Ok(with_limits!(TopicsClient::new(broker))

@@ -21,8 +21,7 @@ use std::task::{Context, Poll, Waker};
 use futures::Stream;
 use parking_lot::Mutex;
 use raftline_proto::units::format_duration;
-use raftline_proto::{Clock, PartitionId};
-use regex_lite::Regex;
+use raftline_proto::{Clock, PartitionId, TopicPattern};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 
@@ -83,7 +82,7 @@ pub struct GroupConsumer {
 #[derive(Debug)]
 struct Shared {
     config: Arc<GroupConfig>,
-    pattern: Option<Regex>,
+    pattern: Option<TopicPattern>,
     coordinator: Coordinator,
     clock: Clock,
     /// Locked before the reader's state.

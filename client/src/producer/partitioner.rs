@@ -71,7 +71,7 @@ impl Partitions {
 
     /// The partition to which Kafka's Java client sends `key`: its murmur2 hash, modulo the count.
     pub fn of_key(&self, key: &[u8]) -> u32 {
-        (murmur2(key) & 0x7fff_ffff) % self.count()
+        raftline_proto::partition_of_key(key, self.count())
     }
 
     /// Another partition at each call, passing over those with no leader.
@@ -115,42 +115,10 @@ impl Partitions {
     }
 }
 
-/// 32-bit MurmurHash2, with Kafka's seed.
-fn murmur2(key: &[u8]) -> u32 {
-    const SEED: u32 = 0x9747_b28c;
-    const MIX: u32 = 0x5bd1_e995;
-    let (words, tail) = key.as_chunks::<4>();
-    let mut hash = SEED ^ key.len() as u32;
-    for word in words {
-        let word = u32::from_le_bytes(*word).wrapping_mul(MIX);
-        hash = hash.wrapping_mul(MIX) ^ (word ^ (word >> 24)).wrapping_mul(MIX);
-    }
-    if !tail.is_empty() {
-        hash ^= tail.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
-        hash = hash.wrapping_mul(MIX);
-    }
-    hash = (hash ^ (hash >> 13)).wrapping_mul(MIX);
-    hash ^ (hash >> 15)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::routes::tests::route;
-
-    #[test]
-    fn keys_hash_as_in_kafka() {
-        for (key, hash) in [
-            ("21", -973932308),
-            ("foobar", -790332482),
-            ("a-little-bit-long-string", -985981536),
-            ("a-little-bit-longer-string", -1486304829),
-            ("lkjh234lh9fiuh90y23oiuhsafujhadof229phr9h19h89h8", -58897971),
-            ("abc", 479470107),
-        ] {
-            assert_eq!(murmur2(key.as_bytes()) as i32, hash, "{key}");
-        }
-    }
 
     #[test]
     fn a_negative_hash_loses_its_sign_bit_and_is_not_negated() {

@@ -10,6 +10,7 @@ use raftline_proto::internal::control_server::ControlServer;
 use raftline_proto::internal::raft_server::RaftServer;
 use raftline_proto::v1::cluster_server::ClusterServer;
 use raftline_proto::v1::topics_server::TopicsServer;
+use raftline_proto::v1::{direct_server, group_admin_server, groups_server, records_server};
 use raftline_proto::{Error, transport, with_limits};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -18,8 +19,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::active::{Reign, Throne};
 use crate::fault::fatal;
+use crate::feed::Feed;
 use crate::history::History;
 use crate::raft::Node;
+
+const BROKERS_ONLY: [&str; 4] = [
+    direct_server::SERVICE_NAME,
+    group_admin_server::SERVICE_NAME,
+    groups_server::SERVICE_NAME,
+    records_server::SERVICE_NAME,
+];
 
 #[derive(Clone)]
 pub struct Services {
@@ -29,14 +38,29 @@ pub struct Services {
 }
 
 impl Services {
-    /// After `close`, returns once the calls in progress have ended.
-    pub async fn serve(self, listener: TcpListener, close: CancellationToken) -> Result<(), Error> {
+    /// After `close`, returns once the calls in progress have ended. A controller is healthy from when it has
+    /// the cluster's metadata, active or not.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        feed: Feed,
+        close: CancellationToken,
+    ) -> Result<(), Error> {
+        let (standard, health) = transport::standard_services(&BROKERS_ONLY).await;
+        let healthy_until_closed = async {
+            if close.run_until_cancelled(feed.founded()).await.is_some() {
+                health.set(true).await;
+                close.cancelled().await;
+                health.set(false).await;
+            }
+        };
         transport::server()
+            .add_routes(standard)
             .add_service(with_limits!(RaftServer::new(self.node.clone())))
             .add_service(with_limits!(ControlServer::new(self.clone())))
             .add_service(ClusterServer::new(self.clone()))
             .add_service(TopicsServer::new(self))
-            .serve_with_incoming_shutdown(transport::incoming(listener), close.cancelled())
+            .serve_with_incoming_shutdown(transport::incoming(listener), healthy_until_closed)
             .await
             .map_err(|error| fatal(format!("the server failed: {error}")))
     }

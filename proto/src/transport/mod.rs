@@ -1,6 +1,7 @@
 //! gRPC connections, set up the same way on every node and client.
 
 mod contacts;
+mod standard;
 
 use std::io;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::transport::{Channel, Endpoint, Server};
 
 pub use contacts::{Contacts, Patience};
+pub use standard::{Health, standard_services};
 
 use crate::{Error, ErrorCode};
 

@@ -1,0 +1,54 @@
+# What the jobs share. Sourcing it sets $root, $tools and $work, which is removed at exit.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/ci")
+work=$(mktemp -d)
+dev=
+trap '[ -z "$dev" ] || { kill "$dev" && wait "$dev"; } 2>/dev/null; rm -rf "$work"' EXIT
+
+# Starts `dev` with the binary $1 on free ports. RAFTLINE_BOOTSTRAP gets the address of every
+# broker, and BROKER that of one.
+start_dev() {
+    local deadline=$((SECONDS + 120))
+    raftline=$1
+    : >"$work/greeting"
+    "$raftline" dev --port 0 --data-dir "$work/data" >"$work/greeting" &
+    dev=$!
+    until grep -q Ctrl-C "$work/greeting"; do
+        kill -0 "$dev"
+        [ "$SECONDS" -lt "$deadline" ] || { echo "dev did not get ready" >&2 && exit 1; }
+        sleep 0.05
+    done
+    RAFTLINE_BOOTSTRAP=$(awk '$1 == "brokers" { print $2 }' "$work/greeting")
+    export RAFTLINE_BOOTSTRAP BROKER=${RAFTLINE_BOOTSTRAP%%,*}
+}
+
+stop_dev() {
+    kill "$dev"
+    wait "$dev"
+    dev=
+}
+
+# Puts a virtual environment on the PATH, with what the Python example needs. That includes protoc.
+use_python() {
+    [ -x "$tools/venv/bin/pip" ] || python3 -m venv "$tools/venv"
+    PATH=$tools/venv/bin:$PATH
+    pip install --quiet --disable-pip-version-check \
+        -r "$root/examples/python/requirements.txt" -r "$root/examples/python/requirements-lint.txt"
+}
+
+# Runs an example's two commands, $1 and $2, which know of one broker only. Two members, one after
+# the other, must get every record once between them.
+check_example() {
+    local -a produce consume
+    read -ra produce <<<"$1"
+    read -ra consume <<<"$2"
+    "$raftline" topic create orders --partitions 6 --replicas 3
+    seq 5000 >"$work/sent"
+    sed 's/.*/key &:&/' "$work/sent" | timeout 120 "${produce[@]}" --broker "$BROKER" orders
+    for count in 1234 3766; do
+        timeout 120 "${consume[@]}" --broker "$BROKER" --max "$count" orders billing >>"$work/received"
+    done
+    sort -n "$work/received" | cmp - "$work/sent"
+    echo "5000 records came back once each"
+}

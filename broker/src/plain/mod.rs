@@ -1,0 +1,104 @@
+//! The plain API: what a client library does, done by a broker for callers that have only a stub.
+//!
+//! Subscriptions and group administration run on the client crate. Single produces and fetches go
+//! by this broker's own metadata, through [`peers`]: they need sequence numbers and single answers,
+//! which the client keeps to itself. Either way the work reaches leaders and coordinators over their
+//! public services, so their rules hold here too.
+
+mod admin;
+mod peers;
+mod pool;
+mod produce;
+mod read;
+mod subscribe;
+
+use std::sync::Arc;
+
+use raftline_client::{Client, ErrorKind, Position};
+use raftline_metadata::Topic;
+use raftline_proto::v1::{self, position};
+use raftline_proto::{Error, ErrorCode};
+use tokio::sync::OnceCell;
+
+use self::peers::Peers;
+use self::pool::Pool;
+use crate::node::Node;
+
+pub struct Plain {
+    node: Arc<Node>,
+    /// Bulk data delays whatever shares its connection, so each kind of traffic has its own.
+    control: Peers,
+    producing: Peers,
+    fetching: Pool<Peers>,
+    subscribing: Pool<LazyClient>,
+    administering: LazyClient,
+    idle_producers: produce::Idle,
+    members: subscribe::Members,
+}
+
+/// A client of this broker's own cluster, which connects on first use.
+#[derive(Default)]
+struct LazyClient(OnceCell<Client>);
+
+impl LazyClient {
+    async fn get(&self, node: &Node) -> Result<&Client, Error> {
+        node.image()?;
+        self.0.get_or_try_init(|| Client::connect(&node.config.advertise)).await.map_err(from_client)
+    }
+}
+
+impl Plain {
+    pub fn new(node: Arc<Node>) -> Arc<Self> {
+        Arc::new(Self {
+            node,
+            control: Peers::default(),
+            producing: Peers::default(),
+            fetching: Pool::default(),
+            subscribing: Pool::default(),
+            administering: LazyClient::default(),
+            idle_producers: produce::Idle::default(),
+            members: subscribe::Members::default(),
+        })
+    }
+
+    fn topic(&self, name: &str) -> Result<Topic, Error> {
+        self.node.image()?.topic_named(name).cloned().ok_or_else(|| Error::unknown_topic(name))
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorCode::InvalidRequest, message)
+}
+
+fn no_such_partition(index: u32, count: u32) -> Error {
+    let message = format!("the topic has no partition {index}: it has {count}, numbered from 0");
+    Error::new(ErrorCode::UnknownPartition, message)
+}
+
+fn position(given: Option<v1::Position>) -> Option<Position> {
+    Some(match given?.at? {
+        position::At::Start(_) => Position::Start,
+        position::At::End(_) => Position::End,
+        position::At::UnixMs(unix_ms) => Position::Time(unix_ms),
+        position::At::Offset(offset) => Position::Offset(offset),
+    })
+}
+
+fn from_client(error: raftline_client::Error) -> Error {
+    let code = match error.kind() {
+        ErrorKind::InvalidInput => ErrorCode::InvalidRequest,
+        ErrorKind::Unavailable | ErrorKind::Closed => ErrorCode::Unavailable,
+        ErrorKind::TimedOut => ErrorCode::TimedOut,
+        ErrorKind::NoQuorum => ErrorCode::NoQuorum,
+        ErrorKind::UnknownTopic => ErrorCode::UnknownTopic,
+        ErrorKind::UnknownPartition => ErrorCode::UnknownPartition,
+        ErrorKind::OffsetOutOfRange => ErrorCode::OffsetOutOfRange,
+        ErrorKind::LimitExceeded => ErrorCode::LimitExceeded,
+        ErrorKind::Refused => ErrorCode::Refused,
+        ErrorKind::UnknownGroup => ErrorCode::UnknownGroup,
+        ErrorKind::GroupNotEmpty => ErrorCode::GroupNotEmpty,
+        ErrorKind::CommitRefused => ErrorCode::IllegalGeneration,
+        _ => ErrorCode::Unspecified,
+    };
+    Error { help: error.help().map(str::to_owned), ..Error::new(code, error.message()) }
+}

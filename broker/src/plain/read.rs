@@ -1,0 +1,166 @@
+//! Reading one partition, and looking offsets up, at whichever broker leads.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use raftline_metadata::Topic;
+use raftline_proto::batch::Batch;
+use raftline_proto::v1::direct_client::DirectClient;
+use raftline_proto::v1::{self, offset_query, position};
+use raftline_proto::{Error, PartitionId, with_limits};
+use tokio::time::Instant;
+
+use super::peers::{PATIENCE, leader};
+use super::{Plain, invalid, no_such_partition};
+use crate::node::blocking;
+use crate::node::fetch::MAX_FETCH_WAIT;
+
+pub const DEFAULT_BYTES: usize = 1 << 20;
+/// Leaves room below the 4 MiB that stubs accept by default.
+const MAX_BYTES: usize = 3 << 20;
+
+/// How much more one response may take. It is counted as sent, so after decompression.
+pub struct Room {
+    records: usize,
+    bytes: usize,
+    is_empty: bool,
+}
+
+impl Room {
+    /// No `max_records` means any number.
+    pub fn new(max_records: u32, bytes: usize) -> Self {
+        Self {
+            records: if max_records == 0 { usize::MAX } else { max_records as usize },
+            bytes,
+            is_empty: true,
+        }
+    }
+
+    /// Counts the record if it fits. The first always does, or a large one could never be read.
+    pub fn admit(&mut self, record: &v1::Record) -> bool {
+        let len = record.encoded_len();
+        let size = 1 + prost::length_delimiter_len(len) + len;
+        let fits = self.is_empty || (self.records > 0 && size <= self.bytes);
+        if fits {
+            *self =
+                Self { records: self.records - 1, bytes: self.bytes.saturating_sub(size), is_empty: false };
+        }
+        fits
+    }
+}
+
+pub fn header(name: &[u8], value: Option<Bytes>) -> v1::RecordHeader {
+    v1::RecordHeader { name: String::from_utf8_lossy(name).into_owned(), value }
+}
+
+impl Plain {
+    pub async fn fetch(&self, request: v1::FetchRecordsRequest) -> Result<v1::FetchRecordsResponse, Error> {
+        let id = partition_id(&self.topic(&request.topic)?, request.partition)?;
+        let max_bytes =
+            if request.max_bytes == 0 { DEFAULT_BYTES } else { MAX_BYTES.min(request.max_bytes as usize) };
+        let wait = Duration::from_millis(request.max_wait_ms.into()).min(MAX_FETCH_WAIT);
+        let (until, offset) = (Instant::now() + wait, request.offset);
+        let ask = |channel| async move {
+            let fetch = v1::FetchRequest {
+                partitions: vec![v1::FetchPartition {
+                    topic_id: id.topic.to_bytes(),
+                    partition: id.index,
+                    offset,
+                }],
+                max_wait_ms: until.saturating_duration_since(Instant::now()).as_millis() as u32,
+                max_bytes: max_bytes as u32,
+                max_partition_bytes: max_bytes as u32,
+            };
+            match with_limits!(DirectClient::new(channel)).fetch(fetch).await?.into_inner().partitions.pop() {
+                Some(v1::FetchedPartition { error: Some(error), .. }) => Err(error.into()),
+                found => Ok(found),
+            }
+        };
+        let peers = self.fetching.lease("calls of Fetch")?;
+        let Some(found) = peers.call(&self.node, wait + PATIENCE, |image| leader(image, id), ask).await?
+        else {
+            return Ok(v1::FetchRecordsResponse { next_offset: offset, ..Default::default() });
+        };
+        blocking(move || unpack(&request, found, Room::new(request.max_records, max_bytes))).await
+    }
+
+    pub async fn find_offsets(
+        &self,
+        request: v1::FindOffsetsRequest,
+    ) -> Result<v1::FindOffsetsResponse, Error> {
+        let topic = self.topic(&request.topic)?;
+        let position = match request.position.and_then(|position| position.at) {
+            Some(position::At::Start(_)) => offset_query::Position::Start(true),
+            Some(position::At::End(_)) => offset_query::Position::End(true),
+            Some(position::At::UnixMs(unix_ms)) => offset_query::Position::UnixMs(unix_ms),
+            _ => return Err(invalid("the position must be start, end or unix_ms")),
+        };
+        let ids: Vec<_> = match &request.partitions[..] {
+            [] => topic.partitions_with_ids().map(|(id, _)| id).collect(),
+            some => some.iter().map(|&index| partition_id(&topic, index)).collect::<Result<_, _>>()?,
+        };
+        let ask = |channel, ids: Vec<PartitionId>| async move {
+            let query = |id: PartitionId| v1::OffsetQuery {
+                topic_id: id.topic.to_bytes(),
+                partition: id.index,
+                position: Some(position),
+            };
+            let request = v1::ListOffsetsRequest { queries: ids.into_iter().map(query).collect() };
+            let results =
+                with_limits!(DirectClient::new(channel)).list_offsets(request).await?.into_inner().results;
+            Ok(results
+                .into_iter()
+                .map(|one| one.error.map_or(Ok(one.offset), |error| Err(error.into())))
+                .collect())
+        };
+        let found =
+            self.control.scatter(&self.node, &ids, PATIENCE, |image, &id| leader(image, id), ask).await?;
+        let offsets = ids.iter().zip(found).map(|(id, offset)| {
+            Ok(v1::PartitionOffset { topic: request.topic.clone(), partition: id.index, offset: offset? })
+        });
+        Ok(v1::FindOffsetsResponse { offsets: offsets.collect::<Result<_, Error>>()? })
+    }
+}
+
+fn partition_id(topic: &Topic, index: u32) -> Result<PartitionId, Error> {
+    topic.partition(index).ok_or_else(|| no_such_partition(index, topic.partitions.len() as u32))?;
+    Ok(PartitionId::new(topic.id, index))
+}
+
+/// Decompresses one batch at a time, and no more of them than the response has room for.
+fn unpack(
+    request: &v1::FetchRecordsRequest,
+    found: v1::FetchedPartition,
+    mut room: Room,
+) -> Result<v1::FetchRecordsResponse, Error> {
+    let mut response = v1::FetchRecordsResponse {
+        records: Vec::new(),
+        next_offset: request.offset,
+        end_offset: Some(found.high_watermark),
+    };
+    for mut bytes in found.batches {
+        let batch = Batch::split_from(&mut bytes)?;
+        for record in (!batch.header().control).then(|| batch.records()).transpose()?.into_iter().flatten() {
+            let record = record?;
+            if record.offset.0 < request.offset {
+                continue;
+            }
+            let record = v1::Record {
+                topic: request.topic.clone(),
+                partition: request.partition,
+                offset: record.offset.0,
+                unix_ms: record.timestamp,
+                key: record.key,
+                value: record.value,
+                headers: record.headers.into_iter().map(|one| header(&one.key, one.value)).collect(),
+            };
+            if !room.admit(&record) {
+                return Ok(v1::FetchRecordsResponse { next_offset: record.offset, ..response });
+            }
+            response.records.push(record);
+        }
+        response.next_offset = response.next_offset.max(batch.header().end_offset().0);
+    }
+    Ok(response)
+}

@@ -1,0 +1,190 @@
+//! A subscription in a group, and its commits.
+//!
+//! Only the broker that runs a member knows which partitions it owns and in which generation. So a
+//! subscription's id names that broker, and any other passes a commit on to it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use raftline_client::{
+    Client, Committer, ConsumerConfig, GroupConfig, GroupConsumer, GroupEvent, Position, Rebalance,
+    TopicPartition,
+};
+use raftline_metadata::{BrokerState, Image};
+use raftline_proto::v1::records_client::RecordsClient;
+use raftline_proto::v1::{self, subscribe_response::Event};
+use raftline_proto::{BrokerId, Error, ErrorCode, RunId};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use super::ledger::Ledger;
+use super::{Outbox, Source, judge};
+use crate::plain::peers::PATIENCE;
+use crate::plain::{Plain, from_client, invalid};
+
+const DEFAULT_REVOKE_TIMEOUT_MS: u32 = 10_000;
+const MAX_REVOKE_TIMEOUT_MS: u32 = 60_000;
+
+/// The members that this broker runs, by subscription id.
+#[derive(Clone, Default)]
+pub struct Members(Arc<Mutex<BTreeMap<String, Arc<Desk>>>>);
+
+/// What a member shares with the calls that commit for it.
+struct Desk {
+    /// Held while a commit is started, so that commits take effect in the order of their checks.
+    ledger: Mutex<Ledger>,
+    committer: Committer,
+    committed: Notify,
+}
+
+pub struct Member {
+    id: String,
+    members: Members,
+    desk: Arc<Desk>,
+    consumer: GroupConsumer,
+    by_pattern: bool,
+    revoke_timeout: Duration,
+    /// Partitions that wait for their last commit. They move when the consumer is next read.
+    revoking: Option<(Vec<TopicPartition>, Instant)>,
+}
+
+impl Plain {
+    pub(super) async fn join(
+        &self,
+        client: &Client,
+        consumer: ConsumerConfig,
+        start: Position,
+        request: &v1::SubscribeRequest,
+    ) -> Result<Member, Error> {
+        let revoke_timeout_ms = request.revoke_timeout_ms.unwrap_or(DEFAULT_REVOKE_TIMEOUT_MS);
+        if revoke_timeout_ms > MAX_REVOKE_TIMEOUT_MS {
+            return Err(invalid(format!(
+                "revoke_timeout_ms is {revoke_timeout_ms}, and the limit is {MAX_REVOKE_TIMEOUT_MS}"
+            )));
+        } else if !request.resume.is_empty() {
+            return Err(invalid("a group goes on from its commits, so it takes no `resume`"));
+        }
+        let mut config =
+            GroupConfig::new(&request.group).topics(&request.topics).consumer(consumer).start(start);
+        if !request.pattern.is_empty() {
+            config = config.pattern(&request.pattern);
+        }
+        if !request.client_id.is_empty() {
+            config = config.client_id(&request.client_id);
+        }
+        if request.session_timeout_ms != 0 {
+            config = config.session_timeout(Duration::from_millis(request.session_timeout_ms.into()));
+        }
+        let consumer = client.group_consumer(config.manual_commit()).await.map_err(from_client)?;
+        let id = format!("{}.{}", self.node.config.id, RunId::random());
+        let desk = Arc::new(Desk {
+            ledger: Mutex::default(),
+            committer: consumer.committer(),
+            committed: Notify::new(),
+        });
+        self.members.0.lock().insert(id.clone(), desk.clone());
+        Ok(Member {
+            id,
+            members: self.members.clone(),
+            desk,
+            consumer,
+            by_pattern: !request.pattern.is_empty(),
+            revoke_timeout: Duration::from_millis(revoke_timeout_ms.into()),
+            revoking: None,
+        })
+    }
+
+    pub async fn commit(&self, request: v1::CommitRequest) -> Result<(), Error> {
+        let id = &request.subscription;
+        let host = id.split_once('.').and_then(|(broker, _)| broker.parse().ok()).map(BrokerId);
+        let host =
+            host.ok_or_else(|| invalid(format!("{id:?} is not the id of a subscription in a group")))?;
+        if host != self.node.config.id {
+            let target = |image: &Image| match image.broker(host) {
+                // Another broker at its old address would pass the commit on for ever.
+                Some(broker)
+                    if broker.state != BrokerState::Fenced
+                        && broker.address != self.node.config.advertise =>
+                {
+                    Ok(host)
+                }
+                _ => Err(ended(&format!("broker {host}, which ran it, is down"))),
+            };
+            let request = &request;
+            let send =
+                |channel| async move { Ok(RecordsClient::new(channel).commit(request.clone()).await?) };
+            return self.control.call(&self.node, PATIENCE, target, send).await.map(drop);
+        }
+        let desk = self.members.0.lock().get(id).cloned().ok_or_else(|| ended("its stream is closed"))?;
+        let offsets = request
+            .offsets
+            .into_iter()
+            .map(|one| (TopicPartition::new(one.topic, one.partition), one.offset));
+        let offsets: Vec<_> = offsets.collect();
+        let stored = {
+            let mut ledger = desk.ledger.lock();
+            desk.committer.commit(ledger.commit(&offsets)?)
+        };
+        // The consumer finishes a commit that has been started before it lets a partition go.
+        desk.committed.notify_one();
+        stored.await.map_err(from_client)
+    }
+}
+
+fn ended(why: &str) -> Error {
+    Error::new(ErrorCode::UnknownMember, format!("cannot commit for a subscription that has ended: {why}"))
+        .with_help("subscribe again; the group goes on from its last commit")
+}
+
+impl Member {
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn on_gone(&self, partitions: &[TopicPartition], outbox: &mut Outbox) -> Result<(), Error> {
+        self.desk.ledger.lock().on_gone(partitions);
+        outbox.push_change(Event::Revoked, partitions)
+    }
+}
+
+impl Source for Member {
+    async fn advance(&mut self, outbox: &mut Outbox) -> Result<(), Error> {
+        if let Some((partitions, deadline)) = &self.revoking {
+            while !self.desk.ledger.lock().is_all_committed(partitions)
+                && timeout_at(*deadline, self.desk.committed.notified()).await.is_ok()
+            {}
+            self.on_gone(partitions, outbox)?;
+            self.revoking = None;
+            return Ok(());
+        }
+        // One record at a time, because their size is known only once they are decompressed.
+        match self.consumer.next_event(usize::from(outbox.wants_records())).await {
+            Ok(Some(GroupEvent::Records(records))) => {
+                for record in records {
+                    self.desk.ledger.lock().on_sent(record.topic_partition(), record.offset);
+                    outbox.push_record(record);
+                }
+                Ok(())
+            }
+            Ok(Some(GroupEvent::Rebalance(Rebalance::Assigned(new)))) => {
+                outbox.push_change(Event::Assigned, &new)
+            }
+            Ok(Some(GroupEvent::Rebalance(Rebalance::Lost(lost)))) => self.on_gone(&lost, outbox),
+            Ok(Some(GroupEvent::Rebalance(Rebalance::Revoked(going)))) => {
+                let (going, _) = self.revoking.insert((going, Instant::now() + self.revoke_timeout));
+                outbox.push_change(Event::Revoking, going)
+            }
+            Ok(_) => Ok(()),
+            Err(error) if self.consumer.has_failed() => Err(from_client(error)),
+            Err(error) => judge(error, self.by_pattern),
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.members.0.lock().remove(&self.id);
+    }
+}
