@@ -4,13 +4,16 @@
 //! [`output`]; logs, progress and errors go to stderr.
 
 mod cluster;
+mod completions;
 mod consume;
 mod encoding;
 mod failure;
 mod flags;
 mod group;
+mod log;
 mod metadata;
 mod moment;
+mod offline;
 mod output;
 mod produce;
 mod quorum;
@@ -62,6 +65,11 @@ enum Command {
     /// Read the metadata and its history
     #[command(subcommand)]
     Metadata(metadata::Command),
+    /// Read or check a broker's files, offline
+    #[command(subcommand)]
+    Log(log::Command),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -85,6 +93,10 @@ impl Command {
             Command::Cluster(command) => cluster::run(command, out).await,
             Command::Quorum(command) => quorum::run(command, out).await,
             Command::Metadata(command) => metadata::run(command, out).await,
+            Command::Log(command) => log::run(command, out),
+            Command::Completions(args) => {
+                completions::run(&args, config_file::complete(Command::command(), &[])?, out)
+            }
         }
     }
 }
@@ -105,12 +117,15 @@ fn run(command: Command) -> Result {
     outcome
 }
 
-/// A node that has lost a task to a broken invariant must not go on half alive.
+/// A node that has lost a task to a broken invariant must not go on half alive. The index of
+/// the history is only a copy, and is built again after a panic.
 fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        std::process::exit(PANICKED);
+        if !raftline_controller::history::is_index_thread() {
+            std::process::exit(PANICKED);
+        }
     }));
 }
 

@@ -1,28 +1,19 @@
-//! `raftline metadata`: the cluster as it is or was, and the log of its changes.
-//!
-//! These commands use the gRPC stubs directly: applications have no need for them in the client.
+//! `raftline metadata`: the cluster as it is or was, the log of its changes, and their causes.
 
+mod diff;
 mod log;
 mod show;
+mod source;
+mod why;
 
-use std::time::Duration;
-
-use raftline_proto::transport::{Contacts, Patience};
-use raftline_proto::v1::cluster_client::ClusterClient;
-use raftline_proto::{Error, with_limits};
-use tonic::transport::Channel;
-use tonic::{Response, Status};
+use clap::builder::RangedI64ValueParser;
+use raftline_controller::history::MAX_LIMIT;
+use raftline_proto::v1::{self, MetadataEvent};
+use serde_json::{Value, json};
 
 use crate::failure::Result;
-use crate::flags::ClientFlags;
+use crate::moment::Moment;
 use crate::output::Output;
-
-/// A broker looks for the quorum for 10 s, and one attempt must outlast that to hear its verdict.
-const PATIENCE: Patience = Patience {
-    attempt: Duration::from_secs(11),
-    total: Duration::from_secs(13),
-    unreachable: Duration::from_secs(2),
-};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -30,27 +21,44 @@ pub enum Command {
     Show(show::Args),
     /// List the changes, each with its time and its cause
     Log(log::Args),
+    /// Show what differs between two moments
+    Diff(diff::Args),
+    /// Tell what happened to a partition, a topic or a broker, how it stands, and what to do
+    Why(why::Args),
 }
 
 pub async fn run(command: Command, out: &mut Output) -> Result {
     match command {
         Command::Show(args) => show::run(args, out).await,
         Command::Log(args) => log::run(args, out).await,
+        Command::Diff(args) => diff::run(args, out).await,
+        Command::Why(args) => why::run(args, out).await,
     }
 }
 
-/// The way to the active controller, directly or through a broker.
-struct Source(Contacts);
+fn limit() -> RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(MAX_LIMIT))
+}
 
-impl Source {
-    fn new(client: &ClientFlags) -> Result<Source> {
-        Ok(Source(Contacts::new(&client.bootstrap)?))
-    }
+fn wire(moment: Moment) -> v1::Moment {
+    let at = match moment {
+        Moment::Offset(offset) => v1::moment::At::Offset(offset),
+        Moment::UnixMs(time) => v1::moment::At::UnixMs(time),
+    };
+    v1::Moment { at: Some(at) }
+}
 
-    async fn call<T, F>(&self, call: impl Fn(ClusterClient<Channel>) -> F) -> std::result::Result<T, Error>
-    where
-        F: Future<Output = std::result::Result<Response<T>, Status>>,
-    {
-        self.0.call(PATIENCE, |node| call(with_limits!(ClusterClient::new(node)))).await
+/// An event's text leaves out what it is about.
+fn subject(event: &MetadataEvent) -> String {
+    match (&event.topic, event.partition, event.broker) {
+        (Some(topic), Some(partition), _) => format!("{topic}/{partition}"),
+        (Some(topic), None, _) => format!("topic {topic}"),
+        (None, _, Some(broker)) => format!("broker {broker}"),
+        (None, _, None) => event.kind.clone(),
     }
+}
+
+fn events_json(events: &[MetadataEvent]) -> Value {
+    let each = |MetadataEvent { kind, broker, topic, partition, text }: &MetadataEvent| json!({ "kind": kind, "broker": broker, "topic": topic, "partition": partition, "text": text });
+    events.iter().map(each).collect()
 }

@@ -2,12 +2,11 @@
 
 use raftline_proto::v1::show_metadata_request::At;
 use raftline_proto::v1::{Broker, ClusterSummary, ShowMetadataRequest, Topic};
-use raftline_proto::{ClusterId, Error, TopicId};
+use raftline_proto::{ClusterId, TopicId};
 use serde_json::{Map, Value, json};
 
-use super::Source;
+use super::source::{Flags, Source};
 use crate::failure::{Failure, Result};
-use crate::flags::ClientFlags;
 use crate::moment::{Moment, local_time, utc_time};
 use crate::output::{Output, id_list, or_dash};
 
@@ -20,7 +19,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     topic: Option<String>,
     #[command(flatten)]
-    client: ClientFlags,
+    source: Flags,
 }
 
 pub async fn run(args: Args, out: &mut Output) -> Result {
@@ -29,15 +28,18 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
         Moment::UnixMs(time) => At::UnixMs(time),
     });
     let request = &ShowMetadataRequest { topic: args.topic.unwrap_or_default(), at };
-    let source = Source::new(&args.client)?;
-    let mut parts = source.call(|mut node| async move { node.show_metadata(request.clone()).await }).await?;
+    let mut parts = Source::new(&args.source)?.show(request).await?;
     let (mut cluster, mut topics) = (None, Vec::new());
-    while let Some(part) = parts.message().await.map_err(Error::from)? {
+    while let Some(part) = parts.next().await? {
         cluster = cluster.or(part.cluster);
         topics.extend(part.topics);
     }
     let cluster = cluster.ok_or_else(|| Failure::new("the node sent no metadata"))?;
-    if args.client.json { out.json(&image_json(&cluster, &topics)?) } else { tables(out, &cluster, &topics) }
+    if args.source.client.json {
+        out.json(&image_json(&cluster, &topics)?)
+    } else {
+        tables(out, &cluster, &topics)
+    }
 }
 
 fn state(broker: &Broker) -> String {

@@ -12,7 +12,7 @@ pub mod decide;
 mod effects;
 mod fault;
 mod feed;
-mod history;
+pub mod history;
 mod raft;
 mod serve;
 
@@ -39,12 +39,23 @@ const CLOSE_WAIT: Duration = Duration::from_millis(250);
 
 /// Runs a controller until `stop` is cancelled or it fails. Its data directory is free on return.
 pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken) -> Result<(), Error> {
-    run_on(Arc::new(OsFs), config, listener, stop).await
+    let index = config.data_dir.join(history::INDEX_DIR);
+    run_with(Arc::new(OsFs), Some(index), config, listener, stop).await
 }
 
-/// Like [`run`], on another file system.
+/// Like [`run`], on another file system. The history has no index there, as sled knows only the real one.
 pub async fn run_on(
     fs: Arc<dyn Fs>,
+    config: Config,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> Result<(), Error> {
+    run_with(fs, None, config, listener, stop).await
+}
+
+async fn run_with(
+    fs: Arc<dyn Fs>,
+    index: Option<std::path::PathBuf>,
     config: Config,
     listener: TcpListener,
     stop: CancellationToken,
@@ -56,7 +67,8 @@ pub async fn run_on(
     let faults = Faults::default();
     let feed = Feed::new(config.snapshot_every);
     let limits = Limits { age: config.history_age, bytes: config.history_bytes };
-    let history = History::start(dir.fs().clone(), dir.path().join("history"), limits, faults.clone());
+    let history =
+        History::start(dir.fs().clone(), dir.path().join(history::DIR), index, limits, faults.clone());
     match Node::open(&config, &dir, feed.clone(), history.clone(), faults.clone(), stop.clone()).await {
         Ok(node) => {
             let services = Services { node, throne: Throne::default(), history: history.clone() };

@@ -31,7 +31,7 @@ pub fn entry(
     entry.changes.iter().map(describe).collect()
 }
 
-fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> {
+pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> {
     let event = |kind: &str, text| v1::MetadataEvent { kind: kind.into(), text, ..Default::default() };
     let of_topic = |kind, id: &TopicId, text| v1::MetadataEvent {
         topic: before.topic(*id).map(|topic| topic.name.to_string()),

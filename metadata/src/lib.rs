@@ -9,6 +9,7 @@
 mod apply;
 mod codec;
 pub mod describe;
+pub mod diff;
 mod image;
 mod name;
 mod record;
@@ -16,6 +17,7 @@ pub mod settings;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+pub mod verdict;
 pub mod view;
 
 pub use apply::{ApplyError, Delta};

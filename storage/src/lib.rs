@@ -16,7 +16,7 @@ pub use entry_log::EntryLog;
 pub use error::Error;
 pub use fs::{File, Fs, OsFs, SimFs};
 pub use logs::{
-    Compaction, DiskRead, DiskUsage, Done, Durability, Job, Lane, Log, LogConfig, Logs, Options,
+    Compaction, DiskRead, DiskUsage, Done, Durability, Inspection, Job, Lane, Log, LogConfig, Logs, Options,
     ProducerSummary, Read, ReadError, Retention, Sequence, TimeSearch,
 };
 

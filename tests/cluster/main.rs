@@ -8,6 +8,7 @@ mod coordinator;
 mod dev;
 mod failover;
 mod groups;
+mod inspect;
 mod plain;
 mod produce;
 mod quorum;

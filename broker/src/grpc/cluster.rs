@@ -50,6 +50,19 @@ impl Cluster for Api {
         Ok(Response::new(self.node.controller.call(STATUS_PATIENCE, call).await?))
     }
 
+    async fn diff_metadata(&self, request: Request<DiffMetadataRequest>) -> Answer<DiffMetadataResponse> {
+        let call = |channel, request| async move { client(channel).diff_metadata(request).await };
+        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+    }
+
+    async fn explain_metadata(
+        &self,
+        request: Request<ExplainMetadataRequest>,
+    ) -> Answer<ExplainMetadataResponse> {
+        let call = |channel, request| async move { client(channel).explain_metadata(request).await };
+        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+    }
+
     type ShowMetadataStream = Replies<ShowMetadataResponse>;
 
     async fn show_metadata(&self, request: Request<ShowMetadataRequest>) -> Answer<Self::ShowMetadataStream> {

@@ -3,9 +3,16 @@
 //! Every controller records what it applies, on a task of its own, so neither a commit nor a start
 //! waits for these files. They are synced only before a snapshot: what a crash loses after that comes
 //! back when the Raft log is replayed. Nothing depends on history, so a damaged one is set aside.
+//!
+//! An [`Archive`] answers questions about it, in a controller or from a data directory.
 
+mod archive;
+mod explain;
+mod index;
+mod log;
 mod replay;
 mod store;
+mod story;
 #[cfg(test)]
 mod tests;
 
@@ -15,17 +22,25 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use raftline_metadata::Image;
-use raftline_proto::{Error, ErrorCode, MetadataOffset, time};
+use raftline_proto::{Error, ErrorCode, time};
 use raftline_storage::Fs;
 use tokio::sync::{mpsc, oneshot};
 
-pub use replay::{At, Replay};
+pub use archive::{Archive, MAX_LIMIT};
+pub use index::is_index_thread;
+pub use log::KINDS;
 pub use store::Limits;
 
+use self::index::Index;
 use self::store::Store;
 use crate::blocking;
-use crate::fault::{Faults, fatal};
-use crate::feed::Applied;
+pub use crate::fault::Faults;
+use crate::fault::fatal;
+pub use crate::feed::Applied;
+
+/// Where a data directory has the history, and its index.
+pub const DIR: &str = "history";
+pub const INDEX_DIR: &str = "history-index";
 
 const QUEUED_JOBS: usize = 64;
 /// How often an idle history looks for eras that have grown too old.
@@ -34,6 +49,7 @@ const TRIM_EVERY: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct History {
     jobs: mpsc::Sender<Job>,
+    index: Option<Index>,
 }
 
 enum Job {
@@ -47,11 +63,23 @@ enum Job {
 }
 
 impl History {
-    pub fn start(fs: Arc<dyn Fs>, dir: PathBuf, limits: Limits, faults: Faults) -> History {
+    /// `index_dir` is on the real file system, whatever `fs` is.
+    pub fn start(
+        fs: Arc<dyn Fs>,
+        dir: PathBuf,
+        index_dir: Option<PathBuf>,
+        limits: Limits,
+        faults: Faults,
+    ) -> History {
         let (sender, mut jobs) = mpsc::channel(QUEUED_JOBS);
+        let (index, indexer) = index_dir.map(Index::new).unzip();
+        let history = History { jobs: sender, index: index.clone() };
         tokio::spawn(async move {
             let work = async {
                 let store = Arc::new(Mutex::new(blocking(move || open(&fs, &dir, limits)).await?));
+                if let Some(indexer) = indexer {
+                    indexer.spawn(store.clone());
+                }
                 loop {
                     let mut batch = Vec::new();
                     let received =
@@ -59,6 +87,7 @@ impl History {
                     let closing = received == Ok(0) || batch.iter().any(|job| matches!(job, Job::Close));
                     let store = store.clone();
                     blocking(move || write(&store, batch)).await?;
+                    index.iter().for_each(Index::nudge);
                     if closing {
                         return Ok::<_, raftline_storage::Error>(());
                     }
@@ -68,7 +97,7 @@ impl History {
                 faults.report(fatal(error));
             }
         });
-        History { jobs: sender }
+        history
     }
 
     /// If the history has failed, that has been reported, and the controller is stopping.
@@ -85,22 +114,18 @@ impl History {
         self.flush(false).await.map(drop)
     }
 
-    pub async fn image_at(&self, at: At) -> Result<Image, Error> {
-        let store = self.flush(false).await?;
-        blocking(move || Replay::start(store, Some(at))?.image_at(at)).await
-    }
-
-    /// A replay that has not passed `from` yet. With `None`, from the oldest entry that is kept.
-    pub async fn replay(&self, from: Option<MetadataOffset>) -> Result<Replay, Error> {
-        let store = self.flush(false).await?;
-        let before = from.map(|from| At::Offset(MetadataOffset(from.0.saturating_sub(1))));
-        blocking(move || Replay::start(store, before)).await
+    /// For questions about the past of `now`, which must have been recorded or installed.
+    pub async fn archive(&self, now: Image) -> Result<Archive, Error> {
+        Ok(Archive { store: self.flush(false).await?, index: self.index.clone(), now })
     }
 
     /// Once this returns, the files are not changed again.
     pub async fn close(&self) {
         let _ = self.jobs.send(Job::Close).await;
         self.jobs.closed().await;
+        if let Some(index) = self.index.clone() {
+            blocking(move || index.close()).await;
+        }
     }
 
     async fn flush(&self, sync: bool) -> Result<Arc<Mutex<Store>>, Error> {

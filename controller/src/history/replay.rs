@@ -4,15 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use raftline_metadata::{Delta, Entry, Image, SnapshotReader, describe};
+use raftline_metadata::{Delta, Entry, Image, SnapshotReader};
 use raftline_proto::internal::HistoryItem;
 use raftline_proto::internal::history_item::Kind;
 use raftline_proto::{Error, ErrorCode, MetadataOffset, v1};
 
 use super::store::{Moment, Store};
 use crate::fault::fatal;
-
-const EVENTS_PER_BATCH: usize = 5000;
 
 /// A point in the cluster's past.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +20,14 @@ pub enum At {
 }
 
 impl At {
-    fn includes(self, moment: Moment) -> bool {
+    pub fn from_wire(moment: Option<v1::Moment>) -> Option<At> {
+        Some(match moment?.at? {
+            v1::moment::At::Offset(offset) => At::Offset(MetadataOffset(offset)),
+            v1::moment::At::UnixMs(unix_ms) => At::UnixMs(unix_ms),
+        })
+    }
+
+    pub fn includes(self, moment: Moment) -> bool {
         match self {
             At::Offset(offset) => moment.offset <= offset,
             At::UnixMs(unix_ms) => moment.unix_ms <= unix_ms,
@@ -47,15 +52,31 @@ pub struct Replay {
 
 enum Step {
     Entry(MetadataOffset, Entry),
-    /// The image has jumped from this offset to a later base.
-    Gap(MetadataOffset),
+    /// The image has jumped to a later base.
+    Gap,
 }
 
-fn out_of_reach(message: String) -> Error {
+/// What a replay has just moved over.
+pub struct Passed {
+    pub before: Image,
+    /// `None` for a gap.
+    pub entry: Option<Entry>,
+}
+
+/// Words for a history whose oldest base is `base`.
+pub fn starts(base: Moment) -> String {
+    // The last moment that RFC 3339 can write.
+    const LATEST_MS: i64 = 253_402_300_799_999;
+    let since_epoch = std::time::Duration::from_millis(base.unix_ms.clamp(0, LATEST_MS) as u64);
+    let time = humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + since_epoch);
+    format!("starts after offset {}, at {time}", base.offset)
+}
+
+pub fn out_of_reach(message: String) -> Error {
     Error::new(ErrorCode::OffsetOutOfRange, message).with_help("`raftline metadata log` shows what is kept")
 }
 
-fn gap(from: MetadataOffset, to: MetadataOffset) -> String {
+pub fn gap(from: MetadataOffset, to: MetadataOffset) -> String {
     format!("this controller has no history of offsets {} to {to}: it caught up from a snapshot", from.next())
 }
 
@@ -65,15 +86,7 @@ impl Replay {
         let eras = store.lock().eras().clone();
         let oldest = *eras.front().ok_or_else(|| out_of_reach("there is no history yet".into()))?;
         let era = at.map_or(Some(&oldest), |at| eras.iter().rfind(|era| at.includes(era.base))).ok_or_else(
-            || {
-                let time = std::time::UNIX_EPOCH
-                    + std::time::Duration::from_millis(oldest.base.unix_ms.max(0) as u64);
-                out_of_reach(format!(
-                    "the history no longer reaches that far: it starts after offset {}, at {}",
-                    oldest.base.offset,
-                    humantime::format_rfc3339_millis(time)
-                ))
-            },
+            || out_of_reach(format!("the history no longer reaches that far: it {}", starts(oldest.base))),
         )?;
         let mut replay = Replay { store, index: era.index, unread: VecDeque::new(), image: Image::default() };
         if era.base.offset != replay.image.offset() {
@@ -82,10 +95,10 @@ impl Replay {
         Ok(replay)
     }
 
-    /// The cluster as it was at `at`.
+    /// The cluster as it was at `at`, which is empty before its founding.
     pub(super) fn image_at(mut self, at: At) -> Result<Image, Error> {
         loop {
-            let last = Moment { offset: self.image.offset(), unix_ms: self.image.unix_ms() };
+            let last = Moment::of(&self.image);
             match self.next_item()? {
                 Some(HistoryItem { kind: Some(Kind::Base(base)), .. }) if base.offset == last.offset.0 => {}
                 Some(HistoryItem { kind: Some(Kind::Base(base)), .. }) if at.is_after(last) => {
@@ -95,9 +108,6 @@ impl Replay {
                     if at.includes(Moment { offset: MetadataOffset(entry.offset), unix_ms }) =>
                 {
                     self.apply(MetadataOffset(entry.offset), &Entry::decode(entry.entry).map_err(fatal)?)?;
-                }
-                _ if self.image.cluster_id().is_none() => {
-                    return Err(out_of_reach("the cluster had not been founded by then".into()));
                 }
                 _ => return Ok(self.image),
             }
@@ -109,33 +119,21 @@ impl Replay {
         self.image.offset()
     }
 
-    /// The next changes at or after `from`, in plain words. None at the end of the history.
-    pub fn next_changes(&mut self, from: MetadataOffset) -> Result<Vec<v1::MetadataChange>, Error> {
-        let (mut changes, mut events) = (Vec::new(), 0);
-        while events < EVENTS_PER_BATCH {
-            match self.step()? {
-                None => break,
-                Some(Step::Entry(offset, entry)) => {
-                    if offset >= from {
-                        let told = describe::entry(&self.image, offset, &entry).map_err(fatal)?;
-                        events += told.iter().map(|change| change.events.len()).sum::<usize>();
-                        changes.extend(told);
-                    }
-                    self.apply(offset, &entry)?;
-                }
-                Some(Step::Gap(last)) => changes.push(v1::MetadataChange {
-                    offset: self.image.offset().0,
-                    unix_ms: self.image.unix_ms(),
-                    cause: gap(last, self.image.offset()),
-                    events: vec![v1::MetadataEvent {
-                        kind: "cluster".into(),
-                        text: "changes are missing here".into(),
-                        ..Default::default()
-                    }],
-                }),
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// Moves on by one entry, or over a gap. There must be one or the other.
+    pub fn advance(&mut self) -> Result<Passed, Error> {
+        let before = self.image.clone();
+        match self.step()? {
+            Some(Step::Entry(offset, entry)) => {
+                self.apply(offset, &entry)?;
+                Ok(Passed { before, entry: Some(entry) })
             }
+            Some(Step::Gap) => Ok(Passed { before, entry: None }),
+            None => Err(out_of_reach(format!("this controller's history ends at offset {}", self.offset()))),
         }
-        Ok(changes)
     }
 
     fn apply(&mut self, offset: MetadataOffset, entry: &Entry) -> Result<(), Error> {
@@ -159,8 +157,8 @@ impl Replay {
                 Some(Kind::Base(base)) if base.offset != self.image.offset().0 => {
                     reader.push(base.chunk).map_err(fatal)?;
                     if base.last {
-                        let before = std::mem::replace(&mut self.image, reader.finish().map_err(fatal)?);
-                        return Ok(Some(Step::Gap(before.offset())));
+                        self.image = reader.finish().map_err(fatal)?;
+                        return Ok(Some(Step::Gap));
                     }
                 }
                 _ => {}

@@ -44,13 +44,19 @@ pub struct Moment {
     pub unix_ms: i64,
 }
 
+impl Moment {
+    pub fn of(image: &Image) -> Moment {
+        Moment { offset: image.offset(), unix_ms: image.unix_ms() }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Era {
     /// Where it starts in the log.
     pub index: u64,
     pub base: Moment,
     pub last: Moment,
-    first_entry_ms: Option<i64>,
+    pub first_entry_ms: Option<i64>,
     base_bytes: u64,
     entry_bytes: u64,
 }
@@ -67,6 +73,19 @@ pub struct Store {
 impl Store {
     pub fn open(fs: Arc<dyn Fs>, dir: &Path, limits: Limits) -> Result<Store, Error> {
         let log = EntryLog::open(fs, dir, limits.era_bytes())?;
+        let mut store = Store::scan(log, dir, limits)?;
+        if let Some(torn) = store.opening.take() {
+            store.log.truncate_from(torn.index)?;
+        }
+        Ok(store)
+    }
+
+    /// The history as it is at this moment. No file is changed or locked.
+    pub fn open_read_only(fs: Arc<dyn Fs>, dir: &Path) -> Result<Store, Error> {
+        Store::scan(EntryLog::open_read_only(fs, dir)?, dir, Limits { age: Duration::MAX, bytes: u64::MAX })
+    }
+
+    fn scan(log: EntryLog, dir: &Path, limits: Limits) -> Result<Store, Error> {
         let mut store = Store { dir: dir.into(), log, limits, eras: VecDeque::new(), opening: None };
         let mut index = store.log.first_index();
         while index < store.log.next_index() {
@@ -75,10 +94,11 @@ impl Store {
                 index += 1;
             }
         }
-        if let Some(torn) = store.opening.take() {
-            store.log.truncate_from(torn.index)?;
-        }
         Ok(store)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.log.size()
     }
 
     /// Oldest first.

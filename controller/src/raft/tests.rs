@@ -28,7 +28,7 @@ impl StoreBuilder<Types, Log, Machine> for OnSimulatedDisk {
     async fn build(&self) -> Result<((), Log, Machine), StorageError<Types>> {
         let fs = SimFs::new(1);
         let limits = Limits { age: Duration::MAX, bytes: u64::MAX };
-        let history = History::start(fs.shared(), "/history".into(), limits, Faults::default());
+        let history = History::start(fs.shared(), "/history".into(), None, limits, Faults::default());
         let snapshots = Snapshots::open(fs.shared(), Path::new("/raft"), history, Faults::default()).unwrap();
         Ok(((), open_log(&fs), Machine::new(Feed::new(10), snapshots)))
     }

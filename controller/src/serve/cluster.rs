@@ -1,17 +1,16 @@
 //! The state and the history of the cluster, for operators.
 
-use raftline_metadata::{Image, view};
+use std::sync::Arc;
+
+use raftline_metadata::view;
 use raftline_proto::v1::cluster_server::Cluster;
-use raftline_proto::v1::show_metadata_request;
-use raftline_proto::{Error, ErrorCode, MetadataOffset, v1};
+use raftline_proto::{Error, v1};
 use tonic::{Request, Response, Result};
 
-use super::{Outbox, Services, Stream, stream};
+use super::{Services, Stream, stream};
+use crate::active::Reign;
 use crate::blocking;
-use crate::history::At;
-
-/// A message of ShowMetadata ends with the topic that takes it past this many rows.
-const ROWS_PER_MESSAGE: usize = 10_000;
+use crate::history::Archive;
 
 #[tonic::async_trait]
 impl Cluster for Services {
@@ -39,86 +38,65 @@ impl Cluster for Services {
         &self,
         request: Request<v1::ShowMetadataRequest>,
     ) -> Result<Response<Self::ShowMetadataStream>> {
-        let v1::ShowMetadataRequest { topic, at } = request.into_inner();
-        let reign = self.confirmed_reign().await?;
-        let now = reign.feed.image();
-        let image = match at {
-            None => now,
-            Some(show_metadata_request::At::Offset(offset)) if offset > now.offset().0 => {
-                let message =
-                    format!("offset {offset} is in the future: the metadata log ends at {}", now.offset());
-                return Err(Error::new(ErrorCode::OffsetOutOfRange, message).into());
+        let (reign, archive) = self.archive().await?;
+        let mut parts = blocking(move || archive.show(request.get_ref())).await?;
+        Ok(stream(reign, async move |outbox| {
+            loop {
+                let part;
+                (part, parts) = blocking(move || (parts.next(), parts)).await;
+                let Some(part) = part else { return Ok(()) };
+                outbox.send(part).await;
             }
-            Some(show_metadata_request::At::Offset(offset)) => {
-                self.history.image_at(At::Offset(MetadataOffset(offset))).await?
-            }
-            Some(show_metadata_request::At::UnixMs(unix_ms)) => {
-                self.history.image_at(At::UnixMs(unix_ms)).await?
-            }
-        };
-        if !topic.is_empty() && image.topic_named(&topic).is_none() {
-            let then = Error::new(
-                ErrorCode::UnknownTopic,
-                format!("topic {topic:?} did not exist at offset {}", image.offset()),
-            );
-            return Err(if at.is_some() { then } else { Error::unknown_topic(&topic) }.into());
-        }
-        Ok(stream(reign, |outbox| show(image, topic, outbox)))
+        }))
     }
 
     async fn read_metadata_log(
         &self,
         request: Request<v1::ReadMetadataLogRequest>,
     ) -> Result<Response<Self::ReadMetadataLogStream>> {
-        let v1::ReadMetadataLogRequest { from_offset, follow } = request.into_inner();
-        let (reign, history) = (self.confirmed_reign().await?, self.history.clone());
-        let (feed, from) = (reign.feed.clone(), from_offset.map(MetadataOffset));
-        let end = feed.image().offset();
-        let mut replay = history.replay(from).await?;
+        let ((reign, archive), history) = (self.archive().await?, self.history.clone());
+        let feed = reign.feed.clone();
+        let mut pages = blocking(move || archive.log(request.into_inner())).await?;
         Ok(stream(reign, async move |outbox| {
-            while follow || replay.offset() < end {
-                feed.moves_past(replay.offset()).await;
-                history.settle().await?;
-                let changes;
-                (replay, changes) = blocking(move || {
-                    let changes = replay.next_changes(from.unwrap_or_default());
-                    (replay, changes)
-                })
-                .await;
-                let changes = changes?;
-                if !changes.is_empty() {
-                    outbox.send(v1::ReadMetadataLogResponse { changes }).await;
+            loop {
+                let page;
+                (page, pages) = blocking(move || (pages.next(), pages)).await;
+                if let Some(page) = page {
+                    outbox.send(page?).await;
+                } else if let Some(offset) = pages.waits_after() {
+                    feed.moves_past(offset).await;
+                    let end = feed.image().offset();
+                    history.settle().await?;
+                    pages.extend_to(end);
+                } else {
+                    return Ok(());
                 }
             }
-            Ok(())
         }))
+    }
+
+    async fn diff_metadata(
+        &self,
+        request: Request<v1::DiffMetadataRequest>,
+    ) -> Result<Response<v1::DiffMetadataResponse>> {
+        let (_, archive) = self.archive().await?;
+        Ok(Response::new(blocking(move || archive.diff(request.get_ref())).await?))
+    }
+
+    async fn explain_metadata(
+        &self,
+        request: Request<v1::ExplainMetadataRequest>,
+    ) -> Result<Response<v1::ExplainMetadataResponse>> {
+        let (_, archive) = self.archive().await?;
+        Ok(Response::new(blocking(move || archive.explain(request.get_ref())).await?))
     }
 }
 
-async fn show(image: Image, only: String, outbox: Outbox<v1::ShowMetadataResponse>) -> Result<(), Error> {
-    let whole = image.clone();
-    let (cluster, topics) = blocking(move || {
-        let topics = whole.topics().filter(|topic| only.is_empty() || *topic.name == only);
-        (view::cluster(&whole), topics.map(|topic| topic.id).collect::<Vec<_>>())
-    })
-    .await;
-    outbox.send(v1::ShowMetadataResponse { cluster: Some(cluster), topics: Vec::new() }).await;
-    let mut rest = topics.into_iter();
-    while rest.len() > 0 {
-        let image = image.clone();
-        let topics;
-        (rest, topics) = blocking(move || {
-            let (mut topics, mut rows) = (Vec::new(), 0);
-            while rows < ROWS_PER_MESSAGE
-                && let Some(topic) = rest.next().and_then(|id| image.topic(id)).map(view::topic)
-            {
-                rows += topic.partitions.len() + topic.settings.len();
-                topics.push(topic);
-            }
-            (rest, topics)
-        })
-        .await;
-        outbox.send(v1::ShowMetadataResponse { cluster: None, topics }).await;
+impl Services {
+    /// The history, up to an image that is known to be current.
+    async fn archive(&self) -> Result<(Arc<Reign>, Archive), Error> {
+        let reign = self.confirmed_reign().await?;
+        let archive = self.history.archive(reign.feed.image()).await?;
+        Ok((reign, archive))
     }
-    Ok(())
 }

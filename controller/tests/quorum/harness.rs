@@ -189,8 +189,8 @@ impl Quorum {
     }
 
     pub async fn log(&self, follow: bool) -> Streaming<v1::ReadMetadataLogResponse> {
-        let request = v1::ReadMetadataLogRequest { from_offset: None, follow };
-        let call = async |channel| ClusterClient::new(channel).read_metadata_log(request).await;
+        let request = v1::ReadMetadataLogRequest { follow, ..Default::default() };
+        let call = async |channel| ClusterClient::new(channel).read_metadata_log(request.clone()).await;
         self.contacts.call(PATIENT, call).await.unwrap()
     }
 

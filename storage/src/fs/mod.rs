@@ -5,6 +5,7 @@
 //! is atomic, and a write never harms bytes outside its own range.
 
 mod os;
+mod overlay;
 mod sim;
 mod sim_disk;
 
@@ -15,6 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use os::OsFs;
+pub(crate) use overlay::Overlay;
 pub use sim::SimFs;
 
 use crate::Error;

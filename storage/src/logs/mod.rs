@@ -15,6 +15,7 @@
 mod checkpoint;
 mod compaction;
 mod disk;
+mod inspect;
 mod job;
 mod journal;
 mod options;
@@ -34,6 +35,7 @@ use raftline_proto::{Now, Offset, PartitionId};
 
 pub use self::compaction::Compaction;
 use self::disk::Disk;
+pub use self::inspect::Inspection;
 pub use self::job::{Done, Job, Lane};
 use self::journal::{Change, Journal, Op};
 pub use self::options::{Durability, LogConfig, Options, Retention};

@@ -4,6 +4,7 @@ mod compaction;
 mod data_dir;
 mod entry_log;
 mod faults;
+mod inspect;
 mod logs;
 mod model;
 mod power_cut;

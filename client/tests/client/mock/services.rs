@@ -284,6 +284,17 @@ impl cluster_server::Cluster for Service {
         Err(Status::unimplemented("the client never calls this"))
     }
 
+    async fn diff_metadata(&self, _: Request<v1::DiffMetadataRequest>) -> Reply<v1::DiffMetadataResponse> {
+        Err(Status::unimplemented("the client never calls this"))
+    }
+
+    async fn explain_metadata(
+        &self,
+        _: Request<v1::ExplainMetadataRequest>,
+    ) -> Reply<v1::ExplainMetadataResponse> {
+        Err(Status::unimplemented("the client never calls this"))
+    }
+
     async fn read_metadata_log(
         &self,
         _: Request<v1::ReadMetadataLogRequest>,

@@ -1,7 +1,10 @@
+mod questions;
+
 use raftline_metadata::{Change, Delta, Entry, FORMAT, Record};
-use raftline_proto::{ClusterId, ControllerEpoch, ControllerId};
+use raftline_proto::{ClusterId, ControllerEpoch, ControllerId, MetadataOffset, v1};
 use raftline_storage::SimFs;
 
+use super::replay::{At, Replay};
 use super::*;
 
 const UNLIMITED: Limits = Limits { age: Duration::MAX, bytes: u64::MAX };
@@ -26,7 +29,7 @@ fn entries(count: u64) -> Vec<Applied> {
 }
 
 async fn history(fs: &SimFs, limits: Limits, entries: &[Applied]) -> History {
-    let history = History::start(fs.shared(), "/history".into(), limits, Faults::default());
+    let history = History::start(fs.shared(), "/history".into(), None, limits, Faults::default());
     for applied in entries {
         history.record(applied.clone()).await;
     }
@@ -34,10 +37,20 @@ async fn history(fs: &SimFs, limits: Limits, entries: &[Applied]) -> History {
     history
 }
 
-async fn causes(history: &History, from: Option<u64>) -> Vec<String> {
-    let from = from.map(MetadataOffset);
-    let changes = history.replay(from).await.unwrap().next_changes(from.unwrap_or_default()).unwrap();
-    changes.into_iter().map(|change| change.cause).collect()
+impl History {
+    async fn image_at(&self, at: At) -> Result<Image, Error> {
+        Replay::start(self.flush(false).await?, Some(at))?.image_at(at)
+    }
+
+    /// Up to the last entry that was recorded.
+    async fn whole(&self) -> Archive {
+        self.archive(self.image_at(at(u64::MAX)).await.unwrap()).await.unwrap()
+    }
+}
+
+async fn causes(history: &History, from_offset: Option<u64>) -> Vec<String> {
+    let pages = history.whole().await.log(v1::ReadMetadataLogRequest { from_offset, ..Default::default() });
+    pages.unwrap().flat_map(|page| page.unwrap().changes).map(|change| change.cause).collect()
 }
 
 fn at(offset: u64) -> At {
@@ -58,7 +71,7 @@ async fn the_image_at_any_offset_or_time_is_the_one_that_was_live_then() {
     assert_eq!(causes(&history, None).await.len(), 30);
     assert_eq!(causes(&history, Some(57)).await, ["cause 29", "cause 30"]);
     assert_eq!(
-        history.image_at(at(1)).await.unwrap_err().message,
+        history.whole().await.image_at(Some(at(1))).unwrap_err().message,
         "the cluster had not been founded by then"
     );
 }

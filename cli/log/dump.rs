@@ -1,0 +1,145 @@
+//! `raftline log dump`: records or batches, a line each. It reads on past damage, and then fails.
+
+use raftline_proto::batch::{Batch, Record};
+use raftline_proto::{Offset, PartitionId};
+use serde_json::json;
+
+use super::{Files, Flags};
+use crate::failure::{Result, warn};
+use crate::moment::local_time;
+use crate::output::{Output, count};
+use crate::record_json::{Data, Header, Written};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    files: Flags,
+    /// Start at this offset of each partition
+    #[arg(long, value_name = "OFFSET", default_value_t = 0)]
+    from: u64,
+    /// Stop after this many lines
+    #[arg(long, value_name = "N")]
+    max: Option<u64>,
+    /// Print the batches' headers instead of the records
+    #[arg(long)]
+    batches: bool,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> Result {
+    let files = Files::open(&args.files)?;
+    let (from, mut room, mut faults) = (Offset(args.from), args.max.unwrap_or(u64::MAX), 0u64);
+    for (id, log) in files.logs() {
+        let mut printer = Printer { out, topic: files.topic(id.topic), id, json: args.files.json };
+        let mut damage: Vec<_> = log.damage().map(String::from).into_iter().collect();
+        let mut batches = files.inspection.batches(id, from);
+        while room > 0
+            && let Some(batch) = batches.next()
+        {
+            match batch {
+                Err(error) => damage.push(error.to_string()),
+                Ok(batch) if args.batches => {
+                    printer.batch(&batch)?;
+                    room -= 1;
+                }
+                Ok(batch) => match files.records(id, &batch) {
+                    Err(what) => damage.push(what),
+                    Ok(records) => {
+                        let wanted =
+                            records.into_iter().filter(|record| record.offset >= from.max(log.start()));
+                        for record in wanted.take(usize::try_from(room).unwrap_or(usize::MAX)) {
+                            printer.record(record)?;
+                            room -= 1;
+                        }
+                    }
+                },
+            }
+        }
+        damage.dedup();
+        for what in damage {
+            out.flush()?;
+            warn(&format!("{}: {what}", files.names.partition_name(id)));
+            faults += 1;
+        }
+    }
+    match faults {
+        0 => Ok(()),
+        _ => Err(files
+            .damage(format!("records are missing from the output: damage in {}", count(faults, "place")))),
+    }
+}
+
+impl Files {
+    /// The error says which batch cannot be read, and where it is.
+    pub(super) fn records(&self, id: PartitionId, batch: &Batch) -> std::result::Result<Vec<Record>, String> {
+        batch.records().and_then(Iterator::collect).map_err(|error| {
+            let offset = batch.header().base_offset;
+            let file = self.inspection.file_of(id, offset).unwrap_or_default();
+            format!("{file:?} is damaged at offset {offset}: {error}")
+        })
+    }
+}
+
+struct Printer<'a> {
+    out: &'a mut Output,
+    topic: String,
+    id: PartitionId,
+    json: bool,
+}
+
+impl Printer<'_> {
+    fn record(&mut self, Record { offset, timestamp, key, value, headers }: Record) -> Result {
+        let (topic, partition) = (self.topic.as_str(), self.id.index);
+        if self.json {
+            let headers = headers.into_iter().map(|h| Header { key: Data(h.key), value: h.value.map(Data) });
+            let (key, value, headers) = (key.map(Data), value.map(Data), headers.collect());
+            return self.out.json(&Written {
+                topic,
+                partition,
+                offset: offset.0,
+                timestamp,
+                key,
+                value,
+                headers,
+            });
+        }
+        self.out.data(format!("{topic}/{partition}\t{offset}\t{}", local_time(timestamp)).as_bytes())?;
+        for field in [key, value] {
+            self.out.data(b"\t")?;
+            self.out.data(field.as_deref().unwrap_or(b"null"))?;
+        }
+        self.out.end_line()
+    }
+
+    fn batch(&mut self, batch: &Batch) -> Result {
+        let (topic, partition, header) = (&self.topic, self.id.index, batch.header());
+        let (first, last) = (header.base_offset.0, header.end_offset().0 - 1);
+        if self.json {
+            return self.out.json(&json!({
+                "topic": topic,
+                "partition": partition,
+                "first_offset": first,
+                "last_offset": last,
+                "records": header.record_count,
+                "bytes": header.len,
+                "leader_epoch": header.leader_epoch.0,
+                "compression": header.compression.to_string(),
+                "max_timestamp": header.max_timestamp,
+                "producer": header.producer.map(|p| json!({ "id": p.id.0, "epoch": p.epoch, "sequence": p.base_sequence })),
+                "transactional": header.transactional,
+                "control": header.control,
+            }));
+        }
+        let producer = header
+            .producer
+            .map(|p| format!(", producer {} (epoch {}, sequence {})", p.id, p.epoch, p.base_sequence));
+        self.out.line(format!(
+            "{topic}/{partition}\t{first}-{last}\t{}\t{} in {} bytes, leader epoch {}, compression {}{}",
+            local_time(header.max_timestamp),
+            count(header.record_count, "record"),
+            header.len,
+            header.leader_epoch,
+            header.compression,
+            producer.unwrap_or_default(),
+        ))
+    }
+}

@@ -1,0 +1,80 @@
+//! What differs between two images, in the words that the log uses for changes.
+
+use raftline_proto::v1;
+
+use crate::{Broker, Image, Partition, Record, Topic, describe, verdict};
+
+/// Controllers, brokers and topics first, then partitions. With `only`, that topic alone.
+pub fn between<'a>(
+    old: &'a Image,
+    new: &'a Image,
+    only: Option<&'a str>,
+) -> impl Iterator<Item = v1::MetadataEvent> {
+    let topics =
+        move |image: &'a Image| image.topics().filter(move |t| only.is_none_or(|only| *t.name == *only));
+    let mut events = if only.is_none() { nodes(old, new) } else { Vec::new() };
+    for gone in topics(old).filter(|topic| new.topic(topic.id).is_none()) {
+        events.extend(describe::record(old, &Record::TopicDeleted(gone.id)));
+    }
+    for topic in topics(new) {
+        let before = old.topic(topic.id);
+        if before.is_none_or(|before| before.settings != topic.settings) {
+            let (name, settings) = (topic.name.to_string(), (*topic.settings).clone());
+            events.extend(describe::record(old, &Record::TopicSet { id: topic.id, name, settings }));
+        }
+        let (had, has) = (before.map_or(0, |before| before.partitions.len()), topic.partitions.len());
+        if had != has {
+            events.push(of_topic(topic, None, format!("partitions {had} -> {has}")));
+        }
+    }
+    let partitions =
+        topics(new).filter_map(|topic| Some((old.topic(topic.id)?, topic))).flat_map(|(before, topic)| {
+            let pairs = (0..).zip(before.partitions.iter().zip(&topic.partitions));
+            pairs
+                .filter(|(_, (old, new))| old != new)
+                .map(|(index, (old, new))| of_topic(topic, Some(index), partition(old, new)))
+        });
+    events.into_iter().chain(partitions)
+}
+
+fn nodes(old: &Image, new: &Image) -> Vec<v1::MetadataEvent> {
+    let mut events = Vec::new();
+    if let Some((id, epoch)) = new.controller().filter(|_| old.controller() != new.controller()) {
+        events.extend(describe::record(old, &Record::ControllerElected { id, epoch }));
+    }
+    if old.voters() != new.voters() {
+        events.extend(describe::record(old, &Record::QuorumSet(new.voters().to_vec())));
+    }
+    if old.throttle() != new.throttle() {
+        events.extend(describe::record(old, &Record::ThrottleSet(new.chosen_throttle())));
+    }
+    for broker in old.brokers().filter(|broker| new.broker(broker.id).is_none()) {
+        events.extend(describe::record(old, &Record::BrokerRemoved(broker.id)));
+    }
+    for broker in new.brokers().filter(|broker| old.broker(broker.id) != Some(broker)) {
+        let told = describe::record(old, &Record::BrokerSet(broker.clone()));
+        let is_new_run = old.broker(broker.id).is_none_or(|before| before.epoch != broker.epoch);
+        let state = if is_new_run { format!(", and {}", verdict::state(broker)) } else { String::new() };
+        events.extend(
+            told.iter().map(|told| of_broker(broker, format!("{}{state} ({})", told.text, broker.reason))),
+        );
+    }
+    events
+}
+
+fn partition(old: &Partition, new: &Partition) -> String {
+    if *old == (Partition { epoch: old.epoch, leader_epoch: old.leader_epoch, ..new.clone() }) {
+        format!("the same at both moments, but changed in between (epoch {} -> {})", old.epoch, new.epoch)
+    } else {
+        describe::partition(Some(old), new)
+    }
+}
+
+fn of_broker(broker: &Broker, text: String) -> v1::MetadataEvent {
+    v1::MetadataEvent { kind: "broker".into(), broker: Some(broker.id.0), text, ..Default::default() }
+}
+
+fn of_topic(topic: &Topic, partition: Option<u32>, text: String) -> v1::MetadataEvent {
+    let kind = if partition.is_some() { "partition" } else { "topic" }.into();
+    v1::MetadataEvent { kind, topic: Some(topic.name.to_string()), partition, text, ..Default::default() }
+}
