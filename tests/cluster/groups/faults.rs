@@ -182,10 +182,11 @@ fn a_coordinator_that_dies_or_freezes_causes_no_rebalance_and_no_repeat() {
     let coordinator = Node::Broker(describe(&cluster, "g").coordinator);
     cluster.freeze(coordinator);
     witness.wait_for_progress(&cluster, 2);
+    // For a moment after it wakes, the old coordinator describes the group as it was.
+    let (earlier, _) = witness.finish();
     cluster.thaw(coordinator);
-    witness.wait_for_progress(&cluster, 2);
-
-    let (written, _) = witness.finish();
+    let written = earlier + 10;
+    cluster.run_with("produce t", (earlier..written).map(|n| format!("{n}\n")).collect::<String>()).ok();
     let after = group_when(&cluster, "g", "the last commit", |group| group.committed() == u64::from(written));
     assert_eq!(after.generation, before.generation);
     let mut seen: Vec<_> =
