@@ -98,6 +98,7 @@ impl Rig {
             listeners: Default::default(),
             state: BrokerState::Active,
             reason: String::new(),
+            draining: false,
         };
         rig.change(&[
             Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT },
