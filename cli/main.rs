@@ -56,7 +56,7 @@ enum Command {
     /// Inspect, reset and delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
-    /// Look at the brokers
+    /// Check the brokers' health, and move replicas between them
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Look at the controllers

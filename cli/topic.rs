@@ -2,9 +2,12 @@
 
 use raftline_client::{NewTopic, Topic, TopicChange, TopicSummary};
 use raftline_metadata::settings;
+use raftline_proto::v1;
+use raftline_proto::v1::start_moves_request::Goal;
 use serde_json::{Map, Value, json};
 
-use crate::failure::Result;
+use crate::cluster::moves::{self, MoveFlags};
+use crate::failure::{Failure, Result};
 use crate::flags::{ClientFlags, key_value};
 use crate::output::{Output, count, id_list, or_dash};
 
@@ -37,7 +40,7 @@ pub enum Command {
         #[command(flatten)]
         client: ClientFlags,
     },
-    /// Add partitions or change settings
+    /// Add partitions, change settings, or move replicas
     #[command(after_long_help = settings_help(), group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Alter {
         name: String,
@@ -50,6 +53,17 @@ pub enum Command {
         /// Put a setting back to its default
         #[arg(long, value_name = "KEY", group = "change")]
         reset: Vec<String>,
+        /// The new number of copies of each partition
+        #[arg(long, value_name = "N", group = "change", conflicts_with_all = ["partitions", "set", "reset"])]
+        replicas: Option<u32>,
+        /// The partition that --assign moves
+        #[arg(long, value_name = "N", requires = "assign", conflicts_with_all = ["partitions", "set", "reset", "replicas"])]
+        partition: Option<u32>,
+        /// The brokers that are to hold --partition. The first is its preferred leader
+        #[arg(long, value_name = "ID,...", value_delimiter = ',', group = "change", requires = "partition", conflicts_with_all = ["partitions", "set", "reset", "replicas"])]
+        assign: Vec<u32>,
+        #[command(flatten)]
+        flags: MoveFlags,
         #[command(flatten)]
         client: ClientFlags,
     },
@@ -77,7 +91,20 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
             let topic = replicas.into_iter().fold(topic, NewTopic::replicas);
             changed(out, &client, "created", &client.admin().await?.create_topic(topic).await?)
         }
-        Command::Alter { name, partitions, set, reset, client } => {
+        Command::Alter { name: topic, replicas: Some(replicas), flags, client, .. } => {
+            moves::run(Goal::ReplicaCount(v1::ReplicaCount { topic, replicas }), &flags, &client, out).await
+        }
+        Command::Alter {
+            name: topic, partition: Some(partition), assign: replicas, flags, client, ..
+        } => {
+            let partitions = vec![v1::Assignment { topic, partition, replicas }];
+            let goal = Goal::Assignments(v1::Assignments { partitions, keep_replica_count: false });
+            moves::run(goal, &flags, &client, out).await
+        }
+        Command::Alter { flags, .. } if flags != MoveFlags::default() => {
+            Err(Failure::new("--dry-run, --no-wait and --throttle apply only to --replicas and --assign"))
+        }
+        Command::Alter { name, partitions, set, reset, client, .. } => {
             let change =
                 set.into_iter().fold(TopicChange::new(), |change, (key, value)| change.set(key, value));
             let change = reset.into_iter().fold(change, TopicChange::reset);
@@ -141,9 +168,10 @@ fn describe(out: &mut Output, topic: &Topic) -> Result {
             id_list(&partition.replicas),
             id_list(&partition.isr),
             id_list(&partition.eligible),
+            id_list(&partition.target),
         ]
     });
-    out.table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN-SYNC", "ELIGIBLE"], partitions)
+    out.table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN-SYNC", "ELIGIBLE", "MOVING-TO"], partitions)
 }
 
 fn summary_json(topic: &TopicSummary) -> Value {
@@ -168,6 +196,7 @@ fn topic_json(topic: &Topic) -> Value {
             "replicas": partition.replicas,
             "isr": partition.isr,
             "eligible": partition.eligible,
+            "target": (!partition.target.is_empty()).then_some(&partition.target),
         })
     });
     json!({ "name": topic.name, "id": topic.id, "settings": settings, "partitions": partitions.collect::<Value>() })

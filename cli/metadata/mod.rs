@@ -11,6 +11,7 @@ use raftline_controller::history::MAX_LIMIT;
 use raftline_proto::v1::{self, MetadataEvent};
 use serde_json::{Value, json};
 
+pub use self::source::PATIENCE;
 use crate::failure::Result;
 use crate::moment::Moment;
 use crate::output::Output;

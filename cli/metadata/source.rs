@@ -19,7 +19,7 @@ use crate::flags::ClientFlags;
 use crate::{failure, offline};
 
 /// A broker looks for the quorum for 10 s, and one attempt must outlast that to hear its verdict.
-const PATIENCE: Patience = Patience {
+pub const PATIENCE: Patience = Patience {
     attempt: Duration::from_secs(11),
     total: Duration::from_secs(13),
     unreachable: Duration::from_secs(2),

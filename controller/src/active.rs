@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_metadata::{BrokerState, Entry, Record};
-use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, ControllerEpoch, Error, MetadataOffset};
+use raftline_metadata::{BrokerState, Entry, Image, Record};
+use raftline_proto::internal::HeartbeatRequest;
+use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, ControllerEpoch, Error, MetadataOffset, v1};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -37,6 +38,7 @@ pub struct Reign {
     /// The registrations that have handed everything over.
     pub may_stop: watch::Sender<BTreeMap<BrokerId, BrokerEpoch>>,
     applied: watch::Sender<BTreeMap<BrokerId, MetadataOffset>>,
+    heartbeats: parking_lot::Mutex<BTreeMap<BrokerId, HeartbeatRequest>>,
     inputs: mpsc::Sender<Input>,
     ended: CancellationToken,
 }
@@ -80,6 +82,23 @@ impl Reign {
         });
     }
 
+    pub fn note_heartbeat(&self, broker: BrokerId, heartbeat: HeartbeatRequest) {
+        self.heartbeats.lock().insert(broker, heartbeat);
+    }
+
+    /// What the brokers of `image` last said of themselves.
+    pub fn vitals(&self, image: &Image) -> Vec<v1::BrokerVitals> {
+        let (heartbeats, polls) = (self.heartbeats.lock(), self.applied.borrow());
+        let vitals = image.brokers().filter_map(|broker| {
+            let HeartbeatRequest { applied_offset, log_bytes, available_bytes, total_bytes, .. } =
+                *heartbeats.get(&broker.id)?;
+            let applied = applied_offset.max(polls.get(&broker.id).map_or(0, |offset| offset.0));
+            let metadata_lag = image.offset().0.saturating_sub(applied);
+            Some(v1::BrokerVitals { id: broker.id.0, metadata_lag, log_bytes, available_bytes, total_bytes })
+        });
+        vitals.collect()
+    }
+
     /// Waits, briefly, until the active brokers have applied all that is committed.
     pub async fn brokers_catch_up(&self) {
         let image = self.feed.image();
@@ -107,6 +126,7 @@ pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne) -> 
             feed: feed.clone(),
             may_stop: watch::Sender::default(),
             applied: watch::Sender::default(),
+            heartbeats: Default::default(),
             inputs,
             ended: CancellationToken::new(),
         });

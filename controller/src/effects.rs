@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_metadata::Image;
 use raftline_proto::internal::replication_client::ReplicationClient;
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, Error, LeaderEpoch, Offset, PartitionId, internal as wire, transport,
@@ -50,26 +51,35 @@ async fn ask_log_ends(
     address: &str,
     partitions: Vec<(PartitionId, LeaderEpoch)>,
 ) -> Result<(), Error> {
-    let image = reign.feed.image();
+    let ids: Vec<_> = partitions.iter().map(|(id, _)| *id).collect();
+    let (epoch, ends) = log_ends(&reign.feed.image(), broker, address, &ids).await?;
+    let ends = partitions.into_iter().zip(ends).map(|((id, leader_epoch), end)| (id, leader_epoch, end));
+    reign.report(broker, epoch, Event::LogEnds(ends.collect())).await;
+    Ok(())
+}
+
+/// Where a broker's logs end once it has applied `image`, and which registration said so.
+pub async fn log_ends(
+    image: &Image,
+    broker: BrokerId,
+    address: &str,
+    partitions: &[PartitionId],
+) -> Result<(BrokerEpoch, Vec<LogEnd>), Error> {
     let request = wire::GetLogEndsRequest {
         cluster_id: image.cluster_id().map(ClusterId::to_bytes).unwrap_or_default(),
         broker_id: broker.0,
         metadata_offset: image.offset().0,
         partitions: partitions
             .iter()
-            .map(|(id, _)| wire::PartitionRef { topic_id: id.topic.to_bytes(), partition: id.index })
+            .map(|id| wire::PartitionRef { topic_id: id.topic.to_bytes(), partition: id.index })
             .collect(),
     };
     let response =
         ReplicationClient::new(transport::channel(address)?).get_log_ends(request).await?.into_inner();
-    let ends = partitions.into_iter().zip(response.ends).map(|((id, leader_epoch), log)| {
-        let end = LogEnd {
-            last_epoch: log.last_epoch.map(LeaderEpoch),
-            end: Offset(log.end),
-            damaged: log.damaged,
-        };
-        (id, leader_epoch, end)
+    let ends = response.ends.into_iter().map(|log| LogEnd {
+        last_epoch: log.last_epoch.map(LeaderEpoch),
+        end: Offset(log.end),
+        damaged: log.damaged,
     });
-    reign.report(broker, BrokerEpoch(response.broker_epoch), Event::LogEnds(ends.collect())).await;
-    Ok(())
+    Ok((BrokerEpoch(response.broker_epoch), ends.collect()))
 }

@@ -172,6 +172,14 @@ impl Topic {
         self.settings.min_in_sync(partition.origin().len())
     }
 
+    /// How many replicas of its target a moving partition needs in sync before the others go: the
+    /// minimum that it will have, and enough that no in-sync replica is traded for one that is not.
+    pub fn in_sync_to_end_move(&self, partition: &Partition) -> usize {
+        let had = partition.origin().iter().filter(|id| partition.isr.contains(id)).count();
+        let wanted = partition.target().len();
+        self.settings.min_in_sync(wanted).max(had.min(wanted))
+    }
+
     /// The number of replicas of the first partition, once any move has ended.
     pub fn replica_count(&self) -> usize {
         self.partitions.front().map_or(0, |partition| partition.target().len())

@@ -10,9 +10,11 @@ mod apply;
 mod codec;
 pub mod describe;
 pub mod diff;
+pub mod health;
 mod image;
 mod name;
 mod record;
+mod select;
 pub mod settings;
 mod snapshot;
 #[cfg(test)]
@@ -27,5 +29,6 @@ pub use image::{
 };
 pub use name::check_topic_name;
 pub use record::{Change, Entry, Record};
+pub use select::Selection;
 pub use settings::{Durability, Settings};
 pub use snapshot::SnapshotReader;

@@ -14,7 +14,7 @@ use super::{Answer, Api, Replies};
 use crate::node::blocking;
 
 /// Long enough for a failover, and short enough for someone who asks what is wrong.
-const STATUS_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const STATUS_PATIENCE: Duration = Duration::from_secs(2);
 
 fn client(channel: Channel) -> ClusterClient<Channel> {
     with_limits!(ClusterClient::new(channel))

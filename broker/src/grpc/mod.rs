@@ -4,6 +4,7 @@ mod cluster;
 mod direct;
 mod groups;
 mod records;
+mod operations;
 mod replication;
 mod topics;
 
@@ -20,6 +21,7 @@ use raftline_proto::v1::direct_server::DirectServer;
 use raftline_proto::v1::group_admin_server::GroupAdminServer;
 use raftline_proto::v1::groups_server::GroupsServer;
 use raftline_proto::v1::records_server::RecordsServer;
+use raftline_proto::v1::operations_server::OperationsServer;
 use raftline_proto::v1::topics_server::TopicsServer;
 use raftline_proto::{Error, ErrorCode, transport, with_limits};
 use tokio::net::TcpStream;
@@ -55,6 +57,7 @@ pub async fn serve(
         .add_service(GroupAdminServer::new(api.clone()))
         .add_service(with_limits!(DirectServer::new(api.clone())))
         .add_service(with_limits!(GroupsServer::new(api.clone())))
+        .add_service(with_limits!(OperationsServer::new(api.clone())))
         .add_service(TopicsServer::new(api.clone()))
         .add_service(ClusterServer::new(api.clone()))
         .add_service(with_limits!(ReplicationServer::new(api)))

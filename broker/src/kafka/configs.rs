@@ -1,7 +1,7 @@
 //! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
 //!
 //! Topics have their settings. Brokers have flags, which are shown under Kafka's names for the sake
-//! of admin tools, and cannot be changed from here.
+//! of admin tools, and cannot be changed from here. Only the throttle of moves can.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -11,10 +11,11 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 use raftline_metadata::settings::{Definition, INERT, Kind, TABLE};
-use raftline_metadata::{Settings, Topic};
+use raftline_metadata::{DEFAULT_THROTTLE, Settings, Topic};
 use raftline_proto::{Error, v1};
 
 use super::errors::{self, Refusal, check_count};
+use super::moves::{THROTTLE_SETTINGS, set_throttle};
 use super::topics::change_each;
 use super::{Client, find_topic, text};
 
@@ -27,6 +28,7 @@ mod resource {
 
 mod source {
     pub const TOPIC: i8 = 1;
+    pub const DYNAMIC_BROKER: i8 = 2;
     pub const STATIC_BROKER: i8 = 4;
     pub const DEFAULT: i8 = 5;
 }
@@ -140,7 +142,19 @@ fn of_broker(client: &Client) -> Vec<Config> {
     let defaults = Settings::default();
     let defaults = of_topic(&defaults, replicas)
         .filter_map(|config| Some(Config { name: broker_name(config.name)?, ..config }));
-    flags.into_iter().chain(defaults).collect()
+    let throttle = THROTTLE_SETTINGS.map(|name| Config {
+        name,
+        value: client.image.throttle().to_string(),
+        source: if client.image.chosen_throttle().is_some() {
+            source::DYNAMIC_BROKER
+        } else {
+            source::DEFAULT
+        },
+        default: Some(DEFAULT_THROTTLE.to_string()),
+        value_type: value_type::LONG,
+        doc: "The bytes per second that each broker may send to replicas that are being added.",
+    });
+    flags.into_iter().chain(defaults).chain(throttle).collect()
 }
 
 fn unsupported_resource(kind: i8) -> Refusal {
@@ -208,7 +222,7 @@ fn describe(config: Config, kind: i8, request: &DescribeConfigsRequest) -> Descr
     DescribeConfigsResourceResult::default()
         .with_name(text(config.name))
         .with_value(Some(text(config.value)))
-        .with_read_only(kind == resource::BROKER)
+        .with_read_only(kind == resource::BROKER && !THROTTLE_SETTINGS.contains(&config.name))
         .with_config_source(config.source)
         .with_synonyms(synonyms)
         .with_config_type(config.value_type)
@@ -281,16 +295,30 @@ async fn alter(
             }
             Ok(client.node.alter_topic(v1::AlterTopicRequest { validate_only, ..request }).await.map(drop)?)
         }
-        // Nothing can be set, so there is nothing to delete. Kafka's reassignment tool relies on that working.
-        resource::BROKER => match edits.iter().find(|(_, operation, _)| *operation != operation::DELETE) {
-            Some((setting, ..)) => Err(Refusal::new(
-                ResponseError::InvalidRequest,
-                format!("{setting} cannot be changed: a broker has only its flags"),
-            )),
-            None => Ok(()),
-        },
+        resource::BROKER => alter_broker(client, &edits, validate_only).await,
         kind => Err(unsupported_resource(kind)),
     }
+}
+
+async fn alter_broker(client: &Client, edits: &[Edit], validate_only: bool) -> Result<(), Refusal> {
+    let is_throttle = |name: &StrBytes| THROTTLE_SETTINGS.contains(&name.as_str());
+    // Deleting what cannot be set succeeds: Kafka's reassignment tool relies on that.
+    let rates = edits.iter().filter(|(_, operation, _)| *operation != operation::DELETE).map(
+        |(name, operation, value)| {
+            if is_throttle(name) && *operation == operation::SET {
+                return required_value(name, value);
+            }
+            Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                format!("{name} cannot be changed: a broker has only its flags"),
+            ))
+        },
+    );
+    let rates = rates.collect::<Result<Vec<_>, _>>()?;
+    if edits.iter().any(|(name, ..)| is_throttle(name)) {
+        set_throttle(client, &rates, validate_only).await?;
+    }
+    Ok(())
 }
 
 fn topic_change(topic: &Topic, edits: &[Edit]) -> Result<v1::AlterTopicRequest, Refusal> {

@@ -15,6 +15,7 @@ mod frames;
 mod groups;
 mod logs;
 mod metadata;
+mod moves;
 mod offsets;
 mod produce;
 mod topics;

@@ -1,10 +1,11 @@
-//! Changes to topics, passed on to the active controller, and deleting records.
+//! Changes to topics and their replicas, passed on to the active controller, and deleting records.
 
 use std::time::Duration;
 
+use raftline_proto::v1::operations_client::OperationsClient;
 use raftline_proto::v1::topics_client::TopicsClient;
 use raftline_proto::v1::*;
-use raftline_proto::{Error, ErrorCode, Offset, PartitionId, TopicId};
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId, TopicId, with_limits};
 use tokio::time::{Instant, sleep};
 
 use super::Node;
@@ -34,6 +35,27 @@ impl Node {
             request.topic_id = topic.id.to_bytes();
         }
         let call = |channel, request| async move { TopicsClient::new(channel).delete_topic(request).await };
+        self.controller.forward(request, call).await
+    }
+
+    pub async fn start_moves(&self, request: StartMovesRequest) -> Result<StartMovesResponse, Error> {
+        let call = |channel, request| async move {
+            with_limits!(OperationsClient::new(channel)).start_moves(request).await
+        };
+        self.controller.forward(request, call).await
+    }
+
+    pub async fn set_throttle(&self, request: SetThrottleRequest) -> Result<SetThrottleResponse, Error> {
+        let call = |channel, request| async move {
+            with_limits!(OperationsClient::new(channel)).set_throttle(request).await
+        };
+        self.controller.forward(request, call).await
+    }
+
+    pub async fn elect_leaders(&self, request: ElectLeadersRequest) -> Result<ElectLeadersResponse, Error> {
+        let call = |channel, request| async move {
+            with_limits!(OperationsClient::new(channel)).elect_leaders(request).await
+        };
         self.controller.forward(request, call).await
     }
 

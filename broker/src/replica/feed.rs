@@ -3,7 +3,7 @@
 //! The follower says once where each partition's log ends. From there the leader pushes batches as
 //! they are appended, before its own sync, for as long as the follower gives it credit.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use raftline_proto::batch::Batch;
@@ -14,6 +14,7 @@ use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, LeaderEpoch, Now, 
 use raftline_storage::{DiskRead, Log, Read, ReadError};
 
 use super::leader::{Follower, Link, Marks};
+use super::throttle::Allowance;
 use super::{Effect, Replicas, leader_mut};
 
 /// What one partition may send before the next has its turn.
@@ -40,6 +41,8 @@ pub(super) struct Feed {
     ready: VecDeque<PartitionId>,
     starved: VecDeque<PartitionId>,
     cold: VecDeque<PartitionId>,
+    /// Those that wait for the throttle. The first is served first, so that moves end one by one.
+    held: BTreeSet<PartitionId>,
     disk_reads: usize,
     outbox: VecDeque<Update>,
     /// Follows from a follower whose metadata is ahead of ours.
@@ -82,7 +85,7 @@ impl Feed {
         let from = link.next;
         link.next = batches.last().map_or(from, |batch| batch.header().end_offset());
         link.told = marks;
-        self.credit -= batches.iter().map(|batch| batch.header().len as i64).sum::<i64>();
+        self.credit -= bytes_in(&batches);
         link.busy = link.next > from && link.next < log.end();
         if link.busy {
             self.ready.push_back(id);
@@ -94,6 +97,10 @@ impl Feed {
     fn end_follow(&mut self, id: PartitionId, token: u64, log: &Log, ending: Ending) {
         self.outbox.push_back(Update { ending: Some(ending), log_start: log.start().0, ..update(id, token) });
     }
+}
+
+fn bytes_in(batches: &[Batch]) -> i64 {
+    batches.iter().map(|batch| batch.header().len as i64).sum()
 }
 
 fn update(id: PartitionId, token: u64) -> Update {
@@ -168,6 +175,7 @@ impl Replicas {
             ready: VecDeque::new(),
             starved: VecDeque::new(),
             cold: VecDeque::new(),
+            held: BTreeSet::new(),
             disk_reads: 0,
             outbox: VecDeque::new(),
             parked: BTreeMap::new(),
@@ -207,7 +215,7 @@ impl Replicas {
         }
         self.heard.insert(id.follower, now.uptime);
         feed.credit = feed.credit.saturating_add_unsigned(message.credit);
-        if feed.credit > 0 && !feed.starved.is_empty() {
+        if feed.credit > 0 && !(feed.starved.is_empty() && feed.held.is_empty()) {
             feed.ready.append(&mut feed.starved);
             self.effects.push(Effect::FeedReady(id.follower));
         }
@@ -259,6 +267,7 @@ impl Replicas {
                 None => log.tombstones_removed_until(),
             },
             busy: false,
+            allowance: Allowance::default(),
         };
         if let Some(ending) =
             compare_logs(&follow, log).or_else(|| link.has_missed_records(log).then(|| restart(log)))
@@ -314,11 +323,15 @@ impl Replicas {
     pub(super) fn offer_to_followers(&mut self, id: PartitionId) {
         let Some(leader) = leader_mut(&mut self.replicas, id) else { return };
         let log = self.logs.get(id);
-        let marks = leader.marks(log);
+        let (marks, can_commit) = (leader.marks(log), leader.can_commit());
         for follower in &mut leader.followers {
+            let throttled = follower.is_throttled(can_commit);
             let (Some(link), Some(feed)) = (&mut follower.link, self.feeds.get_mut(&follower.id)) else {
                 continue;
             };
+            if link.busy && (!throttled || link.allowance.is_left()) && feed.held.remove(&id) {
+                link.busy = false;
+            }
             if link.busy {
                 // A follower whose disk is full gives no credit, and needs retention most of all.
                 if feed.credit <= 0 && link.told.start < marks.start {
@@ -336,6 +349,12 @@ impl Replicas {
         }
     }
 
+    pub(super) fn resume_throttled(&mut self, now: Now) {
+        self.throttle.fill(self.image.throttle(), now);
+        let waiting = self.feeds.values().filter(|feed| self.throttle.is_open() && !feed.held.is_empty());
+        self.effects.extend(waiting.map(|feed| Effect::FeedReady(feed.id.follower)));
+    }
+
     /// The next message for a follower. Call it until it has no updates; an error ends the stream.
     pub fn poll_feed(&mut self, id: FeedId) -> Result<FeedOutput, Error> {
         let feed = current(&mut self.feeds, id).ok_or_else(replaced)?;
@@ -348,14 +367,16 @@ impl Replicas {
                 continue;
             }
             let may_read = feed.disk_reads < MAX_DISK_READS;
-            let Some(partition) = feed.ready.pop_front().or_else(|| feed.cold.pop_front_if(|_| may_read))
-            else {
+            let may_resume = may_read && feed.credit > 0 && self.throttle.is_open();
+            let next = feed.ready.pop_front().or_else(|| feed.cold.pop_front_if(|_| may_read));
+            let Some(partition) = next.or_else(|| may_resume.then(|| feed.held.pop_first())?) else {
                 break;
             };
             let Some(leader) = leader_mut(&mut self.replicas, partition) else { continue };
             let log = self.logs.get(partition);
-            let marks = leader.marks(log);
+            let (marks, can_commit) = (leader.marks(log), leader.can_commit());
             let Some(follower) = leader.follower_mut(id.follower) else { continue };
+            let throttled = follower.is_throttled(can_commit);
             let Some(link) = follower.link.as_mut().filter(|link| link.busy) else { continue };
             if link.has_missed_records(log) {
                 feed.end_follow(partition, link.token, log, restart(log));
@@ -364,9 +385,12 @@ impl Replicas {
                 feed.send(partition, link, log, marks, Vec::new());
             } else if feed.credit <= 0 {
                 feed.starved.push_back(partition);
-            } else {
-                match self.logs.read(partition, link.next, log.end(), TURN_BYTES) {
-                    Read::Ready(batches) => feed.send(partition, link, log, marks, batches),
+            } else if let Some(granted) = self.throttle.grant(&mut link.allowance, throttled) {
+                match self.logs.read(partition, link.next, log.end(), TURN_BYTES.min(granted)) {
+                    Read::Ready(batches) => {
+                        self.throttle.charge(&mut link.allowance, bytes_in(&batches));
+                        feed.send(partition, link, log, marks, batches);
+                    }
                     Read::Disk(read) if may_read => {
                         feed.disk_reads += 1;
                         output.reads.push(FeedRead {
@@ -376,6 +400,8 @@ impl Replicas {
                     }
                     Read::Disk(_) => feed.cold.push_back(partition),
                 }
+            } else {
+                feed.held.insert(partition);
             }
         }
         Ok(output)
@@ -395,7 +421,10 @@ impl Replicas {
         let link = leader.follower_mut(feed.id.follower).and_then(|follower| follower.link.as_mut());
         let Some(link) = link.filter(|link| link.token == token && link.next == from) else { return };
         match done.result {
-            Ok(batches) => feed.send(partition, link, log, marks, batches),
+            Ok(batches) => {
+                self.throttle.charge(&mut link.allowance, bytes_in(&batches));
+                feed.send(partition, link, log, marks, batches);
+            }
             // The next tick tries again.
             Err(_) => {
                 link.busy = false;

@@ -10,6 +10,8 @@ use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, Offset, PartitionE
 use raftline_storage::Log;
 use smallvec::SmallVec;
 
+use super::throttle::Allowance;
+
 /// A follower outside the ISR that is at most this far behind makes the high watermark wait for
 /// it. Under steady writes it could otherwise chase the watermark for ever.
 const CLOSING_LAG: Duration = Duration::from_millis(250);
@@ -31,6 +33,8 @@ pub(super) struct Follower {
     pub link: Option<Link>,
     standing: Standing,
     eligible: bool,
+    /// It is a replica only because of a move.
+    adding: bool,
     /// Unknown until it has followed this leadership without diverging.
     durable: Option<Offset>,
     durable_start: Offset,
@@ -66,6 +70,7 @@ pub(super) struct Link {
     pub tombstones_removed_until: Offset,
     /// It is in a queue of its feed, or being read for.
     pub busy: bool,
+    pub allowance: Allowance,
 }
 
 /// The offsets that a leader passes on to its followers.
@@ -121,6 +126,7 @@ impl Leader {
                 None => Follower::new(id, log, now),
             };
             follower.eligible = partition.eligible.contains(&id);
+            follower.adding = partition.is_adding(id);
             follower.standing = match follower.standing {
                 _ if partition.isr.contains(&id) => Standing::InSync,
                 Standing::Joining if self.proposed => Standing::Joining,
@@ -164,8 +170,11 @@ impl Leader {
         counted.map(|follower| follower.durable_start).fold(log.durable_start(), Offset::min)
     }
 
-    pub fn on_append(&mut self, end: Offset, now: Now) {
+    pub fn on_append(&mut self, end: Offset, bytes: usize, now: Now) {
         for follower in &mut self.followers {
+            if let Some(link) = follower.link.as_mut().filter(|_| follower.adding) {
+                link.allowance.earn(bytes);
+            }
             follower.behind.get_or_insert(Behind { target: end, since: now.uptime });
         }
     }
@@ -248,6 +257,7 @@ impl Follower {
             link: None,
             standing: Standing::Out,
             eligible: false,
+            adding: false,
             durable: None,
             durable_start: Offset(0),
             behind,
@@ -265,6 +275,11 @@ impl Follower {
             self.standing = Standing::Closing;
         }
         self.behind = (durable < log.end()).then_some(Behind { target: log.end(), since: now.uptime });
+    }
+
+    /// Only a new replica that no write waits for is held to the throttle.
+    pub fn is_throttled(&self, can_commit: bool) -> bool {
+        self.adding && self.standing == Standing::Out && can_commit
     }
 
     /// Forgets what it reported: it is about to say again, or to truncate.

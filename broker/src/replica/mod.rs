@@ -27,6 +27,7 @@ mod read;
 mod roles;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,6 +51,7 @@ use feed::Feed;
 use follower::{Following, Source};
 use leader::Leader;
 use produce::Waiters;
+use throttle::Throttle;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timings {
@@ -102,6 +104,7 @@ pub struct Replicas {
     /// The streams from followers, and to leaders.
     feeds: BTreeMap<BrokerId, Feed>,
     sources: BTreeMap<BrokerId, Source>,
+    throttle: Throttle,
     /// When each broker last sent a message or changed state.
     heard: BTreeMap<BrokerId, Duration>,
     /// Each stands until its partition's epoch moves.
@@ -128,6 +131,7 @@ impl Replicas {
             waiters: Waiters::default(),
             feeds: BTreeMap::new(),
             sources: BTreeMap::new(),
+            throttle: Throttle::new(now),
             heard: BTreeMap::new(),
             proposals: BTreeMap::new(),
             unsent_proposals: BTreeSet::new(),

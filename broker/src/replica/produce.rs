@@ -106,10 +106,10 @@ impl Replicas {
         }
         let batch = batch.stamp(log.end(), leader.epoch);
         let offsets = (batch.header().base_offset, batch.header().end_offset());
-        let config = log_config(settings);
+        let (config, bytes) = (log_config(settings), batch.header().len);
         self.logs.append(id, batch, config, now);
         if let Some(leader) = leader_mut(&mut self.replicas, id) {
-            leader.on_append(offsets.1, now);
+            leader.on_append(offsets.1, bytes, now);
         }
         self.offer_to_followers(id);
         Ok(offsets)

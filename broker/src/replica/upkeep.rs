@@ -54,6 +54,7 @@ impl Replicas {
             self.clean_logs(now);
         }
         self.review_unsettled(now);
+        self.resume_throttled(now);
         if due(&mut self.schedule.last_slow_tick, SLOW_INTERVAL, now) {
             self.expire_waiters(now);
             self.unsent_proposals.extend(self.proposals.keys());

@@ -69,6 +69,8 @@ pub struct Partition {
     pub isr: Vec<u32>,
     /// Replicas that are out of sync, but hold every committed record and so may lead.
     pub eligible: Vec<u32>,
+    /// The replicas that it is moving to, or none. During a move `replicas` has the old and the new.
+    pub target: Vec<u32>,
 }
 
 /// The brokers of a cluster, and the health of its partitions.
@@ -191,6 +193,7 @@ impl Topic {
             replicas: partition.replicas,
             isr: partition.isr,
             eligible: partition.eligible,
+            target: partition.target,
         };
         Ok(Self {
             name: topic.name,

@@ -8,6 +8,8 @@ use raftline_proto::{
     PartitionEpoch, PartitionId, RunId, TopicId, v1,
 };
 
+use super::Operation;
+
 /// Ties a reply to its command. The caller chooses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
@@ -16,6 +18,7 @@ pub struct Ticket(pub u64);
 pub enum Command {
     Register(Registration),
     AlterPartitions { caller: Caller, proposals: Vec<Proposal> },
+    Operate(Operation),
     CreateTopic(CreateTopic),
     AlterTopic(AlterTopic),
     DeleteTopic { name: String, id: Option<TopicId> },

@@ -17,13 +17,21 @@ const BROKER_ID_BYTES: usize = 5;
 pub(super) struct Draft {
     image: Image,
     changes: Vec<Change>,
+    /// The partitions that slices have changed, since they were last taken.
+    changed: Vec<PartitionId>,
     room: usize,
     round: Round,
 }
 
 impl Draft {
     pub fn new(image: &Image, room: usize) -> Draft {
-        Draft { image: image.clone(), changes: Vec::new(), room, round: Round::default() }
+        Draft {
+            image: image.clone(),
+            changes: Vec::new(),
+            changed: Vec::new(),
+            room,
+            round: Round::default(),
+        }
     }
 
     /// Its offset stays that of the committed image.
@@ -54,11 +62,18 @@ impl Draft {
 
     pub fn push_slice(&mut self, slice: Slice) -> Result<(), ApplyError> {
         for (cause, topics) in slice.by_cause {
+            for (topic, partitions) in &topics {
+                self.changed.extend(partitions.iter().map(|(index, _)| PartitionId::new(*topic, *index)));
+            }
             let sets =
                 topics.into_iter().map(|(topic, partitions)| Record::PartitionsSet { topic, partitions });
             self.push(cause, sets.collect())?;
         }
         Ok(())
+    }
+
+    pub fn take_changed(&mut self) -> Vec<PartitionId> {
+        std::mem::take(&mut self.changed)
     }
 
     pub fn reply(&mut self, ticket: Ticket, reply: Result<Reply, Error>) {
@@ -92,6 +107,9 @@ impl Slice {
     pub fn set(&mut self, cause: &str, id: PartitionId, mut partition: Partition) {
         partition.epoch = partition.epoch.next();
         let mut bytes = FRAMING_BYTES + 2 * partition.replicas.len() * BROKER_ID_BYTES;
+        if let Some(moving) = &partition.moving {
+            bytes += FRAMING_BYTES + moving.cause.len() + 2 * partition.replicas.len() * BROKER_ID_BYTES;
+        }
         let topics = match self.by_cause.get_mut(cause) {
             Some(topics) => topics,
             None => {

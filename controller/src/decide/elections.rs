@@ -52,6 +52,10 @@ impl Roster<'_> {
         next
     }
 
+    pub fn is_settled(self, topic: &Topic, partition: &Partition) -> bool {
+        self.settle(topic, partition, partition.clone()) == *partition
+    }
+
     pub fn active_eligible(self, partition: &Partition) -> Option<BrokerId> {
         let fit = |id: &BrokerId| partition.eligible.contains(id) && self.image.is_active(*id);
         partition.replicas.iter().copied().find(fit)

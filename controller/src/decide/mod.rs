@@ -13,8 +13,12 @@ mod brokers;
 mod command;
 mod draft;
 mod elections;
+mod leaders;
 mod liveness;
+mod moves;
+mod operations;
 mod placement;
+pub mod plan;
 mod proposals;
 mod recovery;
 mod repair;
@@ -22,22 +26,27 @@ mod repair;
 mod tests;
 mod topics;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use raftline_metadata::{ApplyError, FORMAT, Image, Record, Voter};
-use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, ErrorCode, Now, ids};
+use raftline_proto::{
+    BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, ErrorCode, Now, PartitionId, ids,
+};
 
 pub use brokers::verify;
 pub use command::{
     AlterTopic, Caller, Command, CreateTopic, Effect, Event, LogEnd, Proposal, ProposalKind, Registration,
     Reply, Round, Ticket,
 };
+pub use leaders::Appointment;
 pub use liveness::has_failed;
+pub use operations::Operation;
 pub use proposals::MAX_PROPOSALS;
 
 use self::brokers::Arrival;
 use self::draft::Draft;
+use self::leaders::Returns;
 use self::liveness::Session;
 use self::placement::Placer;
 use self::recovery::Recovery;
@@ -71,6 +80,9 @@ pub struct Decider {
     sweeps: BTreeMap<BrokerId, Sweep>,
     recovery: Recovery,
     placer: Placer,
+    /// The moving partitions that may be able to take a step.
+    stirred_moves: BTreeSet<PartitionId>,
+    returns: Returns,
     /// Silence before this time does not count: this controller was not listening.
     listening_since: Duration,
     last_round: Duration,
@@ -97,6 +109,8 @@ impl Decider {
             sweeps: image.brokers().map(|broker| (broker.id, Sweep::audit(broker))).collect(),
             recovery: Recovery::default(),
             placer: Placer::default(),
+            stirred_moves: image.moving().collect(),
+            returns: Returns::default(),
             listening_since: now.uptime,
             last_round: now.uptime,
             due: Duration::ZERO,
@@ -128,10 +142,28 @@ impl Decider {
         self.run_commands(&mut draft, now)?;
         self.repair(&mut draft, now)?;
         self.recover(&mut draft, now)?;
-        if !self.queue.is_empty() || !self.sweeps.is_empty() {
+        self.grow_internal_topics(&mut draft)?;
+        self.note_changes(&mut draft, image, now);
+        self.advance_moves(&mut draft)?;
+        self.return_leaders(&mut draft, now)?;
+        self.note_changes(&mut draft, image, now);
+        if !self.queue.is_empty() || !self.sweeps.is_empty() || !self.stirred_moves.is_empty() {
             self.due = Duration::ZERO;
         }
         Ok(draft.finish(now))
+    }
+
+    /// Passes the partitions that the draft has changed on to whatever waits for such changes.
+    fn note_changes(&mut self, draft: &mut Draft, before: &Image, now: Now) {
+        for id in draft.take_changed() {
+            let Some((_, partition)) = draft.image().partition(id) else { continue };
+            self.returns.consider(id, partition, now);
+            if partition.moving.is_some() {
+                self.stirred_moves.insert(id);
+            } else if before.partition(id).is_none_or(|(_, old)| old.replicas[0] != partition.replicas[0]) {
+                self.placer.recount();
+            }
+        }
     }
 
     fn take_office(&self, draft: &mut Draft) -> Result<(), ApplyError> {
@@ -159,8 +191,9 @@ impl Decider {
             let progress = match &command {
                 Command::Register(registration) => self.register(draft, ticket, registration, now),
                 Command::AlterPartitions { caller, proposals } => {
-                    self.alter_partitions(draft, caller, proposals)
+                    self.alter_partitions(draft, caller, proposals, now)
                 }
+                Command::Operate(operation) => self.operate(draft, operation, now),
                 Command::CreateTopic(request) => self.create_topic(draft, request),
                 Command::AlterTopic(request) => self.alter_topic(draft, request),
                 Command::DeleteTopic { name, id } => self.delete_topic(draft, name, *id),
@@ -192,6 +225,6 @@ enum Failure {
     Broken(#[from] ApplyError),
 }
 
-fn refuse<T>(code: ErrorCode, message: String, help: impl Into<String>) -> Result<T, Failure> {
+fn refuse<T, E: From<Error>>(code: ErrorCode, message: String, help: impl Into<String>) -> Result<T, E> {
     Err(Error::new(code, message).with_help(help).into())
 }

@@ -1,13 +1,13 @@
 //! Chooses the brokers of new partitions.
 //!
-//! In order of weight: active brokers before others; as many racks as possible for each partition;
+//! Draining brokers get none. In order of weight: active brokers before others; as many racks as possible for each partition;
 //! an even share of the topic, so that a new broker does not get the whole of the next one; and an
 //! even share of the cluster, which is what spreads many small topics. Leaders are shared out the
 //! same way, and the second replica varies, so a failed leader's partitions go to many brokers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raftline_metadata::{Broker, BrokerState, Image, Members, Topic};
+use raftline_metadata::{Broker, Image, Members, Topic};
 use raftline_proto::BrokerId;
 
 #[derive(Debug, Default)]
@@ -39,17 +39,17 @@ impl Load {
 }
 
 impl Placer {
-    /// Returns `count` lists of `each` replicas, one after the other. It needs an active broker, and
-    /// `each` registered ones.
+    /// Returns `count` lists of `each` replicas, one after the other. It needs `each` brokers that are
+    /// not draining, and one of them active.
     pub fn place(&mut self, image: &Image, topic: &Topic, count: usize, each: usize) -> Vec<BrokerId> {
-        let is_active = |broker: &&Broker| broker.state == BrokerState::Active;
+        let is_active = |broker: &&Broker| broker.takes_replicas();
         let leaders = self.choose_leaders(image, topic, count);
         let mut held =
             tally(topic.partitions.iter().flat_map(|partition| partition.replicas.iter().copied()));
         let led = tally(leaders.iter().map(|(id, _)| *id));
         let needs_idle = image.brokers().filter(is_active).count() < each;
         let mut pools = BTreeMap::<_, BTreeSet<Load>>::new();
-        for broker in image.brokers().filter(|broker| needs_idle || is_active(broker)) {
+        for broker in image.brokers().filter(|broker| (needs_idle && !broker.draining) || is_active(broker)) {
             let led = led.get(&broker.id).copied().unwrap_or(0);
             let of_topic = held.remove(&broker.id).unwrap_or(0) + led;
             let load = Load::new(broker.id, of_topic, image.hosted_count(broker.id) + led);
@@ -88,7 +88,7 @@ impl Placer {
             self.preferred.get_or_insert_with(|| tally(image.topics().flat_map(preferred_leaders)));
         let in_topic = tally(preferred_leaders(topic));
         let share = |counts: &BTreeMap<BrokerId, usize>, id| counts.get(&id).copied().unwrap_or(0);
-        let active = image.brokers().filter(|broker| broker.state == BrokerState::Active);
+        let active = image.brokers().filter(|broker| broker.takes_replicas());
         let mut queue: BTreeSet<_> = active
             .map(|broker| broker.id)
             .map(|id| (share(&in_topic, id), share(preferred, id), image.hosted_count(id), id))
@@ -110,11 +110,16 @@ impl Placer {
         assignments.iter().flatten().copied().collect()
     }
 
+    /// Drops the counts, because a move has given a partition another preferred leader.
+    pub fn recount(&mut self) {
+        self.preferred = None;
+    }
+
     /// Takes a deleted topic out of the counts.
     pub fn forget(&mut self, topic: &Topic) {
         if let Some(preferred) = &mut self.preferred {
             for id in preferred_leaders(topic) {
-                preferred.entry(id).and_modify(|count| *count -= 1);
+                preferred.entry(id).and_modify(|count| *count = count.saturating_sub(1));
             }
         }
     }

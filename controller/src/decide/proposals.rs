@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use raftline_metadata::Partition;
-use raftline_proto::{BrokerEpoch, BrokerId, ErrorCode, ids};
+use raftline_proto::{BrokerEpoch, BrokerId, ErrorCode, Now, ids};
 
 use super::draft::Draft;
 use super::elections::{Roster, admit, expel, keep_in_sync};
@@ -24,6 +24,7 @@ impl Decider {
         draft: &mut Draft,
         caller: &Caller,
         proposals: &[Proposal],
+        now: Now,
     ) -> Result<Progress, Failure> {
         if proposals.len() > MAX_PROPOSALS {
             let message = format!("{} proposals are too many for one request", proposals.len());
@@ -47,7 +48,9 @@ impl Decider {
                 ProposalKind::Damaged(what) => Ok(damaged(old, from, what)),
                 _ if old.leader != Some(from) || !image.is_active(from) => Err("it does not lead".into()),
                 ProposalKind::Isr(members) => new_isr(roster, old, from, members),
-                ProposalKind::HandOver => hand_over(roster, old, from),
+                ProposalKind::HandOver => {
+                    hand_over(roster, old, from).inspect(|_| self.returns.shun(from, now))
+                }
             };
             let (next, cause) = verdict.unwrap_or_else(|why| {
                 (old.clone(), format!("a proposal of broker {from} was refused ({why})"))

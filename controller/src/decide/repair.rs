@@ -39,7 +39,7 @@ impl Decider {
     pub(super) fn repair(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
         let mut visits = PARTITIONS_PER_ROUND;
         while let Some((&id, &sweep)) = self.sweeps.iter().min_by_key(|(_, sweep)| sweep.routine) {
-            if let Some(next) = self.sweep(draft, id, sweep.next, &mut visits)? {
+            if let Some(next) = self.sweep(draft, id, sweep.next, &mut visits, now)? {
                 self.sweeps.insert(id, Sweep { next, ..sweep });
                 break;
             }
@@ -56,6 +56,7 @@ impl Decider {
         broker: BrokerId,
         first: PartitionId,
         visits: &mut usize,
+        now: Now,
     ) -> Result<Option<PartitionId>, ApplyError> {
         let image = draft.image().clone();
         let roster = Roster { image: &image, arrivals: &self.arrivals };
@@ -67,6 +68,10 @@ impl Decider {
             let Some((topic, old)) = image.partition(id) else { continue };
             let next = roster.settle(topic, old, old.clone());
             self.recovery.consider(&image, id, &next);
+            self.returns.consider(id, &next, now);
+            if next.moving.is_some() {
+                self.stirred_moves.insert(id);
+            }
             if next != *old {
                 let culprits = culprits(roster, old, &next);
                 slice.set(causes.entry(culprits).or_insert_with_key(|ids| cause(roster, ids)), id, next);

@@ -69,8 +69,12 @@ impl Decider {
         let action = format!("cannot alter topic {name:?}");
         let (had, replicas) = (topic.partitions.len(), topic.replica_count());
         let settings = topic.settings.with(&request.set, &request.reset)?;
-        check_minimum(&action, &settings, replicas)?;
+        let counts = topic.partitions.iter().flat_map(|it| [it.origin().len(), it.target().len()]);
+        check_minimum(&action, &settings, counts.min().unwrap_or(replicas))?;
         let wanted = request.partitions.unwrap_or(had as u32);
+        if topic.is_internal() {
+            check_internal(&action, &settings, wanted as usize != had)?;
+        }
         check_partitions(&image, &action, had, wanted)?;
         let added = wanted as usize - had;
         if added > 0 {
@@ -106,6 +110,10 @@ impl Decider {
             (Some(topic), Some(id)) if topic.id != id => {
                 let message = format!("cannot delete topic {name:?}: its id is {}, not {id}", topic.id);
                 return refuse(ErrorCode::UnknownTopic, message, "check that it is the topic that you mean");
+            }
+            (Some(topic), _) if topic.is_internal() => {
+                let message = format!("cannot delete topic {name:?}: the brokers keep their own state in it");
+                return refuse(ErrorCode::Refused, message, "delete groups with `raftline group delete`");
             }
             (Some(topic), _) => {
                 self.placer.forget(topic);
@@ -201,18 +209,24 @@ fn check_partitions(image: &Image, action: &str, had: usize, wanted: u32) -> Res
     refuse(code, format!("{action} with {}: {problem}", counted(wanted as usize, "partition")), help)
 }
 
-fn check_replicas(image: &Image, action: &str, replicas: usize) -> Result<(), Failure> {
-    let brokers: Vec<_> = image.brokers().map(|broker| broker.id).collect();
+pub(super) fn check_replicas(image: &Image, action: &str, replicas: usize) -> Result<(), Error> {
+    let brokers: Vec<_> = image.brokers().filter(|broker| !broker.draining).map(|broker| broker.id).collect();
     let active = brokers.iter().filter(|id| image.is_active(**id)).count();
     let (problem, help) = if replicas > brokers.len() && active > 0 && brokers.len() < MAX_REPLICAS as usize {
         let verb = if brokers.len() == 1 { "is" } else { "are" };
         let state = if active == brokers.len() { "active" } else { "registered" };
+        let proviso = if brokers.len() < image.brokers().count() { " and not draining" } else { "" };
         (
-            format!("{} {verb} {state} ({})", counted(brokers.len(), "broker"), ids::list(&brokers)),
+            format!("{} {verb} {state}{proviso} ({})", counted(brokers.len(), "broker"), ids::list(&brokers)),
             format!("pass --replicas {}, or start more brokers", brokers.len()),
         )
     } else if !(1..=MAX_REPLICAS as usize).contains(&replicas) {
         (format!("a partition has 1 to {MAX_REPLICAS}"), "leave --replicas out for the default".into())
+    } else if active == 0 && image.brokers().any(|broker| image.is_active(broker.id)) {
+        (
+            "every active broker is draining".into(),
+            "start a broker, or run `raftline cluster drain ID --undo`".into(),
+        )
     } else if active == 0 {
         ("no broker is active".into(), "start a broker; `raftline cluster status` lists them".into())
     } else {
@@ -243,16 +257,25 @@ fn check_assignments(
         );
         return refuse(ErrorCode::InvalidAssignment, message, "correct it, or leave it out");
     }
-    assignments.iter().try_for_each(|list| check_replica_list(image, action, list))
+    Ok(assignments.iter().try_for_each(|list| check_replica_list(image, action, list, &[]))?)
 }
 
-pub(super) fn check_replica_list(image: &Image, action: &str, list: &[BrokerId]) -> Result<(), Failure> {
+/// A draining broker may be in `list` only if it is in `held`, the replicas that exist already.
+pub(super) fn check_replica_list(
+    image: &Image,
+    action: &str,
+    list: &[BrokerId],
+    held: &[BrokerId],
+) -> Result<(), Error> {
+    let is_draining = |id: &BrokerId| image.broker(*id).is_some_and(|broker| broker.draining);
     let problem = if !(1..=MAX_REPLICAS as usize).contains(&list.len()) {
         format!("a partition has 1 to {MAX_REPLICAS} replicas")
     } else if let Some(id) = list.iter().find(|id| image.broker(**id).is_none()) {
         format!("broker {id} is not registered")
     } else if let Some((_, id)) = list.iter().enumerate().find(|(i, id)| list[..*i].contains(id)) {
         format!("broker {id} is listed twice")
+    } else if let Some(id) = list.iter().find(|id| is_draining(id) && !held.contains(id)) {
+        format!("broker {id} is draining")
     } else {
         return Ok(());
     };
@@ -263,7 +286,21 @@ pub(super) fn check_replica_list(image: &Image, action: &str, list: &[BrokerId])
     )
 }
 
-fn check_minimum(action: &str, settings: &Settings, replicas: usize) -> Result<(), Failure> {
+fn check_internal(action: &str, settings: &Settings, resized: bool) -> Result<(), Error> {
+    let (code, problem) = if resized {
+        (
+            ErrorCode::InvalidPartitionCount,
+            "with more partitions the brokers would not find their state in it",
+        )
+    } else if !settings.compacts || settings.deletes {
+        (ErrorCode::InvalidSetting, "its cleanup.policy must be compact, or the brokers' state would expire")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(code, format!("{action}: {problem}")))
+}
+
+pub(super) fn check_minimum(action: &str, settings: &Settings, replicas: usize) -> Result<(), Error> {
     let minimum = settings.min_in_sync(replicas);
     if minimum <= replicas {
         return Ok(());

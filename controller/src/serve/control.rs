@@ -148,6 +148,7 @@ async fn answer_heartbeats(
     loop {
         let may_stop = released.borrow().get(&broker) == Some(&epoch);
         respond(may_stop).await;
+        reign.note_heartbeat(broker, request.clone());
         let applied = MetadataOffset(request.applied_offset);
         reign.report(broker, epoch, Event::Heartbeat { applied, stopping: request.stopping }).await;
         let announce = async {

@@ -1,0 +1,57 @@
+//! `raftline.v1.Operations`, passed on to the active controller.
+
+use raftline_metadata::health;
+use raftline_proto::v1::operations_client::OperationsClient;
+use raftline_proto::v1::operations_server::Operations;
+use raftline_proto::v1::*;
+use raftline_proto::{BrokerId, ErrorCode, with_limits};
+use tonic::transport::Channel;
+use tonic::{Request, Response};
+
+use super::cluster::STATUS_PATIENCE;
+use super::{Answer, Api};
+use crate::node::blocking;
+
+fn client(channel: Channel) -> OperationsClient<Channel> {
+    with_limits!(OperationsClient::new(channel))
+}
+
+#[tonic::async_trait]
+impl Operations for Api {
+    async fn check_health(&self, request: Request<CheckHealthRequest>) -> Answer<CheckHealthResponse> {
+        let request = request.into_inner();
+        let call = |channel| async move { client(channel).check_health(request).await };
+        match self.node.controller.call(STATUS_PATIENCE, call).await {
+            Err(error) if error.code == ErrorCode::NoQuorum => {
+                let image = self.node.image()?;
+                let mut health =
+                    blocking(move || health::check(&image, request.without_broker.map(BrokerId))).await?;
+                health.cluster.get_or_insert_default().active_controller = None;
+                Ok(Response::new(health))
+            }
+            answer => Ok(Response::new(answer?)),
+        }
+    }
+
+    async fn start_moves(&self, request: Request<StartMovesRequest>) -> Answer<StartMovesResponse> {
+        Ok(Response::new(self.node.start_moves(request.into_inner()).await?))
+    }
+
+    async fn list_moves(&self, request: Request<ListMovesRequest>) -> Answer<ListMovesResponse> {
+        let call = |channel, request| async move { client(channel).list_moves(request).await };
+        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+    }
+
+    async fn set_throttle(&self, request: Request<SetThrottleRequest>) -> Answer<SetThrottleResponse> {
+        Ok(Response::new(self.node.set_throttle(request.into_inner()).await?))
+    }
+
+    async fn remove_broker(&self, request: Request<RemoveBrokerRequest>) -> Answer<RemoveBrokerResponse> {
+        let call = |channel, request| async move { client(channel).remove_broker(request).await };
+        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+    }
+
+    async fn elect_leaders(&self, request: Request<ElectLeadersRequest>) -> Answer<ElectLeadersResponse> {
+        Ok(Response::new(self.node.elect_leaders(request.into_inner()).await?))
+    }
+}

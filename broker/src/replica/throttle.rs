@@ -1,0 +1,85 @@
+//! Limits how fast a leader fills the replicas that a move is adding.
+//!
+//! All of a broker's partitions draw on one token bucket. Each also earns an allowance of as many
+//! bytes as are appended to it, so live traffic never counts against the rate: a copy gains on its
+//! leader at that rate however fast the leader grows, and one that has caught up is never held back.
+
+use std::time::Duration;
+
+use raftline_proto::Now;
+
+/// What the bucket holds when it is full. It outlasts a late tick.
+const BURST: Duration = Duration::from_millis(250);
+
+pub(super) struct Throttle {
+    /// Below zero after a batch that was larger than what was left.
+    tokens: f64,
+    filled: Duration,
+}
+
+/// One follower's account for one partition.
+#[derive(Default)]
+pub(super) struct Allowance {
+    bytes: i64,
+    payer: Payer,
+}
+
+/// Who pays for the read that is under way.
+#[derive(Clone, Copy, Default)]
+enum Payer {
+    #[default]
+    Nobody,
+    Allowance,
+    /// After what the allowance covers.
+    Bucket,
+}
+
+impl Allowance {
+    pub fn earn(&mut self, bytes: usize) {
+        self.bytes += bytes as i64;
+    }
+
+    pub fn is_left(&self) -> bool {
+        self.bytes > 0
+    }
+}
+
+impl Throttle {
+    pub fn new(now: Now) -> Self {
+        Self { tokens: 0.0, filled: now.uptime }
+    }
+
+    pub fn fill(&mut self, bytes_per_second: u64, now: Now) {
+        let (rate, passed) = (bytes_per_second as f64, now.since(self.filled));
+        self.tokens = (self.tokens + rate * passed.as_secs_f64()).min(rate * BURST.as_secs_f64());
+        self.filled = now.uptime;
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.tokens > 0.0
+    }
+
+    /// How many bytes the next read may take, if there may be one. Pay for it with `charge`.
+    pub fn grant(&self, allowance: &mut Allowance, throttled: bool) -> Option<usize> {
+        let own = allowance.bytes.max(0) as usize;
+        let (payer, limit) = match (throttled, self.is_open()) {
+            (false, _) => (Payer::Nobody, usize::MAX),
+            (true, true) => (Payer::Bucket, own.saturating_add(self.tokens.ceil() as usize)),
+            (true, false) => (Payer::Allowance, own),
+        };
+        allowance.payer = payer;
+        (limit > 0).then_some(limit)
+    }
+
+    pub fn charge(&mut self, allowance: &mut Allowance, bytes: i64) {
+        match allowance.payer {
+            Payer::Nobody => allowance.bytes = 0,
+            Payer::Allowance => allowance.bytes -= bytes,
+            Payer::Bucket => {
+                let own = allowance.bytes.clamp(0, bytes);
+                allowance.bytes -= own;
+                self.tokens -= (bytes - own) as f64;
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! `raftline cluster`: the health of the brokers, and the moves and elections that change them.
+//!
+//! These commands use the gRPC stubs directly: applications have no need for them in the client.
+
+mod election;
+pub mod moves;
+mod status;
+
+use raftline_proto::transport::Contacts;
+use raftline_proto::v1::operations_client::OperationsClient;
+use raftline_proto::v1::start_moves_request::Goal;
+use raftline_proto::{Error, v1, with_limits};
+use serde_json::json;
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use self::moves::MoveFlags;
+use crate::failure::Result;
+use crate::flags::ClientFlags;
+use crate::metadata::PATIENCE;
+use crate::output::Output;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Say whether the cluster is healthy, what to do if not, and how each broker is
+    Status(status::Args),
+    /// Even out the replicas and the leaders of the active brokers
+    Rebalance {
+        #[command(flatten)]
+        flags: MoveFlags,
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+    /// Move every replica off a broker, live or dead, and keep new ones away from it
+    Drain {
+        id: u32,
+        /// Let it take replicas again, and cancel the moves that have not ended
+        #[arg(long)]
+        undo: bool,
+        #[command(flatten)]
+        flags: MoveFlags,
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+    /// Forget a broker that has stopped, after draining it if it holds replicas
+    Remove {
+        id: u32,
+        #[command(flatten)]
+        flags: MoveFlags,
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+    /// List the moves that are under way, cancel them, or change their speed
+    Moves(moves::Args),
+    /// Give an offline partition the live replica with the longest log. Committed records may be lost
+    ForceElection(election::Args),
+}
+
+pub async fn run(command: Command, out: &mut Output) -> Result {
+    match command {
+        Command::Status(args) => status::run(args, out).await,
+        Command::Rebalance { flags, client } => {
+            moves::run(Goal::Rebalance(v1::Rebalance {}), &flags, &client, out).await
+        }
+        Command::Drain { id, undo, flags, client } => {
+            moves::run(if undo { Goal::UndoDrain(id) } else { Goal::Drain(id) }, &flags, &client, out).await
+        }
+        Command::Remove { id, flags, client } => remove(id, &flags, &client, out).await,
+        Command::Moves(args) => moves::list(args, out).await,
+        Command::ForceElection(args) => election::run(args, out).await,
+    }
+}
+
+async fn remove(id: u32, flags: &MoveFlags, client: &ClientFlags, out: &mut Output) -> Result {
+    let operator = Operator::new(client)?;
+    let remove = |dry_run| {
+        let request = v1::RemoveBrokerRequest { id, dry_run };
+        operator.call(move |mut stub| async move { stub.remove_broker(request).await })
+    };
+    remove(true).await?;
+    let outcome = moves::carry_out(&operator, &Goal::Drain(id), flags, client, out).await?;
+    if outcome.done {
+        remove(false).await?;
+    }
+    if client.json {
+        let mut json = outcome.json(flags);
+        json["removed"] = json!(outcome.done);
+        return out.json(&json);
+    }
+    out.line(match (outcome.done, flags.dry_run) {
+        (true, _) => format!("removed broker {id}"),
+        (_, true) => format!("would then remove broker {id}; nothing was changed"),
+        _ => format!("broker {id} is draining; run this again to remove it once it is empty"),
+    })
+}
+
+/// The way to the active controller, directly or through a broker.
+struct Operator(Contacts);
+
+impl Operator {
+    fn new(client: &ClientFlags) -> Result<Operator> {
+        Ok(Operator(Contacts::new(&client.bootstrap)?))
+    }
+
+    async fn call<T, F>(&self, call: impl Fn(OperationsClient<Channel>) -> F) -> std::result::Result<T, Error>
+    where
+        F: Future<Output = std::result::Result<Response<T>, Status>>,
+    {
+        self.0.call(PATIENCE, |node| call(with_limits!(OperationsClient::new(node)))).await
+    }
+}
+
+fn selector(text: &str) -> std::result::Result<v1::Selector, String> {
+    let (topic, partition) = text.split_once('/').map_or((text, None), |(topic, index)| (topic, Some(index)));
+    let partition =
+        partition.map(str::parse).transpose().map_err(|_| "write it as TOPIC or TOPIC/PARTITION")?;
+    Ok(v1::Selector { topic: topic.into(), partition })
+}

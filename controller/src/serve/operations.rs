@@ -1,0 +1,199 @@
+//! Moves, elections and the retirement of brokers. Plans are made here, off the decision task.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use raftline_metadata::{Image, health};
+use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
+use raftline_proto::v1::operations_server::Operations;
+use raftline_proto::v1::start_moves_request::Goal;
+use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, PartitionId, v1};
+use tonic::{Request, Response, Result};
+
+use super::Services;
+use crate::active::Reign;
+use crate::decide::plan::{self, Forced, Plan};
+use crate::decide::{Appointment, Command, LogEnd, Operation};
+use crate::{blocking, effects};
+
+const LOG_ENDS_WAIT: Duration = Duration::from_secs(5);
+
+#[tonic::async_trait]
+impl Operations for Services {
+    async fn check_health(
+        &self,
+        request: Request<v1::CheckHealthRequest>,
+    ) -> Result<Response<v1::CheckHealthResponse>> {
+        let (reign, without) = (self.confirmed_reign().await?, request.into_inner().without_broker);
+        let image = reign.feed.image();
+        let vitals = reign.vitals(&image);
+        let health = blocking(move || health::check(&image, without.map(BrokerId))).await?;
+        Ok(Response::new(v1::CheckHealthResponse { vitals, ..health }))
+    }
+
+    async fn start_moves(
+        &self,
+        request: Request<v1::StartMovesRequest>,
+    ) -> Result<Response<v1::StartMovesResponse>> {
+        let v1::StartMovesRequest { goal, dry_run, limit } = request.into_inner();
+        let goal = goal.ok_or_else(|| Error::new(ErrorCode::InvalidRequest, "the request names no goal"))?;
+        let reign = self.confirmed_reign().await?;
+        let make_plan = || {
+            let (image, goal) = (reign.feed.image(), goal.clone());
+            blocking(move || make_plan(&image, &goal, MAX_PARTITIONS_PER_REQUEST.min(limit as usize)))
+        };
+        let (mut plan, mut told) = make_plan().await?;
+        if dry_run {
+            return Ok(Response::new(told));
+        }
+        if let Goal::Drain(id) = goal {
+            operate(&reign, Operation::SetDraining { broker: BrokerId(id), draining: true }).await?;
+            // Up to that entry it could still be given replicas.
+            (plan, told) = make_plan().await?;
+        }
+        operate(&reign, Operation::Move(plan)).await?;
+        // This comes last, so that a repeated request still finds the moves to cancel.
+        if let Goal::UndoDrain(id) = goal {
+            operate(&reign, Operation::SetDraining { broker: BrokerId(id), draining: false }).await?;
+        }
+        reign.brokers_catch_up().await;
+        Ok(Response::new(told))
+    }
+
+    async fn list_moves(
+        &self,
+        request: Request<v1::ListMovesRequest>,
+    ) -> Result<Response<v1::ListMovesResponse>> {
+        let reign = self.confirmed_reign().await?;
+        let image = reign.feed.image();
+        let moves = blocking(move || health::moves(&image, request.get_ref())).await?;
+        // Whoever hears that the moves have ended may ask any broker next.
+        if moves.total == 0 {
+            reign.brokers_catch_up().await;
+        }
+        Ok(Response::new(moves))
+    }
+
+    async fn set_throttle(
+        &self,
+        request: Request<v1::SetThrottleRequest>,
+    ) -> Result<Response<v1::SetThrottleResponse>> {
+        let reign = self.reign()?;
+        operate(&reign, Operation::SetThrottle(request.into_inner().bytes_per_second)).await?;
+        reign.brokers_catch_up().await;
+        Ok(Response::new(v1::SetThrottleResponse {}))
+    }
+
+    async fn remove_broker(
+        &self,
+        request: Request<v1::RemoveBrokerRequest>,
+    ) -> Result<Response<v1::RemoveBrokerResponse>> {
+        let (reign, v1::RemoveBrokerRequest { id, dry_run }) = (self.reign()?, request.into_inner());
+        operate(&reign, Operation::RemoveBroker { broker: BrokerId(id), dry_run }).await?;
+        reign.brokers_catch_up().await;
+        Ok(Response::new(v1::RemoveBrokerResponse {}))
+    }
+
+    async fn elect_leaders(
+        &self,
+        request: Request<v1::ElectLeadersRequest>,
+    ) -> Result<Response<v1::ElectLeadersResponse>> {
+        let v1::ElectLeadersRequest { partitions, force, dry_run } = request.into_inner();
+        let reign = self.confirmed_reign().await?;
+        let image = reign.feed.image();
+        let planned_on = image.clone();
+        let wanted = blocking(move || plan::elections(&planned_on, &partitions, force)).await?;
+        let ends = if force { reign.during(log_ends(&image, &wanted)).await? } else { BTreeMap::new() };
+        let planned_on = image.clone();
+        let outcomes: Vec<_> = blocking(move || {
+            wanted.into_iter().map(|id| (id, elect(&planned_on, id, force, &ends))).collect()
+        })
+        .await;
+        if !dry_run {
+            let appointments = outcomes.iter().filter_map(|(_, outcome)| Some(outcome.as_ref().ok()?.0));
+            operate(&reign, Operation::Elect(appointments.collect())).await?;
+            reign.brokers_catch_up().await;
+        }
+        let after = (!dry_run).then(|| reign.feed.image());
+        let elections = blocking(move || {
+            outcomes.into_iter().map(|(id, outcome)| report(&image, after.as_ref(), id, outcome)).collect()
+        });
+        Ok(Response::new(v1::ElectLeadersResponse { elections: elections.await }))
+    }
+}
+
+async fn operate(reign: &Reign, operation: Operation) -> Result<(), Error> {
+    reign.submit(Command::Operate(operation)).await.map(drop)
+}
+
+fn make_plan(image: &Image, goal: &Goal, limit: usize) -> Result<(Plan, v1::StartMovesResponse), Error> {
+    let (plan, refused) = match goal {
+        Goal::Rebalance(_) => (plan::rebalance(image), Vec::new()),
+        Goal::Drain(id) => (plan::drain(image, BrokerId(*id))?, Vec::new()),
+        Goal::UndoDrain(id) => (plan::undo_drain(image, BrokerId(*id))?, Vec::new()),
+        Goal::ReplicaCount(wanted) => {
+            (plan::replica_count(image, &wanted.topic, wanted.replicas as usize)?, Vec::new())
+        }
+        Goal::Assignments(wanted) => plan::assign(image, wanted)?,
+        Goal::Cancel(wanted) => (plan::cancel(image, &wanted.partitions)?, Vec::new()),
+    };
+    let told = v1::StartMovesResponse { refused, ..plan.describe(image, limit) };
+    Ok((plan, told))
+}
+
+type LogEnds = BTreeMap<(PartitionId, BrokerId), (BrokerEpoch, LogEnd)>;
+
+/// Every candidate must answer: the one that does not may have the longest log.
+async fn log_ends(image: &Image, partitions: &[PartitionId]) -> Result<LogEnds, Error> {
+    let mut questions = BTreeMap::<BrokerId, Vec<_>>::new();
+    for &id in partitions {
+        for broker in plan::forced_candidates(image, id).unwrap_or_default() {
+            questions.entry(broker).or_default().push(id);
+        }
+    }
+    let answers = questions.into_iter().filter_map(|(id, asked)| Some((image.broker(id)?, asked))).map(
+        async |(broker, asked)| {
+            let answer = effects::log_ends(image, broker.id, &broker.address, &asked);
+            let Ok(Ok((epoch, ends))) = tokio::time::timeout(LOG_ENDS_WAIT, answer).await else {
+                let message =
+                    format!("cannot force an election: broker {} does not say where its logs end", broker.id);
+                return Err(
+                    Error::new(ErrorCode::Refused, message).with_help("try again, or stop that broker")
+                );
+            };
+            let broker = broker.id;
+            Ok(asked.into_iter().zip(ends).map(|(id, end)| ((id, broker), (epoch, end))).collect::<Vec<_>>())
+        },
+    );
+    Ok(try_join_all(answers.collect::<Vec<_>>()).await?.into_iter().flatten().collect())
+}
+
+type Outcome = Result<(Appointment, v1::Election), Error>;
+
+fn elect(image: &Image, id: PartitionId, force: bool, ends: &LogEnds) -> Outcome {
+    if !force {
+        return Ok((plan::preferred_election(image, id)?, v1::Election::default()));
+    }
+    let answer = |broker| ends.get(&(id, broker)).map(|&(epoch, end)| (broker, epoch, end));
+    let ends: Vec<_> = plan::forced_candidates(image, id)?.into_iter().filter_map(answer).collect();
+    let Forced { appointment, end, loss } = plan::forced_election(image, id, &ends)?;
+    Ok((appointment, v1::Election { end_offset: end.0 as i64, loss, ..Default::default() }))
+}
+
+fn report(before: &Image, after: Option<&Image>, id: PartitionId, outcome: Outcome) -> v1::Election {
+    let election = outcome.and_then(|(Appointment { leader, .. }, election)| {
+        let leads = |image: &Image| image.partition(id).is_some_and(|(_, now)| now.leader == Some(leader));
+        if after.is_none_or(leads) {
+            return Ok(v1::Election { leader: leader.0, ..election });
+        }
+        let message = format!("{} changed during its election", before.partition_name(id));
+        Err(Error::new(ErrorCode::NoCandidate, message)
+            .with_help("look at it again with `raftline topic describe`"))
+    });
+    v1::Election {
+        topic: before.topic(id.topic).map(|topic| topic.name.to_string()).unwrap_or_default(),
+        partition: id.index,
+        ..election.unwrap_or_else(|error| v1::Election { error: Some(error.into()), ..Default::default() })
+    }
+}
