@@ -18,6 +18,7 @@ use self::moves::MoveFlags;
 use crate::failure::Result;
 use crate::flags::ClientFlags;
 use crate::metadata::PATIENCE;
+use crate::offline::TopicOrPartition;
 use crate::output::Output;
 
 #[derive(Debug, clap::Subcommand)]
@@ -111,8 +112,6 @@ impl Operator {
 }
 
 fn selector(text: &str) -> std::result::Result<v1::Selector, String> {
-    let (topic, partition) = text.split_once('/').map_or((text, None), |(topic, index)| (topic, Some(index)));
-    let partition =
-        partition.map(str::parse).transpose().map_err(|_| "write it as TOPIC or TOPIC/PARTITION")?;
-    Ok(v1::Selector { topic: topic.into(), partition })
+    TopicOrPartition::parse(text)
+        .map(|TopicOrPartition { topic, partition }| v1::Selector { topic, partition })
 }

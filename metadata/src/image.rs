@@ -159,6 +159,7 @@ impl Partition {
 
 /// Holds the offsets and the members of consumer groups.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const OFFSETS_PARTITIONS: u32 = 50;
 
 impl Topic {
     /// Whether the brokers keep their own state in this topic. Clients may read it, but not write.

@@ -25,7 +25,8 @@ pub mod view;
 pub use apply::{ApplyError, Delta};
 pub use codec::{DecodeError, FORMAT, ids_to_wire};
 pub use image::{
-    Broker, BrokerState, DEFAULT_THROTTLE, Image, Members, Move, OFFSETS_TOPIC, Partition, Topic, Voter,
+    Broker, BrokerState, DEFAULT_THROTTLE, Image, Members, Move, OFFSETS_PARTITIONS, OFFSETS_TOPIC,
+    Partition, Topic, Voter,
 };
 pub use name::check_topic_name;
 pub use record::{Change, Entry, Record};

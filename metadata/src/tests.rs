@@ -72,6 +72,10 @@ fn moved() -> Partition {
         epoch: PartitionEpoch(1),
         isr: smallvec![BrokerId(3)],
         eligible: smallvec![BrokerId(2)],
+        moving: Some(
+            Move { origin: smallvec![BrokerId(3)], target: smallvec![BrokerId(2)], cause: "a test".into() }
+                .into(),
+        ),
         ..Partition::new(smallvec![BrokerId(3), BrokerId(2)])
     }
 }
@@ -106,6 +110,8 @@ fn an_entry_with_an_invalid_record_changes_nothing() {
         set(0, Partition { epoch: PartitionEpoch(0), ..moved() }),
         set(0, Partition { eligible: smallvec![BrokerId(3)], ..moved() }),
         set(0, Partition { replicas: smallvec![BrokerId(3), BrokerId(2), BrokerId(99)], ..moved() }),
+        set(0, Partition { replicas: smallvec![BrokerId(3)], eligible: smallvec![], ..moved() }),
+        vec![Record::BrokerRemoved(BrokerId(1))],
         topic(TopicId::from_u128(8), "orders", 1),
         vec![Record::TopicDeleted(TopicId::from_u128(8))],
         vec![Record::PartitionsAdded { topic: ORDERS, replicas_each: 0, replicas: vec![] }],
@@ -130,6 +136,8 @@ fn a_deleted_topic_is_remembered_and_its_name_is_free() {
 fn a_snapshot_of_several_chunks_rebuilds_the_same_image() {
     let mut image = cluster();
     commit(&mut image, set(1, moved())).unwrap();
+    commit(&mut image, vec![broker(4), Record::BrokerRemoved(BrokerId(4)), Record::ThrottleSet(Some(9))])
+        .unwrap();
     commit(&mut image, topic(TopicId::from_u128(8), "gone", 1)).unwrap();
     commit(&mut image, vec![Record::TopicDeleted(TopicId::from_u128(8))]).unwrap();
     commit(&mut image, topic(TopicId::from_u128(9), "wide", 70_000)).unwrap();

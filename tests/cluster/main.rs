@@ -9,6 +9,7 @@ mod dev;
 mod failover;
 mod groups;
 mod inspect;
+mod moves;
 mod plain;
 mod produce;
 mod quorum;

@@ -56,7 +56,7 @@ use journal::Journal;
 use state::{Group, MemberIds, Phase};
 
 /// The number of partitions of `__consumer_offsets`.
-pub const PARTITIONS: u32 = 50;
+pub const PARTITIONS: u32 = raftline_metadata::OFFSETS_PARTITIONS;
 
 /// The partition whose leader coordinates `group`. It is the one that Kafka would choose.
 pub fn partition_for(group: &str) -> u32 {

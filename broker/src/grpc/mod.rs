@@ -3,8 +3,8 @@
 mod cluster;
 mod direct;
 mod groups;
-mod records;
 mod operations;
+mod records;
 mod replication;
 mod topics;
 
@@ -20,8 +20,8 @@ use raftline_proto::v1::cluster_server::ClusterServer;
 use raftline_proto::v1::direct_server::DirectServer;
 use raftline_proto::v1::group_admin_server::GroupAdminServer;
 use raftline_proto::v1::groups_server::GroupsServer;
-use raftline_proto::v1::records_server::RecordsServer;
 use raftline_proto::v1::operations_server::OperationsServer;
+use raftline_proto::v1::records_server::RecordsServer;
 use raftline_proto::v1::topics_server::TopicsServer;
 use raftline_proto::{Error, ErrorCode, transport, with_limits};
 use tokio::net::TcpStream;

@@ -13,6 +13,7 @@ mod brokers;
 mod command;
 mod draft;
 mod elections;
+mod internal;
 mod leaders;
 mod liveness;
 mod moves;

@@ -10,7 +10,7 @@ use raftline_proto::{BrokerId, Error, ErrorCode, TopicId, ids, v1};
 
 use super::draft::Draft;
 use super::elections::Roster;
-use super::{AlterTopic, CreateTopic, Decider, Failure, Progress, Reply, refuse};
+use super::{AlterTopic, CreateTopic, Decider, Failure, Progress, Reply, internal, refuse};
 
 impl Decider {
     pub(super) fn create_topic(
@@ -18,6 +18,7 @@ impl Decider {
         draft: &mut Draft,
         request: &CreateTopic,
     ) -> Result<Progress, Failure> {
+        let request = &*internal::complete(draft.image(), request)?;
         let CreateTopic { name, id, .. } = request;
         let image = draft.image();
         check_topic_name(name)?;
@@ -73,7 +74,7 @@ impl Decider {
         check_minimum(&action, &settings, counts.min().unwrap_or(replicas))?;
         let wanted = request.partitions.unwrap_or(had as u32);
         if topic.is_internal() {
-            check_internal(&action, &settings, wanted as usize != had)?;
+            internal::check_alteration(&action, &settings, wanted as usize != had)?;
         }
         check_partitions(&image, &action, had, wanted)?;
         let added = wanted as usize - had;
@@ -153,14 +154,13 @@ impl Decider {
     }
 }
 
-/// Under a new minimum a leader may commit without its eligible replicas, so they must go before it
-/// learns of one. A partition with no leader keeps them: they are all it has. Returns whether the
-/// entry had room for all.
+/// A leader whose ISR meets a new minimum commits without its eligible replicas, so they must go before
+/// it learns of that minimum. Any other partition keeps them: its leader reads the minimum before any
+/// later ISR. Returns whether the entry had room for all.
 fn clear_eligible(draft: &mut Draft, cause: &str, topic: &Topic, new: &Settings) -> Result<bool, ApplyError> {
     let affected = |(_, partition): &(_, &Partition)| {
-        partition.leader.is_some()
+        partition.isr.len() >= new.min_in_sync(partition.origin().len())
             && !(partition.eligible.is_empty() && partition.former.is_empty())
-            && new.min_in_sync(partition.origin().len()) != topic.min_in_sync(partition)
     };
     let mut slice = draft.slice();
     let mut rest = topic.partitions_with_ids().filter(affected).peekable();
@@ -284,20 +284,6 @@ pub(super) fn check_replica_list(
         format!("{action}: {problem}"),
         "`raftline cluster status` lists the brokers",
     )
-}
-
-fn check_internal(action: &str, settings: &Settings, resized: bool) -> Result<(), Error> {
-    let (code, problem) = if resized {
-        (
-            ErrorCode::InvalidPartitionCount,
-            "with more partitions the brokers would not find their state in it",
-        )
-    } else if !settings.compacts || settings.deletes {
-        (ErrorCode::InvalidSetting, "its cleanup.policy must be compact, or the brokers' state would expire")
-    } else {
-        return Ok(());
-    };
-    Err(Error::new(code, format!("{action}: {problem}")))
 }
 
 pub(super) fn check_minimum(action: &str, settings: &Settings, replicas: usize) -> Result<(), Error> {

@@ -4,22 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::{Broker, Image, OFFSETS_TOPIC};
-use raftline_proto::limits::MAX_BATCH_BYTES;
 use raftline_proto::v1::CreateTopicRequest;
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
 use tokio::time::timeout;
 
 use super::{Slot, Term};
-use crate::group::{PARTITIONS, limits, partition_for};
+use crate::group::{limits, partition_for};
 use crate::node::Node;
 use crate::replica::Leadership;
 
 /// Most loads take milliseconds. Waiting for one is quicker than the client's pause before a retry.
 const LOAD_PATIENCE: Duration = Duration::from_millis(500);
 const CREATE_PATIENCE: Duration = Duration::from_secs(10);
-
-/// Only closed segments are compacted, and a new coordinator reads whatever has not been.
-const SEGMENT_BYTES: usize = 16 << 20;
 
 /// The leadership of partition `index`, if `broker` has it.
 pub(super) fn leadership(image: &Image, broker: BrokerId, index: u32) -> Option<Leadership> {
@@ -56,19 +52,8 @@ impl Node {
         if exists(&*self.image()?) {
             return Ok(());
         }
-        let settings = [
-            ("cleanup.policy", "compact".to_owned()),
-            ("retention.ms", "-1".to_owned()),
-            ("segment.bytes", SEGMENT_BYTES.to_string()),
-            // All members of a group are in one record.
-            ("max.message.bytes", MAX_BATCH_BYTES.to_string()),
-        ];
-        let request = CreateTopicRequest {
-            name: OFFSETS_TOPIC.into(),
-            partitions: Some(PARTITIONS),
-            settings: settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
-            ..Default::default()
-        };
+        // The controller supplies its partitions and settings.
+        let request = CreateTopicRequest { name: OFFSETS_TOPIC.into(), ..Default::default() };
         match self.create_topic(request).await {
             Err(error) if error.code != ErrorCode::TopicExists => return Err(error),
             _ => self.image_when(exists).await,

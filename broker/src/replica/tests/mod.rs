@@ -8,3 +8,4 @@ mod isr;
 mod lifecycle;
 mod producers;
 mod rig;
+mod throttle;

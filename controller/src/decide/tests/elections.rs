@@ -133,13 +133,14 @@ fn a_damaged_replica_loses_every_claim_unless_it_is_the_only_copy() {
 }
 
 #[test]
-fn a_new_minimum_clears_the_eligible_set_only_under_a_leader() {
+fn a_new_minimum_clears_the_eligible_set_only_where_the_isr_meets_it() {
     let mut cluster = Cluster::with_partition(&[]);
     cluster.crash(&[1, 2, 3]);
     cluster.set("min.insync.replicas", "3").unwrap();
     assert_eq!(cluster.state(), "offline, eligible [1, 2, 3]");
     cluster.restart(1);
     cluster.set("retention.ms", "1h").unwrap();
+    cluster.set("min.insync.replicas", "2").unwrap();
     assert_eq!(cluster.state(), "leader 1, isr [1], eligible [2, 3]");
     cluster.set("min.insync.replicas", "1").unwrap();
     assert_eq!(cluster.state(), "leader 1, isr [1]");

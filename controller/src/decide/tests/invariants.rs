@@ -1,4 +1,4 @@
-//! Random faults, against a model of which brokers hold every committed record.
+//! Random faults and moves, against a model of which brokers hold every committed record.
 //!
 //! The model commits a record wherever it can, after every entry. Entries are tiny, so that nearly
 //! every repair is in slices, and controllers fail between them.
@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use raftline_metadata::Durability;
+use raftline_metadata::{Durability, Topic};
 use raftline_proto::Offset;
 
 use super::*;
@@ -78,7 +78,46 @@ impl World {
                 );
             }
             (11..=13, _) => self.call_in(id),
+            (14..=16, _) => {
+                let mut target: Vec<_> = (0..BROKERS).map(|step| 1 + (id + step) % BROKERS).collect();
+                target.swap(0, pick / 7 % 4);
+                // An empty target cancels.
+                target.truncate(pick / 31 % 5);
+                if let Ok(plan) = self.cluster.assignment(partition, &target) {
+                    self.cluster.submit(Command::Operate(Operation::Move(plan)));
+                }
+            }
+            (17, _) => {
+                let plan = match pick % 3 {
+                    0 => plan::cancel(&image, &[]),
+                    1 => plan::drain(&image, BrokerId(id)),
+                    _ => Ok(plan::rebalance(&image)),
+                };
+                self.cluster.submit(Command::Operate(Operation::Move(plan.unwrap_or_default())));
+            }
             _ => self.round(),
+        }
+    }
+
+    fn settle(&mut self) {
+        while self.cluster.decider.due() <= self.cluster.now.uptime {
+            self.round();
+        }
+    }
+
+    /// Restarts every broker, and lets every follower catch up.
+    fn heal(&mut self) {
+        for id in 1..=BROKERS {
+            self.act((0, id, 0));
+            self.settle();
+            self.restart(id, false);
+            self.settle();
+            self.call_in(id);
+            self.settle();
+        }
+        for pick in 0..self.cluster.image.partition_count() {
+            self.act((8, 1, pick));
+            self.settle();
         }
     }
 
@@ -120,8 +159,11 @@ impl World {
             for (id, new) in topic.partitions_with_ids() {
                 if let Some((_, old)) = before.partition(id) {
                     check_change(&before, &after, old, new);
+                    check_move(topic, old, new);
                     self.copy_records(id, old, new);
                 }
+                // A broker deletes a replica that it has lost.
+                self.holders.entry(id).and_modify(|holders| holders.retain(|id| new.replicas.contains(id)));
                 self.check_holders(id, new);
                 if new.isr.len() >= topic.min_in_sync(new) && new.isr.iter().all(|id| self.is_up(*id)) {
                     self.holders.insert(id, new.isr.iter().copied().collect());
@@ -176,6 +218,17 @@ fn check_change(before: &Image, after: &Image, old: &Partition, new: &Partition)
     }
 }
 
+fn check_move(topic: &Topic, old: &Partition, new: &Partition) {
+    if old.replicas.iter().any(|id| !new.replicas.contains(id)) {
+        assert!(new.leader_epoch > old.leader_epoch, "{old:?} lost a replica within an epoch");
+        assert!(new.leader.is_some() || !new.eligible.is_empty(), "{old:?} lost what may be its best copy");
+    }
+    if old.origin().iter().any(|id| !new.replicas.contains(id)) || old.origin().len() != new.origin().len() {
+        assert!(new.isr.len() >= topic.min_in_sync(new), "{old:?} moved to {new:?}, below its minimum");
+        assert!(new.eligible.is_empty() && new.former.is_empty(), "{new:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(Config {
         cases: 200,
@@ -186,19 +239,21 @@ proptest! {
 
     #[test]
     fn only_a_broker_with_every_committed_record_may_lead(
-        actions in vec((0..24u8, 1..=BROKERS, 0..1000usize), 1..250),
+        actions in vec((0..30u8, 1..=BROKERS, 0..1000usize), 1..250),
     ) {
         let mut world = World::new();
         world.round();
         actions.into_iter().for_each(|action| world.act(action));
-        while world.cluster.decider.due() <= world.cluster.now.uptime {
-            world.round();
-        }
+        world.settle();
         let image = &world.cluster.image;
         for partition in world.cluster.partitions() {
             prop_assert!(partition.isr.iter().all(|id| image.is_active(*id)), "{partition:?}");
             let electable = partition.eligible.iter().any(|id| image.is_active(*id));
             prop_assert!(partition.leader.is_some() || !electable, "{partition:?}");
+        }
+        world.heal();
+        for partition in world.cluster.partitions() {
+            prop_assert!(partition.leader.is_none() || partition.moving.is_none(), "{partition:?}");
         }
     }
 }

@@ -3,6 +3,8 @@
 mod brokers;
 mod elections;
 mod invariants;
+mod moves;
+mod rebalance;
 mod topics;
 
 use raftline_metadata::{BrokerState, Delta, Entry, Partition};

@@ -159,5 +159,5 @@ fn a_given_assignment_is_kept_and_a_bad_one_or_a_trial_changes_nothing() {
     }
     assert_eq!(create(&[&[3, 1], &[3, 2]], true), Ok(0));
     assert_eq!(create(&[&[3, 1], &[3, 2]], false), Ok(2));
-    assert_eq!(cluster.first().replicas[..], [BrokerId(3), BrokerId(1)]);
+    assert_eq!(cluster.partitions().next().unwrap().replicas[..], [BrokerId(3), BrokerId(1)]);
 }

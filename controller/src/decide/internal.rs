@@ -1,0 +1,56 @@
+//! What users may not do to the topic in which the brokers keep the state of groups.
+
+use std::borrow::Cow;
+
+use raftline_metadata::{Image, OFFSETS_PARTITIONS, OFFSETS_TOPIC, Settings};
+use raftline_proto::limits::MAX_BATCH_BYTES;
+use raftline_proto::{Error, ErrorCode};
+
+use super::{CreateTopic, refuse};
+
+/// Only closed segments are compacted, and a new coordinator reads whatever has not been.
+const SEGMENT_BYTES: usize = 16 << 20;
+
+/// Gives an internal topic its one shape, whoever asks for it. Any other request passes through.
+pub(super) fn complete<'a>(image: &Image, request: &'a CreateTopic) -> Result<Cow<'a, CreateTopic>, Error> {
+    if request.name != OFFSETS_TOPIC || image.topic_named(OFFSETS_TOPIC).is_some() {
+        return Ok(Cow::Borrowed(request));
+    }
+    let settings = [
+        ("cleanup.policy", "compact".to_owned()),
+        ("retention.ms", "-1".to_owned()),
+        ("segment.bytes", SEGMENT_BYTES.to_string()),
+        // All members of a group are in one record.
+        ("max.message.bytes", MAX_BATCH_BYTES.to_string()),
+    ];
+    let whole = CreateTopic {
+        partitions: Some(OFFSETS_PARTITIONS),
+        replicas: Some(image.default_replicas() as u32),
+        settings: settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+        ..request.clone()
+    };
+    let agrees = request.partitions.is_none_or(|count| Some(count) == whole.partitions)
+        && request.replicas.is_none_or(|count| Some(count) == whole.replicas)
+        && request.settings.iter().all(|(name, value)| whole.settings.get(name) == Some(value))
+        && request.assignments.is_empty();
+    if !agrees {
+        let message =
+            format!("cannot create topic {OFFSETS_TOPIC:?}: it is internal, and its shape is fixed");
+        return refuse(ErrorCode::InvalidRequest, message, "it is created when the first group needs it");
+    }
+    Ok(Cow::Owned(whole))
+}
+
+pub(super) fn check_alteration(action: &str, settings: &Settings, resized: bool) -> Result<(), Error> {
+    let (code, problem) = if resized {
+        (
+            ErrorCode::InvalidPartitionCount,
+            "with more partitions the brokers would not find their state in it",
+        )
+    } else if !settings.compacts || settings.deletes {
+        (ErrorCode::InvalidSetting, "its cleanup.policy must be compact, or the brokers' state would expire")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(code, format!("{action}: {problem}")))
+}
