@@ -1,13 +1,14 @@
 //! The broker: it pulls the metadata from the controllers, and serves and copies partitions.
 //!
 //! [`replica`] and [`group`] hold the rules, with no I/O. `node` is the shell around them: the disk
-//! threads, the streams to other brokers and the link to the controllers. `grpc` and `kafka` only
-//! translate.
+//! threads, the streams to other brokers and the link to the controllers. `grpc`, `kafka` and `http`
+//! only translate.
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
 pub mod group;
 mod grpc;
+mod http;
 mod kafka;
 mod listen;
 mod node;
@@ -36,6 +37,8 @@ pub struct Config {
     pub rack: Option<String>,
     /// Whether a Kafka client creates a topic by asking for it.
     pub auto_create_topics: bool,
+    /// Whether the web console is served.
+    pub console: bool,
     /// How long a follower may take to reach its leader's end before it leaves the ISR.
     pub replica_lag: Duration,
     /// How often retention looks at every partition.
@@ -54,6 +57,7 @@ impl Config {
             controllers,
             rack: None,
             auto_create_topics: true,
+            console: true,
             replica_lag: Duration::from_secs(10),
             retention_check: Duration::from_secs(30),
             disk_reserve: raftline_storage::Options::default().disk_reserve,

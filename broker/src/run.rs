@@ -26,6 +26,7 @@ pub async fn run(config: Config, sockets: impl Into<Sockets>, stop: Cancellation
     let mut server = tokio::spawn(listen::serve(node.clone(), sockets.into()));
     let mut tasks = JoinSet::new();
     tasks.spawn(node.clone().keep_time());
+    tasks.spawn(node.clone().sample_traffic());
     tasks.spawn(copier::run(node.clone(), sources));
     tasks.spawn(coordinator::run(node.clone()));
 

@@ -1,17 +1,17 @@
 //! `raftline cluster status`: a verdict, what to do about it, and each broker.
 
 use bytesize::ByteSize;
-use raftline_proto::v1::{BrokerState, BrokerVitals, CheckHealthResponse, ClusterSummary, Finding};
-use raftline_proto::{ClusterId, ids, v1};
+use raftline_metadata::problems::{
+    Problem, START_CONTROLLERS, Verdict, brokers, partitions, problems, state,
+};
+use raftline_proto::v1::{BrokerState, BrokerVitals, CheckHealthResponse, ClusterSummary};
+use raftline_proto::{ClusterId, v1};
 use serde_json::{Value, json};
 
 use super::Operator;
 use crate::failure::{Failure, Result};
 use crate::flags::ClientFlags;
 use crate::output::{Output, count, or_dash};
-
-/// A disk with less than this share free is a problem.
-const LOW_DISK_PERCENT: u64 = 5;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -25,37 +25,13 @@ pub struct Args {
     client: ClientFlags,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Verdict {
-    Healthy,
-    /// Every partition takes writes.
-    Degraded,
-    Unavailable,
-}
-
-impl Verdict {
-    fn name(self) -> &'static str {
-        match self {
-            Verdict::Healthy => "healthy",
-            Verdict::Degraded => "degraded",
-            Verdict::Unavailable => "unavailable",
-        }
-    }
-}
-
-struct Problem {
-    verdict: Verdict,
-    what: String,
-    advice: String,
-}
-
 pub async fn run(Args { check, can_stop, client }: Args, out: &mut Output) -> Result {
     let request = v1::CheckHealthRequest { without_broker: can_stop };
     let operator = Operator::new(&client)?;
     let mut health = operator.call(|mut stub| async move { stub.check_health(request).await }).await?;
     let cluster = health.cluster.take().unwrap_or_default();
     let problems = problems(&cluster, &health);
-    let verdict = problems.iter().map(|problem| problem.verdict).max().unwrap_or(Verdict::Healthy);
+    let verdict = Verdict::of(&problems);
     let stop = can_stop.map(|id| (id, check_stop(id, &cluster, &health)));
     if client.json {
         let mut json = status_json(&cluster, &health.vitals, verdict, &problems)?;
@@ -97,99 +73,13 @@ fn check_stop(id: u32, cluster: &ClusterSummary, health: &CheckHealthResponse) -
     }
 }
 
-const START_CONTROLLERS: &str = "start the controllers that are down";
-
-/// The worst come first.
-fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Problem> {
-    use Verdict::{Degraded, Unavailable};
-    let is_down =
-        |id: &u32| cluster.brokers.iter().any(|it| it.id == *id && it.state() != BrokerState::Active);
-    let start = |finding: &Finding, otherwise: &str| match &finding
-        .brokers
-        .iter()
-        .copied()
-        .filter(is_down)
-        .collect::<Vec<_>>()[..]
-    {
-        [] if finding.brokers.is_empty() => otherwise.to_owned(),
-        [] => format!("wait for {}", brokers(&finding.brokers, "", "")),
-        down => format!("start {}, or else {otherwise}", brokers(down, "", "")),
-    };
-    let force = "accept a loss of records with `raftline cluster force-election`";
-    let replace = "run `raftline cluster drain ID` for one that is gone for good";
-    let findings = [
-        (&health.offline, Unavailable, "offline", force),
-        (&health.below_minimum, Unavailable, "below min.insync.replicas, taking no writes", replace),
-        (&health.under_replicated, Degraded, "under-replicated", replace),
-        (&health.blocked_moves, Degraded, "stuck in a move", "look at `raftline cluster moves`"),
-    ];
-    let mut problems = Vec::new();
-    let mut note = |verdict, what, advice| problems.push(Problem { verdict, what, advice });
-    for (finding, verdict, state, otherwise) in findings {
-        if let Some(finding) = finding {
-            note(verdict, format!("{} {state}", partitions(finding)), start(finding, otherwise));
-        }
-    }
-    if cluster.active_controller.is_none() {
-        let what = "no controller is active: this is one broker's last view, and nothing can change";
-        note(Degraded, what.into(), START_CONTROLLERS.into());
-    } else if cluster.brokers.is_empty() {
-        note(Degraded, "no broker has registered".into(), "start one with `raftline broker`".into());
-    }
-    for broker in &cluster.brokers {
-        let id = broker.id;
-        let vitals = health.vitals.iter().find(|vitals| vitals.id == id);
-        if broker.state() != BrokerState::Active && !(broker.draining && broker.replicas == 0) {
-            let what = format!("broker {id} is {} ({})", state(broker), broker.reason);
-            note(
-                Degraded,
-                what,
-                format!("start it, or run `raftline cluster remove {id}` if it is gone for good"),
-            );
-        } else if let Some(disk) =
-            vitals.filter(|it| it.available_bytes < it.total_bytes / 100 * LOW_DISK_PERCENT)
-        {
-            let what = format!("the disk of broker {id} has only {} free", ByteSize(disk.available_bytes));
-            note(Degraded, what, "shorten the retention, or add a broker and rebalance".into());
-        }
-    }
-    problems
-}
-
-/// `4 partitions (t/0, t/1, t/2, ...)`.
-fn partitions(finding: &Finding) -> String {
-    let more = if finding.partitions > finding.examples.len() as u64 { ", ..." } else { "" };
-    format!("{} ({}{more})", count(finding.partitions, "partition"), finding.examples.join(", "))
-}
-
-fn brokers(ids: &[u32], after_one: &str, after_many: &str) -> String {
-    match ids {
-        [id] => format!("broker {id}{after_one}"),
-        _ => format!("brokers {}{after_many}", ids::list(ids)),
-    }
-}
-
-fn state(broker: &v1::Broker) -> &'static str {
-    match broker.state() {
-        BrokerState::Active => "active",
-        BrokerState::Stopping => "stopping",
-        BrokerState::Fenced => "fenced",
-        BrokerState::Unspecified => "unknown",
-    }
-}
-
 fn show_verdict(
     out: &mut Output,
     cluster: &ClusterSummary,
     verdict: Verdict,
     problems: &[Problem],
 ) -> Result {
-    let meaning = match verdict {
-        Verdict::Healthy => "every partition has a leader, and all of its replicas in sync",
-        Verdict::Degraded => "every partition takes writes, but something needs attention",
-        Verdict::Unavailable => "some partitions take no writes",
-    };
-    out.line(format!("{}: {meaning}", verdict.name()))?;
+    out.line(format!("{}: {}", verdict.name(), verdict.meaning()))?;
     for Problem { what, advice, .. } in problems {
         out.line(format!("  {what}"))?;
         out.line(format!("    to do: {advice}"))?;

@@ -65,12 +65,15 @@ pub(super) struct Tuning {
     /// Create a topic when a Kafka client asks for one that does not exist
     #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, default_value_t = defaults().auto_create_topics)]
     auto_create_topics: bool,
+    /// Serve the read-only web console at / on the broker's ports
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, default_value_t = defaults().console)]
+    pub(super) console: bool,
 }
 
 impl Tuning {
     pub(super) fn applied_to(&self, config: Config) -> Config {
-        let Tuning { replica_lag, retention_check, disk_reserve, auto_create_topics } = *self;
-        Config { replica_lag, retention_check, disk_reserve, auto_create_topics, ..config }
+        let Tuning { replica_lag, retention_check, disk_reserve, auto_create_topics, console } = *self;
+        Config { replica_lag, retention_check, disk_reserve, auto_create_topics, console, ..config }
     }
 }
 

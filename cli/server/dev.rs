@@ -176,11 +176,13 @@ fn greet(out: &mut Output, args: &Args, controllers: &[String], brokers: &[Strin
     let program = shell_word(&std::env::args_os().next().unwrap_or("raftline".into()).to_string_lossy());
     let bootstrap =
         if brokers[0] == DEFAULT_BROKER { String::new() } else { format!(" --bootstrap {}", brokers[0]) };
+    let console =
+        if args.broker.console { format!("  console      http://{}/\n", brokers[0]) } else { String::new() };
     let greeting = format!(
         "raftline is ready: {} and {}, with data in {}\n\
          \x20 brokers      {}\n\
          \x20 controllers  {}\n\
-         \n\
+         {console}\n\
          Try, in another terminal:\n\
          \x20 {program} topic create demo{bootstrap}\n\
          \x20 echo hello | {program} produce demo{bootstrap}\n\

@@ -5,6 +5,7 @@ pub mod config_file;
 pub mod controller;
 pub mod dev;
 mod dev_layout;
+mod logs;
 
 use std::io;
 use std::path::PathBuf;
@@ -19,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::failure::{Failure, Result};
-use crate::{flags, output, signals};
+use crate::{flags, signals};
 
 /// Libraries are silent unless named: a node reports for itself what an operator needs to know.
 const LOGGED_CRATES: &str = "raftline";
@@ -36,19 +37,16 @@ pub struct ProcessFlags {
     /// [default: info, and warn for dev]
     #[arg(long, value_name = "FILTER", value_parser = log_filter)]
     log: Option<String>,
+    /// How to write the log: as text, or as a JSON object on each line
+    #[arg(long, value_name = "FORMAT", value_enum, default_value = "text")]
+    log_format: logs::Format,
 }
 
 impl ProcessFlags {
     /// Readies the process for running nodes, and returns the token that tells them to stop.
     fn prepare(&self, default_level: &str) -> Result<CancellationToken> {
         let filter = self.log.clone().unwrap_or_else(|| format!("{LOGGED_CRATES}={default_level}"));
-        tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::new(filter))
-            .with_writer(io::stderr)
-            .with_ansi(output::wants_colour())
-            .with_target(false)
-            .log_internal_errors(false)
-            .init();
+        logs::start(&filter, self.log_format);
         raise_open_file_limit();
         signals::stop_token()
     }

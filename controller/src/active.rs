@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use raftline_metadata::{BrokerState, Entry, Image, Record};
 use raftline_proto::internal::HeartbeatRequest;
@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::decide::{self, Caller, Command, Decider, ENTRY_BYTES, Event, Mandate, Reply, Round, Ticket};
 use crate::fault::fatal;
 use crate::feed::Feed;
+use crate::metrics::Metrics;
 use crate::raft::{Deposed, Node};
 use crate::{Config, blocking, effects};
 
@@ -116,9 +117,10 @@ impl Reign {
 pub type Throne = watch::Sender<Option<Arc<Reign>>>;
 
 /// Reigns whenever this controller holds office. Returns only if an invariant breaks.
-pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne) -> Error {
+pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne, metrics: &Metrics) -> Error {
     loop {
         let epoch = node.elected().await;
+        metrics.controller_elections.inc();
         let (inputs, received) = mpsc::channel(QUEUED_INPUTS);
         let reign = Arc::new(Reign {
             epoch,
@@ -133,7 +135,7 @@ pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne) -> 
         let _ends = reign.ended.clone().drop_guard();
         let Err(end) = tokio::select! {
             deposed = node.deposed(epoch) => Err(End::from(deposed)),
-            end = rule(config, &reign, received, throne) => end,
+            end = rule(config, &reign, received, throne, metrics) => end,
         };
         if let End::Broken(error) = end {
             return error;
@@ -162,6 +164,7 @@ async fn rule(
     reign: &Arc<Reign>,
     mut inputs: mpsc::Receiver<Input>,
     throne: &Throne,
+    metrics: &Metrics,
 ) -> Result<std::convert::Infallible, End> {
     let Reign { epoch, node, feed, .. } = &**reign;
     let clock = Clock::start();
@@ -208,13 +211,17 @@ async fn rule(
         .await;
         let (encoded, Round { entry, replies, effects }) =
             decided.map_err(|error| End::Broken(fatal(error)))?;
+        let (before, started) = (feed.image(), Instant::now());
         match encoded {
             Some(encoded) => node.commit(*epoch, encoded).await?,
             None if !replies.is_empty() => node.confirm(*epoch).await?,
             None => {}
         }
         image = feed.image();
-        entry.iter().for_each(log);
+        if let Some(entry) = &entry {
+            metrics.on_commit(&before, entry, started.elapsed());
+            log(entry);
+        }
         throne.send_if_modified(|throne| throne.replace(reign.clone()).is_none());
         for (ticket, reply) in replies {
             waiting.remove(&ticket).map(|answer| answer.send(reply));

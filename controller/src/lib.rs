@@ -13,6 +13,7 @@ mod effects;
 mod fault;
 mod feed;
 pub mod history;
+mod metrics;
 mod raft;
 mod serve;
 
@@ -31,6 +32,7 @@ use crate::active::Throne;
 use crate::fault::{Faults, fatal};
 use crate::feed::Feed;
 use crate::history::{History, Limits};
+use crate::metrics::Metrics;
 use crate::raft::Node;
 use crate::serve::Services;
 
@@ -71,7 +73,12 @@ async fn run_with(
         History::start(dir.fs().clone(), dir.path().join(history::DIR), index, limits, faults.clone());
     match Node::open(&config, &dir, feed.clone(), history.clone(), faults.clone(), stop.clone()).await {
         Ok(node) => {
-            let services = Services { node, throne: Throne::default(), history: history.clone() };
+            let services = Services {
+                node,
+                throne: Throne::default(),
+                history: history.clone(),
+                metrics: Metrics::default(),
+            };
             let recording =
                 tokio::spawn(record_cluster_id(dir.clone(), feed.clone(), faults.clone(), stop.clone()));
             operate(&config, services, &feed, listener, &faults, &stop).await;
@@ -91,15 +98,16 @@ async fn operate(
     faults: &Faults,
     stop: &CancellationToken,
 ) {
-    let Services { node, throne, .. } = services.clone();
+    let Services { node, throne, metrics, .. } = services.clone();
+    let front = serve::front(config, &services, feed, stop);
     let close = CancellationToken::new();
     let mut server =
-        AbortOnDropHandle::new(tokio::spawn(services.serve(listener, feed.clone(), close.clone())));
+        AbortOnDropHandle::new(tokio::spawn(services.serve(listener, front, feed.clone(), close.clone())));
     let failure = tokio::select! {
         () = stop.cancelled() => None,
         () = faults.raised() => None,
         error = node.run() => Some(error),
-        error = active::run(config, &node, feed, &throne) => Some(error),
+        error = active::run(config, &node, feed, &throne, &metrics) => Some(error),
         ended = &mut server => Some(ended.map_err(fatal).flatten().err().unwrap_or_else(|| fatal("the server ended"))),
     };
     throne.send_replace(None);

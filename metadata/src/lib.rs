@@ -13,6 +13,7 @@ pub mod diff;
 pub mod health;
 mod image;
 mod name;
+pub mod problems;
 mod record;
 mod select;
 pub mod settings;

@@ -12,7 +12,7 @@ const NAMED: usize = 5;
 
 /// From the best to the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Health {
+pub enum Health {
     Healthy,
     UnderReplicated,
     BelowMinimum,
@@ -20,19 +20,25 @@ enum Health {
 }
 
 impl Health {
-    fn of(topic: &Topic, partition: &Partition) -> Health {
-        if partition.leader.is_none() {
+    pub fn of(topic: &Topic, partition: &Partition) -> Health {
+        let (minimum, wanted) = (topic.min_in_sync(partition), partition.origin().len());
+        Health::from_counts(partition.leader.is_some(), partition.isr.len(), minimum, wanted)
+    }
+
+    /// `wanted` leaves out the replicas that a move is still filling.
+    pub fn from_counts(has_leader: bool, in_sync: usize, minimum: usize, wanted: usize) -> Health {
+        if !has_leader {
             Health::Offline
-        } else if partition.isr.len() < topic.min_in_sync(partition) {
+        } else if in_sync < minimum {
             Health::BelowMinimum
-        } else if partition.is_under_replicated() {
+        } else if in_sync < wanted {
             Health::UnderReplicated
         } else {
             Health::Healthy
         }
     }
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Health::Healthy => "healthy",
             Health::UnderReplicated => "under-replicated",

@@ -19,7 +19,7 @@ pub fn topic_summary(topic: &Topic) -> v1::TopicSummary {
     }
 }
 
-pub fn topic(topic: &Topic) -> v1::Topic {
+pub fn settings(topic: &Topic) -> Vec<v1::Setting> {
     let settings = settings::TABLE.iter().map(|definition| {
         let value = topic.settings.value(definition, topic.replica_count());
         v1::Setting {
@@ -38,6 +38,10 @@ pub fn topic(topic: &Topic) -> v1::Topic {
             is_default: false,
         })
     });
+    settings.chain(inert).collect()
+}
+
+pub fn topic(topic: &Topic) -> v1::Topic {
     let partitions = topic.partitions_with_ids().map(|(id, partition)| v1::Partition {
         partition: id.index,
         leader: partition.leader.map(|leader| leader.0),
@@ -50,7 +54,7 @@ pub fn topic(topic: &Topic) -> v1::Topic {
     v1::Topic {
         name: topic.name.to_string(),
         id: topic.id.to_bytes(),
-        settings: settings.chain(inert).collect(),
+        settings: settings(topic),
         partitions: partitions.collect(),
     }
 }

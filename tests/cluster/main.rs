@@ -8,6 +8,7 @@ mod coordinator;
 mod dev;
 mod failover;
 mod groups;
+mod http;
 mod inspect;
 mod moves;
 mod plain;

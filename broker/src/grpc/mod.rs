@@ -3,6 +3,7 @@
 mod cluster;
 mod direct;
 mod groups;
+mod monitor;
 mod operations;
 mod records;
 mod replication;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use raftline_metadata::Broker;
+use raftline_proto::internal::monitor_server::MonitorServer;
 use raftline_proto::internal::replication_server::ReplicationServer;
 use raftline_proto::v1::BrokerAddress;
 use raftline_proto::v1::cluster_server::ClusterServer;
@@ -35,11 +37,11 @@ type Answer<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 #[derive(Clone)]
-struct Api {
-    node: Arc<Node>,
-    plain: Arc<Plain>,
+pub struct Api {
+    pub node: Arc<Node>,
+    pub plain: Arc<Plain>,
     /// The named listener that is served. Its clients are told the brokers' addresses on that one.
-    listener: Option<Arc<str>>,
+    pub listener: Option<Arc<str>>,
 }
 
 pub async fn serve(
@@ -52,7 +54,10 @@ pub async fn serve(
     let (standard, health) = transport::standard_services(&[]).await;
     let _reporting = AbortOnDropHandle::new(tokio::spawn(report_health(node.clone(), health)));
     let served = transport::server()
+        .accept_http1(true)
+        .layer(crate::http::front(&api))
         .add_routes(standard)
+        .add_service(MonitorServer::new(api.clone()))
         .add_service(with_limits!(RecordsServer::new(api.clone())))
         .add_service(GroupAdminServer::new(api.clone()))
         .add_service(with_limits!(DirectServer::new(api.clone())))

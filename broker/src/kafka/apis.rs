@@ -14,6 +14,7 @@ use super::*;
 
 pub struct Api {
     pub key: ApiKey,
+    pub name: &'static str,
     pub versions: RangeInclusive<i16>,
 }
 
@@ -21,9 +22,9 @@ macro_rules! apis {
     ($($key:ident $versions:expr => $handler:path,)*) => {
         /// librdkafka turns features off unless some of these start at versions that nobody sends.
         pub static APIS: &[Api] = &[
-            Api { key: ApiKey::Produce, versions: 0..=13 },
-            Api { key: ApiKey::ApiVersions, versions: 0..=4 },
-            $(Api { key: ApiKey::$key, versions: $versions },)*
+            Api { key: ApiKey::Produce, name: "Produce", versions: 0..=13 },
+            Api { key: ApiKey::ApiVersions, name: "ApiVersions", versions: 0..=4 },
+            $(Api { key: ApiKey::$key, name: stringify!($key), versions: $versions },)*
         ];
 
         /// Answers any request but Produce. Bytes after its last field are ignored.

@@ -5,14 +5,15 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use futures::StreamExt;
 use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
 use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::Encodable;
 use raftline_metadata::Image;
+use raftline_monitor::Protocol;
 use raftline_proto::{Error, ErrorCode};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -51,6 +52,8 @@ async fn converse(client: &mut Client, mut socket: TcpStream) -> Result<(), Erro
         let sent = writer.write_all(&response.unwrap_or_default()).await;
         sent.map_err(|error| Error::new(ErrorCode::Unavailable, error.to_string()))
     };
+    let requests = client.node.metrics.requests.clone();
+    let count = |api, started, succeeded| requests.count(Protocol::Kafka, api, started, succeeded);
     let no_image = Arc::new(Image::default());
     let mut produces = FuturesOrdered::new();
     loop {
@@ -64,12 +67,17 @@ async fn converse(client: &mut Client, mut socket: TcpStream) -> Result<(), Erro
             }
             frame = frames.next(), if produces.len() < MAX_PIPELINED_PRODUCES => frame?,
         };
-        let request = frame.map(|frame| Request::parse(frame, client)).transpose()?;
+        let started = Instant::now();
+        let request = frame
+            .map(|frame| Request::parse(frame, client))
+            .transpose()
+            .inspect_err(|_| count(None, started, false))?;
+        let api = request.as_ref().map(|request| request.api);
         if let Some(request) = request.as_ref().filter(|request| request.reply.key == ApiKey::Produce) {
             client.image = client.node.image()?;
-            produces.push_back(
-                produce::start(client, request.body.clone(), request.reply).await.map_err(request.blame())?,
-            );
+            let appended = produce::start(client, request.body.clone(), request.reply).await;
+            let response = appended.inspect_err(|_| count(api, started, false)).map_err(request.blame())?;
+            produces.push_back(response.inspect(move |response| count(api, started, response.is_ok())));
             continue;
         }
         while let Some(response) = produces.next().await {
@@ -78,11 +86,14 @@ async fn converse(client: &mut Client, mut socket: TcpStream) -> Result<(), Erro
         let Some(request) = request else { return Ok(()) };
         client.image = client.node.image()?;
         let blame = request.blame();
-        send(Some(apis::handle(client, request.body, request.reply).await.map_err(blame)?)).await?;
+        let response = apis::handle(client, request.body, request.reply).await;
+        count(api, started, response.is_ok());
+        send(Some(response.map_err(blame)?)).await?;
     }
 }
 
 struct Request {
+    api: &'static str,
     reply: Reply,
     body: Bytes,
 }
@@ -106,7 +117,7 @@ impl Request {
                 api.key, api.versions
             )));
         }
-        Ok(Request { reply, body: frame })
+        Ok(Request { api: api.name, reply, body: frame })
     }
 
     /// Names the request in an error.

@@ -99,6 +99,8 @@ async fn copy(
     loop {
         let message = timeout(SILENCE_LIMIT, inbound.message()).await.map_err(silent)??;
         let message = message.ok_or_else(|| Error::new(ErrorCode::Unavailable, "the stream ended"))?;
+        let batches = message.updates.iter().flat_map(|update| &update.batches);
+        node.metrics.replicated_bytes.inc_by(batches.map(|batch| batch.len() as u64).sum());
         let updates = message.updates.into_iter().map(VerifiedUpdate::new).collect::<Result<_, _>>()?;
         node.with(|replicas, now| replicas.on_leader_updates(leader, updates, now))?;
     }

@@ -51,7 +51,7 @@ fn work(node: &Node, lane: Lane, wake: &Condvar) -> Result<(), Error> {
         };
         // Taking a job may have given another lane one.
         node.dispatch(&mut state);
-        match MutexGuard::unlocked(&mut state, || job.run()) {
+        match MutexGuard::unlocked(&mut state, || node.metrics.time_job(lane, || job.run())) {
             Ok(done) => state.replicas.on_disk_done(done, node.clock.now()),
             // A sync that is tried again may succeed with the pages gone, so no lane goes on.
             Err(error) => {

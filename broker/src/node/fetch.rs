@@ -104,17 +104,20 @@ impl Node {
         let deadline = Instant::now() + fetch.max_wait.min(MAX_FETCH_WAIT);
         // Watching first means that no change can slip in between a read and the wait.
         let watch = Watch::new(self, &fetch.partitions);
-        loop {
+        let found = loop {
             let found = self.read_all(fetch).await;
             if is_enough(fetch, &found) {
-                return found;
+                break found;
             }
             tokio::select! {
                 () = watch.changed.notified() => {}
-                () = sleep_until(deadline) => return found,
-                () = self.closing.cancelled() => return found,
+                () = sleep_until(deadline) => break found,
+                () = self.closing.cancelled() => break found,
             }
-        }
+        };
+        let batches = found.iter().flatten().flat_map(|found| &found.batches);
+        self.metrics.fetched_bytes.inc_by(batches.map(|batch| batch.header().len as u64).sum());
+        found
     }
 
     async fn read_all(&self, fetch: &Fetch) -> Vec<Result<Found, Error>> {

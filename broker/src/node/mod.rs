@@ -10,6 +10,7 @@ pub mod copier;
 pub mod disk;
 pub mod feeder;
 pub mod fetch;
+mod metrics;
 pub mod produce;
 pub mod storage;
 
@@ -34,6 +35,7 @@ pub struct Node {
     pub controller: control::ControllerLink,
     /// Ends every stream and long poll.
     pub closing: CancellationToken,
+    pub metrics: metrics::Metrics,
     clock: Clock,
     state: Mutex<State>,
     /// Wakes the thread of each of `Lane::ALL`.
@@ -93,6 +95,7 @@ impl Node {
             controller: control::ControllerLink::new(&config.controllers)?,
             config,
             closing: CancellationToken::new(),
+            metrics: metrics::Metrics::new(),
             clock,
             state: Mutex::new(state),
             lanes: Lane::ALL.iter().map(|_| Condvar::new()).collect(),
@@ -131,7 +134,7 @@ impl Node {
             match effect {
                 Effect::Produced(ticket, result) => {
                     if let Some(reply) = state.replies.remove(&ticket) {
-                        reply.send(result);
+                        reply.send(result, &self.metrics);
                     }
                 }
                 Effect::Readable(id) => state.watchers.wake(id),
@@ -180,6 +183,10 @@ impl Node {
         let mut images = self.image.subscribe();
         let image = images.wait_for(|image| holds(image)).await;
         image.expect("the sender is borrowed for this call").clone()
+    }
+
+    pub fn disk_usage(&self) -> DiskUsage {
+        *self.disk_usage.lock()
     }
 
     /// The absolute path of the data directory, for display.

@@ -1,6 +1,7 @@
 //! The way in for batches, whichever protocol brought them.
 
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use bytes::Bytes;
 use raftline_metadata::Image;
@@ -8,6 +9,7 @@ use raftline_proto::batch::{Compression, Header, ValidBatch};
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId};
 use tokio::sync::mpsc;
 
+use super::metrics::{Arrival, Metrics};
 use super::{Node, blocking};
 use crate::replica::{Acks, Ticket, admit};
 
@@ -27,10 +29,12 @@ pub struct Incoming {
 pub(super) struct Reply {
     tag: u64,
     to: mpsc::UnboundedSender<Outcome>,
+    arrival: Arrival,
 }
 
 impl Reply {
-    pub fn send(self, result: Result<Offset, Error>) {
+    pub fn send(self, result: Result<Offset, Error>, metrics: &Metrics) {
+        metrics.on_produced(self.arrival, &result);
         // The producer may have gone. Its batch stands all the same.
         _ = self.to.send((self.tag, result));
     }
@@ -47,6 +51,7 @@ impl Node {
         acks: Acks,
         outcomes: &mpsc::UnboundedSender<Outcome>,
     ) -> i64 {
+        let at = Instant::now();
         self.wait_for_disk().await;
         let (image, unix_ms) = (self.image.borrow().clone(), self.clock.now().unix_ms);
         let checked = if is_quick_to_check(&batches) {
@@ -56,14 +61,16 @@ impl Node {
         };
         self.with_state(|state, now| {
             for (tag, partition, batch) in checked {
-                let reply = Reply { tag, to: outcomes.clone() };
+                let size = |header: &Header| (header.record_count.into(), header.len as u64);
+                let (records, bytes) = batch.as_ref().map_or((0, 0), |batch| size(batch.header()));
+                let reply = Reply { tag, to: outcomes.clone(), arrival: Arrival { at, records, bytes } };
                 match batch {
                     Ok(batch) => {
                         state.last_ticket += 1;
                         state.replies.insert(Ticket(state.last_ticket), reply);
                         state.replicas.produce(partition, batch, acks, Ticket(state.last_ticket), now);
                     }
-                    Err(error) => reply.send(Err(error)),
+                    Err(error) => reply.send(Err(error), &self.metrics),
                 }
             }
         });

@@ -27,7 +27,7 @@ use crate::node::Node;
 pub struct Plain {
     node: Arc<Node>,
     /// Bulk data delays whatever shares its connection, so each kind of traffic has its own.
-    control: Peers,
+    pub control: Peers,
     producing: Peers,
     fetching: Pool<Peers>,
     subscribing: Pool<LazyClient>,

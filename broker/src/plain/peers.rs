@@ -108,7 +108,7 @@ impl Peers {
         self.scatter(node, &[()], patience, |image, ()| target(image), send).await?.remove(0)
     }
 
-    fn channel(&self, image: &Image, id: BrokerId) -> Result<Channel, Error> {
+    pub fn channel(&self, image: &Image, id: BrokerId) -> Result<Channel, Error> {
         let unknown = || Error::new(ErrorCode::Unavailable, format!("broker {id} is not registered"));
         let address = &image.broker(id).ok_or_else(unknown)?.address;
         let mut channels = self.0.lock();

@@ -1,11 +1,13 @@
 //! Reading one partition, and looking offsets up, at whichever broker leads.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
 use raftline_metadata::Topic;
 use raftline_proto::batch::Batch;
+use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::v1::direct_client::DirectClient;
 use raftline_proto::v1::{self, offset_query, position};
 use raftline_proto::{Error, PartitionId, with_limits};
@@ -100,6 +102,36 @@ impl Plain {
             [] => topic.partitions_with_ids().map(|(id, _)| id).collect(),
             some => some.iter().map(|&index| partition_id(&topic, index)).collect::<Result<_, _>>()?,
         };
+        let found = self.offsets(&ids, position, PATIENCE).await?;
+        let offsets = ids.iter().zip(found).map(|(id, offset)| {
+            Ok(v1::PartitionOffset { topic: request.topic.clone(), partition: id.index, offset: offset? })
+        });
+        Ok(v1::FindOffsetsResponse { offsets: offsets.collect::<Result<_, Error>>()? })
+    }
+
+    /// The offsets that leaders give within `patience`. A partition with no leader is not waited for.
+    pub async fn known_offsets(
+        &self,
+        ids: &[PartitionId],
+        position: offset_query::Position,
+        patience: Duration,
+    ) -> BTreeMap<PartitionId, u64> {
+        let image = self.node.image().unwrap_or_default();
+        let mut known = BTreeMap::new();
+        for some in ids.chunks(MAX_PARTITIONS_PER_REQUEST) {
+            let led: Vec<_> = some.iter().copied().filter(|id| leader(&image, *id).is_ok()).collect();
+            let found = self.offsets(&led, position, patience).await.unwrap_or_default();
+            known.extend(led.into_iter().zip(found).filter_map(|(id, offset)| Some((id, offset.ok()?))));
+        }
+        known
+    }
+
+    async fn offsets(
+        &self,
+        ids: &[PartitionId],
+        position: offset_query::Position,
+        patience: Duration,
+    ) -> Result<Vec<Result<u64, Error>>, Error> {
         let ask = |channel, ids: Vec<PartitionId>| async move {
             let query = |id: PartitionId| v1::OffsetQuery {
                 topic_id: id.topic.to_bytes(),
@@ -114,12 +146,7 @@ impl Plain {
                 .map(|one| one.error.map_or(Ok(one.offset), |error| Err(error.into())))
                 .collect())
         };
-        let found =
-            self.control.scatter(&self.node, &ids, PATIENCE, |image, &id| leader(image, id), ask).await?;
-        let offsets = ids.iter().zip(found).map(|(id, offset)| {
-            Ok(v1::PartitionOffset { topic: request.topic.clone(), partition: id.index, offset: offset? })
-        });
-        Ok(v1::FindOffsetsResponse { offsets: offsets.collect::<Result<_, Error>>()? })
+        self.control.scatter(&self.node, ids, patience, |image, &id| leader(image, id), ask).await
     }
 }
 

@@ -142,6 +142,10 @@ impl Node {
         voters.map(|member| Voter { id: member.node.id(), address: member.address }).collect()
     }
 
+    pub fn directory(&self) -> raftline_proto::DirectoryId {
+        self.id.directory()
+    }
+
     /// The answer to a request that only the active controller can serve.
     pub fn redirect(&self) -> Error {
         let metrics = self.metrics();

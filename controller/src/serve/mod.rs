@@ -2,11 +2,13 @@
 
 mod cluster;
 mod control;
+mod http;
 mod operations;
 mod topics;
 
 use std::sync::Arc;
 
+use raftline_monitor::Front;
 use raftline_proto::internal::control_server::ControlServer;
 use raftline_proto::internal::raft_server::RaftServer;
 use raftline_proto::v1::cluster_server::ClusterServer;
@@ -19,10 +21,13 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
+pub use http::front;
+
 use crate::active::{Reign, Throne};
 use crate::fault::fatal;
 use crate::feed::Feed;
 use crate::history::History;
+use crate::metrics::Metrics;
 use crate::raft::Node;
 
 const BROKERS_ONLY: [&str; 4] = [
@@ -37,6 +42,7 @@ pub struct Services {
     pub node: Node,
     pub throne: Throne,
     pub history: History,
+    pub metrics: Metrics,
 }
 
 impl Services {
@@ -45,6 +51,7 @@ impl Services {
     pub async fn serve(
         self,
         listener: TcpListener,
+        front: Front,
         feed: Feed,
         close: CancellationToken,
     ) -> Result<(), Error> {
@@ -57,6 +64,8 @@ impl Services {
             }
         };
         transport::server()
+            .accept_http1(true)
+            .layer(front)
             .add_routes(standard)
             .add_service(with_limits!(RaftServer::new(self.node.clone())))
             .add_service(with_limits!(ControlServer::new(self.clone())))

@@ -114,9 +114,10 @@ impl Logs {
             // The replayed batches are slices of whole journal files, which they would keep in memory.
             logs.table.update(id, |log| log.pipeline = None);
             logs.schedule_expiry(id);
-            if let Some(damage) = logs.get(id).damage() {
-                tracing::error!(partition = %id, "{damage}");
-            }
+        }
+        let damaged: Vec<_> = logs.ids().filter_map(|id| Some((id, logs.get(id).damage()?))).collect();
+        if let [(id, damage), others @ ..] = &damaged[..] {
+            tracing::error!(partition = %id, more = others.len(), "{damage}");
         }
         Ok(logs)
     }

@@ -125,13 +125,15 @@ impl<'a> Replay<'a> {
             }
             self.drop_empty_segment(id);
         }
+        let mut torn = self.breaks.iter().filter(|(_, broken)| !broken.is_damage);
+        if let Some((first, _)) = torn.next() {
+            tracing::info!(%first, more = torn.count(), "some logs end where their last unsynced write was cut off");
+        }
         for (id, broken) in self.breaks {
             if broken.is_damage {
                 self.disk.write(&broken.salvage)?;
                 self.disk.sync(&broken.salvage.iter().map(|write| &*write.file).collect::<Vec<_>>())?;
                 self.table.change(id, |log| log.mark_damaged(broken.what));
-            } else {
-                tracing::info!(partition = %id, "the log ends where its last unsynced write was cut off");
             }
         }
         for id in self.table.dirty.clone() {

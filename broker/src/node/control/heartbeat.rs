@@ -110,7 +110,7 @@ async fn beat(
 }
 
 fn request(node: &Node, stop: &CancellationToken) -> Result<HeartbeatRequest, Error> {
-    let disk = *node.disk_usage.lock();
+    let disk = node.disk_usage();
     Ok(HeartbeatRequest {
         caller: Some(node.caller()?),
         applied_offset: node.image.borrow().offset().0,
@@ -124,6 +124,7 @@ fn request(node: &Node, stop: &CancellationToken) -> Result<HeartbeatRequest, Er
 impl Session {
     fn on_answer(&mut self, node: &Node, address: &str, epoch: u64) -> Result<(), Error> {
         self.last_answer = Instant::now();
+        node.metrics.on_heartbeat_answered();
         let was_lost = std::mem::take(&mut self.reported_lost);
         if was_lost {
             tracing::info!("broker {} has found the active controller at {address}", node.config.id);

@@ -146,6 +146,20 @@ impl Node {
         groups.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(groups)
     }
+
+    /// The groups that are loaded here, with their commits. This waits for no load, and copies every
+    /// commit, so it belongs off the async runtime.
+    pub fn loaded_groups(&self) -> Vec<(Summary, BTreeMap<String, TopicOffsets>)> {
+        let (image, mut groups) = (self.image.borrow().clone(), Vec::new());
+        for slot in &self.coordinators.slots {
+            let Slot::Serving(term) = slot.borrow().clone() else { continue };
+            for group in term.with(|core, _| core.list().collect::<Vec<_>>()).unwrap_or_default() {
+                let commits = term.with(|core, _| core.offsets(&group.name, None, &image));
+                groups.extend(commits.map(|commits| (group, commits)));
+            }
+        }
+        groups
+    }
 }
 
 async fn replicated<T>((accepted, done): (T, Pending<()>)) -> Result<T, Error> {

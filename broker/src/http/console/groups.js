@@ -1,0 +1,90 @@
+// Consumer groups, and how far behind each is.
+
+import { get, poll, showIn } from "./api.js";
+import { badge, bar, card, empty, h, note, render, stat, table } from "./dom.js";
+import { count, number } from "./format.js";
+import { link } from "./route.js";
+
+/** @type {import("./main.js").Page} */
+export function groupsPage(root, signal) {
+  const list = h("div", "");
+  root.append(h("h1", "", "Groups"), card("Those with the most lag come first", null, list));
+  poll(signal, 2000, showIn(list), async () => {
+    const { total, groups, silent, uncoordinated } = await get("groups", {}, signal);
+    const rows = groups.map(({ name, state, members, topics, lag, unknown_partitions }) => [
+      h("a", { href: link("group", { name }) }, h("bdi", "", name)),
+      badge(state),
+      number(members),
+      topics.map((topic) => h("a", { class: "chip", href: link("topic", { name: topic }) }, topic)),
+      unknown_partitions ? `at least ${number(lag)}` : number(lag),
+      bar("Lag", lag, groups[0].lag),
+    ]);
+    render(
+      list,
+      total > 0
+        ? table(["Group", "State", "#Members", "Topics", "#Lag", "Of the largest"], rows)
+        : empty(
+            "No groups",
+            "One appears when a consumer joins it, as with `raftline consume TOPIC --group NAME`.",
+          ),
+      total > groups.length && note(`These are ${number(groups.length)} of ${count(total, "group")}.`),
+      silent.length > 0 && note(`The groups of broker ${silent.join(", ")} are missing: it did not answer.`),
+      uncoordinated && note("Groups may be missing: some partitions of __consumer_offsets have no leader."),
+    );
+  });
+  return {};
+}
+
+/** @type {import("./main.js").Page} */
+export function groupPage(root, signal, { name = "" }) {
+  const body = h("div", "stack");
+  root.append(h("h1", "", name), body);
+  poll(signal, 2000, showIn(body), async () => {
+    const group = await get("group", { group: name }, signal);
+    const facts = [
+      stat("State", badge(group.state)),
+      stat("Lag", number(group.lag)),
+      stat("Members", number(group.total_members)),
+      stat("Coordinator", `Broker ${group.coordinator}`),
+      stat("Generation", number(group.generation)),
+      stat("Assignor", group.assignor || "–"),
+    ];
+    const partitions = group.partitions.map(({ topic, partition, member, committed, end, lag }) => [
+      h(
+        "a",
+        { href: link("topic", { name: topic, partition, offset: lag ? committed : null }) },
+        `${topic}/${partition}`,
+      ),
+      member || "–",
+      ...[committed, end, lag].map(number),
+      bar("Lag", lag ?? 0, group.partitions[0].lag ?? 0),
+    ]);
+    const members = group.members.map(({ id, instance, client, host }) => [
+      id,
+      instance || "–",
+      client || "–",
+      host,
+    ]);
+    /** @param {number} shown @param {number} total */
+    const rest = (shown, total) => total > shown && note(`These are ${number(shown)} of ${number(total)}.`);
+    render(
+      body,
+      h("dl", "card stats", facts),
+      card(
+        "Partitions",
+        null,
+        partitions.length
+          ? table(["Partition", "Member", "#Committed", "#End", "#Lag", "Of the largest"], partitions)
+          : empty("Nothing is committed or assigned"),
+        rest(partitions.length, group.total_partitions),
+      ),
+      card(
+        "Members",
+        null,
+        members.length ? table(["Member", "Instance", "Client", "Host"], members) : empty("No members"),
+        rest(members.length, group.total_members),
+      ),
+    );
+  });
+  return {};
+}

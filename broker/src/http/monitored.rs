@@ -1,0 +1,136 @@
+//! When a broker is ready, and the gauges that a scrape works out.
+
+use raftline_metadata::{BrokerState, Image};
+use raftline_monitor::{Monitored, Scrape};
+use raftline_proto::internal::GetGroupLagsResponse;
+use raftline_proto::{BrokerId, PartitionId};
+
+use super::lag;
+use crate::grpc::Api;
+use crate::node::{Node, blocking};
+
+/// How many logs a scrape looks at each time that it takes the replicas' lock.
+const LOGS_PER_TURN: usize = 1024;
+
+impl Monitored for Api {
+    /// Only the metadata counts, and that stands still while the quorum is down.
+    fn ready(&self) -> Result<(), String> {
+        let (id, image) = (self.node.config.id, self.node.image().map_err(|error| error.message)?);
+        match image.broker(id) {
+            _ if self.node.closing.is_cancelled() => Err(format!("broker {id} is stopping")),
+            Some(broker) if broker.state == BrokerState::Active => Ok(()),
+            Some(broker) => Err(format!("broker {id} is not active: {}", broker.reason)),
+            None => Err(format!("broker {id} is not registered")),
+        }
+    }
+
+    async fn in_sync(&self) -> Result<(), String> {
+        let (id, image) = (self.node.config.id, self.node.image().map_err(|error| error.message)?);
+        blocking(move || match &Holdings::of(id, &image).behind[..] {
+            [] => Ok(()),
+            behind @ [first, ..] => Err(format!(
+                "broker {id} is not in sync in {} of its partitions, such as {}",
+                behind.len(),
+                image.partition_name(*first)
+            )),
+        })
+        .await
+    }
+
+    async fn measure(&self, mut scrape: Scrape, partitions: bool) -> Scrape {
+        report_groups(&mut scrape, &lag::of_coordinated(self).await);
+        let node = self.node.clone();
+        blocking(move || {
+            let (id, image) = (node.config.id, node.image().unwrap_or_default());
+            scrape.introduce("broker", id.0, &image);
+            node.metrics.report(&mut scrape);
+            let disk = node.disk_usage();
+            scrape.gauge("disk_log_bytes", "The size of the logs", disk.log_bytes);
+            scrape.gauge(
+                "disk_available_bytes",
+                "Free space on the data directory's disk",
+                disk.available_bytes,
+            );
+            scrape.gauge("disk_size_bytes", "The size of the data directory's disk", disk.total_bytes);
+            let Holdings { led, behind } = Holdings::of(id, &image);
+            scrape.gauge("broker_replicas", "Partitions with a replica here", image.hosted_count(id) as u64);
+            scrape.gauge("broker_leaders", "Partitions led here", led.len() as u64);
+            scrape.gauge(
+                "broker_out_of_sync_replicas",
+                "Replicas here that are behind a leader",
+                behind.len() as u64,
+            );
+            if partitions {
+                report_partitions(&mut scrape, &node, &image, &led);
+            }
+            scrape
+        })
+        .await
+    }
+}
+
+#[derive(Default)]
+struct Holdings {
+    led: Vec<PartitionId>,
+    /// A partition with no leader is not among these: on a cold start it may wait for a broker that
+    /// starts only once this one is ready. Nor is one that a move is still filling.
+    behind: Vec<PartitionId>,
+}
+
+impl Holdings {
+    fn of(broker: BrokerId, image: &Image) -> Holdings {
+        let mut holdings = Holdings::default();
+        for (id, (_, partition)) in image.hosted_by(broker).filter_map(|id| Some((id, image.partition(id)?)))
+        {
+            if partition.leader == Some(broker) {
+                holdings.led.push(id);
+            } else if partition.leader.is_some()
+                && !partition.isr.contains(&broker)
+                && !partition.is_adding(broker)
+            {
+                holdings.behind.push(id);
+            }
+        }
+        holdings
+    }
+}
+
+fn report_groups(scrape: &mut Scrape, GetGroupLagsResponse { total, groups }: &GetGroupLagsResponse) {
+    scrape.gauge("groups", "Groups coordinated here", *total);
+    let members = groups.iter().map(|group| ([group.name.clone()], group.members));
+    scrape.gauges("group_members", "A group's members", ["group"], members);
+    let lags = groups.iter().flat_map(|group| {
+        group.topics.iter().map(|(topic, lag)| ([group.name.clone(), topic.clone()], *lag))
+    });
+    scrape.gauges(
+        "group_lag",
+        "Offsets between a group's commits and a topic's ends",
+        ["group", "topic"],
+        lags,
+    );
+}
+
+fn report_partitions(scrape: &mut Scrape, node: &Node, image: &Image, led: &[PartitionId]) {
+    let mut logs = Vec::with_capacity(led.len());
+    for some in led.chunks(LOGS_PER_TURN) {
+        node.read(|replicas| {
+            logs.extend(
+                some.iter().map(|id| replicas.logs().get(*id)).map(|log| (log.high_watermark(), log.size())),
+            );
+        });
+    }
+    let rows = led.iter().zip(logs).filter_map(|(id, (end, size))| {
+        let (topic, partition) = image.partition(*id)?;
+        Some(([topic.name.to_string(), id.index.to_string()], [end.0, size, partition.isr.len() as u64]))
+    });
+    let rows: Vec<_> = rows.collect();
+    let columns = [
+        ("partition_end_offset", "A partition's high watermark"),
+        ("partition_log_bytes", "The size of a partition's log"),
+        ("partition_in_sync_replicas", "The size of a partition's in-sync set"),
+    ];
+    for (column, (name, help)) in columns.into_iter().enumerate() {
+        let values = rows.iter().map(|(labels, values)| (labels.clone(), values[column]));
+        scrape.gauges(name, help, ["topic", "partition"], values);
+    }
+}

@@ -1,0 +1,67 @@
+//! A node's log, as text for people or as JSON for collectors.
+
+use std::{fmt, io};
+
+use serde_json::{Map, Value};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::output;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+pub fn start(filter: &str, format: Format) {
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(filter))
+        .with_writer(io::stderr)
+        .log_internal_errors(false);
+    match format {
+        Format::Text => logs.with_ansi(output::wants_colour()).with_target(false).init(),
+        Format::Json => logs.event_format(Json).init(),
+    }
+}
+
+/// One flat object for each event.
+struct Json;
+
+impl<S, F> FormatEvent<S, F> for Json
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    F: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(&self, _: &FmtContext<'_, S, F>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        let mut line = Line::default();
+        line.set("time", format!("{:.6}", jiff::Timestamp::now()));
+        line.set("level", event.metadata().level().as_str().to_ascii_lowercase());
+        line.set("target", event.metadata().target());
+        event.record(&mut line);
+        writeln!(out, "{}", Value::Object(line.0))
+    }
+}
+
+#[derive(Default)]
+struct Line(Map<String, Value>);
+
+impl Line {
+    fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.0.insert(name.into(), value.into());
+    }
+}
+
+impl Visit for Line {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.set(field.name(), format!("{value:?}"));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.set(field.name(), value);
+    }
+}

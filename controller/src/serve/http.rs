@@ -1,0 +1,220 @@
+//! A controller over HTTP: when it is ready, and the gauges that a scrape works out.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use raftline_metadata::view;
+use raftline_monitor::{Front, Hosts, Monitored, Scrape};
+use raftline_proto::v1::cluster_client::ClusterClient;
+use raftline_proto::v1::{BrokerState, DescribeQuorumRequest, DescribeQuorumResponse};
+use raftline_proto::{ControllerId, DirectoryId, transport};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::Services;
+use crate::active::Reign;
+use crate::feed::Feed;
+use crate::{Config, blocking};
+
+/// A voter that has answered the leader within this time is up.
+const UP_WITHIN: Duration = Duration::from_secs(2);
+/// Leaves room in the one second that a probe usually gets.
+const ASK_LIMIT: Duration = Duration::from_millis(800);
+/// Far longer than an election, or than it takes a new name to resolve. After it there is taken to be no
+/// quorum to catch up with, and holding the next controller back would keep one from ever forming.
+const ALONE_AFTER: Duration = Duration::from_secs(30);
+
+struct Controller {
+    config: Config,
+    directory: DirectoryId,
+    services: Services,
+    feed: Feed,
+    stop: CancellationToken,
+    started: Instant,
+    /// When a probe last found an active controller.
+    quorum_seen: Mutex<Instant>,
+}
+
+pub fn front(config: &Config, services: &Services, feed: &Feed, stop: &CancellationToken) -> Front {
+    let own = config.quorum.iter().filter(|voter| voter.id == config.id).map(|voter| &voter.address);
+    let controller = Controller {
+        config: config.clone(),
+        directory: services.node.directory(),
+        services: services.clone(),
+        feed: feed.clone(),
+        stop: stop.clone(),
+        started: Instant::now(),
+        quorum_seen: Mutex::new(Instant::now()),
+    };
+    Front {
+        pages: raftline_monitor::routes(controller),
+        hosts: Arc::new(Hosts::new(own)),
+        requests: services.metrics.requests.clone(),
+    }
+}
+
+impl Monitored for Controller {
+    fn ready(&self) -> Result<(), String> {
+        if self.stop.is_cancelled() {
+            Err(format!("controller {} is stopping", self.config.id))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Only the leader can tell: a node that it cannot reach yet does not know what it lacks.
+    async fn in_sync(&self) -> Result<(), String> {
+        let uptime = self.started.elapsed();
+        let quorum = self.ask_leader().await;
+        let mut seen = self.quorum_seen.lock();
+        if quorum.is_some() {
+            *seen = Instant::now();
+        }
+        standing(self.config.id, self.directory, quorum.as_ref(), uptime, seen.elapsed())
+    }
+
+    async fn measure(&self, mut scrape: Scrape, _partitions: bool) -> Scrape {
+        scrape.introduce("controller", self.config.id.0, &self.feed.image());
+        self.services.metrics.report(&mut scrape);
+        let reign = self.services.reign().ok();
+        scrape.gauge("controller_active", "Whether this is the active controller", reign.is_some().into());
+        blocking(move || {
+            reign.inspect(|reign| report_cluster(&mut scrape, reign));
+            scrape
+        })
+        .await
+    }
+}
+
+impl Controller {
+    async fn ask_leader(&self) -> Option<DescribeQuorumResponse> {
+        if let Ok(reign) = self.services.reign() {
+            return Some(reign.node.describe(reign.epoch));
+        }
+        let image = self.feed.image();
+        let others =
+            self.config.quorum.iter().chain(image.voters()).filter(|voter| voter.id != self.config.id);
+        let addresses: BTreeSet<_> = others.map(|voter| voter.address.clone()).collect();
+        let ask = |address: String| async move {
+            let mut client = ClusterClient::new(transport::channel(&address).ok()?);
+            Some(
+                timeout(ASK_LIMIT, client.describe_quorum(DescribeQuorumRequest {}))
+                    .await
+                    .ok()?
+                    .ok()?
+                    .into_inner(),
+            )
+        };
+        join_all(addresses.into_iter().map(ask)).await.into_iter().flatten().max_by_key(|quorum| quorum.epoch)
+    }
+}
+
+/// `quorum` is the active controller's answer, and `alone` the time for which there has been none.
+fn standing(
+    id: ControllerId,
+    directory: DirectoryId,
+    quorum: Option<&DescribeQuorumResponse>,
+    uptime: Duration,
+    alone: Duration,
+) -> Result<(), String> {
+    let Some(quorum) = quorum else {
+        return if alone >= ALONE_AFTER {
+            Ok(())
+        } else {
+            Err(format!("controller {id} finds no active controller"))
+        };
+    };
+    let me =
+        quorum.voters.iter().find(|voter| voter.id == id.0 && voter.directory_id == directory.to_bytes());
+    let me = me.ok_or_else(|| format!("controller {id} is not a voter"))?;
+    // What the leader heard from an earlier run does not show that it can reach this one.
+    let is_heard = me.silent_ms.is_some_and(|ms| Duration::from_millis(ms) < UP_WITHIN.min(uptime));
+    match me.lag.filter(|_| is_heard) {
+        Some(0) => Ok(()),
+        Some(lag) => Err(format!("controller {id} lacks {lag} of the committed entries")),
+        None => Err(format!("the active controller, {}, has not reached controller {id}", quorum.leader)),
+    }
+}
+
+fn report_cluster(scrape: &mut Scrape, reign: &Reign) {
+    let image = reign.feed.image();
+    let cluster = view::cluster(&image);
+    let states = [
+        ("active", BrokerState::Active),
+        ("stopping", BrokerState::Stopping),
+        ("fenced", BrokerState::Fenced),
+    ];
+    let brokers = states.map(|(name, state)| {
+        ([name.to_owned()], cluster.brokers.iter().filter(|broker| broker.state() == state).count() as u64)
+    });
+    scrape.gauges("cluster_brokers", "Brokers in each state", ["state"], brokers);
+    for (name, help, value) in [
+        ("cluster_topics", "Topics", cluster.topics),
+        ("cluster_partitions", "Partitions", cluster.partitions),
+        ("cluster_offline_partitions", "Partitions with no leader", cluster.offline_partitions),
+        (
+            "cluster_under_min_isr_partitions",
+            "Partitions that cannot commit",
+            cluster.under_min_isr_partitions,
+        ),
+        (
+            "cluster_under_replicated_partitions",
+            "Partitions that lack a replica",
+            cluster.under_replicated_partitions,
+        ),
+        ("cluster_moving_partitions", "Partitions whose replicas are being moved", cluster.moving_partitions),
+    ] {
+        scrape.gauge(name, help, value);
+    }
+    let lags = reign.vitals(&image).into_iter().map(|vitals| ([vitals.id.to_string()], vitals.metadata_lag));
+    scrape.gauges("broker_metadata_lag", "Metadata offsets that a broker has yet to apply", ["broker"], lags);
+
+    let DescribeQuorumResponse { voters, learners, .. } = reign.node.describe(reign.epoch);
+    let up =
+        voters.iter().filter(|voter| voter.silent_ms.is_some_and(|ms| Duration::from_millis(ms) < UP_WITHIN));
+    scrape.gauge("quorum_voters", "Controllers with a vote", voters.len() as u64);
+    scrape.gauge("quorum_voters_up", "Voters that answer", up.count() as u64);
+    let lags =
+        learners.iter().chain(&voters).filter_map(|member| Some(([member.id.to_string()], member.lag?)));
+    scrape.gauges("quorum_member_lag", "Committed entries that a controller lacks", ["controller"], lags);
+}
+
+#[cfg(test)]
+mod tests {
+    use raftline_proto::v1::QuorumMember;
+
+    use super::*;
+
+    const ID: ControllerId = ControllerId(2);
+    const DIRECTORY: DirectoryId = DirectoryId([7; 16]);
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn judged(directory: DirectoryId, lag: u64, silent_ms: u64) -> Result<(), String> {
+        let (directory_id, lag, silent_ms) = (directory.to_bytes(), Some(lag), Some(silent_ms));
+        let voters = vec![QuorumMember { id: ID.0, directory_id, lag, silent_ms, ..Default::default() }];
+        standing(
+            ID,
+            DIRECTORY,
+            Some(&DescribeQuorumResponse { voters, ..Default::default() }),
+            SECOND,
+            Duration::ZERO,
+        )
+    }
+
+    #[test]
+    fn a_controller_is_in_sync_once_the_leader_has_heard_that_this_run_lacks_nothing() {
+        assert_eq!(judged(DIRECTORY, 0, 50), Ok(()));
+        assert!(judged(DIRECTORY, 3, 50).unwrap_err().contains("lacks 3"));
+        assert!(judged(DIRECTORY, 0, 1500).unwrap_err().contains("has not reached"));
+        assert!(judged(DirectoryId([8; 16]), 0, 50).unwrap_err().contains("not a voter"));
+    }
+
+    #[test]
+    fn a_controller_with_no_quorum_to_join_does_not_hold_up_a_cold_start() {
+        assert!(standing(ID, DIRECTORY, None, SECOND, SECOND).is_err());
+        assert_eq!(standing(ID, DIRECTORY, None, ALONE_AFTER, ALONE_AFTER), Ok(()));
+    }
+}

@@ -1,0 +1,127 @@
+//! The verdict on a whole cluster, and what to do about each of its problems, in plain words.
+
+use bytesize::ByteSize;
+use raftline_proto::v1::{BrokerState, CheckHealthResponse, ClusterSummary, Finding};
+use raftline_proto::{ids, v1};
+
+use crate::verdict;
+
+/// A disk with less than this share free is a problem.
+const LOW_DISK_PERCENT: u64 = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Healthy,
+    /// Every partition takes writes.
+    Degraded,
+    Unavailable,
+}
+
+impl Verdict {
+    pub fn of(problems: &[Problem]) -> Verdict {
+        problems.iter().map(|problem| problem.verdict).max().unwrap_or(Verdict::Healthy)
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Verdict::Healthy => "every partition has a leader, and all of its replicas in sync",
+            Verdict::Degraded => "every partition takes writes, but something needs attention",
+            Verdict::Unavailable => "some partitions take no writes",
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Verdict::Healthy => "healthy",
+            Verdict::Degraded => "degraded",
+            Verdict::Unavailable => "unavailable",
+        }
+    }
+}
+
+pub struct Problem {
+    verdict: Verdict,
+    pub what: String,
+    pub advice: String,
+}
+
+pub const START_CONTROLLERS: &str = "start the controllers that are down";
+
+/// The worst come first.
+pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Problem> {
+    use Verdict::{Degraded, Unavailable};
+    let is_down =
+        |id: &u32| cluster.brokers.iter().any(|it| it.id == *id && it.state() != BrokerState::Active);
+    let start = |finding: &Finding, otherwise: &str| match &finding
+        .brokers
+        .iter()
+        .copied()
+        .filter(is_down)
+        .collect::<Vec<_>>()[..]
+    {
+        [] if finding.brokers.is_empty() => otherwise.to_owned(),
+        [] => format!("wait for {}", brokers(&finding.brokers, "", "")),
+        down => format!("start {}, or else {otherwise}", brokers(down, "", "")),
+    };
+    let force = "accept a loss of records with `raftline cluster force-election`";
+    let replace = "run `raftline cluster drain ID` for one that is gone for good";
+    let findings = [
+        (&health.offline, Unavailable, "offline", force),
+        (&health.below_minimum, Unavailable, "below min.insync.replicas, taking no writes", replace),
+        (&health.under_replicated, Degraded, "under-replicated", replace),
+        (&health.blocked_moves, Degraded, "stuck in a move", "look at `raftline cluster moves`"),
+    ];
+    let mut problems = Vec::new();
+    let mut note = |verdict, what, advice| problems.push(Problem { verdict, what, advice });
+    for (finding, verdict, state, otherwise) in findings {
+        if let Some(finding) = finding {
+            note(verdict, format!("{} {state}", partitions(finding)), start(finding, otherwise));
+        }
+    }
+    if cluster.active_controller.is_none() {
+        let what = "no controller is active: this is one broker's last view, and nothing can change";
+        note(Degraded, what.into(), START_CONTROLLERS.into());
+    } else if cluster.brokers.is_empty() {
+        note(Degraded, "no broker has registered".into(), "start one with `raftline broker`".into());
+    }
+    for broker in &cluster.brokers {
+        let id = broker.id;
+        let vitals = health.vitals.iter().find(|vitals| vitals.id == id);
+        if broker.state() != BrokerState::Active && !(broker.draining && broker.replicas == 0) {
+            let what = format!("broker {id} is {} ({})", state(broker), broker.reason);
+            note(
+                Degraded,
+                what,
+                format!("start it, or run `raftline cluster remove {id}` if it is gone for good"),
+            );
+        } else if let Some(disk) =
+            vitals.filter(|it| it.available_bytes < it.total_bytes / 100 * LOW_DISK_PERCENT)
+        {
+            let what = format!("the disk of broker {id} has only {} free", ByteSize(disk.available_bytes));
+            note(Degraded, what, "shorten the retention, or add a broker and rebalance".into());
+        }
+    }
+    problems
+}
+
+/// `4 partitions (t/0, t/1, t/2, ...)`.
+pub fn partitions(finding: &Finding) -> String {
+    let more = if finding.partitions > finding.examples.len() as u64 { ", ..." } else { "" };
+    format!("{} ({}{more})", verdict::partitions(finding.partitions as usize), finding.examples.join(", "))
+}
+
+pub fn brokers(ids: &[u32], after_one: &str, after_many: &str) -> String {
+    match ids {
+        [id] => format!("broker {id}{after_one}"),
+        _ => format!("brokers {}{after_many}", ids::list(ids)),
+    }
+}
+
+pub fn state(broker: &v1::Broker) -> &'static str {
+    match broker.state() {
+        BrokerState::Active => "active",
+        BrokerState::Stopping => "stopping",
+        BrokerState::Fenced => "fenced",
+        BrokerState::Unspecified => "unknown",
+    }
+}

@@ -1,0 +1,22 @@
+//! What brokers and controllers have in common over HTTP: probes, metrics, and sharing a port with gRPC.
+//!
+//! A node implements [`Monitored`], and puts a [`Front`] before its gRPC services. Metrics belong to a
+//! node and not to its process, which may hold a whole cluster. Only what is counted or timed costs
+//! anything as it happens: gauges are worked out when someone asks.
+//!
+//! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
+
+mod front;
+mod hosts;
+mod requests;
+mod routes;
+mod scrape;
+
+pub use prometheus_client::metrics::counter::Counter;
+pub use prometheus_client::metrics::family::Family;
+
+pub use front::Front;
+pub use hosts::Hosts;
+pub use requests::{Protocol, Requests};
+pub use routes::{Monitored, routes};
+pub use scrape::{Durations, Scrape};

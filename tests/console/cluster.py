@@ -1,0 +1,80 @@
+"""A cluster of real processes on loopback. RAFTLINE names the binary."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import time
+
+PATIENCE_SECONDS = 120
+
+
+def free_addresses(count):
+    """Below the range of outgoing connections, so that none takes a port before its node does."""
+    found = set()
+    while len(found) < count:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", random.randrange(10_000, 12_000)))
+            except OSError:
+                continue
+            found.add(f"127.0.0.1:{probe.getsockname()[1]}")
+    return list(found)
+
+
+class Cluster:
+    def __init__(self, folder, controllers=3, brokers=3):
+        self.binary = os.path.abspath(os.environ["RAFTLINE"])
+        self.folder = folder
+        self.controllers = list(range(1, 1 + controllers))
+        self.brokers = list(range(101, 101 + brokers))
+        nodes = self.controllers + self.brokers
+        self.addresses = dict(zip(nodes, free_addresses(len(nodes)), strict=True))
+        self.processes = {}
+
+    def __enter__(self):
+        try:
+            for node in self.addresses:
+                self.start(node)
+            self.wait_until_healthy()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill(*self.processes)
+
+    def start(self, node):
+        quorum = ",".join(f"{id}@{self.addresses[id]}" for id in self.controllers)
+        role = ["broker", "--controllers"] if node in self.brokers else ["controller", "--quorum"]
+        place = ["--id", str(node), "--data-dir", self.folder / str(node), "--listen", self.addresses[node]]
+        self.processes[node] = subprocess.Popen([self.binary, *role, quorum, *place])
+
+    def kill(self, *nodes):
+        for node in nodes:
+            self.processes[node].kill()
+        for node in nodes:
+            self.processes.pop(node).wait()
+
+    def command(self, *arguments):
+        up = ",".join(self.addresses[id] for id in self.brokers if id in self.processes)
+        return [self.binary, *arguments, "--bootstrap", up]
+
+    def run(self, *arguments, stdin="", check=True):
+        command = self.command(*arguments)
+        options = {"stdout": subprocess.PIPE, "text": True, "timeout": PATIENCE_SECONDS}
+        return subprocess.run(command, input=stdin, check=check, **options).stdout
+
+    def wait_until_healthy(self):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            status = json.loads(self.run("cluster", "status", "--json", check=False) or "{}")
+            if status.get("verdict") == "healthy" and len(status["brokers"]) == len(self.brokers):
+                return
+            assert time.monotonic() < deadline, f"the cluster did not get healthy: {status}"
+            time.sleep(0.1)
+
+    def url(self, fragment="", broker=101):
+        return f"http://{self.addresses[broker]}/{fragment}"

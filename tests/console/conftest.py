@@ -1,0 +1,60 @@
+"""Each test gets a cluster and a page, and fails if that page has a fault or asks another origin."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from cluster import PATIENCE_SECONDS, Cluster
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+
+
+def launch(playwright):
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    assert path, "put chromium on the PATH, or name it in CHROMIUM"
+    return playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with sync_playwright() as playwright:
+        yield launch(playwright)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def page(browser, cluster):
+    page = browser.new_page(viewport={"width": 1280, "height": 900}, color_scheme="light")
+    page.set_default_timeout(PATIENCE_SECONDS * 1000)
+    requests, faults = [], []
+
+    def on_message(message):
+        # The browser logs each failed request, and some tests kill the broker. A breach of the
+        # content security policy is logged here too.
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            faults.append(message.text)
+
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("console", on_message)
+    yield page
+    page.context.close()
+    assert faults == []
+    assert requests
+    assert [url for url in requests if not url.startswith(cluster.url())] == []

@@ -1,0 +1,175 @@
+"""The console in a browser, against real processes."""
+
+import re
+
+from playwright.sync_api import expect
+
+MARKUP = '<img src="x" onerror="document.title=1"><b id="injected">&amp;</b>'
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def verdict(page):
+    return region(page, "Verdict").get_by_role("heading")
+
+
+def band(page, broker):
+    return page.get_by_role("application", name=f"Partitions of broker {broker}")
+
+
+def first_cell_is(page, broker, kind):
+    """Waits until the pixels of the broker's first cell have the colour of `kind`."""
+    colour = page.evaluate(
+        "kind => getComputedStyle(document.documentElement).getPropertyValue(`--cell-${kind}`)", kind
+    )
+    canvas = band(page, broker).locator("canvas")
+    read = "canvas => [...canvas.getContext('2d').getImageData(4, 4, 1, 1).data]"
+    for _ in range(1200):
+        if bytes(canvas.evaluate(read)[:3]).hex() == colour.strip("# "):
+            return
+        page.wait_for_timeout(100)
+    raise AssertionError(f"the first cell of broker {broker} never got the colour of {kind}")
+
+
+def test_a_killed_broker_shows_and_its_partitions_explain_why(page, cluster):
+    cluster.run("topic", "create", "orders", "--partitions", "12")
+    page.goto(cluster.url())
+    expect(verdict(page)).to_have_text("Healthy")
+    expect(region(page, "Quorum").get_by_text("following")).to_have_count(2)
+
+    cluster.kill(103)
+    expect(verdict(page)).to_have_text("Degraded")
+    expect(region(page, "Verdict")).to_contain_text("Broker 103 is fenced")
+    expect(region(page, "Brokers").get_by_role("row", name="Broker 103")).to_contain_text("fenced")
+    first_cell_is(page, 103, "behind")
+
+    band(page, 103).click(position={"x": 5, "y": 5})
+    why = page.get_by_role("dialog", name="orders/0")
+    expect(why).to_contain_text("orders/0 is under-replicated")
+    expect(why).to_contain_text("broker 103 was fenced")
+    expect(why).to_contain_text("Start broker 103")
+
+    cluster.start(103)
+    expect(why).to_contain_text("orders/0 is healthy")
+    page.keyboard.press("Escape")
+    expect(verdict(page)).to_have_text("Healthy")
+
+
+def test_the_timeline_shows_the_cluster_as_it_was(page, cluster):
+    cluster.run("topic", "create", "orders", "--partitions", "3")
+    page.goto(cluster.url("#timeline"))
+    expect(region(page, "Moment")).to_contain_text("3 of 3")
+    cluster.kill(103)
+    expect(region(page, "Changes")).to_contain_text("Broker 103 was fenced")
+    first_cell_is(page, 103, "behind")
+
+    region(page, "Changes").get_by_role(
+        "link", name=re.compile("orders.*created|creat.*orders", re.I)
+    ).click()
+    expect(region(page, "Moment")).to_contain_text("The cluster at")
+    expect(region(page, "Moment")).to_contain_text("3 of 3")
+    band(page, 103).click(position={"x": 5, "y": 5})
+    expect(page.get_by_role("dialog")).to_contain_text("orders/0 is healthy")
+    page.keyboard.press("Escape")
+
+    page.get_by_role("slider").press("Home")
+    expect(region(page, "Partitions")).to_contain_text("No partitions")
+    page.get_by_role("link", name="Now").click()
+    expect(region(page, "Moment")).to_contain_text("2 of 3")
+
+
+def test_markup_in_records_and_group_names_stays_text(page, cluster):
+    cluster.run("topic", "create", "notes", "--partitions", "1")
+    cluster.run("group", "reset", MARKUP, "--topic", "notes", "--to", "start")
+    line = f"{MARKUP}|{MARKUP}\n"
+    cluster.run("produce", "notes", "--key-separator", "|", "--header", f"<i>h</i>={MARKUP}", stdin=line * 7)
+
+    page.goto(cluster.url("#groups"))
+    expect(page.get_by_role("row").nth(1).get_by_role("cell").nth(4)).to_have_text("7")
+    page.get_by_role("link", name=MARKUP).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
+    expect(page.locator("main img, #injected")).to_have_count(0)
+
+    page.get_by_role("link", name="notes/0").click()
+    page.locator("summary").first.click()
+    expect(page.locator("pre")).to_have_text([MARKUP] * 3)
+    expect(region(page, "Records")).to_contain_text("Header <i>h</i>")
+    expect(page.locator("main img, main i, #injected")).to_have_count(0)
+
+
+def test_records_can_be_paged_and_tailed_and_show_as_throughput(page, cluster):
+    page.goto(cluster.url("#topics"))
+    expect(page.get_by_text("No topics yet")).to_be_visible()
+    cluster.run("topic", "create", "orders", "--partitions", "3")
+    cluster.run("produce", "orders", "--partition", "1", stdin="".join(f"order-{n}.\n" for n in range(120)))
+    page.get_by_role("link", name="orders").click()
+    newest = page.locator("summary").first
+    expect(newest).to_contain_text("order-119.")
+
+    page.get_by_role("link", name="Records of partition 1").click()
+    page.get_by_role("link", name="Older").click()
+    expect(newest).to_contain_text("order-69.")
+    page.get_by_role("spinbutton", name="Offset").fill("3")
+    page.keyboard.press("Enter")
+    expect(page.locator("summary").last).to_contain_text("order-3.")
+
+    page.get_by_role("button", name="Live tail").click()
+    expect(newest).to_contain_text("order-119.")
+    cluster.run("produce", "orders", "--partition", "1", stdin="fresh" * 1000 + "\n")
+    expect(newest).to_contain_text("fresh")
+    expect(page.locator("summary")).to_have_count(51)
+
+    page.get_by_role("link", name="Overview").click()
+    expect(region(page, "Throughput").get_by_role("img", name=re.compile("up to (?!1 KiB)"))).to_be_visible()
+
+
+def test_the_keyboard_reaches_an_explanation_and_the_theme(page, cluster):
+    cluster.run("topic", "create", "orders", "--partitions", "12")
+    page.goto(cluster.url())
+    expect(band(page, 101)).to_be_visible()
+    for _ in range(5):
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+    for key in ["Tab"] * 4 + ["End", "ArrowLeft"]:
+        page.keyboard.press(key)
+    expect(region(page, "Partitions")).to_contain_text("orders/10")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("orders/10 is healthy")
+    page.keyboard.press("Escape")
+    expect(band(page, 101)).to_be_focused()
+    page.reload()
+    expect(page.get_by_role("button", name="Light theme")).to_be_visible()
+
+
+def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(page, cluster):
+    cluster.run("topic", "create", "orders")
+    page.goto(cluster.url())
+    expect(verdict(page)).to_have_text("Healthy")
+    cluster.kill(1, 2)
+    expect(page.get_by_role("alert")).to_contain_text("The controllers have no quorum")
+    band(page, 101).click(position={"x": 5, "y": 5})
+    expect(page.get_by_role("dialog")).to_contain_text("no quorum")
+    page.keyboard.press("Escape")
+
+    cluster.kill(101)
+    expect(page.get_by_role("alert")).to_contain_text("Broker 101 does not answer")
+    expect(page.get_by_role("link", name="Open broker 102")).to_have_attribute(
+        "href", cluster.url("#overview", broker=102)
+    )
+    for node in [1, 2, 101]:
+        cluster.start(node)
+    expect(verdict(page)).to_have_text("Healthy")
+    expect(page.get_by_role("alert")).to_be_empty()
+
+
+def test_a_hundred_thousand_partitions_take_few_elements_and_bytes(page, cluster):
+    cluster.run("topic", "create", "wide", "--partitions", "100000", "--replicas", "1")
+    with page.expect_response("**/api/map") as answer:
+        page.goto(cluster.url())
+    assert len(answer.value.body()) < 400_000
+    band(page, 101).press("End")
+    expect(region(page, "Partitions")).to_contain_text(re.compile(r"wide/9999\d"))
+    assert page.locator("*").count() < 500
