@@ -59,7 +59,7 @@ enum Command {
     /// Check the brokers' health, and move replicas between them
     #[command(subcommand)]
     Cluster(cluster::Command),
-    /// Look at the controllers
+    /// Look at, change and recover the quorum of controllers
     #[command(subcommand)]
     Quorum(quorum::Command),
     /// Read the metadata and its history

@@ -3,7 +3,7 @@
 mod diff;
 mod log;
 mod show;
-mod source;
+pub mod source;
 mod why;
 
 use clap::builder::RangedI64ValueParser;

@@ -61,7 +61,7 @@ fn defaults() -> Config {
     Config::new(ControllerId(0), "", Vec::new())
 }
 
-fn voter(text: &str) -> std::result::Result<Voter, String> {
+pub fn voter(text: &str) -> std::result::Result<Voter, String> {
     let (id, address) =
         text.split_once('@').ok_or("write each controller as ID@HOST:PORT, like 1@10.0.0.1:9192")?;
     Ok(Voter { id: ControllerId(node_id(id)?), address: reachable_address(address)? })

@@ -75,7 +75,7 @@ fn log_filter(text: &str) -> std::result::Result<String, String> {
     }
 }
 
-fn node_id(text: &str) -> std::result::Result<u32, String> {
+pub fn node_id(text: &str) -> std::result::Result<u32, String> {
     let id = text.trim().parse().ok().filter(|id| *id <= MAX_NODE_ID);
     id.ok_or_else(|| format!("an id is a whole number from 0 to {MAX_NODE_ID}"))
 }

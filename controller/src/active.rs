@@ -19,7 +19,7 @@ use crate::fault::fatal;
 use crate::feed::Feed;
 use crate::metrics::Metrics;
 use crate::raft::{Deposed, Node};
-use crate::{Config, blocking, effects};
+use crate::{Config, blocking, effects, steward};
 
 const QUEUED_INPUTS: usize = 4096;
 /// How long a change waits for brokers to apply it. One that takes longer is probably about to be fenced.
@@ -38,6 +38,8 @@ pub struct Reign {
     pub feed: Feed,
     /// The registrations that have handed everything over.
     pub may_stop: watch::Sender<BTreeMap<BrokerId, BrokerEpoch>>,
+    /// Held for the length of a change of membership.
+    pub changing_quorum: tokio::sync::Mutex<()>,
     applied: watch::Sender<BTreeMap<BrokerId, MetadataOffset>>,
     heartbeats: parking_lot::Mutex<BTreeMap<BrokerId, HeartbeatRequest>>,
     inputs: mpsc::Sender<Input>,
@@ -127,6 +129,7 @@ pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne, met
             node: node.clone(),
             feed: feed.clone(),
             may_stop: watch::Sender::default(),
+            changing_quorum: tokio::sync::Mutex::default(),
             applied: watch::Sender::default(),
             heartbeats: Default::default(),
             inputs,
@@ -136,6 +139,7 @@ pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne, met
         let Err(end) = tokio::select! {
             deposed = node.deposed(epoch) => Err(End::from(deposed)),
             end = rule(config, &reign, received, throne, metrics) => end,
+            never = steward::run(&reign) => Ok(never),
         };
         if let End::Broken(error) = end {
             return error;
@@ -171,7 +175,8 @@ async fn rule(
     let mandate = Mandate {
         id: config.id,
         epoch: *epoch,
-        voters: node.voters(),
+        // A change that the steward is about to tell is left to it, because it knows the cause.
+        voters: feed.untold_change().map_or_else(|| node.voters(), |_| feed.image().voters().to_vec()),
         fresh_cluster_id: ClusterId::random(),
         session_timeout: config.session_timeout,
         entry_bytes: ENTRY_BYTES,

@@ -8,7 +8,7 @@ use raftline_metadata::Voter;
 use raftline_proto::ids::MAX_NODE_ID;
 use raftline_proto::{ControllerId, Error, ErrorCode, transport};
 
-const MAX_VOTERS: usize = 9;
+pub(crate) const MAX_VOTERS: usize = 9;
 const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use raftline_metadata::Image;
+use raftline_metadata::{Generation, Image};
 use raftline_proto::{ClusterId, MetadataOffset, internal as wire};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
@@ -32,6 +32,7 @@ struct State {
     recent: VecDeque<(MetadataOffset, wire::CommittedEntry)>,
     recent_bytes: usize,
     total_bytes: u64,
+    untold_change: Option<String>,
 }
 
 impl Feed {
@@ -45,6 +46,19 @@ impl Feed {
 
     pub fn cluster_id(&self) -> Option<ClusterId> {
         self.state.borrow().image.cluster_id()
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.state.borrow().image.generation()
+    }
+
+    /// The cause of a change of voters that is in the Raft log, and not yet in the metadata.
+    pub fn untold_change(&self) -> Option<String> {
+        self.state.borrow().untold_change.clone()
+    }
+
+    pub fn set_untold_change(&self, cause: Option<String>) {
+        self.state.send_modify(|state| state.untold_change = cause);
     }
 
     pub fn push(&self, Applied { before, after, bytes }: Applied) {

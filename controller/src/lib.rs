@@ -6,6 +6,9 @@
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
+// The futures of a change of membership nest deeply inside openraft's.
+#![recursion_limit = "256"]
+
 mod active;
 mod config;
 pub mod decide;
@@ -15,7 +18,9 @@ mod feed;
 pub mod history;
 mod metrics;
 mod raft;
+pub mod recover;
 mod serve;
+mod steward;
 
 use std::sync::Arc;
 use std::time::Duration;

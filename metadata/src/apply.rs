@@ -67,6 +67,14 @@ impl Image {
             Record::ClusterFounded { id, format } => (self.cluster_id, self.format) = (Some(*id), *format),
             Record::ControllerElected { id, epoch } => self.controller = Some((*id, *epoch)),
             Record::QuorumSet(voters) => self.voters = voters.as_slice().into(),
+            Record::QuorumRecovered(generation) => {
+                require(generation.number > self.generation.number, || {
+                    "the generation does not rise".into()
+                })?;
+                self.generation = *generation;
+                self.last_broker_epoch = self.last_broker_epoch.max(generation.broker_epoch);
+                (self.deleted, self.deletion_order) = Default::default();
+            }
             Record::BrokerSet(broker) => {
                 self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
                 self.brokers.insert(broker.id, Arc::new(broker.clone()));
@@ -86,7 +94,9 @@ impl Image {
                     format!("{} replicas do not make lists of {replicas_each}", replicas.len())
                 })?;
                 let first = self.topic(*topic).map_or(0, |topic| topic.partitions.len() as u32);
-                let added = replicas.chunks(*replicas_each).map(|replicas| Partition::new(replicas.into()));
+                let before = self.clone();
+                let added =
+                    replicas.chunks(*replicas_each).map(|replicas| before.new_partition(replicas.into()));
                 self.set_partitions(*topic, (first..).zip(added), delta)?;
             }
             Record::PartitionsSet { topic, partitions } => {

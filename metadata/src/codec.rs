@@ -11,7 +11,9 @@ use raftline_proto::{
     MetadataOffset, PartitionEpoch, RunId, TopicId, internal as wire,
 };
 
-use crate::{ApplyError, Broker, BrokerState, Change, Entry, Move, Partition, Record, Settings, Voter};
+use crate::{
+    ApplyError, Broker, BrokerState, Change, Entry, Generation, Move, Partition, Record, Settings, Voter,
+};
 
 /// The newest metadata format that this release reads and writes. A release that adds a kind of
 /// record raises it, and writes that kind only in clusters whose own format allows it.
@@ -93,6 +95,9 @@ impl Record {
                     .map(|voter| wire::Voter { id: voter.id.0, address: voter.address.clone() })
                     .collect(),
             }),
+            Record::QuorumRecovered(generation) => {
+                Kind::QuorumRecovered(generation.to_wire().unwrap_or_default())
+            }
             Record::BrokerSet(broker) => Kind::BrokerSet(broker_to_wire(broker)),
             Record::BrokerRemoved(id) => Kind::BrokerRemoved(wire::BrokerRemoved { id: id.0 }),
             Record::ThrottleSet(rate) => Kind::ThrottleSet(wire::ThrottleSet { bytes_per_second: *rate }),
@@ -144,6 +149,9 @@ impl Record {
                         .map(|voter| Voter { id: ControllerId(voter.id), address: voter.address })
                         .collect(),
                 ),
+                Kind::QuorumRecovered(generation) => {
+                    Record::QuorumRecovered(Generation::from_wire(Some(generation)))
+                }
                 Kind::BrokerSet(broker) => Record::BrokerSet(broker_from_wire(broker)?),
                 Kind::BrokerRemoved(broker) => Record::BrokerRemoved(BrokerId(broker.id)),
                 Kind::ThrottleSet(throttle) => Record::ThrottleSet(throttle.bytes_per_second),

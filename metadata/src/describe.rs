@@ -43,6 +43,10 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
         Record::ControllerElected { id, epoch } => {
             event("controller", format!("{id} is active, in epoch {epoch}"))
         }
+        Record::QuorumRecovered(generation) => {
+            let (number, last) = (generation.number, before.offset());
+            event("quorum", format!("generation {number} starts; any changes after offset {last} are lost"))
+        }
         Record::QuorumSet(voters) => {
             let voters = voters.iter().map(|voter| format!("{} at {}", voter.id, voter.address));
             event("quorum", format!("voters {}", ids::list(voters)))

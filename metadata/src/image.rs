@@ -10,7 +10,7 @@ use raftline_proto::{
 };
 use smallvec::SmallVec;
 
-use crate::Settings;
+use crate::{Generation, Settings};
 
 /// A list of a partition's brokers.
 pub type Members = SmallVec<[BrokerId; 4]>;
@@ -26,6 +26,7 @@ pub struct Image {
     pub(crate) cluster_id: Option<ClusterId>,
     pub(crate) format: u32,
     pub(crate) controller: Option<(ControllerId, ControllerEpoch)>,
+    pub(crate) generation: Generation,
     pub(crate) voters: Arc<[Voter]>,
     pub(crate) brokers: OrdMap<BrokerId, Arc<Broker>>,
     pub(crate) last_broker_epoch: BrokerEpoch,

@@ -10,6 +10,7 @@ mod apply;
 mod codec;
 pub mod describe;
 pub mod diff;
+mod generation;
 pub mod health;
 mod image;
 mod name;
@@ -25,6 +26,7 @@ pub mod view;
 
 pub use apply::{ApplyError, Delta};
 pub use codec::{DecodeError, FORMAT, ids_to_wire};
+pub use generation::Generation;
 pub use image::{
     Broker, BrokerState, DEFAULT_THROTTLE, Image, Members, Move, OFFSETS_PARTITIONS, OFFSETS_TOPIC,
     Partition, Topic, Voter,

@@ -2,7 +2,7 @@
 
 use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, MetadataOffset, TopicId};
 
-use crate::{Broker, Partition, Settings, Voter};
+use crate::{Broker, Generation, Partition, Settings, Voter};
 
 /// One entry of the log. It is applied whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,8 @@ pub enum Record {
         epoch: ControllerEpoch,
     },
     QuorumSet(Vec<Voter>),
+    /// Starts a generation. Deletions are forgotten: the last ones may never have been committed.
+    QuorumRecovered(Generation),
     /// Registers a broker, or changes it.
     BrokerSet(Broker),
     /// Forgets a broker that holds no replica.
@@ -47,7 +49,7 @@ pub enum Record {
         settings: Settings,
     },
     TopicDeleted(TopicId),
-    /// Adds a [`Partition::new`] for each run of `replicas_each` brokers. The form is compact so that
+    /// Adds a [`Image::new_partition`](crate::Image::new_partition) for each run of `replicas_each` brokers. The form is compact so that
     /// the largest topic appears in one entry: keys would go astray in a topic that is half there.
     PartitionsAdded {
         topic: TopicId,

@@ -40,8 +40,9 @@ impl Image {
         let founded = self.cluster_id.map(|id| Record::ClusterFounded { id, format: self.format });
         let elected = self.controller.map(|(id, epoch)| Record::ControllerElected { id, epoch });
         let quorum = (!self.voters.is_empty()).then(|| Record::QuorumSet(self.voters.to_vec()));
+        let recovered = (self.generation.number > 0).then_some(Record::QuorumRecovered(self.generation));
         let brokers = self.brokers().cloned().map(Record::BrokerSet);
-        [founded, elected, quorum, self.throttle.map(|rate| Record::ThrottleSet(Some(rate)))]
+        [founded, recovered, elected, quorum, self.throttle.map(|rate| Record::ThrottleSet(Some(rate)))]
             .into_iter()
             .flatten()
             .chain(brokers)

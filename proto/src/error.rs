@@ -84,6 +84,7 @@ fn grpc_code(code: ErrorCode) -> Code {
         LimitExceeded => Code::ResourceExhausted,
         Refused | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | OutOfOrderSequence
         | StaleProducerEpoch => Code::FailedPrecondition,
+        QuorumRecovered => Code::FailedPrecondition,
         UnknownBroker | UnknownTopic | UnknownPartition => Code::NotFound,
         TopicExists => Code::AlreadyExists,
         OffsetOutOfRange => Code::OutOfRange,

@@ -5,6 +5,7 @@ mod direct;
 mod groups;
 mod monitor;
 mod operations;
+mod quorum;
 mod records;
 mod replication;
 mod topics;
@@ -23,6 +24,7 @@ use raftline_proto::v1::direct_server::DirectServer;
 use raftline_proto::v1::group_admin_server::GroupAdminServer;
 use raftline_proto::v1::groups_server::GroupsServer;
 use raftline_proto::v1::operations_server::OperationsServer;
+use raftline_proto::v1::quorum_server::QuorumServer;
 use raftline_proto::v1::records_server::RecordsServer;
 use raftline_proto::v1::topics_server::TopicsServer;
 use raftline_proto::{Error, ErrorCode, transport, with_limits};
@@ -64,6 +66,7 @@ pub async fn serve(
         .add_service(with_limits!(GroupsServer::new(api.clone())))
         .add_service(with_limits!(OperationsServer::new(api.clone())))
         .add_service(TopicsServer::new(api.clone()))
+        .add_service(QuorumServer::new(api.clone()))
         .add_service(ClusterServer::new(api.clone()))
         .add_service(with_limits!(ReplicationServer::new(api)))
         .serve_with_incoming_shutdown(connections, node.closing.cancelled());

@@ -66,6 +66,7 @@ apis! {
     AlterPartitionReassignments 0..=1 => moves::alter_partition_reassignments,
     ListPartitionReassignments 0..=0 => moves::list_partition_reassignments,
     OffsetDelete 0..=0 => groups::offsets::offset_delete,
+    DescribeQuorum 0..=2 => quorum::describe_quorum,
     DescribeCluster 0..=2 => metadata::describe_cluster,
     DescribeProducers 0..=0 => logs::describe_producers,
     DescribeTopicPartitions 0..=0 => metadata::describe_topic_partitions,

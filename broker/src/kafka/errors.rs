@@ -44,7 +44,9 @@ pub fn fields<T>(result: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
 pub fn kafka_code(code: ErrorCode) -> Kafka {
     use ErrorCode::*;
     match code {
-        Unspecified | WrongCluster | BrokerIdInUse | StaleBrokerEpoch => Kafka::UnknownServerError,
+        Unspecified | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | QuorumRecovered => {
+            Kafka::UnknownServerError
+        }
         InvalidRequest | Refused => Kafka::InvalidRequest,
         // Every client retries this one, after it has asked for the metadata again.
         Unavailable | NotLeader => Kafka::NotLeaderOrFollower,

@@ -18,6 +18,7 @@ mod metadata;
 mod moves;
 mod offsets;
 mod produce;
+mod quorum;
 mod topics;
 
 use std::net::SocketAddr;

@@ -15,11 +15,11 @@ pub mod produce;
 pub mod storage;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex};
-use raftline_metadata::Image;
+use raftline_metadata::{Generation, Image};
 use raftline_proto::internal::Caller;
 use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, Error, ErrorCode, MetadataOffset, Now};
 use raftline_storage::{DiskUsage, Lane, Logs};
@@ -42,7 +42,8 @@ pub struct Node {
     lanes: Vec<Condvar>,
     /// Empty until it includes this run's registration. The core always has it first.
     image: watch::Sender<Arc<Image>>,
-    registration: OnceLock<Registration>,
+    /// Replaced only after a recovery of the quorum.
+    registration: Mutex<Option<Registration>>,
     fault: watch::Sender<Option<Error>>,
     proposals_ready: Notify,
     /// The disk has caught up with what it was given.
@@ -70,6 +71,7 @@ pub struct Registration {
     pub cluster: ClusterId,
     pub epoch: BrokerEpoch,
     pub offset: MetadataOffset,
+    pub generation: Generation,
 }
 
 impl Node {
@@ -100,7 +102,7 @@ impl Node {
             state: Mutex::new(state),
             lanes: Lane::ALL.iter().map(|_| Condvar::new()).collect(),
             image: watch::Sender::default(),
-            registration: OnceLock::new(),
+            registration: Mutex::default(),
             fault: watch::Sender::default(),
             proposals_ready: Notify::new(),
             disk_room: Notify::new(),
@@ -196,12 +198,17 @@ impl Node {
     }
 
     pub fn registration(&self) -> Result<Registration, Error> {
-        self.registration.get().copied().ok_or_else(|| self.starting())
+        self.registration.lock().ok_or_else(|| self.starting())
     }
 
     fn caller(&self) -> Result<Caller, Error> {
-        let Registration { cluster, epoch, .. } = self.registration()?;
-        Ok(Caller { cluster_id: cluster.to_bytes(), broker_id: self.config.id.0, broker_epoch: epoch.0 })
+        let Registration { cluster, epoch, generation, .. } = self.registration()?;
+        Ok(Caller {
+            cluster_id: cluster.to_bytes(),
+            broker_id: self.config.id.0,
+            broker_epoch: epoch.0,
+            generation: generation.to_wire(),
+        })
     }
 
     /// Checks that another node's call is meant for this broker: addresses get reused.

@@ -243,6 +243,10 @@ impl Replicas {
                         format!("{} to offset {leader_start}", self.image.partition_name(id))
                     });
                 }
+                // It may hold the records of a partition that the recovered metadata had lost.
+                if self.predates_recovery(id) && self.logs.get(id).end() > leader_start {
+                    self.logs.set_aside(id);
+                }
                 self.logs.restart_at(id, leader_start, restart.producers)?;
             }
         }

@@ -114,6 +114,8 @@ pub struct Replicas {
     /// Numbers feeds and follows.
     last_token: u64,
     stopped: bool,
+    /// Images of earlier generations are ignored.
+    least_generation: u32,
     digest: Digest,
     effects: Vec<Effect>,
 }
@@ -138,6 +140,7 @@ impl Replicas {
             schedule: upkeep::Schedule::new(now),
             last_token: 0,
             stopped: false,
+            least_generation: 0,
             digest: Digest::default(),
             effects: Vec::new(),
         }

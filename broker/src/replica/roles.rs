@@ -14,6 +14,9 @@ impl Replicas {
     ///
     /// The image must include this run's registration, which has ended whatever an earlier run led.
     pub fn on_metadata(&mut self, image: Image, delta: Option<&Delta>, now: Now) {
+        if image.generation().number < self.least_generation {
+            return;
+        }
         let old = std::mem::replace(&mut self.image, image);
         let (brokers, partitions): (Vec<BrokerId>, BTreeSet<PartitionId>) = match delta {
             Some(delta) => (delta.brokers.clone(), delta.partitions.iter().copied().collect()),
@@ -47,6 +50,18 @@ impl Replicas {
     pub fn stop(&mut self) {
         self.stopped = true;
         self.logs.stop_compaction();
+        self.end_all_roles();
+    }
+
+    /// Gives up every role and all that the metadata said, because the quorum has been recovered. The
+    /// next image must come without a delta.
+    pub fn start_over(&mut self) {
+        self.end_all_roles();
+        self.proposals.clear();
+        self.least_generation = self.least_generation.max(self.image.generation().number + 1);
+    }
+
+    fn end_all_roles(&mut self) {
         for (id, replica) in std::mem::take(&mut self.replicas) {
             self.end_role(id, replica.role);
         }
@@ -54,7 +69,8 @@ impl Replicas {
 
     pub(super) fn reconcile(&mut self, id: PartitionId, now: Now) {
         // With no image there is no evidence, and every log would look unknown.
-        if self.stopped || self.image.cluster_id().is_none() {
+        let outdated = self.image.generation().number < self.least_generation;
+        if self.stopped || outdated || self.image.cluster_id().is_none() {
             return;
         }
         let hosted = self.image.partition(id).filter(|(_, partition)| partition.replicas.contains(&self.id));
@@ -80,10 +96,8 @@ impl Replicas {
             }
             self.replicas.insert(id, Replica { settings, role });
         } else {
-            if let Some(role) = old {
-                self.end_role(id, role);
-            }
-            self.discard_log(id);
+            let was_replica = old.map(|role| self.end_role(id, role)).is_some();
+            self.discard_log(id, was_replica);
         }
         self.retry_parked(id, now);
         self.settle(id, now);
@@ -145,12 +159,19 @@ impl Replicas {
         }
     }
 
+    /// Whether the log's last record is from before the quorum was last recovered.
+    pub(super) fn predates_recovery(&self, id: PartitionId) -> bool {
+        self.logs.get(id).last_epoch().is_some_and(|last| last < self.image.generation().leader_epoch)
+    }
+
     /// Removes the log of a partition that this broker does not host, if there is one.
-    fn discard_log(&mut self, id: PartitionId) {
+    fn discard_log(&mut self, id: PartitionId, was_replica: bool) {
         if !self.logs.contains(id) {
             return;
         }
-        if self.image.was_deleted(id.topic) || self.image.partition(id).is_some() {
+        // Recovered metadata may never have known of this copy, which may be the only one.
+        let moved_away = self.image.partition(id).is_some() && (was_replica || !self.predates_recovery(id));
+        if self.image.was_deleted(id.topic) || moved_away {
             self.logs.delete(id);
         } else {
             self.logs.set_aside(id);

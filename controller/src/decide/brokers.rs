@@ -12,7 +12,7 @@ use raftline_proto::{BrokerId, ClusterId, Error, ErrorCode, Now, transport};
 use super::draft::Draft;
 use super::liveness::Session;
 use super::repair::Sweep;
-use super::{Caller, Decider, Failure, Progress, Registration, Reply, Ticket, refuse};
+use super::{Caller, Command, Decider, Failure, Progress, Registration, Reply, Ticket, refuse, salvage};
 
 const MAX_BROKERS: usize = 10_000;
 const MAX_LISTENERS: usize = 16;
@@ -100,10 +100,11 @@ impl Decider {
                 let message = format!("cannot register broker {id}: the cluster has {MAX_BROKERS} brokers");
                 return refuse(ErrorCode::LimitExceeded, message, "use the id of a broker that is gone");
             }
-            return Ok(Progress::Done(self.admit(draft, new, "it is new", now)?));
+            self.admit(draft, new, "it is new", now)?;
+            return finish_registration(draft, new);
         };
         if (old.run, old.directory) == (new.run, new.directory) {
-            return Ok(Progress::Done(registered(draft.image(), &old)));
+            return finish_registration(draft, new);
         }
         if let Some(waiting) = self.arrivals.get_mut(&id) {
             if waiting.registration.directory != new.directory {
@@ -117,7 +118,7 @@ impl Decider {
         if old.directory != new.directory && self.is_live(&old, now) {
             return Err(in_use(id, &old.address).into());
         }
-        let loss = if old.directory != new.directory {
+        let loss = if old.directory != new.directory && !salvage::changed_disk_unseen(draft.image(), new) {
             Loss::Disk
         } else if new.clean_stop == Some(old.epoch) {
             Loss::Nothing
@@ -146,7 +147,12 @@ impl Decider {
             return self.review_broker(draft, id, now);
         };
         let reply = self.admit(draft, &registration, loss.reason(), now)?;
-        tickets.into_iter().for_each(|ticket| draft.reply(ticket, Ok(reply.clone())));
+        if salvage::adopt_logs(draft, &registration)? {
+            tickets.into_iter().for_each(|ticket| draft.reply(ticket, Ok(reply.clone())));
+        } else {
+            self.queue
+                .extend(tickets.into_iter().map(|ticket| (ticket, Command::Register(registration.clone()))));
+        }
         Ok(())
     }
 
@@ -172,6 +178,7 @@ impl Decider {
         // Any offset past the committed image includes this entry.
         self.sessions
             .insert(broker.id, Session::registered(broker.epoch, draft.image().offset().next(), now));
+        self.last_arrival = now.uptime;
         let reply = registered(draft.image(), &broker);
         draft.push(format!("broker {} registered ({why})", broker.id), vec![Record::BrokerSet(broker)])?;
         Ok(reply)
@@ -193,6 +200,15 @@ impl Decider {
         let broker = Broker { state, reason: reason.into(), ..old.clone() };
         draft.push(cause(&broker), vec![Record::BrokerSet(broker)])
     }
+}
+
+/// Answers a broker that is on record, once the metadata accounts for its logs.
+fn finish_registration(draft: &mut Draft, new: &Registration) -> Result<Progress, Failure> {
+    if !salvage::adopt_logs(draft, new)? {
+        return Ok(Progress::Again);
+    }
+    let broker = draft.image().broker(new.broker).expect("the broker has been admitted");
+    Ok(Progress::Done(registered(draft.image(), broker)))
 }
 
 fn registered(image: &Image, broker: &Broker) -> Reply {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use raftline_metadata::{Entry, Members};
+use raftline_metadata::{Entry, Members, Voter};
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, LeaderEpoch, MetadataOffset, Offset,
     PartitionEpoch, PartitionId, RunId, TopicId, v1,
@@ -17,11 +17,22 @@ pub struct Ticket(pub u64);
 #[derive(Clone, Debug)]
 pub enum Command {
     Register(Registration),
-    AlterPartitions { caller: Caller, proposals: Vec<Proposal> },
     Operate(Operation),
+    /// Records a change of the Raft membership, which has been made.
+    SetVoters {
+        voters: Vec<Voter>,
+        cause: String,
+    },
+    AlterPartitions {
+        caller: Caller,
+        proposals: Vec<Proposal>,
+    },
     CreateTopic(CreateTopic),
     AlterTopic(AlterTopic),
-    DeleteTopic { name: String, id: Option<TopicId> },
+    DeleteTopic {
+        name: String,
+        id: Option<TopicId>,
+    },
 }
 
 /// One registration of one broker.
@@ -43,6 +54,8 @@ pub struct Registration {
     pub rack: Option<String>,
     /// The epoch of the previous run, if that run synced everything before it stopped.
     pub clean_stop: Option<BrokerEpoch>,
+    /// The partitions that have a log on its disk.
+    pub logs: Vec<PartitionId>,
 }
 
 #[derive(Clone, Debug)]

@@ -23,6 +23,7 @@ pub mod plan;
 mod proposals;
 mod recovery;
 mod repair;
+mod salvage;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -86,6 +87,8 @@ pub struct Decider {
     returns: Returns,
     /// Silence before this time does not count: this controller was not listening.
     listening_since: Duration,
+    /// When a broker last registered.
+    last_arrival: Duration,
     last_round: Duration,
     due: Duration,
 }
@@ -113,6 +116,7 @@ impl Decider {
             stirred_moves: image.moving().collect(),
             returns: Returns::default(),
             listening_since: now.uptime,
+            last_arrival: now.uptime,
             last_round: now.uptime,
             due: Duration::ZERO,
         }
@@ -184,6 +188,12 @@ impl Decider {
         Ok(())
     }
 
+    fn set_voters(&mut self, draft: &mut Draft, voters: &[Voter], cause: &str) -> Result<Progress, Failure> {
+        self.mandate.voters = voters.to_vec();
+        draft.push(cause.into(), vec![Record::QuorumSet(voters.to_vec())])?;
+        Ok(Progress::Done(Reply::Done))
+    }
+
     fn run_commands(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
         // Commands get half of the entry, so that a flood of them cannot hold repair up.
         while draft.room() > self.mandate.entry_bytes / 2
@@ -191,6 +201,7 @@ impl Decider {
         {
             let progress = match &command {
                 Command::Register(registration) => self.register(draft, ticket, registration, now),
+                Command::SetVoters { voters, cause } => self.set_voters(draft, voters, cause),
                 Command::AlterPartitions { caller, proposals } => {
                     self.alter_partitions(draft, caller, proposals, now)
                 }

@@ -17,6 +17,7 @@ use super::{Decider, Effect, LogEnd};
 const PARTITIONS_PER_QUESTION: usize = 10_000;
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
 const CAUSE: &str = "every eligible replica stopped uncleanly, so the longest log was elected";
+const CAUSE_AFTER_RECOVERY: &str = "the quorum was recovered, so the longest log was elected";
 
 #[derive(Debug, Default)]
 pub(super) struct Recovery {
@@ -68,6 +69,7 @@ impl Decider {
     pub(super) fn recover(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
         let image = draft.image().clone();
         let roster = Roster { image: &image, arrivals: &self.arrivals };
+        let muster = self.muster(&image, now);
         let mut slice = draft.slice();
         let mut questions = BTreeMap::<BrokerId, Vec<_>>::new();
         self.recovery.polls.retain(|&id, answers| {
@@ -82,7 +84,9 @@ impl Decider {
             for broker in old.former.iter().filter(|broker| !answers.contains_key(broker)) {
                 questions.entry(*broker).or_default().push((id, old.leader_epoch));
             }
-            if answers.len() < old.former.len() || slice.is_full() {
+            let recovering = image.is_recovering(old);
+            let early = recovering && !muster.allows(answers.values().map(|answer| &answer.end));
+            if answers.len() < old.former.len() || early || slice.is_full() {
                 return true;
             }
             // Of equals `max_by_key` takes the last, so walking backwards favours replica order.
@@ -90,7 +94,11 @@ impl Decider {
             if let Some((winner, _)) = ends.max_by_key(|(_, log)| (!log.damaged, log.last_epoch, log.end)) {
                 let mut next = old.clone();
                 admit(&mut next, winner);
-                slice.set(CAUSE, id, roster.settle(topic, old, next));
+                slice.set(
+                    if recovering { CAUSE_AFTER_RECOVERY } else { CAUSE },
+                    id,
+                    roster.settle(topic, old, next),
+                );
             }
             false
         });

@@ -143,7 +143,7 @@ impl Decider {
             Record::PartitionsAdded { topic: id, replicas_each: each, replicas }
         } else {
             let roster = Roster { image, arrivals: &self.arrivals };
-            let fresh = replicas.chunks(each).map(|replicas| Partition::new(replicas.into()));
+            let fresh = replicas.chunks(each).map(|replicas| image.new_partition(replicas.into()));
             let settled = fresh.map(|partition| roster.settle(topic, &partition, partition.clone()));
             Record::PartitionsSet {
                 topic: id,

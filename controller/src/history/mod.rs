@@ -7,6 +7,7 @@
 //! An [`Archive`] answers questions about it, in a controller or from a data directory.
 
 mod archive;
+mod copy;
 mod explain;
 mod index;
 mod log;

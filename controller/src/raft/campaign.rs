@@ -45,7 +45,7 @@ impl Node {
                 (false, false) => (ELECTION + 2 * TURN * rank) * backoff.max(1),
             };
             let silence = heard.map_or(turn, |heard| heard.elapsed());
-            if leads {
+            if leads || !self.may_campaign() {
                 sleep(LEASE).await;
             } else if silence < turn {
                 sleep(LEASE.min(turn - silence)).await;
@@ -54,6 +54,10 @@ impl Node {
                 sleep(if attempts < EAGER_ATTEMPTS { TURN * rivals.max(1) } else { LEASE }).await;
             }
         }
+    }
+
+    fn may_campaign(&self) -> bool {
+        !self.is_removed() && self.metrics().membership_config.voter_ids().any(|voter| voter == self.id)
     }
 
     /// This node's place among the voters that may campaign, and their number.

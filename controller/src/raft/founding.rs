@@ -3,8 +3,10 @@
 //! The lowest id in the quorum founds the cluster, and only when every voter answers, is blank, and
 //! lists the same ids. The first membership names each one's directory, so a controller that is
 //! blank because it was wiped can neither vote again nor found a second cluster beside the first.
+//! Any other blank controller waits until the leader adds it.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -14,6 +16,7 @@ use raftline_proto::ids;
 use tokio::time::{Instant, sleep};
 
 use super::Node;
+use super::leadership::LEASE;
 use super::network::identify;
 use super::types::{NodeId, Wire};
 
@@ -37,6 +40,10 @@ impl Node {
         let contacts = self.network.contacts();
         let founder = contacts[0].id;
         let mut said = String::new();
+        if contacts.len() == 1 && self.log.is_blank() {
+            // It has nobody to ask. But if its quorum has grown since, the leader is calling it.
+            sleep(LEASE).await;
+        }
         while self.log.is_blank() {
             let (mut members, mut obstacle) = (BTreeMap::new(), None);
             for (contact, answer) in contacts.iter().zip(join_all(contacts.iter().map(|c| self.ask(c))).await)
@@ -45,6 +52,10 @@ impl Node {
                     Ok(node) => drop(members.insert(node, BasicNode::new(&contact.address))),
                     Err(found) => obstacle = obstacle.max(Some(found)),
                 }
+            }
+            if self.summoned.load(Ordering::Relaxed) {
+                obstacle =
+                    Some(Obstacle::Founded("has lost its disk, and waits to replace its former self".into()));
             }
             let status = match obstacle {
                 None if founder == self.id.id() => match self.raft.initialize(members).await {
@@ -83,14 +94,15 @@ impl Node {
         let own_founders = self.network.contacts().iter().map(|contact| contact.id.0);
         if node.id() != *id {
             Err(Obstacle::Misconfigured(format!("{address} is controller {}, not {id}", node.id())))
-        } else if answer.members.contains(&self.id.to_wire()) {
+        } else if answer.members.contains(&self.id.to_wire()) || (!answer.blank && answer.members.is_empty())
+        {
             Err(Obstacle::Founded("waits to hear from the active controller".into()))
         } else if !answer.blank {
-            Err(Obstacle::Founded(
-                "has a blank data directory, and the cluster was founded without it; it waits as a non-voter, \
-                 and the quorum cannot count on it"
-                    .into(),
-            ))
+            Err(Obstacle::Founded(format!(
+                "has a blank data directory, and the cluster was founded without it; it has no vote until the \
+                 active controller takes it in (for a new id, run `raftline quorum add {}@HOST:PORT`)",
+                self.id.id()
+            )))
         } else if !own_founders.eq(answer.founders.iter().copied()) {
             Err(Obstacle::Misconfigured(format!(
                 "the --quorum of controller {id} lists {}",

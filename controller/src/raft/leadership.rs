@@ -11,12 +11,12 @@ use openraft::errors::ClientWriteError;
 use openraft::impls::ProgressResponder;
 use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{Instant as _, RaftMetrics, ReadPolicy, ServerState};
-use raftline_proto::ControllerEpoch;
+use raftline_proto::{ControllerEpoch, ControllerId};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Node;
-use super::network::identify;
-use super::types::{NodeId, Proposal, Types};
+use super::network::{IDENTIFY_TIMEOUT, identify_within};
+use super::types::{NodeId, Proposal, Types, Wire};
 
 pub const HEARTBEAT: Duration = Duration::from_millis(80);
 /// For this long after hearing from a leader, a voter grants no other a vote.
@@ -94,10 +94,19 @@ impl Node {
 
     /// If this node leads, passes that on, for as long as some voter is there to take it.
     pub async fn hand_over(&self) {
+        let has_peers = self.metrics().membership_config.voter_ids().any(|voter| voter != self.id);
+        if self.raft.is_leader() && has_peers && !self.pass_lead(None, IDENTIFY_TIMEOUT).await {
+            tracing::warn!("controller {} stops with no successor", self.id.id());
+        }
+    }
+
+    /// Offers the lead to `to`, or to any voter, that answers within `patience`. Returns whether
+    /// another node has it now.
+    pub(super) async fn pass_lead(&self, to: Option<ControllerId>, patience: Duration) -> bool {
         let succeeded = self.watch(|metrics| metrics.current_leader.filter(|leader| *leader != self.id));
         let offer = async {
             let mut offered: Option<Instant> = None;
-            while let Some(successor) = self.successor().await {
+            while let Some(successor) = self.successor(to, patience).await {
                 if offered.is_none_or(|at| at.elapsed() > LEASE) {
                     offered = Some(Instant::now());
                     if self.raft.trigger().transfer_leader(successor).await.is_err() {
@@ -107,24 +116,21 @@ impl Node {
                 sleep(2 * RETRY_PAUSE).await;
             }
         };
-        if self.raft.is_leader() {
-            let either = async {
-                tokio::select! { _ = succeeded => {}, () = offer => {} }
-            };
-            if timeout(HAND_OVER_LIMIT, either).await.is_err() {
-                tracing::warn!("controller {} stops with no successor", self.id.id());
-            }
-        }
+        let either = async {
+            tokio::select! { _ = succeeded => true, () = offer => false }
+        };
+        timeout(HAND_OVER_LIMIT, either).await.unwrap_or(false)
     }
 
     /// The voter with the longest log among those that are up, and are not stopping too.
-    async fn successor(&self) -> Option<NodeId> {
-        let metrics = self.metrics();
-        let others =
-            self.members(&metrics).into_iter().filter(|member| member.votes && member.node != self.id);
+    async fn successor(&self, only: Option<ControllerId>, patience: Duration) -> Option<NodeId> {
+        let others = self.members(&self.metrics()).into_iter().filter(|member| {
+            member.votes && member.node != self.id && only.is_none_or(|id| id == member.node.id())
+        });
         let willing = others.map(async |member| {
-            let answer = identify(&member.address).await.ok()?;
-            (!answer.stopping && !answer.blank).then_some((member.matched, member.node))
+            let answer = identify_within(&member.address, patience).await.ok()?;
+            let is_fit = answer.node == Some(member.node.to_wire()) && !answer.stopping && !answer.blank;
+            is_fit.then_some((member.matched, member.node))
         });
         join_all(willing).await.into_iter().flatten().max().map(|(_, node)| node)
     }

@@ -13,10 +13,11 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use prost::Message;
-use raftline_metadata::{Delta, Entry, Image, SnapshotReader};
+use raftline_metadata::{Delta, Entry, Image, Record, SnapshotReader};
 use raftline_proto::{Error, MetadataOffset, internal as wire};
 use raftline_storage::{Fs, whole_file};
 
+use super::members::cause_of_change;
 use super::types::{FORMAT, LogId, Meta, Snapshot, Types, Wire, malformed};
 use crate::blocking;
 use crate::fault::{Faults, fatal};
@@ -42,7 +43,7 @@ impl Machine {
 
     /// Returns whether the entry was decided on the current image, and so took effect.
     async fn apply_metadata(&self, offset: MetadataOffset, bytes: bytes::Bytes) -> Result<bool, Error> {
-        let before = self.feed.image();
+        let (before, feed) = (self.feed.image(), self.feed.clone());
         let applied = blocking(move || {
             let broken = |error: &dyn std::fmt::Display| {
                 fatal(format!("cannot apply metadata entry {offset}: {error}"))
@@ -51,6 +52,10 @@ impl Machine {
             let mut after = before.clone();
             let current =
                 after.apply(offset, &entry, &mut Delta::default()).map_err(|error| broken(&error))?;
+            let mut records = entry.changes.iter().flat_map(|change| &change.records);
+            if current && records.any(|record| matches!(record, Record::QuorumSet(_))) {
+                feed.set_untold_change(None);
+            }
             Ok::<_, Error>(current.then_some(Applied { before, after, bytes }))
         });
         let Some(applied) = applied.await? else { return Ok(false) };
@@ -77,6 +82,11 @@ impl RaftStateMachine<Types> for Machine {
             let took_effect = match entry.payload {
                 EntryPayload::Blank => true,
                 EntryPayload::Membership(membership) => {
+                    // Every controller notes it, so that it is told even if the leader fails now.
+                    if let Some(cause) = cause_of_change(self.meta.last_membership.membership(), &membership)
+                    {
+                        self.feed.set_untold_change(Some(cause));
+                    }
                     self.meta.last_membership =
                         openraft::StoredMembership::new(Some(entry.log_id), membership);
                     true
@@ -155,7 +165,11 @@ impl Snapshots {
         blocking(move || *shared.path.lock() = None).await;
     }
 
-    async fn save(&self, snapshot: Snapshot) -> io::Result<()> {
+    pub fn history(&self) -> &History {
+        &self.0.history
+    }
+
+    pub async fn save(&self, snapshot: Snapshot) -> io::Result<()> {
         // A restart replays only the entries after the snapshot, so history must have the others.
         self.0.history.sync().await.map_err(io::Error::other)?;
         let this = self.clone();

@@ -10,23 +10,29 @@ mod founding;
 mod leadership;
 mod log;
 mod machine;
+mod members;
 mod network;
 mod service;
+mod survey;
+mod survivor;
 #[cfg(test)]
 mod tests;
 mod types;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics, SnapshotPolicy};
+use parking_lot::Mutex;
 use raftline_metadata::Voter;
-use raftline_proto::{ControllerEpoch, Error, v1};
+use raftline_proto::{ControllerEpoch, ControllerId, Error, v1};
 use raftline_storage::DataDir;
 use tokio_util::sync::CancellationToken;
 
 pub use leadership::Deposed;
+pub use survivor::Survivor;
 
 use self::leadership::{HEARTBEAT, LEASE};
 use self::log::Log;
@@ -43,6 +49,8 @@ const SNAPSHOT_AFTER_BYTES: u64 = 64 << 20;
 /// Entries that outlive a snapshot, for followers that are a little behind.
 const MAX_ENTRIES_KEPT: u64 = 128;
 const QUEUE_LENGTH: u64 = 1024;
+/// In the data directory.
+const DIRECTORY: &str = "raft";
 
 #[derive(Clone)]
 pub struct Node {
@@ -53,6 +61,10 @@ pub struct Node {
     snapshots: Snapshots,
     feed: Feed,
     stop: CancellationToken,
+    /// The index of the latest committed membership that another node has, and that leaves this one out.
+    left_out_at: Arc<Mutex<Option<u64>>>,
+    /// A running cluster has called this address, and asked for an earlier identity.
+    summoned: Arc<AtomicBool>,
 }
 
 struct Member {
@@ -74,26 +86,23 @@ impl Node {
         faults: Faults,
         stop: CancellationToken,
     ) -> Result<Node, Error> {
-        let (fs, path, cluster) = (dir.fs().clone(), dir.path().join("raft"), dir.cluster_id());
-        let (snapshots, log) = blocking(move || {
-            let snapshots = Snapshots::open(fs.clone(), &path, history, faults.clone())?;
-            let log = Log::open(&fs, &path, faults)?;
-            if cluster.is_some() && log.is_blank() {
-                // Under its old identity it could vote twice in one term.
-                return Err(fatal(format!(
-                    "the Raft log in {path:?} is gone, but its data directory has been used"
-                ))
-                .with_help("restore the whole data directory, or start with an empty one"));
-            }
-            Ok((snapshots, log))
-        })
-        .await?;
+        let (snapshots, log) = open_files(dir, history.clone(), faults).await?;
         let id = NodeId::new(config.id, dir.directory_id());
-        let network = Network::new(config.quorum.clone(), cluster, feed.clone());
+        let network = Network::new(config.quorum.clone(), dir.cluster_id(), feed.clone(), history);
         let machine = Machine::new(feed.clone(), snapshots.clone());
         let settings = Arc::new(settings(config).validate().map_err(fatal)?);
         match openraft::Raft::new(id, settings, network.clone(), log.clone(), machine).await {
-            Ok(raft) => Ok(Node { id, raft, network, log, snapshots, feed, stop }),
+            Ok(raft) => Ok(Node {
+                id,
+                raft,
+                network,
+                log,
+                snapshots,
+                feed,
+                stop,
+                left_out_at: Arc::default(),
+                summoned: Arc::default(),
+            }),
             Err(error) => {
                 log.close().await;
                 Err(fatal(error))
@@ -114,6 +123,7 @@ impl Node {
         };
         tokio::select! {
             error = self.watch(|metrics| metrics.running_state.clone().err()) => fatal(error),
+            error = self.survey() => error,
             never = chores => never,
         }
     }
@@ -137,8 +147,16 @@ impl Node {
         self.log.close().await;
     }
 
+    pub fn id(&self) -> ControllerId {
+        self.id.id()
+    }
+
+    /// In the middle of a change, the voters that it started from.
     pub fn voters(&self) -> Vec<Voter> {
-        let voters = self.members(&self.metrics()).into_iter().filter(|member| member.votes);
+        let metrics = self.metrics();
+        let first = metrics.membership_config.membership().get_joint_config().first();
+        let votes = |member: &Member| first.is_some_and(|voters| voters.contains(&member.node));
+        let voters = self.members(&metrics).into_iter().filter(votes);
         voters.map(|member| Voter { id: member.node.id(), address: member.address }).collect()
     }
 
@@ -149,7 +167,7 @@ impl Node {
     /// The answer to a request that only the active controller can serve.
     pub fn redirect(&self) -> Error {
         let metrics = self.metrics();
-        let leader = metrics.current_leader.filter(|leader| *leader != self.id);
+        let leader = metrics.current_leader.filter(|leader| *leader != self.id && !self.is_removed());
         let address = |id| Some(self.network.address(id, metrics.membership_config.get_node(&id)?));
         Error::not_active_controller(leader.and_then(address))
     }
@@ -214,6 +232,23 @@ impl Node {
             }
         }
     }
+}
+
+async fn open_files(dir: &DataDir, history: History, faults: Faults) -> Result<(Snapshots, Log), Error> {
+    let (fs, path, cluster) = (dir.fs().clone(), dir.path().join(DIRECTORY), dir.cluster_id());
+    blocking(move || {
+        let snapshots = Snapshots::open(fs.clone(), &path, history, faults.clone())?;
+        let log = Log::open(&fs, &path, faults)?;
+        if cluster.is_some() && log.is_blank() {
+            // Under its old identity it could vote twice in one term.
+            return Err(fatal(format!(
+                "the Raft log in {path:?} is gone, but its data directory has been used"
+            ))
+            .with_help("restore the whole data directory, or start with an empty one"));
+        }
+        Ok((snapshots, log))
+    })
+    .await
 }
 
 fn settings(config: &Config) -> openraft::Config {

@@ -16,16 +16,19 @@ use parking_lot::Mutex;
 use raftline_metadata::{Image, Voter};
 use raftline_proto::internal::append_entries_response::Outcome;
 use raftline_proto::internal::raft_client::RaftClient;
-use raftline_proto::{ClusterId, ControllerId, Error, ErrorCode, internal as wire, transport};
+use raftline_proto::{
+    ClusterId, ControllerId, Error, ErrorCode, MetadataOffset, internal as wire, transport,
+};
 use tonic::transport::Channel;
 
 use super::types::{LogId, NodeId, Snapshot, Types, Vote, Wire, malformed};
 use crate::feed::{self, Feed};
+use crate::history::History;
 
 /// openraft allows one heartbeat interval, which is too short for a large entry and a slow sync.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(300);
-const IDENTIFY_TIMEOUT: Duration = Duration::from_millis(500);
+pub const IDENTIFY_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Network(Arc<Shared>);
@@ -34,14 +37,29 @@ struct Shared {
     contacts: Vec<Voter>,
     stored_cluster: Option<ClusterId>,
     feed: Feed,
+    history: History,
+    /// Where each node was last seen to answer, if that was not where it was expected.
+    found: Mutex<BTreeMap<NodeId, String>>,
     /// The last refusal from each controller, so that it is logged once.
     refusals: Mutex<BTreeMap<ControllerId, String>>,
 }
 
 impl Network {
-    pub fn new(mut contacts: Vec<Voter>, stored_cluster: Option<ClusterId>, feed: Feed) -> Network {
+    pub fn new(
+        mut contacts: Vec<Voter>,
+        stored_cluster: Option<ClusterId>,
+        feed: Feed,
+        history: History,
+    ) -> Network {
         contacts.sort_by_key(|contact| contact.id);
-        Network(Arc::new(Shared { contacts, stored_cluster, feed, refusals: Mutex::default() }))
+        Network(Arc::new(Shared {
+            contacts,
+            stored_cluster,
+            feed,
+            history,
+            found: Mutex::default(),
+            refusals: Mutex::default(),
+        }))
     }
 
     /// In order of id.
@@ -53,16 +71,28 @@ impl Network {
         self.0.stored_cluster.or_else(|| self.0.feed.cluster_id())
     }
 
-    /// The configured address wins, so that controllers can move. Identities make that safe.
+    pub fn found(&self, id: NodeId, address: &str) {
+        self.0.found.lock().insert(id, address.to_owned());
+    }
+
+    /// The configured address comes before the one on record, so that controllers can move, unless the
+    /// node has been found elsewhere. Identities make that safe.
     pub fn address(&self, id: NodeId, on_record: &BasicNode) -> String {
+        if let Some(address) = self.0.found.lock().get(&id) {
+            return address.clone();
+        }
         let contact = self.contacts().iter().find(|contact| contact.id == id.id());
         contact.map_or(&on_record.addr, |contact| &contact.address).clone()
     }
 }
 
 pub async fn identify(address: &str) -> Result<wire::IdentifyResponse, Error> {
+    identify_within(address, IDENTIFY_TIMEOUT).await
+}
+
+pub async fn identify_within(address: &str, limit: Duration) -> Result<wire::IdentifyResponse, Error> {
     let mut client = RaftClient::new(transport::channel(address)?);
-    within(IDENTIFY_TIMEOUT, client.identify(wire::IdentifyRequest {})).await
+    within(limit, client.identify(wire::IdentifyRequest {})).await
 }
 
 async fn within<T>(
@@ -78,26 +108,36 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: NodeId, node: &BasicNode) -> Peer {
-        let address = self.address(id, node);
-        Peer { network: self.clone(), id, channel: transport::channel(&address), address }
+        Peer { network: self.clone(), id, on_record: node.clone(), connection: Mutex::default() }
     }
 }
 
 pub struct Peer {
     network: Network,
     id: NodeId,
-    address: String,
-    channel: Result<Channel, Error>,
+    on_record: BasicNode,
+    connection: Mutex<Option<(String, Channel)>>,
 }
 
 impl Peer {
+    fn address(&self) -> String {
+        self.network.address(self.id, &self.on_record)
+    }
+
     fn client(&self) -> Result<RaftClient<Channel>, Error> {
-        self.channel.clone().map(RaftClient::new)
+        let (address, mut connection) = (self.address(), self.connection.lock());
+        let channel = match connection.take() {
+            Some((connected, channel)) if connected == address => channel,
+            _ => transport::channel(&address)?,
+        };
+        *connection = Some((address, channel.clone()));
+        Ok(RaftClient::new(channel))
     }
 
     fn recipient(&self) -> Option<wire::Recipient> {
         let cluster_id = self.network.cluster_id().map(ClusterId::to_bytes).unwrap_or_default();
-        Some(wire::Recipient { node: Some(self.id.to_wire()), cluster_id })
+        let generation = self.network.0.feed.generation().to_wire();
+        Some(wire::Recipient { node: Some(self.id.to_wire()), cluster_id, generation })
     }
 
     /// A node that is down is routine, but one that refuses needs an operator.
@@ -106,7 +146,7 @@ impl Peer {
         if !error.is_retriable()
             && refusals.lock().insert(self.id.id(), error.message.clone()).as_ref() != Some(&error.message)
         {
-            tracing::warn!("controller {} at {} refuses Raft calls: {error}", self.id.id(), self.address);
+            tracing::warn!("controller {} at {} refuses Raft calls: {error}", self.id.id(), self.address());
         }
         Unreachable::new(&error)
     }
@@ -160,9 +200,13 @@ impl Peer {
             meta: Some(snapshot.meta.to_wire()),
             ..Default::default()
         };
+        let applied =
+            within(CALL_TIMEOUT, self.client()?.identify(wire::IdentifyRequest {})).await?.applied_offset;
+        let history = (self.network.0.history.export(MetadataOffset(applied), snapshot.snapshot.offset()))
+            .map(|history| wire::InstallSnapshotRequest { history, ..Default::default() });
         let chunks = feed::snapshot_chunks(snapshot.snapshot)
             .map(|chunk| wire::InstallSnapshotRequest { chunk, ..Default::default() });
-        let messages = futures::stream::iter([head]).chain(chunks);
+        let messages = futures::stream::iter([head]).chain(history).chain(chunks);
         let response = within(SNAPSHOT_TIMEOUT, self.client()?.install_snapshot(messages)).await?;
         Ok(SnapshotResponse::new(Vote::required(response.vote)?))
     }

@@ -1,7 +1,9 @@
 //! Answers other controllers, after checking that each call is meant for this very node.
 
+use std::sync::atomic::Ordering;
+
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
-use raftline_metadata::SnapshotReader;
+use raftline_metadata::{Generation, SnapshotReader};
 use raftline_proto::internal::append_entries_response::{Outcome, Partial};
 use raftline_proto::internal::raft_server;
 use raftline_proto::{ClusterId, Error, ErrorCode, internal as wire};
@@ -20,10 +22,16 @@ impl Node {
                 ErrorCode::WrongCluster,
                 format!("its data directory belongs to cluster {own}, and the caller's to cluster {theirs}"),
             )),
-            _ if meant != self.id => Err(Error::new(
-                ErrorCode::Refused,
-                format!("the call is for {meant}, but it reached {}", self.id),
-            )),
+            (theirs, _) if meant != self.id => {
+                self.summoned.fetch_or(theirs.is_some() && meant.id() == self.id.id(), Ordering::Relaxed);
+                Err(Error::new(
+                    ErrorCode::Refused,
+                    format!("the call is for {meant}, but it reached {}", self.id),
+                ))
+            }
+            _ if !Generation::from_wire(recipient.generation).covers(self.feed.generation()) => {
+                Err(Error::new(ErrorCode::Refused, "the quorum has been recovered without the caller"))
+            }
             _ => Ok(()),
         }
     }
@@ -36,12 +44,18 @@ fn unavailable(error: impl ToString) -> Error {
 #[tonic::async_trait]
 impl raft_server::Raft for Node {
     async fn identify(&self, _: Request<wire::IdentifyRequest>) -> Result<Response<wire::IdentifyResponse>> {
+        let metrics = self.metrics();
+        let (members, committed) = (&metrics.membership_config, metrics.committed_membership_config.log_id());
         Ok(Response::new(wire::IdentifyResponse {
             node: Some(self.id.to_wire()),
             blank: self.log.is_blank(),
             stopping: self.stop.is_cancelled(),
             founders: self.network.contacts().iter().map(|contact| contact.id.0).collect(),
-            members: self.metrics().membership_config.nodes().map(|(id, _)| id.to_wire()).collect(),
+            members: members.nodes().map(|(id, _)| id.to_wire()).collect(),
+            committed_membership: committed.filter(|_| committed == members.log_id()).map(|id| id.index),
+            cluster_id: self.network.cluster_id().map(ClusterId::to_bytes).unwrap_or_default(),
+            generation: self.feed.generation().to_wire(),
+            applied_offset: self.feed.image().offset().0,
         }))
     }
 
@@ -97,8 +111,12 @@ impl raft_server::Raft for Node {
         let head = messages.message().await?.ok_or_else(|| malformed("a snapshot is empty"))?;
         self.check(head.to)?;
         let (vote, meta) = (Vote::required(head.vote)?, Meta::required(head.meta)?);
-        let mut reader = SnapshotReader::default();
+        let (mut reader, mut history) = (SnapshotReader::default(), self.snapshots.history().import());
         while let Some(message) = messages.message().await? {
+            if !message.history.is_empty() {
+                history.push(message.history).await;
+                continue;
+            }
             reader =
                 blocking(move || reader.push(message.chunk).map(|()| reader)).await.map_err(malformed)?;
         }

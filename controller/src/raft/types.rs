@@ -30,7 +30,7 @@ pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
 pub type Meta = alias::SnapshotMetaOf<Types>;
 pub type Snapshot = alias::SnapshotOf<Types, raftline_metadata::Image>;
-type Membership = openraft::Membership<NodeId, BasicNode>;
+pub type Membership = openraft::Membership<NodeId, BasicNode>;
 
 /// A controller and its data directory. A wiped controller is another node, with no vote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use raftline_metadata::Generation;
 use raftline_proto::internal::control_server::Control;
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::{
@@ -30,7 +31,13 @@ impl Control for Services {
         request: Request<wire::RegisterRequest>,
     ) -> Result<Response<wire::RegisterResponse>> {
         let request = request.into_inner();
+        let reign = self.reign()?;
+        check_generation(&reign, request.broker_id, request.generation)?;
+        let logs = request.logs.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|index| PartitionId::from_wire(&topic.topic_id, *index))
+        });
         let registration = Registration {
+            logs: logs.collect::<Result<_, _>>()?,
             cluster: ClusterId::from_optional_bytes(&request.cluster_id)?,
             broker: BrokerId(request.broker_id),
             directory: DirectoryId::from_bytes(&request.directory_id)?,
@@ -40,7 +47,6 @@ impl Control for Services {
             rack: request.rack,
             clean_stop: request.clean_stop_epoch.map(BrokerEpoch),
         };
-        let reign = self.reign()?;
         let Reply::Registered(caller) = reign.submit(Command::Register(registration)).await? else {
             return Err(fatal("a registration got the wrong kind of reply").into());
         };
@@ -48,6 +54,7 @@ impl Control for Services {
             cluster_id: caller.cluster.to_bytes(),
             broker_epoch: caller.epoch.0,
             metadata_offset: reign.feed.image().offset().0,
+            generation: reign.feed.generation().to_wire(),
         }))
     }
 
@@ -64,7 +71,8 @@ impl Control for Services {
         request: Request<wire::PullMetadataRequest>,
     ) -> Result<Response<wire::PullMetadataResponse>> {
         let request = request.into_inner();
-        let (reign, caller) = (self.reign()?, caller(request.caller)?);
+        let reign = self.reign()?;
+        let caller = caller(&reign, request.caller)?;
         reign.verify(&caller).await?;
         let applied = MetadataOffset(request.applied_offset);
         if applied > reign.feed.image().offset() {
@@ -96,7 +104,7 @@ impl Control for Services {
         request: Request<wire::FetchSnapshotRequest>,
     ) -> Result<Response<Self::FetchSnapshotStream>> {
         let reign = self.reign()?;
-        reign.verify(&caller(request.into_inner().caller)?).await?;
+        reign.verify(&caller(&reign, request.into_inner().caller)?).await?;
         let mut chunks = feed::snapshot_chunks(reign.feed.image());
         Ok(stream(reign, async move |outbox| {
             while let Some(chunk) = chunks.next().await {
@@ -112,7 +120,8 @@ impl Control for Services {
     ) -> Result<Response<wire::AlterPartitionsResponse>> {
         let request = request.into_inner();
         let proposals = request.proposals.into_iter().map(proposal).collect::<Result<_, _>>()?;
-        self.reign()?.submit(Command::AlterPartitions { caller: caller(request.caller)?, proposals }).await?;
+        let reign = self.reign()?;
+        reign.submit(Command::AlterPartitions { caller: caller(&reign, request.caller)?, proposals }).await?;
         Ok(Response::new(wire::AlterPartitionsResponse {}))
     }
 }
@@ -137,7 +146,7 @@ async fn answer_heartbeats(
     outbox: Outbox<wire::HeartbeatResponse>,
 ) -> Result<(), Error> {
     let Some(mut request) = requests.message().await? else { return Ok(()) };
-    let from = caller(request.caller.clone())?;
+    let from = caller(&reign, request.caller.clone())?;
     let Caller { broker, epoch, .. } = from;
     reign.verify(&from).await?;
     reign.report(broker, epoch, Event::Connected).await;
@@ -161,7 +170,7 @@ async fn answer_heartbeats(
         let next = tokio::select! { next = requests.message() => next?, never = announce => never };
         let Some(next) = next else { return Ok(()) };
         request = next;
-        if caller(request.caller.clone())? != from {
+        if caller(&reign, request.caller.clone())? != from {
             return Err(invalid("a heartbeat stream belongs to one registration"));
         }
         reign.verify(&from).await?;
@@ -172,8 +181,28 @@ fn invalid(message: &str) -> Error {
     Error::new(ErrorCode::InvalidRequest, message)
 }
 
-fn caller(caller: Option<wire::Caller>) -> Result<Caller, Error> {
+/// Sends a broker on that has been in a generation which this controller's does not replace.
+fn check_generation(reign: &Reign, broker: u32, seen: Option<wire::Generation>) -> Result<(), Error> {
+    let seen = Generation::from_wire(seen);
+    if reign.feed.generation().covers(seen) {
+        return Ok(());
+    }
+    let message = format!(
+        "broker {broker} has seen a recovery of the quorum that this controller was no part of; to recover \
+         from this controller instead, give `raftline quorum recover` --generation {}",
+        seen.number.saturating_add(1)
+    );
+    Err(Error::new(ErrorCode::Unavailable, message))
+}
+
+fn caller(reign: &Reign, caller: Option<wire::Caller>) -> Result<Caller, Error> {
     let caller = caller.ok_or_else(|| invalid("the request names no caller"))?;
+    check_generation(reign, caller.broker_id, caller.generation)?;
+    if Generation::from_wire(caller.generation) != reign.feed.generation()
+        && reign.feed.cluster_id().is_some_and(|own| caller.cluster_id == own.to_bytes())
+    {
+        return Err(Error::new(ErrorCode::QuorumRecovered, "the quorum has been recovered"));
+    }
     Ok(Caller {
         cluster: ClusterId::from_bytes(&caller.cluster_id)?,
         broker: BrokerId(caller.broker_id),

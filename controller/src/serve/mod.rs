@@ -4,6 +4,7 @@ mod cluster;
 mod control;
 mod http;
 mod operations;
+mod quorum;
 mod topics;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use raftline_proto::internal::control_server::ControlServer;
 use raftline_proto::internal::raft_server::RaftServer;
 use raftline_proto::v1::cluster_server::ClusterServer;
 use raftline_proto::v1::operations_server::OperationsServer;
+use raftline_proto::v1::quorum_server::QuorumServer;
 use raftline_proto::v1::topics_server::TopicsServer;
 use raftline_proto::v1::{direct_server, group_admin_server, groups_server, records_server};
 use raftline_proto::{Error, transport, with_limits};
@@ -71,6 +73,7 @@ impl Services {
             .add_service(with_limits!(ControlServer::new(self.clone())))
             .add_service(ClusterServer::new(self.clone()))
             .add_service(with_limits!(OperationsServer::new(self.clone())))
+            .add_service(QuorumServer::new(self.clone()))
             .add_service(TopicsServer::new(self))
             .serve_with_incoming_shutdown(transport::incoming(listener), healthy_until_closed)
             .await

@@ -207,7 +207,7 @@ impl Quorum {
         let call = async |channel| ControlClient::new(channel).register(request.clone()).await;
         let wire::RegisterResponse { cluster_id, broker_epoch, .. } =
             self.contacts.call(PATIENT, call).await.unwrap();
-        let caller = wire::Caller { cluster_id, broker_id: id, broker_epoch };
+        let caller = wire::Caller { cluster_id, broker_id: id, broker_epoch, generation: None };
         let link = Link { caller, contacts: self.contacts.clone() };
         let (images, image) = tokio::sync::watch::channel(Image::default());
         let puller = link.clone();

@@ -158,7 +158,7 @@ async fn a_returning_voter_cannot_disturb_the_leader_and_another_cluster_is_refu
         before.epoch
     );
     (request.pre_vote, request.to) =
-        (false, Some(wire::Recipient { node, cluster_id: ClusterId::random().to_bytes() }));
+        (false, Some(wire::Recipient { node, cluster_id: ClusterId::random().to_bytes(), generation: None }));
     assert_eq!(Error::from(raft.request_vote(request).await.unwrap_err()).code, ErrorCode::WrongCluster);
     assert_eq!(quorum.status().await.epoch, before.epoch);
 }
@@ -189,7 +189,7 @@ async fn a_controller_and_a_broker_that_are_far_behind_catch_up_from_a_snapshot(
     assert_eq!(quorum.show(None).await.1.len(), 21);
     let changes = quorum.log(false).await.message().await.unwrap().unwrap().changes;
     assert_eq!(quorum.status().await.leader, behind);
-    assert!(changes.iter().any(|change| change.cause.ends_with("caught up from a snapshot")));
+    assert!((0..20).all(|n| changes.iter().any(|change| change.cause.contains(&format!("topic t{n} ")))));
 }
 
 #[tokio::test]

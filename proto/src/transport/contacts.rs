@@ -41,6 +41,9 @@ pub struct Contacts {
 struct State {
     nodes: Vec<(String, Channel)>,
     current: usize,
+    /// The last node that was tried in its turn. The list goes on from here after a redirect has led
+    /// nowhere, so a node that keeps pointing to a dead one cannot hide the others.
+    turn: usize,
 }
 
 impl Contacts {
@@ -51,7 +54,9 @@ impl Contacts {
             return Err(Error::new(ErrorCode::InvalidRequest, message));
         }
         let nodes = addresses.iter().map(|address| Ok((address.clone(), channel(address)?)));
-        Ok(Self { state: Mutex::new(State { nodes: nodes.collect::<Result<_, Error>>()?, current: 0 }) })
+        Ok(Self {
+            state: Mutex::new(State { nodes: nodes.collect::<Result<_, Error>>()?, current: 0, turn: 0 }),
+        })
     }
 
     /// Adds a node to try, if there is room for it.
@@ -78,7 +83,7 @@ impl Contacts {
         if state.nodes[state.current].0 == address {
             let redirect = error.redirect.as_deref().filter(|redirect| *redirect != address);
             let target = redirect.and_then(|redirect| state.position_or_add(redirect));
-            state.current = target.unwrap_or((state.current + 1) % state.nodes.len());
+            state.current = target.unwrap_or_else(|| state.next_turn());
         }
     }
 
@@ -136,6 +141,15 @@ impl Contacts {
 }
 
 impl State {
+    /// Passes over the node that has just failed.
+    fn next_turn(&mut self) -> usize {
+        self.turn = (self.turn + 1) % self.nodes.len();
+        if self.turn == self.current {
+            self.turn = (self.turn + 1) % self.nodes.len();
+        }
+        self.turn
+    }
+
     fn position_or_add(&mut self, address: &str) -> Option<usize> {
         self.nodes.iter().position(|(known, _)| known == address).or_else(|| {
             let channel = channel(address).ok().filter(|_| self.nodes.len() < MAX_CONTACTS)?;
@@ -166,6 +180,20 @@ mod tests {
         });
         assert_eq!(answer.await, Ok(3));
         assert_eq!(contacts.current().0, "127.0.0.1:3");
+    }
+
+    #[tokio::test]
+    async fn a_redirect_to_a_dead_node_does_not_hide_the_rest_of_the_list() {
+        let contacts = contacts();
+        contacts.learn("127.0.0.1:3");
+        let answer = contacts.call(PATIENT, |_| async {
+            match contacts.current().0.as_str() {
+                "127.0.0.1:1" => Err(Status::unavailable("refused")),
+                "127.0.0.1:2" => Err(Error::not_active_controller(Some("127.0.0.1:1".into())).into()),
+                _ => Ok(tonic::Response::new(3)),
+            }
+        });
+        assert_eq!(answer.await, Ok(3));
     }
 
     #[tokio::test]

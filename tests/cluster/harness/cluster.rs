@@ -45,6 +45,7 @@ pub struct Quorum {
 #[derive(Debug, Deserialize)]
 pub struct Voter {
     pub id: u32,
+    pub directory_id: String,
     pub lag: Option<u64>,
 }
 
@@ -105,6 +106,12 @@ impl Cluster {
         })
     }
 
+    /// `ID@HOST:PORT`.
+    pub fn contact(&self, node: Node) -> String {
+        let (Node::Controller(id) | Node::Broker(id)) = node;
+        format!("{id}@{}", self.address(node))
+    }
+
     pub fn addresses(&self, nodes: &[Node]) -> String {
         nodes.iter().map(|node| self.address(*node)).collect::<Vec<_>>().join(",")
     }
@@ -118,8 +125,7 @@ impl Cluster {
         let place = format!("--data-dir {node} --listen {}", self.address(node));
         match node {
             Node::Controller(id) => {
-                let voters =
-                    (1..).zip(&self.controllers).map(|(id, node)| format!("{id}@{}", self.address(*node)));
+                let voters = self.controllers.iter().map(|node| self.contact(*node));
                 let quorum = voters.collect::<Vec<_>>().join(",");
                 format!("controller --id {id} {place} --quorum {quorum} {}", self.controller_flags)
             }
@@ -131,8 +137,20 @@ impl Cluster {
     }
 
     pub fn launch(&mut self, node: Node) {
-        let process = self.sandbox.spawn(&node.to_string(), &mut self.sandbox.command(&self.arguments(node)));
+        self.launch_with(node, &self.arguments(node));
+    }
+
+    pub fn launch_with(&mut self, node: Node, arguments: &str) {
+        let process = self.sandbox.spawn(&node.to_string(), &mut self.sandbox.command(arguments));
         assert!(self.running.insert(node, process).is_none(), "{node} was running");
+    }
+
+    /// Starts a blank controller, and returns when it has said that it waits to be taken in.
+    pub fn launch_blank(&mut self, node: Node, arguments: &str) {
+        self.launch_with(node, arguments);
+        wait_until(&format!("{node} to wait for the quorum"), || {
+            self.logged(node, "has a blank data directory") + self.logged(node, "has lost its disk") > 0
+        });
     }
 
     pub fn launch_missing(&mut self) {

@@ -3,13 +3,15 @@
 
 mod heartbeat;
 mod link;
+mod memory;
 mod puller;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_metadata::Generation;
 use raftline_proto::internal::control_client::ControlClient;
-use raftline_proto::internal::{AlterPartitionsRequest, RegisterRequest};
+use raftline_proto::internal::{AlterPartitionsRequest, RegisterRequest, TopicLogs};
 use raftline_proto::transport::Patience;
 use raftline_proto::{BrokerEpoch, ClusterId, Error, ErrorCode, MetadataOffset, RunId};
 use tokio::time::{sleep, timeout};
@@ -17,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use link::ControllerLink;
 
+use self::memory::Memory;
 use super::storage::Storage;
 use super::{Node, Registration, blocking};
 
@@ -31,10 +34,25 @@ const FENCE_LIMIT: Duration = Duration::from_millis(500);
 
 /// Returns once `stop` has been cancelled and the partitions are handed over, or cannot be.
 pub async fn run(node: &Arc<Node>, storage: &Arc<Storage>, stop: &CancellationToken) -> Result<(), Error> {
-    let Some(registration) = stop.run_until_cancelled(register(node, storage)).await.transpose()? else {
-        return Ok(());
-    };
-    node.registration.get_or_init(|| registration);
+    let memory = Memory::load(storage).await?;
+    memory.addresses().iter().for_each(|address| node.controller.contacts.learn(address));
+    while let Some(registration) = stop.run_until_cancelled(register(node, storage, &memory)).await {
+        *node.registration.lock() = Some(registration?);
+        match stay_registered(node, &memory, stop).await {
+            Err(error) if error.code == ErrorCode::QuorumRecovered => {
+                let id = node.config.id;
+                tracing::warn!(
+                    "the quorum has been recovered: broker {id} gives up its roles, and registers again"
+                );
+                node.with(|replicas, _| replicas.start_over());
+            }
+            outcome => return outcome,
+        }
+    }
+    Ok(())
+}
+
+async fn stay_registered(node: &Arc<Node>, memory: &Memory, stop: &CancellationToken) -> Result<(), Error> {
     let leave = async {
         if heartbeat::run(node, stop).await? == heartbeat::Ended::HandedOver {
             let id = node.config.id;
@@ -49,14 +67,19 @@ pub async fn run(node: &Arc<Node>, storage: &Arc<Storage>, stop: &CancellationTo
     };
     tokio::select! {
         outcome = leave => outcome,
-        Err(error) = puller::run(node) => Err(error),
+        Err(error) = puller::run(node, memory) => Err(error),
         Err(error) = send_proposals(node) => Err(error),
         () = give_up => Ok(()),
     }
 }
 
-async fn register(node: &Node, storage: &Arc<Storage>) -> Result<Registration, Error> {
+async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Result<Registration, Error> {
     let config = &node.config;
+    let logs: Vec<_> = node.with(|replicas, _| replicas.logs().ids().collect());
+    let logs = logs.chunk_by(|a, b| a.topic == b.topic).map(|ids| TopicLogs {
+        topic_id: ids[0].topic.to_bytes(),
+        partitions: ids.iter().map(|id| id.index).collect(),
+    });
     let request = RegisterRequest {
         cluster_id: storage.dir.cluster_id().map(|id| id.to_bytes()).unwrap_or_default(),
         broker_id: config.id.0,
@@ -66,6 +89,8 @@ async fn register(node: &Node, storage: &Arc<Storage>) -> Result<Registration, E
         listeners: config.listeners.clone(),
         rack: config.rack.clone(),
         clean_stop_epoch: storage.clean_epoch.map(|epoch| epoch.0),
+        generation: memory.generation().to_wire(),
+        logs: logs.collect(),
     };
     let mut reported = None;
     let response = loop {
@@ -94,7 +119,10 @@ async fn register(node: &Node, storage: &Arc<Storage>) -> Result<Registration, E
     let cluster = ClusterId::from_bytes(&response.cluster_id)?;
     let storage = storage.clone();
     blocking(move || storage.dir.set_cluster_id(cluster)).await?;
+    let generation = Generation::from_wire(response.generation);
+    memory.note_generation(generation).await?;
     Ok(Registration {
+        generation,
         cluster,
         epoch: BrokerEpoch(response.broker_epoch),
         offset: MetadataOffset(response.metadata_offset),
@@ -120,7 +148,7 @@ async fn send_proposals(node: &Node) -> Result<std::convert::Infallible, Error> 
     }
 }
 
-/// Whether the controller has said that this process must not go on.
+/// Whether the controller has said that this registration has ended.
 fn is_fatal(error: &Error) -> bool {
-    matches!(error.code, ErrorCode::StaleBrokerEpoch | ErrorCode::UnknownBroker)
+    matches!(error.code, ErrorCode::StaleBrokerEpoch | ErrorCode::UnknownBroker | ErrorCode::QuorumRecovered)
 }

@@ -10,14 +10,14 @@ use raftline_proto::internal::{CommittedEntry, FetchSnapshotRequest, PullMetadat
 use raftline_proto::{Error, ErrorCode, MetadataOffset, with_limits};
 use tokio::time::{sleep, timeout};
 
-use super::is_fatal;
+use super::{Memory, is_fatal};
 use crate::node::{Node, blocking};
 
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const CHUNK_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn run(node: &Arc<Node>) -> Result<Infallible, Error> {
+pub async fn run(node: &Arc<Node>, memory: &Memory) -> Result<Infallible, Error> {
     let mut image = Image::default();
     loop {
         let (next, delta) = match pull(node, &image).await {
@@ -40,6 +40,8 @@ pub async fn run(node: &Arc<Node>) -> Result<Infallible, Error> {
             let message = format!("broker {id} was removed, or another process has registered with its id");
             return Err(Error::new(ErrorCode::StaleBrokerEpoch, message));
         }
+        // Before the next poll, which tells the controller that a change of voters has arrived.
+        memory.note_voters(image.voters()).await?;
         let (node, image) = (node.clone(), image.clone());
         blocking(move || publish(&node, image, delta)).await;
     }
@@ -119,7 +121,7 @@ fn publish(node: &Node, image: Image, delta: Option<Delta>) {
         node.controller.contacts.learn(&voter.address);
     }
     // The core has seen none of the images before the one with our registration.
-    let delta = delta.filter(|_| old.cluster_id().is_some());
+    let delta = delta.filter(|_| old.cluster_id().is_some() && old.generation() == image.generation());
     node.with(|replicas, now| replicas.on_metadata(image.clone(), delta.as_ref(), now));
     if image.is_active(id) && !old.is_active(id) {
         tracing::info!("broker {id} is active at {}", node.config.advertise);

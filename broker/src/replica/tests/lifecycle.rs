@@ -1,8 +1,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use raftline_metadata::{Image, Record};
-use raftline_proto::{BrokerId, ClusterId, ErrorCode, TopicId};
+use raftline_metadata::{Generation, Image, Record};
+use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, ErrorCode, LeaderEpoch, TopicId};
 use raftline_storage::Fs;
 
 use super::rig::*;
@@ -37,6 +37,27 @@ fn a_log_that_the_metadata_does_not_know_is_set_aside() {
     rig.start(3);
     rig.wait(Duration::from_secs(40));
     assert_eq!((rig.brokers[&3].logs().ids().count(), set_aside(&rig, 3)), (0, 1));
+}
+
+#[test]
+fn a_copy_that_recovered_metadata_does_not_list_is_set_aside_but_one_that_is_moved_away_is_deleted() {
+    let mut rig = Rig::new(&[]);
+    rig.produce(1, "a");
+    rig.wait(Duration::from_secs(40));
+    rig.stale.insert(3);
+    rig.brokers.get_mut(&3).unwrap().start_over();
+    let (broker_epoch, leader_epoch) = (BrokerEpoch(100), LeaderEpoch(100));
+    rig.commit(vec![Record::QuorumRecovered(Generation { number: 1, id: 1, broker_epoch, leader_epoch })]);
+    rig.change(|partition| {
+        partition.replicas.truncate(1);
+        partition.isr.truncate(1);
+    });
+    rig.heal();
+    rig.wait(Duration::from_secs(40));
+    assert_eq!(
+        [2, 3].map(|id| (rig.brokers[&id].logs().ids().count(), set_aside(&rig, id))),
+        [(0, 0), (0, 1)]
+    );
 }
 
 #[test]

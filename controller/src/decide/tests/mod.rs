@@ -5,6 +5,7 @@ mod elections;
 mod invariants;
 mod moves;
 mod rebalance;
+mod salvage;
 mod topics;
 
 use raftline_metadata::{BrokerState, Delta, Entry, Partition};
@@ -154,6 +155,7 @@ impl Cluster {
             address: format!("broker:{id}"),
             listeners: Default::default(),
             rack: None,
+            logs: Vec::new(),
             clean_stop: None,
         }
     }

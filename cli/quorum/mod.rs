@@ -1,12 +1,17 @@
 //! `raftline quorum`: the controllers.
 
+mod change;
+mod recover;
+
 use raftline_client::{QuorumMember, QuorumStatus};
+use raftline_metadata::Voter;
 use raftline_proto::units::format_duration;
 use serde_json::{Value, json};
 
 use crate::failure::Result;
 use crate::flags::ClientFlags;
 use crate::output::{Output, or_dash};
+use crate::server;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -15,6 +20,33 @@ pub enum Command {
         #[command(flatten)]
         client: ClientFlags,
     },
+    /// Add a running controller. It gets a vote once it has caught up
+    Add {
+        #[arg(value_name = "ID@HOST:PORT", value_parser = server::controller::voter)]
+        controller: Voter,
+        /// Return as soon as it is a learner
+        #[arg(long)]
+        no_wait: bool,
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+    /// Remove a controller, running or not, unless that would lose the majority
+    Remove {
+        #[arg(value_parser = server::node_id)]
+        id: u32,
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+    /// Make another voter the active controller
+    Transfer {
+        /// [default: the voter with the longest log]
+        #[arg(value_parser = server::node_id)]
+        id: Option<u32>,
+        #[command(flatten)]
+        client: ClientFlags,
+    },
+    /// Rebuild the quorum from one stopped controller, when most are gone for good
+    Recover(recover::Args),
 }
 
 pub async fn run(command: Command, out: &mut Output) -> Result {
@@ -23,6 +55,10 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
             let quorum = client.admin().await?.quorum_status().await?;
             if client.json { out.json(&status_json(&quorum)) } else { status(out, &quorum) }
         }
+        Command::Add { controller, no_wait, client } => change::add(controller, no_wait, &client, out).await,
+        Command::Remove { id, client } => change::remove(id, &client, out).await,
+        Command::Transfer { id, client } => change::transfer(id, &client, out).await,
+        Command::Recover(args) => recover::run(args, out).await,
     }
 }
 

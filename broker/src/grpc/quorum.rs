@@ -1,0 +1,34 @@
+//! `raftline.v1.Quorum`, passed on to the active controller.
+
+use raftline_proto::v1::quorum_client::QuorumClient;
+use raftline_proto::v1::quorum_server::Quorum;
+use raftline_proto::v1::*;
+use tonic::{Request, Response};
+
+use super::{Answer, Api};
+
+#[tonic::async_trait]
+impl Quorum for Api {
+    async fn add_controller(&self, request: Request<AddControllerRequest>) -> Answer<AddControllerResponse> {
+        let call = |channel, request| async move { QuorumClient::new(channel).add_controller(request).await };
+        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+    }
+
+    async fn remove_controller(
+        &self,
+        request: Request<RemoveControllerRequest>,
+    ) -> Answer<RemoveControllerResponse> {
+        let call =
+            |channel, request| async move { QuorumClient::new(channel).remove_controller(request).await };
+        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+    }
+
+    async fn transfer_leadership(
+        &self,
+        request: Request<TransferLeadershipRequest>,
+    ) -> Answer<TransferLeadershipResponse> {
+        let call =
+            |channel, request| async move { QuorumClient::new(channel).transfer_leadership(request).await };
+        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+    }
+}

@@ -1,0 +1,51 @@
+//! Changes to the set of controllers, for operators.
+
+use raftline_metadata::Voter;
+use raftline_proto::v1::quorum_server::Quorum;
+use raftline_proto::{ControllerId, transport, v1};
+use tonic::{Request, Response, Result};
+
+use super::Services;
+use crate::steward;
+
+impl Services {
+    fn voter_ids(&self) -> Vec<u32> {
+        self.node.voters().iter().map(|voter| voter.id.0).collect()
+    }
+}
+
+#[tonic::async_trait]
+impl Quorum for Services {
+    async fn add_controller(
+        &self,
+        request: Request<v1::AddControllerRequest>,
+    ) -> Result<Response<v1::AddControllerResponse>> {
+        let v1::AddControllerRequest { id, address } = request.into_inner();
+        transport::split_address(&address)?;
+        let (reign, voter) = (self.reign()?, Voter { id: ControllerId(id), address });
+        let is_voter = steward::change(&reign, self.node.add(&voter)).await?;
+        Ok(Response::new(v1::AddControllerResponse { is_voter, voters: self.voter_ids() }))
+    }
+
+    async fn remove_controller(
+        &self,
+        request: Request<v1::RemoveControllerRequest>,
+    ) -> Result<Response<v1::RemoveControllerResponse>> {
+        let (reign, id) = (self.reign()?, ControllerId(request.into_inner().id));
+        let removed = steward::change(&reign, self.node.remove(id)).await?;
+        Ok(Response::new(v1::RemoveControllerResponse { removed, voters: self.voter_ids() }))
+    }
+
+    async fn transfer_leadership(
+        &self,
+        request: Request<v1::TransferLeadershipRequest>,
+    ) -> Result<Response<v1::TransferLeadershipResponse>> {
+        let v1::TransferLeadershipRequest { to, epoch } = request.into_inner();
+        let (reign, leader) = (self.confirmed_reign().await?, self.node.id().0);
+        if to.map_or(reign.epoch.0 > epoch, |to| to == leader) {
+            return Ok(Response::new(v1::TransferLeadershipResponse { leader, epoch: reign.epoch.0 }));
+        }
+        // The caller is sent on, so it hears of success from the new leader itself.
+        Err(self.node.transfer(to.map(ControllerId)).await.into())
+    }
+}

@@ -1,0 +1,64 @@
+//! Changes the quorum while this controller is active: one change at a time, each with its cause in
+//! the metadata log, from which brokers learn where the controllers are.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::Error;
+use tokio::time::sleep;
+
+use crate::active::Reign;
+use crate::decide::Command;
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const SEEK_WIPED_EVERY: Duration = Duration::from_millis(500);
+
+/// Promotes learners, and takes in controllers that have lost their disks.
+pub async fn run(reign: &Arc<Reign>) -> Infallible {
+    let promote = async {
+        loop {
+            if let Err(error) = in_turn(reign, reign.node.advance()).await {
+                tracing::debug!("cannot change the quorum: {error}");
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    };
+    let replace = async {
+        loop {
+            for voter in reign.node.wiped().await {
+                if let Err(error) = in_turn(reign, reign.node.add(&voter)).await {
+                    tracing::debug!("cannot replace a controller: {error}");
+                }
+            }
+            sleep(SEEK_WIPED_EVERY).await;
+        }
+    };
+    tokio::select! { never = promote => never, never = replace => never }
+}
+
+/// Makes an operator's change, on a membership that a majority has just confirmed. If the caller hangs
+/// up halfway, [`run`] finishes it.
+pub async fn change<T>(reign: &Reign, change: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let confirmed = async {
+        reign.confirm().await?;
+        reign.node.advance().await?;
+        tell(reign).await?;
+        change.await
+    };
+    reign.during(in_turn(reign, Box::pin(confirmed))).await
+}
+
+async fn in_turn<T>(reign: &Reign, change: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let _turn = reign.changing_quorum.lock().await;
+    let outcome = change.await?;
+    tell(reign).await.map(|()| outcome)
+}
+
+async fn tell(reign: &Reign) -> Result<(), Error> {
+    let Some(cause) = reign.feed.untold_change() else { return Ok(()) };
+    reign.submit(Command::SetVoters { voters: reign.node.voters(), cause }).await?;
+    // The controllers that the brokers know may be the next to go.
+    reign.brokers_catch_up().await;
+    Ok(())
+}
