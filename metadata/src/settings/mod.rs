@@ -9,7 +9,7 @@ use std::time::Duration;
 use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use raftline_proto::{Error, ErrorCode, ids};
 
-pub use inert::{INERT, Inert};
+pub use inert::{Accepts, INERT, Inert};
 pub use table::TABLE;
 
 /// How Kafka writes "no limit".

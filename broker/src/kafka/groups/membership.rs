@@ -11,7 +11,8 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 use raftline_proto::{Error, ErrorCode};
 
-use super::{MAX_GROUPS_PER_REQUEST, code_of, codes, error_code, member};
+use super::{MAX_GROUPS_PER_REQUEST, code_of, code_replacing, codes, error_code, member};
+use crate::group::limits::MAX_MEMBERS;
 use crate::group::{Heartbeat, Join, JoinOutcome, Protocol, SyncRequest};
 use crate::kafka::errors::{self, Refusal, check_count};
 use crate::kafka::{Client, Endpoint, millis, text};
@@ -48,7 +49,13 @@ pub async fn find_coordinator(
 async fn locate(client: &Client, key_type: i8, group: &str) -> Result<Endpoint, Refusal> {
     if key_type != GROUP_KEY {
         let why = "only groups have coordinators here: transactions and share groups are not supported";
-        return Err(Refusal::new(ResponseError::UnsupportedVersion, why));
+        // librdkafka, which never gets as far as version 4, retries every other code until its timeout.
+        // The Java client shows the message for every code but that one.
+        let code = match client.version {
+            ..4 => ResponseError::TransactionalIdAuthorizationFailed,
+            _ => ResponseError::UnsupportedVersion,
+        };
+        return Err(Refusal::new(code, why));
     }
     let unavailable = |why| Refusal::new(ResponseError::CoordinatorNotAvailable, why);
     let broker = client.node.find_coordinator(group).await.map_err(|error| match error.code {
@@ -119,7 +126,12 @@ pub async fn sync_group(client: &mut Client, request: SyncGroupRequest) -> Resul
             .collect(),
     };
     Ok(match client.node.sync_group(sync).await {
-        Err(error) => SyncGroupResponse::default().with_error_code(error_code(&error)),
+        // The member joins again, and that request does wait for the load.
+        failed @ Err(_) => SyncGroupResponse::default().with_error_code(code_replacing(
+            &failed,
+            ErrorCode::CoordinatorLoading,
+            Some(ResponseError::RebalanceInProgress),
+        )),
         Ok(synced) => SyncGroupResponse::default()
             .with_protocol_type(Some(text(synced.protocol_type)))
             .with_protocol_name(Some(text(synced.protocol)))
@@ -134,7 +146,9 @@ pub async fn heartbeat(client: &mut Client, request: HeartbeatRequest) -> Result
         generation: request.generation_id,
         max_wait: Duration::ZERO,
     };
-    Ok(HeartbeatResponse::default().with_error_code(code_of(&client.node.group_heartbeat(&beat).await)))
+    // No rebalance can start while the coordinator loads, so the member may carry on.
+    let code = code_replacing(&client.node.group_heartbeat(&beat).await, ErrorCode::CoordinatorLoading, None);
+    Ok(HeartbeatResponse::default().with_error_code(code))
 }
 
 pub async fn leave_group(
@@ -145,6 +159,7 @@ pub async fn leave_group(
         let left = client.node.leave_group(&request.group_id, &[member(&request.member_id, &None)]).await;
         return Ok(LeaveGroupResponse::default().with_error_code(codes(left).next().unwrap_or_default()));
     }
+    check_count(request.members.len(), MAX_MEMBERS, "members")?;
     let leaving: Vec<_> =
         request.members.iter().map(|one| member(&one.member_id, &one.group_instance_id)).collect();
     let left = client.node.leave_group(&request.group_id, &leaving).await;

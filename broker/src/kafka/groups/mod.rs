@@ -6,7 +6,7 @@ pub mod offsets;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use raftline_proto::Error;
+use raftline_proto::{Error, ErrorCode};
 
 use super::errors::kafka_code;
 use crate::group::MemberRef;
@@ -26,6 +26,14 @@ fn error_code(error: &Error) -> i16 {
         code => code,
     }
     .code()
+}
+
+/// As `code_of`, for a request whose clients take `ours` for a fatal error, and expect `theirs`.
+fn code_replacing<T>(result: &Result<T, Error>, ours: ErrorCode, theirs: Option<ResponseError>) -> i16 {
+    match result {
+        Err(error) if error.code == ours => theirs.map_or(0, |theirs| theirs.code()),
+        other => code_of(other),
+    }
 }
 
 fn code_of<T>(result: &Result<T, Error>) -> i16 {

@@ -1,5 +1,7 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
+use std::collections::HashSet;
+
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -9,7 +11,7 @@ use kafka_protocol::messages::offset_delete_response::{
 use kafka_protocol::messages::offset_fetch_response::*;
 use kafka_protocol::messages::*;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
-use raftline_proto::{Error, LeaderEpoch};
+use raftline_proto::{Error, ErrorCode, LeaderEpoch};
 
 use super::{MAX_GROUPS_PER_REQUEST, code_of, codes, member};
 use crate::group::{Commit, Committed, OffsetCommit};
@@ -42,7 +44,11 @@ pub async fn offset_commit(
         generation: Some(request.generation_id_or_member_epoch).filter(|&generation| generation >= 0),
         offsets,
     };
-    let mut codes = codes(client.node.commit_offsets(&commit).await);
+    // To Kafka's clients, whoever commits from outside a group with members is an unknown member.
+    let mut codes = codes(client.node.commit_offsets(&commit).await.map_err(|error| match error.code {
+        ErrorCode::GroupNotEmpty => Error { code: ErrorCode::UnknownMember, ..error },
+        _ => error,
+    }));
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
             OffsetCommitResponsePartition::default()
@@ -79,7 +85,10 @@ async fn look_up(
     let (code, mut found) = (code_of(&found), found.unwrap_or_default());
     let offsets = match wanted {
         Some(wanted) => {
-            let topics = wanted.into_iter().map(|(name, indexes)| {
+            // A partition that is named twice is answered once, or its metadata could be asked for without end.
+            let mut seen = HashSet::new();
+            let topics = wanted.into_iter().map(|(name, mut indexes)| {
+                indexes.retain(|&index| seen.insert((name.clone(), index)));
                 let mut take = |index| found.get_mut(name.as_str())?.partitions.remove(&(index as u32));
                 let partitions = indexes.into_iter().map(|index| (index, take(index))).collect();
                 (name, partitions)
@@ -132,7 +141,7 @@ pub async fn offset_fetch(
         return Ok(response.with_error_code(code));
     }
     check_count(request.groups.len(), MAX_GROUPS_PER_REQUEST, "groups")?;
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let wanted = group
             .topics
