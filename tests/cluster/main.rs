@@ -10,6 +10,7 @@ mod failover;
 mod groups;
 mod http;
 mod inspect;
+mod kafka;
 mod membership;
 mod moves;
 mod plain;

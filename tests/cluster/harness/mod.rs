@@ -21,7 +21,7 @@ pub use terminal::on_a_terminal;
 pub use text::{assert_same, numbered_lines, varied_text};
 
 /// Only a test that is going to fail waits this long.
-const DEADLINE: Duration = Duration::from_secs(90);
+pub const DEADLINE: Duration = Duration::from_secs(90);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Asks until there is an answer.

@@ -1,0 +1,382 @@
+//! A request of every API, in any version, with as many of its fields set as that version has.
+
+use std::fmt::Debug;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Request, StrBytes};
+use uuid::Uuid;
+
+use super::wire::{self, Connection, batch, text};
+use crate::harness::wait_until;
+
+/// A message with these fields, and defaults for the rest.
+macro_rules! message {
+    ($type:ty { $($field:ident: $value:expr),* $(,)? }) => {{
+        let mut message = <$type>::default();
+        $(message.$field = $value;)*
+        message
+    }};
+}
+
+const TOPIC_RESOURCE: i8 = 2;
+const TIMEOUT_MS: i32 = 60_000;
+
+/// What the requests are about: a topic with one partition on `broker`, a stable group with one
+/// member, and a group that has only an offset.
+#[derive(Clone)]
+pub struct Subject {
+    pub topic: String,
+    pub topic_id: Uuid,
+    pub broker: i32,
+    pub group: String,
+    pub member: StrBytes,
+    pub generation: i32,
+    pub idle_group: String,
+}
+
+pub struct Sample {
+    pub request: Vec<u8>,
+    /// Decodes the response, and gives its errors.
+    pub errors: fn(i16, Bytes) -> Vec<ResponseError>,
+}
+
+fn sample<R: Request<Response: Debug>>(version: i16, request: R) -> Sample {
+    let errors = |version, response| wire::errors(&wire::decode::<R>(version, response));
+    Sample { request: wire::encode(version, &request), errors }
+}
+
+impl Subject {
+    pub fn missing(name: &str) -> Subject {
+        Subject {
+            topic: name.into(),
+            topic_id: Uuid::from_u128(7),
+            broker: 999,
+            group: name.into(),
+            member: "nobody".into(),
+            generation: 1,
+            idle_group: name.into(),
+        }
+    }
+
+    /// The broker must be the only one.
+    pub fn create(connection: &mut Connection, name: &str) -> Subject {
+        let described = connection.call(12, &wire::metadata(name));
+        let mut subject = Subject {
+            topic_id: described.topics[0].topic_id,
+            broker: described.controller_id.0,
+            member: StrBytes::default(),
+            idle_group: format!("{name}-idle"),
+            ..Subject::missing(name)
+        };
+        let outsider = Subject { group: subject.idle_group.clone(), generation: -1, ..subject.clone() };
+        for (subject, key) in [(&subject, ApiKey::Produce), (&outsider, ApiKey::OffsetCommit)] {
+            wait_until("the subject to be ready", || {
+                subject.ask(connection, ApiKey::FindCoordinator, 3).is_empty()
+                    && subject.ask(connection, key, 3).is_empty()
+            });
+        }
+        wait_until("the group to form", || {
+            let joined = connection.call(3, &subject.join(3));
+            (subject.member, subject.generation) = (joined.member_id, joined.generation_id);
+            joined.error_code == 0
+        });
+        assert_eq!(subject.ask(connection, ApiKey::SyncGroup, 0), []);
+        subject
+    }
+
+    /// Sends the sample, and gives the errors in its response.
+    #[track_caller]
+    pub fn ask(&self, connection: &mut Connection, key: ApiKey, version: i16) -> Vec<ResponseError> {
+        let Sample { request, errors } = self.sample(key, version);
+        connection.send(&request);
+        errors(version, connection.receive().unwrap_or_else(|| panic!("{key:?} v{version} got no answer")))
+    }
+
+    pub fn sample(&self, key: ApiKey, version: i16) -> Sample {
+        let found = self.of_records(key, version).or_else(|| self.of_groups(key, version));
+        let found = found.or_else(|| self.of_topics(key, version)).or_else(|| self.of_cluster(key, version));
+        found.unwrap_or_else(|| panic!("{key:?} is advertised, and needs a sample"))
+    }
+
+    pub fn produce(&self) -> ProduceRequest {
+        let mut request = wire::produce(&self.topic, [batch("value")]);
+        request.topic_data[0].topic_id = self.topic_id;
+        request
+    }
+
+    pub fn fetch(&self) -> FetchRequest {
+        let mut request = wire::fetch(&self.topic, &[(0, 0)]).with_isolation_level(1).with_session_epoch(0);
+        request.topics[0].topic_id = self.topic_id;
+        request
+    }
+
+    fn join(&self, v: i16) -> JoinGroupRequest {
+        let protocol = message!(join_group_request::JoinGroupRequestProtocol { name: "any".into() });
+        message!(JoinGroupRequest {
+            group_id: text(&self.group),
+            session_timeout_ms: 10 * TIMEOUT_MS,
+            rebalance_timeout_ms: TIMEOUT_MS,
+            member_id: self.member.clone(),
+            protocol_type: "tests".into(),
+            protocols: vec![protocol.with_metadata("wishes".into())],
+            reason: (v >= 8).then(|| "why not".into()),
+        })
+    }
+
+    pub fn commit(&self) -> OffsetCommitRequest {
+        use offset_commit_request::*;
+        let partition = message!(OffsetCommitRequestPartition {
+            committed_offset: 1,
+            committed_leader_epoch: 0,
+            committed_metadata: Some("note".into()),
+        });
+        message!(OffsetCommitRequest {
+            group_id: text(&self.group),
+            generation_id_or_member_epoch: self.generation,
+            member_id: self.member.clone(),
+            topics: vec![message!(OffsetCommitRequestTopic {
+                name: text(&self.topic),
+                partitions: vec![partition]
+            })],
+        })
+    }
+
+    fn of_records(&self, key: ApiKey, v: i16) -> Option<Sample> {
+        let name: TopicName = text(&self.topic);
+        Some(match key {
+            ApiKey::Produce if v < 3 => Sample {
+                request: wire::encode_early_produce(v, &self.produce()),
+                errors: |version, response| {
+                    // After the code: the offset, and then the fields that versions 2 and 1 added.
+                    let code = &response[response.len() - [10, 14, 22][version as usize]..];
+                    Vec::from_iter(ResponseError::try_from_code(i16::from_be_bytes([code[0], code[1]])))
+                },
+            },
+            ApiKey::Produce => sample(v, self.produce()),
+            ApiKey::Fetch => sample(v, self.fetch()),
+            ApiKey::InitProducerId => sample(v, message!(InitProducerIdRequest { transactional_id: None })),
+            ApiKey::ListOffsets => {
+                use list_offsets_request::*;
+                let partitions =
+                    [-1, -2, -3, 0].map(|time| message!(ListOffsetsPartition { timestamp: time }));
+                let topic = message!(ListOffsetsTopic { name: name, partitions: partitions.into() });
+                sample(v, message!(ListOffsetsRequest { topics: vec![topic] }))
+            }
+            ApiKey::OffsetForLeaderEpoch => {
+                use offset_for_leader_epoch_request::*;
+                let topic =
+                    message!(OffsetForLeaderTopic { topic: name, partitions: vec![Default::default()] });
+                sample(v, message!(OffsetForLeaderEpochRequest { topics: vec![topic] }))
+            }
+            ApiKey::DeleteRecords => {
+                use delete_records_request::*;
+                let topic = message!(DeleteRecordsTopic { name: name, partitions: vec![Default::default()] });
+                sample(v, message!(DeleteRecordsRequest { topics: vec![topic], timeout_ms: TIMEOUT_MS }))
+            }
+            ApiKey::DescribeProducers => {
+                let topic = message!(describe_producers_request::TopicRequest {
+                    name: name,
+                    partition_indexes: vec![0]
+                });
+                sample(v, message!(DescribeProducersRequest { topics: vec![topic] }))
+            }
+            ApiKey::DescribeLogDirs => {
+                use describe_log_dirs_request::*;
+                let topic = message!(DescribableLogDirTopic { topic: name, partitions: vec![0] });
+                sample(v, message!(DescribeLogDirsRequest { topics: Some(vec![topic]) }))
+            }
+            _ => return None,
+        })
+    }
+
+    fn of_groups(&self, key: ApiKey, v: i16) -> Option<Sample> {
+        let (name, group, idle): (TopicName, GroupId, GroupId) =
+            (text(&self.topic), text(&self.group), text(&self.idle_group));
+        let (member, generation) = (self.member.clone(), self.generation);
+        Some(match key {
+            ApiKey::FindCoordinator if v < 4 => sample(v, message!(FindCoordinatorRequest { key: group.0 })),
+            ApiKey::FindCoordinator => {
+                sample(v, message!(FindCoordinatorRequest { coordinator_keys: vec![group.0, idle.0] }))
+            }
+            ApiKey::JoinGroup => sample(v, self.join(v)),
+            ApiKey::SyncGroup => {
+                use sync_group_request::*;
+                let share = message!(SyncGroupRequestAssignment {
+                    member_id: member.clone(),
+                    assignment: "all".into()
+                });
+                let request = message!(SyncGroupRequest {
+                    group_id: group,
+                    generation_id: generation,
+                    member_id: member
+                });
+                sample(v, request.with_assignments(vec![share]))
+            }
+            ApiKey::Heartbeat => sample(
+                v,
+                message!(HeartbeatRequest { group_id: group, generation_id: generation, member_id: member }),
+            ),
+            ApiKey::LeaveGroup if v < 3 => {
+                sample(v, message!(LeaveGroupRequest { group_id: group, member_id: member }))
+            }
+            ApiKey::LeaveGroup => {
+                let member = message!(leave_group_request::MemberIdentity { member_id: member });
+                sample(v, message!(LeaveGroupRequest { group_id: group, members: vec![member] }))
+            }
+            ApiKey::OffsetCommit => sample(v, self.commit()),
+            ApiKey::OffsetFetch if v < 8 => {
+                use offset_fetch_request::*;
+                let topic = message!(OffsetFetchRequestTopic { name: name, partition_indexes: vec![0, 1] });
+                sample(v, message!(OffsetFetchRequest { group_id: idle, topics: Some(vec![topic]) }))
+            }
+            ApiKey::OffsetFetch => {
+                use offset_fetch_request::*;
+                let topic = message!(OffsetFetchRequestTopics { name: name, partition_indexes: vec![0, 1] });
+                let some = message!(OffsetFetchRequestGroup { group_id: group, topics: Some(vec![topic]) });
+                let all = message!(OffsetFetchRequestGroup { group_id: idle, topics: None });
+                sample(v, message!(OffsetFetchRequest { groups: vec![some, all] }))
+            }
+            ApiKey::OffsetDelete => {
+                use offset_delete_request::*;
+                let topic =
+                    message!(OffsetDeleteRequestTopic { name: name, partitions: vec![Default::default()] });
+                sample(v, message!(OffsetDeleteRequest { group_id: idle, topics: vec![topic] }))
+            }
+            ApiKey::DescribeGroups => sample(
+                v,
+                message!(DescribeGroupsRequest {
+                    groups: vec![group, idle],
+                    include_authorized_operations: v >= 3
+                }),
+            ),
+            ApiKey::ListGroups => sample(
+                v,
+                message!(ListGroupsRequest {
+                    states_filter: Vec::from_iter((v >= 4).then(|| "Stable".into()))
+                }),
+            ),
+            ApiKey::DeleteGroups => sample(v, message!(DeleteGroupsRequest { groups_names: vec![idle] })),
+            _ => return None,
+        })
+    }
+
+    fn of_topics(&self, key: ApiKey, v: i16) -> Option<Sample> {
+        let (name, replicas): (TopicName, _) = (text(&self.topic), vec![BrokerId(self.broker)]);
+        let (setting, value) = (StrBytes::from("retention.ms"), Some(StrBytes::from("86400000")));
+        Some(match key {
+            ApiKey::CreateTopics => {
+                use create_topics_request::*;
+                let topic = message!(CreatableTopic {
+                    name: text(&format!("{}-2", self.topic)),
+                    num_partitions: -1,
+                    replication_factor: -1,
+                    assignments: vec![message!(CreatableReplicaAssignment { broker_ids: replicas })],
+                    configs: vec![message!(CreatableTopicConfig { name: setting, value: value })],
+                });
+                sample(v, message!(CreateTopicsRequest { topics: vec![topic] }))
+            }
+            ApiKey::DeleteTopics if v < 6 => {
+                sample(v, message!(DeleteTopicsRequest { topic_names: vec![name] }))
+            }
+            ApiKey::DeleteTopics => {
+                let topic = message!(delete_topics_request::DeleteTopicState { topic_id: self.topic_id });
+                sample(v, message!(DeleteTopicsRequest { topics: vec![topic] }))
+            }
+            ApiKey::CreatePartitions => {
+                use create_partitions_request::*;
+                let added = vec![message!(CreatePartitionsAssignment { broker_ids: replicas })];
+                let topic =
+                    message!(CreatePartitionsTopic { name: name, count: 2, assignments: Some(added) });
+                sample(v, message!(CreatePartitionsRequest { topics: vec![topic] }))
+            }
+            ApiKey::DescribeTopicPartitions => {
+                let topic = message!(describe_topic_partitions_request::TopicRequest { name: name });
+                sample(v, message!(DescribeTopicPartitionsRequest { topics: vec![topic] }))
+            }
+            ApiKey::DescribeConfigs => {
+                let resource = message!(describe_configs_request::DescribeConfigsResource {
+                    resource_type: TOPIC_RESOURCE,
+                    resource_name: name.0,
+                    configuration_keys: None,
+                });
+                let broker =
+                    resource.clone().with_resource_type(4).with_resource_name(text(&self.broker.to_string()));
+                let request = message!(DescribeConfigsRequest {
+                    include_synonyms: true,
+                    include_documentation: v >= 3
+                });
+                sample(v, request.with_resources(vec![resource, broker]))
+            }
+            ApiKey::AlterConfigs => {
+                use alter_configs_request::*;
+                let resource =
+                    message!(AlterConfigsResource { resource_type: TOPIC_RESOURCE, resource_name: name.0 });
+                let configs = vec![message!(AlterableConfig { name: setting, value: value })];
+                sample(v, message!(AlterConfigsRequest { resources: vec![resource.with_configs(configs)] }))
+            }
+            ApiKey::IncrementalAlterConfigs => {
+                use incremental_alter_configs_request::*;
+                let resource =
+                    message!(AlterConfigsResource { resource_type: TOPIC_RESOURCE, resource_name: name.0 });
+                let configs = vec![message!(AlterableConfig { name: setting, value: value })];
+                sample(
+                    v,
+                    message!(IncrementalAlterConfigsRequest {
+                        resources: vec![resource.with_configs(configs)]
+                    }),
+                )
+            }
+            _ => return None,
+        })
+    }
+
+    fn of_cluster(&self, key: ApiKey, v: i16) -> Option<Sample> {
+        let name: TopicName = text(&self.topic);
+        Some(match key {
+            ApiKey::ApiVersions => sample(v, ApiVersionsRequest::default()),
+            ApiKey::Metadata => {
+                let mut request = wire::metadata(&self.topic).with_allow_auto_topic_creation(v < 4);
+                request.include_cluster_authorized_operations = (8..=10).contains(&v);
+                request.include_topic_authorized_operations = v >= 8;
+                let by_id =
+                    message!(metadata_request::MetadataRequestTopic { name: None, topic_id: self.topic_id });
+                request.topics.as_mut()?.extend((v >= 10).then_some(by_id));
+                sample(v, request)
+            }
+            ApiKey::DescribeCluster => {
+                let request =
+                    message!(DescribeClusterRequest { include_cluster_authorized_operations: true });
+                sample(v, request.with_include_fenced_brokers(v >= 2))
+            }
+            ApiKey::DescribeQuorum => {
+                use describe_quorum_request::*;
+                let topic = message!(TopicData {
+                    topic_name: text("__cluster_metadata"),
+                    partitions: vec![Default::default()]
+                });
+                sample(v, message!(DescribeQuorumRequest { topics: vec![topic] }))
+            }
+            ApiKey::ElectLeaders => {
+                let topic =
+                    message!(elect_leaders_request::TopicPartitions { topic: name, partitions: vec![0] });
+                sample(v, message!(ElectLeadersRequest { topic_partitions: Some(vec![topic]) }))
+            }
+            ApiKey::AlterPartitionReassignments => {
+                use alter_partition_reassignments_request::*;
+                let partition =
+                    message!(ReassignablePartition { replicas: Some(vec![BrokerId(self.broker)]) });
+                let topic = message!(ReassignableTopic { name: name, partitions: vec![partition] });
+                sample(v, message!(AlterPartitionReassignmentsRequest { topics: vec![topic] }))
+            }
+            ApiKey::ListPartitionReassignments => {
+                use list_partition_reassignments_request::*;
+                let topic =
+                    message!(ListPartitionReassignmentsTopics { name: name, partition_indexes: vec![0] });
+                sample(v, message!(ListPartitionReassignmentsRequest { topics: Some(vec![topic]) }))
+            }
+            _ => return None,
+        })
+    }
+}
