@@ -1,0 +1,71 @@
+"""A controller and three brokers, each a process on loopback."""
+
+import json
+import random
+import socket
+
+from clients import until
+from processes import RAFTLINE, Process, run
+
+BROKERS = (101, 102, 103)
+CONTROLLER = 1
+
+
+def free_addresses(count):
+    """They are below the ports of outgoing connections, so none is taken while its node is down."""
+    found = []
+    for port in random.sample(range(10_000, 12_000), 2000):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        found.append(f"127.0.0.1:{port}")
+        if len(found) == count:
+            return found
+    raise OSError("too few ports are free")
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.running = folder, {}
+        self.addresses = dict(zip((CONTROLLER, *BROKERS), free_addresses(4), strict=True))
+        self.bootstrap = ",".join(self.addresses[broker] for broker in BROKERS)
+
+    def start_missing(self):
+        controller = self.addresses[CONTROLLER]
+        for node in self.addresses.keys() - self.running.keys():
+            # A killed broker is noticed at once. The long session is for one that JVMs have starved.
+            role = ["controller", "--quorum", f"{node}@{controller}", "--session-timeout", "30s"]
+            if node != CONTROLLER:
+                role = ["broker", "--controllers", controller]
+            place = ["--id", node, "--data-dir", self.folder / str(node), "--listen", self.addresses[node]]
+            self.running[node] = Process(self.folder / f"node-{node}", [RAFTLINE, *role, *place])
+        until(lambda: all(self.sees_health(broker) for broker in BROKERS))
+
+    def sees_health(self, broker):
+        self.assert_none_crashed()
+        try:
+            answer = run(RAFTLINE, "cluster", "status", "--json", "--bootstrap", self.addresses[broker])
+        except AssertionError:
+            return False
+        status = json.loads(answer.stdout)
+        return [one["state"] for one in status["brokers"]] == ["active"] * len(BROKERS) and not (
+            status["offline_partitions"] or status["under_replicated_partitions"]
+        )
+
+    def assert_none_crashed(self):
+        for process in self.running.values():
+            assert process.child.poll() is None and "panicked" not in process.log.read_text(), process.tail()
+
+    def kill(self, node):
+        self.running.pop(node).kill()
+
+    def command(self, *arguments):
+        return [RAFTLINE, *arguments, "--bootstrap", self.bootstrap]
+
+    def run(self, *arguments, stdin=""):
+        return run(*self.command(*arguments), stdin=stdin).stdout
+
+    def partitions(self, topic):
+        return json.loads(self.run("topic", "describe", topic, "--json"))["partitions"]

@@ -1,0 +1,80 @@
+"""One cluster serves all tests. Each test has a topic and a group of its own."""
+
+import uuid
+
+import pytest
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from cluster import Cluster
+from processes import Process
+from wire import Connection
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start_missing()
+        yield cluster
+        cluster.assert_none_crashed()
+    finally:
+        for node in list(cluster.running):
+            cluster.kill(node)
+
+
+@pytest.fixture(scope="session")
+def bootstrap(cluster):
+    return cluster.bootstrap
+
+
+@pytest.fixture
+def spawn(cluster, tmp_path):
+    """Starts a process that ends with the test. If the test fails, pytest shows the logs."""
+    started = []
+
+    def spawn(*command):
+        started.append(Process(tmp_path / f"client-{len(started)}", command))
+        return started[-1]
+
+    yield spawn
+    for process in started:
+        process.kill()
+    for process in [*started, *cluster.running.values()]:
+        print(process.tail())
+    cluster.start_missing()
+
+
+@pytest.fixture(scope="session")
+def admin(bootstrap):
+    return AdminClient({"bootstrap.servers": bootstrap})
+
+
+@pytest.fixture
+def name():
+    return f"t-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def create(admin, name):
+    """Creates this test's topic on three replicas; `a_b=v` sets the config `a.b`."""
+
+    def create(partitions=1, **config):
+        config = {key.replace("_", "."): str(value) for key, value in config.items()}
+        admin.create_topics([NewTopic(name, partitions, 3, config=config)])[name].result(30)
+        return name
+
+    return create
+
+
+@pytest.fixture
+def dial(admin):
+    """Opens a raw connection to the leader of a topic's partition 0, or to a follower."""
+
+    def dial(topic, follower=False):
+        cluster = admin.list_topics(topic, timeout=10)
+        partition = cluster.topics[topic].partitions[0]
+        others = [replica for replica in partition.replicas if replica != partition.leader]
+        broker = cluster.brokers[others[0] if follower else partition.leader]
+        return Connection(broker.host, broker.port)
+
+    return dial

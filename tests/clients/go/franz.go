@@ -1,0 +1,48 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"log"
+	"os"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+type franzClient struct{ target }
+
+func (c franzClient) connect(options ...kgo.Opt) *kgo.Client {
+	return must(kgo.NewClient(append(options,
+		kgo.SeedBrokers(c.brokers...),
+		kgo.MetadataMinAge(250*time.Millisecond),
+		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil)),
+	)...))
+}
+
+func (c franzClient) produce(codec string, lines *bufio.Scanner) {
+	codecs := map[string]kgo.CompressionCodec{
+		"gzip":   kgo.GzipCompression(),
+		"snappy": kgo.SnappyCompression(),
+		"lz4":    kgo.Lz4Compression(),
+		"zstd":   kgo.ZstdCompression(),
+	}
+	producer := c.connect(kgo.DefaultProduceTopic(c.topic), kgo.ProducerBatchCompression(codecs[codec]))
+	defer producer.Close()
+	for lines.Scan() {
+		record := kgo.KeyStringRecord(lines.Text(), lines.Text())
+		producer.Produce(context.Background(), record, func(_ *kgo.Record, err error) { check(err) })
+	}
+	check(producer.Flush(context.Background()))
+}
+
+func (c franzClient) consume(ctx context.Context, group string) {
+	member := c.connect(kgo.ConsumerGroup(group), kgo.ConsumeTopics(c.topic), kgo.HeartbeatInterval(300*time.Millisecond))
+	defer member.Close()
+	for ctx.Err() == nil {
+		fetches := member.PollFetches(ctx)
+		fetches.EachError(func(_ string, partition int32, err error) { log.Println(partition, err) })
+		fetches.EachRecord(func(record *kgo.Record) { printRecord(record.Partition, record.Offset, record.Value) })
+	}
+	check(member.CommitUncommittedOffsets(context.Background()))
+}
