@@ -15,6 +15,7 @@ mod metadata;
 mod moment;
 mod offline;
 mod output;
+mod probe;
 mod produce;
 mod quorum;
 mod record_json;
@@ -38,7 +39,7 @@ const PANICKED: i32 = 101;
 
 /// A replicated log broker whose metadata lives in a Raft quorum
 #[derive(Debug, clap::Parser)]
-#[command(name = "raftline", version, max_term_width = 110, after_help = "Start with `raftline dev`.")]
+#[command(name = "raftline", version = env!("VERSION"), max_term_width = 110, after_help = "Start with `raftline dev`.")]
 enum Command {
     /// Run a whole cluster in this process, to try things out
     Dev(server::dev::Args),
@@ -68,6 +69,8 @@ enum Command {
     /// Read or check a broker's files, offline
     #[command(subcommand)]
     Log(log::Command),
+    /// Exit with 0 if one node is ready, as a health check
+    Probe(probe::Args),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Args),
 }
@@ -94,6 +97,7 @@ impl Command {
             Command::Quorum(command) => quorum::run(command, out).await,
             Command::Metadata(command) => metadata::run(command, out).await,
             Command::Log(command) => log::run(command, out),
+            Command::Probe(args) => probe::run(args).await,
             Command::Completions(args) => {
                 completions::run(&args, config_file::complete(Command::command(), &[])?, out)
             }

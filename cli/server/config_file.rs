@@ -118,6 +118,9 @@ fn checked(flag: &Arg, value: &DeValue) -> std::result::Result<Vec<String>, Stri
         DeValue::Array(items) if matches!(flag.get_action(), ArgAction::Append) => {
             items.iter().map(|item| scalar(item.get_ref())).collect::<std::result::Result<_, _>>()?
         }
+        DeValue::Boolean(on) if flag.get_value_parser().type_id() == std::any::TypeId::of::<bool>() => {
+            vec![on.to_string()]
+        }
         value => vec![scalar(value)?],
     };
     if values.is_empty() {
@@ -169,6 +172,13 @@ mod tests {
             assert_eq!(flags.get_many::<String>("controllers").unwrap().collect::<Vec<_>>(), ["a:1", "b:2"]);
             assert_eq!(flags.get_one::<u32>("id"), Some(&1000));
         }
+    }
+
+    #[test]
+    fn a_switch_takes_a_boolean() {
+        let server = load("id = 1\ndata-dir = 'd'\ncontrollers = 'a:1'\nauto-create-topics = false").unwrap();
+        let flags = server.try_get_matches_from(["broker"]).unwrap();
+        assert_eq!(flags.get_one::<bool>("auto_create_topics"), Some(&false));
     }
 
     #[test]

@@ -6,6 +6,8 @@ pub mod controller;
 pub mod dev;
 mod dev_layout;
 mod logs;
+#[cfg(test)]
+mod reference;
 
 use std::io;
 use std::path::PathBuf;

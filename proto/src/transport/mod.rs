@@ -1,5 +1,6 @@
 //! gRPC connections, set up the same way on every node and client.
 
+mod connector;
 mod contacts;
 mod standard;
 
@@ -21,8 +22,6 @@ const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
 const FRAME_BYTES: u32 = 1 << 20;
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How soon a peer that vanished without closing its connection is dropped. Failover never waits
 /// for this: it only frees the connection.
@@ -68,21 +67,19 @@ pub fn check_listener_name(name: &str) -> Result<(), Error> {
 }
 
 /// A connection of its own to `address`. It connects on first use and again after a failure, and
-/// resolves the name each time.
+/// resolves the name each time. It leaves an address that the name no longer has.
 pub fn channel(address: &str) -> Result<Channel, Error> {
     split_address(address)?;
     let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|error| {
         Error::new(ErrorCode::InvalidRequest, format!("{address:?} is not an address: {error}"))
     })?;
     Ok(endpoint
-        .connect_timeout(CONNECT_TIMEOUT)
-        .tcp_nodelay(true)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
-        .connect_lazy())
+        .connect_with_connector_lazy(tower::service_fn(connector::connect)))
 }
 
 pub fn server() -> Server {

@@ -1,0 +1,40 @@
+# From the root of a checkout:         docker build -t raftline -f deploy/Dockerfile .
+# From an unpacked release archive:    the same, with --build-arg BINARY=prebuilt
+
+# Needs cargo, a C compiler and glibc 2.34 or later, which resolves names without plug-ins.
+ARG BUILD_IMAGE=rust:1.95-bookworm
+# Any other image must bring its own glibc and libgcc, as debian:bookworm-slim does.
+ARG RUNTIME_IMAGE=scratch
+ARG BINARY=compiled
+
+FROM ${BUILD_IMAGE} AS compiled
+ARG PROFILE=release
+# For --version, where the context has no .git folder.
+ARG RAFTLINE_COMMIT
+WORKDIR /src
+COPY . .
+RUN cargo install --locked --no-track --path . --profile "$PROFILE" --root /image/usr/local
+
+FROM ${BUILD_IMAGE} AS prebuilt
+COPY bin/raftline /image/usr/local/bin/
+
+FROM ${BINARY} AS files
+ARG RUNTIME_IMAGE
+COPY LICENSE /image/usr/share/doc/raftline/
+RUN set -eu; \
+    /image/usr/local/bin/raftline --version; \
+    mkdir /empty; \
+    if [ "$RUNTIME_IMAGE" = scratch ]; then \
+        ldd /image/usr/local/bin/raftline | grep -o '/[^ ]*' | xargs cp --dereference --parents -t /image; \
+    fi
+
+FROM ${RUNTIME_IMAGE}
+COPY --from=files /image/ /
+# A new volume takes its owner from here.
+COPY --from=files --chown=65532:65532 /empty /var/lib/raftline
+ENV PATH=/usr/local/bin:/usr/bin:/bin
+USER 65532:65532
+WORKDIR /var/lib/raftline
+EXPOSE 9092 9192
+ENTRYPOINT ["raftline"]
+CMD ["--help"]

@@ -1,0 +1,23 @@
+{{- if .Values.podMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "raftline.name" . }}
+  labels:
+    {{- include "raftline.labels" . | nindent 4 }}
+    {{- with .Values.podMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels: {{- include "raftline.selector" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: raftline
+      relabelings:
+        # The alerts and the dashboard take each job whose name starts with raftline for a cluster.
+        - targetLabel: job
+          replacement: raftline/{{ .Release.Namespace }}/{{ .Release.Name }}
+        # A pod's name outlasts its address.
+        - targetLabel: instance
+          sourceLabels: [__meta_kubernetes_pod_name]
+{{- end }}

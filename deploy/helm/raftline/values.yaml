@@ -1,0 +1,48 @@
+image:
+  # Build it from deploy/Dockerfile, and push it where the cluster can pull it.
+  repository: raftline
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+clusterDomain: cluster.local
+
+# Pods of one role go on different machines: "required", or "preferred" for a cluster with too few.
+antiAffinity: required
+
+# Creates a PodMonitor, which needs the Prometheus operator.
+podMonitor:
+  enabled: false
+  labels: {}
+
+controller:
+  # A later change also needs `raftline quorum add` or `raftline quorum remove`.
+  replicas: 3
+  # Flags of `raftline controller`, without the dashes.
+  settings:
+    log-format: json
+  storage:
+    size: 4Gi
+    # The cluster's default, if empty.
+    className: ""
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+broker:
+  # Before lowering this, run `raftline cluster drain` on the highest ids.
+  replicas: 3
+  # Flags of `raftline broker`, without the dashes.
+  settings:
+    log-format: json
+  storage:
+    size: 100Gi
+    className: ""
+  resources:
+    requests: {cpu: "1", memory: 2Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []

@@ -1,0 +1,233 @@
+# Run with `promtool test rules alerts.test.yml`. Each test has 20 healthy minutes, then the fault.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: up{job="raftline",instance="b1"}
+        values: 1x19 1x40
+      - series: raftline_controller_active{job="raftline",instance="b1"}
+        values: 1x19 0x40
+    alert_rule_test:
+      - {alertname: RaftlineNoActiveController, eval_time: 20m}
+      - alertname: RaftlineNoActiveController
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline}
+            exp_annotations:
+              summary: raftline has no active controller
+              description: Nothing can fail over or change. Start a majority of the controllers.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_cluster_offline_partitions{job="raftline",instance="b1"}
+        values: 0x19 4x40
+    alert_rule_test:
+      - {alertname: RaftlinePartitionsOffline, eval_time: 20m}
+      - alertname: RaftlinePartitionsOffline
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline}
+            exp_annotations:
+              summary: 4 partitions have no leader
+              description: "`raftline cluster status` names the brokers that must return."
+
+  - interval: 1m
+    input_series:
+      - series: raftline_cluster_under_min_isr_partitions{job="raftline",instance="b1"}
+        values: 0x19 4x40
+    alert_rule_test:
+      - {alertname: RaftlinePartitionsRefuseWrites, eval_time: 20m}
+      - alertname: RaftlinePartitionsRefuseWrites
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline}
+            exp_annotations:
+              summary: 4 partitions have too few in-sync replicas to take writes
+              description: "`raftline cluster status` names the brokers that must return."
+
+  - interval: 1m
+    input_series:
+      - series: raftline_disk_available_bytes{job="raftline",instance="b1"}
+        values: 50x19 4x40
+      - series: raftline_disk_size_bytes{job="raftline",instance="b1"}
+        values: 100x19 100x40
+    alert_rule_test:
+      - {alertname: RaftlineDiskAlmostFull, eval_time: 20m}
+      - alertname: RaftlineDiskAlmostFull
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 has under 5% of its disk free
+              description: It will soon refuse writes. Grow the disk, shorten retention, or add brokers and rebalance.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_disk_available_bytes{job="raftline",instance="b1"}
+        values: 50x19 19x40
+      - series: raftline_disk_size_bytes{job="raftline",instance="b1"}
+        values: 100x19 100x40
+    alert_rule_test:
+      - {alertname: RaftlineDiskFilling, eval_time: 20m}
+      - alertname: RaftlineDiskFilling
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 has under 20% of its disk free
+              description: Grow the disk, shorten retention, or add brokers and rebalance.
+
+  - interval: 1m
+    input_series:
+      - series: up{job="raftline",instance="b1"}
+        values: 1x19 0x40
+    alert_rule_test:
+      - {alertname: RaftlineNodeDown, eval_time: 20m}
+      - alertname: RaftlineNodeDown
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 does not answer
+              description: It is stopped, cut off, or still recovering. Read its log.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_cluster_brokers{job="raftline",instance="b1",state="fenced"}
+        values: 0x19 4x40
+      - series: raftline_cluster_brokers{job="raftline",instance="b1",state="active"}
+        values: 5x19 1x40
+    alert_rule_test:
+      - {alertname: RaftlineBrokerFenced, eval_time: 20m}
+      - alertname: RaftlineBrokerFenced
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline}
+            exp_annotations:
+              summary: 4 brokers are fenced
+              description: Start them. For one that is gone for good, run `raftline cluster remove`.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_cluster_under_replicated_partitions{job="raftline",instance="b1"}
+        values: 0x19 4x40
+    alert_rule_test:
+      - {alertname: RaftlinePartitionsUnderReplicated, eval_time: 20m}
+      - alertname: RaftlinePartitionsUnderReplicated
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline}
+            exp_annotations:
+              summary: 4 partitions have a replica that is not in sync
+              description: "`raftline metadata why TOPIC/PARTITION` says when it left, and why."
+
+  - interval: 1m
+    input_series:
+      - series: raftline_quorum_voters{job="raftline",instance="b1"}
+        values: 9x19 9x40
+      - series: raftline_quorum_voters_up{job="raftline",instance="b1"}
+        values: 9x19 5x40
+    alert_rule_test:
+      - {alertname: RaftlineVoterMissing, eval_time: 20m}
+      - alertname: RaftlineVoterMissing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline}
+            exp_annotations:
+              summary: 4 controllers do not answer the active one
+              description: The quorum can bear fewer failures. `raftline quorum status` names them.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_controller_elections_total{job="raftline",instance="b1"}
+        values: 0x9 3x9 10+1x40
+    alert_rule_test:
+      - {alertname: RaftlineControllerElectionsFrequent, eval_time: 20m}
+      - alertname: RaftlineControllerElectionsFrequent
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline}
+            exp_annotations:
+              summary: raftline keeps electing controllers
+              description: Look for slow syncs on the controllers' disks, and for packet loss between them.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_broker_metadata_lag{job="raftline",instance="b1",broker="101"}
+        values: 3x19 500x40
+    alert_rule_test:
+      - {alertname: RaftlineMetadataLagging, eval_time: 20m}
+      - alertname: RaftlineMetadataLagging
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1, broker: "101"}
+            exp_annotations:
+              summary: Broker 101 is behind with the metadata
+              description: It acts on old leaders and topics. Look at its load, and its link to the controllers.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_sync_duration_seconds_bucket{job="raftline",instance="b1",target="journal",le="0.1"}
+        values: 0+60x19 1140x40
+      - series: raftline_sync_duration_seconds_bucket{job="raftline",instance="b1",target="journal",le="1"}
+        values: 0+60x60
+      - series: raftline_sync_duration_seconds_bucket{job="raftline",instance="b1",target="journal",le="+Inf"}
+        values: 0+60x60
+    alert_rule_test:
+      - {alertname: RaftlineSyncsSlow, eval_time: 20m}
+      - alertname: RaftlineSyncsSlow
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 takes over 500 ms to sync its journal
+              description: Every write to its partitions waits for that. Look at its disk.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_produce_errors_total{job="raftline",instance="b1",code="disk_full"}
+        values: 0x4 9x14 10+5x40
+    alert_rule_test:
+      - {alertname: RaftlineWritesFailing, eval_time: 20m}
+      - alertname: RaftlineWritesFailing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1, code: disk_full}
+            exp_annotations:
+              summary: b1 keeps refusing writes with disk_full
+              description: A failover causes a short burst of these. This has lasted longer.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_group_lag{job="raftline",instance="b1",group="billing",topic="orders"}
+        values: 90000-1000x19 90000+1000x40
+    alert_rule_test:
+      - {alertname: RaftlineGroupFallingBehind, eval_time: 20m}
+      - alertname: RaftlineGroupFallingBehind
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, group: billing, topic: orders}
+            exp_annotations:
+              summary: Group billing is falling behind on orders
+              description: "`raftline group describe` shows its members, and the lag of each partition."
+
+  # With every controller gone, no series is left to say that none is active. Other jobs are no clusters.
+  - interval: 1m
+    input_series:
+      - series: up{job="raftline",instance="c1"}
+        values: 1x19 0x40
+      - series: raftline_controller_active{job="raftline",instance="c1"}
+        values: 1x19 stale
+      - series: up{job="web",instance="w1"}
+        values: 0x60
+    alert_rule_test:
+      - {alertname: RaftlineNodeDown, eval_time: 19m}
+      - alertname: RaftlineNoActiveController
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline}
+            exp_annotations:
+              summary: raftline has no active controller
+              description: Nothing can fail over or change. Start a majority of the controllers.

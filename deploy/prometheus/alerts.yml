@@ -1,0 +1,119 @@
+# A cluster is a Prometheus job whose name starts with raftline. alerts.test.yml tests each rule.
+groups:
+  - name: raftline
+    rules:
+      - alert: RaftlineNoActiveController
+        expr: count by (job) (up{job=~"raftline.*"}) unless max by (job) (raftline_controller_active) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} has no active controller"
+          description: Nothing can fail over or change. Start a majority of the controllers.
+
+      - alert: RaftlinePartitionsOffline
+        expr: max by (job) (raftline_cluster_offline_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions have no leader"
+          description: "`raftline cluster status` names the brokers that must return."
+
+      - alert: RaftlinePartitionsRefuseWrites
+        expr: max by (job) (raftline_cluster_under_min_isr_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions have too few in-sync replicas to take writes"
+          description: "`raftline cluster status` names the brokers that must return."
+
+      - alert: RaftlineDiskAlmostFull
+        expr: raftline_disk_available_bytes / raftline_disk_size_bytes < 0.05
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has under 5% of its disk free"
+          description: It will soon refuse writes. Grow the disk, shorten retention, or add brokers and rebalance.
+
+      - alert: RaftlineDiskFilling
+        expr: raftline_disk_available_bytes / raftline_disk_size_bytes < 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has under 20% of its disk free"
+          description: Grow the disk, shorten retention, or add brokers and rebalance.
+
+      - alert: RaftlineNodeDown
+        expr: up{job=~"raftline.*"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+          description: It is stopped, cut off, or still recovering. Read its log.
+
+      - alert: RaftlineBrokerFenced
+        expr: max by (job) (raftline_cluster_brokers{state="fenced"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} brokers are fenced"
+          description: Start them. For one that is gone for good, run `raftline cluster remove`.
+
+      - alert: RaftlinePartitionsUnderReplicated
+        expr: max by (job) (raftline_cluster_under_replicated_partitions) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} partitions have a replica that is not in sync"
+          description: "`raftline metadata why TOPIC/PARTITION` says when it left, and why."
+
+      - alert: RaftlineVoterMissing
+        expr: max by (job) (raftline_quorum_voters - raftline_quorum_voters_up) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} controllers do not answer the active one"
+          description: The quorum can bear fewer failures. `raftline quorum status` names them.
+
+      - alert: RaftlineControllerElectionsFrequent
+        expr: sum by (job) (increase(raftline_controller_elections_total[15m])) > 5
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} keeps electing controllers"
+          description: Look for slow syncs on the controllers' disks, and for packet loss between them.
+
+      - alert: RaftlineMetadataLagging
+        expr: raftline_broker_metadata_lag > 100
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Broker {{ $labels.broker }} is behind with the metadata
+          description: It acts on old leaders and topics. Look at its load, and its link to the controllers.
+
+      - alert: RaftlineSyncsSlow
+        expr: |
+          histogram_quantile(0.99,
+            sum by (job, instance, le) (rate(raftline_sync_duration_seconds_bucket{target="journal"}[5m]))) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} takes over 500 ms to sync its journal"
+          description: Every write to its partitions waits for that. Look at its disk.
+
+      - alert: RaftlineWritesFailing
+        expr: sum by (job, instance, code) (rate(raftline_produce_errors_total[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing writes with {{ $labels.code }}"
+          description: A failover causes a short burst of these. This has lasted longer.
+
+      - alert: RaftlineGroupFallingBehind
+        expr: |
+          max by (job, group, topic) (raftline_group_lag) > 10000
+          and max by (job, group, topic) (deriv(raftline_group_lag[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} is falling behind on {{ $labels.topic }}
+          description: "`raftline group describe` shows its members, and the lag of each partition."

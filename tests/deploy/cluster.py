@@ -1,0 +1,93 @@
+"""Runs nodes from the image: each on its own host, as the image's user, with a read-only root."""
+
+import os
+import shlex
+
+from commands import PATIENCE, ROOT, run, succeeds, wait_until
+
+
+class Cluster:
+    def __init__(self, network, image, nodes, bootstrap):
+        self.network, self.image, self.nodes, self.bootstrap = network, image, nodes, bootstrap
+        self.brokers = [node for node in nodes if node.role == "broker"]
+        self.controllers = [node for node in nodes if node.role == "controller"]
+        self.hosts, self.processes = {}, {}
+        self.client_host = network.add_host()
+
+    def contained(self, host, command, variables=None, mounts=None):
+        root, config = self.image.files, self.image.config
+        steps = [["mount", "--bind", "-o", "ro", root, root], ["mount", "-t", "proc", "proc", root / "proc"]]
+        for inside, outside in ({"/etc/resolv.conf": self.network.resolv_conf} | (mounts or {})).items():
+            steps.append(["mount", "--bind", outside, f"{root}{inside}"])
+        environment = config["Env"] + [f"{name}={value}" for name, value in (variables or {}).items()]
+        enter = ["/usr/sbin/chroot", f"--userspec={config['User']}", root]
+        steps.append(["exec", "env", "-i", *environment, *enter, *command])
+        return host.command("sh", "-c", " && ".join(shlex.join(map(str, step)) for step in steps))
+
+    def start(self, node, address=None):
+        """Starts it on a new host, with the volume that it had. DNS learns of that only on `publish`."""
+        volume, config = self.network.work / node.name, self.network.work / f"{node.name}.config"
+        if not volume.exists():
+            # As in Docker, a new volume takes its owner from the image.
+            inside = os.stat(f"{self.image.files}{node.volume}")
+            volume.mkdir()
+            os.chown(volume, inside.st_uid, inside.st_gid)
+            config.mkdir()
+            for name, text in node.config_files.items():
+                (config / name).write_text(text)
+        host = self.hosts[node.name] = self.network.add_host(address)
+        command = self.image.config["Entrypoint"] + node.arguments
+        command = self.contained(
+            host, command, node.variables, {node.volume: volume, "/etc/raftline": config}
+        )
+        self.processes[node.name] = self.network.start(node.name, command)
+
+    def publish(self):
+        self.network.publish({name: host.address for name, host in self.hosts.items()})
+
+    def start_all(self):
+        for node in self.nodes:
+            self.start(node)
+        self.publish()
+        self.wait_until_healthy(*self.nodes)
+
+    def stop(self, node):
+        process = self.processes.pop(node.name)
+        process.terminate()
+        assert process.wait(PATIENCE) == 0, self.network.log(node.name)
+        self.network.unplug(self.hosts.pop(node.name))
+
+    def cut_power(self, node):
+        """Its peers are not even told that its connections have closed."""
+        self.network.unplug(self.hosts.pop(node.name))
+        process = self.processes.pop(node.name)
+        process.kill()
+        process.wait()
+
+    def is_healthy(self, node):
+        """By the manifest's own check."""
+        assert self.processes[node.name].poll() is None, self.network.log(node.name)
+        host = self.hosts[node.name]
+        if node.health_command:
+            return succeeds(*self.contained(host, node.health_command, node.variables))
+        return succeeds(*self.network.hub.curl(f"http://{host.address}:{node.health_url}"))
+
+    def wait_until_healthy(self, *nodes):
+        for node in nodes:
+            wait_until(f"{node.name} is healthy", lambda node=node: self.is_healthy(node))
+
+    def client_command(self, *arguments, bootstrap=None):
+        variables = {"RAFTLINE_BOOTSTRAP": bootstrap or self.bootstrap}
+        return self.contained(self.client_host, ["raftline", *arguments], variables)
+
+    def client(self, *arguments, **options):
+        return run(*self.client_command(*arguments), **options)
+
+
+def main_job(client, topic):
+    """Sends a text through a topic with three replicas. `client` runs a raftline command."""
+    text = "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))) * 20
+    client("topic", "create", topic, "--replicas", "3")
+    client("produce", topic, input=text)
+    identical = client("consume", topic, "--from-beginning", "--until-end") == text
+    assert identical

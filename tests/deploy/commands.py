@@ -1,0 +1,30 @@
+"""Running programs, and waiting for conditions."""
+
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+DEPLOY = ROOT / "deploy"
+PATIENCE = 180
+
+
+def run(*command, timeout=PATIENCE, **options):
+    """Returns the stdout of a command that must succeed."""
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    assert done.returncode == 0, (
+        f"{command} exited with {done.returncode}:\n{done.stdout[-2000:]}{done.stderr}"
+    )
+    return done.stdout
+
+
+def succeeds(*command):
+    return subprocess.run(command, capture_output=True, timeout=PATIENCE).returncode == 0
+
+
+def wait_until(what, condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.2)
+    return result

@@ -1,0 +1,29 @@
+import shutil
+
+import pytest
+
+from image import Image
+from network import Network
+
+
+def pytest_addoption(parser):
+    parser.addoption("--binary", help="put this binary in the image, and skip the Dockerfile's own compile")
+
+
+@pytest.fixture(scope="session")
+def image(request, tmp_path_factory):
+    work = tmp_path_factory.mktemp("image")
+    yield Image(work, request.config.getoption("--binary"))
+    shutil.rmtree(work)
+
+
+@pytest.fixture
+def network(tmp_path):
+    network = Network(tmp_path)
+    try:
+        network.open()
+        yield network
+    finally:
+        network.close()
+        for log in sorted(tmp_path.glob("*.log")):
+            print(f"--- {log.name}", *log.read_text().splitlines()[-30:], sep="\n")

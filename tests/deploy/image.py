@@ -1,0 +1,65 @@
+"""Builds deploy/Dockerfile with buildah, with no image registry.
+
+The build image is a stand-in: an empty one, with this host's /usr and Rust toolchain mounted in it.
+"""
+
+import json
+import os
+from pathlib import Path
+
+from commands import ROOT, run
+
+
+class Image:
+    def __init__(self, work, binary):
+        """With no `binary` it compiles one, as a user's build does, but in the dev profile."""
+        self.buildah = ["buildah", "--storage-driver=vfs", f"--root={work}/store", f"--runroot={work}/run"]
+        mounts = ["/usr", "/etc/alternatives"]
+        if binary:
+            archive = run(ROOT / "deploy/build-archive", "--binary", binary, "--out", work).strip()
+            run("tar", "-xf", archive, "-C", work)
+            context, options, variables = Path(archive.removesuffix(".tar.gz")), ["BINARY=prebuilt"], {}
+        else:
+            context, options = (
+                ROOT,
+                ["PROFILE=dev", f"RAFTLINE_COMMIT={run('git', 'rev-parse', 'HEAD')[:12]}"],
+            )
+            toolchain = run("rustc", "--print", "sysroot").strip()
+            variables = {
+                "PATH": f"{toolchain}/bin:/usr/bin",
+                "CARGO_HOME": os.environ.get("CARGO_HOME", str(Path.home() / ".cargo")),
+                "CARGO_TARGET_DIR": str(ROOT / os.environ.get("CARGO_TARGET_DIR", "target")),
+                "CARGO_NET_OFFLINE": "true",
+            }
+            mounts.append(toolchain)
+        self._make_build_image(variables)
+        written = [variables[name] for name in ("CARGO_HOME", "CARGO_TARGET_DIR") if name in variables]
+        run(
+            *self.buildah,
+            *("build", "--isolation=chroot", "--pull-never", "--format=docker", "--tag=localhost/raftline"),
+            *(f"--volume={path}:{path}:ro" for path in mounts),
+            *(f"--volume={path}:{path}" for path in written),
+            *(f"--build-arg={option}" for option in ["BUILD_IMAGE=localhost/builder", *options]),
+            *("--file", context / "deploy/Dockerfile", context),
+            timeout=1800,
+        )
+        self.container = run(*self.buildah, "from", "--pull-never", "localhost/raftline").strip()
+        self.files = Path(run(*self.buildah, "mount", self.container).strip())
+        self.config = json.loads(run(*self.buildah, "inspect", self.container))["OCIv1"]["config"]
+        # What a container runtime would mount over.
+        for folder in ("etc/raftline", "proc", "dev"):
+            (self.files / folder).mkdir(parents=True, exist_ok=True)
+        (self.files / "etc/resolv.conf").touch()
+
+    def _make_build_image(self, variables):
+        container = run(*self.buildah, "from", "scratch").strip()
+        files = Path(run(*self.buildah, "mount", container).strip())
+        for name in ("bin", "sbin", "lib", "lib64"):
+            (files / name).symlink_to(f"usr/{name}")
+        (files / "tmp").mkdir()
+        for name, value in variables.items():
+            run(*self.buildah, "config", f"--env={name}={value}", container)
+        run(*self.buildah, "commit", "--rm", container, "localhost/builder")
+
+    def run(self, *command):
+        return run(*self.buildah, "run", "--isolation=chroot", self.container, "--", *command)

@@ -1,0 +1,118 @@
+"""Reads from each kind of manifest the nodes that it would start."""
+
+import json
+import re
+import shlex
+from dataclasses import dataclass, field
+
+import yaml
+
+from commands import DEPLOY, run
+
+CHART = DEPLOY / "helm/raftline"
+
+
+@dataclass
+class Node:
+    name: str  # In DNS.
+    role: str
+    id: int
+    arguments: list
+    volume: str
+    variables: dict = field(default_factory=dict)
+    # A command to run in the container, or a port and a path to get.
+    health_command: list | None = None
+    health_url: str | None = None
+    # Compose's `ports`, in their long form.
+    published: list = field(default_factory=list)
+    # What /etc/raftline holds.
+    config_files: dict = field(default_factory=dict)
+
+
+def compose():
+    config = run("docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json")
+    return [
+        Node(
+            name=name,
+            role=service["command"][0],
+            id=int(service["environment"]["RAFTLINE_ID"]),
+            arguments=service["command"],
+            volume=service["volumes"][0]["target"],
+            variables=service["environment"],
+            health_command=service["healthcheck"]["test"][1:],
+            published=service.get("ports", []),
+        )
+        for name, service in json.loads(config)["services"].items()
+    ]
+
+
+def helm_template(*settings):
+    options = ["--namespace=shop", "--kube-version=1.28.0"]
+    return ["helm", "template", "events", CHART, *options, *(f"--set-json={each}" for each in settings)]
+
+
+def chart_objects(*settings):
+    return [each for each in yaml.safe_load_all(run(*helm_template(*settings))) if each]
+
+
+def chart(*settings):
+    objects = chart_objects(*settings)
+    services = {each["metadata"]["name"]: each["spec"] for each in objects if each["kind"] == "Service"}
+    nodes = []
+    for stateful_set in (each for each in objects if each["kind"] == "StatefulSet"):
+        spec = stateful_set["spec"]
+        # These are what make every pod start at once, and give it a name in DNS before it is ready.
+        service = services[spec["serviceName"]]
+        assert spec["podManagementPolicy"] == "Parallel"
+        assert service["clusterIP"] == "None" and service["publishNotReadyAddresses"]
+        assert service["selector"].items() <= spec["template"]["metadata"]["labels"].items()
+        nodes += [_pod(stateful_set, ordinal) for ordinal in range(spec["replicas"])]
+    return nodes
+
+
+def _pod(stateful_set, ordinal):
+    spec = stateful_set["spec"]
+    [container] = spec["template"]["spec"]["containers"]
+    fields = {"metadata.labels['apps.kubernetes.io/pod-index']": str(ordinal)}
+    variables = {}
+    for entry in container["env"]:
+        if "valueFrom" in entry:
+            variables[entry["name"]] = fields[entry["valueFrom"]["fieldRef"]["fieldPath"]]
+        else:
+            variables[entry["name"]] = re.sub(r"\$\((\w+)\)", lambda name: variables[name[1]], entry["value"])
+    probe = container["readinessProbe"]["httpGet"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    return Node(
+        name=f"{stateful_set['metadata']['name']}-{ordinal}.{spec['serviceName']}.shop.svc.cluster.local",
+        role=container["name"],
+        id=ordinal,
+        arguments=container["args"],
+        volume=container["volumeMounts"][0]["mountPath"],
+        variables=variables,
+        health_url=f"{ports[probe['port']]}{probe['path']}",
+    )
+
+
+def systemd():
+    """Each unit's command, with its config file changed only where the file says that it must be."""
+    nodes = []
+    for role, port, first in (("controller", 9192, 1), ("broker", 9092, 101)):
+        unit = (DEPLOY / f"systemd/raftline-{role}.service").read_text()
+        command = shlex.split(re.search("^ExecStart=(.*)", unit, re.MULTILINE)[1])
+        config = (DEPLOY / f"systemd/{role}.toml").read_text()
+        state = re.search("^StateDirectory=(.*)", unit, re.MULTILINE)[1]
+        assert f'data-dir = "/var/lib/{state}"' in config
+        for number in range(first, first + 3):
+            own = config.replace(f"\nid = {first}\n", f"\nid = {number}\n")
+            nodes.append(
+                Node(
+                    name=f"{role}-{number}.example.com",
+                    role=role,
+                    id=number,
+                    arguments=command[1:],
+                    volume="/var/lib/raftline",
+                    health_url=f"{port}/readyz?in-sync",
+                    config_files={f"{role}.toml": own.replace("broker-101.", f"broker-{number}.")},
+                )
+            )
+    return nodes
