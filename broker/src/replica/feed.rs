@@ -135,7 +135,8 @@ fn restart(log: &Log) -> Ending {
 fn compare_logs(follow: &Follow, log: &Log) -> Option<Ending> {
     let end = Offset(follow.end);
     let Some(last_epoch) = follow.last_epoch.map(LeaderEpoch) else {
-        return (end != log.start()).then(|| restart(log));
+        // An empty log may start later than ours. It must not go back: it could be elected meanwhile.
+        return (end > log.end()).then(|| restart(log));
     };
     match log.epoch_end(last_epoch) {
         (Some(epoch), epoch_end) if epoch < last_epoch || epoch_end < end => {

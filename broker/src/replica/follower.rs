@@ -222,12 +222,7 @@ impl Replicas {
                 let log = self.logs.get(id);
                 let (old_end, end) =
                     (log.end(), log.epoch_end(LeaderEpoch(diverged.epoch)).1.min(Offset(diverged.end)));
-                if end > log.start() {
-                    self.logs.truncate(id, end);
-                } else {
-                    // No record is left, and so no epoch by which to compare again.
-                    self.logs.delete(id);
-                }
+                self.logs.truncate(id, end);
                 self.digest.note(Event::Truncated, || {
                     format!("{} from offset {old_end} to {end}", self.image.partition_name(id))
                 });

@@ -61,3 +61,17 @@ fn deleted_records_count_as_gone_only_when_every_in_sync_replica_has_dropped_the
     rig.heal();
     assert_eq!(rig.brokers[&1].committed_start(P), Ok(Offset(2)));
 }
+
+#[test]
+fn a_follower_that_truncates_all_it_has_left_keeps_its_place() {
+    let mut rig = Rig::new(&[]);
+    rig.produce(1, "deleted");
+    rig.brokers.get_mut(&1).unwrap().delete_records(P, None).unwrap();
+    rig.cut_off.insert(1);
+    rig.produce(1, "never committed");
+    rig.set(&[2, 1, 3], &[]);
+    rig.stalled_disks.insert(1);
+    rig.cut_off.clear();
+    rig.run();
+    assert_eq!((rig.log(1).end(), rig.log(1).start(), rig.log(2).start()), (Offset(1), Offset(1), Offset(0)));
+}
