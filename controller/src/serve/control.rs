@@ -119,7 +119,7 @@ impl Control for Services {
         request: Request<wire::AlterPartitionsRequest>,
     ) -> Result<Response<wire::AlterPartitionsResponse>> {
         let request = request.into_inner();
-        let proposals = request.proposals.into_iter().map(proposal).collect::<Result<_, _>>()?;
+        let proposals = request.proposals.into_iter().map(Proposal::try_from).collect::<Result<_, _>>()?;
         let reign = self.reign()?;
         reign.submit(Command::AlterPartitions { caller: caller(&reign, request.caller)?, proposals }).await?;
         Ok(Response::new(wire::AlterPartitionsResponse {}))
@@ -210,15 +210,20 @@ fn caller(reign: &Reign, caller: Option<wire::Caller>) -> Result<Caller, Error> 
     })
 }
 
-fn proposal(proposal: wire::PartitionProposal) -> Result<Proposal, Error> {
-    let member = |member: wire::IsrMember| (BrokerId(member.broker_id), member.broker_epoch.map(BrokerEpoch));
-    Ok(Proposal {
-        partition: PartitionId::from_wire(&proposal.topic_id, proposal.partition)?,
-        epoch: PartitionEpoch(proposal.partition_epoch),
-        kind: match proposal.kind.ok_or_else(|| invalid("a proposal proposes nothing"))? {
-            Kind::Isr(isr) => ProposalKind::Isr(isr.members.into_iter().map(member).collect()),
-            Kind::HandOver(_) => ProposalKind::HandOver,
-            Kind::Damaged(what) => ProposalKind::Damaged(what),
-        },
-    })
+impl TryFrom<wire::PartitionProposal> for Proposal {
+    type Error = Error;
+
+    fn try_from(proposal: wire::PartitionProposal) -> Result<Proposal, Error> {
+        let member =
+            |member: wire::IsrMember| (BrokerId(member.broker_id), member.broker_epoch.map(BrokerEpoch));
+        Ok(Proposal {
+            partition: PartitionId::from_wire(&proposal.topic_id, proposal.partition)?,
+            epoch: PartitionEpoch(proposal.partition_epoch),
+            kind: match proposal.kind.ok_or_else(|| invalid("a proposal proposes nothing"))? {
+                Kind::Isr(isr) => ProposalKind::Isr(isr.members.into_iter().map(member).collect()),
+                Kind::HandOver(_) => ProposalKind::HandOver,
+                Kind::Damaged(what) => ProposalKind::Damaged(what),
+            },
+        })
+    }
 }

@@ -1,0 +1,130 @@
+//! Looks inside the replicas, and compares what they hold with the ledger.
+
+use std::collections::BTreeMap;
+
+use raftline_metadata::{Partition, Topic};
+use raftline_proto::{BrokerId, Offset, PartitionId};
+use raftline_storage::{Read, ReadError};
+
+use crate::broker::Process;
+use crate::ledger::{Content, contents};
+use crate::world::World;
+
+impl World {
+    /// Whichever replica the controller may elect must hold all that is committed. This finds a
+    /// loss when it is prepared, not only in the runs that go on to suffer it.
+    pub fn audit_electable_replicas(&mut self) {
+        let image = &self.quorum.image;
+        for (id, partition) in image.topics().flat_map(Topic::partitions_with_ids) {
+            let committed = self.ledger.committed_end(id);
+            for broker in partition.isr.iter().chain(&partition.eligible) {
+                let Some(Process { registration: Some((caller, _)), replicas, .. }) =
+                    &self.machines[broker].process
+                else {
+                    continue;
+                };
+                let log = replicas.logs().get(id);
+                let is_on_record = image.broker(*broker).is_some_and(|broker| broker.epoch == caller.epoch);
+                assert!(
+                    !is_on_record || log.damage().is_some() || log.end() >= committed,
+                    "broker {broker} may lead {}, but ends at {} and {committed} is committed",
+                    image.partition_name(id),
+                    log.end()
+                );
+            }
+        }
+    }
+
+    /// Says what is still missing, or else checks every replica whole.
+    pub fn audit_recovery(&mut self) -> Result<(), String> {
+        let image = self.quorum.image.clone();
+        let partitions = || {
+            image.topics().flat_map(|topic| {
+                topic.partitions_with_ids().map(move |(id, partition)| (topic, id, partition))
+            })
+        };
+        if let Some((_, id, partition)) = partitions().find(|(_, _, partition)| !is_whole(partition)) {
+            return Err(format!("{} is {partition:?}", image.partition_name(id)));
+        }
+        if let Some(id) = self.unacknowledged() {
+            return Err(format!("a write to {} is not acknowledged", image.partition_name(id)));
+        }
+        if !std::mem::replace(&mut self.clients.wrote_after_the_storm, true) {
+            partitions().for_each(|(_, id, _)| self.write(id));
+            return Err("the last writes".into());
+        }
+        for (topic, id, partition) in partitions() {
+            for &broker in &partition.replicas {
+                self.audit_replica(topic, id, broker)
+                    .map_err(|what| format!("{} on broker {broker} {what}", image.partition_name(id)))?;
+            }
+        }
+        for (broker, machine) in &self.machines {
+            let logs = machine.process.as_ref().ok_or("a broker is down")?.replicas.logs();
+            if let Some(id) = logs.ids().find(|&id| {
+                image.partition(id).is_none_or(|(_, partition)| !partition.replicas.contains(broker))
+            }) {
+                return Err(format!("broker {broker} still has {}", image.partition_name(id)));
+            }
+        }
+        Ok(())
+    }
+
+    fn audit_replica(
+        &mut self,
+        topic: &Topic,
+        id: PartitionId,
+        broker: BrokerId,
+    ) -> Result<(), &'static str> {
+        let run = self.current_run(broker).ok_or("is down")?;
+        let committed = self.ledger.committed_end(id);
+        let log = self.core(run).logs().get(id);
+        let (start, end) = (log.start(), log.end());
+        if log.high_watermark() < end.max(committed) {
+            return Err("has not heard of the last commit");
+        }
+        let (mut held, mut from) = (BTreeMap::new(), start);
+        while from < end {
+            let batches = match self.core(run).logs().read(id, from, end, usize::MAX) {
+                Read::Ready(batches) => Ok(batches),
+                Read::Disk(read) => read.run(),
+            };
+            if let Err(ReadError::Damaged(what)) = batches {
+                assert!(self.has_rotted(broker), "{id} on broker {broker} is damaged for no reason: {what}");
+                self.in_process(run, move |world, now| world.core(run).on_damage(id, what, now));
+                return Err("is damaged");
+            }
+            let batches = batches.unwrap();
+            self.ledger.on_read(id, from, &batches, topic.settings.compacts);
+            held.extend(contents(&batches).filter(|(offset, _)| *offset >= start));
+            from = batches.last().unwrap().header().end_offset();
+        }
+        let account = self.ledger.account(id);
+        assert!(
+            topic.settings.retention_bytes.is_some() || start <= account.deleted_until,
+            "{id} on broker {broker} starts at {start}"
+        );
+        let expected = account.records.range(start..).map(|(&offset, &content)| (offset, content));
+        if topic.settings.compacts {
+            assert_eq!(
+                latest(held),
+                latest(expected),
+                "{id} on broker {broker} has other values than were written"
+            );
+        } else {
+            assert!(held.into_iter().eq(expected), "{id} on broker {broker} lacks committed records");
+        }
+        Ok(())
+    }
+}
+
+fn is_whole(partition: &Partition) -> bool {
+    partition.leader.is_some() && partition.moving.is_none() && !partition.is_under_replicated()
+}
+
+/// The value of each key that has one.
+fn latest(records: impl IntoIterator<Item = (Offset, Content)>) -> BTreeMap<u8, Content> {
+    let mut values: BTreeMap<_, _> = records.into_iter().map(|(_, content)| (content.key, content)).collect();
+    values.retain(|_, content| !content.is_tombstone);
+    values
+}

@@ -1,0 +1,368 @@
+//! A broker's machine, and what the shell of its process does: disk threads, timers and the control plane.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
+
+use raftline_broker::replica::{Effect, Replicas, Ticket, Timings};
+use raftline_controller::decide::{Caller, Command, Event, LogEnd, Registration, Reply};
+use raftline_metadata::Delta;
+use raftline_proto::{
+    BrokerEpoch, BrokerId, DirectoryId, LeaderEpoch, MetadataOffset, Now, PartitionId, RunId,
+};
+use raftline_storage::{Lane, Logs, SimFs};
+
+use crate::clients::Write;
+use crate::world::{Host, World, ms};
+
+pub struct Machine {
+    pub disk: SimFs,
+    pub directory: DirectoryId,
+    pub process: Option<Process>,
+    pub clock_error_ms: i64,
+    /// The power is cut when the disk next fails.
+    pub power_is_failing: bool,
+    clean_epoch: Option<BrokerEpoch>,
+}
+
+pub struct Process {
+    pub run: Run,
+    pub replicas: Replicas,
+    /// The registration, and the number of entries that must be applied before the core sees any.
+    pub registration: Option<(Caller, usize)>,
+    /// The number of entries applied.
+    pub applied: usize,
+    pub paused_until: Duration,
+    pub stopping: bool,
+    pub writes: BTreeMap<Ticket, Write>,
+    started: Duration,
+    busy_lanes: BTreeSet<usize>,
+}
+
+/// One process. What is addressed to it is dropped once it has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Run {
+    pub id: BrokerId,
+    serial: u64,
+}
+
+impl Run {
+    pub fn host(self) -> Host {
+        Host::Broker(self.id)
+    }
+}
+
+impl Machine {
+    pub fn blank(seed: u64) -> Machine {
+        let directory = DirectoryId::from_u128(seed.into());
+        Machine {
+            disk: SimFs::new(seed),
+            directory,
+            process: None,
+            clock_error_ms: 0,
+            power_is_failing: false,
+            clean_epoch: None,
+        }
+    }
+}
+
+impl World {
+    pub fn machine(&mut self, id: BrokerId) -> &mut Machine {
+        self.machines.get_mut(&id).unwrap()
+    }
+
+    pub fn process(&mut self, run: Run) -> Option<&mut Process> {
+        self.machine(run.id).process.as_mut().filter(|process| process.run == run)
+    }
+
+    pub fn current_run(&self, id: BrokerId) -> Option<Run> {
+        Some(self.machines[&id].process.as_ref()?.run)
+    }
+
+    /// Takes a step in a process as soon as it is not paused, and carries out what its core asks for.
+    pub fn in_process(&mut self, run: Run, step: impl FnOnce(&mut World, Now) + 'static) {
+        let (time, unix_ms) = (self.time, self.now().unix_ms + self.machine(run.id).clock_error_ms);
+        let Some(process) = self.process(run) else { return };
+        if let Some(pause) = process.paused_until.checked_sub(time).filter(|pause| !pause.is_zero()) {
+            let jitter = self.delay(ms(2));
+            return self.after(pause + jitter, move |world| world.in_process(run, step));
+        }
+        let now = Now { uptime: time - process.started, unix_ms };
+        step(self, now);
+        self.dispatch(run);
+    }
+
+    pub fn later_in(&mut self, run: Run, delay: Duration, step: impl FnOnce(&mut World, Now) + 'static) {
+        self.after(delay, move |world| world.in_process(run, step));
+    }
+
+    /// The core of a process, within one of its steps.
+    pub fn core(&mut self, run: Run) -> &mut Replicas {
+        &mut self.process(run).unwrap().replicas
+    }
+
+    pub fn start_broker(&mut self, id: BrokerId) {
+        if self.current_run(id).is_some() {
+            return;
+        }
+        let (run, started) = (Run { id, serial: self.serial() }, self.time);
+        let now =
+            Now { uptime: Duration::ZERO, unix_ms: self.now().unix_ms + self.machine(id).clock_error_ms };
+        let timings = Timings { replica_lag: self.plan.replica_lag, retention_check: ms(300) };
+        let logs = match Logs::open(
+            self.machines[&id].disk.shared(),
+            Path::new("/"),
+            self.plan.storage.clone(),
+            now,
+        ) {
+            Ok(logs) => logs,
+            Err(error) => return self.on_disk_failure(id, &error),
+        };
+        self.trace(format_args!("broker {id} starts"));
+        let machine = self.machine(id);
+        machine.clean_epoch = machine.clean_epoch.filter(|_| logs.stopped_cleanly());
+        machine.process = Some(Process {
+            run,
+            replicas: Replicas::new(id, logs, timings, now),
+            registration: None,
+            applied: 0,
+            paused_until: Duration::ZERO,
+            stopping: false,
+            writes: BTreeMap::new(),
+            started,
+            busy_lanes: BTreeSet::new(),
+        });
+        self.in_process(run, move |world, now| world.tick(run, now));
+    }
+
+    /// Ends the process, and has it started again later.
+    pub fn end_process(&mut self, id: BrokerId, cut_power: bool) {
+        let machine = self.machine(id);
+        let process = machine.process.take();
+        if std::mem::take(&mut machine.power_is_failing) || cut_power {
+            machine.disk.cut_power();
+        } else {
+            machine.disk.crash_process();
+        }
+        if let Some(process) = process {
+            self.close_streams_of(process.run);
+            if let Some((caller, _)) = process.registration.filter(|_| !cut_power) {
+                self.send(Host::Broker(id), Host::Controller, move |world| {
+                    world.tell_controller(id, caller.epoch, Event::Disconnected)
+                });
+            }
+        }
+        let longest = if self.rng.bool() { 50 } else { 3000 };
+        let downtime = self.span(1..longest);
+        self.after(downtime, move |world| world.start_broker(id));
+    }
+
+    fn on_disk_failure(&mut self, id: BrokerId, error: &raftline_storage::Error) {
+        self.trace(format_args!("broker {id} stops: {error}"));
+        assert!(matches!(error, raftline_storage::Error::Io { .. }), "broker {id} cannot run: {error}");
+        self.end_process(id, false);
+    }
+
+    fn tick(&mut self, run: Run, now: Now) {
+        self.core(run).tick(now);
+        match self.process(run).unwrap().registration {
+            Some(_) => self.heartbeat(run),
+            None => self.register(run),
+        }
+        self.offer_metadata(run.id);
+        self.ping_streams(run);
+        self.later_in(run, Replicas::TICK, move |world, now| world.tick(run, now));
+    }
+
+    fn register(&mut self, run: Run) {
+        let machine = self.machine(run.id);
+        let Some(process) = &machine.process else { return };
+        let registration = Registration {
+            cluster: None,
+            broker: run.id,
+            directory: machine.directory,
+            run: RunId::from_u128(run.serial.into()),
+            address: format!("broker:{}", run.id),
+            listeners: BTreeMap::new(),
+            rack: None,
+            clean_stop: machine.clean_epoch,
+            logs: process.replicas.logs().ids().collect(),
+        };
+        self.ask_controller(run.host(), Command::Register(registration), move |world, reply| {
+            let Ok(Reply::Registered(caller)) = reply else { return };
+            let has_it = |(image, _): &(raftline_metadata::Image, _)| {
+                image.broker(run.id).is_some_and(|broker| broker.epoch == caller.epoch)
+            };
+            let log = &world.quorum.log;
+            let entries = log.iter().position(has_it).map_or(log.len(), |position| position + 1);
+            if let Some(process) = world.process(run) {
+                process.registration.get_or_insert((caller, entries));
+                world.offer_metadata(run.id);
+            }
+        });
+    }
+
+    fn heartbeat(&mut self, run: Run) {
+        let Some(&mut Process { registration: Some((caller, _)), applied, stopping, .. }) = self.process(run)
+        else {
+            return;
+        };
+        let event = Event::Heartbeat { applied: MetadataOffset(applied as u64), stopping };
+        self.send(run.host(), Host::Controller, move |world| {
+            world.tell_controller(run.id, caller.epoch, event)
+        });
+    }
+
+    /// Answers the broker's long poll, if there is anything new for it.
+    pub fn offer_metadata(&mut self, id: BrokerId) {
+        let entries = self.quorum.log.len();
+        let Some(Process { run, registration: Some((_, needed)), applied, .. }) = self.machines[&id].process
+        else {
+            return;
+        };
+        if self.has_controller() && entries > applied && entries >= needed {
+            self.send(Host::Controller, run.host(), move |world| {
+                world.in_process(run, move |world, now| world.apply_metadata(run, entries, now))
+            });
+        }
+    }
+
+    fn apply_metadata(&mut self, run: Run, entries: usize, now: Now) {
+        let Some(&mut Process { registration: Some((caller, _)), applied, .. }) =
+            self.process(run).filter(|process| process.applied < entries)
+        else {
+            return;
+        };
+        let image = self.quorum.log[entries - 1].0.clone();
+        if image.broker(run.id).is_none_or(|broker| broker.epoch != caller.epoch) {
+            self.trace(format_args!(
+                "broker {} stops: a late registration of an earlier run has replaced it",
+                run.id
+            ));
+            return self.end_process(run.id, false);
+        }
+        let mut delta = Delta::default();
+        for (_, touched) in &self.quorum.log[applied..entries] {
+            delta.brokers.extend(&touched.brokers);
+            delta.partitions.extend(&touched.partitions);
+        }
+        let as_snapshot = applied == 0 || self.chance(0.1);
+        self.process(run).unwrap().applied = entries;
+        self.core(run).on_metadata(image, Some(&delta).filter(|_| !as_snapshot), now);
+        self.heartbeat(run);
+    }
+
+    pub fn probe(&mut self, id: BrokerId, epoch: BrokerEpoch) {
+        self.send(Host::Controller, Host::Broker(id), move |world| {
+            if world.current_run(id).is_none() {
+                world.send(Host::Broker(id), Host::Controller, move |world| {
+                    world.tell_controller(id, epoch, Event::Refused)
+                });
+            }
+        });
+    }
+
+    pub fn ask_log_ends(&mut self, id: BrokerId, partitions: Vec<(PartitionId, LeaderEpoch)>) {
+        let entries = self.quorum.log.len();
+        self.send(Host::Controller, Host::Broker(id), move |world| {
+            let Some(Process { registration: Some((caller, _)), applied, ref replicas, .. }) =
+                world.machines[&id].process
+            else {
+                return;
+            };
+            let ends = partitions.into_iter().map(|(partition, epoch)| {
+                let log = replicas.logs().get(partition);
+                (
+                    partition,
+                    epoch,
+                    LogEnd { last_epoch: log.last_epoch(), end: log.end(), damaged: log.damage().is_some() },
+                )
+            });
+            let event = Event::LogEnds(ends.collect());
+            if applied >= entries {
+                world.send(Host::Broker(id), Host::Controller, move |world| {
+                    world.tell_controller(id, caller.epoch, event)
+                });
+            }
+        });
+    }
+
+    pub fn allow_stop(&mut self, id: BrokerId, epoch: BrokerEpoch) {
+        let Some(Process { run, registration: Some((caller, _)), .. }) = self.machines[&id].process else {
+            return;
+        };
+        if caller.epoch == epoch {
+            self.send(Host::Controller, run.host(), move |world| world.stop_cleanly(run));
+        }
+    }
+
+    /// Waits for the running disk jobs, and closes the logs.
+    pub fn stop_cleanly(&mut self, run: Run) {
+        self.in_process(run, move |world, now| {
+            let process = world.process(run).unwrap();
+            if !process.busy_lanes.is_empty() {
+                return world.after(ms(1), move |world| world.stop_cleanly(run));
+            }
+            process.replicas.stop();
+            let (closed, epoch) = (
+                process.replicas.logs_mut().close(now),
+                process.registration.map(|(caller, _)| caller.epoch),
+            );
+            if let Err(error) = closed {
+                return world.on_disk_failure(run.id, &error);
+            }
+            world.trace(format_args!("broker {} has stopped cleanly", run.id));
+            let machine = world.machine(run.id);
+            machine.clean_epoch = epoch.or(machine.clean_epoch);
+            // After a clean stop even a topic that does not sync must survive this.
+            world.end_process(run.id, true);
+        });
+    }
+
+    fn dispatch(&mut self, run: Run) {
+        let Some(process) = self.process(run) else { return };
+        for effect in process.replicas.take_effects().collect::<Vec<_>>() {
+            match effect {
+                Effect::Produced(ticket, result) => {
+                    let write =
+                        self.process(run).unwrap().writes.remove(&ticket).expect("a batch is answered once");
+                    self.on_produced(run, write, result);
+                }
+                Effect::Readable(_) => {}
+                Effect::FeedReady(follower) => self.wake_feed(run, follower),
+                Effect::SourceReady(leader) => self.wake_source(run, leader),
+                Effect::Connect(leader) => self.connect(run, leader),
+                Effect::Disconnect(leader) => self.disconnect(run, leader),
+                Effect::ProposalsReady => self.send_proposals(run),
+            }
+        }
+        (0..Lane::ALL.len()).for_each(|lane| self.start_job(run, lane));
+    }
+
+    fn send_proposals(&mut self, run: Run) {
+        let process = self.process(run).unwrap();
+        let proposals: Vec<_> =
+            process.replicas.poll_proposals().into_iter().map(|wire| wire.try_into().unwrap()).collect();
+        if let Some((caller, _)) = process.registration.filter(|_| !proposals.is_empty()) {
+            self.ask_controller(run.host(), Command::AlterPartitions { caller, proposals }, |_, _| {});
+        }
+    }
+
+    /// A job is taken, run and finished at three different times, with anything in between.
+    fn start_job(&mut self, run: Run, lane: usize) {
+        let process = self.process(run).unwrap();
+        if process.busy_lanes.contains(&lane) {
+            return;
+        }
+        let Some(job) = process.replicas.logs_mut().take_job(Lane::ALL[lane]) else { return };
+        process.busy_lanes.insert(lane);
+        let [before, after] = [(); 2].map(|()| self.delay(self.plan.disk_delay));
+        self.later_in(run, before, move |world, _| match job.run() {
+            Err(error) => world.on_disk_failure(run.id, &error),
+            Ok(done) => world.later_in(run, after, move |world, now| {
+                world.process(run).unwrap().busy_lanes.remove(&lane);
+                world.core(run).on_disk_done(done, now);
+            }),
+        });
+    }
+}

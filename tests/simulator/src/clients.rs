@@ -1,0 +1,205 @@
+//! Producers that retry until they are acknowledged, and readers that ask any broker for anything.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use raftline_broker::replica::{Acks, OffsetLookup, Position, Ticket};
+use raftline_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp, ValidBatch};
+use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
+use raftline_proto::{BrokerId, Error, Now, Offset, PartitionId, ProducerId};
+use raftline_storage::{Read, ReadError};
+
+use crate::broker::Run;
+use crate::ledger::Content;
+use crate::world::{Host, World, ms};
+
+const RETRY_AFTER: Duration = Duration::from_millis(150);
+const PRODUCERS_PER_PARTITION: i64 = 2;
+const KEYS: u8 = 8;
+
+#[derive(Default)]
+pub struct Clients {
+    producers: BTreeMap<(PartitionId, ProducerId), Producer>,
+    pub wrote_after_the_storm: bool,
+}
+
+#[derive(Default)]
+struct Producer {
+    next_sequence: i32,
+    /// From the oldest that is not acknowledged. Each has the time at which it was last sent.
+    window: VecDeque<(Write, Option<Duration>)>,
+}
+
+#[derive(Clone)]
+pub struct Write {
+    partition: PartitionId,
+    /// Without one, the batch is sent once and asks for the leader's word alone.
+    producer: Option<ProducerStamp>,
+    records: Vec<Content>,
+    bytes: Bytes,
+}
+
+impl World {
+    pub fn start_clients(&mut self) {
+        self.every(self.plan.write_interval, |world| {
+            if let Some(partition) = world.any_partition().filter(|_| world.storm) {
+                world.write(partition);
+            }
+        });
+        self.every(ms(50), World::retry_writes);
+        self.every(ms(40), World::read_somewhere);
+    }
+
+    pub fn any_partition(&mut self) -> Option<PartitionId> {
+        let all = self.quorum.image.topics().flat_map(|topic| topic.partitions_with_ids()).map(|(id, _)| id);
+        self.pick(all.collect())
+    }
+
+    pub fn unacknowledged(&self) -> Option<PartitionId> {
+        self.clients
+            .producers
+            .iter()
+            .find(|(_, producer)| !producer.window.is_empty())
+            .map(|((id, _), _)| *id)
+    }
+
+    pub fn write(&mut self, partition: PartitionId) {
+        let compacts = self.quorum.image.topic(partition.topic).is_some_and(|topic| topic.settings.compacts);
+        let id = ProducerId(self.rng.i64(0..PRODUCERS_PER_PARTITION));
+        let is_careless = !compacts && self.storm && self.chance(0.1);
+        let producer = self.clients.producers.entry((partition, id)).or_default();
+        if producer.window.len() >= MAX_BATCHES_IN_FLIGHT {
+            return;
+        }
+        let stamp =
+            (!is_careless).then_some(ProducerStamp { id, epoch: 0, base_sequence: producer.next_sequence });
+        let (mut builder, mut records) = (BatchBuilder::default(), Vec::new());
+        for _ in 0..self.rng.usize(1..4) {
+            let content = Content {
+                serial: self.serial(),
+                key: self.rng.u8(..KEYS),
+                is_tombstone: compacts && self.chance(0.3),
+            };
+            let padding = if self.chance(0.1) { 600 } else { 0 };
+            content.push(&mut builder, self.now().unix_ms, padding);
+            records.push(content);
+        }
+        let compression = if self.chance(0.1) { Compression::Snappy } else { Compression::None };
+        let write =
+            Write { partition, producer: stamp, bytes: builder.finish(compression, stamp).freeze(), records };
+        if stamp.is_some() {
+            let producer = self.clients.producers.get_mut(&(partition, id)).unwrap();
+            producer.next_sequence += write.records.len() as i32;
+            producer.window.push_back((write.clone(), Some(self.time)));
+        }
+        self.send_write(write);
+    }
+
+    fn retry_writes(&mut self) {
+        let (time, image) = (self.time, &self.quorum.image);
+        self.clients.producers.retain(|(partition, _), _| !image.was_deleted(partition.topic));
+        let mut due = Vec::new();
+        for (write, sent) in self.clients.producers.values_mut().flat_map(|producer| &mut producer.window) {
+            if sent.is_some_and(|sent| time - sent >= RETRY_AFTER) {
+                *sent = Some(time);
+                due.push(write.clone());
+            }
+        }
+        due.into_iter().for_each(|write| self.send_write(write));
+    }
+
+    /// The leader by the latest metadata, or any broker: one of them may still think that it leads.
+    fn route(&mut self, partition: PartitionId) -> Option<BrokerId> {
+        let leader = self.quorum.image.partition(partition).and_then(|(_, partition)| partition.leader);
+        leader.filter(|_| !self.chance(0.2)).or_else(|| self.pick(self.broker_ids()))
+    }
+
+    fn send_write(&mut self, write: Write) {
+        let Some(run) = self.route(write.partition).and_then(|id| self.current_run(id)) else { return };
+        // Nothing promises to store a batch once if it names no producer.
+        let is_repeatable = write.producer.is_some();
+        let arrive = move |world: &mut World| {
+            world.in_process(run, move |world, now| {
+                let (ticket, batch) =
+                    (Ticket(world.serial()), ValidBatch::new(&write.bytes, usize::MAX).unwrap());
+                let acks = if write.producer.is_some() { Acks::All } else { Acks::Leader };
+                world.core(run).produce(write.partition, batch, acks, ticket, now);
+                world.process(run).unwrap().writes.insert(ticket, write);
+            });
+        };
+        if is_repeatable { self.send(Host::Client, run.host(), arrive) } else { arrive(self) }
+    }
+
+    pub fn on_produced(&mut self, run: Run, write: Write, result: Result<Offset, Error>) {
+        let (Ok(offset), Some(stamp)) = (result, write.producer) else { return };
+        let name = self.quorum.image.partition_name(write.partition);
+        self.trace(format_args!(
+            "broker {} acknowledges {} records at {name} {offset}",
+            run.id,
+            write.records.len()
+        ));
+        self.ledger.on_acknowledged(write.partition, stamp, offset, &write.records);
+        self.send(run.host(), Host::Client, move |world| {
+            let Some(producer) = world.clients.producers.get_mut(&(write.partition, stamp.id)) else {
+                return;
+            };
+            producer
+                .window
+                .iter_mut()
+                .filter(|(sent, _)| sent.producer == write.producer)
+                .for_each(|(_, sent)| *sent = None);
+            while producer.window.pop_front_if(|(_, sent)| sent.is_none()).is_some() {}
+        });
+    }
+
+    fn read_somewhere(&mut self) {
+        let Some(partition) = self.any_partition() else { return };
+        let Some(run) = self.route(partition).and_then(|id| self.current_run(id)) else { return };
+        let from = Offset(
+            self.ledger.committed_end(partition).0.saturating_sub(self.rng.u64(..30) * self.rng.u64(..4)),
+        );
+        self.in_process(run, move |world, now| {
+            if let Ok(OffsetLookup::Found(end)) = world.core(run).find_offset(partition, Position::End) {
+                let leads = world.leads_now(run, partition);
+                world.ledger.on_end_reported(partition, end, leads);
+            }
+            let Ok(fetched) = world.core(run).fetch(partition, from, Some(2000)) else { return };
+            match fetched.read {
+                Read::Ready(batches) => world.on_read(run, partition, from, Ok(batches), now),
+                Read::Disk(read) => {
+                    let delay = world.delay(world.plan.disk_delay);
+                    world.later_in(run, delay, move |world, now| {
+                        world.on_read(run, partition, from, read.run(), now)
+                    });
+                }
+            }
+        });
+    }
+
+    /// Whether this process leads by the latest metadata, and has applied all of it.
+    fn leads_now(&mut self, run: Run, partition: PartitionId) -> bool {
+        let entries = self.quorum.log.len();
+        self.quorum.image.partition(partition).is_some_and(|(_, partition)| partition.leader == Some(run.id))
+            && self.process(run).is_some_and(|process| process.applied == entries)
+    }
+
+    fn on_read(
+        &mut self,
+        run: Run,
+        partition: PartitionId,
+        from: Offset,
+        result: Result<Vec<Batch>, ReadError>,
+        now: Now,
+    ) {
+        match result {
+            Ok(batches) => {
+                let compacts =
+                    self.quorum.image.topic(partition.topic).is_none_or(|topic| topic.settings.compacts);
+                self.ledger.on_read(partition, from, &batches, compacts);
+            }
+            Err(ReadError::Damaged(what)) => self.core(run).on_damage(partition, what, now),
+            Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! What goes wrong during the storm.
+
+use std::path::Path;
+
+use raftline_metadata::Topic;
+use raftline_proto::BrokerId;
+use raftline_storage::Fs;
+use raftline_storage::fs::Mode;
+
+use crate::broker::Machine;
+use crate::plan::Losses;
+use crate::world::{Host, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Crash,
+    Restart,
+    PowerCut,
+    /// The power fails between two writes of one job, or of recovery.
+    PowerCutMidWrite,
+    PowerCutEverywhere,
+    FailedSync,
+    FullDisk,
+    WipedDisk,
+    Rot,
+    Pause,
+    ClockJump,
+    BrokenStream,
+    OneWayCut,
+    /// A broker is cut off from the other brokers, from the controller, or from both.
+    Isolation,
+    ControllerFailover,
+}
+
+impl Fault {
+    pub const ALL: [Fault; 15] = {
+        use Fault::*;
+        [
+            Crash,
+            Restart,
+            PowerCut,
+            PowerCutMidWrite,
+            PowerCutEverywhere,
+            FailedSync,
+            FullDisk,
+            WipedDisk,
+            Rot,
+            Pause,
+            ClockJump,
+            BrokenStream,
+            OneWayCut,
+            Isolation,
+            ControllerFailover,
+        ]
+    };
+}
+
+/// The one broker that may lack data, under [`Losses::OneDisk`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Victim {
+    /// Until a later registration than this one is in sync everywhere.
+    Until(BrokerId, raftline_proto::BrokerEpoch),
+    /// For good, since rot may lie unseen.
+    Rotted(BrokerId),
+}
+
+impl World {
+    pub fn start_faults(&mut self) {
+        self.every(self.plan.fault_interval, |world| {
+            // Most faults go to a leader, where they hurt.
+            let leader = world.any_partition().and_then(|id| world.quorum.image.partition(id)?.1.leader);
+            let id = leader.filter(|_| world.rng.bool()).or_else(|| world.pick(world.broker_ids())).unwrap();
+            let fault = world.pick(world.plan.faults.clone()).unwrap();
+            if world.storm && world.allows(fault, id) {
+                world.trace(format_args!("FAULT {fault:?} on broker {id}"));
+                world.strike(fault, id);
+            }
+        });
+    }
+
+    pub fn end_faults(&mut self) {
+        self.storm = false;
+        self.blocked.clear();
+        self.elect_controller();
+        for machine in self.machines.values() {
+            machine.disk.set_capacity(None);
+        }
+    }
+
+    pub fn has_rotted(&self, id: BrokerId) -> bool {
+        self.victim == Some(Victim::Rotted(id))
+    }
+
+    fn allows(&mut self, fault: Fault, id: BrokerId) -> bool {
+        use Fault::*;
+        match (self.plan.losses, fault) {
+            (Losses::Power, WipedDisk | Rot) | (Losses::OneDisk, PowerCutEverywhere) => false,
+            (Losses::OneDisk, PowerCut | PowerCutMidWrite | FailedSync | WipedDisk | Rot) => {
+                self.claim_victim(fault, id)
+            }
+            _ => true,
+        }
+    }
+
+    fn claim_victim(&mut self, fault: Fault, id: BrokerId) -> bool {
+        let image = &self.quorum.image;
+        let has_recovered = match self.victim {
+            None => true,
+            Some(Victim::Rotted(_)) => false,
+            Some(Victim::Until(victim, epoch)) => {
+                let (machine, mut partitions) =
+                    (&self.machines[&victim], image.topics().flat_map(Topic::partitions_with_ids));
+                let registered = machine.process.as_ref().and_then(|process| process.registration);
+                registered.is_some_and(|(caller, _)| caller.epoch > epoch)
+                    && !machine.power_is_failing
+                    && partitions
+                        .all(|(_, partition)| partition.former.is_empty() && partition.isr.len() >= 2)
+            }
+        };
+        if has_recovered {
+            self.victim = Some(if fault == Fault::Rot {
+                Victim::Rotted(id)
+            } else {
+                Victim::Until(id, image.last_broker_epoch())
+            });
+        }
+        has_recovered
+    }
+
+    fn strike(&mut self, fault: Fault, id: BrokerId) {
+        let (host, span) = (Host::Broker(id), self.span(10..4000));
+        match fault {
+            Fault::Crash => self.end_process(id, false),
+            Fault::PowerCut => self.end_process(id, true),
+            Fault::PowerCutEverywhere => {
+                self.broker_ids().into_iter().for_each(|id| self.end_process(id, true));
+                self.strike(Fault::ControllerFailover, id);
+            }
+            Fault::PowerCutMidWrite | Fault::FailedSync => {
+                let (operations, machine) = (self.rng.u64(..12), self.machine(id));
+                machine.power_is_failing = true;
+                if fault == Fault::FailedSync {
+                    machine.disk.fail_sync_after(operations)
+                } else {
+                    machine.disk.halt_after(operations)
+                }
+            }
+            Fault::Restart => {
+                let Some(process) = &mut self.machine(id).process else { return };
+                process.stopping = true;
+                // With no answer from a controller it stops all the same.
+                let run = process.run;
+                self.after(span, move |world| world.stop_cleanly(run));
+            }
+            Fault::FullDisk => {
+                let disk = self.machine(id).disk.clone();
+                disk.set_capacity(Some(self.plan.storage.disk_reserve));
+                self.after(span, move |_| disk.set_capacity(None));
+            }
+            Fault::WipedDisk => {
+                self.end_process(id, true);
+                *self.machine(id) = Machine::blank(self.rng.u64(..));
+            }
+            Fault::Rot => self.rot(id),
+            Fault::Pause => {
+                let until = self.time + span;
+                self.machine(id).process.iter_mut().for_each(|process| process.paused_until = until);
+            }
+            Fault::ClockJump => self.machine(id).clock_error_ms = self.rng.i64(-600_000..600_000),
+            Fault::BrokenStream => self.break_any_stream(),
+            Fault::OneWayCut | Fault::Isolation => {
+                let brokers = self.broker_ids().into_iter().map(Host::Broker);
+                let others: Vec<_> = match self.rng.u8(..3) {
+                    0 => brokers.collect(),
+                    1 => vec![Host::Controller],
+                    _ => brokers.chain([Host::Controller]).collect(),
+                };
+                let mut cuts: Vec<_> =
+                    others.into_iter().flat_map(|other| [(host, other), (other, host)]).collect();
+                if fault == Fault::OneWayCut {
+                    cuts = self.pick(cuts).into_iter().collect();
+                }
+                self.blocked.extend(&cuts);
+                self.after(span, move |world| world.blocked.retain(|cut| !cuts.contains(cut)));
+            }
+            Fault::ControllerFailover => {
+                self.depose_controller();
+                let gap = if self.chance(0.8) { span / 50 } else { span };
+                self.after(gap, World::elect_controller);
+            }
+        }
+    }
+
+    /// Flips a byte in one of the broker's segments or indexes.
+    fn rot(&mut self, id: BrokerId) {
+        let (disk, logs) = (self.machine(id).disk.clone(), Path::new("/logs"));
+        let Some(path) = self.pick(disk.list(logs).unwrap_or_default()).map(|name| logs.join(name)) else {
+            return;
+        };
+        if let Ok(size @ 1..) = disk.open(&path, Mode::Read).and_then(|file| file.size()) {
+            disk.flip_byte(&path, self.rng.u64(..size)).unwrap();
+        }
+    }
+}
