@@ -32,7 +32,8 @@ fn checked_out() -> Option<String> {
     let branch = git(&["symbolic-ref", "--quiet", "HEAD"]);
     // Cargo takes a missing path for a changed one. A packed branch has no file until it next moves,
     // so its folder is watched.
-    let branch = branch.and_then(|branch| Some(git_path(&branch)?.ancestors().find(|path| path.exists())?.into()));
+    let branch =
+        branch.and_then(|branch| Some(git_path(&branch)?.ancestors().find(|path| path.exists())?.into()));
     for path in [git_path("HEAD"), git_path("reftable"), branch].into_iter().flatten() {
         if path.exists() {
             println!("cargo::rerun-if-changed={}", path.display());
@@ -46,6 +47,7 @@ fn git_path(name: &str) -> Option<PathBuf> {
 }
 
 fn git(arguments: &[&str]) -> Option<String> {
-    let output = Command::new("git").args(arguments).output().ok().filter(|output| output.status.success())?;
+    let output =
+        Command::new("git").args(arguments).output().ok().filter(|output| output.status.success())?;
     Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
 }

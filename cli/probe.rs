@@ -35,7 +35,9 @@ pub async fn run(Args { node, in_sync }: Args) -> Result {
 async fn get(node: &str, path: &str) -> io::Result<Vec<u8>> {
     let mut socket = TcpStream::connect(node).await?;
     // Every node accepts this `Host`, by whatever name it was reached.
-    socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").as_bytes()).await?;
+    socket
+        .write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").as_bytes())
+        .await?;
     let mut answer = Vec::new();
     socket.take(MAX_ANSWER_BYTES).read_to_end(&mut answer).await?;
     Ok(answer)
@@ -57,8 +59,13 @@ mod tests {
     #[test]
     fn only_a_nodes_own_yes_passes() {
         assert_eq!(judge("HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\nok\n"), Ok(()));
-        assert_eq!(judge("HTTP/1.1 503 Service Unavailable\r\n\r\nit is fenced\n"), Err("it is fenced".into()));
-        for other in ["", "SSH-2.0\r\n", "HTTP/1.1 200 OK\r\n\r\n<html>", "HTTP/1.1 404 Not Found\r\n\r\nok\n"] {
+        assert_eq!(
+            judge("HTTP/1.1 503 Service Unavailable\r\n\r\nit is fenced\n"),
+            Err("it is fenced".into())
+        );
+        for other in
+            ["", "SSH-2.0\r\n", "HTTP/1.1 200 OK\r\n\r\n<html>", "HTTP/1.1 404 Not Found\r\n\r\nok\n"]
+        {
             assert_eq!(judge(other), Err("it does not answer like a raftline node".into()));
         }
     }

@@ -8,7 +8,8 @@ use clap::{Arg, Command, CommandFactory};
 use super::config_file;
 
 const REFERENCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md");
-const MARK: &str = "<!-- The rest is made from the flags, by `UPDATE_DOCS=1 cargo test --bin raftline reference`. -->\n";
+const MARK: &str =
+    "<!-- The rest is made from the flags, by `UPDATE_DOCS=1 cargo test --bin raftline reference`. -->\n";
 
 fn server(name: &str, arguments: &[&str]) -> Command {
     let arguments: Vec<_> = ["raftline", name].iter().chain(arguments).map(Into::into).collect();
@@ -29,7 +30,8 @@ fn row(flag: &Arg) -> String {
         value if value.is_empty() => described.trim_end_matches(']').into(),
         value => format!("`{value}`"),
     };
-    let choices: Vec<_> = flag.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())).collect();
+    let choices: Vec<_> =
+        flag.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())).collect();
     let value = match flag.get_value_names() {
         Some([name, ..]) if choices.is_empty() => format!("`{name}`"),
         _ => choices.join(", "),
@@ -71,7 +73,9 @@ fn the_example_files_load_and_their_comments_show_the_real_defaults() {
     for role in ["controller", "broker"] {
         let example = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("deploy/systemd/{role}.toml"));
         let text = fs::read_to_string(&example).unwrap();
-        let lines = text.lines().map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line));
+        let lines = text
+            .lines()
+            .map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line));
         let uncommented = folder.path().join(role);
         fs::write(&uncommented, lines.collect::<Vec<_>>().join("\n")).unwrap();
         let [as_shipped, uncommented] = [example, uncommented].map(|file| {
