@@ -1,17 +1,19 @@
 //! Groups to and from their stored form.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::{StoredGroup, StoredMember, StoredProtocol};
-use raftline_proto::{Error, LeaderEpoch, Now, PartitionId, TopicId};
+use raftline_proto::{Error, LeaderEpoch, Now, Offset, PartitionId, TopicId};
 
 use super::expiry::SWEEP_INTERVAL;
 use super::record::{Record, offset_size};
 use super::state::{Group, Member, MemberIds, Phase, Profile};
 use super::{Committed, Coordinator, Outbox, Protocol};
+use crate::replica::LogBounds;
 
 /// Replays a partition of `__consumer_offsets`. It answers no request, and only it can make a
 /// [`Coordinator`].
@@ -19,12 +21,30 @@ use super::{Committed, Coordinator, Outbox, Protocol};
 pub struct Loader {
     groups: BTreeMap<Arc<str>, Group>,
     offset_bytes: usize,
+    unread: Range<Offset>,
 }
 
 impl Loader {
+    /// `None` until all of the log is committed: an earlier leader may have committed anything in it.
+    pub fn of(log: LogBounds) -> Option<Self> {
+        (log.high_watermark >= log.end).then(|| Self { unread: log.start..log.end, ..Self::default() })
+    }
+
+    /// The offset to read from next, until all has been read.
+    pub fn wanted(&self) -> Option<Offset> {
+        (!self.unread.is_empty()).then_some(self.unread.start)
+    }
+
+    /// Takes what a read from [`wanted`](Self::wanted) found.
+    pub fn read_piece(&mut self, batches: &[Batch]) -> Result<(), Error> {
+        // Nothing is found only if compaction has removed all the rest.
+        self.unread.start = batches.last().map_or(self.unread.end, |last| last.header().end_offset());
+        batches.iter().try_for_each(|batch| self.read(batch))
+    }
+
     /// Takes the batches in order. Skipping a record that cannot be read could move an offset
     /// backwards, so that is an error.
-    pub fn read(&mut self, batch: &Batch) -> Result<(), Error> {
+    pub(super) fn read(&mut self, batch: &Batch) -> Result<(), Error> {
         for record in batch.records()? {
             let record = record?;
             let (name, decoded) =

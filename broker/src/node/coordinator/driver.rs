@@ -83,16 +83,13 @@ impl Drop for Serving<'_> {
 }
 
 async fn load(node: &Node, led: Leadership, changed: &Notify) -> Result<Coordinator, Error> {
-    // An earlier leader may have committed anything that this log holds.
-    let log = loop {
-        let log = node.with(|replicas, _| replicas.bounds(led))?;
-        if log.high_watermark >= log.end {
-            break log;
+    let mut loader = loop {
+        if let Some(loader) = Loader::of(node.with(|replicas, _| replicas.bounds(led))?) {
+            break loader;
         }
         changed.notified().await;
     };
-    let (mut loader, mut offset) = (Loader::default(), log.start);
-    while offset < log.end {
+    while let Some(offset) = loader.wanted() {
         let wanted = Wanted { id: led.partition, offset, max_bytes: LOAD_PIECE_BYTES };
         let fetch = Fetch {
             min_bytes: 1,
@@ -101,10 +98,7 @@ async fn load(node: &Node, led: Leadership, changed: &Notify) -> Result<Coordina
             max_wait: Duration::ZERO,
         };
         let batches = node.fetch(&fetch).await.remove(0)?.batches;
-        // Nothing is found only if compaction has removed all the rest.
-        offset = batches.last().map_or(log.end, |last| last.header().end_offset());
-        loader = blocking(move || batches.iter().try_for_each(|batch| loader.read(batch)).map(|()| loader))
-            .await?;
+        loader = blocking(move || loader.read_piece(&batches).map(|()| loader)).await?;
     }
     // Epochs only rise, so every read above was made under this one.
     node.with(|replicas, _| replicas.bounds(led))?;

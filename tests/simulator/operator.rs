@@ -6,6 +6,7 @@ use raftline_controller::decide::plan::{Plan, Retarget};
 use raftline_controller::decide::{AlterTopic, Command, CreateTopic, Operation};
 use raftline_proto::{Offset, TopicId};
 
+use crate::coordinator::OFFSETS;
 use crate::plan::Losses;
 use crate::world::{Host, World, ms};
 
@@ -35,10 +36,15 @@ impl World {
         });
     }
 
+    pub fn create_offsets_topic(&mut self) {
+        let command = self.creation(OFFSETS.into());
+        self.ask_controller(Host::Client, command, |_, _| {});
+    }
+
     fn creation(&mut self, name: String) -> Command {
-        let replicas = self.replica_count();
+        let (replicas, holds_offsets) = (self.replica_count(), name == OFFSETS);
         let mut settings = self.minimum(replicas);
-        let cleanup: &[_] = match self.rng.u8(..3) {
+        let cleanup: &[_] = match if holds_offsets { 0 } else { self.rng.u8(..3) } {
             0 => &[
                 ("cleanup.policy", "compact"),
                 ("delete.retention.ms", "200"),
@@ -54,7 +60,7 @@ impl World {
         Command::CreateTopic(CreateTopic {
             name,
             id: TopicId::from_u128(self.serial().into()),
-            partitions: Some(self.rng.u32(1..=2)),
+            partitions: Some(if holds_offsets { 1 } else { self.rng.u32(1..=2) }),
             replicas: Some(replicas),
             settings,
             assignments: Vec::new(),

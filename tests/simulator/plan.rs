@@ -24,6 +24,9 @@ pub struct Plan {
     pub faults: Vec<Fault>,
     pub fault_interval: Duration,
     pub write_interval: Duration,
+    pub members: usize,
+    /// How often a member freezes, restarts, rejoins or leaves instead of making its next call.
+    pub member_whims: f64,
     /// The shares of messages that are lost, and that arrive twice.
     pub loss: f64,
     pub repeats: f64,
@@ -46,6 +49,8 @@ impl Plan {
             faults,
             fault_interval: ms(one_of(&[100, 300, 1000])),
             write_interval: ms(one_of(&[10, 30, 200])),
+            members: one_of(&[2, 3, 4]) as usize,
+            member_whims: one_of(&[1, 5]) as f64 / 100.0,
             loss: one_of(&[0, 1, 10]) as f64 / 100.0,
             repeats: one_of(&[0, 2, 20]) as f64 / 100.0,
             network_delay: ms(one_of(&[5, 200, 1500])),

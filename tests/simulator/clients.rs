@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use raftline_broker::replica::{Acks, OffsetLookup, Position, Ticket};
-use raftline_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp, ValidBatch};
+use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, ValidBatch};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
-use raftline_proto::{BrokerId, Error, Now, Offset, PartitionId, ProducerId};
-use raftline_storage::{Read, ReadError};
+use raftline_proto::{BrokerId, Error, Offset, PartitionId, ProducerId};
 
 use crate::broker::Run;
 use crate::ledger::Content;
@@ -43,7 +42,7 @@ pub struct Write {
 impl World {
     pub fn start_clients(&mut self) {
         self.every(self.plan.write_interval, |world| {
-            if let Some(partition) = world.any_partition().filter(|_| world.storm) {
+            if let Some(partition) = world.any_data_partition().filter(|_| world.storm) {
                 world.write(partition);
             }
         });
@@ -54,6 +53,10 @@ impl World {
     pub fn any_partition(&mut self) -> Option<PartitionId> {
         let all = self.quorum.image.topics().flat_map(|topic| topic.partitions_with_ids()).map(|(id, _)| id);
         self.pick(all.collect())
+    }
+
+    fn any_data_partition(&mut self) -> Option<PartitionId> {
+        self.any_partition().filter(|&id| Some(id) != self.offsets_partition())
     }
 
     pub fn unacknowledged(&self) -> Option<PartitionId> {
@@ -110,7 +113,7 @@ impl World {
     }
 
     /// The leader by the latest metadata, or any broker: one of them may still think that it leads.
-    fn route(&mut self, partition: PartitionId) -> Option<BrokerId> {
+    pub fn route(&mut self, partition: PartitionId) -> Option<BrokerId> {
         let leader = self.quorum.image.partition(partition).and_then(|(_, partition)| partition.leader);
         leader.filter(|_| !self.chance(0.2)).or_else(|| self.pick(self.broker_ids()))
     }
@@ -154,26 +157,21 @@ impl World {
     }
 
     fn read_somewhere(&mut self) {
-        let Some(partition) = self.any_partition() else { return };
+        let Some(partition) = self.any_data_partition() else { return };
         let Some(run) = self.route(partition).and_then(|id| self.current_run(id)) else { return };
         let from = Offset(
             self.ledger.committed_end(partition).0.saturating_sub(self.rng.u64(..30) * self.rng.u64(..4)),
         );
-        self.in_process(run, move |world, now| {
+        self.in_process(run, move |world, _| {
             if let Ok(OffsetLookup::Found(end)) = world.core(run).find_offset(partition, Position::End) {
                 let leads = world.leads_now(run, partition);
                 world.ledger.on_end_reported(partition, end, leads);
             }
             let Ok(fetched) = world.core(run).fetch(partition, from, Some(2000)) else { return };
-            match fetched.read {
-                Read::Ready(batches) => world.on_read(run, partition, from, Ok(batches), now),
-                Read::Disk(read) => {
-                    let delay = world.delay(world.plan.disk_delay);
-                    world.later_in(run, delay, move |world, now| {
-                        world.on_read(run, partition, from, read.run(), now)
-                    });
-                }
-            }
+            let compacts = world.quorum.image.topic(partition.topic).is_none_or(|one| one.settings.compacts);
+            world.read(run, partition, fetched.read, move |world, batches, _| {
+                world.ledger.on_read(partition, from, &batches.unwrap_or_default(), compacts);
+            });
         });
     }
 
@@ -182,24 +180,5 @@ impl World {
         let entries = self.quorum.log.len();
         self.quorum.image.partition(partition).is_some_and(|(_, partition)| partition.leader == Some(run.id))
             && self.process(run).is_some_and(|process| process.applied == entries)
-    }
-
-    fn on_read(
-        &mut self,
-        run: Run,
-        partition: PartitionId,
-        from: Offset,
-        result: Result<Vec<Batch>, ReadError>,
-        now: Now,
-    ) {
-        match result {
-            Ok(batches) => {
-                let compacts =
-                    self.quorum.image.topic(partition.topic).is_none_or(|topic| topic.settings.compacts);
-                self.ledger.on_read(partition, from, &batches, compacts);
-            }
-            Err(ReadError::Damaged(what)) => self.core(run).on_damage(partition, what, now),
-            Err(_) => {}
-        }
     }
 }

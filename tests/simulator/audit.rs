@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use raftline_broker::group::Loader;
 use raftline_metadata::{Partition, Topic};
-use raftline_proto::{BrokerId, Offset, PartitionId};
+use raftline_proto::batch::Batch;
+use raftline_proto::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use raftline_storage::{Read, ReadError};
 
 use crate::broker::Process;
+use crate::coordinator::OFFSETS;
 use crate::ledger::{Content, contents};
+use crate::members::GROUPS;
 use crate::world::World;
 
 impl World {
@@ -50,8 +54,11 @@ impl World {
             return Err(format!("a write to {} is not acknowledged", image.partition_name(id)));
         }
         if !std::mem::replace(&mut self.clients.wrote_after_the_storm, true) {
-            partitions().for_each(|(_, id, _)| self.write(id));
+            partitions().filter(|(topic, ..)| &*topic.name != OFFSETS).for_each(|(_, id, _)| self.write(id));
             return Err("the last writes".into());
+        }
+        if let Some(group) = self.group_without_progress() {
+            return Err(format!("a member of group {group} has not committed"));
         }
         for (topic, id, partition) in partitions() {
             for &broker in &partition.replicas {
@@ -83,7 +90,7 @@ impl World {
         if log.high_watermark() < end.max(committed) {
             return Err("has not heard of the last commit");
         }
-        let (mut held, mut from) = (BTreeMap::new(), start);
+        let (mut all, mut from) = (Vec::new(), start);
         while from < end {
             let batches = match self.core(run).logs().read(id, from, end, usize::MAX) {
                 Read::Ready(batches) => Ok(batches),
@@ -94,11 +101,36 @@ impl World {
                 self.in_process(run, move |world, now| world.core(run).on_damage(id, what, now));
                 return Err("is damaged");
             }
-            let batches = batches.unwrap();
-            self.ledger.on_read(id, from, &batches, topic.settings.compacts);
-            held.extend(contents(&batches).filter(|(offset, _)| *offset >= start));
-            from = batches.last().unwrap().header().end_offset();
+            all.extend(batches.unwrap());
+            from = all.last().unwrap().header().end_offset();
         }
+        if &*topic.name == OFFSETS {
+            self.audit_commits(id, &all);
+        } else {
+            self.audit_records(topic, id, broker, start, &all);
+        }
+        Ok(())
+    }
+
+    fn audit_commits(&self, id: PartitionId, batches: &[Batch]) {
+        let (image, mut loader) = (&self.quorum.image, Loader::default());
+        loader.read_piece(batches).unwrap();
+        let coordinator = loader.finish(id.topic, LeaderEpoch(0), self.now());
+        for group in GROUPS {
+            self.commits.check_stored(group, &coordinator.offsets(group, None, image), image);
+        }
+    }
+
+    fn audit_records(
+        &mut self,
+        topic: &Topic,
+        id: PartitionId,
+        broker: BrokerId,
+        start: Offset,
+        all: &[Batch],
+    ) {
+        self.ledger.on_read(id, start, all, topic.settings.compacts);
+        let held = contents(all).filter(|(offset, _)| *offset >= start);
         let account = self.ledger.account(id);
         assert!(
             topic.settings.retention_bytes.is_some() || start <= account.deleted_until,
@@ -112,9 +144,8 @@ impl World {
                 "{id} on broker {broker} has other values than were written"
             );
         } else {
-            assert!(held.into_iter().eq(expected), "{id} on broker {broker} lacks committed records");
+            assert!(held.eq(expected), "{id} on broker {broker} lacks committed records");
         }
-        Ok(())
     }
 }
 

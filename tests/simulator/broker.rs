@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
-use raftline_broker::replica::{Effect, Replicas, Ticket, Timings};
+use raftline_broker::replica::{Effect, Leadership, Replicas, Ticket, Timings};
 use raftline_controller::decide::{Caller, Command, Event, LogEnd, Registration, Reply};
-use raftline_metadata::Delta;
+use raftline_metadata::{Delta, Image, Topic};
+use raftline_proto::batch::Batch;
 use raftline_proto::{
     BrokerEpoch, BrokerId, DirectoryId, LeaderEpoch, MetadataOffset, Now, PartitionId, RunId,
 };
-use raftline_storage::{Lane, Logs, SimFs};
+use raftline_storage::{Lane, Logs, Read, ReadError, SimFs};
 
 use crate::clients::Write;
+use crate::coordinator::Term;
 use crate::world::{Host, World, ms};
 
 pub struct Machine {
@@ -35,6 +38,7 @@ pub struct Process {
     pub paused_until: Duration,
     pub stopping: bool,
     pub writes: BTreeMap<Ticket, Write>,
+    pub term: Option<Term>,
     started: Duration,
     busy_lanes: BTreeSet<usize>,
 }
@@ -79,6 +83,12 @@ impl World {
         Some(self.machines[&id].process.as_ref()?.run)
     }
 
+    /// The metadata as far as the process has applied it.
+    pub fn image_of(&mut self, run: Run) -> Option<Rc<Image>> {
+        let last = self.process(run)?.applied.checked_sub(1)?;
+        Some(self.quorum.log[last].0.clone())
+    }
+
     /// Takes a step in a process as soon as it is not paused, and carries out what its core asks for.
     pub fn in_process(&mut self, run: Run, step: impl FnOnce(&mut World, Now) + 'static) {
         let (time, unix_ms) = (self.time, self.now().unix_ms + self.machine(run.id).clock_error_ms);
@@ -89,6 +99,7 @@ impl World {
         }
         let now = Now { uptime: time - process.started, unix_ms };
         step(self, now);
+        self.coordinate(run, now);
         self.dispatch(run);
     }
 
@@ -129,6 +140,7 @@ impl World {
             paused_until: Duration::ZERO,
             stopping: false,
             writes: BTreeMap::new(),
+            term: None,
             started,
             busy_lanes: BTreeSet::new(),
         });
@@ -190,7 +202,7 @@ impl World {
         };
         self.ask_controller(run.host(), Command::Register(registration), move |world, reply| {
             let Ok(Reply::Registered(caller)) = reply else { return };
-            let has_it = |(image, _): &(raftline_metadata::Image, _)| {
+            let has_it = |(image, _): &(Rc<Image>, _)| {
                 image.broker(run.id).is_some_and(|broker| broker.epoch == caller.epoch)
             };
             let log = &world.quorum.log;
@@ -248,7 +260,13 @@ impl World {
         }
         let as_snapshot = applied == 0 || self.chance(0.1);
         self.process(run).unwrap().applied = entries;
-        self.core(run).on_metadata(image, Some(&delta).filter(|_| !as_snapshot), now);
+        self.core(run).on_metadata(Image::clone(&image), Some(&delta).filter(|_| !as_snapshot), now);
+        for (partition, state) in image.topics().flat_map(Topic::partitions_with_ids) {
+            let epoch = state.leader_epoch;
+            if self.core(run).bounds(Leadership { partition, epoch }).is_ok() {
+                self.ledger.on_led(partition, epoch, run);
+            }
+        }
         self.heartbeat(run);
     }
 
@@ -316,6 +334,28 @@ impl World {
             machine.clean_epoch = epoch.or(machine.clean_epoch);
             // After a clean stop even a topic that does not sync must survive this.
             world.end_process(run.id, true);
+        });
+    }
+
+    /// Passes on the batches, now or when the disk has answered, or `None` if it could not.
+    pub fn read(
+        &mut self,
+        run: Run,
+        partition: PartitionId,
+        read: Read,
+        then: impl FnOnce(&mut World, Option<Vec<Batch>>, Now) + 'static,
+    ) {
+        let delay = if matches!(read, Read::Disk(_)) { self.delay(self.plan.disk_delay) } else { ms(0) };
+        self.later_in(run, delay, move |world, now| {
+            let result = match read {
+                Read::Ready(batches) => Ok(batches),
+                Read::Disk(read) => read.run(),
+            };
+            if let Err(ReadError::Damaged(what)) = &result {
+                assert!(world.has_rotted(run.id), "{partition} on broker {} is damaged: {what}", run.id);
+                world.core(run).on_damage(partition, what.clone(), now);
+            }
+            then(world, result.ok(), now);
         });
     }
 

@@ -10,8 +10,10 @@ use raftline_proto::{BrokerId, Now};
 
 use crate::broker::Machine;
 use crate::clients::Clients;
+use crate::commits::Commits;
 use crate::faults::Victim;
 use crate::ledger::Ledger;
+use crate::members::Member;
 use crate::plan::Plan;
 use crate::quorum::Quorum;
 use crate::streams::Streams;
@@ -42,6 +44,8 @@ pub struct World {
     pub streams: Streams,
     pub clients: Clients,
     pub ledger: Ledger,
+    pub members: Vec<Member>,
+    pub commits: Commits,
     steps: BTreeMap<(Duration, u64), Step>,
     last_serial: u64,
     traced: bool,
@@ -68,6 +72,8 @@ impl World {
             streams: Streams::default(),
             clients: Clients::default(),
             ledger: Ledger::default(),
+            members: Vec::new(),
+            commits: Commits::default(),
             steps: BTreeMap::new(),
             last_serial: 0,
             traced,
@@ -83,6 +89,7 @@ impl World {
         self.broker_ids().into_iter().for_each(|id| self.start_broker(id));
         self.start_operator();
         self.start_clients();
+        self.start_members();
         self.start_faults();
         self.every(ms(50), World::audit_electable_replicas);
         self.run_until(self.plan.storm);

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use raftline_proto::batch::{Batch, BatchBuilder, ProducerStamp, Record, RecordHeader};
-use raftline_proto::{Offset, PartitionId, ProducerId};
+use raftline_proto::{LeaderEpoch, Offset, PartitionId, ProducerId};
+
+use crate::broker::Run;
 
 /// A record, as far as the checks care. No two have the same serial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,7 @@ pub struct Account {
     end: Offset,
     offsets: BTreeMap<u64, Offset>,
     sequences: BTreeMap<(ProducerId, i32), Offset>,
+    leaders: BTreeMap<LeaderEpoch, Run>,
 }
 
 impl Account {
@@ -83,6 +86,11 @@ impl Ledger {
         account.sequences.insert((stamp.id, stamp.base_sequence), base);
         let offsets = account.sequences.range((stamp.id, 0)..=(stamp.id, i32::MAX)).map(|(_, offset)| offset);
         assert!(offsets.is_sorted(), "the batches of a producer to {id} are out of order");
+    }
+
+    pub fn on_led(&mut self, id: PartitionId, epoch: LeaderEpoch, run: Run) {
+        let first = *self.account(id).leaders.entry(epoch).or_insert(run);
+        assert_eq!(first, run, "{id} has two leaders in epoch {epoch}");
     }
 
     pub fn on_read(&mut self, id: PartitionId, from: Offset, batches: &[Batch], compacts: bool) {

@@ -16,7 +16,7 @@ type Answer = Rc<dyn Fn(&mut World, Result<Reply, Error>)>;
 pub struct Quorum {
     pub image: Image,
     /// Each committed entry's image, and what the entry touched.
-    pub log: Vec<(Image, Delta)>,
+    pub log: Vec<(Rc<Image>, Delta)>,
     epoch: ControllerEpoch,
     reign: Option<Reign>,
 }
@@ -150,7 +150,7 @@ impl World {
         let entry = Entry::decode(entry.encode()).unwrap();
         let (image, mut delta) = (&mut self.quorum.image, Delta::default());
         assert!(image.apply(image.offset().next(), &entry, &mut delta).unwrap());
-        self.quorum.log.push((image.clone(), delta));
+        self.quorum.log.push((Rc::new(image.clone()), delta));
         for change in &entry.changes {
             assert!(!change.cause.is_empty(), "a change has no cause");
             self.trace(format_args!("committed: {}", change.cause));

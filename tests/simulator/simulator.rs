@@ -1,19 +1,21 @@
 //! A whole cluster in one thread, under faults that a seed replays exactly.
 //!
-//! The controller's decisions, the metadata, the replicas and the storage layer are the production
-//! code, on simulated disks. What is modelled is what their shells do: timers, connections, threads,
-//! and Raft as a log that changes leader and loses uncommitted entries.
+//! The controller's decisions, the metadata, the replicas, the group coordinator and the storage layer
+//! are the production code, on simulated disks. What is modelled is what their shells do: timers,
+//! connections, threads, and Raft as a log that changes leader and loses uncommitted entries.
 //!
 //! A run has a storm, in which clients work while faults strike, and then a calm, in which everything
-//! must recover. `ledger` checks what clients are told as it happens, and `audit` what replicas hold.
-
-#![cfg(test)]
+//! must recover. `ledger` and `commits` check what clients are told as it happens, and `audit` what
+//! replicas hold.
 
 mod audit;
 mod broker;
 mod clients;
+mod commits;
+mod coordinator;
 mod faults;
 mod ledger;
+mod members;
 mod operator;
 mod plan;
 mod quorum;

@@ -1,0 +1,55 @@
+//! What the members of groups were told, and the checks that it never contradicts itself.
+
+use std::collections::BTreeMap;
+
+use raftline_broker::group::TopicOffsets;
+use raftline_metadata::Image;
+use raftline_proto::PartitionId;
+
+#[derive(Default)]
+pub struct Commits {
+    /// The highest offset known to be committed, after each call that was the latest when it rose.
+    marks: BTreeMap<(String, PartitionId), Vec<(u64, i64)>>,
+    owners: BTreeMap<(String, i32, PartitionId), usize>,
+    last_call: u64,
+}
+
+impl Commits {
+    pub fn next_call(&mut self) -> u64 {
+        self.last_call += 1;
+        self.last_call
+    }
+
+    /// A commit may not be below any that was known before its `call` was made.
+    pub fn on_committed(&mut self, group: &str, id: PartitionId, offset: i64, call: u64) {
+        let marks = self.marks.entry((group.into(), id)).or_default();
+        if let Some((_, known)) = marks.iter().rfind(|(latest, _)| *latest < call) {
+            assert!(
+                offset >= *known,
+                "the commit of group {group} in {id} went back from {known} to {offset}"
+            );
+        }
+        if marks.last().is_none_or(|(_, highest)| offset > *highest) {
+            marks.push((self.last_call, offset));
+        }
+    }
+
+    pub fn on_assigned(&mut self, group: &str, generation: i32, id: PartitionId, member: usize) {
+        let owner = *self.owners.entry((group.into(), generation, id)).or_insert(member);
+        assert_eq!(owner, member, "{id} has two owners in generation {generation} of group {group}");
+    }
+
+    pub fn check_stored(&self, group: &str, stored: &BTreeMap<String, TopicOffsets>, image: &Image) {
+        for ((_, id), marks) in self.marks.iter().filter(|((of, _), _)| of == group) {
+            let found = offset_in(stored, *id);
+            assert!(
+                image.was_deleted(id.topic) || found >= marks.last().map(|(_, offset)| *offset),
+                "a commit of group {group} in {id} is lost"
+            );
+        }
+    }
+}
+
+pub fn offset_in(offsets: &BTreeMap<String, TopicOffsets>, id: PartitionId) -> Option<i64> {
+    Some(offsets.values().find(|topic| topic.id == id.topic)?.partitions.get(&id.index)?.offset)
+}

@@ -1,0 +1,172 @@
+//! What a broker's shell does for the group coordinator: it loads it, and carries its calls and writes.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use raftline_broker::group::{
+    Commit, Coordinator, Effect, Heartbeat, Join, JoinOutcome, Loader, MemberRef, SyncRequest, Ticket,
+    TopicOffsets, Verdicts,
+};
+use raftline_broker::replica::Leadership;
+use raftline_metadata::Image;
+use raftline_proto::{Error, ErrorCode, Now, PartitionId};
+
+use crate::broker::Run;
+use crate::members::Caller;
+use crate::world::World;
+
+/// It stands in for `__consumer_offsets`, with one partition and segments small enough to be compacted.
+pub const OFFSETS: &str = "offsets";
+
+#[derive(Clone)]
+pub enum Call {
+    Join(Join),
+    Sync(SyncRequest),
+    Beat(Heartbeat),
+    /// Asks for the group's offsets if the heartbeat is accepted, as the Rust client does.
+    Load(Heartbeat),
+    Commit(Commit),
+    Leave(String, MemberRef),
+}
+
+#[derive(Clone)]
+pub enum Answer {
+    Joined(JoinOutcome),
+    Synced(Bytes),
+    Loaded(BTreeMap<String, TopicOffsets>),
+    Committed,
+    Done,
+}
+
+pub struct Term {
+    led: Leadership,
+    stage: Stage,
+    waiting: BTreeMap<Ticket, (Caller, Call, Verdicts)>,
+}
+
+enum Stage {
+    Waiting,
+    Loading,
+    Serving(Box<Coordinator>),
+}
+
+impl World {
+    pub fn offsets_partition(&self) -> Option<PartitionId> {
+        Some(PartitionId::new(self.quorum.image.topic_named(OFFSETS)?.id, 0))
+    }
+
+    /// Runs after each step of a process.
+    pub fn coordinate(&mut self, run: Run, now: Now) {
+        let Some((image, partition)) = self.image_of(run).zip(self.offsets_partition()) else { return };
+        let Some((_, state)) = image.partition(partition) else { return };
+        let led = Leadership { partition, epoch: state.leader_epoch };
+        let process = self.process(run).unwrap();
+        let bounds = process.replicas.bounds(led);
+        process.term.take_if(|term| term.led != led || bounds.is_err());
+        let Ok(bounds) = bounds else { return };
+        let term =
+            process.term.get_or_insert_with(|| Term { led, stage: Stage::Waiting, waiting: BTreeMap::new() });
+        match &mut term.stage {
+            Stage::Waiting => {
+                if let Some(loader) = Loader::of(bounds) {
+                    term.stage = Stage::Loading;
+                    self.load(run, led, loader, now);
+                }
+            }
+            Stage::Loading => {}
+            Stage::Serving(core) => {
+                core.on_committed(bounds.high_watermark, now);
+                core.tick(&image, now);
+                while let Some(batch) = core.poll_write(300, now) {
+                    core.on_append(process.replicas.append_under(led, batch, now), now);
+                }
+                let effects: Vec<_> = core.take_effects().collect();
+                self.ledger.on_end_reported(partition, bounds.high_watermark, false);
+                effects.into_iter().for_each(|effect| self.carry_out(run, effect));
+            }
+        }
+    }
+
+    fn term(&mut self, run: Run) -> Option<&mut Term> {
+        self.process(run)?.term.as_mut()
+    }
+
+    fn load(&mut self, run: Run, led: Leadership, mut loader: Loader, now: Now) {
+        let Some(term) = self.term(run).filter(|term| term.led == led) else { return };
+        let Some(from) = loader.wanted() else {
+            term.stage = Stage::Serving(Box::new(loader.finish(led.partition.topic, led.epoch, now)));
+            return self.trace(format_args!("broker {} coordinates the groups", run.id));
+        };
+        let Ok(fetched) = self.core(run).fetch(led.partition, from, Some(1000)) else {
+            return self.process(run).unwrap().term = None;
+        };
+        self.read(run, led.partition, fetched.read, move |world, batches, now| match batches {
+            Some(batches) => {
+                loader.read_piece(&batches).unwrap();
+                world.load(run, led, loader, now);
+            }
+            None => _ = world.process(run).unwrap().term.take_if(|term| term.led == led),
+        });
+    }
+
+    pub fn on_group_call(&mut self, run: Run, caller: Caller, call: Call, now: Now) {
+        let (ticket, image) = (Ticket(self.serial()), self.image_of(run));
+        let (Some(Term { stage: Stage::Serving(core), waiting, .. }), Some(image)) = (self.term(run), image)
+        else {
+            return self.answer_member(run, caller, Err(Error::new(ErrorCode::NotCoordinator, "")));
+        };
+        match enter(core, &call, ticket, &image, now) {
+            Ok(Entered::Waits(verdicts)) => _ = waiting.insert(ticket, (caller, call, verdicts)),
+            Ok(Entered::Answered(answer)) => self.answer_member(run, caller, Ok(answer)),
+            Err(error) => self.answer_member(run, caller, Err(error)),
+        }
+    }
+
+    fn carry_out(&mut self, run: Run, effect: Effect) {
+        let (ticket, answer) = match effect {
+            Effect::Joined(ticket, joined) => (ticket, joined.map(Answer::Joined)),
+            Effect::Synced(ticket, synced) => (ticket, synced.map(|one| Answer::Synced(one.assignment))),
+            Effect::Done(ticket, done) => (ticket, done.map(|()| Answer::Committed)),
+        };
+        // A heartbeat was answered at once.
+        let Some((caller, call, verdicts)) = self.term(run).unwrap().waiting.remove(&ticket) else { return };
+        if let (Call::Commit(commit), Ok(_)) = (call, &answer) {
+            let accepted = commit.offsets.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok());
+            for (one, _) in accepted {
+                let (id, offset) = (PartitionId::new(one.topic_id.unwrap(), one.partition), one.offset);
+                let (group, topic, index) = (&commit.group, &one.topic, one.partition);
+                self.trace(format_args!("broker {}: group {group} commits {topic}/{index} {offset}", run.id));
+                self.commits.on_committed(group, id, offset, caller.call);
+            }
+        }
+        self.answer_member(run, caller, answer);
+    }
+}
+
+enum Entered {
+    Waits(Verdicts),
+    Answered(Answer),
+}
+
+fn enter(
+    core: &mut Coordinator,
+    call: &Call,
+    ticket: Ticket,
+    image: &Image,
+    now: Now,
+) -> Result<Entered, Error> {
+    let waits = |()| Entered::Waits(Vec::new());
+    match call {
+        Call::Join(join) => core.join(join.clone(), ticket, now).map(waits),
+        Call::Sync(sync) => core.sync(sync.clone(), ticket, now).map(waits),
+        Call::Commit(commit) => core.commit(commit, ticket, image, now).map(Entered::Waits),
+        Call::Beat(beat) => core.heartbeat(beat, ticket, now).map(|_| Entered::Answered(Answer::Done)),
+        Call::Load(beat) => {
+            core.heartbeat(beat, ticket, now)?;
+            Ok(Entered::Answered(Answer::Loaded(core.offsets(&beat.group, None, image))))
+        }
+        Call::Leave(group, who) => {
+            core.leave(group, std::slice::from_ref(who), now).map(|_| Entered::Answered(Answer::Done))
+        }
+    }
+}
