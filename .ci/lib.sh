@@ -2,7 +2,9 @@
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/ci")
+mkdir -p "$tools"
 work=$(mktemp -d)
+export PYTHONPYCACHEPREFIX=$tools/pycache RUFF_NO_CACHE=true
 dev=
 trap '[ -z "$dev" ] || { kill "$dev" && wait "$dev"; } 2>/dev/null; rm -rf "$work"' EXIT
 
@@ -29,12 +31,47 @@ stop_dev() {
     dev=
 }
 
-# Puts a virtual environment on the PATH, with what the Python example needs. That includes protoc.
-use_python() {
-    [ -x "$tools/venv/bin/pip" ] || python3 -m venv "$tools/venv"
+# Jobs may run side by side, and installers may not.
+alone() {
+    flock "$tools/$1.lock" "${@:2}"
+}
+
+# Takes pairs like dnsmasq:dnsmasq-base, and installs the Debian package of each program that is missing.
+need() {
+    local pair missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    for pair; do
+        command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
+    alone apt "${apt[@]}" update
+    alone apt "${apt[@]}" install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# The same for conda-forge, whose packages go under $tools.
+need_conda() {
+    local pair prefix
+    for pair; do
+        prefix=$tools/conda-${pair#*:}
+        PATH=$PATH:$prefix/bin
+        ! command -v "${pair%:*}" >/dev/null || continue
+        command -v micromamba >/dev/null || { echo "install ${pair%:*}, or micromamba" >&2 && exit 1; }
+        alone conda micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${pair#*:}"
+    done
+}
+
+# Installs these requirements files in the jobs' virtual environment, and puts that on the PATH.
+need_python() {
+    [ -x "$tools/venv/bin/pip" ] || alone pip python3 -m venv "$tools/venv"
     PATH=$tools/venv/bin:$PATH
-    pip install --quiet --disable-pip-version-check \
-        -r "$root/examples/python/requirements.txt" -r "$root/examples/python/requirements-lint.txt"
+    alone pip pip install --quiet --disable-pip-version-check --no-compile "${@/#/--requirement=}"
+}
+
+# Lints the current folder. The arguments are mypy's.
+lint_python() {
+    ruff format --check --quiet
+    ruff check --quiet
+    mypy --cache-dir "$tools/mypy/${PWD##*/}" "$@"
 }
 
 # Runs an example's two commands, $1 and $2, which know of one broker only. Two members, one after

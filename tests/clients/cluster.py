@@ -3,6 +3,8 @@
 import json
 import random
 import socket
+from pathlib import Path
+from typing import Any
 
 from clients import until
 from processes import RAFTLINE, Process, run
@@ -11,7 +13,7 @@ BROKERS = (101, 102, 103)
 CONTROLLER = 1
 
 
-def free_addresses(count):
+def free_addresses(count: int) -> list[str]:
     """They are below the ports of outgoing connections, so none is taken while its node is down."""
     found = []
     for port in random.sample(range(10_000, 12_000), 2000):
@@ -27,12 +29,13 @@ def free_addresses(count):
 
 
 class Cluster:
-    def __init__(self, folder):
-        self.folder, self.running = folder, {}
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.running: dict[int, Process] = {}
         self.addresses = dict(zip((CONTROLLER, *BROKERS), free_addresses(4), strict=True))
         self.bootstrap = ",".join(self.addresses[broker] for broker in BROKERS)
 
-    def start_missing(self):
+    def start_missing(self) -> None:
         controller = self.addresses[CONTROLLER]
         for node in self.addresses.keys() - self.running.keys():
             # A killed broker is noticed at once. The long session is for one that JVMs have starved.
@@ -43,7 +46,7 @@ class Cluster:
             self.running[node] = Process(self.folder / f"node-{node}", [RAFTLINE, *role, *place])
         until(lambda: all(self.sees_health(broker) for broker in BROKERS))
 
-    def sees_health(self, broker):
+    def sees_health(self, broker: int) -> bool:
         self.assert_none_crashed()
         try:
             answer = run(RAFTLINE, "cluster", "status", "--json", "--bootstrap", self.addresses[broker])
@@ -54,18 +57,18 @@ class Cluster:
             status["offline_partitions"] or status["under_replicated_partitions"]
         )
 
-    def assert_none_crashed(self):
+    def assert_none_crashed(self) -> None:
         for process in self.running.values():
             assert process.child.poll() is None and "panicked" not in process.log.read_text(), process.tail()
 
-    def kill(self, node):
+    def kill(self, node: int) -> None:
         self.running.pop(node).kill()
 
-    def command(self, *arguments):
+    def command(self, *arguments: str) -> list[str]:
         return [RAFTLINE, *arguments, "--bootstrap", self.bootstrap]
 
-    def run(self, *arguments, stdin=""):
+    def run(self, *arguments: str, stdin: str = "") -> str:
         return run(*self.command(*arguments), stdin=stdin).stdout
 
-    def partitions(self, topic):
+    def partitions(self, topic: str) -> list[dict[str, Any]]:
         return json.loads(self.run("topic", "describe", topic, "--json"))["partitions"]

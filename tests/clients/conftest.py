@@ -1,6 +1,8 @@
 """One cluster serves all tests. Each test has a topic and a group of its own."""
 
 import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -9,9 +11,13 @@ from cluster import Cluster
 from processes import Process
 from wire import Connection
 
+Create = Callable[..., str]
+Dial = Callable[..., Connection]
+Spawn = Callable[..., Process]
+
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
+def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
     cluster = Cluster(tmp_path_factory.mktemp("cluster"))
     try:
         cluster.start_missing()
@@ -23,16 +29,16 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def bootstrap(cluster):
+def bootstrap(cluster: Cluster) -> str:
     return cluster.bootstrap
 
 
 @pytest.fixture
-def spawn(cluster, tmp_path):
+def spawn(cluster: Cluster, tmp_path: Path) -> Iterator[Spawn]:
     """Starts a process that ends with the test. If the test fails, pytest shows the logs."""
-    started = []
+    started: list[Process] = []
 
-    def spawn(*command):
+    def spawn(*command: object) -> Process:
         started.append(Process(tmp_path / f"client-{len(started)}", command))
         return started[-1]
 
@@ -45,36 +51,36 @@ def spawn(cluster, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def admin(bootstrap):
+def admin(bootstrap: str) -> AdminClient:
     return AdminClient({"bootstrap.servers": bootstrap})
 
 
 @pytest.fixture
-def name():
+def name() -> str:
     return f"t-{uuid.uuid4().hex[:12]}"
 
 
 @pytest.fixture
-def create(admin, name):
+def create(admin: AdminClient, name: str) -> Create:
     """Creates this test's topic on three replicas; `a_b=v` sets the config `a.b`."""
 
-    def create(partitions=1, **config):
-        config = {key.replace("_", "."): str(value) for key, value in config.items()}
-        admin.create_topics([NewTopic(name, partitions, 3, config=config)])[name].result(30)
+    def create(partitions: int = 1, **config: object) -> str:
+        settings = {key.replace("_", "."): str(value) for key, value in config.items()}
+        admin.create_topics([NewTopic(name, partitions, 3, config=settings)])[name].result(30)
         return name
 
     return create
 
 
 @pytest.fixture
-def dial(admin):
+def dial(admin: AdminClient) -> Dial:
     """Opens a raw connection to the leader of a topic's partition 0, or to a follower."""
 
-    def dial(topic, follower=False):
+    def dial(topic: str, follower: bool = False) -> Connection:
         cluster = admin.list_topics(topic, timeout=10)
         partition = cluster.topics[topic].partitions[0]
         others = [replica for replica in partition.replicas if replica != partition.leader]
         broker = cluster.brokers[others[0] if follower else partition.leader]
-        return Connection(broker.host, broker.port)
+        return Connection(str(broker.host), broker.port)
 
     return dial

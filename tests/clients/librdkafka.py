@@ -3,11 +3,11 @@
 import sys
 import threading
 
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
 
-def produce(brokers, topic, codec):
-    def delivered(error, _):
+def produce(brokers: str, topic: str, codec: str) -> None:
+    def delivered(error: KafkaError | None, _: object) -> None:
         if error:
             raise KafkaException(error)
 
@@ -18,7 +18,7 @@ def produce(brokers, topic, codec):
     producer.flush()
 
 
-def consume(brokers, topic, group):
+def consume(brokers: str, topic: str, group: str) -> None:
     settings = {"auto.offset.reset": "earliest", "heartbeat.interval.ms": 300, "check.crcs": True}
     member = Consumer({"bootstrap.servers": brokers, "group.id": group} | settings)
     member.subscribe([topic])
@@ -28,7 +28,7 @@ def consume(brokers, topic, group):
         if message := member.poll(0.1):
             if message.error():
                 raise KafkaException(message.error())
-            print(message.partition(), message.offset(), message.value().decode(), flush=True)
+            print(message.partition(), message.offset(), (message.value() or b"").decode(), flush=True)
     member.close()
 
 

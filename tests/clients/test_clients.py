@@ -2,23 +2,27 @@
 
 import itertools
 import time
+from collections.abc import Iterator
 
 import pytest
 from confluent_kafka import KafkaException, Producer
+from confluent_kafka.admin import AdminClient
 
 from clients import committed, described, read_all, until
-from processes import CLIENTS, DEADLINE, run
+from cluster import Cluster
+from conftest import Create, Dial, Spawn
+from processes import CLIENTS, DEADLINE, Process, run
 
 CODECS = {"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 PARTITIONS = 6
 
 
-def lines():
+def lines() -> Iterator[str]:
     """Long enough to shrink, because some clients compress only what does."""
     return (f"{number:07}-{'x' * 100}" for number in itertools.count())
 
 
-def codecs_stored(dial, topic):
+def codecs_stored(dial: Dial, topic: str) -> set[int]:
     batches, found = dial(topic).fetch(topic, 0).records, set()
     while batches:
         found.add(batches[22] & 7)
@@ -31,7 +35,9 @@ def codecs_stored(dial, topic):
     ("client", "codec"),
     [(client, codec) for client in CLIENTS for codec in CODECS if client != "kafkajs" or codec == "gzip"],
 )
-def test_what_a_client_compresses_is_stored_so_and_read_over_grpc(cluster, create, dial, client, codec):
+def test_what_a_client_compresses_is_stored_so_and_read_over_grpc(
+    cluster: Cluster, create: Create, dial: Dial, client: str, codec: str
+) -> None:
     topic, text = create(), "".join(f"{line}\n" for line in itertools.islice(lines(), 2000))
     run(*CLIENTS[client], "produce", cluster.bootstrap, topic, codec, stdin=text)
     assert cluster.run("consume", topic, "--from-beginning", "--until-end") == text
@@ -49,21 +55,28 @@ def test_what_a_client_compresses_is_stored_so_and_read_over_grpc(cluster, creat
     ],
 )
 def test_nothing_is_lost_when_a_leader_that_also_coordinates_is_killed(
-    cluster, admin, create, spawn, client, codec, idempotent
-):
+    cluster: Cluster,
+    admin: AdminClient,
+    create: Create,
+    spawn: Spawn,
+    client: str,
+    codec: str,
+    idempotent: bool,
+) -> None:
     group = f"group-{client}"
     victim = described(admin, group).coordinator.id
     topic = create(PARTITIONS)
     assert victim in {partition["leader"] for partition in cluster.partitions(topic)}
     producer = spawn(*CLIENTS[client], "produce", cluster.bootstrap, topic, codec)
     members = [spawn(*CLIENTS[client], "consume", cluster.bootstrap, topic, group) for _ in range(2)]
-    source, sent = lines(), []
+    source = lines()
+    sent: list[str] = []
 
-    def seen(members):
+    def seen(members: list[Process]) -> set[tuple[int, int, str]]:
         rows = (line.split() for member in members for line in member.lines())
         return {(int(partition), int(offset), value) for partition, offset, value in rows}
 
-    def produce_until_all_partitions_and_members_move():
+    def produce_until_all_partitions_and_members_move() -> None:
         first, deadline = len(sent), time.monotonic() + DEADLINE
         while True:
             for _ in range(10):
@@ -84,7 +97,7 @@ def test_nothing_is_lost_when_a_leader_that_also_coordinates_is_killed(
     producer.finish()
 
     stored = read_all(cluster.bootstrap, topic, PARTITIONS)
-    log = sorted((one.partition(), one.offset(), one.value().decode()) for one in stored)
+    log = sorted((one.partition() or 0, one.offset() or 0, (one.value() or b"").decode()) for one in stored)
     assert {value for _, _, value in log} == set(sent)
     if idempotent:
         assert len(log) == len(sent), "some records are stored twice"
@@ -98,11 +111,11 @@ def test_nothing_is_lost_when_a_leader_that_also_coordinates_is_killed(
     until(lambda: not described(admin, group).members)
 
 
-def test_the_java_client_is_told_that_there_are_no_transactions(bootstrap):
+def test_the_java_client_is_told_that_there_are_no_transactions(bootstrap: str) -> None:
     assert "transactions" in run(*CLIENTS["java"], "transact", bootstrap, status=1).stderr
 
 
-def test_librdkafka_is_told_that_there_are_no_transactions_and_gives_up(bootstrap):
+def test_librdkafka_is_told_that_there_are_no_transactions_and_gives_up(bootstrap: str) -> None:
     with pytest.raises(KafkaException, match="transactions") as failure:
         Producer({"bootstrap.servers": bootstrap, "transactional.id": "payments"}).init_transactions(20)
     assert failure.value.args[0].fatal()

@@ -2,33 +2,39 @@
 
 import json
 import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import pytest
+from confluent_kafka.admin import AdminClient
 
 from clients import committed, numbered, read_all, send, until
-from cluster import BROKERS, CONTROLLER, free_addresses
-from processes import CLIENTS, DEADLINE, JAVA, run
+from cluster import BROKERS, CONTROLLER, Cluster, free_addresses
+from conftest import Create, Spawn
+from processes import CLIENTS, DEADLINE, JAVA, Process, run
 
 TOOLS = "org.apache.kafka.tools"
+Tool = Callable[..., str]
 
 
 @pytest.fixture
-def tool(bootstrap):
+def tool(bootstrap: str) -> Tool:
     """Runs a main class with `arguments` split at spaces, and returns what it printed."""
 
-    def tool(main, arguments, **options):
+    def tool(main: str, arguments: str, **options: Any) -> str:
         command = [*JAVA, main, "--bootstrap-server", bootstrap, *arguments.split()]
         return run(*command, **options).stdout
 
     return tool
 
 
-def rows(table):
+def rows(table: str) -> list[list[str]]:
     return [line.split() for line in table.splitlines() if line.strip()]
 
 
-def test_topic_command_takes_a_topic_through_its_life(cluster, tool, name):
-    def topics(arguments, **options):
+def test_topic_command_takes_a_topic_through_its_life(cluster: Cluster, tool: Tool, name: str) -> None:
+    def topics(arguments: str, **options: Any) -> str:
         return tool(f"{TOOLS}.TopicCommand", arguments, **options)
 
     topics(f"--create --topic {name} --partitions 2 --replication-factor 3 --config retention.ms=60000")
@@ -43,8 +49,8 @@ def test_topic_command_takes_a_topic_through_its_life(cluster, tool, name):
     assert name not in cluster.run("topic", "list")
 
 
-def test_config_command_changes_a_topic_and_shows_a_broker(tool, create):
-    def configs(arguments, **options):
+def test_config_command_changes_a_topic_and_shows_a_broker(tool: Tool, create: Create) -> None:
+    def configs(arguments: str, **options: Any) -> str:
         return tool(f"{TOOLS}.ConfigCommand", arguments, **options)
 
     topic = create(segment_ms=60_000)
@@ -55,15 +61,17 @@ def test_config_command_changes_a_topic_and_shows_a_broker(tool, create):
     assert "log.retention.ms=604800000" in configs(f"--describe --all --broker {BROKERS[0]}")
 
 
-def test_every_topic_setting_that_the_java_client_knows_is_known_here(tool, create):
+def test_every_topic_setting_that_the_java_client_knows_is_known_here(tool: Tool, create: Create) -> None:
     known = run(*CLIENTS["java"], "topic-settings").stdout.split()
     shown = tool(f"{TOOLS}.ConfigCommand", f"--describe --all --topic {create()}")
     assert "retention.ms" in known
     assert [setting for setting in known if f" {setting}=" not in shown] == []
 
 
-def test_consumer_group_command_describes_resets_and_deletes(bootstrap, admin, tool, create, spawn):
-    def groups(arguments):
+def test_consumer_group_command_describes_resets_and_deletes(
+    bootstrap: str, admin: AdminClient, tool: Tool, create: Create, spawn: Spawn
+) -> None:
+    def groups(arguments: str) -> str:
         return tool(f"{TOOLS}.consumer.group.ConsumerGroupCommand", arguments)
 
     group = topic = create()
@@ -80,11 +88,13 @@ def test_consumer_group_command_describes_resets_and_deletes(bootstrap, admin, t
     assert committed(admin, group) == {}
 
 
-def test_a_partition_is_reassigned_and_its_preferred_leader_elected(cluster, tool, name, tmp_path):
-    def reassign(arguments):
+def test_a_partition_is_reassigned_and_its_preferred_leader_elected(
+    cluster: Cluster, tool: Tool, name: str, tmp_path: Path
+) -> None:
+    def reassign(arguments: str) -> str:
         return tool(f"{TOOLS}.reassign.ReassignPartitionsCommand", arguments)
 
-    def move(replicas, options=""):
+    def move(replicas: list[int], options: str = "") -> None:
         plan = tmp_path / "plan.json"
         partitions = [{"topic": name, "partition": 0, "replicas": replicas}]
         plan.write_text(json.dumps({"version": 1, "partitions": partitions}))
@@ -105,14 +115,14 @@ def test_a_partition_is_reassigned_and_its_preferred_leader_elected(cluster, too
     assert len(read_all(cluster.bootstrap, name)) == 1000
 
 
-def test_metadata_quorum_command_shows_the_controllers(tool):
+def test_metadata_quorum_command_shows_the_controllers(tool: Tool) -> None:
     status = tool(f"{TOOLS}.MetadataQuorumCommand", "describe --status")
     assert ["LeaderId:", str(CONTROLLER)] in rows(status)
     replicas = rows(tool(f"{TOOLS}.MetadataQuorumCommand", "describe --replication"))
     assert (replicas[1][0], replicas[1][-1]) == (str(CONTROLLER), "Leader")
 
 
-def test_the_console_clients_pass_lines_through(tool, create):
+def test_the_console_clients_pass_lines_through(tool: Tool, create: Create) -> None:
     topic, text = create(), "".join(f"line {number}\n" for number in range(500))
     tool(f"{TOOLS}.ConsoleProducer", f"--topic {topic}", stdin=text)
     reading = f"--topic {topic} --from-beginning --max-messages 500"
@@ -124,7 +134,7 @@ def test_the_console_clients_pass_lines_through(tool, create):
     ] * 3
 
 
-def test_the_performance_clients_move_every_record(tool, create):
+def test_the_performance_clients_move_every_record(tool: Tool, create: Create) -> None:
     load = f"--topic {create(3)} --num-records 20000"
     assert "20000 records sent" in tool(
         f"{TOOLS}.ProducerPerformance", f"{load} --record-size 100 --throughput -1"
@@ -133,8 +143,10 @@ def test_the_performance_clients_move_every_record(tool, create):
     assert dict(zip(header.split(", "), figures.split(", "), strict=True))["data.consumed.in.nMsg"] == "20000"
 
 
-def test_connect_workers_form_a_group(cluster, admin, spawn, name, tmp_path):
-    def start(address):
+def test_connect_workers_form_a_group(
+    cluster: Cluster, admin: AdminClient, spawn: Spawn, name: str, tmp_path: Path
+) -> None:
+    def start(address: str) -> Process:
         settings = {
             "bootstrap.servers": cluster.bootstrap,
             "group.id": name,
@@ -150,9 +162,9 @@ def test_connect_workers_form_a_group(cluster, admin, spawn, name, tmp_path):
         path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         return spawn(*JAVA, "org.apache.kafka.connect.cli.ConnectDistributed", path)
 
-    def has_members(count):
+    def has_members(count: int) -> bool:
         assert workers[0].child.poll() is None, workers[0].tail()
-        groups = admin.list_groups(name, timeout=DEADLINE)
+        groups: list[Any] = admin.list_groups(name, timeout=DEADLINE)
         return [(one.protocol_type, one.state, len(one.members)) for one in groups] == [
             ("connect", "Stable", count)
         ]

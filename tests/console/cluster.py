@@ -6,13 +6,15 @@ import random
 import socket
 import subprocess
 import time
+from pathlib import Path
+from typing import Any, Self
 
 PATIENCE_SECONDS = 120
 
 
-def free_addresses(count):
+def free_addresses(count: int) -> list[str]:
     """Below the range of outgoing connections, so that none takes a port before its node does."""
-    found = set()
+    found: set[str] = set()
     while len(found) < count:
         with socket.socket() as probe:
             try:
@@ -24,16 +26,16 @@ def free_addresses(count):
 
 
 class Cluster:
-    def __init__(self, folder, controllers=3, brokers=3):
+    def __init__(self, folder: Path, controllers: int = 3, brokers: int = 3) -> None:
         self.binary = os.path.abspath(os.environ["RAFTLINE"])
         self.folder = folder
         self.controllers = list(range(1, 1 + controllers))
         self.brokers = list(range(101, 101 + brokers))
         nodes = self.controllers + self.brokers
         self.addresses = dict(zip(nodes, free_addresses(len(nodes)), strict=True))
-        self.processes = {}
+        self.processes: dict[int, subprocess.Popen[bytes]] = {}
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         try:
             for node in self.addresses:
                 self.start(node)
@@ -43,31 +45,31 @@ class Cluster:
             raise
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.kill(*self.processes)
 
-    def start(self, node):
+    def start(self, node: int) -> None:
         quorum = ",".join(f"{id}@{self.addresses[id]}" for id in self.controllers)
         role = ["broker", "--controllers"] if node in self.brokers else ["controller", "--quorum"]
-        place = ["--id", str(node), "--data-dir", self.folder / str(node), "--listen", self.addresses[node]]
+        place = ["--id", str(node), "--data-dir", f"{self.folder}/{node}", "--listen", self.addresses[node]]
         self.processes[node] = subprocess.Popen([self.binary, *role, quorum, *place])
 
-    def kill(self, *nodes):
+    def kill(self, *nodes: int) -> None:
         for node in nodes:
             self.processes[node].kill()
         for node in nodes:
             self.processes.pop(node).wait()
 
-    def command(self, *arguments):
+    def command(self, *arguments: str) -> list[str]:
         up = ",".join(self.addresses[id] for id in self.brokers if id in self.processes)
         return [self.binary, *arguments, "--bootstrap", up]
 
-    def run(self, *arguments, stdin="", check=True):
+    def run(self, *arguments: str, stdin: str = "", check: bool = True) -> str:
         command = self.command(*arguments)
-        options = {"stdout": subprocess.PIPE, "text": True, "timeout": PATIENCE_SECONDS}
+        options: dict[str, Any] = {"stdout": subprocess.PIPE, "text": True, "timeout": PATIENCE_SECONDS}
         return subprocess.run(command, input=stdin, check=check, **options).stdout
 
-    def wait_until_healthy(self):
+    def wait_until_healthy(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             status = json.loads(self.run("cluster", "status", "--json", check=False) or "{}")
@@ -76,5 +78,5 @@ class Cluster:
             assert time.monotonic() < deadline, f"the cluster did not get healthy: {status}"
             time.sleep(0.1)
 
-    def url(self, fragment="", broker=101):
+    def url(self, fragment: str = "", broker: int = 101) -> str:
         return f"http://{self.addresses[broker]}/{fragment}"

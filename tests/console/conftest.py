@@ -2,9 +2,11 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Browser, ConsoleMessage, Page, Playwright, expect, sync_playwright
 
 from cluster import PATIENCE_SECONDS, Cluster
 
@@ -20,38 +22,38 @@ QUIET = [
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 
-def launch(playwright):
+def launch(playwright: Playwright) -> Browser:
     path = os.environ.get("CHROMIUM") or shutil.which("chromium")
     assert path, "put chromium on the PATH, or name it in CHROMIUM"
     return playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
 @pytest.fixture(scope="session")
-def browser():
+def browser() -> Iterator[Browser]:
     with sync_playwright() as playwright:
         yield launch(playwright)
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path: Path) -> Iterator[Cluster]:
     with Cluster(tmp_path) as cluster:
         yield cluster
 
 
 @pytest.fixture
-def page(browser, cluster):
+def page(browser: Browser, cluster: Cluster) -> Iterator[Page]:
     page = browser.new_page(viewport={"width": 1280, "height": 900}, color_scheme="light")
     page.set_default_timeout(PATIENCE_SECONDS * 1000)
     requests, faults = [], []
 
-    def on_message(message):
+    def on_message(message: ConsoleMessage) -> None:
         # The browser logs each failed request, and some tests kill the broker. A breach of the
         # content security policy is logged here too.
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
     page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("pageerror", lambda error: faults.append(error.stack or error.message))
     page.on("console", on_message)
     yield page
     page.context.close()

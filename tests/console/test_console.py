@@ -2,24 +2,26 @@
 
 import re
 
-from playwright.sync_api import expect
+from playwright.sync_api import Locator, Page, expect
+
+from cluster import Cluster
 
 MARKUP = '<img src="x" onerror="document.title=1"><b id="injected">&amp;</b>'
 
 
-def region(page, name):
+def region(page: Page, name: str) -> Locator:
     return page.get_by_role("region", name=name, exact=True)
 
 
-def verdict(page):
+def verdict(page: Page) -> Locator:
     return region(page, "Verdict").get_by_role("heading")
 
 
-def band(page, broker):
+def band(page: Page, broker: int) -> Locator:
     return page.get_by_role("application", name=f"Partitions of broker {broker}")
 
 
-def first_cell_is(page, broker, kind):
+def first_cell_is(page: Page, broker: int, kind: str) -> None:
     """Waits until the pixels of the broker's first cell have the colour of `kind`."""
     colour = page.evaluate(
         "kind => getComputedStyle(document.documentElement).getPropertyValue(`--cell-${kind}`)", kind
@@ -33,7 +35,7 @@ def first_cell_is(page, broker, kind):
     raise AssertionError(f"the first cell of broker {broker} never got the colour of {kind}")
 
 
-def test_a_killed_broker_shows_and_its_partitions_explain_why(page, cluster):
+def test_a_killed_broker_shows_and_its_partitions_explain_why(page: Page, cluster: Cluster) -> None:
     cluster.run("topic", "create", "orders", "--partitions", "12")
     page.goto(cluster.url())
     expect(verdict(page)).to_have_text("Healthy")
@@ -57,7 +59,7 @@ def test_a_killed_broker_shows_and_its_partitions_explain_why(page, cluster):
     expect(verdict(page)).to_have_text("Healthy")
 
 
-def test_the_timeline_shows_the_cluster_as_it_was(page, cluster):
+def test_the_timeline_shows_the_cluster_as_it_was(page: Page, cluster: Cluster) -> None:
     cluster.run("topic", "create", "orders", "--partitions", "3")
     page.goto(cluster.url("#timeline"))
     expect(region(page, "Moment")).to_contain_text("3 of 3")
@@ -80,7 +82,7 @@ def test_the_timeline_shows_the_cluster_as_it_was(page, cluster):
     expect(region(page, "Moment")).to_contain_text("2 of 3")
 
 
-def test_markup_in_records_and_group_names_stays_text(page, cluster):
+def test_markup_in_records_and_group_names_stays_text(page: Page, cluster: Cluster) -> None:
     cluster.run("topic", "create", "notes", "--partitions", "1")
     cluster.run("group", "reset", MARKUP, "--topic", "notes", "--to", "start")
     line = f"{MARKUP}|{MARKUP}\n"
@@ -99,7 +101,7 @@ def test_markup_in_records_and_group_names_stays_text(page, cluster):
     expect(page.locator("main img, main i, #injected")).to_have_count(0)
 
 
-def test_records_can_be_paged_and_tailed_and_show_as_throughput(page, cluster):
+def test_records_can_be_paged_and_tailed_and_show_as_throughput(page: Page, cluster: Cluster) -> None:
     page.goto(cluster.url("#topics"))
     expect(page.get_by_text("No topics yet")).to_be_visible()
     cluster.run("topic", "create", "orders", "--partitions", "3")
@@ -125,7 +127,7 @@ def test_records_can_be_paged_and_tailed_and_show_as_throughput(page, cluster):
     expect(region(page, "Throughput").get_by_role("img", name=re.compile("up to (?!1 KiB)"))).to_be_visible()
 
 
-def test_the_keyboard_reaches_an_explanation_and_the_theme(page, cluster):
+def test_the_keyboard_reaches_an_explanation_and_the_theme(page: Page, cluster: Cluster) -> None:
     cluster.run("topic", "create", "orders", "--partitions", "12")
     page.goto(cluster.url())
     expect(band(page, 101)).to_be_visible()
@@ -144,7 +146,7 @@ def test_the_keyboard_reaches_an_explanation_and_the_theme(page, cluster):
     expect(page.get_by_role("button", name="Light theme")).to_be_visible()
 
 
-def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(page, cluster):
+def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(page: Page, cluster: Cluster) -> None:
     cluster.run("topic", "create", "orders")
     page.goto(cluster.url())
     expect(verdict(page)).to_have_text("Healthy")
@@ -165,7 +167,7 @@ def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(page, cluste
     expect(page.get_by_role("alert")).to_be_empty()
 
 
-def test_a_hundred_thousand_partitions_take_few_elements_and_bytes(page, cluster):
+def test_a_hundred_thousand_partitions_take_few_elements_and_bytes(page: Page, cluster: Cluster) -> None:
     cluster.run("topic", "create", "wide", "--partitions", "100000", "--replicas", "1")
     with page.expect_response("**/api/map") as answer:
         page.goto(cluster.url())

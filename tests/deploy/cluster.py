@@ -2,19 +2,34 @@
 
 import os
 import shlex
+import subprocess
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from commands import PATIENCE, ROOT, run, succeeds, wait_until
+from image import Image
+from manifests import Node
+from network import Host, Network
 
 
 class Cluster:
-    def __init__(self, network, image, nodes, bootstrap):
+    def __init__(self, network: Network, image: Image, nodes: list[Node], bootstrap: str) -> None:
         self.network, self.image, self.nodes, self.bootstrap = network, image, nodes, bootstrap
         self.brokers = [node for node in nodes if node.role == "broker"]
         self.controllers = [node for node in nodes if node.role == "controller"]
-        self.hosts, self.processes = {}, {}
+        self.hosts: dict[str, Host] = {}
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.client_host = network.add_host()
 
-    def contained(self, host, command, variables=None, mounts=None):
+    def contained(
+        self,
+        host: Host,
+        command: list[str],
+        variables: dict[str, str] | None = None,
+        mounts: dict[str, Path] | None = None,
+    ) -> list[str]:
         root, config = self.image.files, self.image.config
         steps = [["mount", "--bind", "-o", "ro", root, root], ["mount", "-t", "proc", "proc", root / "proc"]]
         for inside, outside in ({"/etc/resolv.conf": self.network.resolv_conf} | (mounts or {})).items():
@@ -24,7 +39,7 @@ class Cluster:
         steps.append(["exec", "env", "-i", *environment, *enter, *command])
         return host.command("sh", "-c", " && ".join(shlex.join(map(str, step)) for step in steps))
 
-    def start(self, node, address=None):
+    def start(self, node: Node, address: str | None = None) -> None:
         """Starts it on a new host, with the volume that it had. DNS learns of that only on `publish`."""
         volume, config = self.network.work / node.name, self.network.work / f"{node.name}.config"
         if not volume.exists():
@@ -42,29 +57,29 @@ class Cluster:
         )
         self.processes[node.name] = self.network.start(node.name, command)
 
-    def publish(self):
+    def publish(self) -> None:
         self.network.publish({name: host.address for name, host in self.hosts.items()})
 
-    def start_all(self):
+    def start_all(self) -> None:
         for node in self.nodes:
             self.start(node)
         self.publish()
         self.wait_until_healthy(*self.nodes)
 
-    def stop(self, node):
+    def stop(self, node: Node) -> None:
         process = self.processes.pop(node.name)
         process.terminate()
         assert process.wait(PATIENCE) == 0, self.network.log(node.name)
         self.network.unplug(self.hosts.pop(node.name))
 
-    def cut_power(self, node):
+    def cut_power(self, node: Node) -> None:
         """Its peers are not even told that its connections have closed."""
         self.network.unplug(self.hosts.pop(node.name))
         process = self.processes.pop(node.name)
         process.kill()
         process.wait()
 
-    def is_healthy(self, node):
+    def is_healthy(self, node: Node) -> bool:
         """By the manifest's own check."""
         assert self.processes[node.name].poll() is None, self.network.log(node.name)
         host = self.hosts[node.name]
@@ -72,19 +87,19 @@ class Cluster:
             return succeeds(*self.contained(host, node.health_command, node.variables))
         return succeeds(*self.network.hub.curl(f"http://{host.address}:{node.health_url}"))
 
-    def wait_until_healthy(self, *nodes):
+    def wait_until_healthy(self, *nodes: Node) -> None:
         for node in nodes:
-            wait_until(f"{node.name} is healthy", lambda node=node: self.is_healthy(node))
+            wait_until(f"{node.name} is healthy", partial(self.is_healthy, node))
 
-    def client_command(self, *arguments, bootstrap=None):
+    def client_command(self, *arguments: str, bootstrap: str | None = None) -> list[str]:
         variables = {"RAFTLINE_BOOTSTRAP": bootstrap or self.bootstrap}
         return self.contained(self.client_host, ["raftline", *arguments], variables)
 
-    def client(self, *arguments, **options):
+    def client(self, *arguments: str, **options: Any) -> str:
         return run(*self.client_command(*arguments), **options)
 
 
-def main_job(client, topic):
+def main_job(client: Callable[..., str], topic: str) -> None:
     """Sends a text through a topic with three replicas. `client` runs a raftline command."""
     text = "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))) * 20
     client("topic", "create", topic, "--replicas", "3")

@@ -2,14 +2,16 @@
 
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
 PATIENCE = 180
 
 
-def run(*command, timeout=PATIENCE, **options):
+def run(*command: str | Path, timeout: int = PATIENCE, **options: Any) -> str:
     """Returns the stdout of a command that must succeed."""
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == 0, (
@@ -18,13 +20,12 @@ def run(*command, timeout=PATIENCE, **options):
     return done.stdout
 
 
-def succeeds(*command):
+def succeeds(*command: str | Path) -> bool:
     return subprocess.run(command, capture_output=True, timeout=PATIENCE).returncode == 0
 
 
-def wait_until(what, condition):
+def wait_until(what: str, condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
+    while not condition():
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.2)
-    return result

@@ -1,4 +1,6 @@
 import shutil
+from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
@@ -6,19 +8,19 @@ from image import Image
 from network import Network
 
 
-def pytest_addoption(parser):
+def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--binary", help="put this binary in the image, and skip the Dockerfile's own compile")
 
 
 @pytest.fixture(scope="session")
-def image(request, tmp_path_factory):
+def image(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Image]:
     work = tmp_path_factory.mktemp("image")
     yield Image(work, request.config.getoption("--binary"))
     shutil.rmtree(work)
 
 
 @pytest.fixture
-def network(tmp_path):
+def network(tmp_path: Path) -> Iterator[Network]:
     network = Network(tmp_path)
     try:
         network.open()

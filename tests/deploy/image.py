@@ -11,12 +11,14 @@ from commands import ROOT, run
 
 
 class Image:
-    def __init__(self, work, binary):
+    def __init__(self, work: Path, binary: str | None) -> None:
         """With no `binary` it compiles one, as a user's build does, but in the dev profile."""
         self.buildah = ["buildah", "--storage-driver=vfs", f"--root={work}/store", f"--runroot={work}/run"]
         mounts = ["/usr", "/etc/alternatives"]
         if binary:
-            archive = run(ROOT / "deploy/build-archive", "--binary", binary, "--out", work).strip()
+            # It is packed, and then copied for each layer.
+            run("strip", "-o", work / "raftline", binary)
+            archive = run(ROOT / "deploy/build-archive", "--binary", work / "raftline", "--out", work).strip()
             run("tar", "-xf", archive, "-C", work)
             context, options, variables = Path(archive.removesuffix(".tar.gz")), ["BINARY=prebuilt"], {}
         else:
@@ -51,7 +53,7 @@ class Image:
             (self.files / folder).mkdir(parents=True, exist_ok=True)
         (self.files / "etc/resolv.conf").touch()
 
-    def _make_build_image(self, variables):
+    def _make_build_image(self, variables: dict[str, str]) -> None:
         container = run(*self.buildah, "from", "scratch").strip()
         files = Path(run(*self.buildah, "mount", container).strip())
         for name in ("bin", "sbin", "lib", "lib64"):
@@ -61,5 +63,5 @@ class Image:
             run(*self.buildah, "config", f"--env={name}={value}", container)
         run(*self.buildah, "commit", "--rm", container, "localhost/builder")
 
-    def run(self, *command):
+    def run(self, *command: str | Path) -> str:
         return run(*self.buildah, "run", "--isolation=chroot", self.container, "--", *command)

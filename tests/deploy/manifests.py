@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from dataclasses import dataclass, field
+from typing import Any
 
 import yaml
 
@@ -17,19 +18,19 @@ class Node:
     name: str  # In DNS.
     role: str
     id: int
-    arguments: list
+    arguments: list[str]
     volume: str
-    variables: dict = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
     # A command to run in the container, or a port and a path to get.
-    health_command: list | None = None
+    health_command: list[str] | None = None
     health_url: str | None = None
     # Compose's `ports`, in their long form.
-    published: list = field(default_factory=list)
+    published: list[dict[str, Any]] = field(default_factory=list)
     # What /etc/raftline holds.
-    config_files: dict = field(default_factory=dict)
+    config_files: dict[str, str] = field(default_factory=dict)
 
 
-def compose():
+def compose() -> list[Node]:
     config = run("docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json")
     return [
         Node(
@@ -46,16 +47,16 @@ def compose():
     ]
 
 
-def helm_template(*settings):
+def helm_template(*settings: str) -> list[str]:
     options = ["--namespace=shop", "--kube-version=1.28.0"]
-    return ["helm", "template", "events", CHART, *options, *(f"--set-json={each}" for each in settings)]
+    return ["helm", "template", "events", str(CHART), *options, *(f"--set-json={each}" for each in settings)]
 
 
-def chart_objects(*settings):
+def chart_objects(*settings: str) -> list[dict[str, Any]]:
     return [each for each in yaml.safe_load_all(run(*helm_template(*settings))) if each]
 
 
-def chart(*settings):
+def chart(*settings: str) -> list[Node]:
     objects = chart_objects(*settings)
     services = {each["metadata"]["name"]: each["spec"] for each in objects if each["kind"] == "Service"}
     nodes = []
@@ -70,7 +71,7 @@ def chart(*settings):
     return nodes
 
 
-def _pod(stateful_set, ordinal):
+def _pod(stateful_set: dict[str, Any], ordinal: int) -> Node:
     spec = stateful_set["spec"]
     [container] = spec["template"]["spec"]["containers"]
     fields = {"metadata.labels['apps.kubernetes.io/pod-index']": str(ordinal)}
@@ -93,14 +94,14 @@ def _pod(stateful_set, ordinal):
     )
 
 
-def systemd():
+def systemd() -> list[Node]:
     """Each unit's command, with its config file changed only where the file says that it must be."""
     nodes = []
     for role, port, first in (("controller", 9192, 1), ("broker", 9092, 101)):
         unit = (DEPLOY / f"systemd/raftline-{role}.service").read_text()
-        command = shlex.split(re.search("^ExecStart=(.*)", unit, re.MULTILINE)[1])
+        command = shlex.split(re.findall("^ExecStart=(.*)", unit, re.MULTILINE)[0])
         config = (DEPLOY / f"systemd/{role}.toml").read_text()
-        state = re.search("^StateDirectory=(.*)", unit, re.MULTILINE)[1]
+        state = re.findall("^StateDirectory=(.*)", unit, re.MULTILINE)[0]
         assert f'data-dir = "/var/lib/{state}"' in config
         for number in range(first, first + 3):
             own = config.replace(f"\nid = {first}\n", f"\nid = {number}\n")

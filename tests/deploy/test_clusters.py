@@ -5,32 +5,37 @@ import json
 import re
 import subprocess
 import threading
+from functools import partial
+from typing import Any
 
 import manifests
 from cluster import Cluster, main_job
 from commands import PATIENCE, run, succeeds, wait_until
+from image import Image
+from manifests import Node
+from network import Network
 
 
-def chart_cluster(network, image):
+def chart_cluster(network: Network, image: Image) -> Cluster:
     nodes = manifests.chart()
     bootstrap = ",".join(node.variables["RAFTLINE_ADVERTISE"] for node in nodes if node.role == "broker")
     return Cluster(network, image, nodes, bootstrap)
 
 
-def test_the_image_runs_the_binary_as_a_user_and_has_no_shell(image):
+def test_the_image_runs_the_binary_as_a_user_and_has_no_shell(image: Image) -> None:
     assert re.fullmatch(r"raftline \S+ \([0-9a-f]{12}(-modified)?\)\n", image.run("raftline", "--version"))
     assert image.config["User"] == "65532:65532"
     assert [path.name for path in image.files.glob("**/bin/*")] == ["raftline"]
 
 
-def test_compose_serves_containers_and_the_host(network, image):
+def test_compose_serves_containers_and_the_host(network: Network, image: Image) -> None:
     cluster = Cluster(network, image, manifests.compose(), "broker-101:9092")
     for node in cluster.brokers:
         cluster.start(node)
     cluster.publish()
     for node in cluster.brokers:
         livez = network.hub.curl(f"http://{cluster.hosts[node.name].address}:9092/livez")
-        wait_until(f"{node.name} is live", lambda livez=livez: succeeds(*livez))
+        wait_until(f"{node.name} is live", partial(succeeds, *livez))
         assert not cluster.is_healthy(node), "a broker with no controller passes its health check"
     for node in cluster.controllers:
         cluster.start(node)
@@ -46,28 +51,30 @@ def test_compose_serves_containers_and_the_host(network, image):
             target = f"TCP:{cluster.hosts[node.name].address}:{port['target']}"
             network.start("proxy", host.command("socat", listen, target))
             livez = host.curl(f"http://{port['host_ip']}:{port['published']}/livez")
-            wait_until("the port is published", lambda livez=livez: succeeds(*livez))
+            wait_until("the port is published", partial(succeeds, *livez))
     (no_dns := network.work / "no-dns").touch()
 
-    def on_the_host(*arguments, **options):
+    def on_the_host(*arguments: str, **options: Any) -> str:
         command = cluster.contained(host, ["raftline", *arguments], mounts={"/etc/resolv.conf": no_dns})
         return run(*command, **options)
 
     main_job(on_the_host, "from-the-host")
 
 
-def test_the_systemd_commands_and_config_files_make_a_cluster(network, image):
+def test_the_systemd_commands_and_config_files_make_a_cluster(network: Network, image: Image) -> None:
     cluster = Cluster(network, image, manifests.systemd(), "broker-102.example.com:9092")
     cluster.start_all()
     main_job(cluster.client, "text")
 
 
-def test_the_chart_starts_before_its_names_resolve_and_loses_nothing_in_a_rolling_update(network, image):
+def test_the_chart_starts_before_its_names_resolve_and_loses_nothing_in_a_rolling_update(
+    network: Network, image: Image
+) -> None:
     cluster = chart_cluster(network, image)
     for node in cluster.nodes:
         cluster.start(node)
     for node in cluster.nodes:
-        wait_until(f"{node.name} says what it waits for", lambda node=node: network.log(node.name))
+        wait_until(f"{node.name} says what it waits for", partial(network.log, node.name))
     cluster.publish()
     cluster.wait_until_healthy(*cluster.nodes)
     main_job(cluster.client, "text")
@@ -76,7 +83,8 @@ def test_the_chart_starts_before_its_names_resolve_and_loses_nothing_in_a_rollin
     producer = network.start("producer", cluster.client_command("produce", "orders"), stdin=subprocess.PIPE)
     numbers, updated = itertools.count(), threading.Event()
 
-    def feed():
+    def feed() -> None:
+        assert producer.stdin
         with producer.stdin as lines:
             while not updated.wait(0.01):
                 lines.write(b"%d\n" % next(numbers))
@@ -104,7 +112,9 @@ def test_the_chart_starts_before_its_names_resolve_and_loses_nothing_in_a_rollin
     assert sorted(map(int, received)) == list(range(next(numbers)))
 
 
-def test_the_chart_returns_from_a_power_cut_with_its_pods_at_each_others_addresses(network, image):
+def test_the_chart_returns_from_a_power_cut_with_its_pods_at_each_others_addresses(
+    network: Network, image: Image
+) -> None:
     cluster = chart_cluster(network, image)
     cluster.start_all()
     cluster.client("topic", "create", "orders", "--partitions", "6", "--replicas", "3")
@@ -118,11 +128,11 @@ def test_the_chart_returns_from_a_power_cut_with_its_pods_at_each_others_address
             cluster.start(node, before[neighbour.name])
 
     # Until DNS catches up, each name leads to another node, which accepts the connection.
-    def is_connected(node):
+    def is_connected(node: Node) -> str:
         return run(*cluster.hosts[node.name].command("ss", "-Htn", "state", "established", "dport", "9192"))
 
     for node in cluster.nodes:
-        wait_until(f"{node.name} has reached some controller", lambda node=node: is_connected(node))
+        wait_until(f"{node.name} has reached some controller", partial(is_connected, node))
     cluster.publish()
     cluster.wait_until_healthy(*cluster.nodes)
     wait_until(

@@ -2,6 +2,7 @@
 
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
@@ -24,7 +25,9 @@ EVERY_OPTION = [
 
 @pytest.mark.parametrize("kubernetes", ["1.28", "1.37"])
 @pytest.mark.parametrize("settings", [[], EVERY_OPTION], ids=["defaults", "every option"])
-def test_the_chart_renders_objects_that_kubernetes_accepts(settings, kubernetes, tmp_path):
+def test_the_chart_renders_objects_that_kubernetes_accepts(
+    settings: list[str], kubernetes: str, tmp_path: Path
+) -> None:
     # PodMonitor's schema is the Prometheus operator's, which is not at hand.
     objects = [each for each in manifests.chart_objects(*settings) if each["kind"] != "PodMonitor"]
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(objects))
@@ -32,32 +35,32 @@ def test_the_chart_renders_objects_that_kubernetes_accepts(settings, kubernetes,
     assert report.count("passed for") == len(objects) == 7
 
 
-def test_the_chart_passes_helm_lint():
+def test_the_chart_passes_helm_lint() -> None:
     run("helm", "lint", "--strict", "--kube-version=1.28.0", CHART)
 
 
-def test_the_chart_has_the_version_of_the_binary():
+def test_the_chart_has_the_version_of_the_binary() -> None:
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     cargo = tomllib.loads((ROOT / "Cargo.toml").read_text())
     assert chart["appVersion"] == cargo["workspace"]["package"]["version"]
 
 
 @pytest.mark.parametrize("setting", ["broker.replicsa=5", "controller.replicas=11", 'antiAffinity="yes"'])
-def test_the_chart_refuses_a_bad_value_by_name(setting):
+def test_the_chart_refuses_a_bad_value_by_name(setting: str) -> None:
     done = subprocess.run(manifests.helm_template(setting), capture_output=True, text=True)
     assert done.returncode != 0 and setting.split("=")[0].split(".")[-1] in done.stderr
 
 
-def test_a_setting_in_the_chart_becomes_a_flag_as_it_was_written():
+def test_a_setting_in_the_chart_becomes_a_flag_as_it_was_written() -> None:
     broker = manifests.chart('broker.settings={"disk-reserve": 5000000000, "console": false}')[0]
     assert {"--disk-reserve=5000000000", "--console=false"} <= set(broker.arguments)
 
 
-def test_compose_publishes_ports_on_loopback_only():
+def test_compose_publishes_ports_on_loopback_only() -> None:
     assert [port["host_ip"] for node in manifests.compose() for port in node.published] == ["127.0.0.1"] * 3
 
 
-def test_each_alert_fires_on_its_fault_and_not_before():
+def test_each_alert_fires_on_its_fault_and_not_before() -> None:
     run("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
     tests = DEPLOY / "prometheus/alerts.test.yml"
     run("promtool", "test", "rules", tests)
@@ -65,7 +68,7 @@ def test_each_alert_fires_on_its_fault_and_not_before():
         assert f"- alertname: {rule['alert']}\n" in tests.read_text()
 
 
-def test_systemd_accepts_the_units(tmp_path):
+def test_systemd_accepts_the_units(tmp_path: Path) -> None:
     # `verify` wants the program to exist.
     for unit in DEPLOY.glob("systemd/*.service"):
         (tmp_path / unit.name).write_text(unit.read_text().replace("/usr/local/bin/raftline", "/bin/true"))
