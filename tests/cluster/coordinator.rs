@@ -72,7 +72,7 @@ impl Stubs {
     }
 
     fn offsets(&self) -> Vec<u64> {
-        let request = FetchGroupOffsetsRequest { group: GROUP.into(), topics: Vec::new() };
+        let request = FetchGroupOffsetsRequest { group: GROUP.into(), ..Default::default() };
         let fetched = self.call(async |mut stub| stub.fetch_group_offsets(request.clone()).await).unwrap();
         fetched.offsets.iter().map(|one| one.offset).collect()
     }

@@ -23,8 +23,8 @@ pub enum Call {
     Join(Join),
     Sync(SyncRequest),
     Beat(Heartbeat),
-    /// Asks for the group's offsets if the heartbeat is accepted, as the Rust client does.
-    Load(Heartbeat),
+    /// Asks for a group's offsets as of a generation, as the Rust client does.
+    Load(String, i32),
     Commit(Commit),
     Leave(String, MemberRef),
 }
@@ -161,9 +161,9 @@ fn enter(
         Call::Sync(sync) => core.sync(sync.clone(), ticket, now).map(waits),
         Call::Commit(commit) => core.commit(commit, ticket, image, now).map(Entered::Waits),
         Call::Beat(beat) => core.heartbeat(beat, ticket, now).map(|_| Entered::Answered(Answer::Done)),
-        Call::Load(beat) => {
-            core.heartbeat(beat, ticket, now)?;
-            Ok(Entered::Answered(Answer::Loaded(core.offsets(&beat.group, None, image))))
+        Call::Load(group, generation) => {
+            core.check_stored(group, *generation)?;
+            Ok(Entered::Answered(Answer::Loaded(core.offsets(group, None, image))))
         }
         Call::Leave(group, who) => {
             core.leave(group, std::slice::from_ref(who), now).map(|_| Entered::Answered(Answer::Done))

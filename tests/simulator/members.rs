@@ -130,7 +130,8 @@ impl World {
                 assignments: assignments.clone(),
                 ..Default::default()
             }),
-            Phase::Loading(_) => Call::Load(beat),
+            Phase::Loading(_) if self.rng.bool() => Call::Load(group, generation),
+            Phase::Loading(_) => Call::Beat(beat),
             Phase::Working if member.has_committed_in_the_calm || self.rng.bool() => Call::Beat(beat),
             Phase::Working => {
                 let offsets = member.positions.iter_mut().filter_map(|(id, position)| {

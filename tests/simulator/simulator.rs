@@ -24,11 +24,12 @@ mod world;
 
 use std::ops::Range;
 use std::panic::catch_unwind;
+use std::sync::OnceLock;
+use std::thread;
 
 use world::World;
 
 const FIXED_SEEDS: Range<u64> = 0..24;
-const MAX_FAILURES: usize = 20;
 
 /// `RAFTLINE_SIMULATOR_SEEDS` is a range like `0..100000`, or one seed, which is run with a trace.
 #[test]
@@ -40,16 +41,18 @@ fn nothing_acknowledged_is_lost_doubled_or_stuck() {
         None => number(text)..number(text) + 1,
     });
     let traced = seeds.end - seeds.start == 1;
-    let fails = |&seed: &u64| {
-        catch_unwind(|| World::new(seed, traced).run())
-            .inspect_err(|_| println!("that was seed {seed}"))
-            .is_err()
+    let (cores, failed) = (thread::available_parallelism().map_or(1, usize::from), OnceLock::new());
+    let run_share = |core: usize| {
+        for seed in seeds.clone().skip(core).step_by(cores).take_while(|_| failed.get().is_none()) {
+            if catch_unwind(|| World::new(seed, traced).run()).is_err() {
+                _ = failed.set(seed);
+            }
+        }
     };
-    let failed: Vec<_> = seeds.filter(fails).take(MAX_FAILURES).collect();
-    assert!(
-        failed.is_empty(),
-        "seeds {failed:?} failed; set RAFTLINE_SIMULATOR_SEEDS to one of them for its trace"
-    );
+    thread::scope(|scope| (0..cores).for_each(|core| _ = scope.spawn(move || run_share(core))));
+    if let Some(seed) = failed.get() {
+        panic!("seed {seed} failed; RAFTLINE_SIMULATOR_SEEDS={seed} prints its trace");
+    }
 }
 
 #[test]

@@ -89,6 +89,17 @@ impl Coordinator {
         Ok(verdicts)
     }
 
+    /// Checks that [`offsets`](Self::offsets) has every commit from before `generation`. A deposed
+    /// coordinator may have given out that number too, but cannot have stored it.
+    pub fn check_stored(&self, group: &str, generation: i32) -> Result<(), Error> {
+        if self.groups.get(group).is_some_and(|group| group.stored_generation == generation) {
+            return Ok(());
+        }
+        let message =
+            format!("generation {generation} of group {group:?} is not the last that this broker stored");
+        Err(Error::new(ErrorCode::NotCoordinator, message))
+    }
+
     /// The committed offsets in these topics, or in all, by topic name.
     pub fn offsets(
         &self,

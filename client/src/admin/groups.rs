@@ -197,7 +197,7 @@ async fn describe(coordinator: &Coordinator) -> Result<v1::DescribeGroupResponse
 }
 
 async fn commits(coordinator: &Coordinator) -> Result<BTreeMap<TopicPartition, u64>> {
-    let request = &v1::FetchGroupOffsetsRequest { group: coordinator.group.clone(), topics: Vec::new() };
+    let request = &v1::FetchGroupOffsetsRequest { group: coordinator.group.clone(), ..Default::default() };
     let answer =
         coordinator.call(PATIENCE.total, |mut c| async move { c.fetch_group_offsets(request.clone()).await });
     let offsets = answer.await.map_err(Error::from_wire)?.offsets.into_iter();

@@ -26,9 +26,9 @@ pub(super) enum Request {
     Leave(v1::LeaveGroupRequest),
     Heartbeat(v1::GroupHeartbeatRequest),
     Commit(v1::CommitGroupOffsetsRequest),
-    /// Find where to start in these partitions, from a coordinator that accepts the heartbeat. One that
-    /// knows the generation has every commit of their earlier owners; a deposed one may not.
-    Load(Vec<TopicPartition>, v1::GroupHeartbeatRequest),
+    /// Find where to start in these partitions, from a coordinator that has stored this generation. It
+    /// has every commit of their earlier owners; a deposed one may not.
+    Load(Vec<TopicPartition>, i32),
     /// Look up these topics, and those that match the pattern.
     Survey(BTreeSet<String>),
 }

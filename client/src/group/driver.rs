@@ -104,7 +104,7 @@ async fn perform(shared: &Shared, request: Request) -> Result<Answer, Error> {
                 |error| Error::new(ErrorCode::InvalidRequest, format!("the assignor failed: {error}"));
             Answer::Assigned(layout, assignments.map_err(broken)??)
         }
-        Request::Load(partitions, beat) => Answer::Loaded(load(shared, &partitions, beat).await?),
+        Request::Load(partitions, generation) => Answer::Loaded(load(shared, &partitions, generation).await?),
         Request::Survey(topics) => {
             let (layout, matching) = survey(&to.cluster, pattern.as_ref(), topics).await?;
             Answer::Surveyed { layout, matching }
@@ -144,22 +144,18 @@ async fn layout(cluster: &Cluster, topics: BTreeSet<String>) -> Result<Layout, E
 async fn load(
     shared: &Shared,
     partitions: &[TopicPartition],
-    beat: v1::GroupHeartbeatRequest,
+    generation: i32,
 ) -> Result<Vec<(TopicPartition, Start)>, Error> {
     let Shared { coordinator, config, .. } = shared;
     let cluster = &coordinator.cluster;
     let by_topic = || partitions.chunk_by(|a, b| a.topic == b.topic);
     let topics: Vec<_> = by_topic().map(|run| run[0].topic.to_string()).collect();
-    let request = v1::FetchGroupOffsetsRequest { group: config.group.clone(), topics: topics.clone() };
-    let fetched = coordinator.attempt(|mut c| async move {
-        match c.group_heartbeat(beat).await.map_err(Error::from) {
-            // If the fault is the member's own, its regular heartbeat finds that out.
-            Err(error) if error.code != ErrorCode::RebalanceInProgress => {
-                Err(Error::new(ErrorCode::NotCoordinator, error.message).into())
-            }
-            _ => c.fetch_group_offsets(request).await,
-        }
-    });
+    let request = v1::FetchGroupOffsetsRequest {
+        group: config.group.clone(),
+        topics: topics.clone(),
+        generation: Some(generation),
+    };
+    let fetched = coordinator.attempt(|mut c| async move { c.fetch_group_offsets(request).await });
     let (fetched, ()) = tokio::try_join!(fetched, cluster.refresh(&topics))?;
     let mut commits = BTreeMap::new();
     for commit in fetched.offsets {

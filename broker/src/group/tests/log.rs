@@ -56,6 +56,23 @@ fn a_deposed_coordinator_hands_out_no_new_assignment() {
 }
 
 #[test]
+fn a_deposed_coordinator_reports_no_offsets_for_a_generation_that_only_its_successor_stored() {
+    let mut rig = Rig::new();
+    let [a] = rig.form(["a"]);
+    let check =
+        |rig: &Rig| [1, 2].map(|number| rig.core.check_stored("g", number).map_err(|error| error.code));
+    rig.stalled = true;
+    rig.join(again(&a)).unwrap();
+    rig.sync(&a).unwrap();
+    assert_eq!((rig.group().generation, check(&rig)), (2, [Ok(()), Err(NotCoordinator)]));
+    rig.fail_over();
+    assert_eq!(check(&rig), [Ok(()), Err(NotCoordinator)]);
+    rig.join(again(&a)).unwrap();
+    rig.sync(&a).unwrap();
+    assert_eq!(check(&rig), [Err(NotCoordinator), Ok(())]);
+}
+
+#[test]
 fn an_assignment_that_commits_after_its_generation_ended_is_not_handed_out() {
     let mut rig = Rig::new();
     let [a] = rig.form(["a"]);

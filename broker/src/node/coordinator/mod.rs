@@ -107,13 +107,17 @@ impl Node {
         Ok(replicated(accepted))
     }
 
-    /// The group's offsets in these topics, or in all, by topic name.
+    /// The group's offsets in these topics, or in all, by topic name. A member may name its `generation`.
     pub async fn fetch_offsets(
         &self,
         group: &str,
         topics: Option<&[String]>,
+        generation: Option<i32>,
     ) -> Result<BTreeMap<String, TopicOffsets>, Error> {
-        self.term_for(group).await?.with(|core, _| Ok(core.offsets(group, topics, &*self.image()?)))?
+        self.term_for(group).await?.with(|core, _| {
+            generation.map_or(Ok(()), |generation| core.check_stored(group, generation))?;
+            Ok(core.offsets(group, topics, &*self.image()?))
+        })?
     }
 
     pub async fn delete_offsets(&self, group: &str, partitions: &[(String, u32)]) -> Result<Verdicts, Error> {

@@ -250,10 +250,7 @@ impl Member {
                 let (generation, offsets) = (self.generation, offsets.collect());
                 Request::Commit(v1::CommitGroupOffsetsRequest { group, member, generation, offsets })
             }
-            (Lane::Load, _) => {
-                let beat = v1::GroupHeartbeatRequest { group, member, generation, max_wait_ms: 0 };
-                Request::Load(self.holdings.loading(), beat)
-            }
+            (Lane::Load, _) => Request::Load(self.holdings.loading(), generation),
             (Lane::Survey, _) => {
                 let led = self.led.iter().flat_map(|(topics, _)| topics);
                 Request::Survey(self.topics.iter().chain(led).cloned().collect())
