@@ -1,12 +1,13 @@
 //! The controllers: one committed log, and whichever decider is in office.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
 use raftline_controller::decide::{Command, Decider, Effect, Event, Mandate, Reply, Round, Ticket};
-use raftline_metadata::{Delta, Entry, Image, Record};
-use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, Error};
+use raftline_metadata::{Delta, Entry, Image, Partition, Record};
+use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, PartitionId};
 
 use crate::world::{Host, World};
 
@@ -157,16 +158,31 @@ impl World {
             for record in &change.records {
                 let Record::PartitionsSet { topic, partitions } = record else { continue };
                 for (index, partition) in partitions {
-                    let name =
-                        self.quorum.image.partition_name(raftline_proto::PartitionId::new(*topic, *index));
-                    self.trace(format_args!(
-                        "  {name}: {}",
-                        format!("{partition:?}").replace("BrokerId", "")
-                    ));
+                    let name = self.quorum.image.partition_name(PartitionId::new(*topic, *index));
+                    self.trace(format_args!("  {name}: {}", describe(partition)));
                 }
             }
         }
         self.audit_electable_replicas();
         self.broker_ids().into_iter().for_each(|id| self.offer_metadata(id));
     }
+}
+
+fn describe(partition: &Partition) -> impl fmt::Display {
+    fmt::from_fn(move |out| {
+        let Partition { replicas, leader, leader_epoch, isr, eligible, former, .. } = partition;
+        write!(out, "epoch {leader_epoch}")?;
+        let sets = [
+            ("leader", leader.as_slice()),
+            ("ISR", isr),
+            ("eligible", eligible),
+            ("former", former),
+            ("replicas", replicas),
+        ];
+        for (name, members) in sets.into_iter().filter(|(_, members)| !members.is_empty()) {
+            write!(out, ", {name}")?;
+            members.iter().try_for_each(|id| write!(out, " {id}"))?;
+        }
+        Ok(())
+    })
 }

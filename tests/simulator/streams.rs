@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use raftline_broker::replica::{FeedId, VerifiedUpdate};
+use raftline_proto::internal::update::Ending;
 use raftline_proto::internal::{FollowerMessage, Update};
-use raftline_proto::{BrokerId, Now};
+use raftline_proto::{BrokerId, Now, PartitionId};
 
 use crate::broker::Run;
 use crate::world::{World, ms};
@@ -168,12 +169,15 @@ impl World {
         let Some(stream) = self.live_stream(id) else { return };
         let (follower, leader, updates) =
             (stream.follower, stream.leader.id, stream.to_follower.pop_front().unwrap());
-        for update in updates.iter().filter(|update| update.ending.is_some()) {
-            let ending = format!("{:?}", update.ending);
-            self.trace(format_args!(
-                "broker {} hears from {leader} of partition {}: {ending:.70}",
-                follower.id, update.partition
-            ));
+        for update in &updates {
+            let (order, offset) = match &update.ending {
+                Some(Ending::Diverged(diverged)) => ("truncate", diverged.end),
+                Some(Ending::Restart(_)) => ("start afresh", update.log_start),
+                Some(Ending::Dropped(_)) | None => continue,
+            };
+            let id = PartitionId::from_wire(&update.topic_id, update.partition).unwrap();
+            let name = self.quorum.image.partition_name(id);
+            self.trace(format_args!("broker {leader} tells {} to {order} at {name} {offset}", follower.id));
         }
         let updates = updates.into_iter().map(|update| VerifiedUpdate::new(update).unwrap()).collect();
         self.core(follower)
