@@ -45,10 +45,15 @@ pub struct Config {
     pub retention_check: Duration,
     /// Writes are refused while the disk has fewer bytes than this free.
     pub disk_reserve: u64,
+    /// The bytes a second at which stored batches are read back to find damage. Zero turns that off.
+    pub scrub_rate: u64,
+    /// How often all of them are, if the rate allows.
+    pub scrub_interval: Duration,
 }
 
 impl Config {
     pub fn new(id: BrokerId, data_dir: PathBuf, advertise: String, controllers: Vec<String>) -> Self {
+        let storage = raftline_storage::Options::default();
         Self {
             id,
             data_dir,
@@ -60,7 +65,9 @@ impl Config {
             console: true,
             replica_lag: Duration::from_secs(10),
             retention_check: Duration::from_secs(30),
-            disk_reserve: raftline_storage::Options::default().disk_reserve,
+            disk_reserve: storage.disk_reserve,
+            scrub_rate: storage.scrub_rate,
+            scrub_interval: storage.scrub_interval,
         }
     }
 }

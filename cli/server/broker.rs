@@ -62,6 +62,12 @@ pub(super) struct Tuning {
     /// Refuse writes when the disk has less than this free
     #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = format_size(defaults().disk_reserve))]
     disk_reserve: u64,
+    /// Read this much of the stored records back each second, to find damage. 0 turns that off
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = format_size(defaults().scrub_rate))]
+    scrub_rate: u64,
+    /// Read all the stored records back this often, if the rate allows
+    #[arg(long, value_name = "TIME", value_parser = interval, default_value = format_duration(defaults().scrub_interval))]
+    scrub_interval: Duration,
     /// Create a topic when a Kafka client asks for one that does not exist
     #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, default_value_t = defaults().auto_create_topics)]
     auto_create_topics: bool,
@@ -72,8 +78,16 @@ pub(super) struct Tuning {
 
 impl Tuning {
     pub(super) fn applied_to(&self, config: Config) -> Config {
-        let Tuning { replica_lag, retention_check, disk_reserve, auto_create_topics, console } = *self;
-        Config { replica_lag, retention_check, disk_reserve, auto_create_topics, console, ..config }
+        Config {
+            replica_lag: self.replica_lag,
+            retention_check: self.retention_check,
+            disk_reserve: self.disk_reserve,
+            scrub_rate: self.scrub_rate,
+            scrub_interval: self.scrub_interval,
+            auto_create_topics: self.auto_create_topics,
+            console: self.console,
+            ..config
+        }
     }
 }
 

@@ -1,6 +1,6 @@
-//! What brokers keep and delete: retention, deleted topics, and the weaker durability.
+//! What brokers keep and delete: retention, deleted topics, rot, and the weaker durability.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::harness::Node::Broker;
 use crate::harness::{Cluster, Load, assert_same, numbered_lines, wait_for, wait_until};
@@ -95,4 +95,47 @@ fn a_topic_that_does_not_wait_for_the_disk_survives_the_crash_of_every_broker() 
     cluster.launch_missing();
     cluster.wait_until_healthy();
     load.verify(&cluster);
+}
+
+const SCRUBBING: &str = "--scrub-interval 100ms";
+
+/// Changes a byte in the only segment of a stopped broker, and returns the file's new contents.
+fn rot(cluster: &Cluster, broker: u32) -> (PathBuf, Vec<u8>) {
+    let files = std::fs::read_dir(cluster.data_dir(Broker(broker)).join("logs")).unwrap();
+    let mut paths = files.map(|file| file.unwrap().path());
+    let path = paths.find(|path| path.extension().unwrap() == "log").unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(&path, &bytes).unwrap();
+    (path, bytes)
+}
+
+#[test]
+fn a_follower_finds_rot_that_nobody_reads_and_heals_from_its_leader() {
+    let mut cluster = Cluster::plan(1, 2).with_broker_flags(SCRUBBING).started();
+    cluster.run("topic create t").ok();
+    write_in_rounds(&cluster, 0..2);
+    let [leader, follower] = cluster.partitions("t")[0].replicas[..] else { panic!("not two replicas") };
+    cluster.terminate(Broker(follower));
+    let (path, rotten) = rot(&cluster, follower);
+    cluster.launch_missing();
+    let kept = cluster.data_dir(Broker(follower)).join("set-aside").join(path.file_name().unwrap());
+    assert_eq!(wait_for("the segment to be set aside", || std::fs::read(&kept).ok()), rotten);
+    cluster.wait_until_healthy();
+    cluster.kill(&[Broker(leader)]);
+    assert_same(cluster.read_all("t"), numbered_lines(0..2000));
+}
+
+#[test]
+fn a_sole_replica_reports_rot_and_deletes_nothing() {
+    let mut cluster = Cluster::plan(1, 1).with_broker_flags(SCRUBBING).started();
+    cluster.run("topic create t").ok();
+    write_in_rounds(&cluster, 0..2);
+    cluster.terminate(Broker(101));
+    let (path, rotten) = rot(&cluster, 101);
+    cluster.launch_missing();
+    wait_until("the report", || cluster.logged(Broker(101), "is damaged near byte") > 0);
+    assert_same(cluster.run("consume t --from-beginning --max 1000").ok(), numbered_lines(0..1000));
+    cluster.terminate(Broker(101));
+    assert_eq!(std::fs::read(path).unwrap(), rotten);
 }

@@ -81,7 +81,7 @@ impl Metrics {
             Lane::Journal => "journal",
             Lane::Sync => "segments",
             Lane::Checkpoint => "checkpoint",
-            Lane::Write | Lane::Upkeep | Lane::Compaction => return run(),
+            Lane::Write | Lane::Upkeep | Lane::Compaction | Lane::Scrub => return run(),
         };
         let started = Instant::now();
         let done = run();

@@ -27,7 +27,8 @@ impl Storage {
             config.id.0,
             DirectoryId::random(),
         )?;
-        let options = Options { disk_reserve: config.disk_reserve, ..Options::default() };
+        let Config { disk_reserve, scrub_rate, scrub_interval, .. } = *config;
+        let options = Options { disk_reserve, scrub_rate, scrub_interval, ..Options::default() };
         let logs = Logs::open(dir.fs().clone(), dir.path(), options, now)?;
         // A file that cannot be read only makes the stop count as unclean.
         let stored =

@@ -25,6 +25,7 @@ struct Machine {
     /// Rises with each crash, which ends all open files and locks.
     run: u64,
     locked: BTreeSet<Inode>,
+    unreadable: BTreeSet<Inode>,
     operations: u64,
     syncs: u64,
     bytes_written: u64,
@@ -77,6 +78,7 @@ impl SimFs {
             rng: Rng::with_seed(seed),
             run: 0,
             locked: BTreeSet::new(),
+            unreadable: BTreeSet::new(),
             operations: 0,
             syncs: 0,
             bytes_written: 0,
@@ -142,6 +144,14 @@ impl SimFs {
         if let Some(byte) = file.durable.get_mut(position as usize) {
             *byte ^= bit;
         }
+        Ok(())
+    }
+
+    /// Makes every read of a file fail, as that of a bad sector does.
+    pub fn make_unreadable(&self, path: &Path) -> io::Result<()> {
+        let mut machine = self.0.lock();
+        let inode = machine.disk.find_file(path)?;
+        machine.unreadable.insert(inode);
         Ok(())
     }
 
@@ -293,6 +303,9 @@ impl SimFile {
 impl File for SimFile {
     fn read_at(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
         let mut machine = self.machine()?;
+        if machine.unreadable.contains(&self.inode) {
+            return Err(rustix::io::Errno::IO.into());
+        }
         let rest = machine.file(self.inode).cached.get(position as usize..).unwrap_or_default();
         let bytes = rest[..len.min(rest.len())].to_vec();
         machine.bytes_read += bytes.len() as u64;

@@ -1,4 +1,4 @@
-//! Jobs: all the writing that [`Logs`](super::Logs) needs done, in a form that holds no reference to it.
+//! Jobs: all the disk work that [`Logs`](super::Logs) needs done, in a form that holds no reference to it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,6 +9,8 @@ use super::checkpoint::{CheckpointJob, Checkpointed};
 use super::compaction::{Pass, Passed};
 use super::disk::Disk;
 use super::journal::files::Round;
+use super::read::DiskRead;
+use super::scrub::{self, Scrubbed};
 use super::state::{Unsynced, Write};
 use super::upkeep::{UpkeepDone, UpkeepJob};
 use crate::Error;
@@ -26,11 +28,20 @@ pub enum Lane {
     /// Prepares journal files, removes segments and measures the free space.
     Upkeep,
     Compaction,
+    /// Reads old batches to find damage, and so may hang on a failing disk.
+    Scrub,
 }
 
 impl Lane {
-    pub const ALL: [Lane; 6] =
-        [Lane::Journal, Lane::Write, Lane::Sync, Lane::Checkpoint, Lane::Upkeep, Lane::Compaction];
+    pub const ALL: [Lane; 7] = [
+        Lane::Journal,
+        Lane::Write,
+        Lane::Sync,
+        Lane::Checkpoint,
+        Lane::Upkeep,
+        Lane::Compaction,
+        Lane::Scrub,
+    ];
 }
 
 #[derive(Debug)]
@@ -60,6 +71,7 @@ pub(super) enum Work {
     Checkpoint(CheckpointJob),
     Upkeep(UpkeepJob),
     Compaction(Option<Box<Pass>>),
+    Scrub(Option<DiskRead>),
 }
 
 #[derive(Debug)]
@@ -74,6 +86,7 @@ pub(super) enum Outcome {
     Checkpointed(Checkpointed),
     Upkeep(UpkeepDone),
     Compacted(Option<Passed>),
+    Scrubbed(Option<Scrubbed>),
 }
 
 impl Job {
@@ -111,6 +124,7 @@ impl Work {
             Work::Checkpoint(job) => Outcome::Checkpointed(job.run(disk)?),
             Work::Upkeep(job) => Outcome::Upkeep(job.run(disk)?),
             Work::Compaction(pass) => Outcome::Compacted(pass.map(|pass| pass.run(disk)).transpose()?),
+            Work::Scrub(read) => Outcome::Scrubbed(read.map(scrub::run)),
         })
     }
 }

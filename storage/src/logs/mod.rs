@@ -23,6 +23,7 @@ mod read;
 mod recovery;
 mod replay;
 mod schedule;
+mod scrub;
 mod state;
 mod table;
 mod upkeep;
@@ -41,6 +42,7 @@ use self::journal::{Change, Journal, Op};
 pub use self::options::{Durability, LogConfig, Options, Retention};
 pub use self::read::{DiskRead, Read, ReadError, TimeSearch};
 use self::schedule::Schedule;
+use self::scrub::Scrub;
 pub use self::state::{Log, ProducerSummary, Sequence};
 use self::state::{Need, Producers, SegmentFile};
 use self::table::Table;
@@ -59,6 +61,7 @@ pub struct Logs {
     schedule: Schedule,
     upkeep: Upkeep,
     compactions: compaction::Queue,
+    scrub: Scrub,
     /// The number of the last change.
     sequence: u64,
     /// The serial of the last segment.

@@ -29,6 +29,10 @@ pub struct Options {
     pub max_producers: usize,
     /// Memory for the keys of one pass of compaction.
     pub compaction_map_bytes: usize,
+    /// The bytes that the scrub reads in a second. Zero turns it off.
+    pub scrub_rate: u64,
+    /// The least time from the start of one pass of the scrub to that of the next.
+    pub scrub_interval: Duration,
 }
 
 impl Default for Options {
@@ -47,6 +51,8 @@ impl Default for Options {
             producer_expiry: Duration::from_secs(24 * 60 * 60),
             max_producers: 10_000,
             compaction_map_bytes: 64 << 20,
+            scrub_rate: 8 << 20,
+            scrub_interval: Duration::from_secs(24 * 60 * 60),
         }
     }
 }

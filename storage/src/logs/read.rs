@@ -206,7 +206,16 @@ impl DiskRead {
         unless_stale(&self.extents, self.read())
     }
 
-    fn read(&self) -> Result<Vec<Batch>, ReadError> {
+    pub(super) fn is_stale(&self) -> bool {
+        self.extents.iter().any(Extent::is_stale)
+    }
+
+    pub(super) fn close_files(&self) {
+        self.extents.iter().for_each(|extent| self.disk.close(&extent.file));
+    }
+
+    /// The result means nothing if the read [is stale](Self::is_stale) afterwards.
+    pub(super) fn read(&self) -> Result<Vec<Batch>, ReadError> {
         let mut budget = Budget { until: self.until, max_bytes: self.max_bytes, taken: 0 };
         for extent in &self.extents {
             let mut cursor = extent.seek(&self.disk, |place| place.from <= self.from)?;

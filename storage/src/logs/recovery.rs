@@ -16,6 +16,7 @@ use super::journal::files::{self, Prepare};
 use super::journal::{Change, Journal};
 use super::replay::Replay;
 use super::schedule::Schedule;
+use super::scrub::Scrub;
 use super::state::{FileKind, SegmentFile};
 use super::table::Table;
 use super::upkeep::Upkeep;
@@ -97,6 +98,7 @@ impl Logs {
         let file = Prepare { dir: journal_dir.clone(), generation, capacity, obsolete }.run(&*fs)?;
         let salt = (now.unix_ms as u64).rotate_left(32) ^ now.uptime.as_nanos() as u64;
         let mut logs = Logs {
+            scrub: Scrub::new(&table, &options, now),
             options,
             disk,
             table,

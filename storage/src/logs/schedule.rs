@@ -93,6 +93,7 @@ impl Logs {
     pub fn tick(&mut self, now: Now) {
         self.journal.tick();
         self.tick_upkeep(now);
+        self.tick_scrub(now);
         if !self.table.dirty.is_empty() || !self.table.garbage.is_empty() {
             let waited = now.since(*self.schedule.dirty_since.get_or_insert(now.uptime));
             self.schedule.checkpoint_is_due |= waited >= self.options.checkpoint_interval
@@ -121,6 +122,7 @@ impl Logs {
             }
             Lane::Upkeep => self.upkeep.is_due() || self.journal.wants_spare(),
             Lane::Compaction => self.compactions.is_due(),
+            Lane::Scrub => self.scrub.is_due(),
         };
         has_work && !schedule.busy[lane as usize] && !schedule.closed
     }
@@ -134,6 +136,7 @@ impl Logs {
                 Lane::Checkpoint => self.take_checkpoint(false),
                 Lane::Upkeep => Work::Upkeep(self.take_upkeep()),
                 Lane::Compaction => Work::Compaction(self.take_compaction().map(Box::new)),
+                Lane::Scrub => Work::Scrub(self.take_scrub()),
             };
             self.begin(lane, work)
         })
@@ -156,6 +159,7 @@ impl Logs {
             Outcome::Compacted(passed) => {
                 return Vec::from_iter(passed.and_then(|passed| self.on_compacted(passed, now)));
             }
+            Outcome::Scrubbed(read) => return Vec::from_iter(read.and_then(|read| self.on_scrubbed(read))),
             Outcome::Upkeep(done) => {
                 self.on_upkeep(done);
                 Vec::new()

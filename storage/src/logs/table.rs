@@ -3,6 +3,7 @@
 //! Every change to a log goes through here, live or in recovery, so none escapes the next checkpoint.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use raftline_proto::PartitionId;
@@ -34,6 +35,16 @@ impl Table {
 
     pub fn ids(&self) -> impl Iterator<Item = PartitionId> {
         self.logs.keys().copied()
+    }
+
+    pub fn len(&self) -> usize {
+        self.logs.len()
+    }
+
+    /// The log after `last`, or else the first.
+    pub fn next_in_turn(&self, last: Option<PartitionId>) -> Option<PartitionId> {
+        let later = last.and_then(|last| self.logs.range((Bound::Excluded(last), Bound::Unbounded)).next());
+        later.or(self.logs.first_key_value()).map(|(&id, _)| id)
     }
 
     /// Adds a log as the last checkpoint has it.

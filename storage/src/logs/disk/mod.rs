@@ -90,6 +90,14 @@ impl Disk {
         Ok(handle)
     }
 
+    pub fn close(&self, file: &SegmentFile) {
+        let _closed_outside_the_lock = {
+            let (recent, older) = &mut *self.open.lock();
+            let keys = [FileKind::Log, FileKind::Index].map(|kind| (file.serial, kind));
+            keys.map(|key| (recent.remove(&key), older.remove(&key)))
+        };
+    }
+
     pub fn close_files(&self) {
         let _closed_outside_the_lock = std::mem::take(&mut *self.open.lock());
     }
