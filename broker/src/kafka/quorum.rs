@@ -51,9 +51,10 @@ fn describe(quorum: &v1::DescribeQuorumResponse, version: i16, now_unix_ms: i64)
     let end = quorum.committed_offset as i64 + 1;
     let state = |member: &v1::QuorumMember| {
         let heard = member.silent_ms.map_or(UNKNOWN, |silence| now_unix_ms - silence as i64);
+        let directory = Uuid::from_slice(&member.directory_id).ok().filter(|_| version >= 2);
         ReplicaState::default()
             .with_replica_id(messages::BrokerId(member.id as i32))
-            .with_replica_directory_id(Uuid::from_slice(&member.directory_id).unwrap_or_default())
+            .with_replica_directory_id(directory.unwrap_or_default())
             .with_log_end_offset(member.lag.map_or(UNKNOWN, |lag| end - lag as i64))
             .with_last_fetch_timestamp(heard)
             .with_last_caught_up_timestamp(if member.lag == Some(0) { heard } else { UNKNOWN })
