@@ -7,7 +7,7 @@ use std::time::Duration;
 use raftline_broker::{Config, Sockets};
 use raftline_proto::BrokerId;
 use raftline_proto::transport::{check_listener_name, split_address};
-use raftline_proto::units::{format_duration, format_size, parse_size};
+use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use tokio::net::TcpListener;
 
 use super::{
@@ -66,7 +66,7 @@ pub(super) struct Tuning {
     #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = format_size(defaults().scrub_rate))]
     scrub_rate: u64,
     /// Read all the stored records back this often, if the rate allows
-    #[arg(long, value_name = "TIME", value_parser = interval, default_value = format_duration(defaults().scrub_interval))]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = format_duration(defaults().scrub_interval))]
     scrub_interval: Duration,
     /// Create a topic when a Kafka client asks for one that does not exist
     #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, default_value_t = defaults().auto_create_topics)]
