@@ -15,6 +15,7 @@ pub mod decide;
 mod effects;
 mod fault;
 mod feed;
+mod formats;
 pub mod history;
 mod metrics;
 mod raft;
@@ -69,7 +70,10 @@ async fn run_with(
 ) -> Result<(), Error> {
     config.validate()?;
     let (path, id) = (config.data_dir.clone(), config.id.0);
-    let dir = blocking(move || DataDir::open(fs, path, Role::Controller, id, DirectoryId::random()));
+    let dir = blocking(move || {
+        let dir = DataDir::open(fs, path, Role::Controller, id, DirectoryId::random())?;
+        formats::check(&dir).map(|()| dir)
+    });
     let dir = Arc::new(dir.await.map_err(fatal)?);
     let faults = Faults::default();
     let feed = Feed::new(config.snapshot_every);

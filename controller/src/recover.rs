@@ -84,6 +84,7 @@ fn open(fs: Arc<dyn Fs>, path: &Path) -> Result<(DataDir, ControllerId), Error> 
     })?;
     let dir = DataDir::open(fs, path, Role::Controller, node_id, directory_id)
         .map_err(|error| fatal(error).with_help("stop the controller first"))?;
+    crate::formats::check(&dir).map_err(fatal)?;
     Ok((dir, ControllerId(node_id)))
 }
 

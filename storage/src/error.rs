@@ -34,7 +34,7 @@ impl Error {
         Error::Damaged { path: path.into(), what: what.into() }
     }
 
-    pub(crate) fn check_version(path: &Path, found: u32, supported: u32) -> Result<(), Error> {
+    pub fn check_version(path: &Path, found: u32, supported: u32) -> Result<(), Error> {
         if found > supported {
             Err(Error::NewerFormat { path: path.into(), found, supported })
         } else {

@@ -7,6 +7,7 @@ mod consume;
 mod coordinator;
 mod dev;
 mod failover;
+mod formats;
 mod groups;
 mod http;
 mod inspect;

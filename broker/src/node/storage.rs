@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use raftline_proto::internal::KnownQuorum;
 use raftline_proto::{BrokerEpoch, DirectoryId, Error, Now};
 use raftline_storage::{DataDir, Logs, Options, OsFs, Role, whole_file};
 
-use super::Node;
+use super::{Node, control};
 use crate::Config;
 
 /// Names the registration whose records were all on disk when the logs were last closed.
@@ -15,6 +17,8 @@ const CLEAN_EPOCH_VERSION: u32 = 1;
 pub struct Storage {
     pub dir: DataDir,
     pub clean_epoch: Option<BrokerEpoch>,
+    /// As it was at the start.
+    pub known_quorum: KnownQuorum,
 }
 
 impl Storage {
@@ -27,17 +31,15 @@ impl Storage {
             config.id.0,
             DirectoryId::random(),
         )?;
+        // These come first, since opening the logs writes to them and a newer format must be left alone.
+        let epoch =
+            read_hint(&dir, CLEAN_EPOCH_FILE, CLEAN_EPOCH_VERSION, "the last stop counts as unclean")?
+                .and_then(|bytes| Some(BrokerEpoch(u64::from_be_bytes(bytes[..].try_into().ok()?))));
+        let known_quorum = control::recall(&dir)?;
         let Config { disk_reserve, scrub_rate, scrub_interval, .. } = *config;
         let options = Options { disk_reserve, scrub_rate, scrub_interval, ..Options::default() };
         let logs = Logs::open(dir.fs().clone(), dir.path(), options, now)?;
-        // A file that cannot be read only makes the stop count as unclean.
-        let stored =
-            whole_file::read(dir.fs().as_ref(), &dir.path().join(CLEAN_EPOCH_FILE), CLEAN_EPOCH_VERSION);
-        let epoch = stored
-            .ok()
-            .flatten()
-            .and_then(|bytes| Some(BrokerEpoch(u64::from_be_bytes(bytes[..].try_into().ok()?))));
-        Ok((Storage { clean_epoch: epoch.filter(|_| logs.stopped_cleanly()), dir }, logs))
+        Ok((Storage { clean_epoch: epoch.filter(|_| logs.stopped_cleanly()), known_quorum, dir }, logs))
     }
 
     /// Blocks. The disk threads must have stopped.
@@ -52,5 +54,16 @@ impl Storage {
             &payload,
         )?;
         Ok(node.with(|replicas, now| replicas.logs_mut().close(now))?)
+    }
+}
+
+/// Reads a file that the broker can do without. If it is damaged, the log says what `follows`.
+pub fn read_hint(dir: &DataDir, name: &str, version: u32, follows: &str) -> Result<Option<Bytes>, Error> {
+    match whole_file::read(&**dir.fs(), &dir.path().join(name), version) {
+        Err(error @ raftline_storage::Error::Damaged { .. }) => {
+            tracing::warn!("{error}; {follows}");
+            Ok(None)
+        }
+        stored => Ok(stored?),
     }
 }

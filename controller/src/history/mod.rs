@@ -30,7 +30,7 @@ use tokio::sync::{mpsc, oneshot};
 pub use archive::{Archive, MAX_LIMIT};
 pub use index::is_index_thread;
 pub use log::KINDS;
-pub use store::Limits;
+pub use store::{FORMAT, Limits};
 
 use self::index::Index;
 use self::store::Store;

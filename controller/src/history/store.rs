@@ -19,7 +19,7 @@ use raftline_storage::{EntryLog, Error, Fs};
 
 use crate::feed::Applied;
 
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 1;
 const READ_BYTES: usize = 1 << 20;
 /// History is dropped an era at a time, so an era is a small part of each limit.
 const ERAS_PER_LIMIT: u32 = 8;

@@ -16,6 +16,7 @@ use raftline_proto::{Error, internal as wire};
 use raftline_storage::{EntryLog, Fs};
 
 use super::types::{Entry, FORMAT, LogId, Types, Vote, Wire, check_format, malformed};
+use super::{LOG_DIR, STATE_DIR};
 use crate::fault::{Faults, fatal};
 
 const ENTRY_SEGMENT_BYTES: u64 = 8 << 20;
@@ -50,11 +51,11 @@ pub struct Disk {
 impl Disk {
     pub fn open(fs: &Arc<dyn Fs>, dir: &Path) -> Result<(Disk, State, BTreeMap<u64, Entry>), Error> {
         let unreadable = |error: Error| Error { message: format!("cannot read {dir:?}: {error}"), ..error };
-        let states = EntryLog::open(fs.clone(), dir.join("state"), STATE_SEGMENT_BYTES).map_err(fatal)?;
+        let states = EntryLog::open(fs.clone(), dir.join(STATE_DIR), STATE_SEGMENT_BYTES).map_err(fatal)?;
         let last =
             states.read(states.next_index().saturating_sub(1)..states.next_index(), 0).map_err(fatal)?;
         let state = last.into_iter().next().map_or(Ok(State::default()), decode_state).map_err(unreadable)?;
-        let log = EntryLog::open(fs.clone(), dir.join("log"), ENTRY_SEGMENT_BYTES).map_err(fatal)?;
+        let log = EntryLog::open(fs.clone(), dir.join(LOG_DIR), ENTRY_SEGMENT_BYTES).map_err(fatal)?;
         let mut entries = BTreeMap::new();
         for bytes in log.read(state.purged.next_index()..log.next_index(), usize::MAX).map_err(fatal)? {
             let entry = wire::RaftEntry::decode(bytes).map_err(malformed).and_then(Entry::from_wire);

@@ -152,7 +152,7 @@ struct Shared {
 impl Snapshots {
     /// Blocks.
     pub fn open(fs: Arc<dyn Fs>, dir: &Path, history: History, faults: Faults) -> Result<Snapshots, Error> {
-        let path = dir.join("snapshot");
+        let path = dir.join(super::SNAPSHOT_FILE);
         let latest = whole_file::read(&*fs, &path, FORMAT).map_err(fatal)?.map(decode).transpose();
         let latest = latest.map_err(|error| fatal(format!("cannot read {path:?}: {error}")))?;
         let (path, latest) = (Mutex::new(Some(path)), Mutex::new(latest));

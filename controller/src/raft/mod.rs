@@ -33,6 +33,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use leadership::Deposed;
 pub use survivor::Survivor;
+pub use types::FORMAT;
 
 use self::leadership::{HEARTBEAT, LEASE};
 use self::log::Log;
@@ -50,7 +51,11 @@ const SNAPSHOT_AFTER_BYTES: u64 = 64 << 20;
 const MAX_ENTRIES_KEPT: u64 = 128;
 const QUEUE_LENGTH: u64 = 1024;
 /// In the data directory.
-const DIRECTORY: &str = "raft";
+pub const DIRECTORY: &str = "raft";
+/// In [`DIRECTORY`].
+pub const LOG_DIR: &str = "log";
+pub const STATE_DIR: &str = "state";
+pub const SNAPSHOT_FILE: &str = "snapshot";
 
 #[derive(Clone)]
 pub struct Node {

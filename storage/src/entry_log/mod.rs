@@ -70,6 +70,16 @@ impl EntryLog {
         Ok(EntryLog { fs, dir, segment_bytes: 0, generation, segments, file: None, unsynced: false })
     }
 
+    /// The last entry of the log in `dir`, if its last file has one. No other file is read.
+    pub fn peek_last(fs: &dyn Fs, dir: &Path) -> Result<Option<Bytes>, Error> {
+        let names = fs.list(dir).optional("list", dir)?.unwrap_or_default();
+        let last = names.iter().filter_map(|name| Some((segment::parse_name(name)?, name))).max();
+        let Some(((_, first), name)) = last else { return Ok(None) };
+        let (segment, mut entries) = (Segment::scan(fs, dir.join(name), first, true)?, Vec::new());
+        segment.read(fs, segment.next().saturating_sub(1).max(first)..segment.next(), &mut entries)?;
+        Ok(entries.pop())
+    }
+
     /// The index of the oldest entry; equal to [`next_index`](Self::next_index) if there is none.
     pub fn first_index(&self) -> u64 {
         self.segments.first().map_or(0, |segment| segment.first)

@@ -9,10 +9,10 @@ use prost::Message;
 use raftline_metadata::{Generation, Voter};
 use raftline_proto::Error;
 use raftline_proto::internal::KnownQuorum;
-use raftline_storage::whole_file;
+use raftline_storage::{DataDir, whole_file};
 
 use crate::node::blocking;
-use crate::node::storage::Storage;
+use crate::node::storage::{Storage, read_hint};
 
 const FILE: &str = "controllers";
 const VERSION: u32 = 1;
@@ -22,22 +22,15 @@ pub struct Memory {
     known: Mutex<KnownQuorum>,
 }
 
+/// Blocks.
+pub fn recall(dir: &DataDir) -> Result<KnownQuorum, Error> {
+    let stored = read_hint(dir, FILE, VERSION, "the broker looks for the quorum at --controllers only")?;
+    Ok(stored.and_then(|bytes| KnownQuorum::decode(bytes).ok()).unwrap_or_default())
+}
+
 impl Memory {
-    pub async fn load(storage: &Arc<Storage>) -> Result<Memory, Error> {
-        let storage = storage.clone();
-        blocking(move || {
-            let stored = match whole_file::read(&**storage.dir.fs(), &storage.dir.path().join(FILE), VERSION)
-            {
-                Err(error @ raftline_storage::Error::Damaged { .. }) => {
-                    tracing::warn!("{error}; the broker looks for the quorum at --controllers only");
-                    None
-                }
-                stored => stored?,
-            };
-            let known = stored.and_then(|bytes| KnownQuorum::decode(bytes).ok()).unwrap_or_default();
-            Ok(Memory { storage, known: Mutex::new(known) })
-        })
-        .await
+    pub fn new(storage: &Arc<Storage>) -> Memory {
+        Memory { storage: storage.clone(), known: Mutex::new(storage.known_quorum.clone()) }
     }
 
     pub fn addresses(&self) -> Vec<String> {

@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub use link::ControllerLink;
+pub use memory::recall;
 
 use self::memory::Memory;
 use super::storage::Storage;
@@ -34,7 +35,7 @@ const FENCE_LIMIT: Duration = Duration::from_millis(500);
 
 /// Returns once `stop` has been cancelled and the partitions are handed over, or cannot be.
 pub async fn run(node: &Arc<Node>, storage: &Arc<Storage>, stop: &CancellationToken) -> Result<(), Error> {
-    let memory = Memory::load(storage).await?;
+    let memory = Memory::new(storage);
     memory.addresses().iter().for_each(|address| node.controller.contacts.learn(address));
     while let Some(registration) = stop.run_until_cancelled(register(node, storage, &memory)).await {
         *node.registration.lock() = Some(registration?);
