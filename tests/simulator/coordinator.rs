@@ -61,9 +61,9 @@ impl World {
         let Some((_, state)) = image.partition(partition) else { return };
         let led = Leadership { partition, epoch: state.leader_epoch };
         let process = self.process(run).unwrap();
-        let bounds = process.replicas.bounds(led);
-        process.term.take_if(|term| term.led != led || bounds.is_err());
-        let Ok(bounds) = bounds else { return };
+        let bounds = (state.leader == Some(run.id)).then(|| process.replicas.bounds(led).ok()).flatten();
+        process.term.take_if(|term| term.led != led || bounds.is_none());
+        let Some(bounds) = bounds else { return };
         let term =
             process.term.get_or_insert_with(|| Term { led, stage: Stage::Waiting, waiting: BTreeMap::new() });
         match &mut term.stage {

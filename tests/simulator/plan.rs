@@ -69,6 +69,7 @@ impl Plan {
                 max_open_files: one_of(&[2, 256]) as usize,
                 disk_reserve: 8 << 20,
                 compaction_map_bytes: one_of(&[400, 1 << 20]) as usize,
+                scrub_interval: ms(one_of(&[1000, 100_000])),
                 ..Options::default()
             },
         }

@@ -29,6 +29,9 @@ use std::thread;
 
 use world::World;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const FIXED_SEEDS: Range<u64> = 0..24;
 
 /// `RAFTLINE_SIMULATOR_SEEDS` is a range like `0..100000`, or one seed, which is run with a trace.

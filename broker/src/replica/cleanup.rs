@@ -15,7 +15,7 @@ impl Replicas {
             let held_by_all = match role {
                 Role::Leader(leader) => leader.marks(log).held_by_all,
                 Role::Follower(following) => following.held_by_all,
-                Role::Idle | Role::Damaged => continue,
+                Role::Idle | Role::Damaged { .. } => continue,
             };
             if settings.deletes && matches!(role, Role::Leader(_)) {
                 let retention = Retention { age: settings.retention_age, bytes: settings.retention_bytes };

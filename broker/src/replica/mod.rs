@@ -36,7 +36,7 @@ use std::time::Duration;
 
 use raftline_metadata::{Image, Settings};
 use raftline_proto::internal::PartitionProposal;
-use raftline_proto::{BrokerId, Error, ErrorCode, Now, Offset, PartitionId};
+use raftline_proto::{BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
 use raftline_storage::{Done, Durability, LogConfig, Logs};
 
 pub use admit::admit;
@@ -89,7 +89,10 @@ enum Role {
     /// The partition has no leader.
     Idle,
     /// The log cannot be trusted to end where it should, so it neither leads nor follows.
-    Damaged,
+    Damaged {
+        /// The leader of this epoch may still count on what the log held.
+        credited_in: Option<LeaderEpoch>,
+    },
 }
 
 pub struct Replicas {

@@ -104,7 +104,13 @@ impl Replicas {
     }
 
     fn next_role(&mut self, id: PartitionId, old: Option<Role>, partition: &Partition, now: Now) -> Role {
-        let was_damaged = matches!(old, Some(Role::Damaged));
+        let was_damaged = matches!(old, Some(Role::Damaged { .. }));
+        let credited_in = match &old {
+            Some(Role::Leader(leader)) => Some(leader.epoch),
+            Some(Role::Follower(following)) => Some(following.epoch),
+            Some(Role::Damaged { credited_in }) => *credited_in,
+            Some(Role::Idle) | None => None,
+        };
         let damage = self.logs.get(id).damage().map(str::to_owned);
         match old {
             Some(Role::Leader(leader)) if damage.is_none() && leader.epoch == partition.leader_epoch => {
@@ -122,15 +128,16 @@ impl Replicas {
             if !was_damaged {
                 self.digest.note(Event::Damaged, || format!("{}: {damage}", self.image.partition_name(id)));
             }
-            // The log goes only when this replica cannot be elected, and another can refill it.
-            let electable = [&partition.isr, &partition.eligible, &partition.former]
-                .iter()
-                .any(|set| set.contains(&self.id));
+            // The log goes only when this replica cannot be elected, and another can refill it. A
+            // leader that remembers its progress could still bring it back into the ISR.
+            let sets = [&partition.isr, &partition.eligible, &partition.former];
+            let electable =
+                sets.iter().any(|set| set.contains(&self.id)) || credited_in == Some(partition.leader_epoch);
             if electable {
                 self.propose(id, partition.epoch, Kind::Damaged(damage));
             }
             if electable || partition.leader.is_none() {
-                return Role::Damaged;
+                return Role::Damaged { credited_in };
             }
             self.logs.set_aside(id);
             self.digest.note(Event::Recopied, || self.image.partition_name(id));
@@ -155,7 +162,7 @@ impl Replicas {
                 self.effects.push(Effect::Readable(id));
             }
             Role::Follower(following) => self.stop_following(id, following.leader),
-            Role::Idle | Role::Damaged => {}
+            Role::Idle | Role::Damaged { .. } => {}
         }
     }
 

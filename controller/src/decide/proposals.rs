@@ -107,8 +107,9 @@ fn hand_over(roster: Roster, old: &Partition, leader: BrokerId) -> Verdict {
     Ok((next, format!("leader {leader} could not reach its followers")))
 }
 
+/// A new leader epoch makes the leader forget how far the replica was, before that discards its log.
 fn damaged(old: &Partition, replica: BrokerId, what: &str) -> (Partition, String) {
-    let mut next = old.clone();
+    let mut next = Partition { leader_epoch: old.leader_epoch.next(), ..old.clone() };
     expel(&mut next, replica);
     // The cause ends up on terminals.
     let printable = what.chars().map(|c| if c.is_control() { ' ' } else { c });

@@ -16,7 +16,18 @@ fn a_damaged_replica_keeps_its_log_until_it_cannot_be_elected() {
     rig.set(&[1], &[3]);
     assert_eq!((rig.proposal(3).unwrap().as_str(), rig.log(3).damage().is_some()), ("damaged", true));
     rig.set(&[1, 2], &[]);
+    rig.change(|partition| partition.leader_epoch = partition.leader_epoch.next());
     assert_eq!((rig.log(3).damage(), rig.stored(3)), (None, vec!["a".to_owned()]));
+}
+
+#[test]
+fn a_damaged_replica_keeps_its_log_while_its_leader_could_bring_it_back_into_the_isr() {
+    let mut rig = Rig::new(&[]);
+    rig.produce(1, "a");
+    rig.set(&[1, 2], &[]);
+    damage(&mut rig, 3);
+    assert!(rig.proposal(1).is_some());
+    assert_eq!((rig.proposal(3).unwrap().as_str(), rig.log(3).damage().is_some()), ("damaged", true));
 }
 
 #[test]

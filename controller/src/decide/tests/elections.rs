@@ -122,8 +122,10 @@ fn a_damaged_replica_loses_every_claim_unless_it_is_the_only_copy() {
     let mut cluster = Cluster::with_partition(&[]);
     let damaged = || ProposalKind::Damaged("bad\nchecksum".into());
     cluster.propose(1, cluster.isr(&[1]));
+    let epoch = cluster.first().leader_epoch;
     cluster.propose(2, damaged());
     assert_eq!(cluster.state(), "leader 1, isr [1], eligible [3]");
+    assert_eq!(cluster.first().leader_epoch, epoch.next());
     assert_eq!(cluster.last_cause(), "the copy on broker 2 is damaged (bad checksum)");
     cluster.propose(1, damaged());
     assert_eq!(cluster.state(), "leader 3, isr [3]");
