@@ -1,11 +1,17 @@
 //! The heartbeat stream, which also finds the active controller and asks for leave to stop.
+//!
+//! It has a thread and connections of its own. The node's workers may all be waiting for the core while
+//! that takes in a large change. A broker fenced for that would get another large change, without end.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_proto::internal::HeartbeatRequest;
 use raftline_proto::internal::control_client::ControlClient;
-use raftline_proto::{Error, ErrorCode};
-use tokio::sync::mpsc;
+use raftline_proto::{Error, ErrorCode, transport};
+use tokio::runtime::{self, Handle};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -32,19 +38,52 @@ struct Session {
     /// The address and epoch of the controller that the other calls go to.
     active: Option<(String, u64)>,
     reported_lost: bool,
+    /// A channel belongs to the runtime in which it is made, and those of other calls belong here.
+    workers: Handle,
 }
 
-pub async fn run(node: &Node, stop: &CancellationToken) -> Result<Ended, Error> {
-    let mut session = Session { last_answer: Instant::now(), active: None, reported_lost: false };
+pub async fn run(node: &Arc<Node>, stop: &CancellationToken) -> Result<Ended, Error> {
+    let (node, stop, workers) = (node.clone(), stop.clone(), Handle::current());
+    let (mut sender, ended) = oneshot::channel();
+    let work = move || {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start);
+        let outcome = runtime.and_then(|runtime| {
+            let outcome = runtime.block_on(async {
+                tokio::select! {
+                    outcome = follow_controller(&node, &stop, workers) => outcome,
+                    () = sender.closed() => Ok(Ended::NoQuorum),
+                }
+            });
+            // A name lookup that hangs must not hold up a stop.
+            runtime.shutdown_background();
+            outcome
+        });
+        _ = sender.send(outcome);
+    };
+    std::thread::Builder::new().name("heartbeat".into()).spawn(work).map_err(cannot_start)?;
+    ended.await.map_err(cannot_start)?
+}
+
+fn cannot_start(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::Unspecified, format!("cannot run the heartbeat's thread: {cause}"))
+}
+
+async fn follow_controller(node: &Node, stop: &CancellationToken, workers: Handle) -> Result<Ended, Error> {
+    let mut session = Session { last_answer: Instant::now(), active: None, reported_lost: false, workers };
     let contacts = &node.controller.contacts;
+    let mut channels = HashMap::new();
     loop {
-        let (address, channel) = contacts.current();
+        let (address, _) = contacts.current();
+        if !channels.contains_key(&address) {
+            channels.insert(address.clone(), transport::channel(&address)?);
+        }
+        let channel = channels[&address].clone();
         let error = match beat(node, &address, channel, stop, &mut session).await {
             Ok(()) => return Ok(Ended::HandedOver),
             Err(error) if is_fatal(&error) => return Err(error),
             Err(error) => error,
         };
-        contacts.failed(&address, &error);
+        session.among_workers(|| contacts.failed(&address, &error));
         let lost = session.last_answer.elapsed() > QUORUM_GRACE;
         if lost && !std::mem::replace(&mut session.reported_lost, true) {
             let id = node.config.id;
@@ -122,6 +161,11 @@ fn request(node: &Node, stop: &CancellationToken) -> Result<HeartbeatRequest, Er
 }
 
 impl Session {
+    fn among_workers<R>(&self, make_channel: impl FnOnce() -> R) -> R {
+        let _entered = self.workers.enter();
+        make_channel()
+    }
+
     fn on_answer(&mut self, node: &Node, address: &str, epoch: u64) -> Result<(), Error> {
         self.last_answer = Instant::now();
         node.metrics.on_heartbeat_answered();
@@ -133,8 +177,47 @@ impl Session {
             || self.active.as_ref().is_none_or(|active| (active.0.as_str(), active.1) != (address, epoch))
         {
             self.active = Some((address.to_owned(), epoch));
-            node.controller.found(address)?;
+            self.among_workers(|| node.controller.found(address))?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use futures::FutureExt;
+    use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, MetadataOffset};
+
+    use super::*;
+    use crate::Config;
+    use crate::node::Registration;
+    use crate::node::storage::Storage;
+
+    #[tokio::test]
+    async fn heartbeats_go_out_while_the_core_and_every_worker_are_busy() {
+        let (folder, clock) = (tempfile::tempdir().unwrap(), Clock::start());
+        let controller = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = controller.local_addr().unwrap().to_string();
+        let config = Config::new(BrokerId(1), folder.path().into(), address.clone(), vec![address]);
+        let (_storage, logs) = Storage::open(&config, clock.now()).unwrap();
+        let (node, _) = Node::new(config, logs, clock).unwrap();
+        *node.registration.lock() = Some(Registration {
+            cluster: ClusterId::random(),
+            epoch: BrokerEpoch(1),
+            offset: MetadataOffset(1),
+            generation: Default::default(),
+        });
+        let (accepted, connection) = std::sync::mpsc::channel();
+        std::thread::spawn(move || accepted.send(controller.accept()));
+
+        let stop = CancellationToken::new();
+        let mut beating = std::pin::pin!(run(&node, &stop));
+        // This is the runtime's only thread.
+        node.read(|_| {
+            assert!(beating.as_mut().now_or_never().is_none());
+            connection.recv_timeout(Duration::from_secs(120)).unwrap().unwrap();
+        });
     }
 }
