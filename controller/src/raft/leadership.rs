@@ -96,7 +96,7 @@ impl Node {
     pub async fn hand_over(&self) {
         let has_peers = self.metrics().membership_config.voter_ids().any(|voter| voter != self.id);
         if self.raft.is_leader() && has_peers && !self.pass_lead(None, IDENTIFY_TIMEOUT).await {
-            tracing::warn!("controller {} stops with no successor", self.id.id());
+            tracing::info!("controller {} stops with no successor", self.id.id());
         }
     }
 
