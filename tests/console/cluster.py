@@ -51,8 +51,10 @@ class Cluster:
     def start(self, node: int) -> None:
         quorum = ",".join(f"{id}@{self.addresses[id]}" for id in self.controllers)
         role = ["broker", "--controllers"] if node in self.brokers else ["controller", "--quorum"]
+        # A killed broker is noticed at once. The long session is for one that the browser has starved.
+        patience = [] if node in self.brokers else ["--session-timeout", "30s"]
         place = ["--id", str(node), "--data-dir", f"{self.folder}/{node}", "--listen", self.addresses[node]]
-        self.processes[node] = subprocess.Popen([self.binary, *role, quorum, *place])
+        self.processes[node] = subprocess.Popen([self.binary, *role, quorum, *place, *patience])
 
     def kill(self, *nodes: int) -> None:
         for node in nodes:

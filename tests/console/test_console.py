@@ -65,6 +65,7 @@ def test_the_timeline_shows_the_cluster_as_it_was(page: Page, cluster: Cluster) 
     expect(region(page, "Moment")).to_contain_text("3 of 3")
     cluster.kill(103)
     expect(region(page, "Changes")).to_contain_text("Broker 103 was fenced")
+    expect(region(page, "Changes")).to_contain_text("orders/0: ")
     first_cell_is(page, 103, "behind")
 
     region(page, "Changes").get_by_role(
@@ -169,9 +170,9 @@ def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(page: Page, 
 
 def test_a_hundred_thousand_partitions_take_few_elements_and_bytes(page: Page, cluster: Cluster) -> None:
     cluster.run("topic", "create", "wide", "--partitions", "100000", "--replicas", "1")
-    with page.expect_response("**/api/map") as answer:
-        page.goto(cluster.url())
-    assert len(answer.value.body()) < 400_000
+    page.goto(cluster.url())
+    expect(region(page, "Partitions")).to_contain_text("leads 33,334 of 33,334")
+    assert len(page.request.get(cluster.url("api/map")).body()) < 400_000
     band(page, 101).press("End")
     expect(region(page, "Partitions")).to_contain_text(re.compile(r"wide/9999\d"))
     assert page.locator("*").count() < 500

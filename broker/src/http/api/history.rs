@@ -3,7 +3,9 @@
 use futures::StreamExt;
 use raftline_proto::Error;
 use raftline_proto::v1::cluster_server::Cluster;
-use raftline_proto::v1::{ExplainMetadataRequest, MetadataChange, Moment, ReadMetadataLogRequest, moment};
+use raftline_proto::v1::{
+    ExplainMetadataRequest, MetadataChange, MetadataEvent, Moment, ReadMetadataLogRequest, moment,
+};
 use serde_json::{Value, json};
 use tonic::Request;
 
@@ -49,8 +51,18 @@ fn summary(change: &MetadataChange) -> Value {
         "cause": change.cause,
         "kind": first.map_or("partition", |event| &event.kind),
         "count": change.events.len(),
-        "examples": change.events.iter().take(EXAMPLES).map(|event| &*event.text).collect::<Value>(),
+        "examples": change.events.iter().take(EXAMPLES).map(example).collect::<Value>(),
     })
+}
+
+fn example(event: &MetadataEvent) -> String {
+    let text = &event.text;
+    match (&event.topic, event.partition, event.broker) {
+        (Some(topic), Some(partition), _) => format!("{topic}/{partition}: {text}"),
+        (Some(topic), None, _) => format!("{topic}: {text}"),
+        (None, _, Some(broker)) => format!("broker {broker}: {text}"),
+        (None, _, None) => text.clone(),
+    }
 }
 
 pub async fn why(api: &Api, query: &Query) -> Result<Value, Error> {

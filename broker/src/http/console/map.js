@@ -39,7 +39,7 @@ const ROLES = {
 };
 const LARGEST_CELL = 22;
 /** Cells shrink until the fullest band is no higher than this. */
-const BAND_HEIGHT = 96;
+const BAND_HEIGHT = 64;
 
 /** @param {string} health @param {string} role */
 function kindOf(health, role) {
