@@ -169,6 +169,7 @@ impl Session {
     fn on_answer(&mut self, node: &Node, address: &str, epoch: u64) -> Result<(), Error> {
         self.last_answer = Instant::now();
         node.metrics.on_heartbeat_answered();
+        node.controller.on_heartbeat_answered();
         let was_lost = std::mem::take(&mut self.reported_lost);
         if was_lost {
             tracing::info!("broker {} has found the active controller at {address}", node.config.id);
