@@ -25,7 +25,7 @@ def feed(producer: subprocess.Popen[str], period: float) -> None:
     assert producer.stdin
     while producer.poll() is None:
         for _ in range(int(70 + 40 * math.sin(time.time() / period))):
-            customer, cents = random.randrange(1000), random.randrange(20_000)
+            customer, cents = random.randrange(12), random.randrange(20_000)
             producer.stdin.write(f'customer-{customer}|{{"cents": {cents}, "note": "{"." * 300}"}}\n')
         producer.stdin.flush()
         time.sleep(0.1)
@@ -59,7 +59,7 @@ def main(folder: Path) -> None:
                 command = cluster.command("consume", topic, "--group", group)
                 clients.append(subprocess.Popen(command, stdout=subprocess.DEVNULL, text=True))
             with sync_playwright() as playwright:
-                page = launch(playwright).new_page(viewport={"width": 1360, "height": 1010})
+                page = launch(playwright).new_page(viewport={"width": 1360, "height": 938})
                 photograph(cluster, page, folder)
         finally:
             for client in clients:

@@ -32,6 +32,8 @@ class Image:
                 "CARGO_HOME": os.environ.get("CARGO_HOME", str(Path.home() / ".cargo")),
                 "CARGO_TARGET_DIR": str(ROOT / os.environ.get("CARGO_TARGET_DIR", "target")),
                 "CARGO_NET_OFFLINE": "true",
+                "CARGO_INCREMENTAL": "0",
+                "CARGO_PROFILE_DEV_DEBUG": "0",
             }
             mounts.append(toolchain)
         self._make_build_image(variables)
