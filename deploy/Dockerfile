@@ -1,24 +1,23 @@
-# From the root of a checkout:         docker build -t raftline -f deploy/Dockerfile .
-# From an unpacked release archive:    the same, with --build-arg BINARY=prebuilt
+# From the root of a checkout, which it compiles, or of an unpacked release archive:
+#
+#   docker build -t raftline -f deploy/Dockerfile .
 
 # Needs cargo, a C compiler and glibc 2.34 or later, which resolves names without plug-ins.
 ARG BUILD_IMAGE=rust:1.95-bookworm
 # Any other image must bring its own glibc and libgcc, as debian:bookworm-slim does.
 ARG RUNTIME_IMAGE=scratch
-ARG BINARY=compiled
 
-FROM ${BUILD_IMAGE} AS compiled
+FROM ${BUILD_IMAGE} AS files
 ARG PROFILE=release
 # For --version, where the context has no .git folder.
 ARG RAFTLINE_COMMIT
 WORKDIR /src
 COPY . .
-RUN cargo install --locked --no-track --path . --profile "$PROFILE" --root /image/usr/local
-
-FROM ${BUILD_IMAGE} AS prebuilt
-COPY bin/raftline /image/usr/local/bin/
-
-FROM ${BINARY} AS files
+RUN if [ -f Cargo.toml ]; then \
+        cargo install --locked --no-track --path . --profile "$PROFILE" --root /image/usr/local; \
+    else \
+        install -D bin/raftline /image/usr/local/bin/raftline; \
+    fi
 ARG RUNTIME_IMAGE
 COPY LICENSE /image/usr/share/doc/raftline/
 RUN set -eu; \

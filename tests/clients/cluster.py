@@ -16,7 +16,7 @@ CONTROLLER = 1
 def free_addresses(count: int) -> list[str]:
     """They are below the ports of outgoing connections, so none is taken while its node is down."""
     found = []
-    for port in random.sample(range(10_000, 12_000), 2000):
+    for port in random.sample(range(10_000, 11_000), 1000):
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

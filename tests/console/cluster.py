@@ -13,12 +13,15 @@ PATIENCE_SECONDS = 120
 
 
 def free_addresses(count: int) -> list[str]:
-    """Below the range of outgoing connections, so that none takes a port before its node does."""
+    """Below the range of outgoing connections, so that none takes a port before its node does.
+
+    The other suites have other ranges, and may run meanwhile.
+    """
     found: set[str] = set()
     while len(found) < count:
         with socket.socket() as probe:
             try:
-                probe.bind(("127.0.0.1", random.randrange(10_000, 12_000)))
+                probe.bind(("127.0.0.1", random.randrange(11_000, 12_000)))
             except OSError:
                 continue
             found.add(f"127.0.0.1:{probe.getsockname()[1]}")

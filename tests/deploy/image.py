@@ -15,12 +15,13 @@ class Image:
         """With no `binary` it compiles one, as a user's build does, but in the dev profile."""
         self.buildah = ["buildah", "--storage-driver=vfs", f"--root={work}/store", f"--runroot={work}/run"]
         mounts = ["/usr", "/etc/alternatives"]
+        options: list[str]
         if binary:
             # It is packed, and then copied for each layer.
             run("strip", "-o", work / "raftline", binary)
             archive = run(ROOT / "deploy/build-archive", "--binary", work / "raftline", "--out", work).strip()
             run("tar", "-xf", archive, "-C", work)
-            context, options, variables = Path(archive.removesuffix(".tar.gz")), ["BINARY=prebuilt"], {}
+            context, options, variables = Path(archive.removesuffix(".tar.gz")), [], {}
         else:
             context, options = (
                 ROOT,
