@@ -12,7 +12,7 @@ use raftline_proto::{LeaderEpoch, Now, PartitionId};
 
 use super::disk::{Cursor, Disk, Place};
 use super::journal::{Change, Op};
-use super::state::{Entry, FileKind, Producers, SegmentFile, Write};
+use super::state::{Entry, FileKind, Producers, Segment, SegmentFile, Write};
 use super::table::Table;
 use super::{Log, Options, ReadError};
 use crate::Error;
@@ -50,12 +50,12 @@ impl<'a> Replay<'a> {
         let end = self.table.get(id).map(Log::end).unwrap_or_default();
         match (change, self.breaks.get_mut(&id)) {
             (Change::Append(batch), None) => {
-                if self.table.get(id).and_then(Log::open_segment).is_none_or(|open| open.size != segment_size)
+                let header = batch.header();
+                let fits = |open: &Segment| open.size == segment_size && open.end <= header.base_offset;
+                if !self.table.get(id).and_then(Log::open_segment).is_some_and(fits)
+                    || header.end_offset() <= end
                 {
-                    return Err(Error::damaged(
-                        &self.disk.root,
-                        format!("its journal does not fit the log of {id}"),
-                    ));
+                    return Err(self.misfit(id));
                 }
                 self.table.change(id, |log| {
                     let write = log.add(sequence, batch, self.now.unix_ms);
@@ -67,6 +67,7 @@ impl<'a> Replay<'a> {
                 let entry = Entry { position: segment_size, from, earlier_timestamp: i64::MAX, batch };
                 broken.salvage.push(Write { sequence, file: broken.file.clone(), entry });
             }
+            (Change::Roll { base, .. }, None) if base > end => return Err(self.misfit(id)),
             (Change::Roll { serial, base, created_ms }, broken) => {
                 let file = SegmentFile::new(id, base, serial, false);
                 match broken {
@@ -143,6 +144,10 @@ impl<'a> Replay<'a> {
             });
         }
         Ok(())
+    }
+
+    fn misfit(&self, id: PartitionId) -> Error {
+        Error::damaged(&self.disk.root, format!("its journal does not fit the log of {id}"))
     }
 
     /// Adds the batches that the open segment holds up to `size`.

@@ -70,15 +70,18 @@ impl Op {
     }
 
     pub fn decode(bytes: &mut Bytes) -> Option<Op> {
-        let sequence = bytes.try_get_u64_le().ok()?;
+        let sequence = count(bytes)?;
         let topic = TopicId::from_u128(bytes.try_get_u128().ok()?);
         let partition = PartitionId::new(topic, bytes.try_get_u32_le().ok()?);
-        let segment_size = bytes.try_get_u64_le().ok()?;
+        let segment_size = count(bytes)?;
         let kind = bytes.try_get_u8().ok()?;
-        let mut number = || bytes.try_get_u64_le().ok();
+        let mut number = || count(bytes);
         let change = match kind {
             1 => Change::Append(Batch::split_from(bytes).ok()?),
-            2 => Change::Roll { serial: number()?, base: Offset(number()?), created_ms: number()? as i64 },
+            2 => {
+                let (serial, base) = (number()?, Offset(number()?));
+                Change::Roll { serial, base, created_ms: bytes.try_get_i64_le().ok()? }
+            }
             3 => Change::Epoch(LeaderEpoch(number()?.try_into().ok()?)),
             4 => Change::Synced { serial: number()?, size: number()? },
             5 => Change::Truncate(Offset(number()?)),
@@ -103,4 +106,9 @@ impl Op {
             _ => 0,
         }
     }
+}
+
+/// No count, size or offset reaches 2^63, so there is room to add to any.
+fn count(bytes: &mut Bytes) -> Option<u64> {
+    bytes.try_get_i64_le().ok()?.try_into().ok()
 }
