@@ -5,6 +5,7 @@ mod harness;
 mod admin;
 mod consume;
 mod coordinator;
+mod cut_off;
 mod dev;
 mod failover;
 mod formats;

@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use raftline_proto::internal::replication_server::Replication;
 use raftline_proto::internal::{
-    FollowerMessage, GetLogEndsRequest, GetLogEndsResponse, LeaderMessage, LogEnd,
+    BorrowMetadataRequest, FetchSnapshotResponse, FollowerMessage, GetLogEndsRequest, GetLogEndsResponse,
+    LeaderMessage, LogEnd,
 };
 use raftline_proto::{BrokerId, Error, ErrorCode, MetadataOffset, PartitionId};
 use tokio::time::timeout;
 use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Api, Replies};
+use crate::node::control::peers;
 use crate::node::feeder;
 
 const METADATA_WAIT: Duration = Duration::from_secs(5);
@@ -18,9 +21,17 @@ const METADATA_WAIT: Duration = Duration::from_secs(5);
 #[tonic::async_trait]
 impl Replication for Api {
     type ReplicateStream = Replies<LeaderMessage>;
+    type BorrowMetadataStream = Replies<FetchSnapshotResponse>;
 
     async fn replicate(&self, request: Request<Streaming<FollowerMessage>>) -> Answer<Self::ReplicateStream> {
         self.stream(feeder::serve(self.node.clone(), request.into_inner()).await?)
+    }
+
+    async fn borrow_metadata(
+        &self,
+        request: Request<BorrowMetadataRequest>,
+    ) -> Answer<Self::BorrowMetadataStream> {
+        self.stream(peers::lend(&self.node, request.into_inner())?.map(Ok))
     }
 
     async fn get_log_ends(&self, request: Request<GetLogEndsRequest>) -> Answer<GetLogEndsResponse> {

@@ -93,6 +93,10 @@ impl Metrics {
         *self.controller_heard.lock() = Instant::now();
     }
 
+    pub fn controller_silence(&self) -> Duration {
+        self.controller_heard.lock().elapsed()
+    }
+
     /// Each of the last seconds, newest first.
     pub fn traffic(&self) -> Vec<Traffic> {
         self.traffic.lock().iter().copied().collect()
@@ -107,7 +111,7 @@ impl Metrics {
         scrape.add("fetched_bytes", "Bytes of batches read, other than by followers", &self.fetched_bytes);
         scrape.add("replicated_bytes", "Bytes of batches copied from leaders", &self.replicated_bytes);
         scrape.add("sync_duration_seconds", "Time to make writes durable", &self.sync_durations);
-        let silence = self.controller_heard.lock().elapsed();
+        let silence = self.controller_silence();
         scrape.seconds("broker_controller_silence_seconds", "Time since a heartbeat was answered", silence);
     }
 }

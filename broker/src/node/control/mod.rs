@@ -4,6 +4,7 @@
 mod heartbeat;
 mod link;
 mod memory;
+pub mod peers;
 mod puller;
 
 use std::sync::Arc;

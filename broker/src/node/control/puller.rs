@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use raftline_metadata::{Delta, Entry, Image, SnapshotReader};
 use raftline_proto::internal::control_client::ControlClient;
-use raftline_proto::internal::{CommittedEntry, FetchSnapshotRequest, PullMetadataRequest};
+use raftline_proto::internal::{
+    CommittedEntry, FetchSnapshotRequest, FetchSnapshotResponse, PullMetadataRequest,
+};
 use raftline_proto::{Error, ErrorCode, MetadataOffset, with_limits};
 use tokio::time::{sleep, timeout};
+use tonic::Streaming;
 
-use super::{Memory, is_fatal};
+use super::{Memory, is_fatal, peers};
 use crate::node::{Node, blocking};
 
 const MAX_WAIT: Duration = Duration::from_secs(10);
@@ -20,7 +23,11 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub async fn run(node: &Arc<Node>, memory: &Memory) -> Result<Infallible, Error> {
     let mut image = Image::default();
     loop {
-        let (next, delta) = match pull(node, &image).await {
+        let pulled = tokio::select! {
+            pulled = pull(node, &image) => pulled,
+            borrowed = peers::borrow(node, &image) => Ok(Some((borrowed, None))),
+        };
+        let (next, delta) = match pulled {
             Ok(Some(pulled)) => pulled,
             Ok(None) => continue,
             Err(error) if is_fatal(&error) || error.code == ErrorCode::Unspecified => return Err(error),
@@ -99,7 +106,10 @@ async fn fetch_snapshot(node: &Node) -> Result<Image, Error> {
         let request = request.clone();
         async move { with_limits!(ControlClient::new(channel)).fetch_snapshot(request).await }
     });
-    let mut chunks = chunks.await?;
+    read_snapshot(chunks.await?).await
+}
+
+pub async fn read_snapshot(mut chunks: Streaming<FetchSnapshotResponse>) -> Result<Image, Error> {
     let mut reader = SnapshotReader::default();
     while let Some(response) =
         timeout(CHUNK_LIMIT, chunks.message()).await.map_err(|_| Error::no_quorum())??
