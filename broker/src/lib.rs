@@ -22,6 +22,8 @@ use std::time::Duration;
 
 use raftline_proto::BrokerId;
 
+#[cfg(feature = "fuzzing")]
+pub use kafka::fuzzing::parse_requests;
 pub use listen::Sockets;
 pub use run::run;
 

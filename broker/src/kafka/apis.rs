@@ -35,6 +35,22 @@ macro_rules! apis {
                 _ => api_versions(reply),
             }
         }
+
+        /// Decodes what [`handle`] would, and stops there.
+        #[cfg(feature = "fuzzing")]
+        pub fn parse(mut body: Bytes, reply: Reply) -> Result<(), Error> {
+            fn decode_for<T: kafka_protocol::protocol::Decodable, R>(
+                _handler: impl AsyncFn(&mut Client, T) -> R,
+                body: &mut Bytes,
+                version: i16,
+            ) -> Result<(), Error> {
+                decode::<T>(body, version).map(drop)
+            }
+            match reply.key {
+                $(ApiKey::$key => decode_for($handler, &mut body, reply.version),)*
+                _ => api_versions(reply).map(drop),
+            }
+        }
     };
 }
 

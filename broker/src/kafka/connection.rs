@@ -11,7 +11,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::Encodable;
+use kafka_protocol::protocol::{Encodable, StrBytes};
 use raftline_metadata::Image;
 use raftline_monitor::Protocol;
 use raftline_proto::{Error, ErrorCode};
@@ -69,10 +69,11 @@ async fn converse(client: &mut Client, mut socket: TcpStream) -> Result<(), Erro
         };
         let started = Instant::now();
         let request = frame
-            .map(|frame| Request::parse(frame, client))
+            .map(|frame| Request::parse(frame, &mut client.id))
             .transpose()
             .inspect_err(|_| count(None, started, false))?;
         let api = request.as_ref().map(|request| request.api);
+        client.version = request.as_ref().map_or(client.version, |request| request.reply.version);
         if let Some(request) = request.as_ref().filter(|request| request.reply.key == ApiKey::Produce) {
             client.image = client.node.image()?;
             let appended = produce::start(client, request.body.clone(), request.reply).await;
@@ -92,24 +93,23 @@ async fn converse(client: &mut Client, mut socket: TcpStream) -> Result<(), Erro
     }
 }
 
-struct Request {
+pub struct Request {
     api: &'static str,
-    reply: Reply,
-    body: Bytes,
+    pub reply: Reply,
+    pub body: Bytes,
 }
 
 impl Request {
-    fn parse(mut frame: Bytes, client: &mut Client) -> Result<Request, Error> {
+    pub fn parse(mut frame: Bytes, client_id: &mut StrBytes) -> Result<Request, Error> {
         let mut start = &frame[..];
         let (key, version, correlation) = (start.get_i16(), start.get_i16(), start.get_i32());
         let api = apis::find(key).ok_or_else(|| bad_request(format!("API key {key} is not served")))?;
         let reply = Reply { key: api.key, version, correlation };
-        client.version = version;
         if api.versions.contains(&version) {
             let header: RequestHeader = decode(&mut frame, api.key.request_header_version(version))?;
             // A copy, so that the whole read buffer is not kept for it.
-            if header.client_id.as_ref().is_some_and(|id| *id != client.id) {
-                client.id = super::text(header.client_id.as_deref().unwrap_or_default());
+            if header.client_id.as_ref().is_some_and(|id| id != client_id) {
+                *client_id = super::text(header.client_id.as_deref().unwrap_or_default());
             }
         } else if api.key != ApiKey::ApiVersions {
             return Err(bad_request(format!(

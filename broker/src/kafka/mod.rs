@@ -12,6 +12,8 @@ mod errors;
 mod fetch;
 mod fetch_session;
 mod frames;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod groups;
 mod logs;
 mod metadata;

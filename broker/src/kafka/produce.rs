@@ -53,9 +53,7 @@ pub async fn start(
     body: Bytes,
     reply: Reply,
 ) -> Result<impl Future<Output = Result<Option<Bytes>, Error>> + use<>, Error> {
-    let request = Reader { bytes: body, version: reply.version, items: 0 }.request().ok_or_else(|| {
-        bad_request(format!("it is malformed, or names more than {MAX_PARTITIONS_PER_REQUEST} partitions"))
-    })?;
+    let request = Request::parse(body, reply.version)?;
     let acks = match request.acks {
         0 => Ok(Acks::None),
         1 => Ok(Acks::Leader),
@@ -181,10 +179,20 @@ fn encode_early(reply: Reply, response: &ProduceResponse) -> Result<Bytes, Error
     })
 }
 
-struct Request {
+pub struct Request {
     acks: i16,
     timeout_ms: i32,
     topics: Vec<(TopicRef, Vec<(i32, Bytes)>)>,
+}
+
+impl Request {
+    pub fn parse(bytes: Bytes, version: i16) -> Result<Request, Error> {
+        Reader { bytes, version, items: 0 }.request().ok_or_else(|| {
+            bad_request(format!(
+                "it is malformed, or names more than {MAX_PARTITIONS_PER_REQUEST} partitions"
+            ))
+        })
+    }
 }
 
 /// Each method gives `None` if the request is malformed.
@@ -266,7 +274,7 @@ mod tests {
     const FLEXIBLE: &[u8] = b"\0\xff\xff\0\0\0\x05\x02\x02t\x02\0\0\0\x02\x04abc\x01\x09\x01x\0";
 
     fn read(bytes: &'static [u8], version: i16) -> Option<Request> {
-        Reader { bytes: Bytes::from_static(bytes), version, items: 0 }.request()
+        Request::parse(Bytes::from_static(bytes), version).ok()
     }
 
     #[test]
