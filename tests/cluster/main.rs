@@ -10,6 +10,7 @@ mod dev;
 mod failover;
 mod formats;
 mod groups;
+mod hazards;
 mod http;
 mod inspect;
 mod kafka;

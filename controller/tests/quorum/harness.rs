@@ -12,7 +12,7 @@ use raftline_proto::v1::topics_client::TopicsClient;
 use raftline_proto::{
     ControllerId, DirectoryId, Error, MetadataOffset, RunId, TopicId, internal as wire, v1,
 };
-use raftline_storage::SimFs;
+use raftline_storage::{Fs, SimFs};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -69,8 +69,12 @@ pub struct Controller {
 
 impl Controller {
     pub fn start(&mut self) {
+        self.start_on(self.disk.shared());
+    }
+
+    pub fn start_on(&mut self, disk: Arc<dyn Fs>) {
         let stop = CancellationToken::new();
-        let run = run_on(self.disk.shared(), self.config.clone(), self.port.listen(), stop.clone());
+        let run = run_on(disk, self.config.clone(), self.port.listen(), stop.clone());
         self.running = Some((stop, tokio::spawn(run)));
     }
 

@@ -1,6 +1,7 @@
 //! Real controllers in one process, with real connections and simulated disks.
 
 mod harness;
+mod stall;
 
 use futures::future::join_all;
 use raftline_metadata::Image;
@@ -11,6 +12,7 @@ use raftline_proto::{BrokerId, ClusterId, ControllerId, Error, ErrorCode, intern
 use raftline_storage::SimFs;
 
 use self::harness::{Controller, Quorum, eventually};
+use self::stall::Stalling;
 
 async fn identify(controller: &Controller) -> wire::IdentifyResponse {
     let ask = async || RaftClient::new(controller.channel()).identify(wire::IdentifyRequest {}).await.ok();
@@ -190,6 +192,24 @@ async fn a_controller_and_a_broker_that_are_far_behind_catch_up_from_a_snapshot(
     let changes = quorum.log(false).await.message().await.unwrap().unwrap().changes;
     assert_eq!(quorum.status().await.leader, behind);
     assert!((0..20).all(|n| changes.iter().any(|change| change.cause.contains(&format!("topic t{n} ")))));
+}
+
+#[tokio::test]
+async fn decisions_and_heartbeats_go_on_while_a_snapshot_hangs() {
+    let mut quorum = Quorum::blank(1);
+    let (disk, hold) = Stalling::new(quorum.node(1).disk.clone());
+    quorum.node(1).config.snapshot_every = 8;
+    quorum.node(1).start_on(disk.clone());
+    let _first = quorum.broker(101).await;
+    for n in 0..8 {
+        quorum.create(&format!("t{n}")).await;
+    }
+    eventually(async || disk.stalled.is_cancelled().then_some(())).await;
+    let _second = quorum.broker(102).await;
+    quorum.create("meanwhile").await;
+    assert_eq!(quorum.show(None).await.1.len(), 9);
+    drop(hold);
+    quorum.node(1).stop().await;
 }
 
 #[tokio::test]
