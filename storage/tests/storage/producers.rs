@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use raftline_proto::batch::{BatchBuilder, Compression};
 use raftline_proto::{LeaderEpoch, Offset};
 use raftline_storage::{Error, Options, Sequence};
 
-use crate::rig::{FSYNC, P, Rig, partition, record, small_options, stamp};
+use crate::rig::{FSYNC, P, Rig, finish, partition, record, small_options, stamp};
 
 impl Rig {
     fn send(&mut self, producer: i64, epoch: i16, sequence: i32) {
@@ -104,6 +105,19 @@ fn a_follower_that_restarts_from_a_snapshot_ends_with_the_leaders_producers() {
             rig.logs.get(follower).check_sequence(record(0, b"", stamp(producer, 0, sequence)).header());
         assert_eq!(found, rig.check(producer, 0, sequence));
     }
+}
+
+#[test]
+fn a_follower_that_restarts_inside_a_batch_knows_that_batch() {
+    let (mut rig, follower, mut builder) = (Rig::new(), partition(1), BatchBuilder::default());
+    (0..3).for_each(|_| builder.push(0, None, None, &[]));
+    rig.append(P, finish(builder, Compression::None, stamp(1, 0, 0)));
+    rig.logs.set_high_watermark(P, Offset(1));
+    rig.logs.restart_at(follower, Offset(1), rig.log().producer_snapshot()).unwrap();
+    let batch = rig.read_all().unwrap().remove(0);
+    rig.logs.append(follower, batch.clone(), FSYNC, rig.now);
+    let found = rig.logs.get(follower).check_sequence(batch.header());
+    assert_eq!(found, Sequence::Duplicate { base_offset: Offset(0), end: Offset(3) });
 }
 
 #[test]

@@ -72,7 +72,7 @@ pub struct Producers {
     by_id: BTreeMap<ProducerId, Producer>,
     /// Some producer was forgotten, so an unknown one may be in the middle of its sequence.
     forgot_some: bool,
-    /// A leader's snapshot has accounted for the batches below this offset, up to this epoch.
+    /// A leader's snapshot has accounted for the batches that end by this offset, up to this epoch.
     covered: (Offset, LeaderEpoch),
 }
 
@@ -106,12 +106,12 @@ impl Producers {
     }
 
     pub fn record(&mut self, header: &Header, committed: Offset, unix_ms: i64) {
-        if header.base_offset < self.covered.0 {
-            if header.leader_epoch <= self.covered.1 {
-                return;
-            }
+        if header.base_offset < self.covered.0 && header.leader_epoch > self.covered.1 {
             // Only a forced election writes something else where the snapshot saw committed batches.
             self.truncate(header.base_offset);
+        }
+        if header.end_offset() <= self.covered.0 {
+            return;
         }
         let Some(stamp) = header.producer.filter(|_| !header.control) else { return };
         let producer = self.by_id.entry(stamp.id).or_default();
