@@ -42,9 +42,7 @@ impl Decider {
                 continue;
             }
             let verdict = match kind {
-                ProposalKind::Damaged(_) if old.isr.iter().chain(&old.eligible).all(|id| *id == from) => {
-                    continue;
-                }
+                ProposalKind::Damaged(_) if has_no_rival(old, from) => continue,
                 ProposalKind::Damaged(what) => Ok(damaged(old, from, what)),
                 _ if old.leader != Some(from) || !image.is_active(from) => Err("it does not lead".into()),
                 ProposalKind::Isr(members) => new_isr(roster, old, from, members),
@@ -105,6 +103,10 @@ fn hand_over(roster: Roster, old: &Partition, leader: BrokerId) -> Verdict {
     keep_in_sync(&mut next, |_| false);
     admit(&mut next, successor);
     Ok((next, format!("leader {leader} could not reach its followers")))
+}
+
+fn has_no_rival(partition: &Partition, replica: BrokerId) -> bool {
+    partition.isr.iter().chain(&partition.eligible).chain(&partition.former).all(|id| *id == replica)
 }
 
 /// A new leader epoch makes the leader forget how far the replica was, before that discards its log.

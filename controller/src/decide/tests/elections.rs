@@ -160,6 +160,18 @@ fn a_clean_stop_keeps_a_replicated_topic_eligible_only_with_the_epoch_on_record(
 }
 
 #[test]
+fn a_winner_that_finds_damage_gives_way_to_the_other_former_members() {
+    let mut cluster = Cluster::with_partition(REPLICATED);
+    cluster.crash(&[1, 2, 3]);
+    [1, 2, 3].into_iter().for_each(|id| cluster.restart(id));
+    [1, 2, 3].into_iter().for_each(|id| answer(&mut cluster, id, 0, 9));
+    assert_eq!(cluster.state(), "leader 1, isr [1], former [2, 3]");
+    cluster.propose(1, ProposalKind::Damaged("rot".into()));
+    [2, 3].into_iter().for_each(|id| answer(&mut cluster, id, 0, 9));
+    assert_eq!(cluster.state(), "leader 2, isr [2], former [3]");
+}
+
+#[test]
 fn after_unclean_stops_the_highest_epoch_wins_and_then_the_longest_log() {
     let mut cluster = Cluster::with_partition(REPLICATED);
     cluster.crash(&[1, 2, 3]);
