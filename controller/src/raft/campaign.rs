@@ -8,10 +8,12 @@
 use std::time::Duration;
 
 use openraft::Instant as _;
+use openraft::alias::{SerdeInstantOf, VoteOf};
 use tokio::time::sleep;
 
 use super::Node;
 use super::leadership::LEASE;
+use super::types::Types;
 
 /// The time between one voter's turn and the next one's.
 const TURN: Duration = Duration::from_millis(50);
@@ -70,25 +72,30 @@ impl Node {
 
     /// A leader that can send but hears no answers would keep the others from electing for ever. So
     /// it falls silent by turns: for long enough that they can, and then to see whether it hears again.
-    pub(super) async fn yield_when_deaf(&self) {
+    pub(super) async fn beat_unless_deaf(&self) {
+        loop {
+            let before = tokio::select! {
+                heard = self.gone_deaf() => heard,
+                never = self.send_heartbeats() => match never {},
+            };
+            let news = self.watch(|now| ((now.vote, now.last_quorum_acked) != before).then_some(()));
+            let _ = tokio::time::timeout(2 * LEASE, news).await;
+        }
+    }
+
+    /// Returns the vote under which this node leads, and when a majority last answered.
+    async fn gone_deaf(&self) -> (VoteOf<Types>, Option<SerdeInstantOf<Types>>) {
         let mut suspect = None;
         loop {
             sleep(DEAF_AFTER / 2).await;
             let metrics = self.metrics();
             let deaf = metrics.state.is_leader()
                 && metrics.last_quorum_acked.is_none_or(|acked| acked.elapsed() > DEAF_AFTER / 2);
-            let before =
-                std::mem::replace(&mut suspect, deaf.then_some((metrics.vote, metrics.last_quorum_acked)));
-            if deaf && before == suspect {
-                self.raft.runtime_config().heartbeat(false);
-                let news = self.watch(|now| {
-                    (now.vote != metrics.vote || now.last_quorum_acked != metrics.last_quorum_acked)
-                        .then_some(())
-                });
-                let _ = tokio::time::timeout(2 * LEASE, news).await;
-                self.raft.runtime_config().heartbeat(true);
-                suspect = None;
+            let heard = (metrics.vote, metrics.last_quorum_acked);
+            if deaf && suspect == Some(heard) {
+                return heard;
             }
+            suspect = deaf.then_some(heard);
         }
     }
 }

@@ -35,7 +35,7 @@ pub use leadership::Deposed;
 pub use survivor::Survivor;
 pub use types::FORMAT;
 
-use self::leadership::{HEARTBEAT, LEASE};
+use self::leadership::{HEARTBEAT, HEARTBEAT_PATIENCE, LEASE};
 use self::log::Log;
 use self::machine::{Machine, Snapshots};
 use self::network::Network;
@@ -123,7 +123,7 @@ impl Node {
                 self.join().await;
                 self.campaign(restarted).await;
             };
-            tokio::join!(elections, self.yield_when_deaf(), self.snapshot_by_size());
+            tokio::join!(elections, self.beat_unless_deaf(), self.snapshot_by_size());
             std::future::pending().await
         };
         tokio::select! {
@@ -260,7 +260,8 @@ fn settings(config: &Config) -> openraft::Config {
     let ms = |duration: Duration| duration.as_millis() as u64;
     openraft::Config {
         cluster_name: "raftline".into(),
-        heartbeat_interval: ms(HEARTBEAT),
+        enable_heartbeat: false,
+        heartbeat_interval: ms(HEARTBEAT_PATIENCE),
         // `campaign` starts the elections. That leaves these two as the time that a voter has to
         // answer, and the lease.
         enable_elect: false,

@@ -13,6 +13,7 @@ use raftline_proto::{
     ControllerId, DirectoryId, Error, MetadataOffset, RunId, TopicId, internal as wire, v1,
 };
 use raftline_storage::{Fs, SimFs};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -87,9 +88,9 @@ impl Controller {
         tokio::time::timeout(DEADLINE, self.running.take().unwrap().1).await.unwrap().unwrap()
     }
 
-    /// Routes its calls to the others through relays. Once the token is cancelled, the calls still
-    /// arrive, but their answers are lost.
-    pub async fn relay_calls(&mut self) -> CancellationToken {
+    /// Routes its calls to the others through relays, which hold each answer for `delay`. Once the token
+    /// is cancelled, the calls still arrive, but their answers are lost.
+    pub async fn relay_calls(&mut self, delay: Duration) -> CancellationToken {
         let deaf = CancellationToken::new();
         for voter in &mut self.config.quorum {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -99,7 +100,7 @@ impl Controller {
                 while let Ok((near, _)) = listener.accept().await {
                     let Ok(far) = TcpStream::connect(&target).await else { continue };
                     near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
-                    tokio::spawn(relay(near, far, deaf.clone()));
+                    tokio::spawn(relay(near, far, delay, deaf.clone()));
                 }
             });
         }
@@ -111,12 +112,22 @@ impl Controller {
     }
 }
 
-async fn relay(mut near: TcpStream, mut far: TcpStream, deaf: CancellationToken) {
+async fn relay(mut near: TcpStream, mut far: TcpStream, delay: Duration, deaf: CancellationToken) {
     let ((mut calls, mut caller), (mut answers, mut callee)) = (near.split(), far.split());
-    let _ = tokio::join!(
-        tokio::io::copy(&mut calls, &mut callee),
-        deaf.run_until_cancelled(tokio::io::copy(&mut answers, &mut caller)),
-    );
+    let (held, mut due) = mpsc::unbounded_channel();
+    let hold = async move {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(len @ 1..) = answers.read(&mut buffer).await {
+            _ = held.send((tokio::time::Instant::now() + delay, buffer[..len].to_vec()));
+        }
+    };
+    let pass_on = async {
+        while let Some((at, bytes)) = due.recv().await {
+            tokio::time::sleep_until(at).await;
+            _ = caller.write_all(&bytes).await;
+        }
+    };
+    _ = tokio::join!(tokio::io::copy(&mut calls, &mut callee), deaf.run_until_cancelled(hold), pass_on);
 }
 
 pub struct Quorum {

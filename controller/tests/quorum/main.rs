@@ -3,6 +3,8 @@
 mod harness;
 mod stall;
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use raftline_metadata::Image;
 use raftline_proto::internal::raft_client::RaftClient;
@@ -108,7 +110,7 @@ async fn a_leader_that_can_send_but_not_hear_is_replaced() {
     let mut quorum = Quorum::blank(3);
     let mut deafen = Vec::new();
     for controller in quorum.all() {
-        deafen.push(controller.relay_calls().await);
+        deafen.push(controller.relay_calls(Duration::ZERO).await);
         controller.start();
     }
     let before = quorum.status().await;
@@ -117,6 +119,19 @@ async fn a_leader_that_can_send_but_not_hear_is_replaced() {
     let ask = async |channel| ClusterClient::new(channel).describe_quorum(v1::DescribeQuorumRequest {}).await;
     let after = eventually(async || join_all(channels.clone().map(ask)).await.into_iter().flatten().next());
     assert!(after.await.into_inner().epoch > before.epoch);
+}
+
+#[tokio::test]
+async fn an_idle_leader_keeps_its_office_when_answers_take_longer_than_a_heartbeat() {
+    let mut quorum = Quorum::blank(3);
+    for controller in quorum.all() {
+        controller.relay_calls(Duration::from_millis(100)).await;
+        controller.start();
+    }
+    quorum.status().await;
+    // Long enough to lose the office, were heartbeats not to count.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(quorum.status().await.voters.len(), 3);
 }
 
 #[tokio::test]

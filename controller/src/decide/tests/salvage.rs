@@ -64,6 +64,8 @@ fn a_partition_that_was_moved_in_the_lost_entries_is_led_by_the_broker_that_has_
         let registration = cluster.registration(holder);
         bring_log(&mut cluster, registration);
         cluster.restart(3);
+        // The poll has begun again, with a new candidate.
+        [1, 2].into_iter().for_each(|id| answer(&mut cluster, id, None));
         answer(&mut cluster, holder, Some(3));
         cluster.pass(2 * SESSION, &[1, 2, 3, holder]);
         assert_eq!(cluster.first().leader, Some(BrokerId(holder)));
