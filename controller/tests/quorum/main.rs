@@ -142,8 +142,10 @@ async fn a_wiped_voter_has_no_vote_and_founds_nothing() {
     quorum.node(1).disk = SimFs::new(9);
     quorum.node(1).start();
     let _broker = quorum.broker(101).await;
-    let new = identify(quorum.node(1)).await;
-    assert!(new.blank);
+    let joined =
+        eventually(async || Some(identify(quorum.node(1)).await).filter(|new| !new.cluster_id.is_empty()))
+            .await;
+    assert_eq!(joined.cluster_id, identify(quorum.node(2)).await.cluster_id);
 
     let mut raft = RaftClient::new(quorum.node(1).channel());
     let node = Some(wire::RaftNode { id: 1, directory_id: old.directory_id });
