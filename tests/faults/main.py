@@ -31,7 +31,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--work", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--keep", type=Path, help="copy the logs and the data directories to this new folder")
     parser.add_argument("--seed", type=int, default=randrange(10**6), help="for the order and the victims")
-    parser.add_argument("--rate", type=int, default=60, help="records a second of each of the six writers")
+    parser.add_argument("--rate", type=int, default=40, help="records a second of each of the six writers")
     parser.add_argument("--only", nargs="+", choices=[fault.__name__ for fault in FAULTS + ROT])
     parsed = parser.parse_args()
     if not 20 <= parsed.rate <= 10_000:
