@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 
-from confluent_kafka import (
+from confluent_kafka import (  # type: ignore[import-untyped]
     OFFSET_BEGINNING,
     Consumer,
     KafkaError,
