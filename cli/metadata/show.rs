@@ -112,6 +112,7 @@ fn topic_json(Topic { name, id, settings, partitions }: &Topic) -> Result<Value>
             "replicas": p.replicas,
             "isr": p.isr,
             "eligible": p.eligible,
+            "target": (!p.target.is_empty()).then_some(&p.target),
         })
     });
     Ok(json!({
