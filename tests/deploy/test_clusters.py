@@ -127,12 +127,14 @@ def test_the_chart_returns_from_a_power_cut_with_its_pods_at_each_others_address
         for node, neighbour in zip(nodes, nodes[1:] + nodes[:1], strict=True):
             cluster.start(node, before[neighbour.name])
 
-    # Until DNS catches up, each name leads to another node, which accepts the connection.
+    # Until DNS catches up, each name leads to another node, which accepts the connection. A controller
+    # that has become a follower is only called, and keeps no connection of its own.
     def is_connected(node: Node) -> str:
-        return run(*cluster.hosts[node.name].command("ss", "-Htn", "state", "established", "dport", "9192"))
+        either_way = "dport 9192 or sport 9192".split()
+        return run(*cluster.hosts[node.name].command("ss", "-Htn", "state", "established", *either_way))
 
     for node in cluster.nodes:
-        wait_until(f"{node.name} has reached some controller", partial(is_connected, node))
+        wait_until(f"{node.name} is connected to some controller", partial(is_connected, node))
     cluster.publish()
     cluster.wait_until_healthy(*cluster.nodes)
     wait_until(
