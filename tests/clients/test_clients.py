@@ -105,7 +105,9 @@ def test_nothing_is_lost_when_a_leader_that_also_coordinates_is_killed(
     until(lambda: len(seen(members)) >= len(log))
     assert seen(members) == set(log)
     ends = {partition: offset + 1 for partition, offset, _ in log}
-    until(lambda: committed(admin, group) == ends)
+    # `admin` remembers the dead coordinator for 15 s, and librdkafka may abort when a call to it fails.
+    fresh = AdminClient({"bootstrap.servers": cluster.bootstrap})
+    until(lambda: committed(fresh, group) == ends)
     for member in members:
         member.finish()
     until(lambda: not described(admin, group).members)
