@@ -23,8 +23,8 @@ pub enum Call {
     Join(Join),
     Sync(SyncRequest),
     Beat(Heartbeat),
-    /// Asks for a group's offsets as of a generation, as the Rust client does.
-    Load(String, i32),
+    /// Asks for a group's latest offsets, as the Rust client does.
+    Load(String),
     Commit(Commit),
     Leave(String, MemberRef),
 }
@@ -130,6 +130,12 @@ impl World {
         };
         // A heartbeat was answered at once.
         let Some((caller, call, verdicts)) = self.term(run).unwrap().waiting.remove(&ticket) else { return };
+        if let (Call::Load(group), Ok(_)) = (&call, &answer) {
+            let image = self.image_of(run).unwrap();
+            let Stage::Serving(core) = &self.term(run).unwrap().stage else { unreachable!() };
+            let offsets = core.offsets(group, None, &image);
+            return self.answer_member(run, caller, Ok(Answer::Loaded(offsets)));
+        }
         if let (Call::Commit(commit), Ok(_)) = (call, &answer) {
             let accepted = commit.offsets.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok());
             for (one, _) in accepted {
@@ -161,10 +167,7 @@ fn enter(
         Call::Sync(sync) => core.sync(sync.clone(), ticket, now).map(waits),
         Call::Commit(commit) => core.commit(commit, ticket, image, now).map(Entered::Waits),
         Call::Beat(beat) => core.heartbeat(beat, ticket, now).map(|_| Entered::Answered(Answer::Done)),
-        Call::Load(group, generation) => {
-            core.check_stored(group, *generation)?;
-            Ok(Entered::Answered(Answer::Loaded(core.offsets(group, None, image))))
-        }
+        Call::Load(group) => core.confirm(group, ticket).map(waits),
         Call::Leave(group, who) => {
             core.leave(group, std::slice::from_ref(who), now).map(|_| Entered::Answered(Answer::Done))
         }

@@ -27,7 +27,7 @@ pub struct Member {
     positions: BTreeMap<PartitionId, i64>,
     /// The call whose answer it takes.
     call: u64,
-    /// The last of its commits to arrive. A connection keeps their order.
+    /// The last of its commits and loads to arrive. A connection keeps their order.
     arrived: u64,
     /// Until then it waits for an answer, or is frozen.
     idle_until: Duration,
@@ -82,7 +82,7 @@ impl World {
         self.send(Host::Client, run.host(), move |world| {
             world.in_process(run, move |world, now| {
                 let arrived = &mut world.members[index].arrived;
-                if matches!(call, Call::Commit(_)) {
+                if matches!(call, Call::Commit(_) | Call::Load(_)) {
                     if caller.call < *arrived {
                         return;
                     }
@@ -130,7 +130,7 @@ impl World {
                 assignments: assignments.clone(),
                 ..Default::default()
             }),
-            Phase::Loading(_) if self.rng.bool() => Call::Load(group, generation),
+            Phase::Loading(_) if self.rng.bool() => Call::Load(group),
             Phase::Loading(_) => Call::Beat(beat),
             Phase::Working if member.has_committed_in_the_calm || self.rng.bool() => Call::Beat(beat),
             Phase::Working => {
@@ -178,9 +178,8 @@ impl World {
                 ));
             }
             (Ok(Answer::Loaded(offsets)), Phase::Loading(owned)) => {
-                let start =
-                    |id: &PartitionId| offset_in(&offsets, *id).max(member.positions.get(id).copied());
-                member.positions = owned.iter().map(|id| (*id, start(id).unwrap_or(0))).collect();
+                member.positions =
+                    owned.iter().map(|id| (*id, offset_in(&offsets, *id).unwrap_or(0))).collect();
                 member.phase = Phase::Working;
                 self.trace(format_args!("broker {}: member {index} of {group} loads its offsets", run.id));
             }
@@ -205,9 +204,6 @@ impl World {
             }
         }
         let member = &mut self.members[index];
-        if (&member.who.id, member.generation) != (&joined.member_id, joined.generation) {
-            member.positions.clear();
-        }
         (member.who.id, member.generation) = (joined.member_id, joined.generation);
         member.phase =
             Phase::Syncing(assignments.into_iter().map(|(id, share)| (id, share.into())).collect());
@@ -217,7 +213,6 @@ impl World {
 impl Member {
     fn start_afresh(&mut self) {
         self.who.id.clear();
-        self.positions.clear();
         (self.phase, self.call) = (Phase::Joining, 0);
     }
 }

@@ -165,9 +165,8 @@ impl Coordinator {
             let group = self.groups.get_mut(&name).expect("a group outlives its unwritten records");
             group.unwritten -= 1;
             let is_membership = matches!(record, Record::Group(_));
-            match record {
-                Record::Offset(id, committed) => group.set_offset(id, committed, &mut self.offset_bytes),
-                Record::Group(stored) => group.stored_generation = stored.map_or(0, |group| group.generation),
+            if let Record::Offset(id, committed) = record {
+                group.set_offset(id, committed, &mut self.offset_bytes);
             }
             match then {
                 Some(Then::Answer(ticket)) => self.out.effects.push(Effect::Done(ticket, Ok(()))),

@@ -126,7 +126,6 @@ impl Group {
         *self = Group {
             phase: if stored.members.is_empty() { Phase::Empty } else { Phase::Stable },
             generation: stored.generation,
-            stored_generation: stored.generation,
             protocol_type: stored.protocol_type,
             protocol: stored.protocol,
             leader: stored.leader,

@@ -89,15 +89,16 @@ impl Coordinator {
         Ok(verdicts)
     }
 
-    /// Checks that [`offsets`](Self::offsets) has every commit from before `generation`. A deposed
-    /// coordinator may have given out that number too, but cannot have stored it.
-    pub fn check_stored(&self, group: &str, generation: i32) -> Result<(), Error> {
-        if self.groups.get(group).is_some_and(|group| group.stored_generation == generation) {
-            return Ok(());
-        }
-        let message =
-            format!("generation {generation} of group {group:?} is not the last that this broker stored");
-        Err(Error::new(ErrorCode::NotCoordinator, message))
+    /// Once [`Effect::Done`](super::Effect::Done) follows, [`offsets`](Self::offsets) has every commit
+    /// that was acknowledged before this call. The proof is a write, which a deposed coordinator cannot
+    /// get committed: it deletes an offset that never exists.
+    pub fn confirm(&mut self, name: &str, ticket: Ticket) -> Result<(), Error> {
+        self.out.journal.check_open()?;
+        self.create(name)?;
+        let nothing = Record::Offset(PartitionId::new(TopicId::from_u128(0), u32::MAX), None);
+        let group = live(&mut self.groups, name, ErrorCode::UnknownGroup)?;
+        group.write_and_answer([nothing], ticket, &mut self.out);
+        Ok(())
     }
 
     /// The committed offsets in these topics, or in all, by topic name.

@@ -41,8 +41,6 @@ pub(super) struct Group {
     pub name: Arc<str>,
     pub phase: Phase,
     pub generation: i32,
-    /// The last that the log has committed. After a failover, a later number is given out again.
-    pub stored_generation: i32,
     pub protocol_type: String,
     /// This generation's protocol and leader. Both are empty in an empty group.
     pub protocol: String,
@@ -128,7 +126,6 @@ impl Group {
             name,
             phase: Phase::Empty,
             generation: 0,
-            stored_generation: 0,
             protocol_type: String::new(),
             protocol: String::new(),
             leader: String::new(),

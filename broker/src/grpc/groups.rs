@@ -112,10 +112,10 @@ impl Groups for Api {
         &self,
         request: Request<FetchGroupOffsetsRequest>,
     ) -> Answer<FetchGroupOffsetsResponse> {
-        let FetchGroupOffsetsRequest { group, topics, generation } = request.into_inner();
+        let FetchGroupOffsetsRequest { group, topics, latest } = request.into_inner();
         let topics = (!topics.is_empty()).then_some(&topics[..]);
         let mut offsets = Vec::new();
-        for (topic, found) in self.node.fetch_offsets(&group, topics, generation).await? {
+        for (topic, found) in self.node.fetch_offsets(&group, topics, latest).await? {
             offsets.extend(found.partitions.into_iter().filter_map(|(partition, committed)| {
                 Some(GroupOffset {
                     topic: topic.clone(),

@@ -26,9 +26,8 @@ pub(super) enum Request {
     Leave(v1::LeaveGroupRequest),
     Heartbeat(v1::GroupHeartbeatRequest),
     Commit(v1::CommitGroupOffsetsRequest),
-    /// Find where to start in these partitions, from a coordinator that has stored this generation. It
-    /// has every commit of their earlier owners; a deposed one may not.
-    Load(Vec<TopicPartition>, i32),
+    /// Find where to start in these partitions.
+    Load(Vec<TopicPartition>),
     /// Look up these topics, and those that match the pattern.
     Survey(BTreeSet<String>),
 }

@@ -104,7 +104,7 @@ async fn perform(shared: &Shared, request: Request) -> Result<Answer, Error> {
                 |error| Error::new(ErrorCode::InvalidRequest, format!("the assignor failed: {error}"));
             Answer::Assigned(layout, assignments.map_err(broken)??)
         }
-        Request::Load(partitions, generation) => Answer::Loaded(load(shared, &partitions, generation).await?),
+        Request::Load(partitions) => Answer::Loaded(load(shared, &partitions).await?),
         Request::Survey(topics) => {
             let (layout, matching) = survey(&to.cluster, pattern.as_ref(), topics).await?;
             Answer::Surveyed { layout, matching }
@@ -141,20 +141,13 @@ async fn layout(cluster: &Cluster, topics: BTreeSet<String>) -> Result<Layout, E
     Ok(routes.map(|route| (route.name.to_string(), (route.id, route.partitions().end))).collect())
 }
 
-async fn load(
-    shared: &Shared,
-    partitions: &[TopicPartition],
-    generation: i32,
-) -> Result<Vec<(TopicPartition, Start)>, Error> {
+async fn load(shared: &Shared, partitions: &[TopicPartition]) -> Result<Vec<(TopicPartition, Start)>, Error> {
     let Shared { coordinator, config, .. } = shared;
     let cluster = &coordinator.cluster;
     let by_topic = || partitions.chunk_by(|a, b| a.topic == b.topic);
     let topics: Vec<_> = by_topic().map(|run| run[0].topic.to_string()).collect();
-    let request = v1::FetchGroupOffsetsRequest {
-        group: config.group.clone(),
-        topics: topics.clone(),
-        generation: Some(generation),
-    };
+    let request =
+        v1::FetchGroupOffsetsRequest { group: config.group.clone(), topics: topics.clone(), latest: true };
     let fetched = coordinator.attempt(|mut c| async move { c.fetch_group_offsets(request).await });
     let (fetched, ()) = tokio::try_join!(fetched, cluster.refresh(&topics))?;
     let mut commits = BTreeMap::new();

@@ -56,20 +56,21 @@ fn a_deposed_coordinator_hands_out_no_new_assignment() {
 }
 
 #[test]
-fn a_deposed_coordinator_reports_no_offsets_for_a_generation_that_only_its_successor_stored() {
+fn a_deposed_coordinator_cannot_confirm_that_its_offsets_are_the_latest() {
     let mut rig = Rig::new();
-    let [a] = rig.form(["a"]);
-    let check =
-        |rig: &Rig| [1, 2].map(|number| rig.core.check_stored("g", number).map_err(|error| error.code));
+    let confirm = |rig: &mut Rig| rig.call(|core, ticket, _, _| core.confirm("g", ticket)).unwrap().0;
+    let of_no_group = confirm(&mut rig);
+    assert_eq!((rig.outcome(of_no_group), rig.core.describe("g").is_ok()), (Some(Ok(())), false));
+    rig.reset(7);
     rig.stalled = true;
-    rig.join(again(&a)).unwrap();
-    rig.sync(&a).unwrap();
-    assert_eq!((rig.group().generation, check(&rig)), (2, [Ok(()), Err(NotCoordinator)]));
+    let deposed = confirm(&mut rig);
+    rig.wait(SESSION);
+    assert_eq!(rig.outcome(deposed), None);
     rig.fail_over();
-    assert_eq!(check(&rig), [Ok(()), Err(NotCoordinator)]);
-    rig.join(again(&a)).unwrap();
-    rig.sync(&a).unwrap();
-    assert_eq!(check(&rig), [Err(NotCoordinator), Ok(())]);
+    let current = confirm(&mut rig);
+    assert_eq!((rig.outcome(current), rig.offset()), (Some(Ok(())), Some(7)));
+    rig.fail_over();
+    assert_eq!(rig.offset(), Some(7));
 }
 
 #[test]

@@ -81,7 +81,7 @@ async fn look_up(
     )?;
     let names: Option<Vec<_>> =
         wanted.as_ref().map(|wanted| wanted.iter().map(|(name, _)| name.to_string()).collect());
-    let found = client.node.fetch_offsets(group, names.as_deref(), None).await;
+    let found = client.node.fetch_offsets(group, names.as_deref(), false).await;
     let (code, mut found) = (code_of(&found), found.unwrap_or_default());
     let offsets = match wanted {
         Some(wanted) => {

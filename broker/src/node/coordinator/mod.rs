@@ -107,17 +107,22 @@ impl Node {
         Ok(replicated(accepted))
     }
 
-    /// The group's offsets in these topics, or in all, by topic name. A member may name its `generation`.
+    /// The group's offsets in these topics, or in all, by topic name. Unless the `latest` are asked for,
+    /// a deposed coordinator may answer with older ones.
     pub async fn fetch_offsets(
         &self,
         group: &str,
         topics: Option<&[String]>,
-        generation: Option<i32>,
+        latest: bool,
     ) -> Result<BTreeMap<String, TopicOffsets>, Error> {
-        self.term_for(group).await?.with(|core, _| {
-            generation.map_or(Ok(()), |generation| core.check_stored(group, generation))?;
-            Ok(core.offsets(group, topics, &*self.image()?))
-        })?
+        let term = self.term_for(group).await?;
+        if latest {
+            replicated(
+                term.ask(|waiting| &mut waiting.others, |core, ticket, _| core.confirm(group, ticket))?,
+            )
+            .await?;
+        }
+        term.with(|core, _| Ok(core.offsets(group, topics, &*self.image()?)))?
     }
 
     pub async fn delete_offsets(&self, group: &str, partitions: &[(String, u32)]) -> Result<Verdicts, Error> {

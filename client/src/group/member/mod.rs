@@ -250,7 +250,7 @@ impl Member {
                 let (generation, offsets) = (self.generation, offsets.collect());
                 Request::Commit(v1::CommitGroupOffsetsRequest { group, member, generation, offsets })
             }
-            (Lane::Load, _) => Request::Load(self.holdings.loading(), generation),
+            (Lane::Load, _) => Request::Load(self.holdings.loading()),
             (Lane::Survey, _) => {
                 let led = self.led.iter().flat_map(|(topics, _)| topics);
                 Request::Survey(self.topics.iter().chain(led).cloned().collect())
