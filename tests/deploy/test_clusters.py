@@ -130,7 +130,7 @@ def test_the_chart_returns_from_a_power_cut_with_its_pods_at_each_others_address
     # Until DNS catches up, each name leads to another node, which accepts the connection. A controller
     # that has become a follower is only called, and keeps no connection of its own.
     def is_connected(node: Node) -> str:
-        either_way = "dport 9192 or sport 9192".split()
+        either_way = ["dport", "9192", "or", "sport", "9192"]
         return run(*cluster.hosts[node.name].command("ss", "-Htn", "state", "established", *either_way))
 
     for node in cluster.nodes:
