@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use raftline_broker::replica::{Effect, Leadership, Replicas, Ticket, Timings};
-use raftline_controller::decide::{Caller, Command, Event, LogEnd, Registration, Reply};
+use raftline_controller::decide::{
+    Caller, Command, Event, LogEnd, Proposal, ProposalKind, Registration, Reply,
+};
 use raftline_metadata::{Delta, Image, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::{
@@ -381,11 +383,17 @@ impl World {
 
     fn send_proposals(&mut self, run: Run) {
         let process = self.process(run).unwrap();
-        let proposals: Vec<_> =
+        let proposals: Vec<Proposal> =
             process.replicas.poll_proposals().into_iter().map(|wire| wire.try_into().unwrap()).collect();
-        if let Some((caller, _)) = process.registration.filter(|_| !proposals.is_empty()) {
-            self.ask_controller(run.host(), Command::AlterPartitions { caller, proposals }, |_, _| {});
-        }
+        let Some((caller, _)) = process.registration.filter(|_| !proposals.is_empty()) else { return };
+        let newcomer = proposals.iter().find_map(|proposal| match &proposal.kind {
+            ProposalKind::Isr(members) => members.iter().find(|(_, epoch)| epoch.is_some()),
+            _ => None,
+        });
+        let delay = newcomer.map_or(Duration::ZERO, |&(follower, _)| self.ambush(run.id, follower));
+        self.after(delay, move |world| {
+            world.ask_controller(run.host(), Command::AlterPartitions { caller, proposals }, |_, _| {})
+        });
     }
 
     /// A job is taken, run and finished at three different times, with anything in between.

@@ -1,6 +1,7 @@
 //! What goes wrong during the storm.
 
 use std::path::Path;
+use std::time::Duration;
 
 use raftline_metadata::Topic;
 use raftline_proto::BrokerId;
@@ -71,11 +72,23 @@ impl World {
             let leader = world.any_partition().and_then(|id| world.quorum.image.partition(id)?.1.leader);
             let id = leader.filter(|_| world.rng.bool()).or_else(|| world.pick(world.broker_ids())).unwrap();
             let fault = world.pick(world.plan.faults.clone()).unwrap();
-            if world.storm && world.allows(fault, id) {
-                world.trace(format_args!("FAULT {fault:?} on broker {id}"));
-                world.strike(fault, id);
-            }
+            world.try_to_strike(fault, id);
         });
+    }
+
+    /// Now and then holds back a leader's proposal to add `follower` to an ISR, and meanwhile strikes the
+    /// follower and keeps it from the leader. Faults at random times seldom fall in that gap.
+    pub fn ambush(&mut self, leader: BrokerId, follower: BrokerId) -> Duration {
+        if !self.storm || !self.chance(self.plan.ambushes) {
+            return Duration::ZERO;
+        }
+        let fault = self.pick(self.plan.faults.clone()).unwrap();
+        self.after(Duration::ZERO, move |world| {
+            world.try_to_strike(fault, follower);
+            let span = world.span(10..4000);
+            world.cut(vec![(Host::Broker(follower), Host::Broker(leader))], span);
+        });
+        self.span(0..1500)
     }
 
     pub fn end_faults(&mut self) {
@@ -89,6 +102,13 @@ impl World {
 
     pub fn has_rotted(&self, id: BrokerId) -> bool {
         self.victim == Some(Victim::Rotted(id))
+    }
+
+    fn try_to_strike(&mut self, fault: Fault, id: BrokerId) {
+        if self.storm && self.allows(fault, id) {
+            self.trace(format_args!("FAULT {fault:?} on broker {id}"));
+            self.strike(fault, id);
+        }
     }
 
     fn allows(&mut self, fault: Fault, id: BrokerId) -> bool {
@@ -180,8 +200,7 @@ impl World {
                 if fault == Fault::OneWayCut {
                     cuts = self.pick(cuts).into_iter().collect();
                 }
-                self.blocked.extend(&cuts);
-                self.after(span, move |world| world.blocked.retain(|cut| !cuts.contains(cut)));
+                self.cut(cuts, span);
             }
             Fault::ControllerFailover => {
                 self.depose_controller();
@@ -189,6 +208,11 @@ impl World {
                 self.after(gap, World::elect_controller);
             }
         }
+    }
+
+    fn cut(&mut self, cuts: Vec<(Host, Host)>, span: Duration) {
+        self.blocked.extend(&cuts);
+        self.after(span, move |world| world.blocked.retain(|cut| !cuts.contains(cut)));
     }
 
     /// Flips a byte in one of the broker's segments or indexes.

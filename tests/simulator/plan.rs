@@ -23,6 +23,8 @@ pub struct Plan {
     pub losses: Losses,
     pub faults: Vec<Fault>,
     pub fault_interval: Duration,
+    /// The share of proposals to grow an ISR that meet a fault on their way.
+    pub ambushes: f64,
     pub write_interval: Duration,
     pub members: usize,
     /// How often a member freezes, restarts, rejoins or leaves instead of making its next call.
@@ -48,6 +50,7 @@ impl Plan {
             losses: if one_of(&[0, 1]) == 0 { Losses::Power } else { Losses::OneDisk },
             faults,
             fault_interval: ms(one_of(&[100, 300, 1000])),
+            ambushes: one_of(&[0, 0, 10, 50]) as f64 / 100.0,
             write_interval: ms(one_of(&[10, 30, 200])),
             members: one_of(&[2, 3, 4]) as usize,
             member_whims: one_of(&[1, 5]) as f64 / 100.0,
