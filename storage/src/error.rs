@@ -34,6 +34,11 @@ impl Error {
         Error::Damaged { path: path.into(), what: what.into() }
     }
 
+    /// The reason for refusing all later work. A refusal may be reported first, so it carries the cause.
+    pub(crate) fn as_earlier_failure(&self) -> String {
+        format!("an earlier change failed: {self}")
+    }
+
     pub fn check_version(path: &Path, found: u32, supported: u32) -> Result<(), Error> {
         if found > supported {
             Err(Error::NewerFormat { path: path.into(), found, supported })

@@ -26,8 +26,8 @@ pub struct EntryLog {
     generation: u64,
     /// Oldest first. Empty only if the log is read-only and has no file.
     segments: Vec<Segment>,
-    /// The last segment's file, if the log may be changed.
-    file: Option<Arc<dyn File>>,
+    /// The last segment's file, or why the log may not be changed.
+    file: Result<Arc<dyn File>, String>,
     unsynced: bool,
 }
 
@@ -46,7 +46,7 @@ impl EntryLog {
         }
         let file = log.open_last()?;
         log.cut_to_size(&*file)?;
-        log.file = Some(file);
+        log.file = Ok(file);
         Ok(log)
     }
 
@@ -67,7 +67,15 @@ impl EntryLog {
             }
             segments.push(Segment::scan(&*fs, path, first, i + 1 == found.len())?);
         }
-        Ok(EntryLog { fs, dir, segment_bytes: 0, generation, segments, file: None, unsynced: false })
+        Ok(EntryLog {
+            fs,
+            dir,
+            segment_bytes: 0,
+            generation,
+            segments,
+            file: Err("it is read-only".into()),
+            unsynced: false,
+        })
     }
 
     /// The last entry of the log in `dir`, if its last file has one. No other file is read.
@@ -195,10 +203,10 @@ impl EntryLog {
         &mut self,
         change: impl FnOnce(&mut Self, Arc<dyn File>) -> Result<Arc<dyn File>, Error>,
     ) -> Result<(), Error> {
-        let file =
-            self.file.take().ok_or_else(|| self.refused("it is read-only, or a write to it failed"))?;
-        self.file = Some(change(self, file)?);
-        Ok(())
+        let file = self.file.clone().map_err(|why| self.refused(why))?;
+        let changed = change(self, file);
+        self.file = changed.as_ref().cloned().map_err(Error::as_earlier_failure);
+        changed.map(drop)
     }
 
     fn refused(&self, why: impl Into<String>) -> Error {

@@ -1,7 +1,6 @@
 //! Jobs: all the disk work that [`Logs`](super::Logs) needs done, in a form that holds no reference to it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use raftline_proto::PartitionId;
 
@@ -93,13 +92,11 @@ impl Job {
     /// Blocks. An error must stop the node: the job cannot be retried, and every later one fails too.
     pub fn run(self) -> Result<Done, Error> {
         let Job { disk, lane, work } = self;
-        if disk.failed.load(Ordering::Acquire) {
-            return Err(Error::Refused {
-                path: disk.root.clone(),
-                why: "an earlier write or sync failed".into(),
-            });
+        if let Some(why) = disk.failure.get() {
+            return Err(Error::Refused { path: disk.root.clone(), why: why.clone() });
         }
-        let outcome = work.run(&disk).inspect_err(|_| disk.failed.store(true, Ordering::Release))?;
+        let outcome =
+            work.run(&disk).inspect_err(|error| _ = disk.failure.set(error.as_earlier_failure()))?;
         Ok(Done { lane, outcome })
     }
 }

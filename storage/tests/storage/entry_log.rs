@@ -131,7 +131,7 @@ fn a_failed_sync_is_never_retried() {
     log.append([b"entry"]).unwrap();
     fs.fail_sync_after(0);
     assert!(matches!(log.sync(), Err(Error::Io { action: "sync", .. })));
-    assert!(matches!(log.sync(), Err(Error::Refused { .. })));
+    assert!(matches!(log.sync(), Err(Error::Refused { why, .. }) if why.ends_with("disk failed to sync")));
 }
 
 #[test]

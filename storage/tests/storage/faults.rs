@@ -23,7 +23,9 @@ fn after_a_failed_sync_nothing_more_is_reported_durable() {
         assert!(matches!(rig.run(lane), Err(Error::Io { action: "sync", .. })));
         assert!(!rig.logs.has_job(lane));
         rig.logs.checkpoint_now();
-        assert!(rig.run(Lane::Checkpoint).is_err() && rig.logs.close(rig.now).is_err());
+        let refusal = rig.run(Lane::Checkpoint).unwrap_err().to_string();
+        assert!(refusal.ends_with("disk failed to sync"), "{refusal} hides the cause");
+        assert!(rig.logs.close(rig.now).is_err());
         assert_eq!(rig.log().durable_end(), Offset(1));
         rig.crash();
         assert_eq!((rig.read_all().unwrap(), rig.logs.stopped_cleanly()), (kept, false));

@@ -8,8 +8,8 @@ pub(super) mod index;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 pub(super) use cursor::{Cursor, Place};
 use parking_lot::Mutex;
@@ -34,7 +34,7 @@ pub struct Disk {
     open: Mutex<(Handles, Handles)>,
     max_open_files: usize,
     /// A job has failed, so no other may report success.
-    pub failed: AtomicBool,
+    pub failure: OnceLock<String>,
 }
 
 /// The files of a segment that has left its log.
@@ -46,7 +46,7 @@ pub struct Garbage {
 
 impl Disk {
     pub fn new(fs: Arc<dyn Fs>, root: &Path, max_open_files: usize) -> Disk {
-        let (open, failed) = Default::default();
+        let (open, failure) = Default::default();
         Disk {
             volume: fs.volume(root),
             fs,
@@ -54,7 +54,7 @@ impl Disk {
             logs: root.join("logs"),
             open,
             max_open_files,
-            failed,
+            failure,
         }
     }
 
@@ -146,10 +146,10 @@ impl Disk {
     /// Makes the batches in these files durable, and the files' names.
     pub fn sync(&self, files: &[&SegmentFile]) -> Result<(), Error> {
         for file in files {
-            let mut failed = file.sync_failed.lock();
-            self.change(file, FileKind::Log, "sync", |log| match *failed {
-                true => Err(io::Error::other("an earlier sync of it failed")),
-                false => log.sync().inspect_err(|_| *failed = true),
+            let mut failure = file.sync_failure.lock();
+            self.change(file, FileKind::Log, "sync", |log| match &*failure {
+                Some(cause) => Err(io::Error::other(format!("an earlier sync of it failed: {cause}"))),
+                None => log.sync().inspect_err(|cause| *failure = Some(cause.to_string())),
             })?;
         }
         if !files.iter().all(|file| file.name_is_durable.load(Ordering::Acquire)) {
@@ -165,7 +165,7 @@ impl Disk {
             return self.sync_each(segments);
         };
         let synced = volume.sync().context("sync the volume of", &self.root);
-        if synced.is_err() || segments.iter().any(|segment| *segment.file.sync_failed.lock()) {
+        if synced.is_err() || segments.iter().any(|segment| segment.file.sync_failure.lock().is_some()) {
             // This names the file that failed, and drops its unwritten pages from the cache.
             self.sync_each(segments)?;
         }

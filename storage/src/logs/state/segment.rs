@@ -69,19 +69,19 @@ pub struct SegmentFile {
     /// The directory was synced after the file was created.
     pub name_is_durable: AtomicBool,
     /// Held during a sync. The kernel reports a failure to one caller, and every other must learn of it.
-    pub sync_failed: Mutex<bool>,
+    pub sync_failure: Mutex<Option<String>>,
 }
 
 impl SegmentFile {
     pub fn new(partition: PartitionId, base: Offset, serial: u64, name_is_durable: bool) -> Arc<Self> {
-        let (version, sync_failed) = Default::default();
+        let (version, sync_failure) = Default::default();
         Arc::new(Self {
             partition,
             base,
             serial,
             version,
             name_is_durable: name_is_durable.into(),
-            sync_failed,
+            sync_failure,
         })
     }
 
