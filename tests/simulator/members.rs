@@ -27,8 +27,8 @@ pub struct Member {
     positions: BTreeMap<PartitionId, i64>,
     /// The call whose answer it takes.
     call: u64,
-    /// The last of its commits and loads to arrive. A connection keeps their order.
-    arrived: u64,
+    /// The last of its commits and loads to arrive, by generation. They keep their order within one.
+    arrived: BTreeMap<i32, u64>,
     /// Until then it waits for an answer, or is frozen.
     idle_until: Duration,
     has_committed_in_the_calm: bool,
@@ -76,12 +76,13 @@ impl World {
         let (caller, member) =
             (Caller { member: index, call: self.commits.next_call() }, &mut self.members[index]);
         (member.call, member.idle_until) = (caller.call, self.time + patience);
+        let generation = member.generation;
         let Some(run) = self.route(partition).and_then(|id| self.current_run(id)) else {
             return self.members[index].idle_until = self.time;
         };
         self.send(Host::Client, run.host(), move |world| {
             world.in_process(run, move |world, now| {
-                let arrived = &mut world.members[index].arrived;
+                let arrived = world.members[index].arrived.entry(generation).or_default();
                 if matches!(call, Call::Commit(_) | Call::Load(_)) {
                     if caller.call < *arrived {
                         return;
