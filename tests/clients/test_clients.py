@@ -93,6 +93,8 @@ def test_nothing_is_lost_when_a_leader_that_also_coordinates_is_killed(
     sent.extend(itertools.islice(source, 3000))
     producer.write(sent[-3000:])
     cluster.kill(victim)
+    # The shared client remembers the dead coordinator for 15 s, and may abort when a call to it fails.
+    admin = AdminClient({"bootstrap.servers": cluster.bootstrap})
     produce_until_all_partitions_and_members_move()
     producer.finish()
 
@@ -105,9 +107,7 @@ def test_nothing_is_lost_when_a_leader_that_also_coordinates_is_killed(
     until(lambda: len(seen(members)) >= len(log))
     assert seen(members) == set(log)
     ends = {partition: offset + 1 for partition, offset, _ in log}
-    # `admin` remembers the dead coordinator for 15 s, and librdkafka may abort when a call to it fails.
-    fresh = AdminClient({"bootstrap.servers": cluster.bootstrap})
-    until(lambda: committed(fresh, group) == ends)
+    until(lambda: committed(admin, group) == ends)
     for member in members:
         member.finish()
     until(lambda: not described(admin, group).members)
