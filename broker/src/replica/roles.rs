@@ -18,6 +18,10 @@ impl Replicas {
             return;
         }
         let old = std::mem::replace(&mut self.image, image);
+        // A move that starts before the next tick must not spend what the old rate has saved up.
+        if self.image.throttle() != old.throttle() {
+            self.resume_throttled(now);
+        }
         let (brokers, partitions): (Vec<BrokerId>, BTreeSet<PartitionId>) = match delta {
             Some(delta) => (delta.brokers.clone(), delta.partitions.iter().copied().collect()),
             None => (

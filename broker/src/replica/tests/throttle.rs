@@ -21,7 +21,10 @@ fn produce(rig: &mut Rig, records: usize) {
 
 /// Brokers 1 and 2 hold 50 records, and broker 3 has just been given an empty replica.
 fn rig_with_newcomer(is_move: bool) -> Rig {
-    let mut rig = Rig::new(&[("min.insync.replicas", "2")]);
+    add_newcomer(Rig::new(&[("min.insync.replicas", "2")]), is_move)
+}
+
+fn add_newcomer(mut rig: Rig, is_move: bool) -> Rig {
     rig.commit(vec![Record::ThrottleSet(Some(RATE))]);
     rig.change(|partition| {
         partition.replicas.pop();
@@ -49,6 +52,14 @@ fn a_new_replica_is_filled_at_the_rate_that_is_set() {
     rig.commit(vec![Record::ThrottleSet(None)]);
     rig.wait(Replicas::TICK);
     assert_eq!(rig.proposal(1).unwrap(), "isr 1 2 3@3");
+}
+
+#[test]
+fn a_lowered_rate_holds_before_the_next_tick() {
+    let mut rig = Rig::new(&[("min.insync.replicas", "2")]);
+    rig.wait(SECOND);
+    // A quarter of a second at the new rate is three records.
+    assert_eq!(lag(&add_newcomer(rig, true), 3), 47);
 }
 
 #[test]
