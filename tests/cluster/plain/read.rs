@@ -71,7 +71,7 @@ async fn small_batches_that_expand_a_lot_are_fetched_within_a_stubs_default_limi
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_replica_compacts_to_the_last_value_of_each_key_at_its_offset() {
-    let mut cluster = Cluster::plan(1, 3).with_broker_flags("--retention-check 100ms").started();
+    let cluster = Cluster::plan(1, 3).with_broker_flags("--retention-check 100ms").started();
     let settings = "--set cleanup.policy=compact --set segment.ms=100ms --set delete.retention.ms=100ms \
                     --set min.cleanable.dirty.ratio=0 --set min.insync.replicas=1";
     cluster.run(&format!("topic create t --partitions 1 --replicas 3 {settings}")).ok();
@@ -95,9 +95,12 @@ async fn every_replica_compacts_to_the_last_value_of_each_key_at_its_offset() {
     let keyless = stub.produce(request("t", [NewRecord::default()])).await.unwrap().into_inner();
     assert!(keyless.results[0].error.as_ref().unwrap().message.contains("needs a key"));
 
-    // Only a leader can be read, so each replica gets its turn at that.
-    let mut alive = vec![101, 102, 103];
-    while let Some(&broker) = alive.first() {
+    // Only a leader can be read, so each replica gets its turn at that. All stay up, since a new leader
+    // keeps tombstones while a replica is down.
+    for (broker, others) in [(101, "102,103"), (102, "103,101"), (103, "101,102")] {
+        cluster.run(&format!("topic alter t --partition 0 --assign {broker},{others}")).ok();
+        cluster
+            .partition_when("t", "its turn to lead", |now| now.leader == Some(broker) && now.isr.len() == 3);
         let mut stub = records(&cluster, broker);
         soon(async {
             loop {
@@ -113,9 +116,5 @@ async fn every_replica_compacts_to_the_last_value_of_each_key_at_its_offset() {
             }
         })
         .await;
-        let in_sync = |partition: &crate::harness::Partition| partition.isr.len() == alive.len();
-        let leader = cluster.partition_when("t", "the others to be in sync", in_sync).leader.unwrap();
-        cluster.kill(&[Node::Broker(leader)]);
-        alive.retain(|&broker| broker != leader);
     }
 }
