@@ -5,9 +5,9 @@
 //! between lanes. Finished jobs move each log's durable end, in the order of its changes.
 //!
 //! A batch becomes durable in one of three ways. A small one goes to the journal, which all logs
-//! share, and to its segment much later. A large one goes to its segment alone, which is then synced.
-//! With [`Durability::Replicated`] it goes to its segment, and nothing waits for a sync. Every other
-//! change goes to the journal.
+//! share, and to its segment much later. A large one goes to its segment alone, which is then synced,
+//! and the journal notes that sync. With [`Durability::Replicated`] it goes to its segment, and nothing
+//! waits for a sync. Every other change goes to the journal.
 //!
 //! A checkpoint syncs the segments and stores the state of the changed logs. Recovery loads the last
 //! one, replays the journal after it, and reads the batches that skipped the journal from the segments.

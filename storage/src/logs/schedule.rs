@@ -154,7 +154,10 @@ impl Logs {
                 logs.iter().for_each(|&(id, sequence)| self.on_written(id, sequence, now));
                 logs.into_iter().map(|(id, _)| id).collect()
             }
-            Outcome::Synced(files) => files.into_iter().map(|file| self.on_synced(file)).collect(),
+            Outcome::Synced(files) => {
+                files.into_iter().for_each(|file| self.on_synced(file));
+                Vec::new()
+            }
             Outcome::Checkpointed(done) => self.on_checkpoint(done, now),
             Outcome::Compacted(passed) => {
                 return Vec::from_iter(passed.and_then(|passed| self.on_compacted(passed, now)));
@@ -265,14 +268,16 @@ impl Logs {
         });
     }
 
-    fn on_synced(&mut self, Unsynced { file, sequence, size }: Unsynced) -> PartitionId {
+    fn on_synced(&mut self, Unsynced { file, sequence, size }: Unsynced) {
         let partition = file.partition;
-        self.table
-            .update(partition, |log| log.pipeline.as_mut().map(|pipeline| pipeline.on_synced(sequence)));
         self.sequence += 1;
+        self.note_sync(partition, sequence, self.sequence);
         let change = Change::Synced { serial: file.serial, size };
         self.journal.push(Op { sequence: self.sequence, partition, segment_size: 0, change });
-        partition
+    }
+
+    fn note_sync(&mut self, id: PartitionId, sequence: u64, note: u64) {
+        self.table.update(id, |log| log.pipeline.as_mut().map(|pipeline| pipeline.on_synced(sequence, note)));
     }
 
     fn on_checkpoint(
@@ -286,7 +291,7 @@ impl Logs {
         self.upkeep.on_freed(std::mem::take(&mut self.schedule.freeing));
         for &id in &logs {
             self.on_written(id, sequence, now);
-            self.table.update(id, |log| log.pipeline.as_mut().map(|pipeline| pipeline.on_synced(sequence)));
+            self.note_sync(id, sequence, sequence);
         }
         logs
     }

@@ -68,6 +68,21 @@ fn damage_to_synced_batches_is_not_taken_for_a_torn_tail() {
 }
 
 #[test]
+fn a_batch_is_durable_only_once_damage_to_it_would_be_noticed() {
+    let mut rig = Rig::new();
+    rig.fill(1, BULK);
+    rig.append(P, record(0, &vec![1; BULK], None));
+    for lane in [Lane::Write, Lane::Sync, Lane::Journal] {
+        assert_eq!(rig.log().durable_end(), Offset(1));
+        rig.run(lane).unwrap();
+    }
+    assert_eq!(rig.log().durable_end(), Offset(2));
+    rig.fs.flip_byte(&rig.files("logs", ".log")[0], BULK as u64 + 1000).unwrap();
+    rig.cut_power();
+    assert!(rig.log().damage().is_some());
+}
+
+#[test]
 fn damage_in_the_journal_stops_the_start_and_changes_nothing() {
     // The first round, and the last that has a batch.
     for position in [3, 100, 2 * 512 + 3, 2 * 512 + 100] {

@@ -66,15 +66,14 @@ impl Journal {
     }
 
     pub fn push(&mut self, op: Op) {
-        // Nobody waits for the news of a sync, so it goes with the next round.
-        self.is_due |= !matches!(op.change, Change::Synced { .. });
+        self.is_due = true;
         self.queue.push(op);
     }
 
     /// Once the journal falls quiet, one more round tells damage to the last from a torn write.
     pub fn tick(&mut self) {
         let is_quiet = std::mem::replace(&mut self.round_at_last_tick, self.next.round) == self.next.round;
-        self.is_due |= is_quiet && (self.is_open_ended || !self.queue.is_empty());
+        self.is_due |= is_quiet && self.is_open_ended;
     }
 
     pub fn is_due(&self) -> bool {

@@ -19,6 +19,8 @@ const OVERHEAD_BYTES: u64 = 256;
 pub enum Need {
     Journal,
     SegmentWrite,
+    /// A sync of the segment, and then the journal's note of it. Without the note, recovery would take
+    /// damage to the batch for a torn write.
     SegmentSync,
 }
 
@@ -82,6 +84,10 @@ pub struct Pipeline {
     pub usage: Usage,
     pub written: u64,
     pub synced: u64,
+    /// The syncs whose notes are not durable yet: the note's number, and the last change that was synced.
+    notes: VecDeque<(u64, u64)>,
+    /// The last change that a durable note or a checkpoint calls synced.
+    noted: u64,
     /// The last change that needs [`Need::SegmentSync`].
     pub sync_wanted: u64,
     /// The last change that needs [`Need::SegmentWrite`], which a power cut may take.
@@ -128,18 +134,23 @@ impl Pipeline {
         }
     }
 
-    pub fn on_synced(&mut self, sequence: u64) {
+    /// The changes up to `sequence` are synced, and the change `note` says so.
+    pub fn on_synced(&mut self, sequence: u64, note: u64) {
         self.synced = self.synced.max(sequence);
+        self.notes.push_back((note, sequence));
         self.unsynced.retain(|file| file.sequence > sequence);
     }
 
     /// Drops the steps that are durable now, and returns the start and end after the last of them.
     pub fn settle(&mut self, journaled: u64) -> Option<(Offset, Offset)> {
-        let (written, synced) = (self.written, self.synced);
+        while let Some((_, synced)) = self.notes.pop_front_if(|(note, _)| *note <= journaled) {
+            self.noted = self.noted.max(synced);
+        }
+        let (written, noted) = (self.written, self.noted);
         let is_durable = |step: &mut Step| match step.need {
             Need::Journal => step.sequence <= journaled,
             Need::SegmentWrite => step.sequence <= written,
-            Need::SegmentSync => step.sequence <= synced,
+            Need::SegmentSync => step.sequence <= noted,
         };
         let mut bounds = None;
         while let Some(step) = self.steps.pop_front_if(is_durable) {
