@@ -117,7 +117,7 @@ impl World {
         loader.read_piece(batches).unwrap();
         let coordinator = loader.finish(id.topic, LeaderEpoch(0), self.now());
         for group in GROUPS {
-            self.commits.check_stored(group, &coordinator.offsets(group, None, image), image);
+            self.commits.check_found(group, &coordinator.offsets(group, None, image), u64::MAX, image);
         }
     }
 

@@ -23,9 +23,9 @@ impl Commits {
     /// A commit may not be below any that was known before its `call` was made.
     pub fn on_committed(&mut self, group: &str, id: PartitionId, offset: i64, call: u64) {
         let marks = self.marks.entry((group.into(), id)).or_default();
-        if let Some((_, known)) = marks.iter().rfind(|(latest, _)| *latest < call) {
+        if let Some(known) = known_before(marks, call) {
             assert!(
-                offset >= *known,
+                offset >= known,
                 "the commit of group {group} in {id} went back from {known} to {offset}"
             );
         }
@@ -39,15 +39,19 @@ impl Commits {
         assert_eq!(owner, member, "{id} has two owners in generation {generation} of group {group}");
     }
 
-    pub fn check_stored(&self, group: &str, stored: &BTreeMap<String, TopicOffsets>, image: &Image) {
+    /// What a `call` finds may not lack a commit that was known before it was made.
+    pub fn check_found(&self, group: &str, found: &BTreeMap<String, TopicOffsets>, call: u64, image: &Image) {
         for ((_, id), marks) in self.marks.iter().filter(|((of, _), _)| of == group) {
-            let found = offset_in(stored, *id);
             assert!(
-                image.was_deleted(id.topic) || found >= marks.last().map(|(_, offset)| *offset),
+                image.was_deleted(id.topic) || offset_in(found, *id) >= known_before(marks, call),
                 "a commit of group {group} in {id} is lost"
             );
         }
     }
+}
+
+fn known_before(marks: &[(u64, i64)], call: u64) -> Option<i64> {
+    marks.iter().rfind(|(latest, _)| *latest < call).map(|(_, offset)| *offset)
 }
 
 pub fn offset_in(offsets: &BTreeMap<String, TopicOffsets>, id: PartitionId) -> Option<i64> {

@@ -55,6 +55,16 @@ impl World {
         Some(PartitionId::new(self.quorum.image.topic_named(OFFSETS)?.id, 0))
     }
 
+    /// The processes that go on coordinating although the controller has moved on.
+    pub fn deposed_coordinators(&self) -> Vec<Run> {
+        let is_deposed = |term: &Term| {
+            let current = self.quorum.image.partition(term.led.partition);
+            current.is_some_and(|(_, state)| state.leader_epoch > term.led.epoch)
+        };
+        let processes = self.machines.values().filter_map(|machine| machine.process.as_ref());
+        processes.filter(|one| one.term.as_ref().is_some_and(is_deposed)).map(|one| one.run).collect()
+    }
+
     /// Runs after each step of a process.
     pub fn coordinate(&mut self, run: Run, now: Now) {
         let Some((image, partition)) = self.image_of(run).zip(self.offsets_partition()) else { return };
@@ -134,6 +144,7 @@ impl World {
             let image = self.image_of(run).unwrap();
             let Stage::Serving(core) = &self.term(run).unwrap().stage else { unreachable!() };
             let offsets = core.offsets(group, None, &image);
+            self.commits.check_found(group, &offsets, caller.call, &self.quorum.image);
             return self.answer_member(run, caller, Ok(Answer::Loaded(offsets)));
         }
         if let (Call::Commit(commit), Ok(_)) = (call, &answer) {

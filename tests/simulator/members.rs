@@ -60,6 +60,17 @@ impl World {
             if world.members[index].idle_until <= world.time {
                 world.act(index);
             }
+            world.ask_a_deposed_coordinator(index);
+        });
+    }
+
+    /// A client may hold on to an old address for long. The answer is checked, and the member ignores it.
+    fn ask_a_deposed_coordinator(&mut self, index: usize) {
+        let Some(run) = self.pick(self.deposed_coordinators()) else { return };
+        let caller = Caller { member: index, call: self.commits.next_call() };
+        let call = Call::Load(self.members[index].group.into());
+        self.send(Host::Client, run.host(), move |world| {
+            world.in_process(run, move |world, now| world.on_group_call(run, caller, call, now))
         });
     }
 
