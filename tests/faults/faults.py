@@ -122,8 +122,7 @@ def deafen_broker(scene: Scene) -> str:
     """What it sends to the other nodes arrives, and nothing comes back.
 
     Nobody can tell it that it has been deposed, and librdkafka asks only the brokers that it is connected
-    to. So it must be a broker whose clients have business with the others too. Its group member has none
-    once its session has run out, so that one need only recover when the cut ends.
+    to. So it must be a broker whose clients have business with the others too.
     """
 
     def candidates() -> list[Node]:
@@ -133,8 +132,7 @@ def deafen_broker(scene: Scene) -> str:
     broker = scene.random.choice(wait_for("a broker that leads no whole topic", candidates))
     scene.workload.wait_for_progress()
     broker.host.ignore(node.host for node in scene.cluster.nodes if node is not broker)
-    kafka_member = next(member for member in scene.workload.members if member.group == "kafka")
-    scene.workload.wait_for_progress(excused=kafka_member)
+    scene.workload.wait_for_progress()
     _reconnect(scene)
     return str(broker)
 

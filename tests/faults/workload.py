@@ -113,7 +113,7 @@ class Workload:
     def sent(self, topic: str) -> dict[str, int]:
         return {writer.client: writer.sent for writer in self.writers if writer.topic == topic}
 
-    def wait_for_progress(self, excused: Reader | None = None) -> None:
+    def wait_for_progress(self) -> None:
         """Until every reader has records that are written from now on, by each writer to each partition."""
         marks = {topic: self.sent(topic) for topic in TOPICS}
 
@@ -124,7 +124,7 @@ class Workload:
             return [
                 f"{r.name} lacks {gaps}"
                 for r in self.readers + self.members
-                if r is not excused and (gaps := r.lacks(marks[r.topic]))
+                if (gaps := r.lacks(marks[r.topic]))
             ]
 
         wait_for(lambda: f"new records: {', '.join(missing())}", lambda: not missing())

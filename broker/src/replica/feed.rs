@@ -185,6 +185,10 @@ impl Replicas {
         Ok(id)
     }
 
+    pub fn is_feeding(&self, follower: BrokerId) -> bool {
+        self.feeds.contains_key(&follower)
+    }
+
     pub fn close_feed(&mut self, id: FeedId) {
         if current(&mut self.feeds, id).is_none() {
             return;

@@ -27,6 +27,10 @@ pub async fn find_coordinator(
     check_count(keys.len(), MAX_GROUPS_PER_REQUEST, "groups")?;
     let mut coordinators = Vec::new();
     for key in keys {
+        // After an error code librdkafka would ask here again, for as long as it has the connection.
+        if request.key_type == GROUP_KEY && client.node.coordinates_cut_off(&key) {
+            return Err(Error::new(ErrorCode::Unavailable, "this broker hears no other node"));
+        }
         let found = locate(client, request.key_type, &key).await;
         let (code, message) = errors::fields(&found);
         let coordinator =

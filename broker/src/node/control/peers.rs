@@ -19,7 +19,7 @@ use super::puller::read_snapshot;
 use crate::node::Node;
 
 /// Longer than a failover of the controllers.
-const SILENCE: Duration = Duration::from_secs(2);
+pub const SILENCE: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_secs(1);
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::{Slot, Term};
 use crate::group::{limits, partition_for};
 use crate::node::Node;
+use crate::node::control::peers::SILENCE;
 use crate::replica::Leadership;
 
 /// Most loads take milliseconds. Waiting for one is quicker than the client's pause before a retry.
@@ -44,6 +45,20 @@ impl Node {
         let leader = image.topic_named(OFFSETS_TOPIC).and_then(|topic| topic.partition(index)?.leader);
         let broker = leader.and_then(|id| image.broker(id)).cloned();
         broker.ok_or_else(|| unavailable(format!("partition {OFFSETS_TOPIC}/{index} has no leader")))
+    }
+
+    /// Whether this broker takes itself for the group's coordinator, but hears neither a controller nor
+    /// any in-sync follower. It can then commit nothing, and has most likely been deposed.
+    pub fn coordinates_cut_off(&self, group: &str) -> bool {
+        let (me, image) = (self.config.id, self.image.borrow().clone());
+        let partition =
+            image.topic_named(OFFSETS_TOPIC).and_then(|topic| topic.partition(partition_for(group)));
+        partition.is_some_and(|partition| {
+            partition.leader == Some(me)
+                && partition.isr.len() > 1
+                && self.metrics.controller_silence() >= SILENCE
+                && self.read(|replicas| !partition.isr.iter().any(|&id| replicas.is_feeding(id)))
+        })
     }
 
     async fn create_offsets_topic(&self) -> Result<(), Error> {
