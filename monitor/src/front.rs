@@ -10,6 +10,7 @@ use axum::Router;
 use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderValue, Request, Response, StatusCode, Version};
 use axum::response::IntoResponse;
+use raftline_proto::transport::shared;
 use tonic::Code;
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -81,7 +82,7 @@ impl Switch {
             let code = status.map_or(Code::Ok, |status| Code::from_bytes(status.as_bytes()));
             let method = uri.path().rsplit('.').next().filter(|_| code != Code::Unimplemented);
             requests.count(Protocol::Grpc, method, started, code == Code::Ok);
-            Ok(response)
+            Ok(shared::unwrap(response))
         })
     }
 

@@ -10,6 +10,7 @@ pub mod ids;
 mod key_hash;
 pub mod limits;
 mod pattern;
+mod rope;
 pub mod time;
 pub mod transport;
 pub mod units;
@@ -21,6 +22,7 @@ pub use ids::{
 };
 pub use key_hash::partition_of_key;
 pub use pattern::TopicPattern;
+pub use rope::Rope;
 pub use time::{Clock, Now};
 pub use v1::ErrorCode;
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use raftline_metadata::{BrokerState, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
+use raftline_proto::transport::shared;
 use raftline_proto::v1::direct_server::Direct;
 use raftline_proto::v1::{self, *};
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
@@ -108,7 +109,7 @@ impl Direct for Api {
                 }
             },
         );
-        Ok(Response::new(FetchResponse { partitions: partitions.collect() }))
+        Ok(shared::reply(FetchResponse { partitions: partitions.collect() }))
     }
 
     async fn list_offsets(&self, request: Request<ListOffsetsRequest>) -> Answer<ListOffsetsResponse> {

@@ -8,6 +8,7 @@ use raftline_proto::internal::{
     BorrowMetadataRequest, FetchSnapshotResponse, FollowerMessage, GetLogEndsRequest, GetLogEndsResponse,
     LeaderMessage, LogEnd,
 };
+use raftline_proto::transport::shared;
 use raftline_proto::{BrokerId, Error, ErrorCode, MetadataOffset, PartitionId};
 use tokio::time::timeout;
 use tonic::{Request, Response, Streaming};
@@ -24,7 +25,8 @@ impl Replication for Api {
     type BorrowMetadataStream = Replies<FetchSnapshotResponse>;
 
     async fn replicate(&self, request: Request<Streaming<FollowerMessage>>) -> Answer<Self::ReplicateStream> {
-        self.stream(feeder::serve(self.node.clone(), request.into_inner()).await?)
+        let messages = feeder::serve(self.node.clone(), request.into_inner()).await?;
+        Ok(shared::replies(self.stream(messages)?.into_inner()))
     }
 
     async fn borrow_metadata(

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
-use raftline_proto::Error;
+use raftline_proto::{Error, Rope};
 
-use super::connection::Reply;
 use super::decode::decode;
+use super::reply::{Reply, Respond};
 use super::*;
 
 pub struct Api {
@@ -28,10 +28,10 @@ macro_rules! apis {
         ];
 
         /// Answers any request but Produce. Bytes after its last field are ignored.
-        pub async fn handle(client: &mut Client, mut body: Bytes, reply: Reply) -> Result<Bytes, Error> {
+        pub async fn handle(client: &mut Client, mut body: Bytes, reply: Reply) -> Result<Rope, Error> {
             match reply.key {
                 // Boxed, so that an idle connection does not carry the largest handler's state.
-                $(ApiKey::$key => reply.encode(&Box::pin($handler(client, decode(&mut body, reply.version)?)).await?),)*
+                $(ApiKey::$key => Box::pin($handler(client, decode(&mut body, reply.version)?)).await?.respond(reply),)*
                 _ => api_versions(reply),
             }
         }
@@ -92,7 +92,7 @@ pub fn find(key: i16) -> Option<&'static Api> {
     APIS.iter().find(|api| api.key as i16 == key)
 }
 
-fn api_versions(reply: Reply) -> Result<Bytes, Error> {
+fn api_versions(reply: Reply) -> Result<Rope, Error> {
     let mut listed: Vec<_> = APIS
         .iter()
         .map(|api| {
@@ -105,9 +105,9 @@ fn api_versions(reply: Reply) -> Result<Bytes, Error> {
     listed.sort_by_key(|api| api.api_key);
     let response = ApiVersionsResponse::default().with_api_keys(listed);
     if find(reply.key as i16).is_some_and(|api| api.versions.contains(&reply.version)) {
-        reply.encode(&response)
+        response.respond(reply)
     } else {
         // A newer client reads the list from this, and asks again.
-        reply.at_version(0).encode(&response.with_error_code(ResponseError::UnsupportedVersion.code()))
+        response.with_error_code(ResponseError::UnsupportedVersion.code()).respond(reply.at_version(0))
     }
 }

@@ -7,14 +7,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
-use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Encodable, StrBytes};
+use kafka_protocol::messages::{ApiKey, RequestHeader};
+use kafka_protocol::protocol::StrBytes;
 use raftline_metadata::Image;
 use raftline_monitor::Protocol;
-use raftline_proto::{Error, ErrorCode};
+use raftline_proto::{Error, ErrorCode, Rope};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -22,6 +22,7 @@ use tokio::time::timeout;
 use super::decode::decode;
 use super::errors::bad_request;
 use super::frames::Frames;
+use super::reply::Reply;
 use super::{Client, apis, produce};
 use crate::node::Node;
 
@@ -48,8 +49,8 @@ pub async fn serve(node: Arc<Node>, listener: Option<Arc<str>>, socket: TcpStrea
 async fn converse(client: &mut Client, mut socket: TcpStream) -> Result<(), Error> {
     let (reader, mut writer) = socket.split();
     let mut frames = Frames::new(reader);
-    let mut send = async |response: Option<Bytes>| {
-        let sent = writer.write_all(&response.unwrap_or_default()).await;
+    let mut send = async |response: Option<Rope>| {
+        let sent = writer.write_all_buf(&mut response.unwrap_or_default()).await;
         sent.map_err(|error| Error::new(ErrorCode::Unavailable, error.to_string()))
     };
     let requests = client.node.metrics.requests.clone();
@@ -125,42 +126,4 @@ impl Request {
         let Reply { key, version, .. } = self.reply;
         move |error| Error { message: format!("{key:?} v{version}: {error}"), ..error }
     }
-}
-
-/// What it takes to frame the response to a request.
-#[derive(Clone, Copy)]
-pub struct Reply {
-    pub key: ApiKey,
-    pub version: i16,
-    correlation: i32,
-}
-
-impl Reply {
-    pub fn at_version(self, version: i16) -> Reply {
-        Reply { version, ..self }
-    }
-
-    pub fn encode(self, body: &impl Encodable) -> Result<Bytes, Error> {
-        let size = body.compute_size(self.version).map_err(unencodable)?;
-        self.frame(size, |out| body.encode(out, self.version).map_err(unencodable))
-    }
-
-    pub fn frame(
-        self,
-        size: usize,
-        write_body: impl FnOnce(&mut BytesMut) -> Result<(), Error>,
-    ) -> Result<Bytes, Error> {
-        let mut out = BytesMut::with_capacity(size + 9);
-        out.put_i32(0);
-        let header = ResponseHeader::default().with_correlation_id(self.correlation);
-        header.encode(&mut out, self.key.response_header_version(self.version)).map_err(unencodable)?;
-        write_body(&mut out)?;
-        let length = i32::try_from(out.len() - 4).map_err(unencodable)?;
-        out[..4].copy_from_slice(&length.to_be_bytes());
-        Ok(out.freeze())
-    }
-}
-
-fn unencodable(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorCode::Unspecified, format!("cannot encode the response: {cause}"))
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{
     EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
@@ -14,13 +13,14 @@ use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, LeaderEpoch, Offset};
 
 use super::errors::{check_count, kafka_code};
+use super::fetch_response::Fetched;
 use super::fetch_session::{Session, Tracked};
 use super::{Client, TopicRef, find_partition, leader_hint, millis, node_id};
 use crate::node::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
 
 const READ_COMMITTED: i8 = 1;
 
-pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<FetchResponse, Error> {
+pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched, Error> {
     let read_committed = request.isolation_level == READ_COMMITTED;
     let mut fetch = Fetch {
         partitions: Vec::new(),
@@ -30,7 +30,10 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<FetchRe
     };
     let mut session = match Session::resume(&mut client.fetch_session, request, client.version >= 13) {
         Ok(session) => session,
-        Err(error) => return Ok(FetchResponse::default().with_error_code(error.code())),
+        Err(error) => {
+            let response = FetchResponse::default().with_error_code(error.code());
+            return Ok(Fetched { response, batches: Vec::new() });
+        }
     };
     check_count(session.partitions.len(), MAX_PARTITIONS_PER_REQUEST, "partitions")?;
 
@@ -52,13 +55,16 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<FetchRe
 
     let image = client.node.image()?;
     let mut response = FetchResponse::default().with_session_id(session.id);
+    let mut batches = Vec::new();
     let (mut leaders, mut last_topic, mut served, mut size) = (BTreeMap::new(), None, 0, 0);
     for (position, (((topic, index), tracked), settled)) in
         session.partitions.iter_mut().zip(settled).enumerate()
     {
         let read = || found.next().map(|found| answer(found, client.version));
-        let Some(mut data) = settled.map(|answer| *answer).or_else(read) else { continue };
-        let bytes = data.records.as_ref().map_or(0, Bytes::len);
+        let Some((mut data, records)) = settled.map(|answer| (*answer, Vec::new())).or_else(read) else {
+            continue;
+        };
+        let bytes: usize = records.iter().map(|batch| batch.header().len).sum();
         let told = (data.error_code == 0).then_some((data.high_watermark, data.log_start_offset));
         let is_old_news = bytes == 0 && told.is_some() && told == tracked.told;
         tracked.told = told;
@@ -83,6 +89,7 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<FetchRe
         }
         if let Some(topic) = response.responses.last_mut() {
             topic.partitions.push(data);
+            batches.push(records);
         }
     }
     response.node_endpoints.extend(leaders.values().filter_map(|leader| client.endpoint(leader)).map(|at| {
@@ -97,7 +104,7 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<FetchRe
         }
         client.fetch_session = Some(session);
     }
-    Ok(response)
+    Ok(Fetched { response, batches })
 }
 
 fn plan(client: &Client, topic: &TopicRef, tracked: &Tracked) -> Result<Wanted, Box<PartitionData>> {
@@ -122,23 +129,17 @@ fn failed(error: ResponseError) -> PartitionData {
     PartitionData::default().with_error_code(error.code()).with_high_watermark(-1)
 }
 
-fn answer(found: Result<Found, Error>, version: i16) -> PartitionData {
+fn answer(found: Result<Found, Error>, version: i16) -> (PartitionData, Vec<Batch>) {
     let Found { batches, log_start, high_watermark } = match found {
         Ok(found) => found,
-        Err(error) => return failed(kafka_code(error.code)),
+        Err(error) => return (failed(kafka_code(error.code)), Vec::new()),
     };
     if version < 10 && batches.iter().any(|batch| batch.header().compression == Compression::Zstd) {
-        return failed(ResponseError::UnsupportedCompressionType);
+        return (failed(ResponseError::UnsupportedCompressionType), Vec::new());
     }
-    let records = match &batches[..] {
-        [only] => only.bytes().clone(),
-        several => {
-            Bytes::from(several.iter().map(Batch::bytes).map(Bytes::as_ref).collect::<Vec<_>>().concat())
-        }
-    };
-    PartitionData::default()
+    let data = PartitionData::default()
         .with_high_watermark(high_watermark.0 as i64)
         .with_last_stable_offset(high_watermark.0 as i64)
-        .with_log_start_offset(log_start.0 as i64)
-        .with_records(Some(records))
+        .with_log_start_offset(log_start.0 as i64);
+    (data, batches)
 }

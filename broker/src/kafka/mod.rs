@@ -10,6 +10,7 @@ mod connection;
 mod decode;
 mod errors;
 mod fetch;
+mod fetch_response;
 mod fetch_session;
 mod frames;
 #[cfg(feature = "fuzzing")]
@@ -21,6 +22,7 @@ mod moves;
 mod offsets;
 mod produce;
 mod quorum;
+mod reply;
 mod topics;
 
 use std::net::SocketAddr;

@@ -14,13 +14,13 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
-use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId, Rope};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
-use super::connection::Reply;
 use super::errors::{self, Refusal, bad_request};
+use super::reply::{Reply, Respond};
 use super::{Client, TopicRef, endpoint, find_partition, leader_hint, millis, node_id};
 use crate::node::Node;
 use crate::node::produce::Incoming;
@@ -52,7 +52,7 @@ pub async fn start(
     client: &Client,
     body: Bytes,
     reply: Reply,
-) -> Result<impl Future<Output = Result<Option<Bytes>, Error>> + use<>, Error> {
+) -> Result<impl Future<Output = Result<Option<Rope>, Error>> + use<>, Error> {
     let request = Request::parse(body, reply.version)?;
     let acks = match request.acks {
         0 => Ok(Acks::None),
@@ -98,7 +98,7 @@ pub async fn start(
             return failed.map_or(Ok(None), |refusal| Err(unanswered(refusal)));
         }
         let response = respond(&node, listener, &topics, &slots, append_time, reply.version)?;
-        if reply.version >= 3 { reply.encode(&response) } else { encode_early(reply, &response) }.map(Some)
+        if reply.version >= 3 { response.respond(reply) } else { encode_early(reply, &response) }.map(Some)
     })
 }
 
@@ -156,8 +156,8 @@ fn respond(
 }
 
 /// Versions 0 to 2.
-fn encode_early(reply: Reply, response: &ProduceResponse) -> Result<Bytes, Error> {
-    reply.frame(0, |out| {
+fn encode_early(reply: Reply, response: &ProduceResponse) -> Result<Rope, Error> {
+    let frame = reply.frame(0, |out| {
         out.put_i32(response.responses.len() as i32);
         for topic in &response.responses {
             out.put_i16(topic.name.len() as i16);
@@ -176,7 +176,8 @@ fn encode_early(reply: Reply, response: &ProduceResponse) -> Result<Bytes, Error
             out.put_i32(response.throttle_time_ms);
         }
         Ok(())
-    })
+    });
+    frame.map(Rope::from)
 }
 
 pub struct Request {

@@ -2,6 +2,7 @@
 
 mod connector;
 mod contacts;
+pub mod shared;
 mod standard;
 
 use std::io;
