@@ -16,8 +16,12 @@ use crate::batches::sample;
 
 const DIR: &str = "/data";
 pub const NOW: Now = Now { uptime: Duration::ZERO, unix_ms: 1_000_000 };
-const CONFIG: LogConfig =
-    LogConfig { durability: Durability::Fsync, segment_bytes: 700, segment_age: Duration::MAX };
+const CONFIG: LogConfig = LogConfig {
+    durability: Durability::Fsync,
+    segment_bytes: 700,
+    segment_age: Duration::MAX,
+    is_copy: false,
+};
 const COMPACTION: Compaction = Compaction {
     delete_retention: Duration::ZERO,
     min_lag: Duration::ZERO,

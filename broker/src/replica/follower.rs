@@ -193,7 +193,7 @@ impl Replicas {
                 continue;
             }
             following.held_by_all = Offset(update.held_by_all);
-            let (epoch, config) = (following.epoch, log_config(settings));
+            let (epoch, config) = (following.epoch, LogConfig { is_copy: true, ..log_config(settings) });
             if let Some(ending) = update.ending {
                 self.on_ending(id, ending, Offset(update.log_start))?;
                 self.follow_again(id, leader);

@@ -224,5 +224,6 @@ fn log_config(settings: &Settings) -> LogConfig {
         },
         segment_bytes: settings.segment_bytes,
         segment_age: settings.segment_age,
+        is_copy: false,
     }
 }

@@ -12,6 +12,7 @@ mod sim_disk;
 use std::any::Any;
 use std::fmt::Debug;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -76,6 +77,9 @@ pub trait File: Debug + Send + Sync {
     fn sync(&self) -> io::Result<()>;
     fn set_len(&self, len: u64) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
+
+    /// Advises that these bytes, which are synced, need not stay in memory.
+    fn release(&self, _range: Range<u64>) {}
 
     fn read_all(&self) -> io::Result<Vec<u8>> {
         self.read_at(0, self.size()? as usize)

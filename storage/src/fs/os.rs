@@ -121,6 +121,13 @@ impl File for OsFile {
         synced
     }
 
+    #[cfg(target_os = "linux")]
+    fn release(&self, range: std::ops::Range<u64>) {
+        if let Some(len) = std::num::NonZero::new(range.end - range.start) {
+            let _ = rustix::fs::fadvise(&self.0, range.start, Some(len), rustix::fs::Advice::DontNeed);
+        }
+    }
+
     fn set_len(&self, len: u64) -> io::Result<()> {
         self.0.set_len(len)
     }

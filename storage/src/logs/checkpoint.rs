@@ -116,6 +116,7 @@ impl CheckpointJob {
         drop(self.writes);
         disk.sync_segments(&self.segments)?;
         self.store.lock().save(disk, &self.checkpoint)?;
+        self.segments.iter().for_each(|segment| disk.release(&segment.file, segment.size));
         // Logs that stay busy open their files again; the others are idle, and hold none.
         disk.close_files();
         let Checkpoint { sequence, journal, logs, .. } = self.checkpoint;

@@ -116,6 +116,7 @@ impl Work {
             }
             Work::Sync(files) => {
                 disk.sync(&files.iter().map(|unsynced| &*unsynced.file).collect::<Vec<_>>())?;
+                files.iter().for_each(|synced| disk.release(&synced.file, synced.size));
                 Outcome::Synced(files)
             }
             Work::Checkpoint(job) => Outcome::Checkpointed(job.run(disk)?),

@@ -29,6 +29,7 @@ mod table;
 mod upkeep;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use raftline_proto::batch::Batch;
@@ -119,6 +120,7 @@ impl Logs {
         let segment_size = self.table.change(id, |log| {
             let write = log.add(sequence, batch, now.unix_ms);
             log.producers.limit(max_producers);
+            write.file.is_copy.store(config.is_copy, Ordering::Relaxed);
             let (position, start, end) = (write.entry.position, log.start, log.end);
             log.pipeline().push_write(write);
             log.pipeline().push_step(sequence, need, len, start, end);

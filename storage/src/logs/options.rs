@@ -71,6 +71,8 @@ pub struct LogConfig {
     pub durability: Durability,
     pub segment_bytes: u64,
     pub segment_age: Duration,
+    /// The log follows a leader, so what is synced need not stay in the page cache.
+    pub is_copy: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

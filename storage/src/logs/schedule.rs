@@ -17,6 +17,7 @@ use crate::Error;
 
 /// The logs that one job writes behind the journal. Few, since urgent writes wait for the job.
 const LAZY_LOGS_PER_JOB: usize = 32;
+const BULKS_PER_SYNC_OF_A_COPY: u64 = 16;
 /// How long files that left their logs wait for the checkpoint that frees them.
 const GARBAGE_DELAY: Duration = Duration::from_secs(1);
 /// Callers push back once the journal holds this many checkpoints' worth, which bounds its size.
@@ -230,10 +231,20 @@ impl Logs {
     }
 
     fn take_syncs(&mut self) -> Vec<Unsynced> {
-        let logs = std::mem::take(&mut self.schedule.to_sync).into_iter();
-        let pipelines = logs.filter_map(|id| self.table.get(id)?.pipeline.as_ref());
-        let waiting = pipelines.filter(|pipeline| pipeline.synced < pipeline.sync_wanted);
-        waiting.flat_map(|pipeline| &pipeline.unsynced).cloned().collect()
+        let (mut files, copy_bytes) = (Vec::new(), self.copy_bytes());
+        for id in std::mem::take(&mut self.schedule.to_sync) {
+            self.table.update(id, |log| {
+                if let Some(pipeline) = log.pipeline.as_mut().filter(|one| one.wants_sync(copy_bytes)) {
+                    pipeline.copied_bytes = 0;
+                    files.extend_from_slice(&pipeline.unsynced);
+                }
+            });
+        }
+        files
+    }
+
+    fn copy_bytes(&self) -> u64 {
+        self.options.bulk_bytes.saturating_mul(BULKS_PER_SYNC_OF_A_COPY)
     }
 
     fn take_checkpoint(&mut self, clean: bool) -> Work {
@@ -255,10 +266,11 @@ impl Logs {
     }
 
     fn on_written(&mut self, id: PartitionId, sequence: u64, now: Now) {
+        let copy_bytes = self.copy_bytes();
         self.table.update(id, |log| {
             let Some(pipeline) = &mut log.pipeline else { return };
             pipeline.on_written(sequence);
-            if pipeline.synced < pipeline.sync_wanted {
+            if pipeline.wants_sync(copy_bytes) {
                 self.schedule.to_sync.insert(id);
             }
             if pipeline.unwritten.is_empty() {

@@ -183,6 +183,7 @@ impl World {
         }
         let segment_bytes = [1000, 5000, 200_000][index];
         let config = LogConfig {
+            is_copy: false,
             durability: self.durability[index],
             segment_bytes,
             segment_age: Duration::from_secs(9),

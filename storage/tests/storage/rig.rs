@@ -9,8 +9,12 @@ use raftline_storage::{Durability, Error, Fs, Lane, Log, LogConfig, Logs, Option
 
 pub const DIR: &str = "/data";
 pub const START: Now = Now { uptime: Duration::ZERO, unix_ms: 1_000_000 };
-pub const FSYNC: LogConfig =
-    LogConfig { durability: Durability::Fsync, segment_bytes: 1 << 30, segment_age: Duration::MAX };
+pub const FSYNC: LogConfig = LogConfig {
+    durability: Durability::Fsync,
+    segment_bytes: 1 << 30,
+    segment_age: Duration::MAX,
+    is_copy: false,
+};
 pub const REPLICATED: LogConfig = LogConfig { durability: Durability::Replicated, ..FSYNC };
 pub const P: PartitionId = partition(0);
 

@@ -21,6 +21,8 @@ use crate::{Error, File, Fs};
 
 /// From this many files on, syncing the whole volume is faster than syncing each alone.
 const MANY_FILES: usize = 32;
+/// The largest piece in which Linux caches a file, and so the least that it is sure to release.
+const RELEASE_STEP: u64 = 2 << 20;
 
 type Handles = BTreeMap<(u64, FileKind), Arc<dyn File>>;
 
@@ -157,6 +159,19 @@ impl Disk {
             files.iter().for_each(|file| file.name_is_durable.store(true, Ordering::Release));
         }
         Ok(())
+    }
+
+    /// Lets a follower's copy leave the page cache, up to `synced`. That keeps the cache for what is
+    /// read, and the kernel reuses these pages at a fraction of the cost of finding others.
+    pub fn release(&self, file: &SegmentFile, synced: u64) {
+        let until = u32::try_from(synced / RELEASE_STEP).unwrap_or(u32::MAX);
+        let from = file.released.fetch_max(until, Ordering::Relaxed);
+        if from < until
+            && file.is_copy.load(Ordering::Relaxed)
+            && let Ok(log) = self.open(file, FileKind::Log, Mode::Write)
+        {
+            log.release(u64::from(from) * RELEASE_STEP..u64::from(until) * RELEASE_STEP);
+        }
     }
 
     /// Makes segments durable, with their indexes.

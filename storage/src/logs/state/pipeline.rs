@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use raftline_proto::Offset;
 
@@ -92,6 +93,8 @@ pub struct Pipeline {
     pub sync_wanted: u64,
     /// The last change that needs [`Need::SegmentWrite`], which a power cut may take.
     pub volatile: u64,
+    /// What was written to a follower's copy since a sync last began.
+    pub copied_bytes: u64,
 }
 
 impl Pipeline {
@@ -128,10 +131,18 @@ impl Pipeline {
         self.written = self.written.max(sequence);
         while let Some(write) = self.unwritten.pop_front_if(|write| write.sequence <= sequence) {
             self.usage.unwritten -= write.weight();
+            if write.file.is_copy.load(Ordering::Relaxed) {
+                self.copied_bytes += write.weight();
+            }
             self.unsynced.pop_if(|last| last.file.serial == write.file.serial);
             let size = write.entry.end_position();
             self.unsynced.push(Unsynced { file: write.file, sequence: write.sequence, size });
         }
+    }
+
+    /// A copy that needs no sync gets one after `copy_bytes` all the same, so that it can leave the cache.
+    pub fn wants_sync(&self, copy_bytes: u64) -> bool {
+        self.synced < self.sync_wanted || (self.volatile > self.synced && self.copied_bytes >= copy_bytes)
     }
 
     /// The changes up to `sequence` are synced, and the change `note` says so.

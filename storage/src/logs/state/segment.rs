@@ -70,11 +70,15 @@ pub struct SegmentFile {
     pub name_is_durable: AtomicBool,
     /// Held during a sync. The kernel reports a failure to one caller, and every other must learn of it.
     pub sync_failure: Mutex<Option<String>>,
+    /// Its last batch came from a leader, so no consumer reads it here.
+    pub is_copy: AtomicBool,
+    /// How much of it was released from the page cache, in steps.
+    pub released: AtomicU32,
 }
 
 impl SegmentFile {
     pub fn new(partition: PartitionId, base: Offset, serial: u64, name_is_durable: bool) -> Arc<Self> {
-        let (version, sync_failure) = Default::default();
+        let (version, sync_failure, is_copy, released) = Default::default();
         Arc::new(Self {
             partition,
             base,
@@ -82,6 +86,8 @@ impl SegmentFile {
             version,
             name_is_durable: name_is_durable.into(),
             sync_failure,
+            is_copy,
+            released,
         })
     }
 
