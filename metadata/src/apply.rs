@@ -5,6 +5,7 @@ use std::sync::Arc;
 use imbl::Vector;
 use raftline_proto::{BrokerId, MetadataOffset, PartitionId, TopicId};
 
+use crate::hosted::Shifts;
 use crate::{Entry, Image, Members, Partition, Record, Settings, Topic};
 
 /// How many deleted topics an image remembers. A broker that was away for longer sets their
@@ -132,13 +133,15 @@ impl Image {
         let topic = self.topics.remove(&id).ok_or_else(|| unknown_topic(id))?;
         self.topic_ids.remove(&topic.name);
         self.partition_count -= topic.partitions.len();
+        let mut shifts = Shifts::default();
         for (id, partition) in topic.partitions_with_ids() {
-            self.reindex(id, &partition.replicas, &[]);
+            shifts.note(id.index, &partition.replicas, &[]);
             if partition.moving.is_some() {
                 self.moving.remove(&id);
             }
             delta.partitions.push(id);
         }
+        self.hosted.shift(id, shifts);
         self.remember_deletion(id);
         Ok(())
     }
@@ -160,6 +163,7 @@ impl Image {
         delta: &mut Delta,
     ) -> Result<(), ApplyError> {
         let mut topic = self.topic(topic_id).ok_or_else(|| unknown_topic(topic_id))?.clone();
+        let mut shifts = Shifts::default();
         for (index, partition) in partitions {
             let id = PartitionId::new(topic_id, index);
             let broken = |rule: &str| ApplyError(format!("partition {}/{index}: {rule}", topic.name));
@@ -171,10 +175,10 @@ impl Image {
             }
             if let Some(old) = topic.partition(index) {
                 check_epochs(old, &partition).map_err(broken)?;
-                self.reindex(id, &old.replicas, &partition.replicas);
+                shifts.note(index, &old.replicas, &partition.replicas);
                 topic.partitions.set(index as usize, partition);
             } else if index as usize == topic.partitions.len() {
-                self.reindex(id, &[], &partition.replicas);
+                shifts.note(index, &[], &partition.replicas);
                 self.partition_count += 1;
                 topic.partitions.push_back(partition);
             } else {
@@ -182,6 +186,7 @@ impl Image {
             }
             delta.partitions.push(id);
         }
+        self.hosted.shift(topic_id, shifts);
         self.topics.insert(topic_id, Arc::new(topic));
         Ok(())
     }
@@ -204,19 +209,6 @@ impl Image {
             Err("a move is from some of its replicas to some of its replicas")
         } else {
             Ok(())
-        }
-    }
-
-    fn reindex(&mut self, id: PartitionId, old: &[BrokerId], new: &[BrokerId]) {
-        for broker in old.iter().filter(|broker| !new.contains(broker)) {
-            let hosted = self.hosted.entry(*broker).or_default();
-            hosted.remove(&id);
-            if hosted.is_empty() {
-                self.hosted.remove(broker);
-            }
-        }
-        for broker in new.iter().filter(|broker| !old.contains(broker)) {
-            self.hosted.entry(*broker).or_default().insert(id);
         }
     }
 }

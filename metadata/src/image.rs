@@ -10,6 +10,7 @@ use raftline_proto::{
 };
 use smallvec::SmallVec;
 
+use crate::hosted::Hosted;
 use crate::{Generation, Settings};
 
 /// A list of a partition's brokers.
@@ -33,7 +34,7 @@ pub struct Image {
     pub(crate) topics: OrdMap<TopicId, Arc<Topic>>,
     pub(crate) topic_ids: OrdMap<Arc<str>, TopicId>,
     pub(crate) partition_count: usize,
-    pub(crate) hosted: OrdMap<BrokerId, OrdSet<PartitionId>>,
+    pub(crate) hosted: Hosted,
     pub(crate) moving: OrdSet<PartitionId>,
     pub(crate) throttle: Option<u64>,
     /// The latest deletions, oldest first, and the same as a set.
@@ -294,16 +295,16 @@ impl Image {
 
     /// The partitions that have a replica on `broker`, in order.
     pub fn hosted_by(&self, broker: BrokerId) -> impl Iterator<Item = PartitionId> {
-        self.hosted.get(&broker).into_iter().flatten().copied()
+        self.hosted_from(broker, PartitionId::new(TopicId::from_u128(0), 0))
     }
 
     /// The same, starting at `first`: for work that is done in slices.
     pub fn hosted_from(&self, broker: BrokerId, first: PartitionId) -> impl Iterator<Item = PartitionId> {
-        self.hosted.get(&broker).into_iter().flat_map(move |set| set.range(first..)).copied()
+        self.hosted.starting_at(broker, first)
     }
 
     pub fn hosted_count(&self, broker: BrokerId) -> usize {
-        self.hosted.get(&broker).map_or(0, OrdSet::len)
+        self.hosted.count(broker)
     }
 
     /// `TOPIC/PARTITION`, for messages.

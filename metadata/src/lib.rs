@@ -12,6 +12,7 @@ pub mod describe;
 pub mod diff;
 mod generation;
 pub mod health;
+mod hosted;
 mod image;
 mod name;
 pub mod problems;
