@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use raftline_metadata::{BrokerState, Entry, Image, Record};
 use raftline_proto::internal::HeartbeatRequest;
 use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, ControllerEpoch, Error, MetadataOffset, v1};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +24,7 @@ use crate::{Config, blocking, effects, steward};
 const QUEUED_INPUTS: usize = 4096;
 /// How long a change waits for brokers to apply it. One that takes longer is probably about to be fenced.
 const APPLY_WAIT: Duration = Duration::from_secs(1);
+const POLLS_ANSWERED_AT_ONCE: usize = 8;
 
 type Answer = oneshot::Sender<Result<Reply, Error>>;
 
@@ -42,6 +43,7 @@ pub struct Reign {
     pub changing_quorum: tokio::sync::Mutex<()>,
     applied: watch::Sender<BTreeMap<BrokerId, MetadataOffset>>,
     heartbeats: parking_lot::Mutex<BTreeMap<BrokerId, HeartbeatRequest>>,
+    turnstile: Semaphore,
     inputs: mpsc::Sender<Input>,
     ended: CancellationToken,
 }
@@ -76,6 +78,13 @@ impl Reign {
             decide::verify(&self.feed.image(), caller)?;
         }
         Ok(())
+    }
+
+    /// Lets polls through a few at a time. One entry wakes them all, and Raft's messages and the brokers'
+    /// heartbeats must not queue behind the sending of all those copies.
+    pub async fn take_turn(&self) {
+        let _turn = self.turnstile.acquire().await;
+        tokio::task::yield_now().await;
     }
 
     pub fn note_applied(&self, broker: BrokerId, offset: MetadataOffset) {
@@ -132,6 +141,7 @@ pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne, met
             changing_quorum: tokio::sync::Mutex::default(),
             applied: watch::Sender::default(),
             heartbeats: Default::default(),
+            turnstile: Semaphore::new(POLLS_ANSWERED_AT_ONCE),
             inputs,
             ended: CancellationToken::new(),
         });

@@ -15,6 +15,9 @@ use super::{Decider, Effect, Event};
 /// A dying process may close its listener after its heartbeat stream, so probes are repeated, with
 /// pauses that double from this one.
 const FIRST_PROBE_PAUSE: Duration = Duration::from_millis(5);
+/// What a new controller allows for each broker before it probes any. Most are on their way to it, and
+/// probes would only slow them down.
+const TIME_TO_RECONNECT: Duration = Duration::from_millis(1);
 
 const REFUSED: &str = "connection refused";
 const SILENT: &str = "no heartbeat for";
@@ -40,12 +43,14 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(epoch: BrokerEpoch) -> Session {
-        Session { epoch, ..Session::default() }
+    /// Of a broker that a new controller finds in the image, as one of `brokers`.
+    pub fn inherited(epoch: BrokerEpoch, brokers: usize, now: Now) -> Session {
+        let pause = TIME_TO_RECONNECT * brokers as u32;
+        Session { epoch, next_probe: now.uptime + pause, probe_pause: pause, ..Session::default() }
     }
 
     pub fn registered(epoch: BrokerEpoch, offset: MetadataOffset, now: Now) -> Session {
-        Session { heard: Some(now.uptime), catch_up_to: Some(offset), ..Session::new(epoch) }
+        Session { epoch, heard: Some(now.uptime), catch_up_to: Some(offset), ..Session::default() }
     }
 
     /// Only a heartbeat that comes after a fence can lift it.

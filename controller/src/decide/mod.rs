@@ -31,7 +31,7 @@ mod topics;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use raftline_metadata::{ApplyError, FORMAT, Image, Record, Voter};
+use raftline_metadata::{ApplyError, Broker, FORMAT, Image, Record, Voter};
 use raftline_proto::{
     BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, ErrorCode, Now, PartitionId, ids,
 };
@@ -105,10 +105,12 @@ enum Progress {
 impl Decider {
     /// `image` must include every entry of earlier controller epochs.
     pub fn new(mandate: Mandate, image: &Image, now: Now) -> Decider {
+        let brokers = image.brokers().count();
+        let inherit = |broker: &Broker| (broker.id, Session::inherited(broker.epoch, brokers, now));
         Decider {
             mandate,
             queue: VecDeque::new(),
-            sessions: image.brokers().map(|broker| (broker.id, Session::new(broker.epoch))).collect(),
+            sessions: image.brokers().map(inherit).collect(),
             arrivals: BTreeMap::new(),
             sweeps: image.brokers().map(|broker| (broker.id, Sweep::audit(broker))).collect(),
             recovery: Recovery::default(),

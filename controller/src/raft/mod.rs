@@ -29,6 +29,7 @@ use parking_lot::Mutex;
 use raftline_metadata::Voter;
 use raftline_proto::{ControllerEpoch, ControllerId, Error, v1};
 use raftline_storage::DataDir;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 pub use leadership::Deposed;
@@ -70,6 +71,8 @@ pub struct Node {
     left_out_at: Arc<Mutex<Option<u64>>>,
     /// A running cluster has called this address, and asked for an earlier identity.
     summoned: Arc<AtomicBool>,
+    /// Notified by every message from a leader that this node follows.
+    led: Arc<Notify>,
 }
 
 struct Member {
@@ -107,6 +110,7 @@ impl Node {
                 stop,
                 left_out_at: Arc::default(),
                 summoned: Arc::default(),
+                led: Arc::default(),
             }),
             Err(error) => {
                 log.close().await;
@@ -175,6 +179,11 @@ impl Node {
         let leader = metrics.current_leader.filter(|leader| *leader != self.id && !self.is_removed());
         let address = |id| Some(self.network.address(id, metrics.membership_config.get_node(&id)?));
         Error::not_active_controller(leader.and_then(address))
+    }
+
+    /// Waits until [`Node::redirect`] is known to name a live leader, or this node stops.
+    pub async fn hears_a_leader(&self) {
+        self.stop.run_until_cancelled(self.led.notified()).await;
     }
 
     /// Meaningful only on the leader.

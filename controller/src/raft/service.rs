@@ -79,6 +79,9 @@ impl raft_server::Raft for Node {
             AppendEntriesResponse::Conflict => Outcome::Conflict(true),
             AppendEntriesResponse::HigherVote(vote) => Outcome::HigherVote(vote.to_wire()),
         };
+        if !matches!(outcome, Outcome::HigherVote(_)) {
+            self.led.notify_waiters();
+        }
         Ok(Response::new(wire::AppendEntriesResponse { outcome: Some(outcome) }))
     }
 

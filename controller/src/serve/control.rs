@@ -7,10 +7,12 @@ use futures::StreamExt;
 use raftline_metadata::Generation;
 use raftline_proto::internal::control_server::Control;
 use raftline_proto::internal::partition_proposal::Kind;
+use raftline_proto::transport::shared;
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, ErrorCode, MetadataOffset, PartitionEpoch,
     PartitionId, RunId, internal as wire,
 };
+use tokio::time::timeout;
 use tonic::{Request, Response, Result, Streaming};
 
 use super::{Outbox, Services, Stream, stream};
@@ -20,6 +22,8 @@ use crate::fault::fatal;
 use crate::feed;
 
 const MAX_POLL: Duration = Duration::from_secs(60);
+/// How long a standby keeps a broker waiting for the end of an election. A broker waits longer than this.
+const ELECTION_WAIT: Duration = Duration::from_millis(500);
 
 #[tonic::async_trait]
 impl Control for Services {
@@ -62,6 +66,13 @@ impl Control for Services {
         &self,
         request: Request<Streaming<wire::HeartbeatRequest>>,
     ) -> Result<Response<Self::HeartbeatStream>> {
+        // Sent on in the middle of an election, a thousand brokers would go round and round, and delay it.
+        let mut throne = self.throne.subscribe();
+        tokio::select! {
+            biased;
+            _ = throne.wait_for(Option::is_some) => {}
+            _ = timeout(ELECTION_WAIT, self.node.hears_a_leader()) => {}
+        }
         let reign = self.reign()?;
         Ok(stream(reign.clone(), |outbox| answer_heartbeats(reign, request.into_inner(), outbox)))
     }
@@ -89,11 +100,12 @@ impl Control for Services {
         reign.note_applied(caller.broker, applied);
         let wait = MAX_POLL.min(Duration::from_millis(request.max_wait_ms.into()));
         let entries = reign.during(async {
-            let _ = tokio::time::timeout(wait, reign.feed.moves_past(applied)).await;
+            let _ = timeout(wait, reign.feed.moves_past(applied)).await;
+            reign.take_turn().await;
             Ok(reign.feed.entries_after(applied))
         });
         let entries = entries.await?;
-        Ok(Response::new(wire::PullMetadataResponse {
+        Ok(shared::reply(wire::PullMetadataResponse {
             snapshot_needed: entries.is_none(),
             entries: entries.unwrap_or_default(),
         }))

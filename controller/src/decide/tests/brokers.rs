@@ -129,11 +129,14 @@ fn a_refused_probe_does_not_fence_a_broker_that_has_reconnected() {
 }
 
 #[test]
-fn controllers_that_return_probe_at_once_and_leave_live_leaders_alone() {
+fn controllers_that_return_probe_after_a_moment_and_leave_live_leaders_alone() {
     let mut cluster = Cluster::with_partition(&[]);
     let before = cluster.first();
     cluster.now = cluster.now + 100 * SESSION;
     cluster.fail_over();
+    cluster.settle();
+    assert_eq!(probes(&cluster), 0);
+    cluster.now = cluster.now + Duration::from_millis(3);
     cluster.settle();
     assert_eq!(probes(&cluster), 3);
     cluster.pass(SESSION - Duration::from_millis(200), &[]);
