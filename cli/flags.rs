@@ -1,6 +1,6 @@
 //! Flags and kinds of value that several commands share.
 
-use raftline_client::{Admin, Client};
+use raftline_client::{Acks, Admin, Client, Compression, ProducerConfig};
 use raftline_proto::transport::split_address;
 
 use crate::failure::{Failure, Result};
@@ -36,6 +36,56 @@ impl ClientFlags {
 
     pub async fn admin(&self) -> Result<Admin> {
         Ok(self.connect().await?.admin())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct DeliveryFlags {
+    /// Who must have a record before it counts as sent
+    #[arg(long, value_enum, default_value = "all")]
+    pub acks: AcksFlag,
+    /// How to compress batches
+    #[arg(long, value_enum, value_name = "CODEC", default_value = "none")]
+    compression: CompressionFlag,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum AcksFlag {
+    /// Every in-sync replica. A retry stores nothing twice
+    #[value(alias = "-1")]
+    All,
+    /// The leader. A failover may lose records
+    #[value(name = "1", alias = "leader")]
+    Leader,
+    /// Nobody
+    #[value(name = "0", alias = "none")]
+    None,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum CompressionFlag {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+impl DeliveryFlags {
+    pub fn applied_to(&self, config: ProducerConfig) -> ProducerConfig {
+        let acks = match self.acks {
+            AcksFlag::All => Acks::All,
+            AcksFlag::Leader => Acks::Leader,
+            AcksFlag::None => Acks::None,
+        };
+        let compression = match self.compression {
+            CompressionFlag::None => Compression::None,
+            CompressionFlag::Gzip => Compression::Gzip,
+            CompressionFlag::Snappy => Compression::Snappy,
+            CompressionFlag::Lz4 => Compression::Lz4,
+            CompressionFlag::Zstd => Compression::Zstd,
+        };
+        config.acks(acks).compression(compression)
     }
 }
 

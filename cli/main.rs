@@ -3,6 +3,7 @@
 //! Each command family has a module, with its flags and a `run`. Results go to stdout through
 //! [`output`]; logs, progress and errors go to stderr.
 
+mod bench;
 mod cluster;
 mod completions;
 mod consume;
@@ -69,6 +70,9 @@ enum Command {
     /// Read or check a broker's files, offline
     #[command(subcommand)]
     Log(log::Command),
+    /// Measure throughput and latency
+    #[command(subcommand)]
+    Bench(bench::Command),
     /// Exit with 0 if one node is ready, as a health check
     Probe(probe::Args),
     /// Print a script that completes commands and flags in a shell
@@ -97,6 +101,7 @@ impl Command {
             Command::Quorum(command) => quorum::run(command, out).await,
             Command::Metadata(command) => metadata::run(command, out).await,
             Command::Log(command) => log::run(command, out),
+            Command::Bench(command) => bench::run(command, out).await,
             Command::Probe(args) => probe::run(args).await,
             Command::Completions(args) => {
                 completions::run(&args, config_file::complete(Command::command(), &[])?, out)

@@ -12,7 +12,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use raftline_client::{Acks, Compression, Header, Producer, ProducerConfig, ProducerRecord};
+use raftline_client::{Header, Producer, ProducerConfig, ProducerRecord};
 use raftline_proto::units::format_size;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -21,7 +21,7 @@ use self::format::Format;
 use self::lines::{Block, LineError, Lines};
 use crate::encoding::{self, Decoder};
 use crate::failure::{Failure, Result, warn};
-use crate::flags::{self, ClientFlags};
+use crate::flags::{self, AcksFlag, ClientFlags, DeliveryFlags};
 use crate::output::{Output, count};
 use crate::signals;
 
@@ -42,12 +42,8 @@ pub struct Args {
     /// Add a header to every record
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_value)]
     header: Vec<(String, String)>,
-    /// Who must have a record before it counts as sent
-    #[arg(long, value_enum, default_value = "all")]
-    acks: AcksFlag,
-    /// How to compress batches
-    #[arg(long, value_enum, value_name = "CODEC", default_value = "none")]
-    compression: CompressionFlag,
+    #[command(flatten)]
+    delivery: DeliveryFlags,
     /// The encoding of the input. UTF-16 is converted to UTF-8
     #[arg(long, value_enum, default_value = "auto")]
     encoding: encoding::Choice,
@@ -55,49 +51,10 @@ pub struct Args {
     client: ClientFlags,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum AcksFlag {
-    /// Every in-sync replica. A retry stores nothing twice
-    #[value(alias = "-1")]
-    All,
-    /// The leader. A failover may lose records
-    #[value(name = "1", alias = "leader")]
-    Leader,
-    /// Nobody
-    #[value(name = "0", alias = "none")]
-    None,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum CompressionFlag {
-    None,
-    Gzip,
-    Snappy,
-    Lz4,
-    Zstd,
-}
-
-impl Args {
-    fn config(&self) -> ProducerConfig {
-        let acks = match self.acks {
-            AcksFlag::All => Acks::All,
-            AcksFlag::Leader => Acks::Leader,
-            AcksFlag::None => Acks::None,
-        };
-        let compression = match self.compression {
-            CompressionFlag::None => Compression::None,
-            CompressionFlag::Gzip => Compression::Gzip,
-            CompressionFlag::Snappy => Compression::Snappy,
-            CompressionFlag::Lz4 => Compression::Lz4,
-            CompressionFlag::Zstd => Compression::Zstd,
-        };
-        ProducerConfig::new().acks(acks).compression(compression).stop_on_failure(true)
-    }
-}
-
 pub async fn run(args: Args, out: &mut Output) -> Result {
     let input = open(args.file.as_deref())?;
-    let producer = args.client.connect().await?.producer(args.config());
+    let config = args.delivery.applied_to(ProducerConfig::new()).stop_on_failure(true);
+    let producer = args.client.connect().await?.producer(config);
     let max_record_bytes = producer.max_record_bytes(&args.topic).await?;
     let headers = args.header.iter().map(|(key, value)| Header::new(key.clone(), value.clone())).collect();
     let format = Format::new(args.client.json, args.key_separator.clone(), headers);
@@ -116,7 +73,7 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
         let stored = format!("{} acknowledged; others may have been stored", were(acknowledged));
         return Err(Failure::from(error).help(stored));
     }
-    let verb = if args.acks == AcksFlag::None { "sent" } else { "stored" };
+    let verb = if args.delivery.acks == AcksFlag::None { "sent" } else { "stored" };
     sent.unwrap_or_else(|| Err(Failure::new(format!("interrupted after line {}", sender.lines)))).map_err(
         |failure| match acknowledged {
             0 => failure.help(format!("nothing was {verb}")),

@@ -3,6 +3,7 @@
 mod harness;
 
 mod admin;
+mod bench;
 mod consume;
 mod coordinator;
 mod cut_off;

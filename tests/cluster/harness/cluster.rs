@@ -116,6 +116,11 @@ impl Cluster {
         nodes.iter().map(|node| self.address(*node)).collect::<Vec<_>>().join(",")
     }
 
+    #[allow(dead_code, reason = "a benchmark uses it")]
+    pub fn pid(&self, node: Node) -> u32 {
+        self.running[&node].id()
+    }
+
     pub fn data_dir(&self, node: Node) -> PathBuf {
         self.sandbox.path(&node.to_string())
     }

@@ -31,6 +31,10 @@ impl Process {
         Process { child: command.spawn().unwrap(), name, stdout: None, stderr: None }
     }
 
+    pub(super) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn stdin(&mut self) -> ChildStdin {
         self.child.stdin.take().expect("stdin is piped")
     }
