@@ -1,0 +1,220 @@
+"""Controllers and brokers of either system, each a process on a free loopback port."""
+
+import abc
+import base64
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import machine
+from wire import PATIENCE_S, Address
+
+HOST = "127.0.0.1"
+# Outgoing connections get ports from 32768 up, and so never take that of a node which is down.
+PORTS = range(10_000, 12_000)
+LOG_TAIL_BYTES = 2000
+
+
+@dataclass
+class Node:
+    id: int
+    role: str
+    address: Address
+    folder: Path
+    process: subprocess.Popen[bytes] = field(init=False, repr=False)
+
+    @property
+    def contact(self) -> str:
+        return f"{HOST}:{self.address[1]}"
+
+    @property
+    def log(self) -> Path:
+        return self.folder.with_suffix(".log")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+def free_port(taken: set[int]) -> int:
+    for port in sorted(set(PORTS) - taken, key=lambda _: os.urandom(4)):
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        taken.add(port)
+        return port
+    raise OSError(f"no port in {PORTS} is free")
+
+
+def output(command: list[str]) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
+    if done.returncode:
+        raise ChildProcessError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+class Cluster(abc.ABC):
+    """Entering starts the nodes, and leaving kills them and removes their data."""
+
+    name: str
+    # The topic settings with and without an fsync before each acknowledgement.
+    durability: dict[bool | None, dict[str, str]]
+
+    def __init__(self, parent: Path, size: int = 3) -> None:
+        self.folder, ports = Path(tempfile.mkdtemp(dir=parent)), set[int]()
+        self.controllers, self.brokers = (
+            [Node(id, role, (HOST, free_port(ports)), self.folder / f"{role}-{id}") for id in ids]
+            for role, ids in [("controller", range(1, 1 + size)), ("broker", range(101, 101 + size))]
+        )
+        self.nodes = self.controllers + self.brokers
+        self.bootstrap = ",".join(broker.contact for broker in self.brokers)
+        self.quorum = ",".join(f"{node.id}@{node.contact}" for node in self.controllers)
+        self.cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with self.cleanup:
+            self.cleanup.callback(os.sync)
+            self.cleanup.callback(shutil.rmtree, self.folder)
+            self.prepare()
+            self.started = time.monotonic()
+            for node in self.nodes:
+                self.start(node)
+            self.cleanup = self.cleanup.pop_all()
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception):
+            for node in self.nodes:
+                error.add_note(f"--- {node.log.name}\n{node.log.read_text()[-LOG_TAIL_BYTES:]}")
+        self.cleanup.close()
+
+    def start(self, node: Node) -> None:
+        with node.log.open("ab") as log:
+            node.process = subprocess.Popen(self.command(node), stdout=log, stderr=log)
+        self.cleanup.callback(node.kill)
+
+    def pids(self) -> list[int]:
+        return [node.process.pid for node in self.nodes]
+
+    def settle(self, patience_s: float) -> None:
+        """Lets the work that a measurement left behind end, so that the next does not pay for it."""
+        deadline = time.monotonic() + patience_s
+        while time.monotonic() < deadline:
+            os.sync()
+            before = machine.cpu_seconds(self.pids())
+            time.sleep(min(1.5, patience_s))
+            if machine.cpu_seconds(self.pids()) - before < 0.3:
+                break
+        os.sync()
+
+    @abc.abstractmethod
+    def prepare(self) -> None: ...
+
+    @abc.abstractmethod
+    def command(self, node: Node) -> list[str]: ...
+
+    @abc.abstractmethod
+    def active_controller(self) -> Node: ...
+
+
+class Raftline(Cluster):
+    name = "raftline"
+    durability = {True: {}, False: {"durability": "replicated"}}
+
+    def __init__(self, parent: Path, binary: Path, size: int = 3) -> None:
+        super().__init__(parent, size)
+        self.binary = str(binary)
+
+    def prepare(self) -> None:
+        """There is no format step."""
+
+    def command(self, node: Node) -> list[str]:
+        place = ["--id", str(node.id), "--data-dir", str(node.folder), "--listen", node.contact]
+        if node.role == "controller":
+            return [self.binary, node.role, *place, "--quorum", self.quorum]
+        controllers = ",".join(controller.contact for controller in self.controllers)
+        return [self.binary, node.role, *place, "--controllers", controllers]
+
+    def ask(self, arguments: str) -> Any:
+        return json.loads(output([self.binary, *arguments.split(), "--json", "--bootstrap", self.bootstrap]))
+
+    def active_controller(self) -> Node:
+        leader = self.ask("quorum status")["leader"]
+        return next(node for node in self.controllers if node.id == leader)
+
+
+@dataclass
+class Java:
+    jars: Path
+
+    def command(self, main: str, arguments: list[str], heap: str = "-Xmx512M") -> list[str]:
+        """With the flags of Kafka's own start scripts."""
+        flags = (
+            f"{heap} -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35"
+            " -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15 -Djava.awt.headless=true"
+            " -Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+        )
+        return ["java", *flags.split(), "-cp", f"{self.jars}/*", main, *arguments]
+
+    def tool(self, name: str, arguments: list[str]) -> str:
+        return output(self.command(f"org.apache.kafka.tools.{name}", arguments))
+
+    def describe(self) -> str:
+        version = next(self.jars.glob("kafka_*.jar")).stem.partition("-")[2]
+        return f"Apache Kafka {version} on {output(['java', '--version']).splitlines()[0]}"
+
+
+class Kafka(Cluster):
+    name = "Kafka"
+    durability = {True: {"flush.messages": "1"}, False: {}}
+
+    def __init__(self, parent: Path, java: Java) -> None:
+        super().__init__(parent)
+        self.java = java
+
+    def prepare(self) -> None:
+        cluster_id = base64.urlsafe_b64encode(b"\x10" + os.urandom(15)).decode().rstrip("=")
+
+        def format_storage(node: Node) -> None:
+            listener = "CONTROLLER" if node.role == "controller" else "PLAINTEXT"
+            settings = {
+                "process.roles": node.role,
+                "node.id": node.id,
+                "controller.quorum.voters": self.quorum,
+                "controller.listener.names": "CONTROLLER",
+                "listeners": f"{listener}://{node.contact}",
+                "log.dirs": node.folder,
+                # Otherwise a topic's files go a minute after it, in the middle of a later measurement.
+                "log.segment.delete.delay.ms": 500,
+            }
+            Path(self.config(node)).write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+            arguments = ["format", "--cluster-id", cluster_id, "--config", self.config(node)]
+            output(self.java.command("kafka.tools.StorageTool", arguments, "-XX:TieredStopAtLevel=1"))
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(format_storage, self.nodes))
+
+    def config(self, node: Node) -> str:
+        return str(node.folder.with_suffix(".properties"))
+
+    def command(self, node: Node) -> list[str]:
+        return self.java.command("kafka.Kafka", [self.config(node)], "-Xms1G -Xmx1G")
+
+    def active_controller(self) -> Node:
+        status = self.java.tool(
+            "MetadataQuorumCommand", ["--bootstrap-server", self.bootstrap, "describe", "--status"]
+        )
+        leader = int(re.findall(r"LeaderId:\s*(\d+)", status)[0])
+        return next(node for node in self.controllers if node.id == leader)

@@ -1,0 +1,108 @@
+"""Loads of 1 KiB records with acks=all. Every response is checked."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import wire
+from clusters import Java
+from machine import GB, MB, cpu_seconds
+from topics import RECORD_BYTES, Topic, random_batch
+from wire import Connection
+
+BULK_PARTITIONS, BULK_RECORDS = 12, 128
+WIDE_PARTITIONS = 1000
+IN_FLIGHT = 5
+MAX_BYTES = 2 << 30
+
+
+@dataclass
+class Throughput:
+    mb_per_s: float
+    cpu_s_per_gb: float
+
+
+def on_every_lane(topic: Topic, work: Callable[[Connection, list[int]], int]) -> Throughput:
+    """`work` returns the number of records that it moved. The CPU time is the servers'."""
+
+    def run(address: wire.Address, partitions: list[int]) -> int:
+        with Connection(address) as connection:
+            return work(connection, partitions)
+
+    lanes, pids = topic.lanes(), topic.cluster.pids()
+    started, cpu = time.monotonic(), cpu_seconds(pids)
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        moved = RECORD_BYTES * sum(pool.map(lambda lane: run(*lane), lanes))
+    return Throughput(moved / MB / (time.monotonic() - started), (cpu_seconds(pids) - cpu) / (moved / GB))
+
+
+def write(topic: Topic, records_per_batch: int, seconds: float, max_bytes: int = MAX_BYTES) -> Throughput:
+    """Each request has one batch for every partition of its lane."""
+    records = random_batch(records_per_batch)
+    requests = math.ceil(max_bytes / (topic.partitions * records_per_batch * RECORD_BYTES))
+    deadline = time.monotonic() + seconds
+
+    def work(connection: Connection, partitions: list[int]) -> int:
+        frame, sent = wire.produce(topic.name, partitions, records), 0
+        while sent == 0 or (sent < requests and time.monotonic() < deadline):
+            if sent >= IN_FLIGHT:
+                wire.check_produced(connection.receive())
+            connection.send(frame)
+            sent += 1
+        for _ in range(min(sent, IN_FLIGHT)):
+            wire.check_produced(connection.receive())
+        return sent * len(partitions) * records_per_batch
+
+    return on_every_lane(topic, work)
+
+
+def read(topic: Topic) -> Throughput:
+    """All of the topic, 1 MiB at a time on each connection."""
+
+    def drain(connection: Connection, partition: int) -> int:
+        at = wire.Fetched(next_offset=0, end_offset=1)
+        while at.next_offset < at.end_offset:
+            at = wire.fetch(connection, topic.name, partition, at.next_offset)
+        return at.next_offset
+
+    return on_every_lane(topic, lambda connection, led: sum(drain(connection, one) for one in led))
+
+
+def single(topic: Topic, seconds: float) -> tuple[float, float]:
+    """One record at a time: the median and the 99th percentile of the wait, in milliseconds."""
+    frame, waits = wire.produce(topic.name, [0], random_batch(1)), []
+    with Connection(topic.leaders[0]) as connection:
+        deadline = time.perf_counter() + seconds
+        while (started := time.perf_counter()) < deadline:
+            response = connection.call(frame)
+            waits.append(1000 * (time.perf_counter() - started))
+            wire.check_produced(response)
+    waits.sort()
+    return waits[len(waits) // 2], waits[len(waits) * 99 // 100]
+
+
+def java_write(java: Java, topic: Topic, records: int) -> float:
+    """Kafka's ProducerPerformance, in MB/s."""
+    # Without a file of payloads it spends most of its time making random ones.
+    payloads = topic.cluster.folder / "payloads"
+    payloads.write_text("x" * RECORD_BYTES)
+    arguments = f"--bootstrap-server {topic.cluster.bootstrap} --topic {topic.name} --num-records {records}"
+    arguments += f" --throughput -1 --command-property acks=all linger.ms=5 batch.size={BULK_RECORDS << 10}"
+    report = java.tool("ProducerPerformance", [*arguments.split(), "--payload-file", str(payloads)])
+    sent, rate = re.findall(r"(\d+) records sent, ([\d.]+) records/sec", report)[-1]
+    if int(sent) != records:
+        raise wire.Refused(f"ProducerPerformance sent {sent} of {records} records")
+    return float(rate) * RECORD_BYTES / MB
+
+
+def java_read(java: Java, topic: Topic, records: int) -> float:
+    """Kafka's ConsumerPerformance, in MB/s, without the time to join its group."""
+    arguments = f"--bootstrap-server {topic.cluster.bootstrap} --topic {topic.name} --num-records {records}"
+    lines = java.tool("ConsumerPerformance", [*arguments.split(), "--timeout", "60000"]).splitlines()
+    report = dict(zip(lines[0].split(", "), lines[-1].split(", "), strict=True))
+    if int(report["data.consumed.in.nMsg"]) < records:
+        raise wire.Refused(f"ConsumerPerformance read {report['data.consumed.in.nMsg']} of {records} records")
+    return float(report["fetch.nMsg.sec"]) * RECORD_BYTES / MB
