@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
 use parking_lot::Mutex;
 use raftline_proto::internal::control_client::ControlClient;
 use raftline_proto::internal::{Caller, HeartbeatRequest, PullMetadataRequest, RegisterRequest};
@@ -14,8 +15,8 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
-use tokio_stream::StreamExt;
 use tokio_stream::wrappers::IntervalStream;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 
@@ -110,11 +111,15 @@ impl Run {
         let silent = || Error::new(ErrorCode::Unavailable, "no answer");
         let (caller, seen, mut ticks) = (self.caller.clone(), self.seen.clone(), interval(HEARTBEAT));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let requests = IntervalStream::new(ticks).map(move |_| HeartbeatRequest {
-            caller: Some(caller.clone()),
-            applied_offset: seen.lock().offset,
-            ..Default::default()
-        });
+        // The connection owns the requests, and would go on sending them.
+        let ended = CancellationToken::new();
+        let _end_on_return = ended.clone().drop_guard();
+        let requests =
+            IntervalStream::new(ticks).take_until(ended.cancelled_owned()).map(move |_| HeartbeatRequest {
+                caller: Some(caller.clone()),
+                applied_offset: seen.lock().offset,
+                ..Default::default()
+            });
         let mut client = ControlClient::new(channel);
         let mut answers = timeout(ANSWER_LIMIT, client.heartbeat(requests)).await.map_err(|_| silent())??;
         loop {

@@ -63,7 +63,7 @@ async fn main() -> Result {
 
     fail_a_broker(&cluster, &mut brokers);
     let peak = cluster.controllers.iter().map(|node| peak_memory_mib(cluster.pid(*node)));
-    println!("peak memory of a controller: {} MiB", peak.collect::<Result<Vec<_>>>()?.iter().max().unwrap());
+    println!("peak memory of each controller, in MiB: {:?}", peak.collect::<Result<Vec<_>>>()?);
     fail_the_controller(&mut cluster, &brokers);
     Ok(())
 }
