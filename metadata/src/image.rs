@@ -307,6 +307,15 @@ impl Image {
         self.hosted.count(broker)
     }
 
+    /// Changes nothing but the memory taken: each topic that `other` has too is then kept only once.
+    pub fn share_with(&mut self, other: &Image) {
+        for (id, theirs) in &other.topics {
+            if self.topics.get(id).is_some_and(|ours| !Arc::ptr_eq(ours, theirs) && ours == theirs) {
+                self.topics.insert(*id, theirs.clone());
+            }
+        }
+    }
+
     /// `TOPIC/PARTITION`, for messages.
     pub fn partition_name(&self, id: PartitionId) -> String {
         match self.topic(id.topic) {

@@ -157,3 +157,17 @@ fn a_newer_format_is_refused() {
     let newer = internal::Entry { format: FORMAT + 1, ..Default::default() }.encode_to_vec();
     assert_eq!(Entry::decode(newer.into()), Err(DecodeError::NewerFormat(FORMAT + 1)));
 }
+
+#[test]
+fn images_that_were_built_apart_share_only_their_equal_topics() {
+    let (mut ours, mut theirs, events) = (cluster(), cluster(), TopicId::from_u128(8));
+    for image in [&mut ours, &mut theirs] {
+        commit(image, topic(events, "events", 2)).unwrap();
+    }
+    commit(&mut theirs, set(0, moved())).unwrap();
+    let before = ours.clone();
+    ours.share_with(&theirs);
+    assert_eq!(ours, before);
+    let is_shared = |id| std::ptr::eq(ours.topic(id).unwrap(), theirs.topic(id).unwrap());
+    assert!(is_shared(events) && !is_shared(ORDERS));
+}

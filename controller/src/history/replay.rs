@@ -123,6 +123,12 @@ impl Replay {
         &self.image
     }
 
+    /// For a replay that is kept, which would otherwise hold a second copy of every partition.
+    pub(super) fn share_memory(&mut self) {
+        let latest = self.store.lock().latest().clone();
+        self.image.share_with(&latest);
+    }
+
     /// Moves on by one entry, or over a gap. There must be one or the other.
     pub fn advance(&mut self) -> Result<Passed, Error> {
         let before = self.image.clone();

@@ -68,6 +68,7 @@ pub struct Store {
     eras: VecDeque<Era>,
     /// An era whose base is not whole yet.
     opening: Option<Era>,
+    latest: Image,
 }
 
 impl Store {
@@ -86,7 +87,14 @@ impl Store {
     }
 
     fn scan(log: EntryLog, dir: &Path, limits: Limits) -> Result<Store, Error> {
-        let mut store = Store { dir: dir.into(), log, limits, eras: VecDeque::new(), opening: None };
+        let mut store = Store {
+            dir: dir.into(),
+            log,
+            limits,
+            eras: VecDeque::new(),
+            opening: None,
+            latest: Image::default(),
+        };
         let mut index = store.log.first_index();
         while index < store.log.next_index() {
             for item in store.read(index)? {
@@ -99,6 +107,11 @@ impl Store {
 
     pub fn bytes(&self) -> u64 {
         self.log.size()
+    }
+
+    /// The image after the last [`append`](Self::append). It shares its memory with the controller's.
+    pub fn latest(&self) -> &Image {
+        &self.latest
     }
 
     /// Oldest first.
@@ -120,6 +133,7 @@ impl Store {
 
     /// Ignores an entry that it has, as it gets many again when the Raft log is replayed.
     pub fn append(&mut self, Applied { before, after, bytes }: &Applied) -> Result<(), Error> {
+        self.latest = after.clone();
         let era = self.eras.back();
         if era.is_some_and(|era| era.last.offset >= after.offset()) {
             return Ok(());

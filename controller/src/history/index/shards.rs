@@ -184,7 +184,7 @@ impl Shards {
             || read(Replay::start(self.store.clone(), Some(At::Offset(era.base.offset)))?, from, era),
             Ok,
         );
-        let (replay, buckets) = match read {
+        let (mut replay, buckets) = match read {
             Err(_) if !self.eras().iter().any(|own| own.base == era.base && own.index == era.index) => {
                 return Ok(());
             }
@@ -199,6 +199,7 @@ impl Shards {
         manifest.through = replay.offset().0;
         self.put(&base.to_be_bytes(), &manifest)?;
         self.manifests.insert(base, manifest);
+        replay.share_memory();
         self.replay = Some(replay);
         Ok(())
     }
