@@ -10,7 +10,8 @@ WON, LOST, INK, FAINT = "#1a7f64", "#c2410c", "#1f2328", "#d0d7de"
 
 
 def text(x: float, y: float, content: str, anchor: str = "start", weight: str = "normal") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" font-weight="{weight}">{escape(content)}</text>'
+    style = f'text-anchor="{anchor}" font-weight="{weight}"'
+    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(content)}</text>'
 
 
 def chart(rows: list[Row]) -> str:

@@ -137,7 +137,7 @@ def fill_and_restart(topic: Topic, more_bytes: int) -> Cost:
 
 
 def slow_reader(old: Topic, seconds: float) -> tuple[float, float]:
-    """A writer's p99 alone, and beside a reader of about 20 MB/s of records that are not in the page cache."""
+    """A writer's p99 alone, and beside a reader of about 20 MB/s that are not in the page cache."""
     for path in (old.cluster.brokers[0].folder / "logs").iterdir():
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
