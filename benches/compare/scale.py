@@ -47,13 +47,17 @@ def tenfold(what: str, small: Cost, large: Cost) -> Iterator[Row]:
 def measure(folder: Path, binary: Path, plan: Plan, sizes: Sizes) -> Iterator[Row]:
     note(f"{sizes.partitions:,} partitions")
     with Raftline(folder, binary) as cluster:
+        Topic(cluster, 1).write_to_each()
+        for role, percent in idle_cpu(cluster, plan).items():
+            yield Row(f"Idle CPU with one partition: busiest {role}", "%", percent)
+    with Raftline(folder, binary) as cluster:
         small = create(cluster, sizes.partitions // 10)
     with Raftline(folder, binary) as cluster:
         yield from tenfold(
             f"Creating {sizes.partitions:,} partitions", small, create(cluster, sizes.partitions)
         )
-        cluster.settle(plan.settle_s)
-        yield Row("Their idle CPU, on the busiest node", "%", idle_cpu(cluster, plan.seconds), bound=1)
+        for role, percent in idle_cpu(cluster, plan).items():
+            yield Row(f"Idle CPU with those: busiest {role}", "%", percent, bound=1)
         yield Row(
             "All leaders moved after kill -9", "s", move_leaders(cluster, sizes.partitions + 1), bound=2
         )
@@ -99,11 +103,16 @@ def create(cluster: Raftline, partitions: int) -> Cost:
     return Cost(time.monotonic() - started, memory_mb(cluster.pids()))
 
 
-def idle_cpu(cluster: Raftline, seconds: float) -> float:
-    """In percent of a core."""
-    before = {pid: cpu_seconds([pid]) for pid in cluster.pids()}
-    time.sleep(seconds)
-    return max(cpu_seconds([pid]) - cpu for pid, cpu in before.items()) / seconds * 100
+def idle_cpu(cluster: Raftline, plan: Plan) -> dict[str, float]:
+    """Of the busiest node in each role, in percent of a core."""
+    cluster.settle(plan.settle_s)
+    before = [cpu_seconds([pid]) for pid in cluster.pids()]
+    time.sleep(plan.seconds)
+    busiest: dict[str, float] = {}
+    for node, cpu in zip(cluster.nodes, before, strict=True):
+        percent = (cpu_seconds([node.process.pid]) - cpu) / plan.seconds * 100
+        busiest[node.role] = max(busiest.get(node.role, 0), percent)
+    return busiest
 
 
 def move_leaders(cluster: Raftline, partitions: int) -> float:
