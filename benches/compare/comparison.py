@@ -17,6 +17,7 @@ from topics import Topic
 
 Figures = dict[str, float]
 MODES = {"fsync": True, "no_fsync": False}
+MANY_TOPICS = 10
 
 
 @dataclass
@@ -71,7 +72,9 @@ def measure(new_cluster: Callable[[], Cluster], java: Java | None, plan: Plan, f
         note(f"{cluster.name}: {plan.many_partitions:,} partitions in a new cluster")
         Topic(cluster, 1).write_to_each()
         started = time.monotonic()
-        Topic(cluster, plan.many_partitions).write_to_each()
+        # Kafka's controller refuses a topic that takes more than 10,000 records to create.
+        for topic in [Topic(cluster, plan.many_partitions // MANY_TOPICS) for _ in range(MANY_TOPICS)]:
+            topic.write_to_each()
         figures["many_time"] = time.monotonic() - started
         figures["many_memory"] = machine.memory_mb(cluster.pids())
 

@@ -10,7 +10,7 @@ from typing import Self
 import wire
 from clusters import Cluster, Node
 from machine import wait_for
-from wire import PATIENCE_S, Address, Connection, Refused
+from wire import PATIENCE_S, Address, Connection
 
 RECORD_BYTES = 1024
 CONNECTIONS_PER_BROKER = 4
@@ -40,10 +40,7 @@ class Topic:
         def create() -> bool | None:
             with contextlib.suppress(OSError), self.connect() as connection:
                 if len(wire.metadata(connection).brokers) == replicas:
-                    # Kafka refuses for a moment while it looks for its controller.
-                    with contextlib.suppress(Refused):
-                        wire.create_topic(connection, self.name, partitions, replicas, settings)
-                        return True
+                    return wire.create_topic(connection, self.name, partitions, replicas, settings) or None
             return None
 
         wait_for(f"{cluster.name} to create a topic", create, PATIENCE_S)

@@ -14,6 +14,8 @@ Address = tuple[str, int]
 
 PRODUCE, FETCH, METADATA, CREATE_TOPICS, DELETE_TOPICS = (0, 7), (1, 10), (3, 4), (19, 4), (20, 3)
 TOPIC_EXISTS = 36
+# A timeout, no leader, too few brokers, no controller: a cluster that is starting or failing over.
+NOT_YET = {7, 5, 6, 38, 41}
 PATIENCE_S = 300
 FETCH_BYTES = 1 << 20
 
@@ -199,14 +201,15 @@ def metadata(connection: Connection, topic: str | None = None) -> Layout:
 
 def create_topic(
     connection: Connection, topic: str, partitions: int, replicas: int, settings: Mapping[str, str]
-) -> None:
-    """A topic that exists is no error, so that this can be tried again."""
+) -> bool:
+    """False if it should be tried again, for the sake of which a topic that exists is no error."""
     configs = array(string(key) + string(value) for key, value in settings.items())
     row = string(topic) + struct.pack(">ih", partitions, replicas) + array([]) + configs
     response = connection.call(request(CREATE_TOPICS, array([row]) + struct.pack(">ib", 120_000, 0)))
     response.fields("ii"), response.string()
-    if (code := response.fields("h")[0]) not in (0, TOPIC_EXISTS):
+    if (code := response.fields("h")[0]) not in {0, TOPIC_EXISTS, *NOT_YET}:
         raise Refused(f"cannot create {topic}: error code {code}: {response.string()}")
+    return code not in NOT_YET
 
 
 def delete_topic(connection: Connection, topic: str) -> None:
