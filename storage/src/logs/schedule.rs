@@ -31,10 +31,9 @@ pub struct Schedule {
     journaled: u64,
     /// Logs whose durable end waits for a write.
     to_write: BTreeSet<PartitionId>,
-    /// Logs with batches that the journal alone holds, and the last that was taken from them.
-    lazy: BTreeSet<PartitionId>,
-    lazy_cursor: Option<PartitionId>,
-    to_sync: BTreeSet<PartitionId>,
+    /// Logs with batches that the journal alone holds.
+    lazy: Turns,
+    to_sync: Turns,
     store: Arc<Mutex<Store>>,
     checkpoint_is_due: bool,
     /// When a tick first saw a change that no checkpoint has begun on.
@@ -55,9 +54,8 @@ impl Schedule {
             closed: false,
             journaled: 0,
             to_write: BTreeSet::new(),
-            lazy: BTreeSet::new(),
-            lazy_cursor: None,
-            to_sync: BTreeSet::new(),
+            lazy: Turns::default(),
+            to_sync: Turns::default(),
             store: Arc::new(Mutex::new(store)),
             checkpoint_is_due: false,
             dirty_since: None,
@@ -70,14 +68,25 @@ impl Schedule {
 
     pub fn on_append(&mut self, id: PartitionId, need: Need, len: u64) {
         self.appended += len;
-        if need == Need::Journal { &mut self.lazy } else { &mut self.to_write }.insert(id);
+        if need == Need::Journal { &mut self.lazy.waiting } else { &mut self.to_write }.insert(id);
     }
+}
 
-    /// Takes turns, so that no log's batches stay in memory while busier ones are written again.
-    fn next_lazy(&mut self) -> Option<PartitionId> {
-        let later = self.lazy_cursor.and_then(|cursor| self.lazy.range(cursor..).find(|&&id| id != cursor));
-        self.lazy_cursor = later.or(self.lazy.first()).copied();
-        self.lazy.take(&self.lazy_cursor?)
+/// Logs that are served in turn, so that none waits while busier ones are served again.
+#[derive(Debug, Default)]
+struct Turns {
+    waiting: BTreeSet<PartitionId>,
+    last: Option<PartitionId>,
+}
+
+impl Iterator for Turns {
+    type Item = PartitionId;
+
+    fn next(&mut self) -> Option<PartitionId> {
+        let later = self.last.and_then(|last| self.waiting.range(last..).find(|&&id| id != last));
+        let next = *later.or(self.waiting.first())?;
+        self.last = Some(next);
+        self.waiting.take(&next)
     }
 }
 
@@ -113,9 +122,10 @@ impl Logs {
         let has_work = match lane {
             Lane::Journal => self.journal.is_due(),
             Lane::Write => {
-                !schedule.to_write.is_empty() || (self.is_short_of_memory() && !schedule.lazy.is_empty())
+                !schedule.to_write.is_empty()
+                    || (self.is_short_of_memory() && !schedule.lazy.waiting.is_empty())
             }
-            Lane::Sync => !schedule.to_sync.is_empty(),
+            Lane::Sync => !schedule.to_sync.waiting.is_empty(),
             Lane::Checkpoint => {
                 schedule.checkpoint_is_due
                     || schedule.appended > options.checkpoint_log_bytes
@@ -224,23 +234,21 @@ impl Logs {
     fn take_writes(&mut self) -> Vec<Write> {
         let mut logs = std::mem::take(&mut self.schedule.to_write);
         if self.is_short_of_memory() {
-            logs.extend(std::iter::from_fn(|| self.schedule.next_lazy()).take(LAZY_LOGS_PER_JOB));
+            logs.extend(self.schedule.lazy.by_ref().take(LAZY_LOGS_PER_JOB));
         }
         let pipelines = logs.into_iter().filter_map(|id| self.table.get(id)?.pipeline.as_ref());
         pipelines.flat_map(|pipeline| &pipeline.unwritten).cloned().collect()
     }
 
+    /// One log's. In a job of several all would wait for the last, and none would gather more meanwhile.
     fn take_syncs(&mut self) -> Vec<Unsynced> {
-        let (mut files, copy_bytes) = (Vec::new(), self.copy_bytes());
-        for id in std::mem::take(&mut self.schedule.to_sync) {
-            self.table.update(id, |log| {
-                if let Some(pipeline) = log.pipeline.as_mut().filter(|one| one.wants_sync(copy_bytes)) {
-                    pipeline.copied_bytes = 0;
-                    files.extend_from_slice(&pipeline.unsynced);
-                }
-            });
-        }
-        files
+        let copy_bytes = self.copy_bytes();
+        let take = |log: &mut super::Log| {
+            let pipeline = log.pipeline.as_mut().filter(|one| one.wants_sync(copy_bytes))?;
+            pipeline.copied_bytes = 0;
+            Some(pipeline.unsynced.clone())
+        };
+        self.schedule.to_sync.find_map(|id| self.table.update(id, take)?).unwrap_or_default()
     }
 
     fn copy_bytes(&self) -> u64 {
@@ -271,10 +279,10 @@ impl Logs {
             let Some(pipeline) = &mut log.pipeline else { return };
             pipeline.on_written(sequence);
             if pipeline.wants_sync(copy_bytes) {
-                self.schedule.to_sync.insert(id);
+                self.schedule.to_sync.waiting.insert(id);
             }
             if pipeline.unwritten.is_empty() {
-                self.schedule.lazy.remove(&id);
+                self.schedule.lazy.waiting.remove(&id);
             }
             self.upkeep.on_written(id, sequence, now);
         });
