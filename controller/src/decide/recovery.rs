@@ -2,13 +2,13 @@
 //!
 //! When every eligible replica of a `durability=replicated` partition has stopped uncleanly, any of
 //! them may have lost its tail. The partition waits until all of these former members are back and
-//! have said where their logs end. The highest last epoch wins, and then the highest offset.
+//! have said where their logs end, and then elects the [`longest`].
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use raftline_metadata::{ApplyError, Image, Partition};
-use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, PartitionId};
+use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, Offset, PartitionId};
 
 use super::draft::Draft;
 use super::elections::{Roster, admit};
@@ -40,6 +40,17 @@ fn is_ready(image: &Image, partition: &Partition) -> bool {
         && eligible.is_empty()
         && !former.is_empty()
         && former.iter().all(|id| image.is_active(*id))
+}
+
+/// Sound before damaged, then the highest last epoch, the highest offset, and the first in `logs`.
+///
+/// A log with no batch has no epoch. But it starts at a committed offset, so any that ends earlier loses.
+pub(super) fn longest<T: Copy>(logs: &[(T, LogEnd)]) -> Option<(T, LogEnd)> {
+    let empty = logs.iter().filter(|(_, log)| !log.damaged && log.last_epoch.is_none());
+    let committed = empty.map(|(_, log)| log.end).max().unwrap_or(Offset(0));
+    // Of equals `max_by_key` takes the last.
+    let logs = logs.iter().rev().copied();
+    logs.max_by_key(|(_, log)| (!log.damaged, log.end >= committed, log.last_epoch, log.end))
 }
 
 impl Recovery {
@@ -89,9 +100,8 @@ impl Decider {
             if answers.len() < old.former.len() || early || slice.is_full() {
                 return true;
             }
-            // Of equals `max_by_key` takes the last, so walking backwards favours replica order.
-            let ends = old.replicas.iter().rev().filter_map(|id| Some((*id, answers.get(id)?.end)));
-            if let Some((winner, _)) = ends.max_by_key(|(_, log)| (!log.damaged, log.last_epoch, log.end)) {
+            let ends = old.replicas.iter().filter_map(|id| Some((*id, answers.get(id)?.end)));
+            if let Some((winner, _)) = longest(&ends.collect::<Vec<_>>()) {
                 let mut next = old.clone();
                 admit(&mut next, winner);
                 slice.set(

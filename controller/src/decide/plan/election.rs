@@ -5,6 +5,7 @@ use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, Offset, PartitionId, ids, v1};
 
 use super::partition;
+use crate::decide::recovery::longest;
 use crate::decide::{Appointment, LogEnd, refuse};
 
 /// The outcome of a forced election.
@@ -63,16 +64,15 @@ pub fn forced_candidates(image: &Image, id: PartitionId) -> Result<Members, Erro
     }
 }
 
-/// Chooses among the candidates' logs: the highest last epoch, then the highest offset, and then the
-/// first in `ends`. A damaged log cannot lead.
+/// Chooses the longest of the candidates' logs, and of equals the first. A damaged log cannot lead.
 pub fn forced_election(
     image: &Image,
     id: PartitionId,
     ends: &[(BrokerId, BrokerEpoch, LogEnd)],
 ) -> Result<Forced, Error> {
     let (_, state) = partition(image, id)?;
-    let sound = ends.iter().rev().filter(|(.., log)| !log.damaged);
-    let Some(&(leader, epoch, log)) = sound.max_by_key(|(.., log)| (log.last_epoch, log.end)) else {
+    let ends: Vec<_> = ends.iter().map(|&(broker, epoch, log)| ((broker, epoch), log)).collect();
+    let Some(((leader, epoch), log)) = longest(&ends).filter(|(_, log)| !log.damaged) else {
         let name = image.partition_name(id);
         let message = format!("cannot force an election in {name}: the log of every live replica is damaged");
         return refuse(ErrorCode::NoCandidate, message, "start another of its replicas");

@@ -4,13 +4,13 @@ use raftline_proto::{LeaderEpoch, Offset};
 
 use super::*;
 
-fn answer(cluster: &mut Cluster, id: u32, last_epoch: u32, end: u64) {
+fn answer(cluster: &mut Cluster, id: u32, last_epoch: impl Into<Option<u32>>, end: u64) {
     let asked = cluster.effects.iter().rev().find_map(|effect| match effect {
         Effect::AskLogEnds { broker, partitions, .. } if broker.0 == id => Some(partitions[0]),
         _ => None,
     });
     let (partition, leader_epoch) = asked.expect("the broker was asked");
-    let end = LogEnd { last_epoch: Some(LeaderEpoch(last_epoch)), end: Offset(end), damaged: false };
+    let end = LogEnd { last_epoch: last_epoch.into().map(LeaderEpoch), end: Offset(end), damaged: false };
     cluster.tell(id, Event::LogEnds(vec![(partition, leader_epoch, end)]));
     cluster.settle();
 }
@@ -184,6 +184,19 @@ fn after_unclean_stops_the_highest_epoch_wins_and_then_the_longest_log() {
     assert_eq!(cluster.state(), "offline, former [1, 2, 3]");
     answer(&mut cluster, 2, 1, 400);
     assert_eq!(cluster.state(), "leader 3, isr [3], former [1, 2]");
+}
+
+#[test]
+fn a_log_trimmed_to_nothing_beats_one_that_ends_before_it_and_no_other() {
+    for (end, leader) in [(2, 2), (9, 1)] {
+        let mut cluster = Cluster::with_partition(REPLICATED);
+        cluster.crash(&[1, 2, 3]);
+        [1, 2, 3].into_iter().for_each(|id| cluster.restart(id));
+        answer(&mut cluster, 1, 0, end);
+        answer(&mut cluster, 2, None, 8);
+        answer(&mut cluster, 3, None, 0);
+        assert!(cluster.state().starts_with(&format!("leader {leader},")), "{}", cluster.state());
+    }
 }
 
 #[test]
