@@ -70,7 +70,7 @@ struct ReadTarget {
     feed: FeedId,
     partition: PartitionId,
     token: u64,
-    from: Offset,
+    offsets: Range<Offset>,
 }
 
 impl FeedRead {
@@ -86,7 +86,7 @@ impl Feed {
         link.next = batches.last().map_or(from, |batch| batch.header().end_offset());
         link.told = marks;
         self.credit -= bytes_in(&batches);
-        link.busy = link.next > from && link.next < log.end();
+        link.busy = link.next < log.end();
         if link.busy {
             self.ready.push_back(id);
         }
@@ -392,16 +392,20 @@ impl Replicas {
                 feed.starved.push_back(partition);
             } else if let Some(granted) = self.throttle.grant(&mut link.allowance, throttled) {
                 match self.logs.read(partition, link.next, log.end(), TURN_BYTES.min(granted)) {
+                    Read::Ready(batches) if batches.is_empty() => {
+                        link.busy = false;
+                        leader.bare_end = Some(log.end());
+                        self.unsettled.insert(partition);
+                    }
                     Read::Ready(batches) => {
                         self.throttle.charge(&mut link.allowance, bytes_in(&batches));
                         feed.send(partition, link, log, marks, batches);
                     }
                     Read::Disk(read) if may_read => {
                         feed.disk_reads += 1;
-                        output.reads.push(FeedRead {
-                            target: ReadTarget { feed: id, partition, token: link.token, from: link.next },
-                            read,
-                        });
+                        let offsets = link.next..log.end();
+                        let target = ReadTarget { feed: id, partition, token: link.token, offsets };
+                        output.reads.push(FeedRead { target, read });
                     }
                     Read::Disk(_) => feed.cold.push_back(partition),
                 }
@@ -413,7 +417,7 @@ impl Replicas {
     }
 
     pub fn on_feed_read(&mut self, done: FeedReadDone, now: Now) {
-        let ReadTarget { feed, partition, token, from } = done.target;
+        let ReadTarget { feed, partition, token, offsets } = done.target;
         if let Err(ReadError::Damaged(what)) = &done.result {
             self.on_damage(partition, what.clone(), now);
         }
@@ -424,15 +428,20 @@ impl Replicas {
         let log = self.logs.get(partition);
         let marks = leader.marks(log);
         let link = leader.follower_mut(feed.id.follower).and_then(|follower| follower.link.as_mut());
-        let Some(link) = link.filter(|link| link.token == token && link.next == from) else { return };
+        let Some(link) = link.filter(|link| link.token == token && link.next == offsets.start) else {
+            return;
+        };
         match done.result {
-            Ok(batches) => {
+            Ok(batches) if !batches.is_empty() => {
                 self.throttle.charge(&mut link.allowance, bytes_in(&batches));
                 feed.send(partition, link, log, marks, batches);
             }
             // The next tick tries again.
-            Err(_) => {
+            result => {
                 link.busy = false;
+                if result.is_ok() {
+                    leader.bare_end = Some(offsets.end);
+                }
                 self.unsettled.insert(partition);
             }
         }

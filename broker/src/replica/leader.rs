@@ -21,6 +21,8 @@ pub(super) struct Leader {
     pub partition_epoch: PartitionEpoch,
     /// Where the log ended when this leadership began. An earlier leader may have committed up to here.
     pub epoch_start: Offset,
+    /// A read for a follower has found that no batch ends here, where the log did.
+    pub bare_end: Option<Offset>,
     pub min_in_sync: usize,
     pub followers: SmallVec<[Follower; 2]>,
     since: Duration,
@@ -99,6 +101,7 @@ impl Leader {
             epoch: partition.leader_epoch,
             partition_epoch: partition.epoch,
             epoch_start: log.end(),
+            bare_end: None,
             min_in_sync: 0,
             followers: SmallVec::new(),
             since: now.uptime,

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use raftline_proto::batch::ValidBatch;
+use raftline_proto::batch::{Batch, ValidBatch};
 use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
-use raftline_storage::Sequence;
+use raftline_storage::{LogConfig, Sequence};
 
 use super::{Effect, Replicas, leader_mut, log_config};
 
@@ -106,13 +106,28 @@ impl Replicas {
         }
         let batch = batch.stamp(log.end(), leader.epoch);
         let offsets = (batch.header().base_offset, batch.header().end_offset());
-        let (config, bytes) = (log_config(settings), batch.header().len);
+        self.extend_log(id, batch, log_config(settings), now);
+        Ok(offsets)
+    }
+
+    /// A truncation can leave the end of a log among offsets that compaction has emptied. Followers
+    /// advance only by batches, so they could not reach that end until somebody wrote after it.
+    pub(super) fn cover_bare_end(&mut self, id: PartitionId, now: Now) {
+        let end = self.logs.get(id).end();
+        if leader_mut(&mut self.replicas, id).is_some_and(|leader| leader.bare_end.take() == Some(end))
+            && let Ok((leader, settings)) = self.leader(id)
+        {
+            self.extend_log(id, Batch::empty(end, leader.epoch), log_config(settings), now);
+        }
+    }
+
+    fn extend_log(&mut self, id: PartitionId, batch: Batch, config: LogConfig, now: Now) {
+        let (end, bytes) = (batch.header().end_offset(), batch.header().len);
         self.logs.append(id, batch, config, now);
         if let Some(leader) = leader_mut(&mut self.replicas, id) {
-            leader.on_append(offsets.1, bytes, now);
+            leader.on_append(end, bytes, now);
         }
         self.offer_to_followers(id);
-        Ok(offsets)
     }
 
     pub(super) fn not_enough_replicas(&self, id: PartitionId) -> Error {

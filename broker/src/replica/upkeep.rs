@@ -121,6 +121,7 @@ impl Replicas {
 
     pub(super) fn review_unsettled(&mut self, now: Now) {
         for id in std::mem::take(&mut self.unsettled) {
+            self.cover_bare_end(id, now);
             self.settle(id, now);
             // The high watermark rides with batches. This sends it when none follow.
             self.offer_to_followers(id);

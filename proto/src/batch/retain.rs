@@ -2,12 +2,24 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::header::{self, CODEC_MASK, at, put};
+use super::header::{self, CODEC_MASK, MAGIC, at, put};
 use super::record::RawRecord;
-use super::{Batch, BatchError, HEADER_LEN, Header};
-use crate::Offset;
+use super::{Batch, BatchError, HEADER_LEN, Header, set_producer};
+use crate::{LeaderEpoch, Offset};
 
 impl Batch {
+    /// What compaction would leave of a batch of one record: it takes up `offset` and holds nothing.
+    pub fn empty(offset: Offset, epoch: LeaderEpoch) -> Batch {
+        let mut bytes = BytesMut::zeroed(HEADER_LEN);
+        put(&mut bytes, at::BASE_OFFSET, offset.0.to_be_bytes());
+        put(&mut bytes, at::LEADER_EPOCH, epoch.0.to_be_bytes());
+        put(&mut bytes, at::MAGIC, [MAGIC]);
+        put(&mut bytes, at::FIRST_TIMESTAMP, (-1i64).to_be_bytes());
+        put(&mut bytes, at::MAX_TIMESTAMP, (-1i64).to_be_bytes());
+        set_producer(&mut bytes, None);
+        Batch { header: Header::parse(&bytes).expect("the header was just written"), bytes: bytes.freeze() }
+    }
+
     /// The batch without the records for which `keep`, given offset, key and value, says no.
     ///
     /// It keeps its span of offsets, its epoch and its producer, even if no record is left. It keeps
