@@ -91,7 +91,8 @@ impl Feed {
             self.ready.push_back(id);
         }
         let batches = batches.into_iter().map(Batch::into_bytes).collect();
-        self.outbox.push_back(Update { from: from.0, batches, ..link.update(id) });
+        let forgot_producers = log.has_forgotten_producers();
+        self.outbox.push_back(Update { from: from.0, batches, forgot_producers, ..link.update(id) });
     }
 
     fn end_follow(&mut self, id: PartitionId, token: u64, log: &Log, ending: Ending) {

@@ -206,6 +206,9 @@ impl Replicas {
                 self.logs.inherit_tombstones_removed_until(id, Offset(update.tombstones_removed_until));
             }
             for batch in batches {
+                if update.forgot_producers && batch.header().base_offset > self.logs.get(id).end() {
+                    self.logs.inherit_forgotten_producers(id);
+                }
                 self.append_copy(id, batch, epoch, config, now)?;
             }
             self.logs.set_high_watermark(id, Offset(update.high_watermark));
@@ -220,8 +223,12 @@ impl Replicas {
             Ending::Dropped(_) => {}
             Ending::Diverged(diverged) => {
                 let log = self.logs.get(id);
-                let (old_end, end) =
-                    (log.end(), log.epoch_end(LeaderEpoch(diverged.epoch)).1.min(Offset(diverged.end)));
+                let old_end = log.end();
+                let end = match log.epoch_end(LeaderEpoch(diverged.epoch)) {
+                    // The end of an epoch that this log never had may lie inside one of its batches.
+                    (Some(epoch), end) if epoch.0 < diverged.epoch => end,
+                    (_, end) => end.min(Offset(diverged.end)),
+                };
                 self.logs.truncate(id, end);
                 self.digest.note(Event::Truncated, || {
                     format!("{} from offset {old_end} to {end}", self.image.partition_name(id))

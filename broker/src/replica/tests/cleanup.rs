@@ -1,9 +1,11 @@
 use std::time::Duration;
 
 use raftline_metadata::BrokerState;
-use raftline_proto::{ErrorCode, Offset};
+use raftline_proto::batch::ProducerStamp;
+use raftline_proto::{ErrorCode, Offset, ProducerId};
 
 use super::rig::*;
+use crate::replica::Acks;
 
 const COMPACTED: &[(&str, &str)] = &[
     ("cleanup.policy", "compact"),
@@ -44,6 +46,48 @@ fn a_replica_that_missed_a_removed_tombstone_starts_afresh() {
     rig.start(3);
     assert_eq!(rig.stored(3), ["b=1"]);
     assert_eq!(rig.log(3).tombstones_removed_until(), rig.log(1).tombstones_removed_until());
+}
+
+#[test]
+fn followers_reach_a_leaders_end_that_lies_in_a_gap() {
+    let mut rig = Rig::new(COMPACTED);
+    let blank = rig.disks[&2].fork(9);
+    rig.produce(1, "a=1");
+    rig.produce(1, "b=1");
+    rig.cut_off.insert(3);
+    rig.set(&[1, 2], &[]);
+    rig.produce(1, "b=2");
+    rig.wait(SEVERAL_PASSES);
+    // A forced election takes the log back to before the record that replaced `b=1`.
+    rig.set(&[3], &[]);
+    rig.heal();
+    assert_eq!((rig.stored(1), rig.log(1).end()), (vec!["a=1".to_owned()], Offset(2)));
+    rig.set(&[1, 3], &[]);
+    rig.disks.insert(2, blank);
+    rig.start(2);
+    rig.wait(Duration::from_secs(1));
+    assert_eq!([1, 2, 3].map(|broker| rig.log(broker).end()), [Offset(3); 3]);
+    assert_eq!(rig.visible(1), ["a=1"]);
+}
+
+#[test]
+fn a_copy_with_gaps_excuses_an_unknown_producer_only_if_its_leader_has_forgotten_one() {
+    for (hours, expected) in [(0, Err(ErrorCode::OutOfOrderSequence)), (25, Ok(10))] {
+        let stamp = |id, base_sequence| Some(ProducerStamp { id: ProducerId(id), epoch: 0, base_sequence });
+        let mut rig = Rig::new(COMPACTED);
+        rig.cut_off.insert(3);
+        rig.set(&[1, 2], &[]);
+        for sequence in 0..10 {
+            rig.send(1, "a=1", Acks::All, stamp(7, sequence));
+        }
+        rig.now = rig.now + Duration::from_hours(hours);
+        rig.wait(SEVERAL_PASSES);
+        rig.heal();
+        rig.start(3);
+        rig.set(&[3, 1, 2], &[]);
+        let ticket = rig.send(3, "b=1", Acks::All, stamp(8, 1));
+        assert_eq!(rig.result(ticket), Some(expected), "after {hours} hours");
+    }
 }
 
 #[test]

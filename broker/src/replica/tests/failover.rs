@@ -55,6 +55,20 @@ fn a_follower_truncates_in_rounds_to_where_the_epochs_diverge() {
 }
 
 #[test]
+fn no_round_of_truncation_ends_inside_a_batch() {
+    let mut rig = Rig::new(&[]);
+    rig.produce(1, "kept");
+    rig.cut_off.extend([1, 2]);
+    for (leader, other, values) in [(1, 2, "1a,1b"), (2, 1, "2a"), (1, 2, "1c"), (2, 1, "2b")] {
+        rig.set(&[leader, other], &[]);
+        rig.produce(leader, values);
+    }
+    rig.heal();
+    assert_eq!(rig.truncations, [3, 1]);
+    assert_eq!(rig.stored(1), ["kept", "2a", "2b"]);
+}
+
+#[test]
 fn a_follower_with_no_epoch_in_common_starts_again() {
     let mut rig = Rig::new(&[]);
     rig.cut_off.insert(1);

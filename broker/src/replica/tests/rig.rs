@@ -27,6 +27,8 @@ pub struct Rig {
     pub stale: BTreeSet<u32>,
     /// How many messages have crossed the network.
     pub messages: usize,
+    /// Where each truncation has left a follower's log.
+    pub truncations: Vec<u64>,
     /// By follower and leader.
     links: BTreeMap<(u32, u32), Option<FeedId>>,
     results: BTreeMap<Ticket, Result<Offset, Error>>,
@@ -49,6 +51,7 @@ impl Rig {
             stalled_disks: BTreeSet::new(),
             stale: BTreeSet::new(),
             messages: 0,
+            truncations: Vec::new(),
             links: BTreeMap::new(),
             results: BTreeMap::new(),
             tickets: 0,
@@ -210,7 +213,9 @@ impl Rig {
             let FeedOutput { updates, reads } = leader.poll_feed(feed).unwrap();
             self.messages += usize::from(!updates.is_empty());
             let updates = updates.into_iter().map(|update| VerifiedUpdate::new(update).unwrap());
+            let old_end = follower.logs().get(P).end();
             follower.on_leader_updates(BrokerId(to), updates.collect(), now).unwrap();
+            self.truncations.extend(Some(follower.logs().get(P).end().0).filter(|&end| end < old_end.0));
             read |= !reads.is_empty();
             reads.into_iter().for_each(|read| leader.on_feed_read(read.run(), now));
             self.brokers.insert(from, follower);
@@ -218,16 +223,18 @@ impl Rig {
         read || self.messages > before
     }
 
-    pub fn send(&mut self, broker: u32, value: &str, acks: Acks, producer: Option<ProducerStamp>) -> Ticket {
+    pub fn send(&mut self, broker: u32, values: &str, acks: Acks, producer: Option<ProducerStamp>) -> Ticket {
         let mut builder = BatchBuilder::default();
-        // `key=value` has a key, and `key=` is a tombstone.
-        let (key, value) = value.split_once('=').map_or((None, value), |(key, value)| (Some(key), value));
-        builder.push(
-            self.now.unix_ms,
-            key.map(str::as_bytes),
-            (!value.is_empty()).then_some(value.as_bytes()),
-            &[],
-        );
+        // Commas part records. `key=value` has a key, and `key=` is a tombstone.
+        for value in values.split(',') {
+            let (key, value) = value.split_once('=').map_or((None, value), |(key, value)| (Some(key), value));
+            builder.push(
+                self.now.unix_ms,
+                key.map(str::as_bytes),
+                (!value.is_empty()).then_some(value.as_bytes()),
+                &[],
+            );
+        }
         let batch = ValidBatch::new(&builder.finish(Compression::None, producer), usize::MAX).unwrap();
         self.tickets += 1;
         self.brokers.get_mut(&broker).unwrap().produce(P, batch, acks, Ticket(self.tickets), self.now);

@@ -119,6 +119,13 @@ impl Logs {
         }
     }
 
+    /// Takes over a leader's [`Log::has_forgotten_producers`]. It is durable before any later batch.
+    pub fn inherit_forgotten_producers(&mut self, id: PartitionId) {
+        if !self.get(id).has_forgotten_producers() {
+            self.record(id, Change::ProducersForgotten, |log| log.producers.note_forgotten());
+        }
+    }
+
     /// Makes a running pass give up soon, and starts no other. Without it a stop may wait for minutes.
     pub fn stop_compaction(&mut self) {
         self.compactions.stopped.store(true, Ordering::Relaxed);

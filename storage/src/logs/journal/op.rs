@@ -32,6 +32,7 @@ pub enum Change {
     },
     Seal,
     TombstonesRemoved(Offset),
+    ProducersForgotten,
     Truncate(Offset),
     AdvanceStart(Offset),
     /// Follows the removal of the old log, if there was one.
@@ -62,6 +63,7 @@ impl Op {
             Change::Synced { serial, size } => put(4, &[*serial, *size], &[]),
             Change::Seal => put(9, &[], &[]),
             Change::TombstonesRemoved(until) => put(10, &[until.0], &[]),
+            Change::ProducersForgotten => put(11, &[], &[]),
             Change::Truncate(end) => put(5, &[end.0], &[]),
             Change::AdvanceStart(start) => put(6, &[start.0], &[]),
             Change::Restart { start, producers } => put(7, &[start.0, producers.len() as u64], producers),
@@ -93,6 +95,7 @@ impl Op {
             8 => Change::Remove { set_aside: number()? != 0 },
             9 => Change::Seal,
             10 => Change::TombstonesRemoved(Offset(number()?)),
+            11 => Change::ProducersForgotten,
             _ => return None,
         };
         Some(Op { sequence, partition, segment_size, change })

@@ -90,6 +90,12 @@ impl Log {
         self.producers.summaries()
     }
 
+    /// Whether it has forgotten any. Compaction may then have left no batch of that producer, so a
+    /// replica that copies the log with gaps must [be told](crate::Logs::inherit_forgotten_producers).
+    pub fn has_forgotten_producers(&self) -> bool {
+        self.producers.forgot_some()
+    }
+
     /// Where the start belongs now. Only whole, committed segments go.
     pub fn retention_start(&self, retention: Retention, now: Now) -> Offset {
         let mut rest = self.size;
@@ -150,9 +156,6 @@ impl Log {
     /// Adds a batch to the open segment, and returns what must be written for it.
     pub(crate) fn add(&mut self, sequence: u64, batch: Batch, unix_ms: i64) -> Write {
         let header = batch.header();
-        if header.base_offset > self.end {
-            self.producers.skip_to(header.base_offset);
-        }
         self.epochs.record(header.leader_epoch, header.base_offset);
         self.producers.record(header, self.high_watermark, unix_ms);
         let segment = self.segments.last_mut().expect("a segment is opened before a batch is added");

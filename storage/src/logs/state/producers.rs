@@ -120,9 +120,12 @@ impl Producers {
         producer.trim(committed);
     }
 
-    /// Notes that the log skips to `offset`: compaction took batches that this replica never saw.
-    pub fn skip_to(&mut self, offset: Offset) {
-        self.forgot_some |= offset > self.covered.0;
+    pub fn forgot_some(&self) -> bool {
+        self.forgot_some
+    }
+
+    pub fn note_forgotten(&mut self) {
+        self.forgot_some = true;
     }
 
     pub fn truncate(&mut self, end: Offset) {
