@@ -55,9 +55,11 @@ fn followers_reach_a_leaders_end_that_lies_in_a_gap() {
     rig.produce(1, "a=1");
     rig.produce(1, "b=1");
     rig.cut_off.insert(3);
+    rig.set_state(3, BrokerState::Fenced);
     rig.set(&[1, 2], &[]);
     rig.produce(1, "b=2");
     rig.wait(SEVERAL_PASSES);
+    rig.set_state(3, BrokerState::Active);
     // A forced election takes the log back to before the record that replaced `b=1`.
     rig.set(&[3], &[]);
     rig.heal();
@@ -76,14 +78,17 @@ fn a_copy_with_gaps_excuses_an_unknown_producer_only_if_its_leader_has_forgotten
         let stamp = |id, base_sequence| Some(ProducerStamp { id: ProducerId(id), epoch: 0, base_sequence });
         let mut rig = Rig::new(COMPACTED);
         rig.cut_off.insert(3);
+        rig.set_state(3, BrokerState::Fenced);
         rig.set(&[1, 2], &[]);
         for sequence in 0..10 {
             rig.send(1, "a=1", Acks::All, stamp(7, sequence));
         }
         rig.now = rig.now + Duration::from_hours(hours);
         rig.wait(SEVERAL_PASSES);
+        rig.set_state(3, BrokerState::Active);
         rig.heal();
         rig.start(3);
+        assert_eq!((rig.stored(3).len(), rig.log(3).end()), (1, Offset(10)));
         rig.set(&[3, 1, 2], &[]);
         let ticket = rig.send(3, "b=1", Acks::All, stamp(8, 1));
         assert_eq!(rig.result(ticket), Some(expected), "after {hours} hours");
