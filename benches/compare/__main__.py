@@ -1,6 +1,6 @@
 """Measures raftline and Apache Kafka on this machine, with the same client, and prints a table.
 
-    python3 benches/compare            the comparison; about 25 minutes
+    python3 benches/compare            the comparison; about 20 minutes
     python3 benches/compare --scale    raftline alone, at large sizes; about 4 minutes
 
 It needs Linux, Python 3.11, 15 GB of disk and, for Kafka, a JDK 17 or later with Maven.

@@ -77,7 +77,7 @@ fn fail_a_broker(cluster: &Cluster, brokers: &mut Vec<LightBroker>) {
     settle(brokers);
     assert_eq!(active_brokers(cluster), brokers.len());
     println!(
-        "a broker's crash, with every new leader, known to all: {:.0?}, in {:.2} messages and {} bytes for each",
+        "a broker's crash, with every new leader, known to all: {:.2?}, in {:.2} messages and {} bytes for each",
         latest(brokers, |seen| seen.last_entry_at) - started,
         (sum(|seen| seen.messages) - messages) as f64 / brokers.len() as f64,
         (sum(|seen| seen.bytes) - bytes) / brokers.len() as u64,
@@ -90,7 +90,7 @@ fn fail_the_controller(cluster: &mut Cluster, brokers: &[LightBroker]) {
     wait_until("a successor", || brokers.iter().all(|one| one.seen().controller_epoch > quorum.epoch));
     settle(brokers);
     println!(
-        "kill -9 of the active controller, until the next has answered every broker: {:.0?}, with {} fenced",
+        "kill -9 of the active controller, until the next has answered every broker: {:.2?}, with {} fenced",
         latest(brokers, |seen| seen.epoch_since) - started,
         fences(cluster) - fenced,
     );
