@@ -1,43 +1,9 @@
 //! Flags and kinds of value that several commands share.
 
-use raftline_client::{Acks, Admin, Client, Compression, ProducerConfig};
+use raftline_client::{Acks, Compression, ProducerConfig};
 use raftline_proto::transport::split_address;
 
-use crate::failure::{Failure, Result};
-
 pub const DEFAULT_BROKER: &str = "127.0.0.1:9092";
-
-#[derive(Debug, clap::Args)]
-pub struct ClientFlags {
-    /// Brokers to reach the cluster through. `cluster`, `quorum` and `metadata` also take controllers
-    #[arg(
-        long,
-        value_name = "HOST:PORT,...",
-        env = "RAFTLINE_BOOTSTRAP",
-        default_value = DEFAULT_BROKER,
-        value_delimiter = ',',
-        value_parser = address,
-        display_order = 100
-    )]
-    pub bootstrap: Vec<String>,
-    /// Use JSON, one value per line
-    #[arg(long, display_order = 101)]
-    pub json: bool,
-}
-
-impl ClientFlags {
-    pub async fn connect(&self) -> Result<Client> {
-        Client::connect(self.bootstrap.join(",")).await.map_err(|error| match error.help() {
-            Some(_) => error.into(),
-            None => Failure::from(error)
-                .help("start a cluster with `raftline dev`, or pass --bootstrap HOST:PORT"),
-        })
-    }
-
-    pub async fn admin(&self) -> Result<Admin> {
-        Ok(self.connect().await?.admin())
-    }
-}
 
 #[derive(Debug, clap::Args)]
 pub struct DeliveryFlags {

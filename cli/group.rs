@@ -5,8 +5,8 @@ use raftline_client::{
 };
 use serde_json::{Value, json};
 
+use crate::connection::ClientFlags;
 use crate::failure::Result;
-use crate::flags::ClientFlags;
 use crate::moment::Moment;
 use crate::output::{Output, count, or_dash};
 

@@ -3,9 +3,11 @@
 //! Each command family has a module, with its flags and a `run`. Results go to stdout through
 //! [`output`]; logs, progress and errors go to stderr.
 
+mod access;
 mod bench;
 mod cluster;
 mod completions;
+mod connection;
 mod consume;
 mod encoding;
 mod failure;
@@ -18,6 +20,7 @@ mod offline;
 mod output;
 mod probe;
 mod produce;
+mod prompt;
 mod quorum;
 mod record_json;
 mod server;
@@ -67,6 +70,18 @@ enum Command {
     /// Read the metadata and its history
     #[command(subcommand)]
     Metadata(metadata::Command),
+    /// Create, list, change and delete users, and set their quotas
+    #[command(subcommand)]
+    User(access::user::Command),
+    /// Say what users may do
+    #[command(subcommand)]
+    Acl(access::acl::Command),
+    /// Make certificates for nodes and users, offline
+    #[command(subcommand)]
+    Cert(access::cert::Command),
+    /// Save a cluster's addresses and credentials under a name
+    #[command(subcommand)]
+    Profile(access::profile::Command),
     /// Read or check a broker's files, offline
     #[command(subcommand)]
     Log(log::Command),
@@ -100,6 +115,10 @@ impl Command {
             Command::Cluster(command) => cluster::run(command, out).await,
             Command::Quorum(command) => quorum::run(command, out).await,
             Command::Metadata(command) => metadata::run(command, out).await,
+            Command::User(command) => access::user::run(command, out).await,
+            Command::Acl(command) => access::acl::run(command, out).await,
+            Command::Cert(command) => access::cert::run(command, out),
+            Command::Profile(command) => access::profile::run(command, out).await,
             Command::Log(command) => log::run(command, out),
             Command::Bench(command) => bench::run(command, out).await,
             Command::Probe(args) => probe::run(args).await,

@@ -7,8 +7,9 @@ use raftline_proto::v1::start_moves_request::Goal;
 use serde_json::{Map, Value, json};
 
 use crate::cluster::moves::{self, MoveFlags};
+use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
-use crate::flags::{ClientFlags, key_value};
+use crate::flags::key_value;
 use crate::output::{Output, count, id_list, or_dash};
 
 #[derive(Debug, clap::Subcommand)]

@@ -9,6 +9,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use raftline_proto::internal::control_client::ControlClient;
 use raftline_proto::internal::{Caller, HeartbeatRequest, PullMetadataRequest, RegisterRequest};
+use raftline_proto::transport::Channel;
 use raftline_proto::transport::{self, Contacts, Patience};
 use raftline_proto::{DirectoryId, Error, ErrorCode, RunId, with_limits};
 use tokio::net::TcpListener;
@@ -18,7 +19,6 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_stream::wrappers::IntervalStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::transport::Channel;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const ANSWER_LIMIT: Duration = Duration::from_millis(750);
@@ -47,7 +47,7 @@ impl LightBroker {
     /// Heartbeats stay on the caller's runtime, and so do not wait for the metadata that `pulls` reads.
     pub async fn start(id: u32, controllers: Vec<String>, pulls: Handle) -> Result<LightBroker, Error> {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-        let contacts = Contacts::new(&controllers)?;
+        let contacts = Contacts::new(&transport::Dialer::default().of_a_node(), &controllers)?;
         let request = RegisterRequest {
             broker_id: id,
             directory_id: DirectoryId::random().to_bytes(),
@@ -148,7 +148,8 @@ impl Run {
     }
 
     async fn pull_from(&self, address: &str) -> Result<Infallible, Error> {
-        let mut client = with_limits!(ControlClient::new(transport::channel(address)?));
+        let mut client =
+            with_limits!(ControlClient::new(transport::Dialer::default().of_a_node().channel(address)?));
         loop {
             let (caller, applied_offset) = (Some(self.caller.clone()), self.seen.lock().offset);
             let request = PullMetadataRequest { caller, applied_offset, max_wait_ms: MAX_WAIT_MS };

@@ -51,6 +51,7 @@ pub struct Config {
     pub scrub_rate: u64,
     /// How often all of them are, if the rate allows.
     pub scrub_interval: Duration,
+    pub gate: raftline_gate::Config,
 }
 
 impl Config {
@@ -70,6 +71,7 @@ impl Config {
             disk_reserve: storage.disk_reserve,
             scrub_rate: storage.scrub_rate,
             scrub_interval: storage.scrub_interval,
+            gate: raftline_gate::Config::default(),
         }
     }
 }

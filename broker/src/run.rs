@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_gate::Gate;
 use raftline_proto::Error;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -17,14 +18,15 @@ const DRAIN: Duration = Duration::from_millis(200);
 /// Runs a broker until `stop`, or until a fault that it must not outlive.
 pub async fn run(config: Config, sockets: impl Into<Sockets>, stop: CancellationToken) -> Result<(), Error> {
     let clock = raftline_proto::Clock::start();
-    let opening = config.clone();
+    let (gate, opening) = (Gate::new(&config.gate)?, config.clone());
     let (storage, logs) = blocking(move || Storage::open(&opening, clock.now())).await?;
     let storage = Arc::new(storage);
-    let (node, sources) = Node::new(config, logs, clock)?;
+    let (node, sources) = Node::new(config, gate.clone(), logs, clock)?;
 
     let disk = disk::Threads::start(&node)?;
     let mut server = tokio::spawn(listen::serve(node.clone(), sockets.into()));
     let mut tasks = JoinSet::new();
+    tasks.spawn(gate.clone().run());
     tasks.spawn(node.clone().keep_time());
     tasks.spawn(node.clone().sample_traffic());
     tasks.spawn(copier::run(node.clone(), sources));
@@ -33,6 +35,7 @@ pub async fn run(config: Config, sockets: impl Into<Sockets>, stop: Cancellation
     let outcome = tokio::select! {
         outcome = control::run(&node, &storage, &stop) => outcome,
         fault = node.fault() => Err(fault),
+        error = gate.exposure() => Err(error),
     };
 
     tasks.shutdown().await;

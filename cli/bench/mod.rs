@@ -13,8 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::load::{Load, LoadFlags};
 use self::meter::{Meter, Report};
+use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result, warn};
-use crate::flags::{self, ClientFlags};
+use crate::flags::{self};
 use crate::output::{Output, count};
 use crate::signals;
 

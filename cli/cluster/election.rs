@@ -4,8 +4,8 @@ use raftline_proto::{Error, v1};
 use serde_json::{Value, json};
 
 use super::{Operator, selector};
+use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result, warn};
-use crate::flags::ClientFlags;
 use crate::output::Output;
 
 #[derive(Debug, clap::Args)]

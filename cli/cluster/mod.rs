@@ -6,17 +6,17 @@ mod election;
 pub mod moves;
 mod status;
 
+use raftline_proto::transport::Channel;
 use raftline_proto::transport::Contacts;
 use raftline_proto::v1::operations_client::OperationsClient;
 use raftline_proto::v1::start_moves_request::Goal;
 use raftline_proto::{Error, v1, with_limits};
 use serde_json::json;
-use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use self::moves::MoveFlags;
+use crate::connection::ClientFlags;
 use crate::failure::Result;
-use crate::flags::ClientFlags;
 use crate::metadata::PATIENCE;
 use crate::offline::TopicOrPartition;
 use crate::output::Output;
@@ -100,7 +100,7 @@ struct Operator(Contacts);
 
 impl Operator {
     fn new(client: &ClientFlags) -> Result<Operator> {
-        Ok(Operator(Contacts::new(&client.bootstrap)?))
+        Ok(Operator(client.contacts()?))
     }
 
     async fn call<T, F>(&self, call: impl Fn(OperationsClient<Channel>) -> F) -> std::result::Result<T, Error>

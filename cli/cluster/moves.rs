@@ -13,8 +13,8 @@ use raftline_proto::{Error, v1};
 use serde_json::{Value, json};
 
 use super::{Operator, selector};
+use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result, warn};
-use crate::flags::ClientFlags;
 use crate::output::{Output, count, id_list};
 
 const ALL: u32 = MAX_PARTITIONS_PER_REQUEST as u32;

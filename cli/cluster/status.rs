@@ -9,8 +9,8 @@ use raftline_proto::{ClusterId, v1};
 use serde_json::{Value, json};
 
 use super::Operator;
+use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
-use crate::flags::ClientFlags;
 use crate::output::{Output, count, or_dash};
 
 #[derive(Debug, clap::Args)]

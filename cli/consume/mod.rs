@@ -6,8 +6,9 @@ mod group;
 
 use raftline_client::{Consumer, ConsumerConfig, ConsumerRecord, Position};
 
+use crate::connection::ClientFlags;
 use crate::failure::{Result, warn};
-use crate::flags::{self, ClientFlags};
+use crate::flags::{self};
 use crate::moment::Moment;
 use crate::output::{self, Output};
 use crate::record_json::{Data, Header, Written};

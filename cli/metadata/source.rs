@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_controller::history::Archive;
+use raftline_proto::transport::Channel;
 use raftline_proto::transport::{Contacts, Patience};
 use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::*;
 use raftline_proto::{Error, ErrorCode, with_limits};
 use raftline_storage::{OsFs, Role};
-use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
-use crate::flags::ClientFlags;
+use crate::connection::ClientFlags;
 use crate::{failure, offline};
 
 /// A broker looks for the quorum for 10 s, and one attempt must outlast that to hear its verdict.
@@ -57,7 +57,7 @@ impl<T> Parts<T> {
 impl Source {
     pub fn new(flags: &Flags) -> failure::Result<Source> {
         let Some(dir) = &flags.data_dir else {
-            return Ok(Source::Live(Contacts::new(&flags.client.bootstrap)?));
+            return Ok(Source::Live(flags.client.contacts()?));
         };
         offline::identity(dir, Role::Controller)?;
         Ok(Source::Offline(Archive::open(Arc::new(OsFs), dir)?.into()))

@@ -19,9 +19,10 @@ use tokio::sync::mpsc;
 
 use self::format::Format;
 use self::lines::{Block, LineError, Lines};
+use crate::connection::ClientFlags;
 use crate::encoding::{self, Decoder};
 use crate::failure::{Failure, Result, warn};
-use crate::flags::{self, AcksFlag, ClientFlags, DeliveryFlags};
+use crate::flags::{self, AcksFlag, DeliveryFlags};
 use crate::output::{Output, count};
 use crate::signals;
 

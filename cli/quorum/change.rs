@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use raftline_metadata::Voter;
 use raftline_proto::ids;
-use raftline_proto::transport::Contacts;
 use raftline_proto::v1::quorum_client::QuorumClient;
 use raftline_proto::v1::{AddControllerRequest, RemoveControllerRequest, TransferLeadershipRequest};
 use serde_json::json;
 
+use crate::connection::ClientFlags;
 use crate::failure::{Result, warn};
-use crate::flags::ClientFlags;
 use crate::metadata::source::PATIENCE;
 use crate::output::Output;
 
@@ -19,7 +18,7 @@ const CATCH_UP_PAUSE: Duration = Duration::from_millis(100);
 const QUIET_PAUSES: u32 = 30;
 
 pub async fn add(voter: Voter, no_wait: bool, client: &ClientFlags, out: &mut Output) -> Result {
-    let (contacts, id) = (Contacts::new(&client.bootstrap)?, voter.id.0);
+    let (contacts, id) = (client.contacts()?, voter.id.0);
     let mut pauses = 0;
     let answer = loop {
         let call = contacts.call(PATIENCE, |node| {
@@ -46,7 +45,7 @@ pub async fn add(voter: Voter, no_wait: bool, client: &ClientFlags, out: &mut Ou
 pub async fn remove(id: u32, client: &ClientFlags, out: &mut Output) -> Result {
     let call =
         |node| async move { QuorumClient::new(node).remove_controller(RemoveControllerRequest { id }).await };
-    let answer = Contacts::new(&client.bootstrap)?.call(PATIENCE, call).await?;
+    let answer = client.contacts()?.call(PATIENCE, call).await?;
     if client.json {
         return out.json(&json!({ "id": id, "removed": answer.removed, "voters": answer.voters }));
     }
@@ -57,7 +56,7 @@ pub async fn remove(id: u32, client: &ClientFlags, out: &mut Output) -> Result {
 pub async fn transfer(to: Option<u32>, client: &ClientFlags, out: &mut Output) -> Result {
     let request = TransferLeadershipRequest { to, epoch: client.admin().await?.quorum_status().await?.epoch };
     let call = |node| async move { QuorumClient::new(node).transfer_leadership(request).await };
-    let answer = Contacts::new(&client.bootstrap)?.call(PATIENCE, call).await?;
+    let answer = client.contacts()?.call(PATIENCE, call).await?;
     if client.json {
         return out.json(&json!({ "leader": answer.leader, "epoch": answer.epoch }));
     }

@@ -8,8 +8,8 @@ use raftline_metadata::Voter;
 use raftline_proto::units::format_duration;
 use serde_json::{Value, json};
 
+use crate::connection::ClientFlags;
 use crate::failure::Result;
-use crate::flags::ClientFlags;
 use crate::output::{Output, or_dash};
 use crate::server;
 

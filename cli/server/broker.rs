@@ -10,6 +10,7 @@ use raftline_proto::transport::{check_listener_name, split_address};
 use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use tokio::net::TcpListener;
 
+use super::gate::{LimitFlags, ListenerFlags, SecurityFlags};
 use super::{
     LISTEN_ELSEWHERE, ProcessFlags, interval, is_wildcard, listen, node_id, port_of, reachable_address,
 };
@@ -45,6 +46,12 @@ pub struct Args {
     rack: Option<String>,
     #[command(flatten)]
     process: ProcessFlags,
+    #[command(flatten)]
+    security: SecurityFlags,
+    #[command(flatten)]
+    listener_security: ListenerFlags,
+    #[command(flatten)]
+    limits: LimitFlags,
     #[command(flatten)]
     tuning: Tuning,
 }
@@ -117,6 +124,7 @@ pub async fn run(args: Args) -> Result {
     let (main, advertise) = bind(&args.listen, args.advertise, "--advertise ").await?;
     let mut sockets = Sockets::from(main);
     let mut config = Config {
+        gate: args.security.config(&args.limits)?,
         rack: args.rack.filter(|rack| !rack.is_empty()),
         ..Config::new(BrokerId(args.id), args.data_dir, advertise, args.controllers)
     };
@@ -134,6 +142,7 @@ pub async fn run(args: Args) -> Result {
         return Err(Failure::new(format!("there is no listener {name} to advertise"))
             .help(format!("pass --listener {name}=HOST:PORT too")));
     }
+    config.gate.listeners = args.listener_security.of(&config.listeners)?;
     Ok(raftline_broker::run(args.tuning.applied_to(config), sockets, stop).await?)
 }
 

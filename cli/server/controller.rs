@@ -8,6 +8,7 @@ use raftline_metadata::Voter;
 use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use raftline_proto::{ControllerId, ids};
 
+use super::gate::{AdminFlags, LimitFlags, SecurityFlags};
 use super::{LISTEN_ELSEWHERE, ProcessFlags, interval, listen, node_id, reachable_address};
 use crate::failure::{Failure, Result};
 use crate::flags;
@@ -28,6 +29,12 @@ pub struct Args {
     quorum: Vec<Voter>,
     #[command(flatten)]
     process: ProcessFlags,
+    #[command(flatten)]
+    security: SecurityFlags,
+    #[command(flatten)]
+    admin: AdminFlags,
+    #[command(flatten)]
+    limits: LimitFlags,
     #[command(flatten)]
     tuning: Tuning,
 }
@@ -72,8 +79,13 @@ pub async fn run(args: Args) -> Result {
     let own = own_entry(id, &args.quorum)?;
     let stop = args.process.prepare("info")?;
     let listener = listen(args.listen.as_ref().unwrap_or(&own.address), LISTEN_ELSEWHERE).await?;
-    let config = args.tuning.applied_to(Config::new(id, args.data_dir, args.quorum));
-    Ok(raftline_controller::run(config, listener, stop).await?)
+    let gate = args.security.config(&args.limits)?;
+    let config = Config {
+        first_admin: args.admin.first_admin(&gate)?,
+        gate,
+        ..Config::new(id, args.data_dir, args.quorum)
+    };
+    Ok(raftline_controller::run(args.tuning.applied_to(config), listener, stop).await?)
 }
 
 fn own_entry(id: ControllerId, quorum: &[Voter]) -> Result<&Voter> {

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use raftline_metadata::Voter;
+use raftline_proto::transport::Dialer;
 use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::{BrokerState, DescribeClusterRequest};
-use raftline_proto::{BrokerId, ControllerId, transport};
+use raftline_proto::{BrokerId, ControllerId};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -154,7 +155,7 @@ async fn bind(args: &Args) -> Result<(Vec<TcpListener>, Vec<TcpListener>)> {
 /// Waits until every broker, asked itself, reports a quorum and all brokers active.
 async fn until_active(brokers: &[String]) -> Result {
     for address in brokers {
-        let mut client = ClusterClient::new(transport::channel(address)?);
+        let mut client = ClusterClient::new(Dialer::default().channel(address)?);
         loop {
             let reply = client.describe_cluster(DescribeClusterRequest {}).await;
             let cluster = reply.ok().and_then(|reply| reply.into_inner().cluster).unwrap_or_default();

@@ -5,6 +5,7 @@ pub mod config_file;
 pub mod controller;
 pub mod dev;
 mod dev_layout;
+mod gate;
 mod logs;
 #[cfg(test)]
 mod reference;

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use raftline_proto::transport::Contacts;
+use raftline_proto::transport::{Contacts, Dialer};
+use tonic::codegen::http::HeaderValue;
 
 use crate::cluster::Cluster;
 use crate::{
-    Admin, Consumer, ConsumerConfig, Error, GroupConfig, GroupConsumer, Producer, ProducerConfig, Result,
+    Admin, ClientConfig, Consumer, ConsumerConfig, Error, GroupConfig, GroupConsumer, Producer,
+    ProducerConfig, Result,
 };
 
 /// A handle on one cluster. Clones are cheap, and share connections and routes.
@@ -23,10 +25,23 @@ impl Client {
     /// [`Admin::cluster_status`] and [`Admin::quorum_status`]. If no node answers within 2 s, the error
     /// names each address and its cause.
     pub async fn connect(bootstrap: impl AsRef<str>) -> Result<Client> {
-        let addresses: Vec<_> = bootstrap.as_ref().split(',').map(|part| part.trim().to_owned()).collect();
-        let contacts = Contacts::new(&addresses).map_err(Error::from_wire)?;
-        let cluster = Cluster::new(&addresses);
+        Client::connect_with(&ClientConfig::new().bootstrap(bootstrap.as_ref())).await
+    }
+
+    /// As [`connect`](Self::connect), with TLS or credentials. Wrong ones make it fail.
+    pub async fn connect_with(config: &ClientConfig) -> Result<Client> {
+        Client::dial(&config.dialer()?, &config.addresses()).await
+    }
+
+    pub(crate) async fn dial(dialer: &Dialer, addresses: &[String]) -> Result<Client> {
+        let contacts = Contacts::new(dialer, addresses).map_err(Error::from_wire)?;
+        let cluster = Cluster::new(dialer.clone(), addresses);
         cluster.live_node().await.map_err(Error::from_wire)?;
+        Ok(Client { cluster: Arc::new(cluster), contacts: Arc::new(contacts) })
+    }
+
+    pub(crate) fn acting_for(&self, user: HeaderValue) -> Result<Client> {
+        let (cluster, contacts) = self.cluster.acting_for(user).map_err(Error::from_wire)?;
         Ok(Client { cluster: Arc::new(cluster), contacts: Arc::new(contacts) })
     }
 

@@ -12,10 +12,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
+use raftline_proto::transport::{Channel, Contacts, Dialer};
 use raftline_proto::v1::direct_client::DirectClient;
-use raftline_proto::{Error, ErrorCode, ProducerId, transport, v1, with_limits};
+use raftline_proto::{Error, ErrorCode, ProducerId, v1, with_limits};
 use tokio::time::{Instant, sleep_until};
-use tonic::transport::Channel;
+use tonic::codegen::http::HeaderValue;
 
 use crate::routes::{Address, Route, RouteTable};
 
@@ -36,7 +37,10 @@ pub(crate) enum Lane {
 #[derive(Debug)]
 pub(crate) struct Cluster {
     bootstrap: Vec<Address>,
-    channels: Mutex<BTreeMap<(Address, Lane), Channel>>,
+    dialer: Dialer,
+    /// Set in a broker that works for a user, on connections that it shares among all.
+    user: Option<HeaderValue>,
+    channels: Arc<Mutex<BTreeMap<(Address, Lane), Channel>>>,
     table: Mutex<RouteTable>,
     /// Rises after each change to a topic in the table.
     version: AtomicU64,
@@ -57,14 +61,24 @@ enum Answer<T> {
 }
 
 impl Cluster {
-    pub fn new(bootstrap: &[String]) -> Self {
+    pub fn new(dialer: Dialer, bootstrap: &[String]) -> Self {
         Self {
             bootstrap: bootstrap.iter().map(|address| address.as_str().into()).collect(),
-            channels: Mutex::default(),
+            dialer,
+            user: None,
+            channels: Arc::default(),
             table: Mutex::default(),
             version: AtomicU64::new(0),
             questions: AtomicUsize::new(0),
         }
+    }
+
+    /// It has routes of its own, since users see different topics.
+    pub fn acting_for(&self, user: HeaderValue) -> Result<(Cluster, Contacts), Error> {
+        let bootstrap: Vec<_> = self.bootstrap.iter().map(ToString::to_string).collect();
+        let contacts = Contacts::new(&self.dialer.clone().acting_for(user.clone()), &bootstrap)?;
+        let cluster = Cluster::new(self.dialer.clone(), &bootstrap);
+        Ok((Cluster { user: Some(user), channels: self.channels.clone(), ..cluster }, contacts))
     }
 
     pub fn direct(&self, address: &Address, lane: Lane) -> Result<DirectClient<Channel>, Error> {
@@ -74,10 +88,11 @@ impl Cluster {
     pub fn channel(&self, address: &Address, lane: Lane) -> Result<Channel, Error> {
         let mut channels = self.channels.lock();
         let key = (address.clone(), lane);
-        Ok(match channels.get(&key) {
+        let channel = match channels.get(&key) {
             Some(channel) => channel.clone(),
-            None => channels.entry(key).or_insert(transport::channel(address)?).clone(),
-        })
+            None => channels.entry(key).or_insert(self.dialer.channel(address)?).clone(),
+        };
+        Ok(channel.acting_for(self.user.clone()))
     }
 
     /// The brokers last heard of, and the bootstrap addresses.
@@ -112,7 +127,7 @@ impl Cluster {
         // The first broker may not have heard of a new topic yet, so it takes two to deny one.
         for _ in 0..2 {
             self.refresh(&[topic.to_owned()]).await?;
-            if let Some(route) = self.known_route(topic) {
+            if let Some(route) = self.table.lock().permitted(topic)? {
                 return Ok(route);
             }
         }
@@ -179,6 +194,10 @@ impl Cluster {
             };
             let error = match outcome {
                 Ok(answer) => return Ok(Answer::Broker(node, answer)),
+                // Every node has the same users and rules, but a certificate of its own.
+                Err(error) if error.is_about_access() && error.code != ErrorCode::TlsFailed => {
+                    return Err(error);
+                }
                 Err(error) => error,
             };
             if unasked > 0 {
@@ -217,8 +236,14 @@ fn direct(channel: Channel) -> DirectClient<Channel> {
 }
 
 fn unreachable(causes: &BTreeMap<Address, Error>) -> Error {
-    let code = causes.values().find(|cause| !cause.is_retriable()).map_or(ErrorCode::Unavailable, |e| e.code);
+    let lasting = causes.values().find(|cause| !cause.is_retriable());
+    let code = lasting.map_or(ErrorCode::Unavailable, |cause| cause.code);
+    let help = match lasting {
+        Some(cause) if code == ErrorCode::TlsFailed => cause.help.clone(),
+        _ => Some(
+            "check the bootstrap address, and that the cluster is running; `raftline dev` starts one".into(),
+        ),
+    };
     let causes: Vec<_> = causes.iter().map(|(address, cause)| format!("{address}: {cause}")).collect();
-    Error::new(code, format!("cannot reach the cluster: {}", causes.join("; ")))
-        .with_help("check the bootstrap address, and that the cluster is running; `raftline dev` starts one")
+    Error { help, ..Error::new(code, format!("cannot reach the cluster: {}", causes.join("; "))) }
 }

@@ -15,6 +15,8 @@ pub struct Error(Arc<Details>);
 #[derive(PartialEq, Eq)]
 struct Details {
     kind: ErrorKind,
+    /// What the node said, if the error is a node's.
+    code: ErrorCode,
     message: String,
     help: Option<String>,
 }
@@ -57,6 +59,10 @@ pub enum ErrorKind {
     CommitRefused,
     /// Another member has taken this one's instance id.
     Fenced,
+    /// The credentials are missing or wrong, or TLS has failed.
+    Unauthenticated,
+    /// The user lacks a right.
+    PermissionDenied,
     /// The runtime that ran the producer or the consumer has shut down.
     Closed,
     /// A fault that has no kind of its own.
@@ -65,12 +71,13 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), help: None }))
+        Self(Arc::new(Details { kind, code: ErrorCode::Unspecified, message: message.into(), help: None }))
     }
 
     pub(crate) fn with_help(self, help: impl Into<String>) -> Self {
         Self(Arc::new(Details {
             kind: self.kind(),
+            code: self.code(),
             message: self.0.message.clone(),
             help: Some(help.into()),
         }))
@@ -79,7 +86,16 @@ impl Error {
     /// Not a `From`, which would make the internal type part of the public API.
     pub(crate) fn from_wire(error: impl Into<proto::Error>) -> Self {
         let error = error.into();
-        Self(Arc::new(Details { kind: kind_of(&error), message: error.message, help: error.help }))
+        Self(Arc::new(Details {
+            kind: kind_of(&error),
+            code: error.code,
+            message: error.message,
+            help: error.help,
+        }))
+    }
+
+    pub(crate) fn code(&self) -> ErrorCode {
+        self.0.code
     }
 
     pub(crate) fn closed() -> Self {
@@ -98,8 +114,13 @@ impl Error {
 
     /// Says what was being done when this happened.
     pub(crate) fn during(&self, what: impl fmt::Display) -> Self {
-        let Details { kind, message, help } = &*self.0;
-        Self(Arc::new(Details { kind: *kind, message: format!("{what}: {message}"), help: help.clone() }))
+        let Details { kind, code, message, help } = &*self.0;
+        Self(Arc::new(Details {
+            kind: *kind,
+            code: *code,
+            message: format!("{what}: {message}"),
+            help: help.clone(),
+        }))
     }
 
     /// What sort of failure this is.
@@ -140,6 +161,8 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         UnknownGroup => ErrorKind::UnknownGroup,
         GroupNotEmpty => ErrorKind::GroupNotEmpty,
         FencedInstance => ErrorKind::Fenced,
+        Unauthenticated | TlsFailed => ErrorKind::Unauthenticated,
+        _ if error.is_about_access() => ErrorKind::PermissionDenied,
         InvalidRequest
         | InvalidTopicName
         | InvalidSetting
@@ -164,7 +187,7 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { kind, message, help } = &*self.0;
+        let Details { kind, message, help, .. } = &*self.0;
         f.debug_struct("Error").field("kind", kind).field("message", message).field("help", help).finish()
     }
 }

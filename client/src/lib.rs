@@ -29,13 +29,18 @@ mod admin;
 mod assignor;
 mod client;
 mod cluster;
+mod config;
 mod consumer;
 mod coordinator;
 mod error;
 mod group;
+#[doc(hidden)]
+pub mod internal;
 mod offsets;
 mod pacing;
 mod producer;
+#[allow(missing_docs, reason = "it is public only through `internal`")]
+mod profile;
 mod record;
 mod routes;
 mod task;
@@ -47,6 +52,7 @@ pub use admin::{
 };
 pub use assignor::{Assignor, RangeAssignor, RoundRobinAssignor, StickyAssignor, Subscriber};
 pub use client::Client;
+pub use config::ClientConfig;
 pub use consumer::{Consumer, ConsumerConfig, Reset};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Committer, GroupConfig, GroupConsumer, GroupEvent, Rebalance};

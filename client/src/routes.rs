@@ -57,6 +57,8 @@ pub(crate) struct RouteTable {
     brokers: (MetadataOffset, Vec<Address>),
     /// A deleted topic keeps its entry, so that an older answer cannot bring it back.
     topics: BTreeMap<String, (MetadataOffset, Option<Arc<Route>>)>,
+    /// Such a topic keeps its last route, so that whoever uses it hears the cause from its leaders.
+    denied: BTreeMap<String, Error>,
 }
 
 impl RouteTable {
@@ -66,6 +68,11 @@ impl RouteTable {
 
     pub fn topic(&self, name: &str) -> Option<Arc<Route>> {
         self.topics.get(name)?.1.clone()
+    }
+
+    /// As [`topic`](Self::topic), but fails if the user was last refused it.
+    pub fn permitted(&self, name: &str) -> Result<Option<Arc<Route>>, Error> {
+        self.denied.get(name).cloned().map_or_else(|| Ok(self.topic(name)), Err)
     }
 
     /// Takes in the answer to a question about `asked`. Returns whether any topic's route changed.
@@ -96,6 +103,11 @@ impl RouteTable {
         }
         let mut changed = false;
         for name in asked {
+            if let Some(error) = answer.denied.get(name) {
+                self.denied.insert(name.clone(), error.clone().into());
+                continue;
+            }
+            self.denied.remove(name);
             let route = found.get(name).cloned();
             match self.topics.get_mut(name) {
                 Some((known, _)) if *known > offset => {}
@@ -135,6 +147,7 @@ pub(crate) mod tests {
             metadata_offset: offset,
             brokers: (1..=2).map(|id| v1::BrokerAddress { id, address: format!("b{id}:1") }).collect(),
             topics: leader.map(topic).into_iter().collect(),
+            denied: BTreeMap::new(),
         }
     }
 

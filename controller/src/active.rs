@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use raftline_gate::password;
 use raftline_metadata::{BrokerState, Entry, Image, Record};
 use raftline_proto::internal::HeartbeatRequest;
 use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, ControllerEpoch, Error, MetadataOffset, v1};
@@ -14,7 +15,9 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::decide::{self, Caller, Command, Decider, ENTRY_BYTES, Event, Mandate, Reply, Round, Ticket};
+use crate::decide::{
+    self, Caller, Command, Decider, ENTRY_BYTES, Event, FirstAccess, Mandate, Reply, Round, Ticket,
+};
 use crate::fault::fatal;
 use crate::feed::Feed;
 use crate::metrics::Metrics;
@@ -39,8 +42,8 @@ pub struct Reign {
     pub feed: Feed,
     /// The registrations that have handed everything over.
     pub may_stop: watch::Sender<BTreeMap<BrokerId, BrokerEpoch>>,
-    /// Held for the length of a change of membership.
-    pub changing_quorum: tokio::sync::Mutex<()>,
+    /// Held for the length of a change of membership. It has the user who asked for the latest.
+    pub changing_quorum: tokio::sync::Mutex<Option<Arc<str>>>,
     applied: watch::Sender<BTreeMap<BrokerId, MetadataOffset>>,
     heartbeats: parking_lot::Mutex<BTreeMap<BrokerId, HeartbeatRequest>>,
     turnstile: Semaphore,
@@ -188,10 +191,20 @@ async fn rule(
         // A change that the steward is about to tell is left to it, because it knows the cause.
         voters: feed.untold_change().map_or_else(|| node.voters(), |_| feed.image().voters().to_vec()),
         fresh_cluster_id: ClusterId::random(),
+        first_access: config.gate.authenticates.then(|| FirstAccess {
+            decoy: password::random_text().as_bytes().into(),
+            admin: config.first_admin.clone(),
+        }),
         session_timeout: config.session_timeout,
         entry_bytes: ENTRY_BYTES,
     };
     let mut image = feed.image();
+    if config.gate.authenticates
+        && config.first_admin.is_none()
+        && !image.access().users().any(|user| user.admin)
+    {
+        tracing::warn!("the cluster has no administrator: start the controllers with --admin-password-file");
+    }
     let mut decider = Decider::new(mandate, &image, clock.now());
     let mut waiting = BTreeMap::<Ticket, Answer>::new();
     let mut tickets = 0;

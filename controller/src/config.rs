@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use raftline_metadata::Voter;
+use raftline_metadata::access::User;
 use raftline_proto::ids::MAX_NODE_ID;
 use raftline_proto::{ControllerId, Error, ErrorCode, transport};
 
@@ -25,6 +26,9 @@ pub struct Config {
     /// History is dropped once it is older than this, or larger than `history_bytes`.
     pub history_age: Duration,
     pub history_bytes: u64,
+    pub gate: raftline_gate::Config,
+    /// With authentication on, it is added to a cluster that has no administrator.
+    pub first_admin: Option<User>,
 }
 
 impl Config {
@@ -37,6 +41,8 @@ impl Config {
             snapshot_every: 10_000,
             history_age: Duration::from_secs(30 * 86_400),
             history_bytes: 256 << 20,
+            gate: raftline_gate::Config::default(),
+            first_admin: None,
         }
     }
 

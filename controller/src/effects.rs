@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use raftline_metadata::Image;
 use raftline_proto::internal::replication_client::ReplicationClient;
+use raftline_proto::transport::Dialer;
 use raftline_proto::{
-    BrokerEpoch, BrokerId, ClusterId, Error, LeaderEpoch, Offset, PartitionId, internal as wire, transport,
+    BrokerEpoch, BrokerId, ClusterId, Error, LeaderEpoch, Offset, PartitionId, internal as wire,
 };
 use tokio::net::TcpStream;
 
@@ -52,7 +53,7 @@ async fn ask_log_ends(
     partitions: Vec<(PartitionId, LeaderEpoch)>,
 ) -> Result<(), Error> {
     let ids: Vec<_> = partitions.iter().map(|(id, _)| *id).collect();
-    let (epoch, ends) = log_ends(&reign.feed.image(), broker, address, &ids).await?;
+    let (epoch, ends) = log_ends(reign.feed.dialer(), &reign.feed.image(), broker, address, &ids).await?;
     let ends = partitions.into_iter().zip(ends).map(|((id, leader_epoch), end)| (id, leader_epoch, end));
     reign.report(broker, epoch, Event::LogEnds(ends.collect())).await;
     Ok(())
@@ -60,6 +61,7 @@ async fn ask_log_ends(
 
 /// Where a broker's logs end once it has applied `image`, and which registration said so.
 pub async fn log_ends(
+    dialer: &Dialer,
     image: &Image,
     broker: BrokerId,
     address: &str,
@@ -74,8 +76,7 @@ pub async fn log_ends(
             .map(|id| wire::PartitionRef { topic_id: id.topic.to_bytes(), partition: id.index })
             .collect(),
     };
-    let response =
-        ReplicationClient::new(transport::channel(address)?).get_log_ends(request).await?.into_inner();
+    let response = ReplicationClient::new(dialer.channel(address)?).get_log_ends(request).await?.into_inner();
     let ends = response.ends.into_iter().map(|log| LogEnd {
         last_epoch: log.last_epoch.map(LeaderEpoch),
         end: Offset(log.end),

@@ -3,8 +3,11 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use raftline_gate::Gate;
 use raftline_metadata::{Generation, Image};
+use raftline_proto::transport::Dialer;
 use raftline_proto::{ClusterId, MetadataOffset, internal as wire};
+use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -19,8 +22,10 @@ pub struct Applied {
     pub bytes: Bytes,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Feed {
+    /// It learns of every image before anyone else does.
+    gate: Arc<Gate>,
     state: watch::Sender<State>,
     kept_entries: usize,
 }
@@ -36,8 +41,17 @@ struct State {
 }
 
 impl Feed {
-    pub fn new(kept_entries: u64) -> Feed {
-        Feed { state: watch::Sender::default(), kept_entries: kept_entries.try_into().unwrap_or(usize::MAX) }
+    pub fn new(kept_entries: u64, gate: Arc<Gate>) -> Feed {
+        Feed {
+            gate,
+            state: watch::Sender::default(),
+            kept_entries: kept_entries.try_into().unwrap_or(usize::MAX),
+        }
+    }
+
+    /// How this controller connects to other nodes.
+    pub fn dialer(&self) -> &Dialer {
+        self.gate.dialer()
     }
 
     pub fn image(&self) -> Image {
@@ -62,6 +76,7 @@ impl Feed {
     }
 
     pub fn push(&self, Applied { before, after, bytes }: Applied) {
+        self.gate.learn(&after);
         self.state.send_modify(|state| {
             state.recent_bytes += bytes.len();
             state.total_bytes += bytes.len() as u64;
@@ -80,6 +95,7 @@ impl Feed {
 
     /// Jumps to a snapshot.
     pub fn replace(&self, image: Image) {
+        self.gate.learn(&image);
         self.state.send_modify(|state| {
             *state = State { image, total_bytes: state.total_bytes, ..State::default() }
         });

@@ -26,6 +26,7 @@ mod steward;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_gate::Gate;
 use raftline_proto::{DirectoryId, Error};
 use raftline_storage::{DataDir, Fs, OsFs, Role};
 use tokio::net::TcpListener;
@@ -69,6 +70,7 @@ async fn run_with(
     stop: CancellationToken,
 ) -> Result<(), Error> {
     config.validate()?;
+    let gate = Gate::new(&config.gate)?;
     let (path, id) = (config.data_dir.clone(), config.id.0);
     let dir = blocking(move || {
         let dir = DataDir::open(fs, path, Role::Controller, id, DirectoryId::random())?;
@@ -76,7 +78,7 @@ async fn run_with(
     });
     let dir = Arc::new(dir.await.map_err(fatal)?);
     let faults = Faults::default();
-    let feed = Feed::new(config.snapshot_every);
+    let feed = Feed::new(config.snapshot_every, gate.clone());
     let limits = Limits { age: config.history_age, bytes: config.history_bytes };
     let history =
         History::start(dir.fs().clone(), dir.path().join(history::DIR), index, limits, faults.clone());
@@ -84,6 +86,7 @@ async fn run_with(
         Ok(node) => {
             let services = Services {
                 node,
+                gate,
                 throne: Throne::default(),
                 history: history.clone(),
                 metrics: Metrics::default(),
@@ -109,13 +112,14 @@ async fn operate(
 ) {
     let Services { node, throne, metrics, .. } = services.clone();
     let front = serve::front(config, &services, feed, stop);
-    let close = CancellationToken::new();
+    let (close, gate) = (CancellationToken::new(), services.gate.clone());
     let mut server =
         AbortOnDropHandle::new(tokio::spawn(services.serve(listener, front, feed.clone(), close.clone())));
     let failure = tokio::select! {
         () = stop.cancelled() => None,
         () = faults.raised() => None,
         error = node.run() => Some(error),
+        error = gate.exposure() => Some(error),
         error = active::run(config, &node, feed, &throne, &metrics) => Some(error),
         ended = &mut server => Some(ended.map_err(fatal).flatten().err().unwrap_or_else(|| fatal("the server ended"))),
     };

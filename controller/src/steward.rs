@@ -18,7 +18,7 @@ const SEEK_WIPED_EVERY: Duration = Duration::from_millis(500);
 pub async fn run(reign: &Arc<Reign>) -> Infallible {
     let promote = async {
         loop {
-            if let Err(error) = in_turn(reign, reign.node.advance()).await {
+            if let Err(error) = in_turn(reign, false, reign.node.advance()).await {
                 tracing::debug!("cannot change the quorum: {error}");
             }
             sleep(LOOK_EVERY).await;
@@ -27,7 +27,7 @@ pub async fn run(reign: &Arc<Reign>) -> Infallible {
     let replace = async {
         loop {
             for voter in reign.node.wiped().await {
-                if let Err(error) = in_turn(reign, reign.node.add(&voter)).await {
+                if let Err(error) = in_turn(reign, true, reign.node.add(&voter)).await {
                     tracing::debug!("cannot replace a controller: {error}");
                 }
             }
@@ -39,25 +39,39 @@ pub async fn run(reign: &Arc<Reign>) -> Infallible {
 
 /// Makes an operator's change, on a membership that a majority has just confirmed. If the caller hangs
 /// up halfway, [`run`] finishes it.
-pub async fn change<T>(reign: &Reign, change: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let confirmed = async {
-        reign.confirm().await?;
-        reign.node.advance().await?;
-        tell(reign).await?;
-        change.await
-    };
-    reign.during(in_turn(reign, Box::pin(confirmed))).await
+pub async fn change<T>(
+    reign: &Reign,
+    user: Option<&Arc<str>>,
+    change: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    reign
+        .during(Box::pin(async {
+            let mut by = reign.changing_quorum.lock().await;
+            reign.confirm().await?;
+            reign.node.advance().await?;
+            tell(reign, &by).await?;
+            *by = user.cloned();
+            let outcome = change.await?;
+            tell(reign, &by).await.map(|()| outcome)
+        }))
+        .await
 }
 
-async fn in_turn<T>(reign: &Reign, change: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let _turn = reign.changing_quorum.lock().await;
+/// A step that nobody has just asked for. It may finish what a user began.
+async fn in_turn<T>(
+    reign: &Reign,
+    is_new: bool,
+    change: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let mut by = reign.changing_quorum.lock().await;
+    by.take_if(|_| is_new);
     let outcome = change.await?;
-    tell(reign).await.map(|()| outcome)
+    tell(reign, &by).await.map(|()| outcome)
 }
 
-async fn tell(reign: &Reign) -> Result<(), Error> {
+async fn tell(reign: &Reign, user: &Option<Arc<str>>) -> Result<(), Error> {
     let Some(cause) = reign.feed.untold_change() else { return Ok(()) };
-    reign.submit(Command::SetVoters { voters: reign.node.voters(), cause }).await?;
+    reign.submit(Command::SetVoters { voters: reign.node.voters(), cause }.by(user.as_ref())).await?;
     // The controllers that the brokers know may be the next to go.
     reign.brokers_catch_up().await;
     Ok(())

@@ -3,6 +3,7 @@
 
 use std::sync::LazyLock;
 
+use raftline_metadata::access::Rights;
 use bytes::Bytes;
 use raftline_metadata::{
     Broker, BrokerState, Change, Delta, Entry, FORMAT, Image, Move, Partition, Record, Settings,
@@ -112,7 +113,7 @@ fn restore(chunks: impl IntoIterator<Item = Bytes>) -> Option<Image> {
 fn check_image(image: &Image) {
     assert_eq!(restore(image.snapshot_chunks()).as_ref(), Some(image));
     view::cluster(image);
-    let _ = health::check(image, Some(BrokerId(1)));
+    let _ = health::check(image, Some(BrokerId(1)), &Rights::ALL);
     for topic in image.topics() {
         view::topic(topic);
         verdict::topic(image, topic);

@@ -87,6 +87,7 @@ impl Image {
                 delta.brokers.push(*id);
             }
             Record::ThrottleSet(rate) => self.throttle = *rate,
+            Record::Access(record) => Arc::make_mut(&mut self.access).apply(record),
             Record::TopicSet { id, name, settings } => self.set_topic(*id, name, settings, delta)?,
             Record::TopicDeleted(id) => self.delete_topic(*id, delta)?,
             Record::PartitionsAdded { topic, replicas_each, replicas } => {

@@ -11,6 +11,7 @@ use raftline_proto::{
     MetadataOffset, PartitionEpoch, RunId, TopicId, internal as wire,
 };
 
+use crate::access::{AccessRecord, Acl, Secret};
 use crate::{
     ApplyError, Broker, BrokerState, Change, Entry, Generation, Move, Partition, Record, Settings, Voter,
 };
@@ -101,6 +102,7 @@ impl Record {
             Record::BrokerSet(broker) => Kind::BrokerSet(broker_to_wire(broker)),
             Record::BrokerRemoved(id) => Kind::BrokerRemoved(wire::BrokerRemoved { id: id.0 }),
             Record::ThrottleSet(rate) => Kind::ThrottleSet(wire::ThrottleSet { bytes_per_second: *rate }),
+            Record::Access(record) => record.to_wire(),
             Record::TopicSet { id, name, settings } => Kind::TopicSet(wire::TopicSet {
                 id: id.to_bytes(),
                 name: name.clone(),
@@ -155,6 +157,13 @@ impl Record {
                 Kind::BrokerSet(broker) => Record::BrokerSet(broker_from_wire(broker)?),
                 Kind::BrokerRemoved(broker) => Record::BrokerRemoved(BrokerId(broker.id)),
                 Kind::ThrottleSet(throttle) => Record::ThrottleSet(throttle.bytes_per_second),
+                Kind::UserSet(user) => Record::Access(AccessRecord::UserSet(user.into())),
+                Kind::QuotaSet(wire::QuotaSet { user, quota }) => {
+                    Record::Access(AccessRecord::QuotaSet(user.map(Into::into), quota.unwrap_or_default()))
+                }
+                Kind::AclAdded(acl) => Record::Access(AccessRecord::AclAdded(Acl::from_wire(&acl)?)),
+                Kind::AclRemoved(acl) => Record::Access(AccessRecord::AclRemoved(Acl::from_wire(&acl)?)),
+                Kind::DecoySet(decoy) => Record::Access(AccessRecord::DecoySet(Secret::from(&*decoy))),
                 Kind::TopicSet(topic) => Record::TopicSet {
                     id: TopicId::from_bytes(&topic.id)?,
                     name: topic.name,

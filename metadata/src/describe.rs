@@ -62,6 +62,7 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
             let [old, new] = [before.throttle(), rate.unwrap_or(DEFAULT_THROTTLE)].map(format_rate);
             event("cluster", format!("throttle {old} -> {new}"))
         }
+        Record::Access(record) => event("access", before.access().describe(record)),
         Record::TopicSet { id, name, settings } => {
             let text = topic(before.topic(*id).map(|old| (&*old.settings, old.replica_count())), settings);
             v1::MetadataEvent { topic: Some(name.clone()), ..event("topic", text) }

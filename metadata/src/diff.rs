@@ -48,6 +48,9 @@ fn nodes(old: &Image, new: &Image) -> Vec<v1::MetadataEvent> {
     if old.throttle() != new.throttle() {
         events.extend(describe::record(old, &Record::ThrottleSet(new.chosen_throttle())));
     }
+    for record in new.access().changes_since(old.access()) {
+        events.extend(describe::record(old, &Record::Access(record)));
+    }
     for broker in old.brokers().filter(|broker| new.broker(broker.id).is_none()) {
         events.extend(describe::record(old, &Record::BrokerRemoved(broker.id)));
     }

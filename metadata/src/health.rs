@@ -4,21 +4,29 @@
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId, ids, v1};
 
+use crate::access::{Operation, Resource, Rights};
 use crate::{Image, Members, Partition, Topic, ids_to_wire, view};
 
 const EXAMPLES: usize = 3;
 
-/// The answer lacks the brokers' vitals, which are not in the metadata.
-pub fn check(image: &Image, without: Option<BrokerId>) -> Result<v1::CheckHealthResponse, Error> {
+/// The answer lacks the brokers' vitals, which are not in the metadata. It counts every partition, and
+/// names only those that the caller may see.
+pub fn check(
+    image: &Image,
+    without: Option<BrokerId>,
+    rights: &Rights,
+) -> Result<v1::CheckHealthResponse, Error> {
+    rights.require(Operation::Describe, Resource::Cluster)?;
     if let Some(id) = without.filter(|id| image.broker(*id).is_none()) {
         return Err(Error::new(ErrorCode::UnknownBroker, format!("broker {id} is not registered")));
     }
     let mut health = v1::CheckHealthResponse { cluster: Some(view::cluster(image)), ..Default::default() };
     for topic in image.topics() {
+        let is_seen = rights.sees_topic(&topic.name);
         for (id, partition) in topic.partitions_with_ids() {
             let Partition { isr, eligible, former, .. } = partition;
             let note = |finding: &mut Option<v1::Finding>, brokers: &[BrokerId]| {
-                add(finding.get_or_insert_default(), image, id, brokers);
+                add(finding.get_or_insert_default(), image, is_seen.then_some(id), brokers);
             };
             let missing =
                 || partition.origin().iter().copied().filter(|id| !isr.contains(id)).collect::<Members>();
@@ -43,10 +51,10 @@ pub fn check(image: &Image, without: Option<BrokerId>) -> Result<v1::CheckHealth
     Ok(health)
 }
 
-fn add(finding: &mut v1::Finding, image: &Image, id: PartitionId, brokers: &[BrokerId]) {
+fn add(finding: &mut v1::Finding, image: &Image, example: Option<PartitionId>, brokers: &[BrokerId]) {
     finding.partitions += 1;
     if finding.examples.len() < EXAMPLES {
-        finding.examples.push(image.partition_name(id));
+        finding.examples.extend(example.map(|id| image.partition_name(id)));
     }
     for broker in brokers {
         if let Err(position) = finding.brokers.binary_search(&broker.0) {
@@ -55,11 +63,19 @@ fn add(finding: &mut v1::Finding, image: &Image, id: PartitionId, brokers: &[Bro
     }
 }
 
-pub fn moves(image: &Image, request: &v1::ListMovesRequest) -> Result<v1::ListMovesResponse, Error> {
+pub fn moves(
+    image: &Image,
+    request: &v1::ListMovesRequest,
+    rights: &Rights,
+) -> Result<v1::ListMovesResponse, Error> {
+    rights.require(Operation::Describe, Resource::Cluster)?;
+    for selector in &request.partitions {
+        rights.require(Operation::Describe, Resource::Topic(&selector.topic))?;
+    }
     let selection = image.select(&request.partitions)?;
     let is_leaving = |state: &Partition, id| state.replicas.contains(&id) && !state.target().contains(&id);
     let selected = image.moving().filter(|id| selection.contains(*id)).filter_map(|id| {
-        let (topic, state) = image.partition(id)?;
+        let (topic, state) = image.partition(id).filter(|(topic, _)| rights.sees_topic(&topic.name))?;
         let is_wanted = request.leaving.is_none_or(|broker| is_leaving(state, BrokerId(broker)))
             && (!request.only_cancelled || state.origin() == state.target());
         is_wanted.then_some((topic, id.index, state))

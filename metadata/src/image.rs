@@ -10,6 +10,7 @@ use raftline_proto::{
 };
 use smallvec::SmallVec;
 
+use crate::access::{Access, Identity, Rights};
 use crate::hosted::Hosted;
 use crate::{Generation, Settings};
 
@@ -37,6 +38,7 @@ pub struct Image {
     pub(crate) hosted: Hosted,
     pub(crate) moving: OrdSet<PartitionId>,
     pub(crate) throttle: Option<u64>,
+    pub(crate) access: Arc<Access>,
     /// The latest deletions, oldest first, and the same as a set.
     pub(crate) deletion_order: Vector<TopicId>,
     pub(crate) deleted: OrdSet<TopicId>,
@@ -216,6 +218,14 @@ impl Image {
     /// The latest controller to have become active.
     pub fn controller(&self) -> Option<(ControllerId, ControllerEpoch)> {
         self.controller
+    }
+
+    pub fn access(&self) -> &Arc<Access> {
+        &self.access
+    }
+
+    pub fn rights(&self, identity: &Identity) -> Rights {
+        Rights::new(&self.access, identity)
     }
 
     pub fn voters(&self) -> &[Voter] {

@@ -6,6 +6,7 @@
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
+pub mod access;
 mod apply;
 mod codec;
 pub mod describe;

@@ -2,6 +2,7 @@
 
 use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, MetadataOffset, TopicId};
 
+use crate::access::AccessRecord;
 use crate::{Broker, Generation, Partition, Settings, Voter};
 
 /// One entry of the log. It is applied whole or not at all.
@@ -42,6 +43,7 @@ pub enum Record {
     BrokerRemoved(BrokerId),
     /// Sets [`Image::throttle`](crate::Image::throttle), or puts it back to its default.
     ThrottleSet(Option<u64>),
+    Access(AccessRecord),
     /// Creates a topic, or replaces its settings.
     TopicSet {
         id: TopicId,

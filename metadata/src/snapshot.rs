@@ -1,16 +1,20 @@
 //! An image as a series of chunks, for a controller's disk and for nodes that are far behind.
 
 use std::iter;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use prost::Message;
 use raftline_proto::{BrokerEpoch, MetadataOffset, TopicId, internal as wire};
 
+use crate::access::Access;
 use crate::codec::check_format;
 use crate::{DecodeError, Delta, FORMAT, Image, Record, Topic};
 
 const CHUNK_BYTES: usize = 1 << 20;
 const PARTITIONS_PER_RECORD: usize = 2000;
+
+static NO_ACCESS: LazyLock<Access> = LazyLock::new(Access::default);
 
 impl Image {
     /// Encodes the image, about 1 MiB at a time.
@@ -45,6 +49,7 @@ impl Image {
         [founded, recovered, elected, quorum, self.throttle.map(|rate| Record::ThrottleSet(Some(rate)))]
             .into_iter()
             .flatten()
+            .chain(self.access.changes_since(&NO_ACCESS).map(Record::Access))
             .chain(brokers)
             .chain(self.topics().flat_map(topic_records))
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::access::{Operation, Resource, Rights};
+use raftline_proto::Error;
 use raftline_proto::{BrokerId, v1};
 
 use crate::codec::ids_to_wire;
@@ -102,4 +104,29 @@ pub fn cluster(image: &Image) -> v1::ClusterSummary {
         }
     }));
     summary
+}
+
+/// The topics that the caller may describe.
+pub fn list_topics(image: &Image, rights: &Rights) -> v1::ListTopicsResponse {
+    let seen = image.topics().filter(|topic| rights.sees_topic(&topic.name));
+    v1::ListTopicsResponse { topics: seen.map(topic_summary).collect() }
+}
+
+/// As [`topic`], without the settings unless the caller may describe those too.
+pub fn topic_for(state: &Topic, rights: &Rights) -> v1::Topic {
+    let mut seen = topic(state);
+    if !rights.sees_history(&state.name) {
+        seen.settings.clear();
+    }
+    seen
+}
+
+pub fn describe_topic(
+    image: &Image,
+    name: &str,
+    rights: &Rights,
+) -> Result<v1::DescribeTopicResponse, Error> {
+    rights.require(Operation::Describe, Resource::Topic(name))?;
+    let state = image.topic_named(name).ok_or_else(|| Error::unknown_topic(name))?;
+    Ok(v1::DescribeTopicResponse { topic: Some(topic_for(state, rights)) })
 }

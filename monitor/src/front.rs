@@ -1,6 +1,7 @@
 //! The one place that every request to a node's HTTP server passes, on its way to gRPC or to a page.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -10,11 +11,13 @@ use axum::Router;
 use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderValue, Request, Response, StatusCode, Version};
 use axum::response::IntoResponse;
+use raftline_gate::{Caller, Link, meter_request, meter_response};
 use raftline_proto::transport::shared;
-use tonic::Code;
+use raftline_proto::{Error, ErrorCode};
 use tonic::body::Body;
 use tonic::service::Routes;
-use tonic::transport::server::TcpConnectInfo;
+use tonic::{Code, Status};
+
 use tower::{Layer, Service};
 
 use crate::{Hosts, Protocol, Requests};
@@ -32,7 +35,16 @@ const HEADERS: [(HeaderName, &str); 5] = [
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
-/// A layer for a gRPC server that accepts HTTP/1. It counts gRPC calls, and hands all else to `pages`.
+/// Anybody may ask whether a node is up, even in plain text on a port that has TLS.
+const PROBES: [&str; 2] = ["/livez", "/readyz"];
+const HEALTH: &str = "/grpc.health.v1.Health/";
+const INTERNAL: &str = "/raftline.internal.";
+/// The calls whose requests count against the quota for producing.
+const PRODUCING: [&str; 3] =
+    ["/raftline.v1.Direct/Produce", "/raftline.v1.Records/Produce", "/raftline.v1.Records/ProduceStream"];
+
+/// A layer for a gRPC server that accepts HTTP/1 from a gate's sockets. It gives each request its [`Caller`]
+/// or refuses it, counts gRPC calls, and hands all else to `pages`.
 #[derive(Clone)]
 pub struct Front {
     pub pages: Router,
@@ -67,43 +79,81 @@ impl Service<Request<Body>> for Switch {
     }
 
     fn call(&mut self, request: Request<Body>) -> Answer {
-        if is_grpc(&request) { self.call_grpc(request) } else { self.call_page(request) }
+        let link = request.extensions().get::<Arc<Link>>().expect("every socket is a gate's").clone();
+        let (switch, busy) = (self.clone(), link.busy());
+        Box::pin(async move {
+            let response = match is_grpc(&request) {
+                true => switch.call_grpc(&link, request).await?,
+                false => switch.call_page(&link, request).await?,
+            };
+            Ok(meter_response(response, link, busy))
+        })
     }
 }
 
 impl Switch {
-    fn call_grpc(&mut self, request: Request<Body>) -> Answer {
-        let (started, uri, requests) = (Instant::now(), request.uri().clone(), self.front.requests.clone());
-        let answer = self.grpc.call(request);
-        Box::pin(async move {
-            let response = answer.await?;
-            // A call that fails before its first message has its status among the headers.
-            let status = response.headers().get("grpc-status");
-            let code = status.map_or(Code::Ok, |status| Code::from_bytes(status.as_bytes()));
-            let method = uri.path().rsplit('.').next().filter(|_| code != Code::Unimplemented);
-            requests.count(Protocol::Grpc, method, started, code == Code::Ok);
-            Ok(shared::unwrap(response))
-        })
-    }
-
-    fn call_page(&mut self, request: Request<Body>) -> Answer {
-        let answer = self.admits(&request).then(|| self.front.pages.call(request));
-        Box::pin(async move {
-            let refusal = "this node answers only to localhost and to the names that it advertises\n";
-            let mut response = match answer {
-                Some(answer) => answer.await?,
-                None => (StatusCode::FORBIDDEN, refusal).into_response(),
+    async fn call_grpc(
+        mut self,
+        link: &Arc<Link>,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, Infallible> {
+        let (started, uri) = (Instant::now(), request.uri().clone());
+        let mut _received = None;
+        if uri.path().starts_with(HEALTH) {
+            if let Err(error) = link.check_open_calls() {
+                return Ok(Status::from(error).into_http());
+            }
+        } else {
+            let caller = match link.identify(request.headers(), uri.path().starts_with(INTERNAL)).await {
+                Ok(caller) => caller,
+                Err(error) => {
+                    // A stranger must not be able to add series.
+                    self.front.requests.count(Protocol::Grpc, None, started, false);
+                    return Ok(Status::from(error).into_http());
+                }
             };
-            response
-                .headers_mut()
-                .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
-            Ok(response.map(Body::new))
-        })
+            _received = Some(meter_request(&mut request, &caller, PRODUCING.contains(&uri.path())));
+            request.extensions_mut().insert::<Caller>(caller);
+        }
+        let response = self.grpc.call(request).await?;
+        // A call that fails before its first message has its status among the headers.
+        let status = response.headers().get("grpc-status");
+        let code = status.map_or(Code::Ok, |status| Code::from_bytes(status.as_bytes()));
+        let method = uri.path().rsplit('.').next().filter(|_| code != Code::Unimplemented);
+        self.front.requests.count(Protocol::Grpc, method, started, code == Code::Ok);
+        Ok(shared::unwrap(response))
     }
 
-    fn admits(&self, request: &Request<Body>) -> bool {
-        let local = request.extensions().get::<TcpConnectInfo>().and_then(TcpConnectInfo::local_addr);
-        let on_loopback = local.is_none_or(|local| local.ip().to_canonical().is_loopback());
+    async fn call_page(
+        mut self,
+        link: &Arc<Link>,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, Infallible> {
+        // With TLS, the browser has checked the name against the certificate.
+        let mut response = if !link.has_tls() && !self.admits(&request, link.local) {
+            let refusal = "this node answers only to localhost and to the names that it advertises\n";
+            (StatusCode::FORBIDDEN, refusal).into_response()
+        } else if PROBES.contains(&request.uri().path()) {
+            self.front.pages.call(request).await?
+        } else {
+            match link.identify(request.headers(), false).await {
+                Ok(caller) => {
+                    request.extensions_mut().insert(caller);
+                    self.front.pages.call(request).await?
+                }
+                Err(error) => (status_of(&error), format!("{error}\n")).into_response(),
+            }
+        };
+        if response.status() == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static("Basic realm=\"raftline\", charset=\"UTF-8\"");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        Ok(response.map(Body::new))
+    }
+
+    fn admits(&self, request: &Request<Body>, local: SocketAddr) -> bool {
+        let on_loopback = local.ip().to_canonical().is_loopback();
         // Probes and scrapes come by whatever name the node has in their network.
         let is_probe = matches!(request.uri().path(), "/livez" | "/readyz" | "/metrics");
         if !on_loopback && (is_probe || !self.front.hosts.advertised_locally) {
@@ -112,6 +162,19 @@ impl Switch {
         let in_headers = request.headers().get_all(header::HOST).iter().map(HeaderValue::as_bytes);
         let in_target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
         in_headers.chain(in_target).all(|host| self.front.hosts.include(host))
+    }
+}
+
+pub fn status_of(error: &Error) -> StatusCode {
+    match Status::from(error.clone()).code() {
+        Code::Unauthenticated if error.code != ErrorCode::TlsFailed => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+        Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => StatusCode::BAD_REQUEST,
     }
 }
 
@@ -129,9 +192,8 @@ mod tests {
     fn admits_a_foreign_host(advertised: &str, arrived_at: &str, path: &str) -> bool {
         let hosts = Arc::new(Hosts::new(&[advertised.to_owned()]));
         let switch = Front { pages: Router::new(), hosts, requests: Arc::default() }.layer(Routes::default());
-        let connection = TcpConnectInfo { local_addr: arrived_at.parse().ok(), remote_addr: None };
-        let request = Request::get(path).header(header::HOST, "other.example").extension(connection);
-        switch.admits(&request.body(Body::empty()).unwrap())
+        let request = Request::get(path).header(header::HOST, "other.example");
+        switch.admits(&request.body(Body::empty()).unwrap(), arrived_at.parse().unwrap())
     }
 
     #[test]

@@ -15,7 +15,7 @@ mod scrape;
 pub use prometheus_client::metrics::counter::Counter;
 pub use prometheus_client::metrics::family::Family;
 
-pub use front::Front;
+pub use front::{Front, status_of};
 pub use hosts::Hosts;
 pub use requests::{Protocol, Requests};
 pub use routes::{Monitored, routes};

@@ -3,26 +3,36 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::Router;
 use axum::extract::{RawQuery, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use axum::{Extension, Router};
+use raftline_gate::{Caller, Gate};
+use raftline_metadata::access::{Operation, Resource, Rights};
 use tokio::sync::Mutex;
 
-use crate::Scrape;
+use crate::{Scrape, status_of};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A node, as its probes see it. An error says in plain words why it fails one.
 pub trait Monitored: Send + Sync + 'static {
+    fn gate(&self) -> &Gate;
+
     fn ready(&self) -> Result<(), String>;
 
     /// Whether a node that is ready has caught up, so that another may be restarted.
     fn in_sync(&self) -> impl Future<Output = Result<(), String>> + Send;
 
-    /// Series for single partitions are added only if `partitions` is set.
-    fn measure(&self, scrape: Scrape, partitions: bool) -> impl Future<Output = Scrape> + Send;
+    /// Series for single partitions are added only if `partitions` is set, and none names a topic or a
+    /// group that the caller may not describe.
+    fn measure(
+        &self,
+        scrape: Scrape,
+        partitions: bool,
+        rights: Rights,
+    ) -> impl Future<Output = Scrape> + Send;
 }
 
 struct Probes<N> {
@@ -64,11 +74,17 @@ async fn readyz<N: Monitored>(
 
 async fn metrics<N: Monitored>(
     State(probes): State<Arc<Probes<N>>>,
+    Extension(caller): Extension<Caller>,
     RawQuery(query): RawQuery,
 ) -> Result<impl IntoResponse, Refusal> {
+    let rights = caller.rights();
+    rights
+        .require(Operation::Describe, Resource::Cluster)
+        .map_err(|error| (status_of(&error), format!("{error}\n")))?;
     let partitions = has_option(query, "partitions")?;
     let _turn = probes.scraping.lock().await;
-    let mut scrape = probes.node.measure(Scrape::new(), partitions).await;
+    let mut scrape = probes.node.measure(Scrape::new(), partitions, rights).await;
+    scrape.add_gate(probes.node.gate());
     scrape.gauge("ready", "Whether /readyz passes", probes.node.ready().is_ok().into());
     let encoded = tokio::task::spawn_blocking(move || scrape.encode()).await;
     let encoded = encoded.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")))?;

@@ -5,10 +5,12 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, text};
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::{MetricType, TypedMetric};
 use prometheus_client::registry::{Metric, Registry};
+use raftline_gate::Gate;
 use raftline_metadata::Image;
 
 use crate::Family;
@@ -90,6 +92,26 @@ impl Scrape {
         self.gauge("metadata_offset", "The last metadata entry applied", image.offset().0);
         let epoch = image.controller().map_or(0, |(_, epoch)| epoch.0);
         self.gauge("controller_epoch", "The epoch of the latest active controller known here", epoch);
+    }
+
+    pub(crate) fn add_gate(&mut self, gate: &Gate) {
+        let figures = gate.figures();
+        self.gauge("connections", "Open connections of clients", figures.connections);
+        self.gauge("in_flight_bytes", "Memory held by requests and responses", figures.in_flight_bytes);
+        let dropped = ConstCounter::new(figures.dropped_connections);
+        self.0.register("dropped_connections", "Connections refused or closed at a limit", dropped);
+        self.0.register(
+            "failed_logins",
+            "Wrong user names or passwords",
+            ConstCounter::new(figures.failed_logins),
+        );
+        if let Some(expiry) = figures.certificate_expiry {
+            self.gauge(
+                "certificate_expiry_timestamp_seconds",
+                "When the first of its certificates expires",
+                expiry,
+            );
+        }
     }
 
     pub(crate) fn encode(&self) -> String {

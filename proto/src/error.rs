@@ -56,6 +56,11 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         matches!(grpc_code(self.code), Code::Unavailable | Code::DeadlineExceeded)
     }
+
+    /// Whether it is about who the caller is, or what it may do.
+    pub fn is_about_access(&self) -> bool {
+        matches!(grpc_code(self.code), Code::Unauthenticated | Code::PermissionDenied)
+    }
 }
 
 fn grpc_code(code: ErrorCode) -> Code {
@@ -84,9 +89,11 @@ fn grpc_code(code: ErrorCode) -> Code {
         LimitExceeded => Code::ResourceExhausted,
         Refused | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | OutOfOrderSequence
         | StaleProducerEpoch => Code::FailedPrecondition,
-        QuorumRecovered => Code::FailedPrecondition,
-        UnknownBroker | UnknownTopic | UnknownPartition => Code::NotFound,
-        TopicExists => Code::AlreadyExists,
+        QuorumRecovered | AuthenticationOff => Code::FailedPrecondition,
+        Unauthenticated | TlsFailed => Code::Unauthenticated,
+        TopicDenied | GroupDenied | ClusterDenied | TransactionalIdDenied => Code::PermissionDenied,
+        UnknownBroker | UnknownTopic | UnknownPartition | UnknownUser => Code::NotFound,
+        TopicExists | UserExists => Code::AlreadyExists,
         OffsetOutOfRange => Code::OutOfRange,
         InvalidRequest
         | InvalidTopicName
@@ -98,6 +105,7 @@ fn grpc_code(code: ErrorCode) -> Code {
         | CorruptBatch
         | InvalidRecord
         | InvalidTimestamp
+        | InvalidPassword
         | UnsupportedFormat => Code::InvalidArgument,
     }
 }

@@ -1,10 +1,10 @@
 //! The group coordinator through its gRPC stubs, while its brokers come and go.
 
+use raftline_proto::transport::Channel;
 use raftline_proto::v1::groups_client::GroupsClient;
 use raftline_proto::v1::*;
 use raftline_proto::{Error, transport};
 use tokio::runtime::Runtime;
-use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use crate::harness::Node::Broker;
@@ -24,8 +24,9 @@ impl Stubs {
         address: &str,
         call: impl AsyncFn(GroupsClient<Channel>) -> Result<Response<T>, Status>,
     ) -> Result<T, Error> {
-        self.runtime
-            .block_on(async { Ok(call(GroupsClient::new(transport::channel(address)?)).await?.into_inner()) })
+        self.runtime.block_on(async {
+            Ok(call(GroupsClient::new(transport::Dialer::default().channel(address)?)).await?.into_inner())
+        })
     }
 
     fn coordinator(&self) -> BrokerAddress {

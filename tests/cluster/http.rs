@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::Node::{Broker, Controller};
 use crate::harness::{Cluster, Node, Sandbox, numbered_lines, wait_for, wait_until};
+use crate::security::calls::Peer;
 
 struct Response {
     status: u16,
@@ -149,14 +150,14 @@ fn metrics_follow_traffic_lag_and_a_failure() {
 
 #[test]
 fn the_manual_lists_every_metric_with_its_type_and_labels() {
-    let cluster = Cluster::start(1, 1);
+    let cluster = Cluster::plan(1, 1).secured().started();
     cluster.run("topic create t").ok();
     cluster.run_with("produce t", "hello\n").ok();
     cluster.run("group reset g --topic t --to start").ok();
 
     let mut served = BTreeSet::new();
     for node in cluster.nodes() {
-        let body = get(&cluster.address(node), "/metrics?partitions").body;
+        let (_, body) = Peer::user(&cluster, node, "admin").get("/metrics?partitions");
         let lines: Vec<_> = body.lines().collect();
         for pair in lines.windows(2) {
             let Some((name, kind)) = pair[0].strip_prefix("# TYPE ").and_then(|rest| rest.split_once(' '))

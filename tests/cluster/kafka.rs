@@ -5,6 +5,6 @@ mod docs;
 mod groups;
 mod records;
 mod routing;
-mod samples;
+pub mod samples;
 mod versions;
-mod wire;
+pub mod wire;

@@ -21,5 +21,6 @@ mod plain;
 mod produce;
 mod quorum;
 mod recover;
+mod security;
 mod servers;
 mod storage;

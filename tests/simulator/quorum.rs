@@ -41,6 +41,7 @@ impl World {
             id: ControllerId(1),
             epoch: self.quorum.epoch,
             voters: Vec::new(),
+            first_access: None,
             fresh_cluster_id: ClusterId::from_u128(1),
             session_timeout: self.plan.session_timeout,
             entry_bytes: self.plan.entry_bytes,

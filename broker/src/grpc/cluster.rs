@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use raftline_gate::Caller;
+use raftline_metadata::access::Operation::Describe;
 use raftline_metadata::view;
+use raftline_proto::transport::Channel;
 use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::cluster_server::Cluster;
 use raftline_proto::v1::*;
 use raftline_proto::{ErrorCode, with_limits};
-use tonic::transport::Channel;
 use tonic::{Request, Response};
 
 use super::{Answer, Api, Replies};
@@ -26,9 +28,9 @@ impl Cluster for Api {
         &self,
         request: Request<DescribeClusterRequest>,
     ) -> Answer<DescribeClusterResponse> {
-        let request = request.into_inner();
+        let (_, request) = Caller::of_cluster(request, Describe)?;
         let call = |channel| async move { client(channel).describe_cluster(request).await };
-        match self.node.controller.call(STATUS_PATIENCE, call).await {
+        match self.node.controller.ask(STATUS_PATIENCE, call).await {
             Err(error) if error.code == ErrorCode::NoQuorum => {
                 let image = self.node.image()?;
                 let cluster = ClusterSummary {
@@ -45,29 +47,33 @@ impl Cluster for Api {
         &self,
         request: Request<DescribeQuorumRequest>,
     ) -> Answer<DescribeQuorumResponse> {
-        let request = request.into_inner();
+        let (_, request) = Caller::of_cluster(request, Describe)?;
         let call = |channel| async move { client(channel).describe_quorum(request).await };
-        Ok(Response::new(self.node.controller.call(STATUS_PATIENCE, call).await?))
+        Ok(Response::new(self.node.controller.ask(STATUS_PATIENCE, call).await?))
     }
 
     async fn diff_metadata(&self, request: Request<DiffMetadataRequest>) -> Answer<DiffMetadataResponse> {
+        let (caller, request) = Caller::of(request)?;
         let call = |channel, request| async move { client(channel).diff_metadata(request).await };
-        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+        Ok(Response::new(self.node.controller.forward(&caller.identity, request, call).await?))
     }
 
     async fn explain_metadata(
         &self,
         request: Request<ExplainMetadataRequest>,
     ) -> Answer<ExplainMetadataResponse> {
+        let (caller, request) = Caller::of(request)?;
         let call = |channel, request| async move { client(channel).explain_metadata(request).await };
-        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+        Ok(Response::new(self.node.controller.forward(&caller.identity, request, call).await?))
     }
 
     type ShowMetadataStream = Replies<ShowMetadataResponse>;
 
     async fn show_metadata(&self, request: Request<ShowMetadataRequest>) -> Answer<Self::ShowMetadataStream> {
+        let (caller, request) = Caller::of_cluster(request, Describe)?;
         let call = |channel, request| async move { client(channel).show_metadata(request).await };
-        self.stream(self.node.controller.forward(request.into_inner(), call).await?)
+        let replies = self.node.controller.forward_stream(&caller.identity, request, call).await?;
+        self.stream_until(caller.lapse(|_| Ok(())), replies)
     }
 
     type ReadMetadataLogStream = Replies<ReadMetadataLogResponse>;
@@ -76,7 +82,9 @@ impl Cluster for Api {
         &self,
         request: Request<ReadMetadataLogRequest>,
     ) -> Answer<Self::ReadMetadataLogStream> {
+        let (caller, request) = Caller::of_cluster(request, Describe)?;
         let call = |channel, request| async move { client(channel).read_metadata_log(request).await };
-        self.stream(self.node.controller.forward(request.into_inner(), call).await?)
+        let replies = self.node.controller.forward_stream(&caller.identity, request, call).await?;
+        self.stream_until(caller.lapse(|_| Ok(())), replies)
     }
 }

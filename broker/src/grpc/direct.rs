@@ -1,9 +1,13 @@
 //! `raftline.v1.Direct`: whole batches to and from the partitions that this broker leads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_gate::Caller;
+use raftline_metadata::OFFSETS_TOPIC;
+use raftline_metadata::access::Operation::Describe;
+use raftline_metadata::access::{Resource, Rights};
 use raftline_metadata::{BrokerState, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
@@ -16,9 +20,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Api, Replies};
-use crate::node::Node;
 use crate::node::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
 use crate::node::produce::{Incoming, Outcome};
+use crate::node::{Node, permit};
 use crate::replica::{Acks, Position};
 
 /// How many batches of one stream may await their results. The broker then stops reading it.
@@ -29,52 +33,70 @@ const DEFAULT_PARTITION_BYTES: usize = 1 << 20;
 #[tonic::async_trait]
 impl Direct for Api {
     async fn get_routes(&self, request: Request<GetRoutesRequest>) -> Answer<GetRoutesResponse> {
+        let (caller, request) = Caller::of(request)?;
         let image = self.node.image()?;
-        let names: BTreeSet<_> = request.into_inner().topics.into_iter().collect();
+        check_count(request.topics.len())?;
+        let (rights, mut names, mut denied) = (caller.rights(), BTreeSet::new(), BTreeMap::new());
+        for name in request.topics {
+            match rights.require(Describe, Resource::Topic(&name)) {
+                // Its leaders are the coordinators, which any user may ask for the groups that it may see.
+                Err(error) if name != OFFSETS_TOPIC => _ = denied.insert(name, error.into()),
+                _ => _ = names.insert(name),
+            }
+        }
         let live = image.brokers().filter(|broker| broker.state != BrokerState::Fenced);
         Ok(Response::new(GetRoutesResponse {
             cluster_id: self.node.registration()?.cluster.to_bytes(),
             metadata_offset: image.offset().0,
             brokers: live.filter_map(|broker| self.address(broker)).collect(),
             topics: names.iter().filter_map(|name| image.topic_named(name)).map(routes).collect(),
+            denied,
         }))
     }
 
-    async fn init_producer(&self, _: Request<InitProducerRequest>) -> Answer<InitProducerResponse> {
+    async fn init_producer(&self, request: Request<InitProducerRequest>) -> Answer<InitProducerResponse> {
+        let (caller, _) = Caller::of(request)?;
+        caller.rights().require_producer()?;
         Ok(Response::new(InitProducerResponse { producer_id: self.node.new_producer_id()?.0 }))
     }
 
     type ProduceStream = Replies<ProduceResponse>;
 
     async fn produce(&self, request: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStream> {
+        let (caller, request) = Caller::of(request)?;
+        caller.rights().require_producer()?;
         let (to, outcomes) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(MAX_UNANSWERED));
         let reader = AbortOnDropHandle::new(tokio::spawn(append_all(
             self.node.clone(),
-            request.into_inner(),
+            caller.clone(),
+            request,
             room.clone(),
             to,
         )));
-        self.stream(futures::stream::try_unfold(
-            (outcomes, room, reader),
-            |(mut outcomes, room, reader)| async move {
-                let mut ready = Vec::new();
-                room.add_permits(outcomes.recv_many(&mut ready, RESULTS_PER_RESPONSE).await);
-                if ready.is_empty() {
-                    // The reader has ended, and every batch that it took has its result.
-                    return reader.await.unwrap_or(Ok(())).map(|()| None).map_err(Into::into);
-                }
-                let results = ready.into_iter().map(|(tag, result)| {
-                    let (base_offset, error) = split(result);
-                    ProduceResult { tag, base_offset, error }
-                });
-                Ok(Some((ProduceResponse { results: results.collect() }, (outcomes, room, reader))))
-            },
-        ))
+        self.stream_until(
+            caller.lapse(Rights::require_producer),
+            futures::stream::try_unfold(
+                (outcomes, room, reader),
+                |(mut outcomes, room, reader)| async move {
+                    let mut ready = Vec::new();
+                    room.add_permits(outcomes.recv_many(&mut ready, RESULTS_PER_RESPONSE).await);
+                    if ready.is_empty() {
+                        // The reader has ended, and every batch that it took has its result.
+                        return reader.await.unwrap_or(Ok(())).map(|()| None).map_err(Into::into);
+                    }
+                    let results = ready.into_iter().map(|(tag, result)| {
+                        let (base_offset, error) = split(result);
+                        ProduceResult { tag, base_offset, error }
+                    });
+                    Ok(Some((ProduceResponse { results: results.collect() }, (outcomes, room, reader))))
+                },
+            ),
+        )
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Answer<FetchResponse> {
-        let request = request.into_inner();
+        let (caller, request) = Caller::of(request)?;
         check_count(request.partitions.len())?;
         let or_default = |bytes: u32, default| if bytes == 0 { default } else { bytes as usize };
         let max_bytes = or_default(request.max_partition_bytes, DEFAULT_PARTITION_BYTES);
@@ -90,31 +112,35 @@ impl Direct for Api {
             min_bytes: 1,
             max_bytes: or_default(request.max_bytes, MAX_FETCH_BYTES),
             max_wait: Duration::from_millis(request.max_wait_ms.into()),
+            peeks: request.peek,
         };
-        let partitions = request.partitions.into_iter().zip(self.node.fetch(&fetch).await).filter_map(
-            |(wanted, found)| {
-                let empty = FetchedPartition {
-                    topic_id: wanted.topic_id,
-                    partition: wanted.partition,
-                    ..Default::default()
-                };
-                match found {
-                    Ok(Found { batches, .. }) if batches.is_empty() => None,
-                    Ok(Found { batches, high_watermark, .. }) => Some(FetchedPartition {
-                        batches: batches.into_iter().map(Batch::into_bytes).collect(),
-                        high_watermark: high_watermark.0,
-                        ..empty
-                    }),
-                    Err(error) => Some(FetchedPartition { error: Some(error.into()), ..empty }),
-                }
-            },
-        );
-        Ok(shared::reply(FetchResponse { partitions: partitions.collect() }))
+        let (found, hold) = self.node.fetch(&caller, &fetch).await;
+        let partitions = request.partitions.into_iter().zip(found).filter_map(|(wanted, found)| {
+            let empty = FetchedPartition {
+                topic_id: wanted.topic_id,
+                partition: wanted.partition,
+                ..Default::default()
+            };
+            match found {
+                Ok(Found { batches, .. }) if batches.is_empty() => None,
+                Ok(Found { batches, high_watermark, .. }) => Some(FetchedPartition {
+                    batches: batches.into_iter().map(Batch::into_bytes).collect(),
+                    high_watermark: high_watermark.0,
+                    ..empty
+                }),
+                Err(error) => Some(FetchedPartition { error: Some(error.into()), ..empty }),
+            }
+        });
+        let mut response = shared::reply(FetchResponse { partitions: partitions.collect() });
+        response.extensions_mut().insert(Arc::new(hold));
+        Ok(response)
     }
 
     async fn list_offsets(&self, request: Request<ListOffsetsRequest>) -> Answer<ListOffsetsResponse> {
-        let queries = request.into_inner().queries;
+        let (caller, request) = Caller::of(request)?;
+        let queries = request.queries;
         check_count(queries.len())?;
+        let (image, rights) = (self.node.image()?, caller.rights());
         let mut results = Vec::with_capacity(queries.len());
         for query in queries {
             let position = match query.position {
@@ -128,7 +154,11 @@ impl Direct for Api {
                 }
             };
             let id = PartitionId::from_wire(&query.topic_id, query.partition)?;
-            let (offset, error) = split(self.node.find_offset(id, position).await.map(|found| found.offset));
+            let found = async {
+                permit(&image, &rights, Describe, id.topic)?;
+                self.node.find_offset(id, position).await
+            };
+            let (offset, error) = split(found.await.map(|found| found.offset));
             results.push(OffsetResult { offset, error });
         }
         Ok(Response::new(ListOffsetsResponse { results }))
@@ -150,6 +180,7 @@ fn routes(topic: &Topic) -> TopicRoutes {
 
 async fn append_all(
     node: Arc<Node>,
+    caller: Caller,
     mut requests: Streaming<ProduceRequest>,
     room: Arc<Semaphore>,
     outcomes: mpsc::UnboundedSender<Outcome>,
@@ -170,7 +201,7 @@ async fn append_all(
         });
         let batches = batches.collect::<Result<Vec<_>, Error>>()?;
         room.acquire_many(batches.len() as u32).await.expect("the semaphore is never closed").forget();
-        node.produce(batches, acks, &outcomes).await;
+        node.produce(caller.rights(), batches, acks, &outcomes).await;
     }
     Ok(())
 }

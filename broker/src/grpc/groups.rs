@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use raftline_gate::Caller;
+use raftline_metadata::access::Operation::Describe;
+use raftline_metadata::access::Resource;
 use raftline_proto::consumer_protocol::{Assignment, PROTOCOL_TYPE};
 use raftline_proto::limits::MAX_TOPIC_NAME_BYTES;
 use raftline_proto::v1::groups_server::Groups;
@@ -22,7 +25,8 @@ impl Groups for Api {
         &self,
         request: Request<FindCoordinatorRequest>,
     ) -> Answer<FindCoordinatorResponse> {
-        let broker = self.node.find_coordinator(&request.into_inner().group).await?;
+        let (caller, request) = Caller::of(request)?;
+        let broker = self.node.find_coordinator(&caller.rights(), &request.group).await?;
         let unlisted = || {
             Error::new(
                 ErrorCode::CoordinatorNotAvailable,
@@ -35,15 +39,15 @@ impl Groups for Api {
     }
 
     async fn join_group(&self, request: Request<JoinGroupRequest>) -> Answer<JoinGroupResponse> {
-        let client_host = request.remote_addr().map(|address| address.ip().to_string()).unwrap_or_default();
-        let request = request.into_inner();
+        let (caller, request) = Caller::of(request)?;
+
         let protocols =
             request.protocols.into_iter().map(|one| Protocol { name: one.name, metadata: one.metadata });
         let join = Join {
             group: request.group,
             member: member(request.member),
             client_id: request.client_id,
-            client_host,
+            client_host: caller.link.peer.ip().to_string(),
             session_timeout: millis(request.session_timeout_ms),
             rebalance_timeout: Some(millis(request.rebalance_timeout_ms))
                 .filter(|timeout| !timeout.is_zero()),
@@ -53,7 +57,7 @@ impl Groups for Api {
             can_skip_assignment: true,
         };
         let introduce = |(who, metadata)| JoinedGroupMember { member: Some(member_to_wire(who)), metadata };
-        Ok(Response::new(match self.node.join_group(join).await? {
+        Ok(Response::new(match self.node.join_group(&caller.rights(), join).await? {
             JoinOutcome::MemberIdRequired(member_id) => {
                 JoinGroupResponse { member_id, join_again: true, ..Default::default() }
             }
@@ -70,24 +74,31 @@ impl Groups for Api {
     }
 
     async fn sync_group(&self, request: Request<SyncGroupRequest>) -> Answer<SyncGroupResponse> {
-        let SyncGroupRequest { group, member: who, generation, assignments } = request.into_inner();
+        let (caller, request) = Caller::of(request)?;
+        let SyncGroupRequest { group, member: who, generation, assignments } = request;
         let sync = SyncRequest { group, member: member(who), generation, assignments, ..Default::default() };
-        Ok(Response::new(SyncGroupResponse { assignment: self.node.sync_group(sync).await?.assignment }))
+        Ok(Response::new(SyncGroupResponse {
+            assignment: self.node.sync_group(&caller.rights(), sync).await?.assignment,
+        }))
     }
 
     async fn group_heartbeat(
         &self,
         request: Request<GroupHeartbeatRequest>,
     ) -> Answer<GroupHeartbeatResponse> {
-        let GroupHeartbeatRequest { group, member: who, generation, max_wait_ms } = request.into_inner();
+        let (caller, request) = Caller::of(request)?;
+        let GroupHeartbeatRequest { group, member: who, generation, max_wait_ms } = request;
         let beat = Heartbeat { group, member: member(who), generation, max_wait: millis(max_wait_ms) };
-        self.node.group_heartbeat(&beat).await?;
+        self.node.group_heartbeat(&caller.rights(), &beat).await?;
         Ok(Response::new(GroupHeartbeatResponse {}))
     }
 
     async fn leave_group(&self, request: Request<LeaveGroupRequest>) -> Answer<LeaveGroupResponse> {
-        let request = request.into_inner();
-        self.node.leave_group(&request.group, &[member(request.member)]).await?.remove(0)?;
+        let (caller, request) = Caller::of(request)?;
+        self.node
+            .leave_group(&caller.rights(), &request.group, &[member(request.member)])
+            .await?
+            .remove(0)?;
         Ok(Response::new(LeaveGroupResponse {}))
     }
 
@@ -95,7 +106,7 @@ impl Groups for Api {
         &self,
         request: Request<CommitGroupOffsetsRequest>,
     ) -> Answer<CommitGroupOffsetsResponse> {
-        let request = request.into_inner();
+        let (caller, request) = Caller::of(request)?;
         check_count(request.offsets.len())?;
         let commit = Commit {
             group: request.group,
@@ -103,7 +114,7 @@ impl Groups for Api {
             generation: request.generation,
             offsets: request.offsets.into_iter().map(offset_commit).collect::<Result<_, _>>()?,
         };
-        let verdicts = self.node.commit_offsets(&commit).await?;
+        let verdicts = self.node.commit_offsets(&caller.rights(), &commit).await?;
         let partitions = commit.offsets.into_iter().map(|one| (one.topic, one.partition));
         Ok(Response::new(CommitGroupOffsetsResponse { failures: failures(partitions, verdicts) }))
     }
@@ -112,10 +123,14 @@ impl Groups for Api {
         &self,
         request: Request<FetchGroupOffsetsRequest>,
     ) -> Answer<FetchGroupOffsetsResponse> {
-        let FetchGroupOffsetsRequest { group, topics, latest } = request.into_inner();
+        let (caller, request) = Caller::of(request)?;
+        let FetchGroupOffsetsRequest { group, topics, latest } = request;
+        // An offset that was left out would pass for one that was never committed.
+        let rights = caller.rights();
+        topics.iter().try_for_each(|topic| rights.require(Describe, Resource::Topic(topic)))?;
         let topics = (!topics.is_empty()).then_some(&topics[..]);
         let mut offsets = Vec::new();
-        for (topic, found) in self.node.fetch_offsets(&group, topics, latest).await? {
+        for (topic, found) in self.node.fetch_offsets(&rights, &group, topics, latest).await? {
             offsets.extend(found.partitions.into_iter().filter_map(|(partition, committed)| {
                 Some(GroupOffset {
                     topic: topic.clone(),
@@ -136,19 +151,21 @@ impl Groups for Api {
         &self,
         request: Request<DeleteGroupOffsetsRequest>,
     ) -> Answer<DeleteGroupOffsetsResponse> {
-        let DeleteGroupOffsetsRequest { group, topics } = request.into_inner();
+        let (caller, request) = Caller::of(request)?;
+        let DeleteGroupOffsetsRequest { group, topics } = request;
         check_count(topics.iter().map(|one| one.partitions.len()).sum())?;
         let mut partitions = Vec::new();
         for one in &topics {
             let topic = topic_name(one.topic.clone())?;
             partitions.extend(one.partitions.iter().map(|&partition| (topic.clone(), partition)));
         }
-        let verdicts = self.node.delete_offsets(&group, &partitions).await?;
+        let verdicts = self.node.delete_offsets(&caller.rights(), &group, &partitions).await?;
         Ok(Response::new(DeleteGroupOffsetsResponse { failures: failures(partitions, verdicts) }))
     }
 
     async fn describe_group(&self, request: Request<DescribeGroupRequest>) -> Answer<DescribeGroupResponse> {
-        let found = self.node.describe_group(&request.into_inner().group).await?;
+        let (caller, request) = Caller::of(request)?;
+        let found = self.node.describe_group(&caller.rights(), &request.group).await?;
         let consumes = found.summary.protocol_type == PROTOCOL_TYPE;
         Ok(Response::new(DescribeGroupResponse {
             group: Some(summary(found.summary)),
@@ -158,13 +175,15 @@ impl Groups for Api {
         }))
     }
 
-    async fn list_groups(&self, _: Request<ListGroupsRequest>) -> Answer<ListGroupsResponse> {
-        let groups = self.node.list_groups().await?.into_iter().map(summary).collect();
+    async fn list_groups(&self, request: Request<ListGroupsRequest>) -> Answer<ListGroupsResponse> {
+        let (caller, _) = Caller::of(request)?;
+        let groups = self.node.list_groups(&caller.rights()).await?.into_iter().map(summary).collect();
         Ok(Response::new(ListGroupsResponse { groups }))
     }
 
     async fn delete_group(&self, request: Request<DeleteGroupRequest>) -> Answer<DeleteGroupResponse> {
-        self.node.delete_group(&request.into_inner().group).await?;
+        let (caller, request) = Caller::of(request)?;
+        self.node.delete_group(&caller.rights(), &request.group).await?;
         Ok(Response::new(DeleteGroupResponse {}))
     }
 }

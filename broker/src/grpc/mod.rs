@@ -1,5 +1,6 @@
 //! The broker's gRPC services. They translate, and hold no rule of their own.
 
+mod access;
 mod cluster;
 mod direct;
 mod groups;
@@ -15,10 +16,12 @@ use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
+use raftline_gate::Socket;
 use raftline_metadata::Broker;
 use raftline_proto::internal::monitor_server::MonitorServer;
 use raftline_proto::internal::replication_server::ReplicationServer;
 use raftline_proto::v1::BrokerAddress;
+use raftline_proto::v1::access_server::AccessServer;
 use raftline_proto::v1::cluster_server::ClusterServer;
 use raftline_proto::v1::direct_server::DirectServer;
 use raftline_proto::v1::group_admin_server::GroupAdminServer;
@@ -28,7 +31,6 @@ use raftline_proto::v1::quorum_server::QuorumServer;
 use raftline_proto::v1::records_server::RecordsServer;
 use raftline_proto::v1::topics_server::TopicsServer;
 use raftline_proto::{Error, ErrorCode, transport, with_limits};
-use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
@@ -50,15 +52,16 @@ pub async fn serve(
     node: Arc<Node>,
     plain: Arc<Plain>,
     listener: Option<Arc<str>>,
-    connections: impl Stream<Item = io::Result<TcpStream>>,
+    connections: impl Stream<Item = io::Result<Socket>>,
 ) {
     let api = Api { node: node.clone(), plain, listener };
     let (standard, health) = transport::standard_services(&[]).await;
     let _reporting = AbortOnDropHandle::new(tokio::spawn(report_health(node.clone(), health)));
-    let served = transport::server()
+    let served = transport::broker_server()
         .accept_http1(true)
         .layer(crate::http::front(&api))
         .add_routes(standard)
+        .add_service(AccessServer::new(api.clone()))
         .add_service(MonitorServer::new(api.clone()))
         .add_service(with_limits!(RecordsServer::new(api.clone())))
         .add_service(GroupAdminServer::new(api.clone()))
@@ -100,12 +103,24 @@ impl Api {
         &self,
         replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
     ) -> Answer<Replies<T>> {
+        self.stream_until(std::future::pending(), replies)
+    }
+
+    /// As [`stream`](Self::stream), and it fails as soon as `lapse` gives an error.
+    fn stream_until<T: Send + 'static>(
+        &self,
+        lapse: impl Future<Output = Error> + Send + 'static,
+        replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
+    ) -> Answer<Replies<T>> {
         let (id, closing) = (self.node.config.id, self.node.closing.clone());
-        let replies = replies.take_until(closing.clone().cancelled_owned());
-        let stopped =
-            move || Err(Error::new(ErrorCode::Unavailable, format!("broker {id} is stopping")).into());
-        let last = futures::stream::once(async move { closing.is_cancelled().then(stopped) })
-            .filter_map(std::future::ready);
-        Ok(Response::new(replies.chain(last).boxed()))
+        let end = async move {
+            let stopping = || Error::new(ErrorCode::Unavailable, format!("broker {id} is stopping"));
+            closing.run_until_cancelled(lapse).await.unwrap_or_else(stopping)
+        };
+        let mut replies = Box::pin(replies).take_until(Box::pin(end));
+        let all = futures::stream::poll_fn(move |cx| {
+            replies.poll_next_unpin(cx).map(|next| next.or_else(|| Some(Err(replies.take_result()?.into()))))
+        });
+        Ok(Response::new(all.boxed()))
     }
 }

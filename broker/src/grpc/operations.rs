@@ -1,11 +1,14 @@
 //! `raftline.v1.Operations`, passed on to the active controller.
 
+use raftline_gate::Caller;
+use raftline_gate::acting_for;
+use raftline_metadata::access::Operation::Describe;
 use raftline_metadata::health;
+use raftline_proto::transport::Channel;
 use raftline_proto::v1::operations_client::OperationsClient;
 use raftline_proto::v1::operations_server::Operations;
 use raftline_proto::v1::*;
 use raftline_proto::{BrokerId, ErrorCode, with_limits};
-use tonic::transport::Channel;
 use tonic::{Request, Response};
 
 use super::cluster::STATUS_PATIENCE;
@@ -19,13 +22,19 @@ fn client(channel: Channel) -> OperationsClient<Channel> {
 #[tonic::async_trait]
 impl Operations for Api {
     async fn check_health(&self, request: Request<CheckHealthRequest>) -> Answer<CheckHealthResponse> {
-        let request = request.into_inner();
-        let call = |channel| async move { client(channel).check_health(request).await };
-        match self.node.controller.call(STATUS_PATIENCE, call).await {
+        let (caller, request) = Caller::of_cluster(request, Describe)?;
+        let user = acting_for(&caller.identity);
+        let call = |channel: Channel| {
+            let mut client = client(channel.acting_for(user.clone()));
+            async move { client.check_health(request).await }
+        };
+        match self.node.controller.ask(STATUS_PATIENCE, call).await {
             Err(error) if error.code == ErrorCode::NoQuorum => {
                 let image = self.node.image()?;
-                let mut health =
-                    blocking(move || health::check(&image, request.without_broker.map(BrokerId))).await?;
+                let mut health = blocking(move || {
+                    health::check(&image, request.without_broker.map(BrokerId), &caller.rights())
+                })
+                .await?;
                 health.cluster.get_or_insert_default().active_controller = None;
                 Ok(Response::new(health))
             }
@@ -34,24 +43,29 @@ impl Operations for Api {
     }
 
     async fn start_moves(&self, request: Request<StartMovesRequest>) -> Answer<StartMovesResponse> {
-        Ok(Response::new(self.node.start_moves(request.into_inner()).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.node.start_moves(&caller.identity, request).await?))
     }
 
     async fn list_moves(&self, request: Request<ListMovesRequest>) -> Answer<ListMovesResponse> {
+        let (caller, request) = Caller::of(request)?;
         let call = |channel, request| async move { client(channel).list_moves(request).await };
-        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+        Ok(Response::new(self.node.controller.forward(&caller.identity, request, call).await?))
     }
 
     async fn set_throttle(&self, request: Request<SetThrottleRequest>) -> Answer<SetThrottleResponse> {
-        Ok(Response::new(self.node.set_throttle(request.into_inner()).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.node.set_throttle(&caller.identity, request).await?))
     }
 
     async fn remove_broker(&self, request: Request<RemoveBrokerRequest>) -> Answer<RemoveBrokerResponse> {
+        let (caller, request) = Caller::of(request)?;
         let call = |channel, request| async move { client(channel).remove_broker(request).await };
-        Ok(Response::new(self.node.controller.forward(request.into_inner(), call).await?))
+        Ok(Response::new(self.node.controller.forward(&caller.identity, request, call).await?))
     }
 
     async fn elect_leaders(&self, request: Request<ElectLeadersRequest>) -> Answer<ElectLeadersResponse> {
-        Ok(Response::new(self.node.elect_leaders(request.into_inner()).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.node.elect_leaders(&caller.identity, request).await?))
     }
 }

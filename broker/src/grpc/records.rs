@@ -1,6 +1,10 @@
 //! `raftline.v1.Records` and `raftline.v1.GroupAdmin`: the plain API, which any broker serves whole.
 
 use futures::{StreamExt, TryStreamExt};
+use raftline_gate::{Caller, Received};
+use raftline_metadata::access::Operation::Read;
+use raftline_metadata::access::{Resource, Rights};
+use raftline_proto::transport::shared;
 use raftline_proto::v1::group_admin_server::GroupAdmin;
 use raftline_proto::v1::records_server::Records;
 use raftline_proto::v1::*;
@@ -12,13 +16,15 @@ use super::{Answer, Api, Replies};
 #[tonic::async_trait]
 impl Records for Api {
     async fn open_producer(&self, request: Request<OpenProducerRequest>) -> Answer<OpenProducerResponse> {
+        let (caller, request) = Caller::of(request)?;
         Ok(Response::new(OpenProducerResponse {
-            producer: self.plain.open_producer(&request.get_ref().topic)?,
+            producer: self.plain.open_producer(&caller, &request.topic)?,
         }))
     }
 
     async fn produce(&self, request: Request<ProduceRecordsRequest>) -> Answer<ProduceRecordsResponse> {
-        Ok(Response::new(self.plain.produce(request.into_inner()).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.plain.produce(&caller, request).await?))
     }
 
     type ProduceStreamStream = Replies<ProduceRecordsResponse>;
@@ -27,49 +33,74 @@ impl Records for Api {
         &self,
         request: Request<Streaming<ProduceRecordsRequest>>,
     ) -> Answer<Self::ProduceStreamStream> {
-        self.stream(self.plain.clone().produce_stream(request.into_inner().err_into().boxed()).err_into())
+        let received: Received = request.extensions().get().cloned().unwrap_or_default();
+        let (caller, request) = Caller::of(request)?;
+        caller.rights().require_producer()?;
+        let requests = request.map_ok(move |request| (request, received.take())).err_into().boxed();
+        let responses = self.plain.clone().produce_stream(caller.clone(), requests).err_into();
+        self.stream_until(caller.lapse(Rights::require_producer), responses)
     }
 
     async fn fetch(&self, request: Request<FetchRecordsRequest>) -> Answer<FetchRecordsResponse> {
-        Ok(Response::new(self.plain.fetch(request.into_inner()).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.plain.fetch(&caller, request).await?))
     }
 
     async fn find_offsets(&self, request: Request<FindOffsetsRequest>) -> Answer<FindOffsetsResponse> {
-        check_count(request.get_ref().partitions.len())?;
-        Ok(Response::new(self.plain.find_offsets(request.into_inner()).await?))
+        let (caller, request) = Caller::of(request)?;
+        check_count(request.partitions.len())?;
+        Ok(Response::new(self.plain.find_offsets(&caller, request).await?))
     }
 
     type SubscribeStream = Replies<SubscribeResponse>;
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Answer<Self::SubscribeStream> {
-        check_count(request.get_ref().resume.len())?;
-        self.stream(self.plain.subscribe(request.into_inner()).await?.err_into())
+        let (caller, request) = Caller::of(request)?;
+        check_count(request.resume.len())?;
+        let (topics, group) = (request.topics.clone(), request.group.clone());
+        let may_read = move |rights: &Rights| {
+            let group = (!group.is_empty()).then_some(Resource::Group(&group));
+            let topics = topics.iter().map(|topic| Resource::Topic(topic));
+            group.into_iter().chain(topics).try_for_each(|resource| rights.require(Read, resource))?;
+            // A pattern covers only what the caller may read, but takes a subscription all the same.
+            rights.require_some_topic(Read)
+        };
+        may_read(&caller.rights())?;
+        let messages = self.plain.subscribe(&caller, request).await?;
+        Ok(shared::framed_replies(
+            self.stream_until(caller.lapse(may_read), messages.err_into())?.into_inner(),
+        ))
     }
 
     async fn commit(&self, request: Request<CommitRequest>) -> Answer<CommitResponse> {
-        check_count(request.get_ref().offsets.len())?;
-        self.plain.commit(request.into_inner()).await?;
+        let (caller, request) = Caller::of(request)?;
+        check_count(request.offsets.len())?;
+        self.plain.commit(&caller, request).await?;
         Ok(Response::new(CommitResponse {}))
     }
 }
 
 #[tonic::async_trait]
 impl GroupAdmin for Api {
-    async fn list(&self, _: Request<GroupListRequest>) -> Answer<GroupListResponse> {
-        Ok(Response::new(self.plain.list_groups().await?))
+    async fn list(&self, request: Request<GroupListRequest>) -> Answer<GroupListResponse> {
+        let (caller, _) = Caller::of(request)?;
+        Ok(Response::new(self.plain.list_groups(&caller).await?))
     }
 
     async fn describe(&self, request: Request<DescribeGroupRequest>) -> Answer<GroupDescription> {
-        Ok(Response::new(self.plain.describe_group(&request.get_ref().group).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.plain.describe_group(&caller, &request.group).await?))
     }
 
     async fn reset(&self, request: Request<ResetGroupRequest>) -> Answer<ResetGroupResponse> {
-        check_count(request.get_ref().topics.iter().map(|topic| topic.partitions.len()).sum())?;
-        Ok(Response::new(self.plain.reset_group(request.into_inner()).await?))
+        let (caller, request) = Caller::of(request)?;
+        check_count(request.topics.iter().map(|topic| topic.partitions.len()).sum())?;
+        Ok(Response::new(self.plain.reset_group(&caller, request).await?))
     }
 
     async fn delete(&self, request: Request<DeleteGroupRequest>) -> Answer<DeleteGroupResponse> {
-        self.plain.delete_group(&request.get_ref().group).await?;
+        let (caller, request) = Caller::of(request)?;
+        self.plain.delete_group(&caller, &request.group).await?;
         Ok(Response::new(DeleteGroupResponse {}))
     }
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_metadata::access::Rights;
 use raftline_proto::PartitionId;
 use raftline_proto::internal::{GetGroupLagsResponse, GroupLag};
 use raftline_proto::v1::offset_query::Position;
@@ -41,6 +42,19 @@ pub async fn of_coordinated(api: &Api) -> GetGroupLagsResponse {
         GetGroupLagsResponse { total, groups }
     })
     .await
+}
+
+/// Leaves out the groups and the topics that the caller may not describe.
+pub fn seen_with(rights: &Rights, mut lags: GetGroupLagsResponse) -> GetGroupLagsResponse {
+    if !rights.are_all() {
+        lags.groups.retain(|group| rights.sees_group(&group.name));
+        lags.total = lags.groups.len() as u64;
+        for group in &mut lags.groups {
+            group.topics.retain(|topic, _| rights.sees_topic(topic));
+            group.lag = group.topics.values().sum();
+        }
+    }
+    lags
 }
 
 pub fn most_lag_first(groups: &mut [GroupLag]) {

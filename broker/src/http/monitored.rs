@@ -1,5 +1,7 @@
 //! When a broker is ready, and the gauges that a scrape works out.
 
+use raftline_gate::Gate;
+use raftline_metadata::access::Rights;
 use raftline_metadata::{BrokerState, Image};
 use raftline_monitor::{Monitored, Scrape};
 use raftline_proto::internal::GetGroupLagsResponse;
@@ -13,6 +15,10 @@ use crate::node::{Node, blocking};
 const LOGS_PER_TURN: usize = 1024;
 
 impl Monitored for Api {
+    fn gate(&self) -> &Gate {
+        &self.node.gate
+    }
+
     /// Only the metadata counts, and that stands still while the quorum is down.
     fn ready(&self) -> Result<(), String> {
         let (id, image) = (self.node.config.id, self.node.image().map_err(|error| error.message)?);
@@ -26,19 +32,21 @@ impl Monitored for Api {
 
     async fn in_sync(&self) -> Result<(), String> {
         let (id, image) = (self.node.config.id, self.node.image().map_err(|error| error.message)?);
+        // Anybody may ask, so no topic is named where there are strangers.
+        let names = !self.node.gate.authenticates();
         blocking(move || match &Holdings::of(id, &image).behind[..] {
             [] => Ok(()),
-            behind @ [first, ..] => Err(format!(
-                "broker {id} is not in sync in {} of its partitions, such as {}",
-                behind.len(),
-                image.partition_name(*first)
-            )),
+            behind @ [first, ..] => {
+                let example =
+                    if names { format!(", such as {}", image.partition_name(*first)) } else { String::new() };
+                Err(format!("broker {id} is not in sync in {} of its partitions{example}", behind.len()))
+            }
         })
         .await
     }
 
-    async fn measure(&self, mut scrape: Scrape, partitions: bool) -> Scrape {
-        report_groups(&mut scrape, &lag::of_coordinated(self).await);
+    async fn measure(&self, mut scrape: Scrape, partitions: bool, rights: Rights) -> Scrape {
+        report_groups(&mut scrape, &lag::seen_with(&rights, lag::of_coordinated(self).await));
         let node = self.node.clone();
         blocking(move || {
             let (id, image) = (node.config.id, node.image().unwrap_or_default());
@@ -61,7 +69,7 @@ impl Monitored for Api {
                 behind.len() as u64,
             );
             if partitions {
-                report_partitions(&mut scrape, &node, &image, &led);
+                report_partitions(&mut scrape, &node, &image, &rights, &led);
             }
             scrape
         })
@@ -110,7 +118,7 @@ fn report_groups(scrape: &mut Scrape, GetGroupLagsResponse { total, groups }: &G
     );
 }
 
-fn report_partitions(scrape: &mut Scrape, node: &Node, image: &Image, led: &[PartitionId]) {
+fn report_partitions(scrape: &mut Scrape, node: &Node, image: &Image, rights: &Rights, led: &[PartitionId]) {
     let mut logs = Vec::with_capacity(led.len());
     for some in led.chunks(LOGS_PER_TURN) {
         node.read(|replicas| {
@@ -120,7 +128,7 @@ fn report_partitions(scrape: &mut Scrape, node: &Node, image: &Image, led: &[Par
         });
     }
     let rows = led.iter().zip(logs).filter_map(|(id, (end, size))| {
-        let (topic, partition) = image.partition(*id)?;
+        let (topic, partition) = image.partition(*id).filter(|(topic, _)| rights.sees_topic(&topic.name))?;
         Some(([topic.name.to_string(), id.index.to_string()], [end.0, size, partition.isr.len() as u64]))
     });
     let rows: Vec<_> = rows.collect();

@@ -10,6 +10,7 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::settings::{Definition, INERT, Kind, TABLE};
 use raftline_metadata::{DEFAULT_THROTTLE, Settings, Topic};
 use raftline_proto::{Error, v1};
@@ -17,7 +18,7 @@ use raftline_proto::{Error, v1};
 use super::errors::{self, Refusal, check_count};
 use super::moves::{THROTTLE_SETTINGS, set_throttle};
 use super::topics::change_each;
-use super::{Client, find_topic, text};
+use super::{Client, text};
 
 const MAX_RESOURCES_PER_REQUEST: usize = 20_000;
 
@@ -116,8 +117,13 @@ fn of_broker(client: &Client) -> Vec<Config> {
     let config = &client.node.config;
     let replicas = client.image.default_replicas();
     let named = config.listeners.iter().map(|(name, address)| format!("{name}://{address}"));
+    let protocol = match (config.gate.authenticates, &config.gate.node) {
+        (true, _) => "SASL_SSL",
+        (false, Some(_)) => "SSL",
+        (false, None) => "PLAINTEXT",
+    };
     let listeners: Vec<_> =
-        std::iter::once(format!("PLAINTEXT://{}", config.advertise)).chain(named).collect();
+        std::iter::once(format!("{protocol}://{}", config.advertise)).chain(named).collect();
     let flags = [
         ("advertised.listeners", listeners.join(",")),
         ("auto.create.topics.enable", config.auto_create_topics.to_string()),
@@ -189,9 +195,12 @@ pub async fn describe_configs(
 
 fn look_up(client: &Client, resource: &DescribeConfigsResource) -> Result<Vec<Config>, Refusal> {
     let (name, me) = (resource.resource_name.as_str(), client.node.config.id);
+    if resource.resource_type == resource::BROKER {
+        client.rights.require(Operation::DescribeConfigs, Resource::Cluster)?;
+    }
     match resource.resource_type {
         resource::TOPIC => {
-            let topic = find_topic(&client.image, name)?;
+            let topic = client.topic(Operation::DescribeConfigs, name)?;
             Ok(of_topic(&topic.settings, topic.replica_count()).collect())
         }
         // The defaults that were set for all brokers while they ran.
@@ -284,7 +293,7 @@ async fn alter(
 ) -> Result<(), Refusal> {
     match kind {
         resource::TOPIC => {
-            let mut request = topic_change(find_topic(&client.image, &name)?, &edits)?;
+            let mut request = topic_change(client.topic(Operation::AlterConfigs, &name)?, &edits)?;
             if replaces {
                 let known = TABLE
                     .iter()
@@ -293,7 +302,11 @@ async fn alter(
                 request.reset =
                     known.filter(|name| !request.set.contains_key(*name)).map(str::to_owned).collect();
             }
-            Ok(client.node.alter_topic(v1::AlterTopicRequest { validate_only, ..request }).await.map(drop)?)
+            Ok(client
+                .node
+                .alter_topic(&client.caller.identity, v1::AlterTopicRequest { validate_only, ..request })
+                .await
+                .map(drop)?)
         }
         resource::BROKER => alter_broker(client, &edits, validate_only).await,
         kind => Err(unsupported_resource(kind)),
@@ -301,6 +314,7 @@ async fn alter(
 }
 
 async fn alter_broker(client: &Client, edits: &[Edit], validate_only: bool) -> Result<(), Refusal> {
+    client.rights.require(Operation::AlterConfigs, Resource::Cluster)?;
     let is_throttle = |name: &StrBytes| THROTTLE_SETTINGS.contains(&name.as_str());
     // Deleting what cannot be set succeeds: Kafka's reassignment tool relies on that.
     let rates = edits.iter().filter(|(_, operation, _)| *operation != operation::DELETE).map(

@@ -3,7 +3,6 @@
 //! Produce requests overlap: each is appended as soon as it is read, while earlier ones still wait
 //! to commit. Any other request waits for all before it, and holds up all after it.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,13 +11,15 @@ use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::StrBytes;
+use raftline_gate::{Hold, Socket};
 use raftline_metadata::Image;
+use raftline_metadata::access::Identity;
 use raftline_monitor::Protocol;
 use raftline_proto::{Error, ErrorCode, Rope};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::access::sasl::{self, Login};
 use super::decode::decode;
 use super::errors::bad_request;
 use super::frames::Frames;
@@ -30,67 +31,107 @@ const MAX_PIPELINED_PRODUCES: usize = 128;
 /// How long a client of a broker that is starting is kept waiting, before it is sent elsewhere.
 const START_LIMIT: Duration = Duration::from_secs(3);
 
-pub async fn serve(node: Arc<Node>, listener: Option<Arc<str>>, socket: TcpStream, peer: SocketAddr) {
+pub async fn serve(node: Arc<Node>, listener: Option<Arc<str>>, socket: Socket) {
     let Ok(image) = timeout(START_LIMIT, node.image_when(|image| image.cluster_id().is_some())).await else {
         return;
     };
-    let closing = node.closing.clone();
-    let mut client =
-        Client { node, listener, peer, id: Default::default(), version: 0, image, fetch_session: None };
-    if let Some(Err(error)) = closing.run_until_cancelled(converse(&mut client, socket)).await {
-        if error.is_retriable() {
-            tracing::debug!("closed the Kafka connection from {peer}: {error}");
-        } else {
-            tracing::warn!("closed the Kafka connection from {peer} (client {:?}): {error}", client.id);
+    let (link, caller) = (socket.link().clone(), socket.link().caller());
+    let mut client = Client {
+        node,
+        listener,
+        rights: caller.rights(),
+        caller,
+        login: Login::NotBegun,
+        id: Default::default(),
+        version: 0,
+        image,
+        fetch_session: None,
+        hold: None,
+    };
+    match link.until_closed(converse(&mut client, socket)).await {
+        Some(Err(error)) if error.is_retriable() => {
+            tracing::debug!("closed the Kafka connection from {}: {error}", link.peer);
         }
+        Some(Err(error)) => link.complain(format_args!("Kafka client {:.200?}: {error}", client.id)),
+        _ => {}
     }
 }
 
-async fn converse(client: &mut Client, mut socket: TcpStream) -> Result<(), Error> {
-    let (reader, mut writer) = socket.split();
+async fn converse(client: &mut Client, socket: Socket) -> Result<(), Error> {
+    let link = socket.link().clone();
+    let (reader, mut writer) = tokio::io::split(socket);
     let mut frames = Frames::new(reader);
-    let mut send = async |response: Option<Rope>| {
-        let sent = writer.write_all_buf(&mut response.unwrap_or_default()).await;
-        sent.map_err(|error| Error::new(ErrorCode::Unavailable, error.to_string()))
+    let mut send = async |response: Option<Rope>, hold: Option<Hold>| {
+        let mut response = response.unwrap_or_default();
+        let _hold = hold.unwrap_or_else(|| link.send(response.remaining()));
+        let sent = async { writer.write_all_buf(&mut response).await.and(writer.flush().await) };
+        sent.await.map_err(|error| Error::new(ErrorCode::Unavailable, error.to_string()))
     };
     let requests = client.node.metrics.requests.clone();
     let count = |api, started, succeeded| requests.count(Protocol::Kafka, api, started, succeeded);
     let no_image = Arc::new(Image::default());
     let mut produces = FuturesOrdered::new();
-    loop {
-        // An old image must not stay alive for as long as a connection is idle.
-        client.image = no_image.clone();
+    while !matches!(client.login, Login::Failed) {
+        // Old metadata must not stay alive for as long as a connection is idle.
+        (client.image, client.rights) = (no_image.clone(), no_image.rights(&Identity::Stranger));
+        frames.is_bare = matches!(client.login, Login::Exchange { is_bare: true, .. });
         let frame = tokio::select! {
             biased;
             Some(response) = produces.next() => {
-                send(response?).await?;
+                send(response?, None).await?;
                 continue;
             }
-            frame = frames.next(), if produces.len() < MAX_PIPELINED_PRODUCES => frame?,
+            frame = frames.next(Some(&client.caller)), if produces.len() < MAX_PIPELINED_PRODUCES => frame?,
         };
-        let started = Instant::now();
+        let ((frame, received), started, busy) = (frame.unzip(), Instant::now(), link.busy());
+        if let Some(message) = frame.clone().filter(|_| frames.is_bare) {
+            send(Some(Box::pin(sasl::bare(client, message)).await?), None).await?;
+            continue;
+        }
         let request = frame
-            .map(|frame| Request::parse(frame, &mut client.id))
+            .map(|frame| client.begin(frame))
             .transpose()
             .inspect_err(|_| count(None, started, false))?;
         let api = request.as_ref().map(|request| request.api);
-        client.version = request.as_ref().map_or(client.version, |request| request.reply.version);
         if let Some(request) = request.as_ref().filter(|request| request.reply.key == ApiKey::Produce) {
-            client.image = client.node.image()?;
             let appended = produce::start(client, request.body.clone(), request.reply).await;
             let response = appended.inspect_err(|_| count(api, started, false)).map_err(request.blame())?;
-            produces.push_back(response.inspect(move |response| count(api, started, response.is_ok())));
+            produces.push_back(response.inspect(move |response| {
+                count(api, started, response.is_ok());
+                drop(busy);
+            }));
             continue;
         }
         while let Some(response) = produces.next().await {
-            send(response?).await?;
+            send(response?, None).await?;
         }
-        let Some(request) = request else { return Ok(()) };
-        client.image = client.node.image()?;
+        let Some(request) = request else { break };
+        (client.image, client.rights) = (client.node.image()?, client.caller.rights());
         let blame = request.blame();
         let response = apis::handle(client, request.body, request.reply).await;
         count(api, started, response.is_ok());
-        send(Some(response.map_err(blame)?)).await?;
+        // A peer that never reads its answer is idle too.
+        drop((received, busy));
+        send(Some(response.map_err(blame)?), client.hold.take()).await?;
+    }
+    Ok(())
+}
+
+impl Client {
+    /// Makes `frame` the current request. Only those that lead up to a login are taken without one.
+    fn begin(&mut self, frame: Bytes) -> Result<Request, Error> {
+        let request = Request::parse(frame, &mut self.id)?;
+        (self.version, self.image, self.rights) =
+            (request.reply.version, self.node.image()?, self.caller.rights());
+        match request.reply.key {
+            ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => {}
+            key if self.caller.identity == Identity::Stranger => {
+                let message = format!("it sent {key:?} without logging in, by SASL or with a certificate");
+                return Err(Error::new(ErrorCode::Unauthenticated, message));
+            }
+            _ => self.rights.check_login()?,
+        }
+        Ok(request)
     }
 }
 

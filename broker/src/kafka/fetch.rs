@@ -8,6 +8,8 @@ use kafka_protocol::messages::fetch_response::{
     EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use raftline_gate::Flow;
+use raftline_metadata::access::Operation;
 use raftline_proto::batch::{Batch, Compression};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, LeaderEpoch, Offset};
@@ -15,7 +17,7 @@ use raftline_proto::{Error, LeaderEpoch, Offset};
 use super::errors::{check_count, kafka_code};
 use super::fetch_response::Fetched;
 use super::fetch_session::{Session, Tracked};
-use super::{Client, TopicRef, find_partition, leader_hint, millis, node_id};
+use super::{Client, TopicRef, find_partition, leader_hint, millis, node_id, throttle_ms};
 use crate::node::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
 
 const READ_COMMITTED: i8 = 1;
@@ -27,6 +29,7 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
         min_bytes: request.min_bytes.max(0) as usize,
         max_bytes: request.max_bytes.max(0) as usize,
         max_wait: millis(request.max_wait_ms),
+        peeks: false,
     };
     let mut session = match Session::resume(&mut client.fetch_session, request, client.version >= 13) {
         Ok(session) => session,
@@ -51,10 +54,13 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
             }
         }
     }
-    let mut found = client.node.fetch(&fetch).await.into_iter();
+    let (found, hold) = client.node.fetch(&client.caller, &fetch).await;
+    let mut found = found.into_iter();
 
     let image = client.node.image()?;
-    let mut response = FetchResponse::default().with_session_id(session.id);
+    let mut response = FetchResponse::default()
+        .with_session_id(session.id)
+        .with_throttle_time_ms(throttle_ms(client.caller.charge(Flow::Out, 0)));
     let mut batches = Vec::new();
     let (mut leaders, mut last_topic, mut served, mut size) = (BTreeMap::new(), None, 0, 0);
     for (position, (((topic, index), tracked), settled)) in
@@ -95,6 +101,7 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
     response.node_endpoints.extend(leaders.values().filter_map(|leader| client.endpoint(leader)).map(|at| {
         NodeEndpoint::default().with_node_id(at.id).with_host(at.host).with_port(at.port).with_rack(at.rack)
     }));
+    client.hold = Some(hold);
     if session.id != 0 {
         // A large response may have crowded the rest out, so they go first next time.
         if size >= fetch.max_bytes.min(MAX_FETCH_BYTES) / 2 {
@@ -109,8 +116,9 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
 
 fn plan(client: &Client, topic: &TopicRef, tracked: &Tracked) -> Result<Wanted, Box<PartitionData>> {
     let wanted = &tracked.wanted;
-    let (id, _) = find_partition(topic.find(&client.image), wanted.partition, wanted.current_leader_epoch)
-        .map_err(failed)?;
+    let (id, _) =
+        find_partition(client.find(Operation::Read, topic), wanted.partition, wanted.current_leader_epoch)
+            .map_err(failed)?;
     let offset =
         Offset(u64::try_from(wanted.fetch_offset).map_err(|_| failed(ResponseError::OffsetOutOfRange))?);
     if let Ok(last) = u32::try_from(wanted.last_fetched_epoch).map(LeaderEpoch)

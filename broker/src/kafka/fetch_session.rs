@@ -62,7 +62,7 @@ impl Session {
         };
         session.epoch = session.epoch.checked_add(1).unwrap_or(1);
         // Names are copied, so that a session does not keep the buffers in which they came.
-        let owned = |name: &str, id| TopicRef::new(by_id, super::text(name).into(), id);
+        let owned = |name: &str, id| TopicRef::new(by_id, super::text(super::topic_name(name)).into(), id);
         for topic in request.forgotten_topics_data {
             let name = owned(&topic.topic, topic.topic_id);
             for index in topic.partitions {

@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use raftline_gate::{Caller, Hold, STRANGER_BYTES};
 use raftline_proto::Error;
 use raftline_proto::limits::MAX_MESSAGE_BYTES;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -18,36 +21,55 @@ const PRODUCE_KEY: [u8; 2] = [0, 0];
 const MIN_READ_BYTES: usize = 8 << 10;
 /// A connection that is quiet for this long gives its buffer back.
 const RELEASE_AFTER: Duration = Duration::from_secs(2);
-/// Kafka's `connections.max.idle.ms`, by which clients set their own.
-const IDLE_LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Frames<R> {
     socket: R,
     buffer: BytesMut,
+    admission: Admission,
+    /// The next frames are messages of SASL, with no header.
+    pub is_bare: bool,
+}
+
+/// Whether the request at the start of the buffer may be read.
+#[derive(Default)]
+enum Admission {
+    #[default]
+    Unasked,
+    /// It is kept here so that it does not lose its turn when a read is cancelled.
+    Waiting(BoxFuture<'static, Hold>),
+    Granted(Hold),
 }
 
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub fn new(socket: R) -> Self {
-        Self { socket, buffer: BytesMut::new() }
+        Self { socket, buffer: BytesMut::new(), admission: Admission::Unasked, is_bare: false }
     }
 
-    /// The next request without its length, or `None` if the client has gone or gone quiet between
-    /// two. Nothing is lost when this is cancelled.
-    pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+    /// The next request without its length, or `None` if the client has gone between two. It waits for
+    /// the caller's quota and for memory. Nothing is lost when this is cancelled.
+    pub async fn next(&mut self, caller: Option<&Caller>) -> Result<Option<(Bytes, Hold)>, Error> {
         let mut patience = RELEASE_AFTER;
         loop {
-            let length = self.announced()?;
+            let length = self.announced(caller.is_none_or(|caller| caller.link.is_known()))?;
             let missing = length.map_or(0, |length| (length + 4).saturating_sub(self.buffer.len()));
+            if let (Some(length), Some(caller)) = (length.filter(|_| self.buffer.len() >= 6), caller) {
+                self.admit(length, caller).await;
+            }
             if let (Some(length), 0) = (length, missing) {
+                let mut hold = match std::mem::take(&mut self.admission) {
+                    Admission::Granted(hold) => hold,
+                    _ => Hold::default(),
+                };
+                hold.arrived();
                 self.buffer.advance(4);
-                return Ok(Some(self.buffer.split_to(length).freeze()));
+                return Ok(Some((self.buffer.split_to(length).freeze(), hold)));
             }
             self.buffer.reserve(missing.min(8 * self.buffer.len()).max(MIN_READ_BYTES));
             match timeout(patience, self.socket.read_buf(&mut self.buffer)).await {
                 Ok(Ok(1..)) => {}
-                Err(_) if patience == RELEASE_AFTER => {
+                Err(_) => {
                     self.buffer = BytesMut::from(&self.buffer[..]);
-                    patience = IDLE_LIMIT;
+                    patience = Duration::MAX;
                 }
                 _ if self.buffer.is_empty() => return Ok(None),
                 _ => return Err(bad_request(format!("a request ends after {} bytes", self.buffer.len()))),
@@ -55,20 +77,40 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         }
     }
 
-    fn announced(&self) -> Result<Option<usize>, Error> {
+    async fn admit(&mut self, length: usize, caller: &Caller) {
+        if let Admission::Unasked = self.admission {
+            let (caller, produces) = (caller.clone(), self.buffer[4..6] == PRODUCE_KEY);
+            let mut wait = caller.admit(length, produces).boxed();
+            self.admission = match (&mut wait).now_or_never() {
+                Some(hold) => Admission::Granted(hold),
+                None => {
+                    // The buffer is as large as the last request was, and is not counted while it waits.
+                    self.buffer = BytesMut::from(&self.buffer[..]);
+                    Admission::Waiting(wait)
+                }
+            };
+        }
+        if let Admission::Waiting(wait) = &mut self.admission {
+            self.admission = Admission::Granted(wait.await);
+        }
+    }
+
+    fn announced(&self, has_logged_in: bool) -> Result<Option<usize>, Error> {
         let Some(length) = self.buffer.first_chunk().copied().map(i32::from_be_bytes) else {
             return Ok(None);
         };
         let is_small = self.buffer.get(4..6).is_some_and(|key| key != PRODUCE_KEY);
-        let limit = if is_small { MAX_SMALL_FRAME_BYTES } else { MAX_MESSAGE_BYTES };
+        let least = if self.is_bare { 0 } else { MIN_FRAME_BYTES };
+        let limit = match (has_logged_in, is_small) {
+            (false, _) => STRANGER_BYTES,
+            (true, true) => MAX_SMALL_FRAME_BYTES,
+            (true, false) => MAX_MESSAGE_BYTES,
+        };
         match usize::try_from(length) {
-            Ok(length) if (MIN_FRAME_BYTES..=limit).contains(&length) => Ok(Some(length)),
-            _ if self.buffer.starts_with(&[0x16, 0x03]) => {
-                Err(bad_request("the client speaks TLS, and this port does not"))
+            Ok(length) if (least..=limit).contains(&length) => Ok(Some(length)),
+            _ => {
+                Err(bad_request(format!("a request claims {length} bytes, and may have {least} to {limit}")))
             }
-            _ => Err(bad_request(format!(
-                "a request claims {length} bytes, and may have {MIN_FRAME_BYTES} to {limit}"
-            ))),
         }
     }
 }
@@ -80,19 +122,21 @@ mod tests {
     #[tokio::test]
     async fn requests_come_out_whole_and_a_cut_one_is_an_error() {
         let mut frames = Frames::new(&b"\0\0\0\x08abcdefgh\0\0\0\x09123456789\0\0\0\x09cut"[..]);
-        assert_eq!(frames.next().await.unwrap().unwrap(), "abcdefgh");
-        assert_eq!(frames.next().await.unwrap().unwrap(), "123456789");
-        assert_eq!(frames.next().await.unwrap_err().message, "a request ends after 7 bytes");
+        assert_eq!(frames.next(None).await.unwrap().unwrap().0, "abcdefgh");
+        assert_eq!(frames.next(None).await.unwrap().unwrap().0, "123456789");
+        assert_eq!(frames.next(None).await.err().unwrap().message, "a request ends after 7 bytes");
     }
 
     #[tokio::test]
     async fn a_claimed_length_is_checked_and_never_allocated() {
         for refused in [&b"\x7f\xff\xff\xff"[..], b"\xff\xff\xff\xff", b"\0\0\0\x03abc", b"\x01\0\0\0\0\x03"]
         {
-            assert!(Frames::new(refused).next().await.unwrap_err().message.starts_with("a request claims"));
+            assert!(
+                Frames::new(refused).next(None).await.err().unwrap().message.starts_with("a request claims")
+            );
         }
         let mut frames = Frames::new(&b"\x03\0\0\0\0\0"[..]);
-        assert!(frames.next().await.is_err());
+        assert!(frames.next(None).await.is_err());
         assert!(frames.buffer.capacity() <= 4 * MIN_READ_BYTES);
     }
 }

@@ -10,7 +10,7 @@ use super::{apis, produce};
 /// The number of requests before the first that is refused.
 pub async fn parse_requests(socket: impl AsyncRead + Unpin) -> usize {
     let (mut frames, mut client_id, mut count) = (Frames::new(socket), Default::default(), 0);
-    while let Ok(Some(frame)) = frames.next().await {
+    while let Ok(Some((frame, _))) = frames.next(None).await {
         let parsed =
             Request::parse(frame, &mut client_id).and_then(|Request { reply, body, .. }| match reply.key {
                 ApiKey::Produce => produce::Request::parse(body, reply.version).map(drop),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
@@ -9,19 +10,28 @@ use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
 use kafka_protocol::messages::*;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_proto::{Error, PartitionId};
 
 use super::errors::{self, Refusal};
-use super::{Client, find_partition, find_topic, text};
+use super::{Client, find_partition, text};
 
 pub async fn describe_log_dirs(
     client: &mut Client,
     request: DescribeLogDirsRequest,
 ) -> Result<DescribeLogDirsResponse, Error> {
+    if !client.rights.allows(Operation::Describe, Resource::Cluster) {
+        // Before version 3 there is no error code, and the answer is just empty.
+        let code = if client.version >= 3 { ResponseError::ClusterAuthorizationFailed.code() } else { 0 };
+        return Ok(DescribeLogDirsResponse::default().with_error_code(code));
+    }
     let (node, image) = (&client.node, &client.image);
     let wanted: Option<BTreeSet<PartitionId>> = request.topics.map(|topics| {
         let ids = topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|&index| find_partition(find_topic(image, &topic.topic), index, -1))
+            topic
+                .partitions
+                .iter()
+                .map(|&index| find_partition(client.topic(Operation::Describe, &topic.topic), index, -1))
         });
         ids.flatten().map(|(id, _)| id).collect()
     });
@@ -39,7 +49,8 @@ pub async fn describe_log_dirs(
                 .with_partition_index(id.index as i32)
                 .with_partition_size(size as i64)
         });
-        let name = text(&*image.topic(logs[0].0.topic)?.name);
+        let name =
+            text(&*image.topic(logs[0].0.topic).filter(|topic| client.rights.sees_topic(&topic.name))?.name);
         Some(DescribeLogDirsTopic::default().with_name(name.into()).with_partitions(partitions.collect()))
     });
     let directory = DescribeLogDirsResult::default()
@@ -56,12 +67,9 @@ pub async fn describe_producers(
 ) -> Result<DescribeProducersResponse, Error> {
     let mut seen = BTreeSet::new();
     let mut describe = |topic: &str, index: i32| -> Result<Vec<ProducerState>, Refusal> {
-        let (id, _) = find_partition(find_topic(&client.image, topic), index, -1)?;
+        let (id, _) = find_partition(client.topic(Operation::Read, topic), index, -1)?;
         if !seen.insert(id) {
-            return Err(Refusal::new(
-                kafka_protocol::ResponseError::InvalidRequest,
-                "the partition is named twice",
-            ));
+            return Err(Refusal::new(ResponseError::InvalidRequest, "the partition is named twice"));
         }
         let producers = client
             .node

@@ -15,6 +15,7 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{self, *};
 use kafka_protocol::protocol::StrBytes;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::{BrokerState, Image, OFFSETS_TOPIC, Partition, Topic, check_topic_name};
 use raftline_proto::{Error, v1};
 use uuid::Uuid;
@@ -28,10 +29,6 @@ const CREATION_WAIT: Duration = Duration::from_secs(2);
 const CREATIONS_AT_ONCE: usize = 32;
 const MAX_PARTITIONS_PER_PAGE: usize = 2000;
 const BROKER_ENDPOINTS: i8 = 1;
-
-/// Every operation on a topic, and on the cluster, as bits numbered by Kafka's ACL codes.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub async fn metadata(client: &mut Client, request: MetadataRequest) -> Result<MetadataResponse, Error> {
     // In version 0 an empty list means all topics; later it means none.
@@ -55,13 +52,13 @@ pub async fn metadata(client: &mut Client, request: MetadataRequest) -> Result<M
     let describe = |topic: &Topic| {
         let described = describe_topic(client, topic);
         if request.include_topic_authorized_operations {
-            described.with_topic_authorized_operations(TOPIC_OPERATIONS)
+            described.with_topic_authorized_operations(client.operations(Resource::Topic(&topic.name)))
         } else {
             described
         }
     };
     let find = |wanted: TopicRef| {
-        wanted.find(image).map(describe).unwrap_or_else(|unknown| {
+        client.find(Operation::Describe, &wanted).map(describe).unwrap_or_else(|unknown| {
             let error =
                 creations.get(&wanted).copied().unwrap_or_else(|| unknown_or_invalid(&wanted, unknown));
             let (name, id) = wanted.fields();
@@ -83,10 +80,12 @@ pub async fn metadata(client: &mut Client, request: MetadataRequest) -> Result<M
         .with_controller_id(controller_id(client))
         .with_topics(match wanted {
             Some(wanted) => wanted.into_iter().map(find).collect(),
-            None => image.topics().map(describe).collect(),
+            None => {
+                image.topics().filter(|topic| client.rights.sees_topic(&topic.name)).map(describe).collect()
+            }
         });
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = client.operations(Resource::Cluster);
     }
     Ok(response)
 }
@@ -104,7 +103,7 @@ async fn create_missing(client: &Client, wanted: &IndexSet<TopicRef>) -> HashMap
     for topic in wanted {
         // The group coordinator creates its own topic, with the settings that it needs.
         if let TopicRef::Name(name) = topic
-            && topic.find(&client.image).is_err()
+            && client.find(Operation::Describe, topic).err() == Some(ResponseError::UnknownTopicOrPartition)
             && check_topic_name(name).is_ok()
             && name.as_str() != OFFSETS_TOPIC
         {
@@ -114,7 +113,13 @@ async fn create_missing(client: &Client, wanted: &IndexSet<TopicRef>) -> HashMap
     let mut errors: HashMap<_, _> =
         missing.iter().map(|(topic, _)| (topic.clone(), ResponseError::LeaderNotAvailable)).collect();
     let create = |(topic, name)| async move {
-        (topic, client.node.create_topic(v1::CreateTopicRequest { name, ..Default::default() }).await)
+        (
+            topic,
+            client
+                .node
+                .create_topic(&client.caller.identity, v1::CreateTopicRequest { name, ..Default::default() })
+                .await,
+        )
     };
     let creations = futures::stream::iter(missing).map(create).buffer_unordered(CREATIONS_AT_ONCE);
     for (topic, result) in creations.take_until(tokio::time::sleep(CREATION_WAIT)).collect::<Vec<_>>().await {
@@ -198,7 +203,7 @@ pub async fn describe_cluster(
         Some(broker.with_rack(at.rack).with_is_fenced(is_fenced))
     }));
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = client.operations(Resource::Cluster);
     }
     Ok(response.with_controller_id(controller_id(client)))
 }
@@ -210,7 +215,7 @@ pub async fn describe_topic_partitions(
     let image = &*client.image;
     let mut names: Vec<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     if names.is_empty() {
-        names.extend(image.topics().map(|topic| &*topic.name));
+        names.extend(image.topics().map(|topic| &*topic.name).filter(|name| client.rights.sees_topic(name)));
     }
     names.sort_unstable();
     names.dedup();
@@ -228,13 +233,13 @@ pub async fn describe_topic_partitions(
             return Ok(response.with_next_cursor(cursor(0)));
         }
         let answer = DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name).into()));
-        let Some(topic) = image.topic_named(name) else {
-            let error = unknown_or_invalid(
-                &TopicRef::Name(text(name).into()),
-                ResponseError::UnknownTopicOrPartition,
-            );
-            response.topics.push(answer.with_error_code(error.code()));
-            continue;
+        let topic = match client.topic(Operation::Describe, name) {
+            Ok(topic) => topic,
+            Err(error) => {
+                let error = unknown_or_invalid(&TopicRef::Name(text(name).into()), error);
+                response.topics.push(answer.with_error_code(error.code()));
+                continue;
+            }
         };
         let from = if name == first_name { first_index.max(0) as usize } else { 0 };
         let page = from..topic.partitions.len().min(from + room);
@@ -252,7 +257,9 @@ pub async fn describe_topic_partitions(
         });
         let answer = answer.with_topic_id(Uuid::from_bytes(topic.id.0)).with_is_internal(topic.is_internal());
         response.topics.push(
-            answer.with_topic_authorized_operations(TOPIC_OPERATIONS).with_partitions(partitions.collect()),
+            answer
+                .with_topic_authorized_operations(client.operations(Resource::Topic(&topic.name)))
+                .with_partitions(partitions.collect()),
         );
         room -= page.len();
         if page.end < topic.partitions.len() {

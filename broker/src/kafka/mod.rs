@@ -4,6 +4,7 @@
 //! lists what is served, `connection` keeps requests in order, and each other file translates one
 //! family of requests. A handler that returns an error closes its connection.
 
+mod access;
 mod apis;
 mod configs;
 mod connection;
@@ -25,13 +26,15 @@ mod quorum;
 mod reply;
 mod topics;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, TopicName};
 use kafka_protocol::protocol::StrBytes;
+use raftline_gate::{Caller, Hold};
+use raftline_metadata::access::{Operation, Resource, Rights, operations_on};
 use raftline_metadata::{Broker, Image, Partition, Topic};
+use raftline_proto::limits::MAX_TOPIC_NAME_BYTES;
 use raftline_proto::{BrokerId, PartitionId, TopicId, transport};
 use uuid::Uuid;
 
@@ -44,12 +47,16 @@ struct Client {
     node: Arc<Node>,
     /// The named listener that it came through. It is told the brokers' addresses on that one.
     listener: Option<Arc<str>>,
-    peer: SocketAddr,
-    /// These three describe the current request.
+    caller: Caller,
+    login: access::sasl::Login,
+    /// These four describe the current request.
     id: StrBytes,
     version: i16,
     image: Arc<Image>,
+    rights: Rights,
     fetch_session: Option<fetch_session::Session>,
+    /// The memory of the response that is being made, if its handler has counted it.
+    hold: Option<Hold>,
 }
 
 /// How a broker is reached, in the parts that Kafka's messages have.
@@ -64,6 +71,38 @@ impl Client {
     fn endpoint(&self, broker: &Broker) -> Option<Endpoint> {
         endpoint(broker, self.listener.as_deref())
     }
+
+    /// Without the right, a topic that exists and one that does not give the same error.
+    fn topic(&self, operation: Operation, name: &str) -> Result<&Topic, ResponseError> {
+        if !self.rights.allows(operation, Resource::Topic(name)) {
+            return Err(ResponseError::TopicAuthorizationFailed);
+        }
+        let found = Some(name)
+            .filter(|name| name.len() <= MAX_TOPIC_NAME_BYTES)
+            .and_then(|name| self.image.topic_named(name));
+        found.ok_or(ResponseError::UnknownTopicOrPartition)
+    }
+
+    fn find(&self, operation: Operation, topic: &TopicRef) -> Result<&Topic, ResponseError> {
+        match topic {
+            TopicRef::Name(name) => self.topic(operation, name),
+            TopicRef::Id(_) => self.topic(operation, &topic.find(&self.image)?.name),
+        }
+    }
+
+    /// What the caller may do to a resource, as bits numbered by Kafka's ACL codes.
+    fn operations(&self, resource: Resource) -> i32 {
+        operations_on(resource.kind())
+            .iter()
+            .filter(|one| self.rights.allows(**one, resource))
+            .map(|one| 1 << *one as i32)
+            .sum()
+    }
+}
+
+/// A name is copied for each of its partitions, so one that is too long to be a topic's is cut short.
+fn topic_name(name: &str) -> String {
+    name[..name.ceil_char_boundary(MAX_TOPIC_NAME_BYTES + 1)].to_owned()
 }
 
 fn endpoint(broker: &Broker, listener: Option<&str>) -> Option<Endpoint> {
@@ -98,14 +137,10 @@ impl TopicRef {
 
     fn find<'a>(&self, image: &'a Image) -> Result<&'a Topic, ResponseError> {
         match self {
-            Self::Name(name) => find_topic(image, name),
+            Self::Name(name) => image.topic_named(name).ok_or(ResponseError::UnknownTopicOrPartition),
             Self::Id(id) => image.topic(TopicId(id.into_bytes())).ok_or(ResponseError::UnknownTopicId),
         }
     }
-}
-
-fn find_topic<'a>(image: &'a Image, name: &str) -> Result<&'a Topic, ResponseError> {
-    image.topic_named(name).ok_or(ResponseError::UnknownTopicOrPartition)
 }
 
 /// Finds a partition, and checks the leader epoch that the client knows, which is -1 for none.
@@ -146,4 +181,8 @@ fn node_ids<'a>(ids: impl IntoIterator<Item = &'a BrokerId>) -> Vec<messages::Br
 
 fn millis(ms: i32) -> std::time::Duration {
     std::time::Duration::from_millis(ms.max(0) as u64)
+}
+
+fn throttle_ms(pause: std::time::Duration) -> i32 {
+    pause.as_millis().try_into().unwrap_or(i32::MAX)
 }

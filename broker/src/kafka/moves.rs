@@ -13,12 +13,13 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
     OngoingPartitionReassignment, OngoingTopicReassignment,
 };
 use kafka_protocol::messages::*;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::v1::start_moves_request::Goal;
 use raftline_proto::{Error, ErrorCode, v1};
 
 use super::errors::{self, Refusal, check_count};
-use super::{Client, node_ids, text};
+use super::{Client, node_ids, text, topic_name};
 
 /// Either sets the one throttle of the cluster.
 pub const THROTTLE_SETTINGS: [&str; 2] =
@@ -39,7 +40,10 @@ pub async fn set_throttle(client: &Client, rates: &[String], validate_only: bool
     };
     let bytes_per_second = rates.iter().map(parse).collect::<Result<Vec<u64>, _>>()?.into_iter().min();
     if !validate_only {
-        client.node.set_throttle(v1::SetThrottleRequest { bytes_per_second }).await?;
+        client
+            .node
+            .set_throttle(&client.caller.identity, v1::SetThrottleRequest { bytes_per_second })
+            .await?;
     }
     Ok(())
 }
@@ -58,8 +62,10 @@ pub async fn elect_leaders(
     check_count(named.len(), MAX_PARTITIONS_PER_REQUEST, "partitions")?;
     let mut results = BTreeMap::<String, BTreeMap<i32, Result<(), Refusal>>>::new();
     let mut partitions = Vec::new();
+    let allowed = client.rights.require(Operation::Alter, Resource::Cluster);
     for (topic, index) in named {
-        let found = client.image.find_partition(topic, index as u32);
+        let topic = &*topic_name(topic);
+        let found = allowed.clone().and_then(|()| client.image.find_partition(topic, index as u32));
         partitions.extend(
             found.is_ok().then(|| v1::Selector { topic: topic.into(), partition: Some(index as u32) }),
         );
@@ -68,7 +74,14 @@ pub async fn elect_leaders(
     let mut response = ElectLeadersResponse::default();
     // To the controller, an empty list would mean every partition.
     if request.topic_partitions.is_none() || !partitions.is_empty() {
-        match client.node.elect_leaders(v1::ElectLeadersRequest { partitions, force, dry_run: false }).await {
+        match client
+            .node
+            .elect_leaders(
+                &client.caller.identity,
+                v1::ElectLeadersRequest { partitions, force, dry_run: false },
+            )
+            .await
+        {
             Ok(answer) => {
                 for v1::Election { topic, partition, error, .. } in answer.elections {
                     let result = error.map_or(Ok(()), |error| Err(election_refusal(error.into(), force)));
@@ -117,8 +130,10 @@ pub async fn alter_partition_reassignments(
         || request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)));
     check_count(wanted().count(), MAX_PARTITIONS_PER_REQUEST, "partitions")?;
     let (mut partitions, mut refused) = (Vec::new(), BTreeMap::new());
-    for (name, it) in wanted() {
-        let (topic, partition) = (name.to_string(), it.partition_index as u32);
+    // The controller refuses the others, whatever they ask for.
+    let is_allowed = client.rights.allows(Operation::Alter, Resource::Cluster);
+    for (name, it) in wanted().filter(|_| is_allowed) {
+        let (topic, partition) = (topic_name(name), it.partition_index as u32);
         // Null cancels a move here, and an empty list does so for the controller.
         if it.replicas.as_ref().is_some_and(Vec::is_empty) {
             let refusal =
@@ -131,7 +146,10 @@ pub async fn alter_partition_reassignments(
     }
     let keep_replica_count = !request.allow_replication_factor_change;
     let goal = Some(Goal::Assignments(v1::Assignments { partitions, keep_replica_count }));
-    let answer = client.node.start_moves(v1::StartMovesRequest { goal, ..Default::default() }).await;
+    let answer = client
+        .node
+        .start_moves(&client.caller.identity, v1::StartMovesRequest { goal, ..Default::default() })
+        .await;
     let answer = answer.map_err(Refusal::from);
     let (code, message) = errors::fields(&answer);
     let response = AlterPartitionReassignmentsResponse::default()
@@ -144,7 +162,7 @@ pub async fn alter_partition_reassignments(
     }
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|it| {
-            let refusal = refused.get(&(topic.name.to_string(), it.partition_index as u32));
+            let refusal = refused.get(&(topic_name(&topic.name), it.partition_index as u32));
             let (code, message) = errors::fields(&refusal.cloned().map_or(Ok(()), Err));
             ReassignablePartitionResponse::default()
                 .with_partition_index(it.partition_index)
@@ -163,6 +181,13 @@ pub async fn list_partition_reassignments(
     client: &mut Client,
     request: ListPartitionReassignmentsRequest,
 ) -> Result<ListPartitionReassignmentsResponse, Error> {
+    let (code, message) =
+        errors::fields(&client.rights.require(Operation::Describe, Resource::Cluster).map_err(Refusal::from));
+    let response =
+        ListPartitionReassignmentsResponse::default().with_error_code(code).with_error_message(message);
+    if code != 0 {
+        return Ok(response);
+    }
     let image = &client.image;
     let named = request.topics.as_ref().map(|topics| {
         let named =
@@ -171,7 +196,11 @@ pub async fn list_partition_reassignments(
     });
     let mut topics = IndexMap::<&str, Vec<_>>::new();
     for id in image.moving().filter(|id| named.as_ref().is_none_or(|named| named.contains(id))) {
-        let Some((topic, state)) = image.partition(id) else { continue };
+        let Some((topic, state)) =
+            image.partition(id).filter(|(topic, _)| client.rights.sees_topic(&topic.name))
+        else {
+            continue;
+        };
         topics.entry(&topic.name).or_default().push(
             OngoingPartitionReassignment::default()
                 .with_partition_index(id.index as i32)
@@ -185,5 +214,5 @@ pub async fn list_partition_reassignments(
     let topics = topics.into_iter().map(|(name, partitions)| {
         OngoingTopicReassignment::default().with_name(TopicName(text(name))).with_partitions(partitions)
     });
-    Ok(ListPartitionReassignmentsResponse::default().with_error_message(None).with_topics(topics.collect()))
+    Ok(response.with_topics(topics.collect()))
 }

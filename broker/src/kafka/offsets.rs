@@ -13,11 +13,12 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
 };
 use kafka_protocol::messages::*;
+use raftline_metadata::access::Operation;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, LeaderEpoch, Offset};
 
 use super::errors::{check_count, kafka_code};
-use super::{Client, find_partition, find_topic, millis};
+use super::{Client, find_partition, millis};
 use crate::replica::Position;
 
 pub async fn list_offsets(
@@ -51,7 +52,7 @@ async fn list_offset(
     wanted: &ListOffsetsPartition,
 ) -> Result<ListOffsetsPartitionResponse, ResponseError> {
     let (id, partition) = find_partition(
-        find_topic(&client.image, topic),
+        client.topic(Operation::Describe, topic),
         wanted.partition_index,
         wanted.current_leader_epoch,
     )?;
@@ -89,7 +90,7 @@ pub async fn offset_for_leader_epoch(
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|wanted| {
             let found = find_partition(
-                find_topic(&client.image, &topic.topic),
+                client.topic(Operation::Describe, &topic.topic),
                 wanted.partition,
                 wanted.current_leader_epoch,
             );
@@ -126,7 +127,7 @@ pub async fn delete_records(
     )?;
     let (client, patience) = (&*client, millis(request.timeout_ms));
     let delete = async |topic: &str, index: i32, before: i64| {
-        let (id, _) = find_partition(find_topic(&client.image, topic), index, -1)?;
+        let (id, _) = find_partition(client.topic(Operation::Delete, topic), index, -1)?;
         let before = match before {
             -1 => None,
             _ => Some(Offset(u64::try_from(before).map_err(|_| ResponseError::OffsetOutOfRange)?)),

@@ -13,6 +13,8 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
+use raftline_gate::Flow;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId, Rope};
 use tokio::sync::mpsc;
@@ -21,7 +23,7 @@ use uuid::Uuid;
 
 use super::errors::{self, Refusal, bad_request};
 use super::reply::{Reply, Respond};
-use super::{Client, TopicRef, endpoint, find_partition, leader_hint, millis, node_id};
+use super::{Client, TopicRef, endpoint, find_partition, leader_hint, millis, node_id, throttle_ms};
 use crate::node::Node;
 use crate::node::produce::Incoming;
 use crate::replica::Acks;
@@ -31,10 +33,17 @@ pub async fn init_producer_id(
     request: InitProducerIdRequest,
 ) -> Result<InitProducerIdResponse, Error> {
     let response = InitProducerIdResponse::default();
-    Ok(match request.transactional_id {
-        None => response.with_producer_id(client.node.new_producer_id()?.0.into()),
-        Some(_) => response.with_error_code(ResponseError::UnsupportedVersion.code()).with_producer_epoch(-1),
-    })
+    let refusal = match request.transactional_id {
+        None => match client.rights.require_producer() {
+            Ok(()) => return Ok(response.with_producer_id(client.node.new_producer_id()?.0.into())),
+            Err(_) => ResponseError::ClusterAuthorizationFailed,
+        },
+        Some(id) if client.rights.allows(Operation::Write, Resource::TransactionalId(&id)) => {
+            ResponseError::UnsupportedVersion
+        }
+        Some(_) => ResponseError::TransactionalIdAuthorizationFailed,
+    };
+    Ok(response.with_error_code(refusal.code()).with_producer_epoch(-1))
 }
 
 /// One partition of a request, and what has become of it.
@@ -62,7 +71,7 @@ pub async fn start(
     };
     let (mut topics, mut slots, mut batches) = (Vec::new(), Vec::new(), Vec::new());
     for (topic, partitions) in request.topics {
-        let found = acks.and_then(|_| topic.find(&client.image));
+        let found = acks.and_then(|_| client.find(Operation::Write, &topic));
         for (index, batch) in partitions {
             let partition = find_partition(found, index, -1).map(|(id, _)| id);
             if let Ok(partition) = partition {
@@ -76,9 +85,9 @@ pub async fn start(
         topics.push(topic);
     }
 
-    let (node, listener) = (client.node.clone(), client.listener.clone());
+    let (node, listener, caller) = (client.node.clone(), client.listener.clone(), client.caller.clone());
     let (sender, mut outcomes) = mpsc::unbounded_channel();
-    let append_time = node.produce(batches, acks.unwrap_or(Acks::None), &sender).await;
+    let append_time = node.produce(client.rights.clone(), batches, acks.unwrap_or(Acks::None), &sender).await;
     let deadline = Instant::now() + millis(request.timeout_ms);
     Ok(async move {
         let collect = async {
@@ -97,7 +106,8 @@ pub async fn start(
             let failed = slots.iter().find_map(|slot| slot.result.as_ref().err());
             return failed.map_or(Ok(None), |refusal| Err(unanswered(refusal)));
         }
-        let response = respond(&node, listener, &topics, &slots, append_time, reply.version)?;
+        let response = respond(&node, listener, &topics, &slots, append_time, reply.version)?
+            .with_throttle_time_ms(throttle_ms(caller.charge(Flow::In, 0)));
         if reply.version >= 3 { response.respond(reply) } else { encode_early(reply, &response) }.map(Some)
     })
 }

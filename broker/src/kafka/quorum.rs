@@ -7,6 +7,7 @@ use kafka_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
 };
 use kafka_protocol::messages::{self, DescribeQuorumRequest, DescribeQuorumResponse};
+use raftline_metadata::access::{Operation, Resource};
 use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::{Error, time, v1};
 use uuid::Uuid;
@@ -27,11 +28,13 @@ pub async fn describe_quorum(
 ) -> Result<DescribeQuorumResponse, Error> {
     let asks_for_the_log = matches!(&request.topics[..], [topic] if topic.topic_name.as_str() == METADATA_TOPIC
         && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
-    let quorum = if asks_for_the_log {
+    let quorum = if let Err(error) = client.rights.require(Operation::Describe, Resource::Cluster) {
+        Err(error.into())
+    } else if asks_for_the_log {
         let call = |channel| async {
             ClusterClient::new(channel).describe_quorum(v1::DescribeQuorumRequest {}).await
         };
-        client.node.controller.call(PATIENCE, call).await.map_err(Refusal::from)
+        client.node.controller.ask(PATIENCE, call).await.map_err(Refusal::from)
     } else {
         Err(Refusal::new(
             ResponseError::UnknownTopicOrPartition,

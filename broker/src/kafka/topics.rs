@@ -13,11 +13,12 @@ use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, Cr
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::*;
 use raftline_metadata::Settings;
+use raftline_metadata::access::Operation;
 use raftline_proto::{Error, v1};
 use uuid::Uuid;
 
 use super::errors::{self, Refusal, check_count};
-use super::{Client, TopicRef, configs, find_topic, text};
+use super::{Client, TopicRef, configs, text};
 
 const MAX_CHANGES_PER_REQUEST: usize = 10_000;
 /// The controller commits together what reaches it together.
@@ -96,7 +97,7 @@ async fn create_topic(
         validate_only,
         ..Default::default()
     };
-    let created = client.node.create_topic(request).await?.topic.unwrap_or_default();
+    let created = client.node.create_topic(&client.caller.identity, request).await?.topic.unwrap_or_default();
     let settings = Settings::default().with(&settings, &[])?;
     let configs = configs::of_topic(&settings, created.replicas as usize).map(|config| {
         CreatableTopicConfigs::default()
@@ -133,13 +134,13 @@ pub async fn delete_topics(
         .map(|topic| (topic.clone(), topic))
         .collect();
     let delete = |wanted: TopicRef| async move {
-        let topic = wanted.find(&client.image)?;
+        let topic = client.find(Operation::Delete, &wanted)?;
         client
             .node
-            .delete_topic(v1::DeleteTopicRequest {
-                name: topic.name.to_string(),
-                topic_id: topic.id.to_bytes(),
-            })
+            .delete_topic(
+                &client.caller.identity,
+                v1::DeleteTopicRequest { name: topic.name.to_string(), topic_id: topic.id.to_bytes() },
+            )
             .await?;
         Ok((TopicName(text(&*topic.name)), Uuid::from_bytes(topic.id.0)))
     };
@@ -174,7 +175,7 @@ pub async fn create_partitions(
 
 async fn grow(client: &Client, topic: CreatePartitionsTopic, validate_only: bool) -> Result<(), Refusal> {
     // For our own API this is a harmless repeat; Kafka's clients expect an error.
-    if find_topic(&client.image, &topic.name)?.partitions.len() == topic.count as usize {
+    if client.topic(Operation::Alter, &topic.name)?.partitions.len() == topic.count as usize {
         return Err(Refusal::new(
             ResponseError::InvalidPartitions,
             format!("the topic already has {} partitions", topic.count),
@@ -192,5 +193,5 @@ async fn grow(client: &Client, topic: CreatePartitionsTopic, validate_only: bool
         validate_only,
         ..Default::default()
     };
-    Ok(client.node.alter_topic(request).await.map(drop)?)
+    Ok(client.node.alter_topic(&client.caller.identity, request).await.map(drop)?)
 }

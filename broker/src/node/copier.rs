@@ -8,7 +8,7 @@ use futures::StreamExt;
 use raftline_metadata::{Broker, Image};
 use raftline_proto::internal::replication_client::ReplicationClient;
 use raftline_proto::internal::{FollowerMessage, Hello};
-use raftline_proto::{BrokerId, Error, ErrorCode, transport, with_limits};
+use raftline_proto::{BrokerId, Error, ErrorCode, with_limits};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -81,7 +81,7 @@ async fn copy(
     ready: &Arc<Notify>,
 ) -> Result<std::convert::Infallible, Error> {
     let hello = Hello { follower: Some(node.caller()?), leader_id: leader.0 };
-    let mut client = with_limits!(ReplicationClient::new(transport::channel(address)?));
+    let mut client = with_limits!(ReplicationClient::new(node.gate.dialer().channel(address)?));
     // The connection owns the outbound half, and may keep it after this function has given up.
     let ended = CancellationToken::new();
     let _end_on_return = ended.clone().drop_guard();

@@ -4,18 +4,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_gate::{Caller, Flow, Hold};
+use raftline_metadata::access::{Operation, Rights};
 use raftline_proto::batch::Batch;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
 use raftline_storage::{Read, ReadError};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Node, blocking};
+use super::{Node, blocking, permit};
 use crate::replica::{OffsetLookup, Position};
 
 pub const MAX_FETCH_BYTES: usize = 16 << 20;
 pub const MAX_FETCH_WAIT: Duration = Duration::from_secs(60);
+
+/// A caller who is past its quota waits at least this long for an empty answer.
+const LEAST_THROTTLE: Duration = Duration::from_millis(100);
 
 pub struct Fetch {
     pub partitions: Vec<Wanted>,
@@ -23,6 +28,8 @@ pub struct Fetch {
     pub min_bytes: usize,
     pub max_bytes: usize,
     pub max_wait: Duration,
+    /// It waits for a batch, and reads none.
+    pub peeks: bool,
 }
 
 pub struct Wanted {
@@ -85,12 +92,18 @@ impl Drop for Watch<'_> {
     }
 }
 
+fn size_of(found: &[Result<Found, Error>]) -> usize {
+    found.iter().flatten().flat_map(|found| &found.batches).map(|batch| batch.header().len).sum()
+}
+
 fn is_enough(fetch: &Fetch, found: &[Result<Found, Error>]) -> bool {
     let mut size = 0;
-    for found in found {
+    for (found, wanted) in found.iter().zip(&fetch.partitions) {
         let Ok(Found { batches, high_watermark, .. }) = found else { return true };
         // A read that stopped short of the end would not grow by waiting.
-        if batches.last().is_some_and(|last| last.header().end_offset() < *high_watermark) {
+        let reached =
+            batches.last().map(|last| last.header().end_offset()).or(fetch.peeks.then_some(wanted.offset));
+        if reached.is_some_and(|reached| reached < *high_watermark) {
             return true;
         }
         size += batches.iter().map(|batch| batch.header().len).sum::<usize>();
@@ -100,31 +113,59 @@ fn is_enough(fetch: &Fetch, found: &[Result<Found, Error>]) -> bool {
 
 impl Node {
     /// Answers for every partition, in order, once there are enough bytes or an error, or the wait is over.
-    pub async fn fetch(&self, fetch: &Fetch) -> Vec<Result<Found, Error>> {
-        let deadline = Instant::now() + fetch.max_wait.min(MAX_FETCH_WAIT);
-        // Watching first means that no change can slip in between a read and the wait.
-        let watch = Watch::new(self, &fetch.partitions);
-        let found = loop {
-            let found = self.read_all(fetch).await;
-            if is_enough(fetch, &found) {
-                break found;
+    /// The hold is for the batches, and must be kept until they are sent.
+    pub async fn fetch(&self, caller: &Caller, fetch: &Fetch) -> (Vec<Result<Found, Error>>, Hold) {
+        let wait = fetch.max_wait.min(MAX_FETCH_WAIT);
+        let deadline = Instant::now() + wait;
+        let mut max_bytes = fetch.max_bytes.clamp(1, MAX_FETCH_BYTES);
+        if let Some(rate) = caller.rate(Flow::Out) {
+            if timeout(wait.max(LEAST_THROTTLE), caller.pace(Flow::Out, 0)).await.is_err() {
+                return (self.read_all(&caller.rights(), &fetch.partitions, 0).await, Hold::default());
             }
+            max_bytes = max_bytes.min(rate as usize);
+        }
+        let may_read = |rights: &Rights| {
+            let image = self.image.borrow().clone();
+            fetch.partitions.iter().try_for_each(|one| permit(&image, rights, Operation::Read, one.id.topic))
+        };
+        // Watching first means that no change can slip in between a read and the wait.
+        let (watch, mut has_lapsed) = (Watch::new(self, &fetch.partitions), false);
+        loop {
+            let (room, reserved) =
+                if fetch.peeks { Default::default() } else { caller.link.prepare(max_bytes).await };
+            let found = self.read_all(&caller.rights(), &fetch.partitions, room).await;
+            let size = size_of(&found);
+            let is_over = has_lapsed || Instant::now() >= deadline || self.closing.is_cancelled();
+            if is_over || is_enough(fetch, &found) {
+                self.metrics.fetched_bytes.inc_by(size as u64);
+                caller.charge(Flow::Out, size);
+                return (found, caller.link.send(size));
+            }
+            // Batches that are too few are read again, rather than held for as long as the caller likes.
+            let nothing = (size == 0).then_some(found);
+            drop(reserved);
             tokio::select! {
                 () = watch.changed.notified() => {}
-                () = sleep_until(deadline) => break found,
-                () = self.closing.cancelled() => break found,
+                () = sleep_until(deadline) => if let Some(found) = nothing { return (found, Hold::default()) },
+                () = self.closing.cancelled() => {}
+                _ = caller.clone().lapse(may_read), if caller.identity.user().is_some() => has_lapsed = true,
             }
-        };
-        let batches = found.iter().flatten().flat_map(|found| &found.batches);
-        self.metrics.fetched_bytes.inc_by(batches.map(|batch| batch.header().len as u64).sum());
-        found
+        }
     }
 
-    async fn read_all(&self, fetch: &Fetch) -> Vec<Result<Found, Error>> {
-        let max_bytes = fetch.max_bytes.clamp(1, MAX_FETCH_BYTES);
-        let mut size = 0;
-        let mut found = Vec::with_capacity(fetch.partitions.len());
-        for wanted in &fetch.partitions {
+    pub(super) async fn read_all(
+        &self,
+        rights: &Rights,
+        partitions: &[Wanted],
+        max_bytes: usize,
+    ) -> Vec<Result<Found, Error>> {
+        let (image, mut size) = (self.image.borrow().clone(), 0);
+        let mut found = Vec::with_capacity(partitions.len());
+        for wanted in partitions {
+            if let Err(error) = permit(&image, rights, Operation::Read, wanted.id.topic) {
+                found.push(Err(error));
+                continue;
+            }
             let room = max_bytes.saturating_sub(size);
             let mut one = self.read_one(wanted, (room > 0).then(|| room.min(wanted.max_bytes))).await;
             if let Ok(Found { batches, .. }) = &mut one {

@@ -19,7 +19,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use parking_lot::{Condvar, Mutex};
+use raftline_gate::Gate;
+use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_metadata::{Generation, Image};
+use raftline_proto::TopicId;
 use raftline_proto::internal::Caller;
 use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, Error, ErrorCode, MetadataOffset, Now};
 use raftline_storage::{DiskUsage, Lane, Logs};
@@ -28,10 +31,11 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
-use crate::replica::{Effect, Replicas, Ticket, Timings};
+use crate::replica::{Effect, Replicas, Ticket, Timings, missing_topic};
 
 pub struct Node {
     pub config: Config,
+    pub gate: Arc<Gate>,
     pub controller: control::ControllerLink,
     /// Ends every stream and long poll.
     pub closing: CancellationToken,
@@ -48,6 +52,8 @@ pub struct Node {
     proposals_ready: Notify,
     /// The disk has caught up with what it was given.
     disk_room: Notify,
+    /// Producers wait for that in turn, so that fast ones cannot starve the others.
+    disk_turn: tokio::sync::Mutex<()>,
     /// A copy for heartbeats, which must not wait for the core.
     disk_usage: Mutex<DiskUsage>,
     producer_ids: AtomicU64,
@@ -77,6 +83,7 @@ pub struct Registration {
 impl Node {
     pub fn new(
         config: Config,
+        gate: Arc<Gate>,
         logs: Logs,
         clock: Clock,
     ) -> Result<(Arc<Node>, mpsc::UnboundedReceiver<copier::Order>), Error> {
@@ -94,7 +101,8 @@ impl Node {
             disk_stopped: false,
         };
         let node = Node {
-            controller: control::ControllerLink::new(&config.controllers)?,
+            controller: control::ControllerLink::new(gate.dialer(), &config.controllers)?,
+            gate,
             config,
             closing: CancellationToken::new(),
             metrics: metrics::Metrics::new(),
@@ -106,6 +114,7 @@ impl Node {
             fault: watch::Sender::default(),
             proposals_ready: Notify::new(),
             disk_room: Notify::new(),
+            disk_turn: tokio::sync::Mutex::default(),
             disk_usage,
             producer_ids: AtomicU64::new(0),
             coordinators: coordinator::Coordinators::default(),
@@ -240,6 +249,20 @@ impl Node {
         let fault = faults.wait_for(Option::is_some).await.ok().and_then(|fault| fault.clone());
         fault.expect("the sender is borrowed for this call")
     }
+}
+
+/// Checks a right on a topic that a request names by its id.
+pub fn permit(image: &Image, rights: &Rights, operation: Operation, id: TopicId) -> Result<(), Error> {
+    if rights.are_all() {
+        return Ok(());
+    }
+    let name = &image.topic(id).ok_or_else(|| missing_topic(image, id))?.name;
+    rights.require(operation, Resource::Topic(name)).map_err(|error| match error.code {
+        ErrorCode::TopicDenied if !rights.sees_topic(name) => {
+            Error { message: format!("this user lacks the right to the topic with id {id}"), ..error }
+        }
+        _ => error,
+    })
 }
 
 /// Runs disk or long CPU work off the async runtime.

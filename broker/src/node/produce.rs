@@ -5,12 +5,13 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use raftline_metadata::Image;
+use raftline_metadata::access::{Operation, Rights};
 use raftline_proto::batch::{Compression, Header, ValidBatch};
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId};
 use tokio::sync::mpsc;
 
 use super::metrics::{Arrival, Metrics};
-use super::{Node, blocking};
+use super::{Node, blocking, permit};
 use crate::replica::{Acks, Ticket, admit};
 
 /// Checking more than this, or anything that may expand much further, is kept off the runtime.
@@ -47,17 +48,20 @@ impl Node {
     /// Returns the time that records get in a topic with `LogAppendTime`.
     pub async fn produce(
         &self,
+        rights: Rights,
         batches: Vec<Incoming>,
         acks: Acks,
         outcomes: &mpsc::UnboundedSender<Outcome>,
     ) -> i64 {
         let at = Instant::now();
+        let turn = self.disk_turn.lock().await;
         self.wait_for_disk().await;
+        drop(turn);
         let (image, unix_ms) = (self.image.borrow().clone(), self.clock.now().unix_ms);
         let checked = if is_quick_to_check(&batches) {
-            check(batches, &image, unix_ms)
+            check(batches, &image, &rights, unix_ms)
         } else {
-            blocking(move || check(batches, &image, unix_ms)).await
+            blocking(move || check(batches, &image, &rights, unix_ms)).await
         };
         self.with_state(|state, now| {
             for (tag, partition, batch) in checked {
@@ -112,10 +116,14 @@ fn is_quick_to_check(batches: &[Incoming]) -> bool {
 fn check(
     batches: Vec<Incoming>,
     image: &Image,
+    rights: &Rights,
     unix_ms: i64,
 ) -> Vec<(u64, PartitionId, Result<ValidBatch, Error>)> {
     batches
         .into_iter()
-        .map(|sent| (sent.tag, sent.partition, admit(image, sent.partition.topic, &sent.batch, unix_ms)))
+        .map(|Incoming { tag, partition, batch }| {
+            let permitted = permit(image, rights, Operation::Write, partition.topic);
+            (tag, partition, permitted.and_then(|()| admit(image, partition.topic, &batch, unix_ms)))
+        })
         .collect()
 }

@@ -1,13 +1,15 @@
 //! Group administration: the client's calls, with their answers as messages.
 
 use raftline_client::{Admin, GroupState, OffsetReset};
+use raftline_gate::Caller;
+use raftline_metadata::access::Operation;
 use raftline_proto::{Error, v1};
 
 use super::{Plain, from_client, invalid, position};
 
 impl Plain {
-    pub async fn list_groups(&self) -> Result<v1::GroupListResponse, Error> {
-        let groups = self.admin().await?.list_groups().await.map_err(from_client)?.into_iter();
+    pub async fn list_groups(&self, caller: &Caller) -> Result<v1::GroupListResponse, Error> {
+        let groups = self.admin(caller).await?.list_groups().await.map_err(from_client)?.into_iter();
         let groups = groups.map(|one| v1::ListedGroup {
             name: one.name,
             state: state(one.state),
@@ -16,8 +18,8 @@ impl Plain {
         Ok(v1::GroupListResponse { groups: groups.collect() })
     }
 
-    pub async fn describe_group(&self, group: &str) -> Result<v1::GroupDescription, Error> {
-        let group = self.admin().await?.describe_group(group).await.map_err(from_client)?;
+    pub async fn describe_group(&self, caller: &Caller, group: &str) -> Result<v1::GroupDescription, Error> {
+        let group = self.admin(caller).await?.describe_group(group).await.map_err(from_client)?;
         let members = group.members.into_iter().map(|member| v1::DescribedMember {
             member_id: member.id,
             instance_id: member.instance_id.unwrap_or_default(),
@@ -43,18 +45,23 @@ impl Plain {
         })
     }
 
-    pub async fn reset_group(&self, request: v1::ResetGroupRequest) -> Result<v1::ResetGroupResponse, Error> {
+    pub async fn reset_group(
+        &self,
+        caller: &Caller,
+        request: v1::ResetGroupRequest,
+    ) -> Result<v1::ResetGroupResponse, Error> {
         let to = position(request.to).ok_or_else(|| invalid("a reset needs a position in `to`"))?;
         let mut reset = OffsetReset::to(to).dry_run(request.dry_run);
         for v1::GroupPartitions { topic, partitions } in request.topics {
             // The name is copied for each partition, so it must not be just any text.
-            self.topic(&topic)?;
+            self.topic(caller, Operation::Read, &topic)?;
             reset = match &partitions[..] {
                 [] => reset.topic(topic),
                 some => some.iter().fold(reset, |reset, &partition| reset.partition(&topic, partition)),
             };
         }
-        let changes = self.admin().await?.reset_group(&request.group, reset).await.map_err(from_client)?;
+        let changes =
+            self.admin(caller).await?.reset_group(&request.group, reset).await.map_err(from_client)?;
         let changes = changes.into_iter().map(|change| v1::OffsetChange {
             topic: change.partition.topic.to_string(),
             partition: change.partition.partition,
@@ -64,12 +71,12 @@ impl Plain {
         Ok(v1::ResetGroupResponse { changes: changes.collect() })
     }
 
-    pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
-        self.admin().await?.delete_group(group).await.map_err(from_client)
+    pub async fn delete_group(&self, caller: &Caller, group: &str) -> Result<(), Error> {
+        self.admin(caller).await?.delete_group(group).await.map_err(from_client)
     }
 
-    async fn admin(&self) -> Result<Admin, Error> {
-        Ok(self.administering.get(&self.node).await?.admin())
+    async fn admin(&self, caller: &Caller) -> Result<Admin, Error> {
+        Ok(self.administering.get(&self.node, caller).await?.admin())
     }
 }
 

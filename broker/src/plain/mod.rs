@@ -3,7 +3,8 @@
 //! Subscriptions and group administration run on the client crate. Single produces and fetches go
 //! by this broker's own metadata, through [`peers`]: they need sequence numbers and single answers,
 //! which the client keeps to itself. Either way the work reaches leaders and coordinators over their
-//! public services, so their rules hold here too.
+//! public services, so their rules hold here too. It is done with the caller's rights: a client acts
+//! for the caller, and a single call is checked here, for the one topic that it names.
 
 mod admin;
 mod peers;
@@ -14,8 +15,10 @@ mod subscribe;
 
 use std::sync::Arc;
 
-use raftline_client::{Client, ErrorKind, Position};
+use raftline_client::{Client, ErrorKind, Position, internal};
+use raftline_gate::{Caller, acting_for};
 use raftline_metadata::Topic;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_proto::v1::{self, position};
 use raftline_proto::{Error, ErrorCode};
 use tokio::sync::OnceCell;
@@ -41,9 +44,13 @@ pub struct Plain {
 struct LazyClient(OnceCell<Client>);
 
 impl LazyClient {
-    async fn get(&self, node: &Node) -> Result<&Client, Error> {
+    async fn get(&self, node: &Node, caller: &Caller) -> Result<Client, Error> {
         node.image()?;
-        self.0.get_or_try_init(|| Client::connect(&node.config.advertise)).await.map_err(from_client)
+        let connect = || internal::connect(node.gate.dialer(), &node.config.advertise);
+        let own = self.0.get_or_try_init(connect).await.map_err(from_client)?;
+        acting_for(&caller.identity)
+            .map_or_else(|| Ok(own.clone()), |user| internal::acting_for(own, user))
+            .map_err(from_client)
     }
 }
 
@@ -61,7 +68,8 @@ impl Plain {
         })
     }
 
-    fn topic(&self, name: &str) -> Result<Topic, Error> {
+    pub fn topic(&self, caller: &Caller, operation: Operation, name: &str) -> Result<Topic, Error> {
+        caller.require(operation, Resource::Topic(name))?;
         self.node.image()?.topic_named(name).cloned().ok_or_else(|| Error::unknown_topic(name))
     }
 }
@@ -98,6 +106,8 @@ fn from_client(error: raftline_client::Error) -> Error {
         ErrorKind::UnknownGroup => ErrorCode::UnknownGroup,
         ErrorKind::GroupNotEmpty => ErrorCode::GroupNotEmpty,
         ErrorKind::CommitRefused => ErrorCode::IllegalGeneration,
+        ErrorKind::Unauthenticated => ErrorCode::Unauthenticated,
+        ErrorKind::PermissionDenied => internal::denial(&error),
         _ => ErrorCode::Unspecified,
     };
     Error { help: error.help().map(str::to_owned), ..Error::new(code, error.message()) }

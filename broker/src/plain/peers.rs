@@ -9,10 +9,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use raftline_metadata::Image;
+use raftline_proto::transport::Channel;
 use raftline_proto::units::format_duration;
-use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId, transport};
+use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
 use tokio::time::{Instant, sleep, timeout_at};
-use tonic::transport::Channel;
 
 use crate::node::Node;
 
@@ -56,7 +56,7 @@ impl Peers {
             let calls = shares.into_iter().map(|(broker, share)| async move {
                 let call = async {
                     let theirs = share.iter().map(|&index| items[index].clone()).collect();
-                    send(self.channel(image, broker)?, theirs).await
+                    send(self.channel(node, image, broker)?, theirs).await
                 };
                 let has_moved =
                     |image: &Image| share.iter().any(|&at| target(image, &items[at]) != Ok(broker));
@@ -108,14 +108,14 @@ impl Peers {
         self.scatter(node, &[()], patience, |image, ()| target(image), send).await?.remove(0)
     }
 
-    pub fn channel(&self, image: &Image, id: BrokerId) -> Result<Channel, Error> {
+    pub fn channel(&self, node: &Node, image: &Image, id: BrokerId) -> Result<Channel, Error> {
         let unknown = || Error::new(ErrorCode::Unavailable, format!("broker {id} is not registered"));
         let address = &image.broker(id).ok_or_else(unknown)?.address;
         let mut channels = self.0.lock();
         if let Some((_, channel)) = channels.get(&id).filter(|(known, _)| known == address) {
             return Ok(channel.clone());
         }
-        let channel = transport::channel(address)?;
+        let channel = node.gate.dialer().channel(address)?;
         channels.retain(|id, _| image.broker(*id).is_some());
         channels.insert(id, (address.clone(), channel.clone()));
         Ok(channel)

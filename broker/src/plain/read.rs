@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
+use raftline_gate::{Caller, Flow};
 use raftline_metadata::Topic;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_proto::batch::Batch;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::v1::direct_client::DirectClient;
@@ -18,7 +20,7 @@ use super::{Plain, invalid, no_such_partition};
 use crate::node::blocking;
 use crate::node::fetch::MAX_FETCH_WAIT;
 
-pub const DEFAULT_BYTES: usize = 1 << 20;
+const DEFAULT_BYTES: usize = 1 << 20;
 /// Leaves room below the 4 MiB that stubs accept by default.
 const MAX_BYTES: usize = 3 << 20;
 
@@ -57,22 +59,32 @@ pub fn header(name: &[u8], value: Option<Bytes>) -> v1::RecordHeader {
 }
 
 impl Plain {
-    pub async fn fetch(&self, request: v1::FetchRecordsRequest) -> Result<v1::FetchRecordsResponse, Error> {
-        let id = partition_id(&self.topic(&request.topic)?, request.partition)?;
+    pub async fn fetch(
+        &self,
+        caller: &Caller,
+        request: v1::FetchRecordsRequest,
+    ) -> Result<v1::FetchRecordsResponse, Error> {
+        let id = partition_id(&self.topic(caller, Operation::Read, &request.topic)?, request.partition)?;
+        caller.pace(Flow::Out, 0).await;
         let max_bytes =
             if request.max_bytes == 0 { DEFAULT_BYTES } else { MAX_BYTES.min(request.max_bytes as usize) };
         let wait = Duration::from_millis(request.max_wait_ms.into()).min(MAX_FETCH_WAIT);
         let (until, offset) = (Instant::now() + wait, request.offset);
-        let ask = |channel| async move {
+        // With no room it waits for a record, and with some it takes what is there.
+        let ask = |channel, room: Option<usize>| async move {
+            let (bytes, wait) = room.map_or((0, until.saturating_duration_since(Instant::now())), |bytes| {
+                (bytes as u32, Duration::ZERO)
+            });
             let fetch = v1::FetchRequest {
                 partitions: vec![v1::FetchPartition {
                     topic_id: id.topic.to_bytes(),
                     partition: id.index,
                     offset,
                 }],
-                max_wait_ms: until.saturating_duration_since(Instant::now()).as_millis() as u32,
-                max_bytes: max_bytes as u32,
-                max_partition_bytes: max_bytes as u32,
+                max_wait_ms: wait.as_millis() as u32,
+                max_bytes: bytes,
+                max_partition_bytes: bytes,
+                peek: room.is_none(),
             };
             match with_limits!(DirectClient::new(channel)).fetch(fetch).await?.into_inner().partitions.pop() {
                 Some(v1::FetchedPartition { error: Some(error), .. }) => Err(error.into()),
@@ -80,18 +92,34 @@ impl Plain {
             }
         };
         let peers = self.fetching.lease("calls of Fetch")?;
-        let Some(found) = peers.call(&self.node, wait + PATIENCE, |image| leader(image, id), ask).await?
-        else {
-            return Ok(v1::FetchRecordsResponse { next_offset: offset, ..Default::default() });
+        let (found, max_bytes, _hold) = loop {
+            let (room, hold) = caller.link.prepare(max_bytes).await;
+            match peers
+                .call(&self.node, PATIENCE, |image| leader(image, id), |to| ask(to, Some(room)))
+                .await?
+            {
+                Some(found) => break (found, room, hold),
+                None if Instant::now() + Duration::from_millis(1) >= until => {
+                    return Ok(v1::FetchRecordsResponse { next_offset: offset, ..Default::default() });
+                }
+                None => drop(hold),
+            }
+            peers.call(&self.node, wait + PATIENCE, |image| leader(image, id), |to| ask(to, None)).await?;
         };
-        blocking(move || unpack(&request, found, Room::new(request.max_records, max_bytes))).await
+        // The wait may have been long.
+        caller.require(Operation::Read, Resource::Topic(&request.topic))?;
+        let response =
+            blocking(move || unpack(&request, found, Room::new(request.max_records, max_bytes))).await?;
+        caller.charge(Flow::Out, response.encoded_len());
+        Ok(response)
     }
 
     pub async fn find_offsets(
         &self,
+        caller: &Caller,
         request: v1::FindOffsetsRequest,
     ) -> Result<v1::FindOffsetsResponse, Error> {
-        let topic = self.topic(&request.topic)?;
+        let topic = self.topic(caller, Operation::Describe, &request.topic)?;
         let position = match request.position.and_then(|position| position.at) {
             Some(position::At::Start(_)) => offset_query::Position::Start(true),
             Some(position::At::End(_)) => offset_query::Position::End(true),

@@ -34,7 +34,7 @@ pub fn admit(image: &Image, topic: TopicId, batch: &[u8], unix_ms: i64) -> Resul
 }
 
 /// A topic that is not known to be deleted may be newer than this broker's image.
-pub(super) fn missing_topic(image: &Image, topic: TopicId) -> Error {
+pub fn missing_topic(image: &Image, topic: TopicId) -> Error {
     if image.was_deleted(topic) {
         Error::new(ErrorCode::UnknownTopic, "the topic was deleted")
     } else {

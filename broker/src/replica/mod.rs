@@ -39,7 +39,7 @@ use raftline_proto::internal::PartitionProposal;
 use raftline_proto::{BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
 use raftline_storage::{Done, Durability, LogConfig, Logs};
 
-pub use admit::admit;
+pub use admit::{admit, missing_topic};
 pub use coordinated::{Leadership, LogBounds};
 pub use feed::{FeedId, FeedOutput, FeedRead, FeedReadDone};
 pub use follower::VerifiedUpdate;

@@ -1,6 +1,10 @@
 //! The settings of a consumer.
 
+use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
+
+use futures::future::BoxFuture;
 
 use crate::pacing::FOREVER;
 
@@ -23,13 +27,20 @@ pub enum Reset {
 #[must_use]
 pub struct ConsumerConfig {
     pub(crate) reset: Reset,
-    pub(super) prefetch: usize,
+    pub(crate) prefetch: usize,
     pub(crate) timeout: Duration,
+    pub(crate) allowance: Option<Arc<dyn Allowance>>,
+}
+
+/// Lets a broker count what its own consumers have fetched.
+pub trait Allowance: Debug + Send + Sync {
+    /// Waits until a fetch of this size may be made. The result is kept for as long as the batches are.
+    fn take(&self, bytes: usize) -> BoxFuture<'_, Arc<dyn Send + Sync>>;
 }
 
 impl Default for ConsumerConfig {
     fn default() -> Self {
-        Self { reset: Reset::Start, prefetch: 16 << 20, timeout: Duration::from_secs(30) }
+        Self { reset: Reset::Start, prefetch: 16 << 20, timeout: Duration::from_secs(30), allowance: None }
     }
 }
 

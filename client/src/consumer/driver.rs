@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use raftline_proto::batch::Batch;
@@ -12,7 +13,7 @@ use tokio_stream::StreamMap;
 
 use super::Shared;
 use super::fetcher::{Answer, Call, Fetched, Request};
-use crate::cluster::{Cluster, Lane};
+use crate::cluster::Lane;
 use crate::offsets;
 use crate::routes::{Address, at_broker};
 use crate::task::sleep_until;
@@ -49,7 +50,7 @@ impl Driver {
                 effects
             };
             for call in effects.calls {
-                calls.insert(call.id, perform(&shared.cluster, call).boxed().into_stream());
+                calls.insert(call.id, perform(shared, call).boxed().into_stream());
             }
             refreshes
                 .extend(effects.refresh.map(|topics| async move { shared.cluster.refresh(&topics).await }));
@@ -79,7 +80,8 @@ impl Drop for Driver {
     }
 }
 
-async fn perform(cluster: &Cluster, Call { broker, request, .. }: Call) -> Answer {
+async fn perform(shared: &Shared, Call { broker, request, .. }: Call) -> Answer {
+    let cluster = &shared.cluster;
     let silent = || Error::new(ErrorCode::Unavailable, "no answer");
     match request {
         Request::Lookup(queries) => {
@@ -88,7 +90,7 @@ async fn perform(cluster: &Cluster, Call { broker, request, .. }: Call) -> Answe
             Answer::Lookup(queries.into_iter().zip(answers).collect())
         }
         Request::Fetch { partitions, max_bytes } => {
-            let answer = timeout(CALL_TIMEOUT, fetch(cluster, &broker, &partitions, max_bytes)).await;
+            let answer = timeout(CALL_TIMEOUT, fetch(shared, &broker, &partitions, max_bytes)).await;
             Answer::Fetch(answer.unwrap_or_else(|_| Err(silent())).unwrap_or_else(|error| {
                 let error = Some(at_broker(&broker, error));
                 let failed =
@@ -100,7 +102,7 @@ async fn perform(cluster: &Cluster, Call { broker, request, .. }: Call) -> Answe
 }
 
 async fn fetch(
-    cluster: &Cluster,
+    shared: &Shared,
     broker: &Address,
     partitions: &[(PartitionId, u64)],
     max_bytes: usize,
@@ -111,14 +113,38 @@ async fn fetch(
         partition: id.index,
         offset,
     };
-    let request = v1::FetchRequest {
+    let mut request = v1::FetchRequest {
         partitions: partitions.iter().map(to_wire).collect(),
         max_wait_ms: LONG_POLL.as_millis() as u32,
         max_bytes: max_bytes as u32,
         max_partition_bytes: (max_bytes / partitions.len()).max(PARTITION_BYTES) as u32,
+        peek: false,
     };
-    let response = cluster.direct(broker, Lane::Fetch)?.fetch(request).await?;
-    response.into_inner().partitions.into_iter().map(verify).collect()
+    let mut leader = shared.cluster.direct(broker, Lane::Fetch)?;
+    let mut allowed = None;
+    if let Some(allowance) = &shared.config.allowance {
+        // It holds no allowance while it waits for records.
+        leader.fetch(v1::FetchRequest { peek: true, ..request.clone() }).await?;
+        (allowed, request.max_wait_ms) = (Some(allowance.take(max_bytes).await), 0);
+    }
+    let mut partitions = leader.fetch(request).await?.into_inner().partitions;
+    if let Some(allowed) = allowed {
+        for batch in partitions.iter_mut().flat_map(|partition| &mut partition.batches) {
+            *batch = Bytes::from_owner(Counted { bytes: std::mem::take(batch), _allowed: allowed.clone() });
+        }
+    }
+    partitions.into_iter().map(verify).collect()
+}
+
+struct Counted {
+    bytes: Bytes,
+    _allowed: Arc<dyn Send + Sync>,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 /// Keeps the batches up to the first that fails its checksum.

@@ -140,6 +140,13 @@ impl Fetcher {
         }
     }
 
+    pub fn drop_prefetched(&mut self) {
+        for source in self.sources.values_mut() {
+            source.disturb();
+            source.partitions.iter().for_each(|id| _ = self.cursors.rewind(*id));
+        }
+    }
+
     /// Ends each partition at its offset in `ends`, or where it is if it has none there.
     pub fn stop_at(&mut self, ends: &BTreeMap<PartitionId, u64>) {
         self.has_end = true;

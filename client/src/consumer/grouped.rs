@@ -1,4 +1,4 @@
-//! What a group consumer needs of the consumer inside it, beyond the public calls.
+//! What a group consumer and a broker need of the consumer inside them, beyond the public calls.
 
 use std::collections::BTreeMap;
 
@@ -37,6 +37,10 @@ impl Consumer {
                 }
             }
         });
+    }
+
+    pub(crate) fn drop_prefetched(&self) {
+        self.shared.update(|state| state.fetcher.drop_prefetched());
     }
 
     pub(crate) fn stop_at(&self, ends: &BTreeMap<PartitionId, u64>) {

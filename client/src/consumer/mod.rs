@@ -23,7 +23,7 @@ use raftline_proto::{Clock, PartitionId, TopicId};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, coop};
 
-pub use config::{ConsumerConfig, Reset};
+pub use config::{Allowance, ConsumerConfig, Reset};
 
 use self::driver::Driver;
 use self::fetcher::Fetcher;
@@ -50,6 +50,7 @@ pub struct Consumer {
 #[derive(Debug)]
 struct Shared {
     cluster: Arc<Cluster>,
+    config: ConsumerConfig,
     clock: Clock,
     state: Mutex<State>,
     /// Wakes the task.
@@ -70,13 +71,13 @@ impl Consumer {
     pub(crate) fn start(cluster: Arc<Cluster>, config: ConsumerConfig) -> Self {
         let timeout = config.timeout;
         let state = Mutex::new(State {
-            fetcher: Fetcher::new(config),
+            fetcher: Fetcher::new(config.clone()),
             whole_topics: BTreeMap::new(),
             routes_seen: 0,
             waker: None,
             closed: false,
         });
-        let shared = Arc::new(Shared { cluster, clock: Clock::start(), state, work: Notify::new() });
+        let shared = Arc::new(Shared { cluster, config, clock: Clock::start(), state, work: Notify::new() });
         Self { task: tokio::spawn(Driver(shared.clone()).run()), shared, timeout }
     }
 

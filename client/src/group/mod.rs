@@ -72,7 +72,7 @@ pub enum GroupEvent {
 #[derive(Debug)]
 pub struct GroupConsumer {
     shared: Arc<Shared>,
-    reader: Consumer,
+    pub(crate) reader: Consumer,
     /// Where each partition ends, after `stop_at_end`.
     ends: Option<BTreeMap<PartitionId, u64>>,
     has_failed: bool,

@@ -7,12 +7,12 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
 use raftline_proto::batch::Compression;
+use raftline_proto::transport::Channel;
 use raftline_proto::v1::direct_client::DirectClient;
 use raftline_proto::{Error, ErrorCode, Offset, ProducerId, v1};
 use tokio::sync::mpsc;
 use tokio_stream::StreamMap;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::Channel;
 
 use super::Shared;
 use super::sender::{Lookup, Transmit};
@@ -70,9 +70,13 @@ impl Driver {
     }
 
     fn look_up(&self, lookup: Lookup) -> BoxFuture<'static, Option<ProducerId>> {
-        let cluster = self.shared.cluster.clone();
+        let shared = self.shared.clone();
         Box::pin(async move {
-            let failed = |error: &Error| tracing::debug!("the producer cannot ask a broker: {error}");
+            let cluster = &shared.cluster;
+            let failed = |error: &Error| {
+                tracing::debug!("the producer cannot ask a broker: {error}");
+                give_up_if_refused(&shared, error);
+            };
             let routes = async {
                 if lookup.topics.is_empty() { Ok(()) } else { cluster.refresh(&lookup.topics).await }
             };
@@ -99,6 +103,7 @@ impl Driver {
             Err(error) => {
                 tracing::debug!("the produce stream to {broker} ended: {error}");
                 self.close(broker);
+                give_up_if_refused(&self.shared, &error);
                 self.shared.lock().sender.on_stream_lost(
                     broker,
                     &error.message,
@@ -147,6 +152,14 @@ impl Drop for Driver {
     fn drop(&mut self) {
         self.shared.lock().sender.abort(&crate::Error::closed(), self.shared.clock.now().uptime);
         self.shared.room.notify_waiters();
+    }
+}
+
+/// Retrying would only hide the cause until the records time out.
+fn give_up_if_refused(shared: &Shared, error: &Error) {
+    if error.is_about_access() && error.code != ErrorCode::TlsFailed {
+        shared.lock().sender.fail_all(&crate::Error::from_wire(error.clone()), shared.clock.now().uptime);
+        shared.room.notify_waiters();
     }
 }
 

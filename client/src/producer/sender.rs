@@ -254,6 +254,12 @@ impl Sender {
     /// Fails every record, now and from now on.
     pub fn abort(&mut self, error: &Error, now: Duration) {
         self.stopped.get_or_insert_with(|| error.clone());
+        self.fail_all(error, now);
+    }
+
+    /// Fails what is waiting. What comes later starts afresh, and so needs a new id for its sequences.
+    pub fn fail_all(&mut self, error: &Error, now: Duration) {
+        self.producer_id = None;
         while let Some((name, partitions)) = self.topics.pop_first() {
             self.remove_topic(&name, partitions.route().id, error, now);
         }

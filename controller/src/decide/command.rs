@@ -1,14 +1,16 @@
 //! What goes into a decider, and what comes out.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use raftline_metadata::access::AccessRecord;
 use raftline_metadata::{Entry, Members, Voter};
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, LeaderEpoch, MetadataOffset, Offset,
     PartitionEpoch, PartitionId, RunId, TopicId, v1,
 };
 
-use super::Operation;
+use super::{AccessChange, Operation};
 
 /// Ties a reply to its command. The caller chooses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +18,9 @@ pub struct Ticket(pub u64);
 
 #[derive(Clone, Debug)]
 pub enum Command {
+    /// A user's, whom the causes of its changes then name.
+    By(Arc<str>, Box<Command>),
+    Access(AccessChange),
     Register(Registration),
     Operate(Operation),
     /// Records a change of the Raft membership, which has been made.
@@ -33,6 +38,15 @@ pub enum Command {
         name: String,
         id: Option<TopicId>,
     },
+}
+
+impl Command {
+    pub fn by(self, user: Option<&Arc<str>>) -> Command {
+        match user {
+            Some(user) => Command::By(user.clone(), Box::new(self)),
+            None => self,
+        }
+    }
 }
 
 /// One registration of one broker.
@@ -100,6 +114,8 @@ pub struct AlterTopic {
 pub enum Reply {
     Registered(Caller),
     Topic(v1::TopicSummary),
+    /// What was changed.
+    Access(Vec<AccessRecord>),
     Done,
 }
 

@@ -4,6 +4,7 @@
 //! proposed, and each decision sees the ones before it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use raftline_metadata::{ApplyError, Change, Delta, Entry, Image, Partition, Record};
 use raftline_proto::{Error, Now, PartitionId, TopicId};
@@ -21,6 +22,8 @@ pub(super) struct Draft {
     changed: Vec<PartitionId>,
     room: usize,
     round: Round,
+    /// The user whose command is being decided.
+    pub user: Option<Arc<str>>,
 }
 
 impl Draft {
@@ -31,6 +34,7 @@ impl Draft {
             changed: Vec::new(),
             room,
             round: Round::default(),
+            user: None,
         }
     }
 
@@ -44,7 +48,8 @@ impl Draft {
         self.room
     }
 
-    pub fn push(&mut self, cause: String, records: Vec<Record>) -> Result<(), ApplyError> {
+    pub fn push(&mut self, mut cause: String, records: Vec<Record>) -> Result<(), ApplyError> {
+        cause.extend(self.user.as_ref().map(|user| format!(", by user {user:?}")));
         self.image.apply_records(&records, &mut Delta::default())?;
         let bytes = cause.len() + records.iter().map(Record::encoded_len).sum::<usize>();
         self.room = self.room.saturating_sub(bytes);

@@ -9,6 +9,7 @@
 //! and a new decider checks every partition against the rules, so it finishes whatever work its
 //! predecessor left half done.
 
+mod access;
 mod brokers;
 mod command;
 mod draft;
@@ -36,6 +37,7 @@ use raftline_proto::{
     BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, ErrorCode, Now, PartitionId, ids,
 };
 
+pub use access::{AccessChange, FirstAccess, SetUser};
 pub use brokers::verify;
 pub use command::{
     AlterTopic, Caller, Command, CreateTopic, Effect, Event, LogEnd, Proposal, ProposalKind, Registration,
@@ -67,6 +69,8 @@ pub struct Mandate {
     pub voters: Vec<Voter>,
     /// Used only if the cluster has not been founded yet.
     pub fresh_cluster_id: ClusterId,
+    /// `None` if this controller does not authenticate.
+    pub first_access: Option<FirstAccess>,
     pub session_timeout: Duration,
     /// [`ENTRY_BYTES`], or less to make small clusters work in slices too.
     pub entry_bytes: usize,
@@ -173,7 +177,7 @@ impl Decider {
         }
     }
 
-    fn take_office(&self, draft: &mut Draft) -> Result<(), ApplyError> {
+    fn take_office(&mut self, draft: &mut Draft) -> Result<(), ApplyError> {
         let Mandate { id, epoch, ref voters, fresh_cluster_id, .. } = self.mandate;
         if draft.image().cluster_id().is_none() {
             let founded = Record::ClusterFounded { id: fresh_cluster_id, format: FORMAT };
@@ -187,7 +191,7 @@ impl Decider {
             let cause = format!("the voters are {}", ids::list(voters.iter().map(|voter| voter.id)));
             draft.push(cause, vec![Record::QuorumSet(voters.clone())])?;
         }
-        Ok(())
+        self.mandate.first_access.take().map_or(Ok(()), |first| access::start(draft, &first))
     }
 
     fn set_voters(&mut self, draft: &mut Draft, voters: &[Voter], cause: &str) -> Result<Progress, Failure> {
@@ -201,17 +205,8 @@ impl Decider {
         while draft.room() > self.mandate.entry_bytes / 2
             && let Some((ticket, command)) = self.queue.pop_front()
         {
-            let progress = match &command {
-                Command::Register(registration) => self.register(draft, ticket, registration, now),
-                Command::SetVoters { voters, cause } => self.set_voters(draft, voters, cause),
-                Command::AlterPartitions { caller, proposals } => {
-                    self.alter_partitions(draft, caller, proposals, now)
-                }
-                Command::Operate(operation) => self.operate(draft, operation, now),
-                Command::CreateTopic(request) => self.create_topic(draft, request),
-                Command::AlterTopic(request) => self.alter_topic(draft, request),
-                Command::DeleteTopic { name, id } => self.delete_topic(draft, name, *id),
-            };
+            let progress = self.run(draft, ticket, &command, now);
+            draft.user = None;
             match progress {
                 Ok(Progress::Done(reply)) => draft.reply(ticket, Ok(reply)),
                 Ok(Progress::Parked) => {}
@@ -224,6 +219,31 @@ impl Decider {
             }
         }
         Ok(())
+    }
+
+    fn run(
+        &mut self,
+        draft: &mut Draft,
+        ticket: Ticket,
+        command: &Command,
+        now: Now,
+    ) -> Result<Progress, Failure> {
+        match command {
+            Command::By(user, command) => {
+                draft.user = Some(user.clone());
+                self.run(draft, ticket, command, now)
+            }
+            Command::Access(change) => access::change(draft, change),
+            Command::Register(registration) => self.register(draft, ticket, registration, now),
+            Command::SetVoters { voters, cause } => self.set_voters(draft, voters, cause),
+            Command::AlterPartitions { caller, proposals } => {
+                self.alter_partitions(draft, caller, proposals, now)
+            }
+            Command::Operate(operation) => self.operate(draft, operation, now),
+            Command::CreateTopic(request) => self.create_topic(draft, request),
+            Command::AlterTopic(request) => self.alter_topic(draft, request),
+            Command::DeleteTopic { name, id } => self.delete_topic(draft, name, *id),
+        }
     }
 
     fn wake_by(&mut self, uptime: Duration) {

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_metadata::{Image, diff, view};
 use raftline_proto::v1::show_metadata_request;
 use raftline_proto::{Error, ErrorCode, MetadataOffset, v1};
@@ -28,6 +29,8 @@ pub struct Archive {
     pub(super) store: Arc<Mutex<Store>>,
     pub(super) index: Option<Index>,
     pub(super) now: Image,
+    /// Answers leave out the topics that these do not cover.
+    pub(super) rights: Rights,
 }
 
 impl Archive {
@@ -40,9 +43,14 @@ impl Archive {
             let last = last.ok_or_else(|| fatal(format!("{data_dir:?} holds no history yet")))?;
             let store = Arc::new(Mutex::new(store));
             let now = Replay::start(store.clone(), Some(last))?.image_at(last)?;
-            Ok(Archive { store, index: None, now })
+            Ok(Archive { store, index: None, now, rights: Rights::ALL })
         };
         (1..OPEN_ATTEMPTS).fold(open(), |opened: Result<_, Error>, _| opened.or_else(|_| open()))
+    }
+
+    #[must_use]
+    pub fn seen_with(self, rights: Rights) -> Archive {
+        Archive { rights, ..self }
     }
 
     pub fn now(&self) -> &Image {
@@ -54,6 +62,10 @@ impl Archive {
         &self,
         v1::ShowMetadataRequest { topic, at }: &v1::ShowMetadataRequest,
     ) -> Result<impl Iterator<Item = v1::ShowMetadataResponse> + use<>, Error> {
+        let rights = self.rights.clone();
+        if !topic.is_empty() {
+            rights.require(Operation::Describe, Resource::Topic(topic))?;
+        }
         let image = self.image_at(at.map(|at| match at {
             show_metadata_request::At::Offset(offset) => At::Offset(MetadataOffset(offset)),
             show_metadata_request::At::UnixMs(unix_ms) => At::UnixMs(unix_ms),
@@ -64,11 +76,16 @@ impl Archive {
         }
         let summary = v1::ShowMetadataResponse { cluster: Some(view::cluster(&image)), topics: Vec::new() };
         let wanted = image.topics().filter(|each| topic.is_empty() || *each.name == **topic);
-        let mut rest = wanted.map(|topic| topic.id).collect::<Vec<_>>().into_iter();
+        let mut rest = wanted
+            .filter(|topic| rights.sees_topic(&topic.name))
+            .map(|topic| topic.id)
+            .collect::<Vec<_>>()
+            .into_iter();
         Ok(std::iter::once(summary).chain(std::iter::from_fn(move || {
             let (mut topics, mut rows) = (Vec::new(), 0);
             while rows < ROWS_PER_MESSAGE
-                && let Some(topic) = rest.next().and_then(|id| image.topic(id)).map(view::topic)
+                && let Some(topic) =
+                    rest.next().and_then(|id| image.topic(id)).map(|topic| view::topic_for(topic, &rights))
             {
                 rows += topic.partitions.len() + topic.settings.len();
                 topics.push(topic);
@@ -84,13 +101,14 @@ impl Archive {
             self.image_or_blank(At::from_wire(request.to))?,
         );
         let only = Some(request.topic.as_str()).filter(|name| !name.is_empty());
+        only.map(|name| self.rights.require_history(name)).transpose()?;
         if let Some(name) = only.filter(|name| old.topic_named(name).or(new.topic_named(name)).is_none()) {
             return Err(Error::new(
                 ErrorCode::UnknownTopic,
                 format!("topic {name:?} existed at neither moment"),
             ));
         }
-        let mut all = diff::between(&old, &new, only);
+        let mut all = diff::between(&old, &new, only).filter(|event| shows(&self.rights, event));
         Ok(v1::DiffMetadataResponse {
             from_offset: old.offset().0,
             from_unix_ms: old.unix_ms(),
@@ -127,6 +145,10 @@ impl Archive {
     pub(super) fn eras(&self) -> VecDeque<Era> {
         self.store.lock().eras().clone()
     }
+}
+
+pub(super) fn shows(rights: &Rights, event: &v1::MetadataEvent) -> bool {
+    event.topic.as_ref().is_none_or(|topic| rights.sees_history(topic))
 }
 
 pub(super) fn check_limit(limit: u32) -> Result<usize, Error> {

@@ -20,6 +20,10 @@ const BROKERS_LISTED: usize = 20;
 impl Archive {
     pub fn explain(&self, request: &ExplainMetadataRequest) -> Result<ExplainMetadataResponse, Error> {
         let (subject, limit) = (subject(request)?, check_limit(request.limit.unwrap_or(DEFAULT_STEPS))?);
+        match &subject {
+            Subject::Partition(name, _) | Subject::Topic(name) => self.rights.require_history(name)?,
+            Subject::Broker(_) => self.rights.require_every_topic()?,
+        }
         let image = self.image_at(At::from_wire(request.at))?;
         let (mut steps, mut notes, mut from_index) = (Vec::new(), Vec::new(), true);
         let (eras, mut reached) = (self.eras(), image.offset());

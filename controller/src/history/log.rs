@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use raftline_metadata::access::Rights;
 use raftline_metadata::{Image, check_topic_name, describe};
 use raftline_proto::v1::{MetadataChange, MetadataEvent, ReadMetadataLogRequest, ReadMetadataLogResponse};
 use raftline_proto::{BrokerId, Error, MetadataOffset};
@@ -12,7 +13,7 @@ use super::store::Moment;
 use crate::fault::fatal;
 
 /// What an event can be about.
-pub const KINDS: [&str; 6] = ["cluster", "controller", "quorum", "broker", "topic", "partition"];
+pub const KINDS: [&str; 7] = ["cluster", "controller", "quorum", "broker", "topic", "partition", "access"];
 /// A page ends with the entry that takes it past this many events, or is this many entries long.
 const PAGE: usize = 5000;
 
@@ -29,11 +30,12 @@ pub struct Pages {
 struct Filter {
     request: ReadMetadataLogRequest,
     until: Option<At>,
+    rights: Rights,
 }
 
 impl Archive {
     pub fn log(&self, request: ReadMetadataLogRequest) -> Result<Pages, Error> {
-        let filter = Filter::new(request)?;
+        let filter = Filter::new(request, self.rights.clone())?;
         let ReadMetadataLogRequest { from_offset, from_unix_ms, limit, .. } = filter.request;
         let (eras, mut notes) = (self.eras(), Vec::new());
         let start = match (from_offset, from_unix_ms, eras.front()) {
@@ -80,9 +82,9 @@ impl Pages {
         goes_on.then(|| self.replay.offset())
     }
 
-    /// The history must hold the entry at `end`.
-    pub fn extend_to(&mut self, end: MetadataOffset) {
-        self.end = end;
+    /// The history must hold the entry at `end`. The caller's rights may have changed by then.
+    pub fn extend_to(&mut self, end: MetadataOffset, rights: Rights) {
+        (self.end, self.filter.rights) = (end, rights);
     }
 
     fn has_unread(&self) -> bool {
@@ -120,13 +122,14 @@ impl Iterator for Pages {
 }
 
 impl Filter {
-    fn new(request: ReadMetadataLogRequest) -> Result<Filter, Error> {
+    fn new(request: ReadMetadataLogRequest, rights: Rights) -> Result<Filter, Error> {
         if let Some(kind) = request.kinds.iter().find(|kind| !KINDS.contains(&kind.as_str())) {
             return Err(invalid(format!("{kind:?} is not a kind of event"))
                 .with_help(format!("use {}", KINDS.join(", "))));
         }
         if !request.topic.is_empty() || request.partition.is_some() {
             check_topic_name(&request.topic)?;
+            rights.require_history(&request.topic)?;
         }
         let until = At::from_wire(request.until);
         let is_backwards = match until {
@@ -137,7 +140,7 @@ impl Filter {
         if is_backwards {
             return Err(invalid("the range ends before it starts"));
         }
-        Ok(Filter { request, until })
+        Ok(Filter { request, until, rights })
     }
 
     fn reaches(&self, moment: Moment) -> bool {
@@ -206,5 +209,6 @@ impl Filter {
             && (topic.is_empty() || event.topic.as_ref() == Some(topic))
             && partition.zip(event.partition).is_none_or(|(wanted, own)| wanted == own)
             && broker.is_none_or(is_on)
+            && super::archive::shows(&self.rights, event)
     }
 }

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use raftline_metadata::Image;
+use raftline_metadata::access::Rights;
 use raftline_proto::{Error, ErrorCode, time};
 use raftline_storage::Fs;
 use tokio::sync::{mpsc, oneshot};
@@ -117,7 +118,7 @@ impl History {
 
     /// For questions about the past of `now`, which must have been recorded or installed.
     pub async fn archive(&self, now: Image) -> Result<Archive, Error> {
-        Ok(Archive { store: self.flush(false).await?, index: self.index.clone(), now })
+        Ok(Archive { rights: Rights::ALL, store: self.flush(false).await?, index: self.index.clone(), now })
     }
 
     /// Once this returns, the files are not changed again.

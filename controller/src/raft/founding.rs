@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Node;
 use super::leadership::LEASE;
-use super::network::identify;
+use super::network::IDENTIFY_TIMEOUT;
 use super::types::{NodeId, Wire};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -89,7 +89,7 @@ impl Node {
         }
         let silent =
             |error| Obstacle::Silent(format!("controller {id} at {address} does not answer ({error})"));
-        let answer = identify(address).await.map_err(silent)?;
+        let answer = self.network.identify(address, IDENTIFY_TIMEOUT).await.map_err(silent)?;
         let node = NodeId::required(answer.node).map_err(silent)?;
         let own_founders = self.network.contacts().iter().map(|contact| contact.id.0);
         if node.id() != *id {

@@ -16,7 +16,7 @@ use raftline_proto::{ControllerEpoch, ControllerId};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Node;
-use super::network::{IDENTIFY_TIMEOUT, identify_within};
+use super::network::IDENTIFY_TIMEOUT;
 use super::types::{NodeId, Proposal, Types, Wire};
 
 pub const HEARTBEAT: Duration = Duration::from_millis(80);
@@ -143,7 +143,7 @@ impl Node {
             member.votes && member.node != self.id && only.is_none_or(|id| id == member.node.id())
         });
         let willing = others.map(async |member| {
-            let answer = identify_within(&member.address, patience).await.ok()?;
+            let answer = self.network.identify(&member.address, patience).await.ok()?;
             let is_fit = answer.node == Some(member.node.to_wire()) && !answer.stopping && !answer.blank;
             is_fit.then_some((member.matched, member.node))
         });

@@ -14,7 +14,7 @@ use raftline_proto::{ClusterId, ControllerId, Error, ErrorCode, ids, internal as
 use tokio::time::{sleep, timeout};
 
 use super::leadership::LEASE;
-use super::network::identify_within;
+use super::network::Network;
 use super::types::{Membership, NodeId, Wire};
 use super::{Member, Node};
 use crate::config::MAX_VOTERS;
@@ -35,7 +35,7 @@ impl Node {
     pub async fn add(&self, Voter { id, address }: &Voter) -> Result<bool, Error> {
         let cannot = |why: String, help: &str| refused(format!("cannot add controller {id}: {why}"), help);
         let members = self.members(&self.metrics());
-        let answer = identify_patiently(address).await.map_err(|error| {
+        let answer = identify_patiently(&self.network, address).await.map_err(|error| {
             let help = "start it first, with --quorum listing itself and the present controllers";
             cannot(format!("no controller answers at {address} ({error})"), help)
         })?;
@@ -154,8 +154,12 @@ impl Node {
     pub async fn wiped(&self) -> Vec<Voter> {
         let members = self.members(&self.metrics());
         let check = async |member: &Member| {
-            let answer =
-                identify_within(&member.address, ANSWER_LIMIT).await.ok().filter(|answer| answer.blank)?;
+            let answer = self
+                .network
+                .identify(&member.address, ANSWER_LIMIT)
+                .await
+                .ok()
+                .filter(|answer| answer.blank)?;
             let node = NodeId::required(answer.node).ok()?;
             (node.id() == member.node.id() && members.iter().all(|member| member.node != node))
                 .then(|| Voter { id: node.id(), address: member.address.clone() })
@@ -168,7 +172,7 @@ impl Node {
     async fn answers(&self, member: &Member) -> bool {
         let is_it =
             |answer: wire::IdentifyResponse| answer.node == Some(member.node.to_wire()) && !answer.stopping;
-        member.node == self.id || identify_within(&member.address, ANSWER_LIMIT).await.is_ok_and(is_it)
+        member.node == self.id || self.network.identify(&member.address, ANSWER_LIMIT).await.is_ok_and(is_it)
     }
 
     async fn change(&self, change: ChangeMembers<NodeId, BasicNode>) -> Result<(), Error> {
@@ -209,11 +213,11 @@ pub(super) fn cause_of_change(old: &Membership, new: &Membership) -> Option<Stri
 }
 
 /// Waits for a controller that was started a moment ago.
-async fn identify_patiently(address: &str) -> Result<wire::IdentifyResponse, Error> {
+async fn identify_patiently(network: &Network, address: &str) -> Result<wire::IdentifyResponse, Error> {
     let mut failure = Error::new(ErrorCode::TimedOut, "no answer");
     let answer = async {
         loop {
-            match identify_within(address, STARTING_LIMIT).await {
+            match network.identify(address, STARTING_LIMIT).await {
                 Ok(answer) => return answer,
                 Err(error) => failure = error,
             }

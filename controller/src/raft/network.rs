@@ -16,10 +16,8 @@ use parking_lot::Mutex;
 use raftline_metadata::{Image, Voter};
 use raftline_proto::internal::append_entries_response::Outcome;
 use raftline_proto::internal::raft_client::RaftClient;
-use raftline_proto::{
-    ClusterId, ControllerId, Error, ErrorCode, MetadataOffset, internal as wire, transport,
-};
-use tonic::transport::Channel;
+use raftline_proto::transport::Channel;
+use raftline_proto::{ClusterId, ControllerId, Error, ErrorCode, MetadataOffset, internal as wire};
 
 use super::types::{LogId, NodeId, Snapshot, Types, Vote, Wire, malformed};
 use crate::feed::{self, Feed};
@@ -84,15 +82,11 @@ impl Network {
         let contact = self.contacts().iter().find(|contact| contact.id == id.id());
         contact.map_or(&on_record.addr, |contact| &contact.address).clone()
     }
-}
 
-pub async fn identify(address: &str) -> Result<wire::IdentifyResponse, Error> {
-    identify_within(address, IDENTIFY_TIMEOUT).await
-}
-
-pub async fn identify_within(address: &str, limit: Duration) -> Result<wire::IdentifyResponse, Error> {
-    let mut client = RaftClient::new(transport::channel(address)?);
-    within(limit, client.identify(wire::IdentifyRequest {})).await
+    pub async fn identify(&self, address: &str, limit: Duration) -> Result<wire::IdentifyResponse, Error> {
+        let mut client = RaftClient::new(self.0.feed.dialer().channel(address)?);
+        within(limit, client.identify(wire::IdentifyRequest {})).await
+    }
 }
 
 async fn within<T>(
@@ -128,7 +122,7 @@ impl Peer {
         let (address, mut connection) = (self.address(), self.connection.lock());
         let channel = match connection.take() {
             Some((connected, channel)) if connected == address => channel,
-            _ => transport::channel(&address)?,
+            _ => self.network.0.feed.dialer().channel(&address)?,
         };
         *connection = Some((address, channel.clone()));
         Ok(RaftClient::new(channel))

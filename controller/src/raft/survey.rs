@@ -13,7 +13,7 @@ use raftline_proto::{ClusterId, Error, ErrorCode, internal as wire};
 use tokio::time::sleep;
 
 use super::Node;
-use super::network::identify;
+use super::network::IDENTIFY_TIMEOUT;
 use super::types::{NodeId, Wire};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ impl Node {
             let contacts = self.network.contacts().iter().filter(|contact| contact.id != self.id.id());
             let addresses: BTreeSet<_> = on_record.chain(contacts.map(|contact| &contact.address)).collect();
             let ask = async |address: &String| {
-                let answer = identify(address).await.ok()?;
+                let answer = self.network.identify(address, IDENTIFY_TIMEOUT).await.ok()?;
                 Some((address.clone(), NodeId::required(answer.node.clone()).ok()?, answer))
             };
             let answers: Vec<_> =

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{BasicNode, EntryPayload, LogIdOptionExt, Membership, RaftLogReader, StoredMembership};
+use raftline_gate::Gate;
 use raftline_metadata::{Delta, Image, Voter};
 use raftline_proto::{ControllerEpoch, ControllerId, Error, ErrorCode, MetadataOffset, time};
 use raftline_storage::DataDir;
@@ -38,7 +39,7 @@ impl Survivor {
         faults: Faults,
     ) -> Result<Self, Error> {
         let (snapshots, mut log) = open_files(dir, history.clone(), faults.clone()).await?;
-        let feed = Feed::new(1);
+        let feed = Feed::new(1, Gate::new(&raftline_gate::Config::default())?);
         let mut machine = Machine::new(feed.clone(), snapshots);
         let replay = async {
             let entries = log.try_get_log_entries(machine.applied_state().await?.0.next_index()..).await?;

@@ -30,7 +30,11 @@ impl StoreBuilder<Types, Log, Machine> for OnSimulatedDisk {
         let limits = Limits { age: Duration::MAX, bytes: u64::MAX };
         let history = History::start(fs.shared(), "/history".into(), None, limits, Faults::default());
         let snapshots = Snapshots::open(fs.shared(), Path::new("/raft"), history, Faults::default()).unwrap();
-        Ok(((), open_log(&fs), Machine::new(Feed::new(10), snapshots)))
+        Ok((
+            (),
+            open_log(&fs),
+            Machine::new(Feed::new(10, raftline_gate::Gate::new(&Default::default()).unwrap()), snapshots),
+        ))
     }
 }
 

@@ -60,9 +60,16 @@ impl fmt::Display for NodeId {
 }
 
 /// An encoded metadata entry. openraft demands serde of it, but nothing is stored or sent that way.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Vec<u8>", into = "Vec<u8>")]
 pub struct Proposal(pub Bytes);
+
+/// openraft logs entries, and one may hold a user's verifiers.
+impl std::fmt::Debug for Proposal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
+}
 
 impl From<Vec<u8>> for Proposal {
     fn from(bytes: Vec<u8>) -> Self {

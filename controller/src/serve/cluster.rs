@@ -1,14 +1,14 @@
 //! The state and the history of the cluster, for operators.
 
-use std::sync::Arc;
-
+use raftline_gate::Caller;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::view;
 use raftline_proto::v1::cluster_server::Cluster;
 use raftline_proto::{Error, v1};
 use tonic::{Request, Response, Result};
 
 use super::{Services, Stream, stream};
-use crate::active::Reign;
+
 use crate::blocking;
 use crate::history::Archive;
 
@@ -19,8 +19,9 @@ impl Cluster for Services {
 
     async fn describe_cluster(
         &self,
-        _: Request<v1::DescribeClusterRequest>,
+        request: Request<v1::DescribeClusterRequest>,
     ) -> Result<Response<v1::DescribeClusterResponse>> {
+        self.admit(request, Operation::Describe)?;
         let image = self.confirmed_reign().await?.feed.image();
         Ok(Response::new(v1::DescribeClusterResponse {
             cluster: Some(blocking(move || view::cluster(&image)).await),
@@ -29,8 +30,9 @@ impl Cluster for Services {
 
     async fn describe_quorum(
         &self,
-        _: Request<v1::DescribeQuorumRequest>,
+        request: Request<v1::DescribeQuorumRequest>,
     ) -> Result<Response<v1::DescribeQuorumResponse>> {
+        self.admit(request, Operation::Describe)?;
         Ok(Response::new(self.node.describe(self.confirmed_reign().await?.epoch)))
     }
 
@@ -38,15 +40,18 @@ impl Cluster for Services {
         &self,
         request: Request<v1::ShowMetadataRequest>,
     ) -> Result<Response<Self::ShowMetadataStream>> {
-        let (reign, archive) = self.archive().await?;
-        let mut parts = blocking(move || archive.show(request.get_ref())).await?;
-        Ok(stream(reign, async move |outbox| {
-            loop {
-                let part;
-                (part, parts) = blocking(move || (parts.next(), parts)).await;
-                let Some(part) = part else { return Ok(()) };
-                outbox.send(part).await;
-            }
+        let (reign, caller, request) = self.admit(request, Operation::Describe)?;
+        let (archive, lapse) = (self.archive(&caller).await?, lapse(caller, request.topic.clone()));
+        let mut parts = blocking(move || archive.show(&request)).await?;
+        Ok(stream(reign, |outbox| {
+            unless(lapse, async move {
+                loop {
+                    let part;
+                    (part, parts) = blocking(move || (parts.next(), parts)).await;
+                    let Some(part) = part else { return Ok(()) };
+                    outbox.send(part).await;
+                }
+            })
         }))
     }
 
@@ -54,24 +59,27 @@ impl Cluster for Services {
         &self,
         request: Request<v1::ReadMetadataLogRequest>,
     ) -> Result<Response<Self::ReadMetadataLogStream>> {
-        let ((reign, archive), history) = (self.archive().await?, self.history.clone());
-        let feed = reign.feed.clone();
-        let mut pages = blocking(move || archive.log(request.into_inner())).await?;
-        Ok(stream(reign, async move |outbox| {
-            loop {
-                let page;
-                (page, pages) = blocking(move || (pages.next(), pages)).await;
-                if let Some(page) = page {
-                    outbox.send(page?).await;
-                } else if let Some(offset) = pages.waits_after() {
-                    feed.moves_past(offset).await;
-                    let end = feed.image().offset();
-                    history.settle().await?;
-                    pages.extend_to(end);
-                } else {
-                    return Ok(());
+        let (reign, caller, request) = self.admit(request, Operation::Describe)?;
+        let (archive, lapse) = (self.archive(&caller).await?, lapse(caller.clone(), request.topic.clone()));
+        let (feed, history) = (reign.feed.clone(), self.history.clone());
+        let mut pages = blocking(move || archive.log(request)).await?;
+        Ok(stream(reign, |outbox| {
+            unless(lapse, async move {
+                loop {
+                    let page;
+                    (page, pages) = blocking(move || (pages.next(), pages)).await;
+                    if let Some(page) = page {
+                        outbox.send(page?).await;
+                    } else if let Some(offset) = pages.waits_after() {
+                        feed.moves_past(offset).await;
+                        let end = feed.image().offset();
+                        history.settle().await?;
+                        pages.extend_to(end, caller.rights());
+                    } else {
+                        return Ok(());
+                    }
                 }
-            }
+            })
         }))
     }
 
@@ -79,24 +87,44 @@ impl Cluster for Services {
         &self,
         request: Request<v1::DiffMetadataRequest>,
     ) -> Result<Response<v1::DiffMetadataResponse>> {
-        let (_, archive) = self.archive().await?;
-        Ok(Response::new(blocking(move || archive.diff(request.get_ref())).await?))
+        let (_, caller, request) = self.admit(request, Operation::Describe)?;
+        let archive = self.archive(&caller).await?;
+        Ok(Response::new(blocking(move || archive.diff(&request)).await?))
     }
 
     async fn explain_metadata(
         &self,
         request: Request<v1::ExplainMetadataRequest>,
     ) -> Result<Response<v1::ExplainMetadataResponse>> {
-        let (_, archive) = self.archive().await?;
-        Ok(Response::new(blocking(move || archive.explain(request.get_ref())).await?))
+        let (_, caller, request) = self.admit(request, Operation::Describe)?;
+        let archive = self.archive(&caller).await?;
+        Ok(Response::new(blocking(move || archive.explain(&request)).await?))
     }
 }
 
 impl Services {
     /// The history, up to an image that is known to be current.
-    async fn archive(&self) -> Result<(Arc<Reign>, Archive), Error> {
-        let reign = self.confirmed_reign().await?;
-        let archive = self.history.archive(reign.feed.image()).await?;
-        Ok((reign, archive))
+    async fn archive(&self, caller: &Caller) -> Result<Archive, Error> {
+        let image = self.confirmed_reign().await?.feed.image();
+        Ok(self.history.archive(image).await?.seen_with(caller.rights()))
+    }
+}
+
+/// Ends when the caller may no longer read the history, of `topic` if that is not empty.
+fn lapse(caller: Caller, topic: String) -> impl Future<Output = Error> {
+    caller.lapse(move |rights| {
+        rights.require(Operation::Describe, Resource::Cluster)?;
+        if topic.is_empty() { Ok(()) } else { rights.require(Operation::Describe, Resource::Topic(&topic)) }
+    })
+}
+
+async fn unless(
+    lapse: impl Future<Output = Error>,
+    work: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
+    tokio::select! {
+        biased;
+        error = lapse => Err(error),
+        outcome = work => outcome,
     }
 }

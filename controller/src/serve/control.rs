@@ -37,6 +37,12 @@ impl Control for Services {
         let request = request.into_inner();
         let reign = self.reign()?;
         check_generation(&reign, request.broker_id, request.generation)?;
+        if request.authenticates != self.gate.authenticates() {
+            let (id, theirs) = (request.broker_id, request.authenticates);
+            let message =
+                format!("broker {id} runs with --auth {theirs}, and the controllers with --auth {}", !theirs);
+            return Err(Error::new(ErrorCode::Refused, message).with_help("give all nodes the same").into());
+        }
         let logs = request.logs.iter().flat_map(|topic| {
             topic.partitions.iter().map(|index| PartitionId::from_wire(&topic.topic_id, *index))
         });

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
+use raftline_gate::Gate;
+use raftline_metadata::access::Rights;
 use raftline_metadata::view;
 use raftline_monitor::{Front, Hosts, Monitored, Scrape};
 use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::{BrokerState, DescribeQuorumRequest, DescribeQuorumResponse};
-use raftline_proto::{ControllerId, DirectoryId, transport};
+use raftline_proto::{ControllerId, DirectoryId};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -57,6 +59,10 @@ pub fn front(config: &Config, services: &Services, feed: &Feed, stop: &Cancellat
 }
 
 impl Monitored for Controller {
+    fn gate(&self) -> &Gate {
+        &self.services.gate
+    }
+
     fn ready(&self) -> Result<(), String> {
         if self.stop.is_cancelled() {
             Err(format!("controller {} is stopping", self.config.id))
@@ -76,7 +82,7 @@ impl Monitored for Controller {
         standing(self.config.id, self.directory, quorum.as_ref(), uptime, seen.elapsed())
     }
 
-    async fn measure(&self, mut scrape: Scrape, _partitions: bool) -> Scrape {
+    async fn measure(&self, mut scrape: Scrape, _partitions: bool, _: Rights) -> Scrape {
         scrape.introduce("controller", self.config.id.0, &self.feed.image());
         self.services.metrics.report(&mut scrape);
         let reign = self.services.reign().ok();
@@ -99,7 +105,7 @@ impl Controller {
             self.config.quorum.iter().chain(image.voters()).filter(|voter| voter.id != self.config.id);
         let addresses: BTreeSet<_> = others.map(|voter| voter.address.clone()).collect();
         let ask = |address: String| async move {
-            let mut client = ClusterClient::new(transport::channel(&address).ok()?);
+            let mut client = ClusterClient::new(self.feed.dialer().channel(&address).ok()?);
             Some(
                 timeout(ASK_LIMIT, client.describe_quorum(DescribeQuorumRequest {}))
                     .await

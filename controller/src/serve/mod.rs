@@ -1,5 +1,6 @@
 //! The gRPC services of a controller. They only translate: no rule lives here.
 
+mod access;
 mod cluster;
 mod control;
 mod http;
@@ -9,9 +10,13 @@ mod topics;
 
 use std::sync::Arc;
 
+use crate::decide::{Command, Reply};
+use raftline_gate::{Caller, Gate, Socket, Speaks};
+use raftline_metadata::access::{Operation, Resource};
 use raftline_monitor::Front;
 use raftline_proto::internal::control_server::ControlServer;
 use raftline_proto::internal::raft_server::RaftServer;
+use raftline_proto::v1::access_server::AccessServer;
 use raftline_proto::v1::cluster_server::ClusterServer;
 use raftline_proto::v1::operations_server::OperationsServer;
 use raftline_proto::v1::quorum_server::QuorumServer;
@@ -22,6 +27,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use http::front;
 
@@ -32,6 +38,7 @@ use crate::history::History;
 use crate::metrics::Metrics;
 use crate::raft::Node;
 
+const HANDOFF_QUEUE: usize = 64;
 const BROKERS_ONLY: [&str; 4] = [
     direct_server::SERVICE_NAME,
     group_admin_server::SERVICE_NAME,
@@ -42,6 +49,7 @@ const BROKERS_ONLY: [&str; 4] = [
 #[derive(Clone)]
 pub struct Services {
     pub node: Node,
+    pub gate: Arc<Gate>,
     pub throne: Throne,
     pub history: History,
     pub metrics: Metrics,
@@ -65,17 +73,28 @@ impl Services {
                 health.set(false).await;
             }
         };
+        let (gate, (to_grpc, sockets)) = (self.gate.clone(), mpsc::channel(HANDOFF_QUEUE));
+        let route = move |socket: Socket, speaks| async move {
+            match speaks {
+                Speaks::Http => _ = to_grpc.send(Ok::<_, std::io::Error>(socket)).await,
+                Speaks::Kafka => socket.link().complain("controllers do not speak the Kafka protocol"),
+            }
+        };
+        let accepting = async move { tokio::join!(gate.accept(listener, None, route), gate.clone().run()) };
+        let _accepting =
+            AbortOnDropHandle::new(tokio::spawn(close.clone().run_until_cancelled_owned(accepting)));
         transport::server()
             .accept_http1(true)
             .layer(front)
             .add_routes(standard)
             .add_service(with_limits!(RaftServer::new(self.node.clone())))
             .add_service(with_limits!(ControlServer::new(self.clone())))
+            .add_service(AccessServer::new(self.clone()))
             .add_service(ClusterServer::new(self.clone()))
             .add_service(with_limits!(OperationsServer::new(self.clone())))
             .add_service(QuorumServer::new(self.clone()))
             .add_service(TopicsServer::new(self))
-            .serve_with_incoming_shutdown(transport::incoming(listener), healthy_until_closed)
+            .serve_with_incoming_shutdown(ReceiverStream::new(sockets), healthy_until_closed)
             .await
             .map_err(|error| fatal(format!("the server failed: {error}")))
     }
@@ -83,6 +102,25 @@ impl Services {
     fn reign(&self) -> Result<Arc<Reign>, Error> {
         let reign = self.throne.borrow().clone();
         reign.ok_or_else(|| self.node.redirect())
+    }
+
+    /// Takes a request that needs a right on the cluster. Only the active controller judges: a standby may
+    /// not have heard of a right that was just granted.
+    fn admit<T>(
+        &self,
+        request: tonic::Request<T>,
+        operation: Operation,
+    ) -> Result<(Arc<Reign>, Caller, T), Error> {
+        let (reign, (caller, request)) = (self.reign()?, Caller::of(request)?);
+        caller.require(operation, Resource::Cluster).map(|()| (reign, caller, request))
+    }
+
+    /// Returns once the live brokers know of the change, so that it holds everywhere at once.
+    async fn change(&self, caller: &Caller, command: Command) -> Result<Reply, Error> {
+        let reign = self.reign()?;
+        let reply = reign.submit(command.by(caller.identity.user())).await?;
+        reign.brokers_catch_up().await;
+        Ok(reply)
     }
 
     /// The reign, once its image is known to be current.

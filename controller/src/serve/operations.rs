@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use raftline_gate::Caller;
+use raftline_metadata::access::Operation::{Alter, AlterConfigs, Describe};
 use raftline_metadata::{Image, health};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
+use raftline_proto::transport::Dialer;
 use raftline_proto::v1::operations_server::Operations;
 use raftline_proto::v1::start_moves_request::Goal;
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, PartitionId, v1};
@@ -25,10 +28,13 @@ impl Operations for Services {
         &self,
         request: Request<v1::CheckHealthRequest>,
     ) -> Result<Response<v1::CheckHealthResponse>> {
-        let (reign, without) = (self.confirmed_reign().await?, request.into_inner().without_broker);
+        let (reign, caller, request) = self.admit(request, Describe)?;
+        reign.confirm().await?;
         let image = reign.feed.image();
         let vitals = reign.vitals(&image);
-        let health = blocking(move || health::check(&image, without.map(BrokerId))).await?;
+        let health =
+            blocking(move || health::check(&image, request.without_broker.map(BrokerId), &caller.rights()))
+                .await?;
         Ok(Response::new(v1::CheckHealthResponse { vitals, ..health }))
     }
 
@@ -36,9 +42,9 @@ impl Operations for Services {
         &self,
         request: Request<v1::StartMovesRequest>,
     ) -> Result<Response<v1::StartMovesResponse>> {
-        let v1::StartMovesRequest { goal, dry_run, limit } = request.into_inner();
+        let (reign, caller, v1::StartMovesRequest { goal, dry_run, limit }) = self.admit(request, Alter)?;
         let goal = goal.ok_or_else(|| Error::new(ErrorCode::InvalidRequest, "the request names no goal"))?;
-        let reign = self.confirmed_reign().await?;
+        reign.confirm().await?;
         let make_plan = || {
             let (image, goal) = (reign.feed.image(), goal.clone());
             blocking(move || make_plan(&image, &goal, MAX_PARTITIONS_PER_REQUEST.min(limit as usize)))
@@ -48,14 +54,15 @@ impl Operations for Services {
             return Ok(Response::new(told));
         }
         if let Goal::Drain(id) = goal {
-            operate(&reign, Operation::SetDraining { broker: BrokerId(id), draining: true }).await?;
+            operate(&reign, &caller, Operation::SetDraining { broker: BrokerId(id), draining: true }).await?;
             // Up to that entry it could still be given replicas.
             (plan, told) = make_plan().await?;
         }
-        operate(&reign, Operation::Move(plan)).await?;
+        operate(&reign, &caller, Operation::Move(plan)).await?;
         // This comes last, so that a repeated request still finds the moves to cancel.
         if let Goal::UndoDrain(id) = goal {
-            operate(&reign, Operation::SetDraining { broker: BrokerId(id), draining: false }).await?;
+            operate(&reign, &caller, Operation::SetDraining { broker: BrokerId(id), draining: false })
+                .await?;
         }
         reign.brokers_catch_up().await;
         Ok(Response::new(told))
@@ -65,9 +72,10 @@ impl Operations for Services {
         &self,
         request: Request<v1::ListMovesRequest>,
     ) -> Result<Response<v1::ListMovesResponse>> {
-        let reign = self.confirmed_reign().await?;
+        let (reign, caller, request) = self.admit(request, Describe)?;
+        reign.confirm().await?;
         let image = reign.feed.image();
-        let moves = blocking(move || health::moves(&image, request.get_ref())).await?;
+        let moves = blocking(move || health::moves(&image, &request, &caller.rights())).await?;
         // Whoever hears that the moves have ended may ask any broker next.
         if moves.total == 0 {
             reign.brokers_catch_up().await;
@@ -79,8 +87,8 @@ impl Operations for Services {
         &self,
         request: Request<v1::SetThrottleRequest>,
     ) -> Result<Response<v1::SetThrottleResponse>> {
-        let reign = self.reign()?;
-        operate(&reign, Operation::SetThrottle(request.into_inner().bytes_per_second)).await?;
+        let (reign, caller, request) = self.admit(request, AlterConfigs)?;
+        operate(&reign, &caller, Operation::SetThrottle(request.bytes_per_second)).await?;
         reign.brokers_catch_up().await;
         Ok(Response::new(v1::SetThrottleResponse {}))
     }
@@ -89,8 +97,8 @@ impl Operations for Services {
         &self,
         request: Request<v1::RemoveBrokerRequest>,
     ) -> Result<Response<v1::RemoveBrokerResponse>> {
-        let (reign, v1::RemoveBrokerRequest { id, dry_run }) = (self.reign()?, request.into_inner());
-        operate(&reign, Operation::RemoveBroker { broker: BrokerId(id), dry_run }).await?;
+        let (reign, caller, v1::RemoveBrokerRequest { id, dry_run }) = self.admit(request, Alter)?;
+        operate(&reign, &caller, Operation::RemoveBroker { broker: BrokerId(id), dry_run }).await?;
         reign.brokers_catch_up().await;
         Ok(Response::new(v1::RemoveBrokerResponse {}))
     }
@@ -99,12 +107,17 @@ impl Operations for Services {
         &self,
         request: Request<v1::ElectLeadersRequest>,
     ) -> Result<Response<v1::ElectLeadersResponse>> {
-        let v1::ElectLeadersRequest { partitions, force, dry_run } = request.into_inner();
-        let reign = self.confirmed_reign().await?;
+        let (reign, caller, v1::ElectLeadersRequest { partitions, force, dry_run }) =
+            self.admit(request, Alter)?;
+        reign.confirm().await?;
         let image = reign.feed.image();
         let planned_on = image.clone();
         let wanted = blocking(move || plan::elections(&planned_on, &partitions, force)).await?;
-        let ends = if force { reign.during(log_ends(&image, &wanted)).await? } else { BTreeMap::new() };
+        let ends = if force {
+            reign.during(log_ends(reign.feed.dialer(), &image, &wanted)).await?
+        } else {
+            BTreeMap::new()
+        };
         let planned_on = image.clone();
         let outcomes: Vec<_> = blocking(move || {
             wanted.into_iter().map(|id| (id, elect(&planned_on, id, force, &ends))).collect()
@@ -112,7 +125,7 @@ impl Operations for Services {
         .await;
         if !dry_run {
             let appointments = outcomes.iter().filter_map(|(_, outcome)| Some(outcome.as_ref().ok()?.0));
-            operate(&reign, Operation::Elect(appointments.collect())).await?;
+            operate(&reign, &caller, Operation::Elect(appointments.collect())).await?;
             reign.brokers_catch_up().await;
         }
         let after = (!dry_run).then(|| reign.feed.image());
@@ -123,8 +136,8 @@ impl Operations for Services {
     }
 }
 
-async fn operate(reign: &Reign, operation: Operation) -> Result<(), Error> {
-    reign.submit(Command::Operate(operation)).await.map(drop)
+async fn operate(reign: &Reign, caller: &Caller, operation: Operation) -> Result<(), Error> {
+    reign.submit(Command::Operate(operation).by(caller.identity.user())).await.map(drop)
 }
 
 fn make_plan(image: &Image, goal: &Goal, limit: usize) -> Result<(Plan, v1::StartMovesResponse), Error> {
@@ -145,7 +158,7 @@ fn make_plan(image: &Image, goal: &Goal, limit: usize) -> Result<(Plan, v1::Star
 type LogEnds = BTreeMap<(PartitionId, BrokerId), (BrokerEpoch, LogEnd)>;
 
 /// Every candidate must answer: the one that does not may have the longest log.
-async fn log_ends(image: &Image, partitions: &[PartitionId]) -> Result<LogEnds, Error> {
+async fn log_ends(dialer: &Dialer, image: &Image, partitions: &[PartitionId]) -> Result<LogEnds, Error> {
     let mut questions = BTreeMap::<BrokerId, Vec<_>>::new();
     for &id in partitions {
         for broker in plan::forced_candidates(image, id).unwrap_or_default() {
@@ -154,7 +167,7 @@ async fn log_ends(image: &Image, partitions: &[PartitionId]) -> Result<LogEnds, 
     }
     let answers = questions.into_iter().filter_map(|(id, asked)| Some((image.broker(id)?, asked))).map(
         async |(broker, asked)| {
-            let answer = effects::log_ends(image, broker.id, &broker.address, &asked);
+            let answer = effects::log_ends(dialer, image, broker.id, &broker.address, &asked);
             let Ok(Ok((epoch, ends))) = tokio::time::timeout(LOG_ENDS_WAIT, answer).await else {
                 let message =
                     format!("cannot force an election: broker {} does not say where its logs end", broker.id);

@@ -1,6 +1,7 @@
 //! Changes to the set of controllers, for operators.
 
 use raftline_metadata::Voter;
+use raftline_metadata::access::Operation;
 use raftline_proto::v1::quorum_server::Quorum;
 use raftline_proto::{ControllerId, transport, v1};
 use tonic::{Request, Response, Result};
@@ -20,10 +21,11 @@ impl Quorum for Services {
         &self,
         request: Request<v1::AddControllerRequest>,
     ) -> Result<Response<v1::AddControllerResponse>> {
-        let v1::AddControllerRequest { id, address } = request.into_inner();
+        let (reign, caller, v1::AddControllerRequest { id, address }) =
+            self.admit(request, Operation::Alter)?;
         transport::split_address(&address)?;
-        let (reign, voter) = (self.reign()?, Voter { id: ControllerId(id), address });
-        let is_voter = steward::change(&reign, self.node.add(&voter)).await?;
+        let voter = Voter { id: ControllerId(id), address };
+        let is_voter = steward::change(&reign, caller.identity.user(), self.node.add(&voter)).await?;
         Ok(Response::new(v1::AddControllerResponse { is_voter, voters: self.voter_ids() }))
     }
 
@@ -31,8 +33,10 @@ impl Quorum for Services {
         &self,
         request: Request<v1::RemoveControllerRequest>,
     ) -> Result<Response<v1::RemoveControllerResponse>> {
-        let (reign, id) = (self.reign()?, ControllerId(request.into_inner().id));
-        let removed = steward::change(&reign, self.node.remove(id)).await?;
+        let (reign, caller, request) = self.admit(request, Operation::Alter)?;
+        let removed =
+            steward::change(&reign, caller.identity.user(), self.node.remove(ControllerId(request.id)))
+                .await?;
         Ok(Response::new(v1::RemoveControllerResponse { removed, voters: self.voter_ids() }))
     }
 
@@ -40,7 +44,7 @@ impl Quorum for Services {
         &self,
         request: Request<v1::TransferLeadershipRequest>,
     ) -> Result<Response<v1::TransferLeadershipResponse>> {
-        let v1::TransferLeadershipRequest { to, epoch } = request.into_inner();
+        let (.., v1::TransferLeadershipRequest { to, epoch }) = self.admit(request, Operation::Alter)?;
         let (reign, leader) = (self.confirmed_reign().await?, self.node.id().0);
         if to.map_or(reign.epoch.0 > epoch, |to| to == leader) {
             return Ok(Response::new(v1::TransferLeadershipResponse { leader, epoch: reign.epoch.0 }));

@@ -6,6 +6,7 @@ use std::time::Duration;
 use raftline_controller::{Config, run_on};
 use raftline_metadata::{Delta, Entry, Image, SnapshotReader, Voter};
 use raftline_proto::internal::control_client::ControlClient;
+use raftline_proto::transport::Channel;
 use raftline_proto::transport::{self, Contacts, Patience};
 use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::topics_client::TopicsClient;
@@ -20,7 +21,6 @@ use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
-use tonic::transport::Channel;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const PATIENT: Patience = Patience::new(Duration::from_secs(10), DEADLINE);
@@ -108,7 +108,7 @@ impl Controller {
     }
 
     pub fn channel(&self) -> Channel {
-        transport::channel(&self.port.address()).unwrap()
+        transport::Dialer::default().channel(&self.port.address()).unwrap()
     }
 }
 
@@ -148,7 +148,10 @@ impl Quorum {
             let config = Config { session_timeout, ..Config::new(voter.id, "/data", voters.clone()) };
             Controller { config, disk: SimFs::new(voter.id.0.into()), port, running: None }
         });
-        Quorum { controllers: controllers.collect(), contacts: Arc::new(Contacts::new(&addresses).unwrap()) }
+        Quorum {
+            controllers: controllers.collect(),
+            contacts: Arc::new(Contacts::new(&transport::Dialer::default(), &addresses).unwrap()),
+        }
     }
 
     pub fn start(size: u32) -> Quorum {

@@ -6,9 +6,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::Status;
-use tonic::transport::Channel;
 
-use super::channel;
+use super::{Channel, Dialer};
 use crate::{Error, ErrorCode};
 
 const MAX_CONTACTS: usize = 64;
@@ -39,6 +38,7 @@ pub struct Contacts {
 
 #[derive(Debug)]
 struct State {
+    dialer: Dialer,
     nodes: Vec<(String, Channel)>,
     current: usize,
     /// The last node that was tried in its turn. The list goes on from here after a redirect has led
@@ -48,15 +48,14 @@ struct State {
 
 impl Contacts {
     /// Must be called inside a runtime. It connects to nothing yet.
-    pub fn new(addresses: &[String]) -> Result<Self, Error> {
+    pub fn new(dialer: &Dialer, addresses: &[String]) -> Result<Self, Error> {
         if !(1..=MAX_CONTACTS).contains(&addresses.len()) {
             let message = format!("give 1 to {MAX_CONTACTS} addresses, not {}", addresses.len());
             return Err(Error::new(ErrorCode::InvalidRequest, message));
         }
-        let nodes = addresses.iter().map(|address| Ok((address.clone(), channel(address)?)));
-        Ok(Self {
-            state: Mutex::new(State { nodes: nodes.collect::<Result<_, Error>>()?, current: 0, turn: 0 }),
-        })
+        let nodes = addresses.iter().map(|address| Ok((address.clone(), dialer.channel(address)?)));
+        let nodes = nodes.collect::<Result<_, Error>>()?;
+        Ok(Self { state: Mutex::new(State { dialer: dialer.clone(), nodes, current: 0, turn: 0 }) })
     }
 
     /// Adds a node to try, if there is room for it.
@@ -152,7 +151,7 @@ impl State {
 
     fn position_or_add(&mut self, address: &str) -> Option<usize> {
         self.nodes.iter().position(|(known, _)| known == address).or_else(|| {
-            let channel = channel(address).ok().filter(|_| self.nodes.len() < MAX_CONTACTS)?;
+            let channel = self.dialer.channel(address).ok().filter(|_| self.nodes.len() < MAX_CONTACTS)?;
             self.nodes.push((address.to_owned(), channel));
             Some(self.nodes.len() - 1)
         })
@@ -166,7 +165,7 @@ mod tests {
     const PATIENT: Patience = Patience::new(Duration::from_secs(60), Duration::from_secs(60));
 
     fn contacts() -> Contacts {
-        Contacts::new(&["127.0.0.1:1".into(), "127.0.0.1:2".into()]).unwrap()
+        Contacts::new(&Dialer::default(), &["127.0.0.1:1".into(), "127.0.0.1:2".into()]).unwrap()
     }
 
     #[tokio::test]

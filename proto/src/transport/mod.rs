@@ -1,9 +1,12 @@
 //! gRPC connections, set up the same way on every node and client.
 
+mod burst;
 mod connector;
 mod contacts;
+mod dialer;
 pub mod shared;
 mod standard;
+pub mod tls;
 
 use std::io;
 use std::time::Duration;
@@ -11,16 +14,23 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_stream::wrappers::TcpListenerStream;
 use tokio_stream::{Stream, StreamExt};
-use tonic::transport::{Channel, Endpoint, Server};
+use tonic::transport::Server;
 
+pub use burst::Burst;
 pub use contacts::{Contacts, Patience};
-pub use standard::{Health, standard_services};
+pub use dialer::{Channel, Dialer, NODE_HEADER};
+pub use standard::{DESCRIPTORS, Health, standard_services};
 
 use crate::{Error, ErrorCode};
 
 // Large windows and frames double the throughput of bulk data over the defaults.
 const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
+/// What a client may send to a broker ahead of its handlers. No budget covers that, so it is kept small.
+const BROKER_STREAM_WINDOW_BYTES: u32 = 1 << 20;
+const BROKER_CONNECTION_WINDOW_BYTES: u32 = 4 << 20;
+/// A connection keeps a buffer for the largest frame that it has read.
+const BROKER_FRAME_BYTES: u32 = 128 << 10;
 const FRAME_BYTES: u32 = 1 << 20;
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
 
@@ -67,22 +77,6 @@ pub fn check_listener_name(name: &str) -> Result<(), Error> {
         .with_help("use 1 to 64 of the characters a-z, A-Z, 0-9, '_' and '-'"))
 }
 
-/// A connection of its own to `address`. It connects on first use and again after a failure, and
-/// resolves the name each time. It leaves an address that the name no longer has.
-pub fn channel(address: &str) -> Result<Channel, Error> {
-    split_address(address)?;
-    let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|error| {
-        Error::new(ErrorCode::InvalidRequest, format!("{address:?} is not an address: {error}"))
-    })?;
-    Ok(endpoint
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT)
-        .connect_with_connector_lazy(tower::service_fn(connector::connect)))
-}
-
 pub fn server() -> Server {
     Server::builder()
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -91,6 +85,13 @@ pub fn server() -> Server {
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
+}
+
+pub fn broker_server() -> Server {
+    server()
+        .initial_stream_window_size(BROKER_STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(BROKER_CONNECTION_WINDOW_BYTES)
+        .max_frame_size(BROKER_FRAME_BYTES)
 }
 
 /// The connections of `listener`, for `serve_with_incoming`, which sets no socket options itself.

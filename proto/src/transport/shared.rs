@@ -40,6 +40,14 @@ impl Share for v1::FetchResponse {
     }
 }
 
+/// It is copied, so that a message which waits for its reader keeps no batch alive.
+impl Share for v1::SubscribeResponse {
+    fn share(self, out: &mut Rope) {
+        out.tail().reserve(self.encoded_len());
+        self.encode_raw(out.tail());
+    }
+}
+
 impl Share for PullMetadataResponse {
     fn share(mut self, out: &mut Rope) {
         let entries = std::mem::take(&mut self.entries);
@@ -75,14 +83,21 @@ struct RealBody(Arc<Mutex<Body>>);
 
 /// The server must have a layer that calls [`unwrap`].
 pub fn reply<M: Share>(message: M) -> Response<M> {
-    wrap(M::default(), stream::iter([Ok(message)]))
+    wrap(M::default(), stream::iter([Ok(frame(message))]))
 }
 
 /// As [`reply`], for a stream.
 pub fn replies<M: Share>(
     messages: impl Stream<Item = Result<M, Status>> + Send + 'static,
 ) -> Response<BoxStream<'static, Result<M, Status>>> {
-    wrap(stream::empty().boxed(), messages)
+    framed_replies(messages.map(|message| message.map(frame)))
+}
+
+/// As [`replies`], for messages that have been through [`frame`].
+pub fn framed_replies<M: Share>(
+    frames: impl Stream<Item = Result<Rope, Status>> + Send + 'static,
+) -> Response<BoxStream<'static, Result<M, Status>>> {
+    wrap(stream::empty().boxed(), frames)
 }
 
 pub fn unwrap(mut response: http::Response<Body>) -> http::Response<Body> {
@@ -92,14 +107,11 @@ pub fn unwrap(mut response: http::Response<Body>) -> http::Response<Body> {
     response
 }
 
-fn wrap<T, M: Share>(
-    empty: T,
-    messages: impl Stream<Item = Result<M, Status>> + Send + 'static,
-) -> Response<T> {
+fn wrap<T>(empty: T, messages: impl Stream<Item = Result<Rope, Status>> + Send + 'static) -> Response<T> {
     // The connection asks for nothing after the trailers.
     let frames = messages.chain(stream::iter([Err(Status::ok(""))])).flat_map(|message| {
         let frames: Vec<_> = match message {
-            Ok(message) => frame(message).into_pieces().map(Frame::data).collect(),
+            Ok(message) => message.into_pieces().map(Frame::data).collect(),
             Err(status) => vec![Frame::trailers(trailers(&status))],
         };
         stream::iter(frames.into_iter().map(Ok::<_, Infallible>))
@@ -109,7 +121,7 @@ fn wrap<T, M: Share>(
     response
 }
 
-fn frame(message: impl Share) -> Rope {
+pub fn frame(message: impl Share) -> Rope {
     let mut rope = Rope::default();
     rope.tail().put_u8(0);
     rope.tail().put_u32(message.encoded_len() as u32);

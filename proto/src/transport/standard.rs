@@ -5,7 +5,11 @@ use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 use tonic_reflection::server::Builder;
 
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+/// A `FileDescriptorSet` of every schema.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// A request has a name, and nothing else.
+const MAX_REQUEST_BYTES: usize = 1024;
 
 /// Sets what the health service says of the node and of each of its services.
 pub struct Health {
@@ -34,9 +38,19 @@ pub async fn standard_services(lacks: &[&str]) -> (Routes, Health) {
         listed.fold(builder, |builder, service| builder.with_service_name(*service))
     };
     let (reporter, health_service) = health_reporter();
-    let routes = Routes::new(health_service)
-        .add_service(reflection().build_v1().expect("the build made the descriptors"))
-        .add_service(reflection().build_v1alpha().expect("the build made the descriptors"));
+    let routes = Routes::new(health_service.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(
+            reflection()
+                .build_v1()
+                .expect("the build made the descriptors")
+                .max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
+        .add_service(
+            reflection()
+                .build_v1alpha()
+                .expect("the build made the descriptors")
+                .max_decoding_message_size(MAX_REQUEST_BYTES),
+        );
     let health = Health { reporter, services };
     health.set(false).await;
     (routes, health)

@@ -58,6 +58,7 @@ pub struct Cluster {
     /// Further flags, which apply from a node's next start.
     pub controller_flags: String,
     pub broker_flags: String,
+    pub(super) is_secured: bool,
     pub sandbox: Sandbox,
 }
 
@@ -71,6 +72,7 @@ impl Cluster {
             brokers: (101..101 + brokers).map(Node::Broker).collect(),
             controller_flags: String::new(),
             broker_flags: String::new(),
+            is_secured: false,
             sandbox: Sandbox::new(),
         }
     }
@@ -127,7 +129,8 @@ impl Cluster {
 
     /// The arguments that start `node`.
     pub fn arguments(&self, node: Node) -> String {
-        let place = format!("--data-dir {node} --listen {}", self.address(node));
+        let place =
+            format!("--data-dir {node} --listen {} {}", self.address(node), self.security_flags(node));
         match node {
             Node::Controller(id) => {
                 let voters = self.controllers.iter().map(|node| self.contact(*node));

@@ -8,6 +8,7 @@ mod cluster;
 mod load;
 mod process;
 mod sandbox;
+mod secured;
 mod terminal;
 mod text;
 
@@ -17,6 +18,7 @@ pub use cluster::{Cluster, Node, Partition};
 pub use load::Load;
 pub use process::{Process, Run};
 pub use sandbox::Sandbox;
+pub use secured::PASSWORD;
 pub use terminal::on_a_terminal;
 pub use text::{assert_same, numbered_lines, varied_text};
 

@@ -62,6 +62,8 @@ impl Sandbox {
             command.env_remove(name);
         }
         command.current_dir(self.dir.path()).env("RAFTLINE_BOOTSTRAP", self.address(0));
+        // Keeps the profiles of whoever runs the tests out of them.
+        command.env("XDG_CONFIG_HOME", self.dir.path());
         command
     }
 

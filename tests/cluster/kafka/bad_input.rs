@@ -13,7 +13,8 @@ const BROKER: Node = Node::Broker(101);
 
 #[test]
 fn a_bad_frame_closes_its_connection_with_a_log_line_that_names_the_cause() {
-    let cluster = Cluster::start(1, 1);
+    // Only so many refusals in a second are warnings.
+    let cluster = Cluster::plan(1, 1).with_broker_flags("--log debug").started();
     let mut bystander = Connection::to(&cluster, 101);
     let metadata = wire::encode(1, &wire::metadata("t"));
     let produce = wire::encode(7, &wire::produce("t", [wire::batch("x")]));
@@ -22,7 +23,6 @@ fn a_bad_frame_closes_its_connection_with_a_log_line_that_names_the_cause() {
         (b"\xff\xff\xff\xff".to_vec(), "a request claims -1 bytes"),
         (framed(b"abc"), "a request claims 3 bytes"),
         (b"\x01\0\0\0\0\x03".to_vec(), "a request claims 16777216 bytes, and may have 8 to 8388608"),
-        (b"\x16\x03\x01\x02\0".to_vec(), "the client speaks TLS"),
         (framed(&metadata)[..11].to_vec(), "a request ends after 11 bytes"),
         (framed(b"\x03\xe7\0\0\0\0\0\x01"), "API key 999 is not served"),
         (framed(b"\0\x03\0\x63\0\0\0\x01"), "Metadata v99 is not served"),
@@ -46,8 +46,8 @@ fn a_bad_frame_closes_its_connection_with_a_log_line_that_names_the_cause() {
 #[test]
 fn bytes_after_the_last_field_of_any_request_are_ignored() {
     let cluster = Cluster::start(1, 1);
-    let mut connection = Connection::to(&cluster, 101);
-    for (key, _, newest) in connection.advertised() {
+    for (key, _, newest) in Connection::to(&cluster, 101).advertised() {
+        let mut connection = Connection::to(&cluster, 101);
         let sample = Subject::missing("missing").sample(key, newest);
         connection.send(&[&sample.request[..], b"\xff\0\x7f"].concat());
         (sample.errors)(newest, connection.receive().unwrap_or_else(|| panic!("{key:?} got no answer")));

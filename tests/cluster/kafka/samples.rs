@@ -22,6 +22,8 @@ macro_rules! message {
 
 const TOPIC_RESOURCE: i8 = 2;
 const TIMEOUT_MS: i32 = 60_000;
+/// A broker without authentication refuses these, and closes the connection.
+pub const LOGINS: [ApiKey; 2] = [ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 
 /// What the requests are about: a topic with one partition on `broker`, a stable group with one
 /// member, and a group that has only an offset.
@@ -97,6 +99,7 @@ impl Subject {
     pub fn sample(&self, key: ApiKey, version: i16) -> Sample {
         let found = self.of_records(key, version).or_else(|| self.of_groups(key, version));
         let found = found.or_else(|| self.of_topics(key, version)).or_else(|| self.of_cluster(key, version));
+        let found = found.or_else(|| self.of_access(key, version));
         found.unwrap_or_else(|| panic!("{key:?} is advertised, and needs a sample"))
     }
 
@@ -375,6 +378,87 @@ impl Subject {
                 let topic =
                     message!(ListPartitionReassignmentsTopics { name: name, partition_indexes: vec![0] });
                 sample(v, message!(ListPartitionReassignmentsRequest { topics: Some(vec![topic]) }))
+            }
+            _ => return None,
+        })
+    }
+
+    /// The user that these are about has the topic's name.
+    fn of_access(&self, key: ApiKey, v: i16) -> Option<Sample> {
+        const LITERAL: i8 = 3;
+        const READ: i8 = 3;
+        const ALLOW: i8 = 3;
+        let (name, principal): (StrBytes, StrBytes) =
+            (text(&self.topic), text(&format!("User:{}", self.topic)));
+        Some(match key {
+            ApiKey::SaslHandshake => sample(v, message!(SaslHandshakeRequest { mechanism: "PLAIN".into() })),
+            ApiKey::SaslAuthenticate => {
+                sample(v, message!(SaslAuthenticateRequest { auth_bytes: "\0a\0b".into() }))
+            }
+            ApiKey::CreateAcls => {
+                let rule = message!(create_acls_request::AclCreation {
+                    resource_type: TOPIC_RESOURCE,
+                    resource_name: name,
+                    resource_pattern_type: LITERAL,
+                    principal: principal,
+                    host: "*".into(),
+                    operation: READ,
+                    permission_type: ALLOW,
+                });
+                sample(v, message!(CreateAclsRequest { creations: vec![rule] }))
+            }
+            ApiKey::DescribeAcls => {
+                let request = message!(DescribeAclsRequest {
+                    resource_type_filter: TOPIC_RESOURCE,
+                    resource_name_filter: Some(name),
+                    pattern_type_filter: LITERAL,
+                    principal_filter: Some(principal),
+                    host_filter: None,
+                    operation: READ,
+                    permission_type: ALLOW,
+                });
+                sample(v, request)
+            }
+            ApiKey::DeleteAcls => {
+                let filter = message!(delete_acls_request::DeleteAclsFilter {
+                    resource_type_filter: TOPIC_RESOURCE,
+                    resource_name_filter: Some(name),
+                    pattern_type_filter: LITERAL,
+                    principal_filter: Some(principal),
+                    host_filter: None,
+                    operation: READ,
+                    permission_type: ALLOW,
+                });
+                sample(v, message!(DeleteAclsRequest { filters: vec![filter] }))
+            }
+            ApiKey::DescribeUserScramCredentials => {
+                sample(v, message!(DescribeUserScramCredentialsRequest { users: None }))
+            }
+            ApiKey::AlterUserScramCredentials => {
+                let password = message!(alter_user_scram_credentials_request::ScramCredentialUpsertion {
+                    name: name,
+                    mechanism: 1,
+                    iterations: 4096,
+                    salt: "salt".into(),
+                    salted_password: vec![7; 32].into(),
+                });
+                sample(v, message!(AlterUserScramCredentialsRequest { upsertions: vec![password] }))
+            }
+            ApiKey::DescribeClientQuotas => {
+                use describe_client_quotas_request::*;
+                let user = message!(ComponentData { entity_type: "user".into(), _match: Some(name) });
+                sample(v, message!(DescribeClientQuotasRequest { components: vec![user] }))
+            }
+            ApiKey::AlterClientQuotas => {
+                use alter_client_quotas_request::*;
+                let entry = message!(EntryData {
+                    entity: vec![message!(EntityData {
+                        entity_type: "user".into(),
+                        entity_name: Some(name)
+                    })],
+                    ops: vec![message!(OpData { key: "producer_byte_rate".into(), value: 1e6 })],
+                });
+                sample(v, message!(AlterClientQuotasRequest { entries: vec![entry] }))
             }
             _ => return None,
         })

@@ -3,15 +3,15 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 
-use super::samples::Subject;
+use super::samples::{LOGINS, Subject};
 use super::wire::{self, Connection};
 use crate::harness::Cluster;
 
 #[test]
 fn every_version_of_every_api_answers_a_good_request_with_no_error() {
-    let cluster = Cluster::start(1, 1);
-    let mut connection = Connection::to(&cluster, 101);
-    for (key, min, max) in connection.advertised() {
+    let cluster = Cluster::plan(1, 1).secured().started();
+    let mut connection = Connection::as_user(&cluster, 101, "admin");
+    for (key, min, max) in connection.advertised().into_iter().filter(|(key, ..)| !LOGINS.contains(key)) {
         for version in min..=max {
             let subject = Subject::create(&mut connection, &format!("{key:?}-{version}"));
             let expected =
@@ -36,7 +36,7 @@ fn every_version_of_every_api_answers_about_what_is_missing_misnamed_or_elsewher
     let group = groups.find(|group| coordinator(&mut connection, group) != follower as i32).unwrap();
     let elsewhere = Subject { topic: "here".into(), topic_id, ..Subject::missing(&group) };
 
-    for (key, min, max) in connection.advertised() {
+    for (key, min, max) in connection.advertised().into_iter().filter(|(key, ..)| !LOGINS.contains(key)) {
         // These name nothing, or take what is missing for something empty.
         let cannot_fail = matches!(
             key,
@@ -50,6 +50,8 @@ fn every_version_of_every_api_answers_about_what_is_missing_misnamed_or_elsewher
                 | ListPartitionReassignments
                 | OffsetFetch
                 | DescribeGroups
+                | DescribeClientQuotas
+                | DescribeUserScramCredentials
         );
         for version in min..=max {
             for name in ["missing", "", "no/such \u{1f980}\n", &"long".repeat(8000)] {

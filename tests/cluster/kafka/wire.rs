@@ -13,7 +13,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use raftline_proto::batch::{BatchBuilder, Compression};
 
-use crate::harness::{Cluster, DEADLINE, Node};
+use crate::harness::{Cluster, DEADLINE, Node, PASSWORD};
 
 pub struct Connection {
     pub socket: TcpStream,
@@ -29,6 +29,22 @@ impl Connection {
 
     pub fn to(cluster: &Cluster, broker: u32) -> Connection {
         Connection::open(&cluster.address(Node::Broker(broker)))
+    }
+
+    /// To a secured cluster's broker, in plain text.
+    #[track_caller]
+    pub fn as_user(cluster: &Cluster, broker: u32, user: &str) -> Connection {
+        let mut connection = Connection::open(&cluster.clear_address(broker));
+        assert_eq!(errors(&connection.log_in(user, PASSWORD)), []);
+        connection
+    }
+
+    pub fn log_in(&mut self, user: &str, password: &str) -> SaslAuthenticateResponse {
+        assert_eq!(errors(&self.call(1, &SaslHandshakeRequest::default().with_mechanism(text("PLAIN")))), []);
+        self.call(
+            2,
+            &SaslAuthenticateRequest::default().with_auth_bytes(format!("\0{user}\0{password}").into()),
+        )
     }
 
     pub fn send(&mut self, request: &[u8]) {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::problems::{Verdict, problems, state};
 use raftline_proto::internal::Traffic;
 use raftline_proto::v1::cluster_server::Cluster;
@@ -11,18 +12,17 @@ use raftline_proto::v1::{
 };
 use raftline_proto::{ClusterId, Error};
 use serde_json::{Value, json};
-use tonic::Request;
 
-use super::{ask_brokers, silent};
+use super::{Query, ask_brokers, silent};
 use crate::grpc::Api;
 
 const TRAFFIC_PATIENCE: Duration = Duration::from_secs(1);
 
-pub async fn overview(api: &Api) -> Result<Value, Error> {
+pub async fn overview(api: &Api, query: &Query) -> Result<Value, Error> {
     api.node.image()?;
     let (health, quorum) = tokio::join!(
-        api.check_health(Request::new(CheckHealthRequest::default())),
-        api.describe_quorum(Request::new(DescribeQuorumRequest {})),
+        api.check_health(query.caller.request(CheckHealthRequest::default())),
+        api.describe_quorum(query.caller.request(DescribeQuorumRequest {})),
     );
     let (mut health, image) = (health?.into_inner(), api.node.image()?);
     let cluster = health.cluster.take().unwrap_or_default();
@@ -101,7 +101,8 @@ pub fn summary(api: &Api, cluster: &ClusterSummary, vitals: &[BrokerVitals]) -> 
 }
 
 /// The sum over the brokers for each recent second, newest first, and each broker's last second.
-pub async fn traffic(api: &Api) -> Result<Value, Error> {
+pub async fn traffic(api: &Api, query: &Query) -> Result<Value, Error> {
+    query.caller.require(Operation::Describe, Resource::Cluster)?;
     let ask = |mut client: super::MonitorClient<_>, request| async move { client.get_traffic(request).await };
     let answers = ask_brokers(api, TRAFFIC_PATIENCE, ask).await?;
     let (mut sums, mut brokers) = (Vec::<Traffic>::new(), serde_json::Map::new());

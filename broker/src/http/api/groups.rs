@@ -16,12 +16,13 @@ use crate::http::lag;
 const PATIENCE: Duration = Duration::from_secs(4);
 const MAX_ROWS: usize = 1000;
 
-pub async fn list(api: &Api) -> Result<Value, Error> {
+pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
     let ask =
         |mut client: super::MonitorClient<_>, request| async move { client.get_group_lags(request).await };
     let answers = ask_brokers(api, PATIENCE, ask).await?;
     let (silent, mut total, mut groups) = (silent(&answers), 0, Vec::new());
     for answer in answers.into_iter().filter_map(|(_, answer)| answer) {
+        let answer = lag::seen_with(&query.caller.rights(), answer);
         total += answer.total;
         groups.extend(answer.groups);
     }
@@ -45,7 +46,7 @@ pub async fn list(api: &Api) -> Result<Value, Error> {
 }
 
 pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
-    let mut group = api.plain.describe_group(query.text("group")).await?;
+    let mut group = api.plain.describe_group(&query.caller, query.text("group")).await?;
     group.partitions.sort_by_key(|partition| Reverse(partition.lag));
     let members = group.members.iter().take(MAX_ROWS).map(|member| {
         json!({ "id": member.member_id, "instance": member.instance_id, "client": member.client_id, "host": member.host })

@@ -7,7 +7,6 @@ use raftline_proto::v1::{
     ExplainMetadataRequest, MetadataChange, MetadataEvent, Moment, ReadMetadataLogRequest, moment,
 };
 use serde_json::{Value, json};
-use tonic::Request;
 
 use super::Query;
 use crate::grpc::Api;
@@ -28,7 +27,7 @@ pub async fn log(api: &Api, query: &Query) -> Result<Value, Error> {
         limit: Some(MAX_EVENTS),
         ..Default::default()
     };
-    let mut pages = api.read_metadata_log(Request::new(request)).await?.into_inner();
+    let mut pages = api.read_metadata_log(query.caller.request(request)).await?.into_inner();
     let (mut changes, mut events) = (Vec::new(), 0);
     while let Some(page) = pages.next().await.transpose()? {
         events += page.changes.iter().map(|change| change.events.len()).sum::<usize>();
@@ -73,7 +72,7 @@ pub async fn why(api: &Api, query: &Query) -> Result<Value, Error> {
         at: moment(query, "at")?,
         limit: None,
     };
-    let answer = api.explain_metadata(Request::new(request)).await?.into_inner();
+    let answer = api.explain_metadata(query.caller.request(request)).await?.into_inner();
     let verdict = answer.verdict.unwrap_or_default();
     let steps = answer.steps.iter().rev().map(|step| {
         json!({ "offset": step.offset, "unix_ms": step.unix_ms, "text": step.text, "cause": step.cause })

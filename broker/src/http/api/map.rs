@@ -5,6 +5,7 @@
 
 use futures::StreamExt;
 use indexmap::IndexSet;
+use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_metadata::verdict::Health;
 use raftline_metadata::{Image, view};
 use raftline_proto::v1::cluster_server::Cluster;
@@ -12,7 +13,6 @@ use raftline_proto::v1::show_metadata_request::At;
 use raftline_proto::{Error, v1};
 use serde_json::{Value, json};
 use smallvec::SmallVec;
-use tonic::Request;
 
 use super::{Query, cluster};
 use crate::grpc::Api;
@@ -36,11 +36,13 @@ struct Map {
 }
 
 pub async fn map(api: &Api, query: &Query) -> Result<Value, Error> {
+    let rights = query.caller.rights();
+    rights.require(Operation::Describe, Resource::Cluster)?;
     let (cluster, map) = match query.number("at")? {
-        Some(offset) => past(api, offset).await?,
+        Some(offset) => past(api, query, offset).await?,
         None => {
             let image = api.node.image()?;
-            blocking(move || (view::cluster(&image), present(&image))).await
+            blocking(move || (view::cluster(&image), present(&image, &rights))).await
         }
     };
     let cluster = cluster::summary(api, &cluster, &[])?;
@@ -55,9 +57,9 @@ pub async fn map(api: &Api, query: &Query) -> Result<Value, Error> {
     .await)
 }
 
-fn present(image: &Image) -> Map {
+fn present(image: &Image, rights: &Rights) -> Map {
     let mut map = Map::default();
-    for topic in image.topics() {
+    for topic in image.topics().filter(|topic| rights.sees_topic(&topic.name)) {
         let layouts = topic.partitions.iter().map(|partition| {
             let replicas = partition.replicas.iter().map(|&id| {
                 (
@@ -72,9 +74,9 @@ fn present(image: &Image) -> Map {
     map
 }
 
-async fn past(api: &Api, offset: u64) -> Result<(v1::ClusterSummary, Map), Error> {
+async fn past(api: &Api, query: &Query, offset: u64) -> Result<(v1::ClusterSummary, Map), Error> {
     let request = v1::ShowMetadataRequest { at: Some(At::Offset(offset)), ..Default::default() };
-    let mut messages = api.show_metadata(Request::new(request)).await?.into_inner();
+    let mut messages = api.show_metadata(query.caller.request(request)).await?.into_inner();
     let mut found = (v1::ClusterSummary::default(), Map::default());
     while let Some(message) = messages.next().await.transpose()? {
         found = blocking(move || {

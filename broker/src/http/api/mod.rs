@@ -14,21 +14,23 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use axum::{Extension, Router};
 use futures::future::join_all;
+use raftline_gate::Caller;
+use raftline_metadata::access::Operation;
 use raftline_metadata::{BrokerState, Topic};
+use raftline_monitor::status_of;
 use raftline_proto::internal::MonitorRequest;
 use raftline_proto::internal::monitor_client::MonitorClient;
+use raftline_proto::transport::Channel;
 use raftline_proto::{BrokerId, Error, ErrorCode, with_limits};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use tonic::transport::Channel;
-use tonic::{Code, Status};
 
 use crate::grpc::Api;
 use crate::node::blocking;
@@ -44,13 +46,13 @@ pub fn routes(api: Api) -> Router {
 
 async fn answer(api: &Api, name: &str, query: &Query) -> Result<Option<Value>, Error> {
     Ok(Some(match name {
-        "overview" => cluster::overview(api).await?,
-        "traffic" => cluster::traffic(api).await?,
+        "overview" => cluster::overview(api, query).await?,
+        "traffic" => cluster::traffic(api, query).await?,
         "map" => map::map(api, query).await?,
         "topics" => topics::list(api, query).await?,
         "topic" => topics::describe(api, query).await?,
         "records" => records::read(api, query).await?,
-        "groups" => groups::list(api).await?,
+        "groups" => groups::list(api, query).await?,
         "group" => groups::describe(api, query).await?,
         "log" => history::log(api, query).await?,
         "why" => history::why(api, query).await?,
@@ -60,10 +62,12 @@ async fn answer(api: &Api, name: &str, query: &Query) -> Result<Option<Value>, E
 
 async fn serve(
     State((api, turns)): State<(Api, Arc<Semaphore>)>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     RawQuery(query): RawQuery,
 ) -> impl IntoResponse {
-    let query = Query(form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect());
+    let values = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect();
+    let query = Query { caller, values };
     let work = async {
         let _turn = turns.acquire().await;
         answer(&api, &name, &query).await
@@ -74,29 +78,21 @@ async fn serve(
         Ok(None) => (StatusCode::NOT_FOUND, json!({ "error": "not found" })),
         Err(error) => {
             let body = json!({ "error": error.message, "help": error.help });
-            (status_of(error), body)
+            (status_of(&error), body)
         }
     };
     (status, [(header::CONTENT_TYPE, "application/json")], blocking(move || body.to_string()).await)
 }
 
-fn status_of(error: Error) -> StatusCode {
-    match Status::from(error).code() {
-        Code::NotFound => StatusCode::NOT_FOUND,
-        Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-        Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-        _ => StatusCode::BAD_REQUEST,
-    }
+struct Query {
+    caller: Caller,
+    values: BTreeMap<String, String>,
 }
-
-struct Query(BTreeMap<String, String>);
 
 impl Query {
     /// Empty if it is not given.
     fn text(&self, name: &str) -> &str {
-        self.0.get(name).map_or("", String::as_str)
+        self.values.get(name).map_or("", String::as_str)
     }
 
     fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
@@ -106,9 +102,8 @@ impl Query {
         text.map(str::parse).transpose().map_err(invalid)
     }
 
-    fn topic(&self, api: &Api) -> Result<Topic, Error> {
-        let name = self.text("topic");
-        api.node.image()?.topic_named(name).cloned().ok_or_else(|| Error::unknown_topic(name))
+    fn topic(&self, api: &Api, operation: Operation) -> Result<Topic, Error> {
+        api.plain.topic(&self.caller, operation, self.text("topic"))
     }
 }
 
@@ -124,8 +119,10 @@ where
     let (image, cluster) = (api.node.image()?, api.node.registration()?.cluster);
     let mut calls = Vec::new();
     for broker in image.brokers().filter(|broker| broker.state != BrokerState::Fenced) {
-        let (id, client) =
-            (broker.id, with_limits!(MonitorClient::new(api.plain.control.channel(&image, broker.id)?)));
+        let (id, client) = (
+            broker.id,
+            with_limits!(MonitorClient::new(api.plain.control.channel(&api.node, &image, broker.id)?)),
+        );
         let call = timeout(
             patience,
             ask(client, MonitorRequest { cluster_id: cluster.to_bytes(), broker_id: id.0 }),

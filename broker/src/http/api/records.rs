@@ -9,6 +9,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
+use raftline_gate::Caller;
+use raftline_metadata::access::Operation;
 use raftline_proto::{Error, ErrorCode, PartitionId, v1};
 use serde_json::{Value, json};
 
@@ -26,7 +28,7 @@ const SHOWN_BYTES: usize = 4096;
 const SHOWN_HEADERS: usize = 16;
 
 pub async fn read(api: &Api, query: &Query) -> Result<Value, Error> {
-    let (topic, offset) = (query.topic(api)?, query.number::<u64>("offset")?);
+    let (topic, offset) = (query.topic(api, Operation::Read)?, query.number::<u64>("offset")?);
     let ids: Vec<_> = match query.number::<u32>("partition")? {
         Some(index) if topic.partition(index).is_none() => {
             let message = format!("topic {:?} has no partition {index}", topic.name);
@@ -49,7 +51,8 @@ pub async fn read(api: &Api, query: &Query) -> Result<Value, Error> {
         wanted.push((id.index, from..end));
     }
     let name = &*topic.name;
-    let reads = futures::stream::iter(wanted).map(|(index, range)| read_range(api, name, index, range));
+    let reads = futures::stream::iter(wanted)
+        .map(|(index, range)| read_range(api, &query.caller, name, index, range));
     let mut records = Vec::new();
     for (index, next, found) in reads.buffered(PARTITIONS_AT_ONCE).try_collect::<Vec<_>>().await? {
         cursor.insert(index, next);
@@ -82,6 +85,7 @@ fn parse_cursor(text: &str) -> Result<BTreeMap<u32, u64>, Error> {
 /// Returns the partition, the next offset to read, and up to a page of records with their times.
 async fn read_range(
     api: &Api,
+    caller: &Caller,
     topic: &str,
     partition: u32,
     Range { start: mut offset, end }: Range<u64>,
@@ -99,7 +103,7 @@ async fn read_range(
             max_records,
             ..Default::default()
         };
-        let found = api.plain.fetch(request).await?;
+        let found = api.plain.fetch(caller, request).await?;
         offset = found.next_offset;
         records.extend(found.records.iter().map(|record| (record.unix_ms, show(record))));
     }

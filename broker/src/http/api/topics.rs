@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use raftline_metadata::access::Operation;
 use raftline_metadata::verdict::Health;
 use raftline_metadata::{Topic, ids_to_wire, view};
 use raftline_proto::v1::offset_query::Position;
@@ -19,8 +20,12 @@ const OFFSETS_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
     let (image, filter) = (api.node.image()?, query.text("filter").to_lowercase());
+    let rights = query.caller.rights();
     Ok(blocking(move || {
-        let matching = image.topics().filter(|topic| topic.name.to_lowercase().contains(&filter));
+        let matching = image
+            .topics()
+            .filter(|topic| rights.sees_topic(&topic.name))
+            .filter(|topic| topic.name.to_lowercase().contains(&filter));
         let mut matching: Vec<_> = matching.map(|topic| (worst(topic), topic)).collect();
         matching.sort_by_key(|(health, topic)| (std::cmp::Reverse(*health), topic.is_internal()));
         let listed = matching.iter().take(MAX_TOPICS).map(|(health, topic)| {
@@ -44,10 +49,11 @@ fn worst(topic: &Topic) -> Health {
 }
 
 pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
-    let (topic, first) = (query.topic(api)?, query.number::<u32>("first")?.unwrap_or(0));
+    let (topic, first) = (query.topic(api, Operation::Describe)?, query.number::<u32>("first")?.unwrap_or(0));
     let indexes = (first..=u32::MAX).take(PAGE).take_while(|index| topic.partition(*index).is_some());
     let ids: Vec<_> = indexes.map(|index| PartitionId::new(topic.id, index)).collect();
     let (starts, ends) = bounds(api, &ids).await;
+    let has_settings = query.caller.rights().sees_history(&topic.name);
     Ok(blocking(move || {
         let partitions = ids.iter().filter_map(|id| {
             let partition = topic.partition(id.index)?;
@@ -61,7 +67,7 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
                 "end": ends.get(id),
             }))
         });
-        let settings = view::settings(&topic).into_iter().map(|setting| {
+        let settings = view::settings(&topic).into_iter().filter(|_| has_settings).map(|setting| {
             json!({ "name": setting.name, "value": setting.display, "is_default": setting.is_default })
         });
         json!({

@@ -6,6 +6,7 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use raftline_metadata::access::Resource;
 use raftline_proto::{Error, ErrorCode};
 
 use super::{MAX_GROUPS_PER_REQUEST, code_of, error_code};
@@ -14,8 +15,6 @@ use crate::kafka::errors::{Refusal, check_count};
 use crate::kafka::{Client, text};
 
 const CLASSIC: &str = "classic";
-/// Read, delete and describe, as bits numbered by Kafka's ACL codes.
-const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
 
 fn state_name(state: GroupState) -> &'static str {
     match state {
@@ -34,7 +33,7 @@ pub async fn describe_groups(
     let mut response = DescribeGroupsResponse::default();
     for name in IndexSet::<_>::from_iter(request.groups) {
         let mut group = DescribedGroup::default();
-        match client.node.describe_group(&name).await {
+        match client.node.describe_group(&client.rights, &name).await {
             Ok(description) => group = describe(description),
             Err(error) => {
                 let is_unknown = error.code == ErrorCode::UnknownGroup;
@@ -47,7 +46,7 @@ pub async fn describe_groups(
             }
         }
         if request.include_authorized_operations {
-            group.authorized_operations = GROUP_OPERATIONS;
+            group.authorized_operations = client.operations(Resource::Group(&name));
         }
         response.groups.push(group.with_group_id(name));
     }
@@ -78,7 +77,7 @@ pub async fn list_groups(
     let passes = |filter: &[StrBytes], name: &str| {
         filter.is_empty() || filter.iter().any(|one| one.trim().eq_ignore_ascii_case(name))
     };
-    let found = client.node.list_groups().await;
+    let found = client.node.list_groups(&client.rights).await;
     let response = ListGroupsResponse::default().with_error_code(code_of(&found));
     let mut states = vec![
         GroupState::Empty,
@@ -106,7 +105,7 @@ pub async fn delete_groups(
     check_count(request.groups_names.len(), MAX_GROUPS_PER_REQUEST, "groups")?;
     let mut response = DeleteGroupsResponse::default();
     for name in IndexSet::<_>::from_iter(request.groups_names) {
-        let code = code_of(&client.node.delete_group(&name).await);
+        let code = code_of(&client.node.delete_group(&client.rights, &name).await);
         response.results.push(DeletableGroupResult::default().with_group_id(name).with_error_code(code));
     }
     Ok(response)

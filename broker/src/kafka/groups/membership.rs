@@ -62,10 +62,11 @@ async fn locate(client: &Client, key_type: i8, group: &str) -> Result<Endpoint, 
         return Err(Refusal::new(code, why));
     }
     let unavailable = |why| Refusal::new(ResponseError::CoordinatorNotAvailable, why);
-    let broker = client.node.find_coordinator(group).await.map_err(|error| match error.code {
-        ErrorCode::InvalidGroupName => error.into(),
-        _ => unavailable(error.message),
-    })?;
+    let broker =
+        client.node.find_coordinator(&client.rights, group).await.map_err(|error| match error.code {
+            ErrorCode::InvalidGroupName | ErrorCode::GroupDenied => error.into(),
+            _ => unavailable(error.message),
+        })?;
     client.endpoint(&broker).ok_or_else(|| unavailable(format!("broker {} lacks this listener", broker.id)))
 }
 
@@ -78,7 +79,7 @@ pub async fn join_group(client: &mut Client, request: JoinGroupRequest) -> Resul
         group: request.group_id.to_string(),
         member: member(&request.member_id, &request.group_instance_id),
         client_id: client.id.to_string(),
-        client_host: format!("/{}", client.peer.ip()),
+        client_host: format!("/{}", client.caller.link.peer.ip()),
         session_timeout: millis(request.session_timeout_ms),
         rebalance_timeout: (request.rebalance_timeout_ms >= 0).then(|| millis(request.rebalance_timeout_ms)),
         protocol_type: request.protocol_type.to_string(),
@@ -88,7 +89,7 @@ pub async fn join_group(client: &mut Client, request: JoinGroupRequest) -> Resul
     };
     let response =
         JoinGroupResponse::default().with_protocol_name((client.version < 7).then(StrBytes::default));
-    Ok(match client.node.join_group(join).await {
+    Ok(match client.node.join_group(&client.rights, join).await {
         Err(error) if error.code == ErrorCode::UnknownMember => response.with_error_code(error_code(&error)),
         Err(error) => response.with_error_code(error_code(&error)).with_member_id(request.member_id),
         Ok(JoinOutcome::MemberIdRequired(id)) => {
@@ -129,7 +130,7 @@ pub async fn sync_group(client: &mut Client, request: SyncGroupRequest) -> Resul
             .map(|one| (one.member_id.to_string(), kept(&one.assignment)))
             .collect(),
     };
-    Ok(match client.node.sync_group(sync).await {
+    Ok(match client.node.sync_group(&client.rights, sync).await {
         // The member joins again, and that request does wait for the load.
         failed @ Err(_) => SyncGroupResponse::default().with_error_code(code_replacing(
             &failed,
@@ -151,7 +152,11 @@ pub async fn heartbeat(client: &mut Client, request: HeartbeatRequest) -> Result
         max_wait: Duration::ZERO,
     };
     // No rebalance can start while the coordinator loads, so the member may carry on.
-    let code = code_replacing(&client.node.group_heartbeat(&beat).await, ErrorCode::CoordinatorLoading, None);
+    let code = code_replacing(
+        &client.node.group_heartbeat(&client.rights, &beat).await,
+        ErrorCode::CoordinatorLoading,
+        None,
+    );
     Ok(HeartbeatResponse::default().with_error_code(code))
 }
 
@@ -160,13 +165,16 @@ pub async fn leave_group(
     request: LeaveGroupRequest,
 ) -> Result<LeaveGroupResponse, Error> {
     if client.version < 3 {
-        let left = client.node.leave_group(&request.group_id, &[member(&request.member_id, &None)]).await;
+        let left = client
+            .node
+            .leave_group(&client.rights, &request.group_id, &[member(&request.member_id, &None)])
+            .await;
         return Ok(LeaveGroupResponse::default().with_error_code(codes(left).next().unwrap_or_default()));
     }
     check_count(request.members.len(), MAX_MEMBERS, "members")?;
     let leaving: Vec<_> =
         request.members.iter().map(|one| member(&one.member_id, &one.group_instance_id)).collect();
-    let left = client.node.leave_group(&request.group_id, &leaving).await;
+    let left = client.node.leave_group(&client.rights, &request.group_id, &leaving).await;
     let response = LeaveGroupResponse::default().with_error_code(code_of(&left));
     let members = request.members.into_iter().zip(left.into_iter().flatten()).map(|(one, verdict)| {
         let member = MemberResponse::default()

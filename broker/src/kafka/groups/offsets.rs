@@ -1,7 +1,8 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -16,7 +17,7 @@ use raftline_proto::{Error, ErrorCode, LeaderEpoch};
 use super::{MAX_GROUPS_PER_REQUEST, code_of, codes, member};
 use crate::group::{Commit, Committed, OffsetCommit};
 use crate::kafka::errors::check_count;
-use crate::kafka::{Client, text};
+use crate::kafka::{Client, text, topic_name};
 
 pub async fn offset_commit(
     client: &mut Client,
@@ -45,10 +46,11 @@ pub async fn offset_commit(
         offsets,
     };
     // To Kafka's clients, whoever commits from outside a group with members is an unknown member.
-    let mut codes = codes(client.node.commit_offsets(&commit).await.map_err(|error| match error.code {
-        ErrorCode::GroupNotEmpty => Error { code: ErrorCode::UnknownMember, ..error },
-        _ => error,
-    }));
+    let mut codes =
+        codes(client.node.commit_offsets(&client.rights, &commit).await.map_err(|error| match error.code {
+            ErrorCode::GroupNotEmpty => Error { code: ErrorCode::UnknownMember, ..error },
+            _ => error,
+        }));
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut codes).map(|(partition, code)| {
             OffsetCommitResponsePartition::default()
@@ -58,11 +60,6 @@ pub async fn offset_commit(
         OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
     Ok(OffsetCommitResponse::default().with_topics(topics.collect()))
-}
-
-/// A name is copied for each of its partitions, so one that is too long to be a topic's is cut short.
-fn topic_name(name: &str) -> String {
-    name[..name.ceil_char_boundary(raftline_proto::limits::MAX_TOPIC_NAME_BYTES + 1)].to_owned()
 }
 
 /// For each topic, its partitions with their commits.
@@ -81,14 +78,15 @@ async fn look_up(
     )?;
     let names: Option<Vec<_>> =
         wanted.as_ref().map(|wanted| wanted.iter().map(|(name, _)| name.to_string()).collect());
-    let found = client.node.fetch_offsets(group, names.as_deref(), false).await;
+    let found = client.node.fetch_offsets(&client.rights, group, names.as_deref(), false).await;
     let (code, mut found) = (code_of(&found), found.unwrap_or_default());
     let offsets = match wanted {
         Some(wanted) => {
             // A partition that is named twice is answered once, or its metadata could be asked for without end.
-            let mut seen = HashSet::new();
+            let mut seen = HashMap::<_, HashSet<_>>::new();
             let topics = wanted.into_iter().map(|(name, mut indexes)| {
-                indexes.retain(|&index| seen.insert((name.clone(), index)));
+                let seen = seen.entry(name.clone()).or_default();
+                indexes.retain(|&index| seen.insert(index));
                 let mut take = |index| found.get_mut(name.as_str())?.partitions.remove(&(index as u32));
                 let partitions = indexes.into_iter().map(|index| (index, take(index))).collect();
                 (name, partitions)
@@ -108,20 +106,22 @@ async fn look_up(
 
 /// Version 8 put groups around the topics, in types that are otherwise the same.
 macro_rules! topics {
-    ($offsets:expr, $code:expr, $topic:ty, $partition:ty) => {{
-        let partition = |(index, committed): (i32, Option<Committed>)| {
+    ($client:expr, $offsets:expr, $code:expr, $topic:ty, $partition:ty) => {{
+        let partition = |code, (index, committed): (i32, Option<Committed>)| {
             let epoch = committed.as_ref().and_then(|committed| committed.leader_epoch);
             <$partition>::default()
                 .with_partition_index(index)
-                .with_error_code($code)
+                .with_error_code(code)
                 .with_committed_offset(committed.as_ref().map_or(-1, |committed| committed.offset))
                 .with_committed_leader_epoch(epoch.map_or(-1, |epoch| epoch.0 as i32))
                 .with_metadata(Some(text(committed.map(|committed| committed.metadata).unwrap_or_default())))
         };
         let topics = $offsets.into_iter().map(|(name, partitions)| {
+            let is_denied = $code == 0 && !$client.rights.sees_topic(&name);
+            let code = if is_denied { ResponseError::TopicAuthorizationFailed.code() } else { $code };
             <$topic>::default()
                 .with_name(name)
-                .with_partitions(partitions.into_iter().map(partition).collect())
+                .with_partitions(partitions.into_iter().map(|one| partition(code, one)).collect())
         });
         topics.collect()
     }};
@@ -137,7 +137,8 @@ pub async fn offset_fetch(
             .topics
             .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
         let (code, offsets) = look_up(client, &request.group_id, wanted).await?;
-        response.topics = topics!(offsets, code, OffsetFetchResponseTopic, OffsetFetchResponsePartition);
+        response.topics =
+            topics!(client, offsets, code, OffsetFetchResponseTopic, OffsetFetchResponsePartition);
         return Ok(response.with_error_code(code));
     }
     check_count(request.groups.len(), MAX_GROUPS_PER_REQUEST, "groups")?;
@@ -147,7 +148,7 @@ pub async fn offset_fetch(
             .topics
             .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
         let (code, offsets) = look_up(client, &group.group_id, wanted).await?;
-        let topics = topics!(offsets, code, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+        let topics = topics!(client, offsets, code, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
         response.groups.push(
             OffsetFetchResponseGroup::default()
                 .with_group_id(group.group_id)
@@ -176,7 +177,7 @@ pub async fn offset_delete(
                 .map(|partition| (topic_name(&topic.name), partition.partition_index as u32)),
         );
     }
-    let deleted = client.node.delete_offsets(&request.group_id, &wanted).await;
+    let deleted = client.node.delete_offsets(&client.rights, &request.group_id, &wanted).await;
     let response = OffsetDeleteResponse::default().with_error_code(code_of(&deleted));
     let mut codes = codes(deleted);
     let topics = request.topics.into_iter().map(|topic| {

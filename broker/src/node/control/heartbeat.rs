@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use raftline_proto::internal::HeartbeatRequest;
 use raftline_proto::internal::control_client::ControlClient;
-use raftline_proto::{Error, ErrorCode, transport};
+use raftline_proto::transport::Channel;
+use raftline_proto::{Error, ErrorCode};
 use tokio::runtime::{self, Handle};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Channel;
 
 use super::is_fatal;
 use crate::node::Node;
@@ -75,7 +75,7 @@ async fn follow_controller(node: &Node, stop: &CancellationToken, workers: Handl
     loop {
         let (address, _) = contacts.current();
         if !channels.contains_key(&address) {
-            channels.insert(address.clone(), transport::channel(&address)?);
+            channels.insert(address.clone(), node.gate.dialer().channel(&address)?);
         }
         let channel = channels[&address].clone();
         let error = match beat(node, &address, channel, stop, &mut session).await {
@@ -203,7 +203,8 @@ mod tests {
         let address = controller.local_addr().unwrap().to_string();
         let config = Config::new(BrokerId(1), folder.path().into(), address.clone(), vec![address]);
         let (_storage, logs) = Storage::open(&config, clock.now()).unwrap();
-        let (node, _) = Node::new(config, logs, clock).unwrap();
+        let gate = raftline_gate::Gate::new(&Default::default()).unwrap();
+        let (node, _) = Node::new(config, gate, logs, clock).unwrap();
         *node.registration.lock() = Some(Registration {
             cluster: ClusterId::random(),
             epoch: BrokerEpoch(1),

@@ -1,42 +1,61 @@
 //! Which controller is active, and calls to it.
 //!
 //! Heartbeats find it, since they notice first when it is gone. Everything else follows them, over
-//! a second connection so that a large transfer never delays a heartbeat.
+//! a second connection so that a large transfer never delays a heartbeat. What clients ask for has further
+//! ones, so that they cannot keep the metadata from this broker.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use parking_lot::Mutex;
-use raftline_proto::transport::{self, Contacts};
+use raftline_gate::acting_for;
+use raftline_metadata::access::Identity;
+use raftline_proto::transport::Channel;
+use raftline_proto::transport::{Contacts, Dialer};
 use raftline_proto::{Error, ErrorCode};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
-use tonic::Status;
-use tonic::transport::Channel;
+use tonic::{Status, Streaming};
 
 const FORWARD_PATIENCE: Duration = Duration::from_secs(10);
 /// A controller that has answered a heartbeat this recently has a quorum.
 const RECENTLY: Duration = Duration::from_secs(1);
+const MAX_STREAMS: usize = 64;
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct ControllerLink {
     pub(super) contacts: Contacts,
+    dialer: Dialer,
     /// The controller that last accepted a heartbeat stream.
-    active: watch::Sender<Option<Channel>>,
+    active: watch::Sender<Option<Active>>,
     last_heartbeat: Mutex<Option<Instant>>,
+    streams: Arc<Semaphore>,
+}
+
+#[derive(Clone)]
+struct Active {
+    address: String,
+    own: Channel,
+    for_clients: Channel,
 }
 
 impl ControllerLink {
-    pub fn new(controllers: &[String]) -> Result<Self, Error> {
+    pub fn new(dialer: &Dialer, controllers: &[String]) -> Result<Self, Error> {
         Ok(Self {
-            contacts: Contacts::new(controllers)?,
+            contacts: Contacts::new(dialer, controllers)?,
+            dialer: dialer.clone(),
             active: watch::Sender::default(),
             last_heartbeat: Mutex::default(),
+            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         })
     }
 
     pub(super) fn found(&self, address: &str) -> Result<(), Error> {
-        self.active.send_replace(Some(transport::channel(address)?));
+        let (own, for_clients) = (self.dialer.channel(address)?, self.dialer.channel(address)?);
+        self.active.send_replace(Some(Active { address: address.into(), own, for_clients }));
         Ok(())
     }
 
@@ -50,19 +69,65 @@ impl ControllerLink {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        timeout(patience, self.call_until_answered(call)).await.unwrap_or_else(|_| Err(Error::no_quorum()))
+        timeout(patience, self.call_until_answered(|active| Ok(active.own), call))
+            .await
+            .unwrap_or_else(|_| Err(Error::no_quorum()))
     }
 
-    /// Passes a client's request on, and gives up soon enough for the client to hear why.
+    /// As [`call`](Self::call), for a client whose rights have been checked here.
+    pub async fn ask<T, F>(&self, patience: Duration, call: impl FnMut(Channel) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<tonic::Response<T>, Status>>,
+    {
+        timeout(patience, self.call_until_answered(|active| Ok(active.for_clients), call))
+            .await
+            .unwrap_or_else(|_| Err(Error::no_quorum()))
+    }
+
+    /// Passes a client's request on, to be judged by its rights. Gives up soon enough for it to hear why.
     pub async fn forward<R: Clone, T, F>(
         &self,
+        by: &Identity,
         request: R,
         call: impl Fn(Channel, R) -> F,
     ) -> Result<T, Error>
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        let answer = self.call_until_answered(|channel| call(channel, request.clone()));
+        self.forward_over(|active| Ok(active.for_clients), by, |channel| call(channel, request.clone())).await
+    }
+
+    /// As [`forward`](Self::forward), over a connection of its own: a stream that nobody reads holds up its neighbours.
+    pub async fn forward_stream<R: Clone, T, F, C: Fn(Channel, R) -> F>(
+        &self,
+        by: &Identity,
+        request: R,
+        call: C,
+    ) -> Result<BoxStream<'static, Result<T, Status>>, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<tonic::Response<Streaming<T>>, Status>>,
+    {
+        let place = self.streams.clone().try_acquire_owned().map_err(|_| {
+            let message =
+                format!("this broker passes on {MAX_STREAMS} streams of metadata, which is its limit");
+            Error::new(ErrorCode::LimitExceeded, message).with_help("ask a controller, or another broker")
+        })?;
+        let connect = |active: Active| self.dialer.channel(&active.address);
+        let replies = self.forward_over(connect, by, |channel| call(channel, request.clone())).await?;
+        Ok(replies.inspect(move |_| _ = &place).boxed())
+    }
+
+    async fn forward_over<T, F>(
+        &self,
+        channel: impl Fn(Active) -> Result<Channel, Error>,
+        by: &Identity,
+        call: impl Fn(Channel) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<tonic::Response<T>, Status>>,
+    {
+        let answer = self.call_until_answered(channel, |channel| call(channel.acting_for(acting_for(by))));
         timeout(FORWARD_PATIENCE, answer).await.unwrap_or_else(|_| Err(self.why_unanswered(Instant::now())))
     }
 
@@ -75,14 +140,18 @@ impl ControllerLink {
             .with_help("a change may still be made; look before repeating it")
     }
 
-    async fn call_until_answered<T, F>(&self, mut call: impl FnMut(Channel) -> F) -> Result<T, Error>
+    async fn call_until_answered<T, F>(
+        &self,
+        channel: impl Fn(Active) -> Result<Channel, Error>,
+        mut call: impl FnMut(Channel) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
         let mut active = self.active.subscribe();
         let mut pause = FIRST_PAUSE;
         loop {
-            let channel = active.borrow_and_update().clone();
+            let channel = active.borrow_and_update().clone().map(&channel).transpose()?;
             let attempt = async {
                 if let Some(channel) = channel {
                     match call(channel).await.map_err(Error::from) {
@@ -108,7 +177,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_slow_controller_that_answers_heartbeats_is_not_reported_as_a_lost_quorum() {
-        let (link, now) = (ControllerLink::new(&["127.0.0.1:1".into()]).unwrap(), Instant::now());
+        let (link, now) =
+            (ControllerLink::new(&Dialer::default(), &["127.0.0.1:1".into()]).unwrap(), Instant::now());
         assert_eq!(link.why_unanswered(now).code, ErrorCode::NoQuorum);
         link.on_heartbeat_answered();
         assert_eq!(link.why_unanswered(now).code, ErrorCode::TimedOut);

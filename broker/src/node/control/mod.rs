@@ -83,6 +83,7 @@ async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Resul
         partitions: ids.iter().map(|id| id.index).collect(),
     });
     let request = RegisterRequest {
+        authenticates: node.gate.authenticates(),
         cluster_id: storage.dir.cluster_id().map(|id| id.to_bytes()).unwrap_or_default(),
         broker_id: config.id.0,
         directory_id: storage.dir.directory_id().to_bytes(),

@@ -10,7 +10,7 @@ use futures::Stream;
 use raftline_metadata::{Broker, Generation, Image};
 use raftline_proto::internal::replication_client::ReplicationClient;
 use raftline_proto::internal::{BorrowMetadataRequest, FetchSnapshotResponse};
-use raftline_proto::{BrokerId, Error, ErrorCode, transport, with_limits};
+use raftline_proto::{BrokerId, Error, ErrorCode, with_limits};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -54,7 +54,7 @@ async fn ask(node: &Node, peer: &Broker, image: &Image) -> Result<Image, Error> 
         generation: image.generation().to_wire(),
         applied_offset: image.offset().0,
     };
-    let mut client = with_limits!(ReplicationClient::new(transport::channel(&peer.address)?));
+    let mut client = with_limits!(ReplicationClient::new(node.gate.dialer().channel(&peer.address)?));
     let answer = timeout(ANSWER_LIMIT, client.borrow_metadata(request)).await;
     read_snapshot(answer.map_err(|_| Error::new(ErrorCode::TimedOut, "no answer"))??.into_inner()).await
 }

@@ -136,5 +136,6 @@ fn publish(node: &Node, image: Image, delta: Option<Delta>) {
     if image.is_active(id) && !old.is_active(id) {
         tracing::info!("broker {id} is active at {}", node.config.advertise);
     }
+    node.gate.learn(&image);
     node.image.send_replace(Arc::new(image));
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_metadata::access::{Identity, Operation, Resource, Rights};
 use raftline_metadata::{Broker, Image, OFFSETS_TOPIC};
 use raftline_proto::v1::CreateTopicRequest;
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
@@ -26,8 +27,9 @@ pub(super) fn leadership(image: &Image, broker: BrokerId, index: u32) -> Option<
 }
 
 impl Node {
-    pub async fn find_coordinator(&self, group: &str) -> Result<Broker, Error> {
+    pub async fn find_coordinator(&self, rights: &Rights, group: &str) -> Result<Broker, Error> {
         limits::check_name(group)?;
+        rights.require(Operation::Describe, Resource::Group(group))?;
         let unavailable = |cause: String| {
             Error::new(
                 ErrorCode::CoordinatorNotAvailable,
@@ -69,15 +71,22 @@ impl Node {
         }
         // The controller supplies its partitions and settings.
         let request = CreateTopicRequest { name: OFFSETS_TOPIC.into(), ..Default::default() };
-        match self.create_topic(request).await {
+        match self.create_topic(&Identity::Unchecked, request).await {
             Err(error) if error.code != ErrorCode::TopicExists => return Err(error),
             _ => self.image_when(exists).await,
         };
         Ok(())
     }
 
-    pub(super) async fn term_for(&self, group: &str) -> Result<Arc<Term>, Error> {
+    /// The only way to a group, and so the place where its rights are checked.
+    pub(super) async fn term_for(
+        &self,
+        rights: &Rights,
+        operation: Operation,
+        group: &str,
+    ) -> Result<Arc<Term>, Error> {
         limits::check_name(group)?;
+        rights.require(operation, Resource::Group(group))?;
         self.term(partition_for(group)).await?.ok_or_else(|| {
             let message = format!("broker {} does not coordinate group {group:?}", self.config.id);
             Error::new(ErrorCode::NotCoordinator, message)

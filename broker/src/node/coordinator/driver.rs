@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::OFFSETS_TOPIC;
+use raftline_metadata::access::Rights;
 use raftline_proto::limits::MAX_BATCH_BYTES;
 use raftline_proto::{Error, ErrorCode};
 use tokio::sync::{Notify, watch};
@@ -14,7 +15,7 @@ use tokio::time::timeout;
 use super::discovery::leadership;
 use super::{Slot, Term};
 use crate::group::{Coordinator, Loader, PARTITIONS};
-use crate::node::fetch::{Fetch, Wanted, Watch};
+use crate::node::fetch::{Wanted, Watch};
 use crate::node::{Node, blocking};
 use crate::replica::Leadership;
 
@@ -91,13 +92,7 @@ async fn load(node: &Node, led: Leadership, changed: &Notify) -> Result<Coordina
     };
     while let Some(offset) = loader.wanted() {
         let wanted = Wanted { id: led.partition, offset, max_bytes: LOAD_PIECE_BYTES };
-        let fetch = Fetch {
-            min_bytes: 1,
-            partitions: vec![wanted],
-            max_bytes: LOAD_PIECE_BYTES,
-            max_wait: Duration::ZERO,
-        };
-        let batches = node.fetch(&fetch).await.remove(0)?.batches;
+        let batches = node.read_all(&Rights::ALL, &[wanted], LOAD_PIECE_BYTES).await.remove(0)?.batches;
         loader = blocking(move || loader.read_piece(&batches).map(|()| loader)).await?;
     }
     // Epochs only rise, so every read above was made under this one.

@@ -15,6 +15,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_metadata::access::Operation::{Delete, Describe, Read};
+use raftline_metadata::access::{Resource, Rights};
 use raftline_proto::{Error, ErrorCode};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -59,8 +61,8 @@ impl Default for Coordinators {
 
 impl Node {
     /// Waits for the rebalance that it takes part in.
-    pub async fn join_group(&self, join: Join) -> Result<JoinOutcome, Error> {
-        let term = self.term_for(&join.group).await?;
+    pub async fn join_group(&self, rights: &Rights, join: Join) -> Result<JoinOutcome, Error> {
+        let term = self.term_for(rights, Read, &join.group).await?;
         term.ask(|waiting| &mut waiting.joins, |core, ticket, now| core.join(join, ticket, now))?
             .1
             .answer()
@@ -68,8 +70,8 @@ impl Node {
     }
 
     /// Waits until the leader's assignment is replicated.
-    pub async fn sync_group(&self, sync: SyncRequest) -> Result<Synced, Error> {
-        let term = self.term_for(&sync.group).await?;
+    pub async fn sync_group(&self, rights: &Rights, sync: SyncRequest) -> Result<Synced, Error> {
+        let term = self.term_for(rights, Read, &sync.group).await?;
         term.ask(|waiting| &mut waiting.syncs, |core, ticket, now| core.sync(sync, ticket, now))?
             .1
             .answer()
@@ -77,81 +79,91 @@ impl Node {
     }
 
     /// Waits for up to `max_wait`, and fails as soon as the member has something to do.
-    pub async fn group_heartbeat(&self, beat: &Heartbeat) -> Result<(), Error> {
-        let term = self.term_for(&beat.group).await?;
+    pub async fn group_heartbeat(&self, rights: &Rights, beat: &Heartbeat) -> Result<(), Error> {
+        let term = self.term_for(rights, Read, &beat.group).await?;
         let (wait, news) =
             term.ask(|waiting| &mut waiting.others, |core, ticket, now| core.heartbeat(beat, ticket, now))?;
         if wait.is_zero() { Ok(()) } else { timeout(wait, news.answer()).await.unwrap_or(Ok(())) }
     }
 
-    pub async fn leave_group(&self, group: &str, members: &[MemberRef]) -> Result<Verdicts, Error> {
-        self.term_for(group).await?.with(|core, now| core.leave(group, members, now))?
+    pub async fn leave_group(
+        &self,
+        rights: &Rights,
+        group: &str,
+        members: &[MemberRef],
+    ) -> Result<Verdicts, Error> {
+        self.term_for(rights, Read, group).await?.with(|core, now| core.leave(group, members, now))?
     }
 
     /// Waits until the accepted offsets are replicated.
-    pub async fn commit_offsets(&self, commit: &Commit) -> Result<Verdicts, Error> {
-        self.begin_commit(commit).await?.await
-    }
-
-    /// The two halves of [`commit_offsets`](Self::commit_offsets), for a connection that pipelines:
-    /// commits take effect in the order in which their first halves end.
-    pub async fn begin_commit(
-        &self,
-        commit: &Commit,
-    ) -> Result<impl Future<Output = Result<Verdicts, Error>> + use<>, Error> {
-        let term = self.term_for(&commit.group).await?;
+    pub async fn commit_offsets(&self, rights: &Rights, commit: &Commit) -> Result<Verdicts, Error> {
+        let term = self.term_for(rights, Read, &commit.group).await?;
+        let (sieve, offsets) = Sieve::readable(rights, &commit.offsets, |one| &one.topic);
+        let commit =
+            Commit { group: commit.group.clone(), member: commit.member.clone(), offsets, ..*commit };
         let accepted = term.ask(
             |waiting| &mut waiting.others,
-            |core, ticket, now| core.commit(commit, ticket, &*self.image()?, now),
+            |core, ticket, now| core.commit(&commit, ticket, &*self.image()?, now),
         )?;
-        Ok(replicated(accepted))
+        Ok(sieve.merge(replicated(accepted).await?))
     }
 
     /// The group's offsets in these topics, or in all, by topic name. Unless the `latest` are asked for,
     /// a deposed coordinator may answer with older ones.
     pub async fn fetch_offsets(
         &self,
+        rights: &Rights,
         group: &str,
         topics: Option<&[String]>,
         latest: bool,
     ) -> Result<BTreeMap<String, TopicOffsets>, Error> {
-        let term = self.term_for(group).await?;
+        let term = self.term_for(rights, Describe, group).await?;
         if latest {
             replicated(
                 term.ask(|waiting| &mut waiting.others, |core, ticket, _| core.confirm(group, ticket))?,
             )
             .await?;
         }
-        term.with(|core, _| Ok(core.offsets(group, topics, &*self.image()?)))?
+        let image = self.image()?;
+        let mut offsets = term.with(|core, _| core.offsets(group, topics, &image))?;
+        offsets.retain(|topic, _| rights.sees_topic(topic));
+        Ok(offsets)
     }
 
-    pub async fn delete_offsets(&self, group: &str, partitions: &[(String, u32)]) -> Result<Verdicts, Error> {
-        let term = self.term_for(group).await?;
+    pub async fn delete_offsets(
+        &self,
+        rights: &Rights,
+        group: &str,
+        partitions: &[(String, u32)],
+    ) -> Result<Verdicts, Error> {
+        let term = self.term_for(rights, Delete, group).await?;
+        let (sieve, partitions) = Sieve::readable(rights, partitions, |(topic, _)| topic);
         let accepted = term.ask(
             |waiting| &mut waiting.others,
-            |core, ticket, _| core.delete_offsets(group, partitions, ticket, &*self.image()?),
+            |core, ticket, _| core.delete_offsets(group, &partitions, ticket, &*self.image()?),
         )?;
-        replicated(accepted).await
+        Ok(sieve.merge(replicated(accepted).await?))
     }
 
-    pub async fn describe_group(&self, group: &str) -> Result<Description, Error> {
-        self.term_for(group).await?.with(|core, _| core.describe(group))?
+    pub async fn describe_group(&self, rights: &Rights, group: &str) -> Result<Description, Error> {
+        self.term_for(rights, Describe, group).await?.with(|core, _| core.describe(group))?
     }
 
-    pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
-        let term = self.term_for(group).await?;
+    pub async fn delete_group(&self, rights: &Rights, group: &str) -> Result<(), Error> {
+        let term = self.term_for(rights, Delete, group).await?;
         replicated(term.ask(|waiting| &mut waiting.others, |core, ticket, _| core.delete(group, ticket))?)
             .await
     }
 
     /// The groups that this broker coordinates, in order of name. It fails rather than leave any out.
-    pub async fn list_groups(&self) -> Result<Vec<Summary>, Error> {
+    pub async fn list_groups(&self, rights: &Rights) -> Result<Vec<Summary>, Error> {
         let mut groups = Vec::new();
         for index in 0..PARTITIONS {
             if let Some(term) = self.term(index).await? {
                 term.with(|core, _| groups.extend(core.list()))?;
             }
         }
+        groups.retain(|group: &Summary| rights.sees_group(&group.name));
         groups.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(groups)
     }
@@ -168,6 +180,29 @@ impl Node {
             }
         }
         groups
+    }
+}
+
+/// The verdicts of the authorizer on a list of partitions, of which the coordinator gets those that passed.
+struct Sieve(Verdicts);
+
+impl Sieve {
+    fn readable<T: Clone>(rights: &Rights, items: &[T], topic: impl Fn(&T) -> &str) -> (Sieve, Vec<T>) {
+        let verdicts: Verdicts =
+            items.iter().map(|item| rights.require(Read, Resource::Topic(topic(item)))).collect();
+        let passed =
+            items.iter().zip(&verdicts).filter(|(_, verdict)| verdict.is_ok()).map(|(item, _)| item.clone());
+        let passed = passed.collect();
+        (Sieve(verdicts), passed)
+    }
+
+    fn merge(mut self, of_passed: Verdicts) -> Verdicts {
+        self.0
+            .iter_mut()
+            .filter(|verdict| verdict.is_ok())
+            .zip(of_passed)
+            .for_each(|(place, verdict)| *place = verdict);
+        self.0
     }
 }
 

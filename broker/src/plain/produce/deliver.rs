@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
+use raftline_proto::transport::Channel;
 use raftline_proto::v1::direct_client::DirectClient;
 use raftline_proto::{Error, ErrorCode, PartitionId, v1, with_limits};
-use tonic::transport::Channel;
 
 use crate::plain::Plain;
 use crate::plain::peers::{PATIENCE, leader};

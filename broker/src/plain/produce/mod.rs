@@ -2,21 +2,18 @@
 //!
 //! A caller that wants the same of its retries keeps the [`Producer`] itself. For other callers the
 //! broker lends one, and reuses it: each id takes room in every partition that it writes to.
-//!
-//! A stream is served in rounds. The requests that arrive during one round make up the next.
 
 mod deliver;
 mod producer;
+mod stream;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::stream::{BoxStream, Fuse};
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use prost::Message;
+use raftline_gate::Caller;
 use raftline_metadata::Topic;
+use raftline_metadata::access::Operation;
 use raftline_proto::batch::Compression;
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use raftline_proto::v1::{self, ProduceRecordsRequest as Request, ProduceRecordsResponse as Response};
@@ -29,10 +26,6 @@ use crate::node::blocking;
 /// Keeps a response in which every record failed below 4 MiB.
 const MAX_RECORDS: usize = 10_000;
 const MAX_ERROR_BYTES: usize = 300;
-
-/// A round takes no further request once it has this much.
-const ROUND_BYTES: usize = 4 << 20;
-const ROUND_REQUESTS: usize = 4096;
 
 const MAX_IDLE_PRODUCERS: usize = 1024;
 
@@ -93,55 +86,15 @@ impl Session {
     }
 }
 
-/// The requests of a stream, and what is to end it once those before are answered.
-struct Inbox {
-    requests: Fuse<BoxStream<'static, Result<Request, Error>>>,
-    session: Option<Session>,
-    failure: Option<Error>,
-}
-
-impl Inbox {
-    /// Waits for one request, and adds those that have arrived.
-    async fn next_round(&mut self) -> Result<Vec<Request>, Error> {
-        let (mut round, mut bytes) = (Vec::new(), 0);
-        while self.failure.is_none() && bytes < ROUND_BYTES && round.len() < ROUND_REQUESTS {
-            let next = self.requests.next();
-            let Some(request) = (if round.is_empty() { next.await } else { next.now_or_never().flatten() })
-            else {
-                break;
-            };
-            match request.and_then(|request| self.accept(request)) {
-                Ok(request) => bytes += round.push_mut(request).encoded_len(),
-                Err(error) => self.failure = Some(error),
-            }
-            // Each response carries a copy of a kept producer, and more could not be resumed anyway.
-            if round.len() == MAX_BATCHES_IN_FLIGHT
-                && self.session.as_ref().is_some_and(|one| one.kept.is_some())
-            {
-                break;
-            }
-        }
-        self.failure.take_if(|_| round.is_empty()).map_or(Ok(round), Err)
-    }
-
-    fn accept(&mut self, request: Request) -> Result<Request, Error> {
-        let session = match &mut self.session {
-            Some(session) => session,
-            none => none.insert(Session::new(&request)?),
-        };
-        session.check(&request).map(|()| request)
-    }
-}
-
 impl Plain {
-    pub fn open_producer(&self, topic: &str) -> Result<Bytes, Error> {
-        Ok(Producer::new(self.node.new_producer_id()?, &self.writable(topic)?).token())
+    pub fn open_producer(&self, caller: &Caller, topic: &str) -> Result<Bytes, Error> {
+        Ok(Producer::new(self.node.new_producer_id()?, &self.writable(caller, topic)?).token())
     }
 
-    pub async fn produce(&self, request: Request) -> Result<Response, Error> {
+    pub async fn produce(&self, caller: &Caller, request: Request) -> Result<Response, Error> {
         let mut session = Session::new(&request)?;
         session.check(&request)?;
-        let topic = self.writable(&session.topic)?;
+        let topic = self.writable(caller, &session.topic)?;
         let mut response = self.round(&mut session, &topic, vec![request]).await?.remove(0);
         // Only here is it certain that the caller has sent nothing with the next state yet.
         if let Some(mut producer) = session.kept {
@@ -151,23 +104,8 @@ impl Plain {
         Ok(response)
     }
 
-    pub fn produce_stream(
-        self: Arc<Self>,
-        requests: BoxStream<'static, Result<Request, Error>>,
-    ) -> impl Stream<Item = Result<Response, Error>> {
-        let inbox = Inbox { requests: requests.fuse(), session: None, failure: None };
-        let rounds = futures::stream::try_unfold((self, inbox), |(plain, mut inbox)| async move {
-            let round = inbox.next_round().await?;
-            let Some(session) = inbox.session.as_mut().filter(|_| !round.is_empty()) else { return Ok(None) };
-            let topic = plain.writable(&session.topic)?;
-            let responses = plain.round(session, &topic, round).await?;
-            Ok::<_, Error>(Some((futures::stream::iter(responses).map(Ok), (plain, inbox))))
-        });
-        rounds.try_flatten()
-    }
-
-    fn writable(&self, name: &str) -> Result<Topic, Error> {
-        let topic = self.topic(name)?;
+    fn writable(&self, caller: &Caller, name: &str) -> Result<Topic, Error> {
+        let topic = self.topic(caller, Operation::Write, name)?;
         if topic.is_internal() {
             return Err(Error::new(
                 ErrorCode::InvalidTopicName,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_client::{Client, Consumer, ConsumerConfig, Position, Reset};
+use raftline_gate::Caller;
 use raftline_proto::{Error, MetadataOffset, TopicId, TopicPattern, v1};
 use tokio::time::{Instant, sleep_until};
 
@@ -17,6 +18,7 @@ const SCAN_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Alone {
     node: Arc<Node>,
+    caller: Caller,
     consumer: Consumer,
     pattern: Option<TopicPattern>,
     /// By id, so that a topic which is deleted and created again counts as new.
@@ -28,6 +30,7 @@ pub struct Alone {
 impl Alone {
     pub async fn start(
         node: Arc<Node>,
+        caller: Caller,
         client: &Client,
         config: ConsumerConfig,
         start: Position,
@@ -35,6 +38,7 @@ impl Alone {
     ) -> Result<Self, Error> {
         let mut alone = Self {
             node,
+            caller,
             consumer: client.consumer(config.reset(Reset::Fail)),
             pattern: (!request.pattern.is_empty())
                 .then(|| TopicPattern::new(&request.pattern))
@@ -69,8 +73,12 @@ impl Alone {
         let image = self.node.image()?;
         if let Some(pattern) = self.pattern.as_ref().filter(|_| self.scanned != Some(image.offset())) {
             self.matched.retain(|&id| image.topic(id).is_some());
+            let rights = self.caller.rights();
             for topic in image.topics() {
-                if !self.matched.contains(&topic.id) && pattern.matches(&topic.name) {
+                if !self.matched.contains(&topic.id)
+                    && pattern.matches(&topic.name)
+                    && rights.sees_topic(&topic.name)
+                {
                     if let Err(error) = self.consumer.assign_topic(&topic.name, start).await {
                         return Ok(Err(error));
                     }
@@ -84,6 +92,10 @@ impl Alone {
 }
 
 impl Source for Alone {
+    fn consumer(&self) -> &Consumer {
+        &self.consumer
+    }
+
     async fn advance(&mut self, outbox: &mut Outbox) -> Result<(), Error> {
         let by_pattern = self.pattern.is_some();
         let outcome = if by_pattern && Instant::now() >= self.next_scan {

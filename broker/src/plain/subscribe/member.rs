@@ -12,7 +12,9 @@ use raftline_client::{
     Client, Committer, ConsumerConfig, GroupConfig, GroupConsumer, GroupEvent, Position, Rebalance,
     TopicPartition,
 };
+use raftline_gate::{Caller, acting_for};
 use raftline_metadata::{BrokerState, Image};
+use raftline_proto::transport::Channel;
 use raftline_proto::v1::records_client::RecordsClient;
 use raftline_proto::v1::{self, subscribe_response::Event};
 use raftline_proto::{BrokerId, Error, ErrorCode, RunId};
@@ -33,6 +35,8 @@ pub struct Members(Arc<Mutex<BTreeMap<String, Arc<Desk>>>>);
 
 /// What a member shares with the calls that commit for it.
 struct Desk {
+    /// The commits have this user's rights, so nobody else may make them.
+    user: Option<Arc<str>>,
     /// Held while a commit is started, so that commits take effect in the order of their checks.
     ledger: Mutex<Ledger>,
     committer: Committer,
@@ -53,6 +57,7 @@ pub struct Member {
 impl Plain {
     pub(super) async fn join(
         &self,
+        caller: &Caller,
         client: &Client,
         consumer: ConsumerConfig,
         start: Position,
@@ -80,6 +85,7 @@ impl Plain {
         let consumer = client.group_consumer(config.manual_commit()).await.map_err(from_client)?;
         let id = format!("{}.{}", self.node.config.id, RunId::random());
         let desk = Arc::new(Desk {
+            user: caller.identity.user().cloned(),
             ledger: Mutex::default(),
             committer: consumer.committer(),
             committed: Notify::new(),
@@ -96,7 +102,7 @@ impl Plain {
         })
     }
 
-    pub async fn commit(&self, request: v1::CommitRequest) -> Result<(), Error> {
+    pub async fn commit(&self, caller: &Caller, request: v1::CommitRequest) -> Result<(), Error> {
         let id = &request.subscription;
         let host = id.split_once('.').and_then(|(broker, _)| broker.parse().ok()).map(BrokerId);
         let host =
@@ -113,11 +119,17 @@ impl Plain {
                 _ => Err(ended(&format!("broker {host}, which ran it, is down"))),
             };
             let request = &request;
-            let send =
-                |channel| async move { Ok(RecordsClient::new(channel).commit(request.clone()).await?) };
+            let send = |channel: Channel| async move {
+                Ok(RecordsClient::new(channel.acting_for(acting_for(&caller.identity)))
+                    .commit(request.clone())
+                    .await?)
+            };
             return self.control.call(&self.node, PATIENCE, target, send).await.map(drop);
         }
         let desk = self.members.0.lock().get(id).cloned().ok_or_else(|| ended("its stream is closed"))?;
+        if desk.user.as_ref() != caller.identity.user() {
+            return Err(Error::new(ErrorCode::GroupDenied, "the subscription is another user's"));
+        }
         let offsets = request
             .offsets
             .into_iter()
@@ -150,6 +162,10 @@ impl Member {
 }
 
 impl Source for Member {
+    fn consumer(&self) -> &raftline_client::Consumer {
+        raftline_client::internal::reader(&self.consumer)
+    }
+
     async fn advance(&mut self, outbox: &mut Outbox) -> Result<(), Error> {
         if let Some((partitions, deadline)) = &self.revoking {
             while !self.desk.ledger.lock().is_all_committed(partitions)

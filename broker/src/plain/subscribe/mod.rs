@@ -6,11 +6,19 @@ mod ledger;
 mod member;
 mod outbox;
 
-use futures::Stream;
-use futures::future::Either;
-use raftline_client::{ConsumerConfig, ErrorKind, Position};
-use raftline_proto::{Error, v1};
-use tokio::sync::mpsc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, Either};
+use futures::{FutureExt, Stream};
+use prost::Message;
+use raftline_client::{Consumer, ConsumerConfig, ErrorKind, Position, internal};
+use raftline_gate::{Caller, Flow, Link};
+use raftline_metadata::access::{Operation, Resource};
+use raftline_proto::transport::shared;
+use raftline_proto::{Error, Rope, v1};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
 
 pub use self::member::Members;
@@ -20,33 +28,69 @@ use self::outbox::Outbox;
 use super::{Plain, from_client, invalid, position};
 
 const PREFETCH_BYTES: usize = 1 << 20;
+/// A subscription that cannot send for this long gives back what it has read ahead.
+const STALL_TIME: Duration = Duration::from_millis(200);
+
+/// Counts what a subscription reads ahead against the broker's memory for responses.
+struct Allowance {
+    link: Arc<Link>,
+    is_stalled: watch::Sender<bool>,
+}
+
+impl std::fmt::Debug for Allowance {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the allowance of {}", self.link.peer)
+    }
+}
+
+impl internal::Allowance for Allowance {
+    fn take(&self, bytes: usize) -> BoxFuture<'_, Arc<dyn Send + Sync>> {
+        async move {
+            _ = self.is_stalled.subscribe().wait_for(|is_stalled| !is_stalled).await;
+            Arc::new(self.link.prepare(bytes).await.1) as _
+        }
+        .boxed()
+    }
+}
 
 /// Where a subscription's messages come from.
 trait Source: Send + 'static {
     /// Waits for one thing to happen, and adds what follows from it. It must be cancel-safe.
     fn advance(&mut self, outbox: &mut Outbox) -> impl Future<Output = Result<(), Error>> + Send;
+
+    fn consumer(&self) -> &Consumer;
 }
 
 impl Plain {
     pub async fn subscribe(
         &self,
+        caller: &Caller,
         request: v1::SubscribeRequest,
-    ) -> Result<impl Stream<Item = Result<v1::SubscribeResponse, Error>> + use<>, Error> {
+    ) -> Result<impl Stream<Item = Result<Rope, Error>> + use<>, Error> {
         if request.topics.is_empty() == request.pattern.is_empty() {
             return Err(invalid("a subscription needs either topics or a pattern"));
         }
         let lease = self.subscribing.lease("subscriptions")?;
-        let client = lease.get(&self.node).await?;
+        let client = &lease.get(&self.node, caller).await?;
         let start = position(request.position).unwrap_or(Position::Start);
-        let config = ConsumerConfig::new().prefetch(PREFETCH_BYTES);
+        let is_stalled = watch::Sender::new(false);
+        let allowance = Arc::new(Allowance { link: caller.link.clone(), is_stalled: is_stalled.clone() });
+        let config = internal::with_allowance(ConsumerConfig::new().prefetch(PREFETCH_BYTES), allowance);
         let (to, messages) = mpsc::channel(1);
         let pumping = if request.group.is_empty() {
-            let source = Alone::start(self.node.clone(), client, config, start, &request).await?;
-            Either::Left(pump(source, Outbox::new(String::new(), request.max_records), to))
+            let source =
+                Alone::start(self.node.clone(), caller.clone(), client, config, start, &request).await?;
+            Either::Left(pump(
+                caller.clone(),
+                source,
+                Outbox::new(String::new(), request.max_records),
+                is_stalled,
+                to,
+            ))
         } else {
-            let source = self.join(client, config, start, &request).await?;
+            let source = self.join(caller, client, config, start, &request).await?;
             let outbox = Outbox::new(source.id().to_owned(), request.max_records);
-            Either::Right(pump(source, outbox, to))
+            Either::Right(pump(caller.clone(), source, outbox, is_stalled, to))
         };
         tokio::spawn(self.node.closing.clone().run_until_cancelled_owned(async move {
             pumping.await;
@@ -56,27 +100,67 @@ impl Plain {
     }
 }
 
+/// Records are taken in only while the caller is within its quota, and its connection has taken the last.
+/// All else goes on meanwhile, or the group would wait too.
 async fn pump(
+    caller: Caller,
     mut source: impl Source,
     mut outbox: Outbox,
-    to: mpsc::Sender<Result<v1::SubscribeResponse, Error>>,
+    is_stalled: watch::Sender<bool>,
+    to: mpsc::Sender<Result<Rope, Error>>,
 ) {
+    let turn = async || {
+        caller.pace(Flow::Out, 0).await;
+        _ = to.reserve().await;
+    };
+    let (mut next_turn, mut paused_at) = (Box::pin(turn()), Instant::now());
     let error = loop {
-        let has_message = !outbox.is_empty();
+        let (has_message, is_paused, was_stalled) =
+            (!outbox.is_empty(), outbox.is_paused, *is_stalled.borrow());
         // Reading comes first, so a message goes out with all the records that were ready.
         tokio::select! {
             biased;
             outcome = source.advance(&mut outbox) => if let Err(error) = outcome { break error },
-            Ok(place) = to.reserve(), if has_message => place.send(Ok(outbox.pop().expect("it is not empty"))),
+            () = &mut next_turn, if is_paused => {
+                outbox.is_paused = false;
+                is_stalled.send_replace(false);
+            }
+            Ok(place) = to.reserve(), if has_message && !is_paused => {
+                let message = outbox.pop().expect("it is not empty");
+                if let Err(error) = release(&caller, &message) { break error }
+                place.send(Ok(shared::frame(message)));
+                (outbox.is_paused, paused_at) = (true, Instant::now());
+                next_turn.set(turn());
+            }
+            () = sleep_until(paused_at + STALL_TIME), if is_paused && !was_stalled => {
+                is_stalled.send_replace(true);
+                internal::drop_prefetched(source.consumer());
+            }
             () = to.closed() => return,
         }
     };
     // The group must not wait for a caller that is slow to read of the end.
-    drop(source);
-    while let Some(message) = outbox.pop() {
-        _ = to.send(Ok(message)).await;
+    drop((source, next_turn));
+    while let Some(message) =
+        outbox.pop().filter(|message| !error.is_about_access() && release(&caller, message).is_ok())
+    {
+        _ = to.send(Ok(shared::frame(message))).await;
     }
     _ = to.send(Err(error)).await;
+}
+
+/// Counts a message against the quota. Its records may have been read before a right was revoked.
+fn release(caller: &Caller, message: &v1::SubscribeResponse) -> Result<(), Error> {
+    if let (Some(v1::subscribe_response::Event::Records(list)), Some(_)) =
+        (&message.event, caller.identity.user())
+    {
+        let rights = caller.rights();
+        list.next_offsets
+            .iter()
+            .try_for_each(|one| rights.require(Operation::Read, Resource::Topic(&one.topic)))?;
+        caller.charge(Flow::Out, list.encoded_len());
+    }
+    Ok(())
 }
 
 /// Whether a consumer's error ends the subscription. The consumer goes on after the others.

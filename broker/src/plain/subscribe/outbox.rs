@@ -4,16 +4,21 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use bytes::Bytes;
 use raftline_client::{ConsumerRecord, TopicPartition};
 use raftline_proto::v1::{self, subscribe_response::Event};
 use raftline_proto::{Error, ErrorCode};
 
-use crate::plain::read::{DEFAULT_BYTES, Room, header};
+use crate::plain::read::{Room, header};
 
 /// Rebalances go on while the caller does not read, and each leaves a message or two.
 const MAX_WAITING: usize = 1000;
+/// Two of these are all that a subscriber holds once it has stopped reading.
+const MESSAGE_BYTES: usize = 128 << 10;
 
 pub struct Outbox {
+    /// It then asks for no records.
+    pub is_paused: bool,
     max_records: u32,
     closed: VecDeque<Event>,
     open: Option<Filling>,
@@ -27,11 +32,16 @@ struct Filling {
 
 impl Outbox {
     pub fn new(subscription: String, max_records: u32) -> Self {
-        Self { max_records, closed: [Event::Subscribed(v1::Subscribed { subscription })].into(), open: None }
+        Self {
+            is_paused: true,
+            max_records,
+            closed: [Event::Subscribed(v1::Subscribed { subscription })].into(),
+            open: None,
+        }
     }
 
     pub fn wants_records(&self) -> bool {
-        self.closed.is_empty()
+        self.closed.is_empty() && !self.is_paused
     }
 
     pub fn is_empty(&self) -> bool {
@@ -40,7 +50,7 @@ impl Outbox {
 
     pub fn push_record(&mut self, record: ConsumerRecord) {
         let (partition, next) = (record.topic_partition(), record.offset + 1);
-        let record = v1::Record {
+        let mut record = v1::Record {
             topic: record.topic.to_string(),
             partition: record.partition,
             offset: record.offset,
@@ -51,9 +61,14 @@ impl Outbox {
         };
         if self.open.as_mut().is_some_and(|open| !open.room.admit(&record)) {
             self.close();
+            // It may wait for long, and must not keep its whole batch alive.
+            let values = record.headers.iter_mut().map(|header| &mut header.value);
+            for bytes in values.chain([&mut record.key, &mut record.value]).flatten() {
+                *bytes = Bytes::copy_from_slice(bytes);
+            }
         }
         let open = self.open.get_or_insert_with(|| {
-            let mut room = Room::new(self.max_records, DEFAULT_BYTES);
+            let mut room = Room::new(self.max_records, MESSAGE_BYTES);
             room.admit(&record);
             Filling { records: Vec::new(), next_offsets: BTreeMap::new(), room }
         });

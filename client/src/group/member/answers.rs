@@ -183,7 +183,7 @@ impl Member {
                 self.id.clear();
                 self.lose(&error.message);
             }
-            (Lane::Commit, code) if code != ErrorCode::FencedInstance => {
+            (Lane::Commit, code) if code != ErrorCode::FencedInstance && !error.is_about_access() => {
                 self.holdings.on_committed(|_| Some(Error::new(ErrorKind::CommitRefused, &*error.message)));
             }
             _ => self.fail(error),

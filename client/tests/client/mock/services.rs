@@ -121,6 +121,7 @@ impl direct_server::Direct for Service {
         };
         let brokers = (0..).zip(state.addresses[..state.brokers].to_vec());
         Ok(Response::new(v1::GetRoutesResponse {
+            denied: Default::default(),
             cluster_id: state.cluster.to_bytes(),
             metadata_offset: state.counter,
             brokers: brokers.map(|(id, address)| v1::BrokerAddress { id, address }).collect(),

@@ -35,6 +35,7 @@ fn mandate(epoch: u64, entry_bytes: usize) -> Mandate {
         id: ControllerId(1),
         epoch: ControllerEpoch(epoch),
         voters: vec![Voter { id: ControllerId(1), address: "controller:1".into() }],
+        first_access: None,
         fresh_cluster_id: ClusterId::from_u128(epoch.into()),
         session_timeout: SESSION,
         entry_bytes,

@@ -1,5 +1,6 @@
 //! Moves, step by step. The test plays the leaders, and says when followers have caught up.
 
+use raftline_metadata::access::Rights;
 use raftline_metadata::{OFFSETS_TOPIC, health};
 use raftline_proto::{LeaderEpoch, Offset, v1};
 
@@ -68,7 +69,7 @@ impl Cluster {
 
     fn blockage(&self) -> String {
         let request = v1::ListMovesRequest { limit: 1, ..Default::default() };
-        health::moves(&self.image, &request).unwrap().moves.remove(0).blocked
+        health::moves(&self.image, &request, &Rights::ALL).unwrap().moves.remove(0).blocked
     }
 
     /// Forces an election among logs of these last epochs and ends.

@@ -107,7 +107,12 @@ async fn indexed(dir: &TempDir, limits: Limits, entries: &[Applied]) -> History 
 /// Every answer must be that of a replay, and in the end each must come from the index.
 async fn check_index(history: &History) {
     let archive = history.whole().await;
-    let plain = Archive { store: archive.store.clone(), index: None, now: archive.now.clone() };
+    let plain = Archive {
+        rights: raftline_metadata::access::Rights::ALL,
+        store: archive.store.clone(),
+        index: None,
+        now: archive.now.clone(),
+    };
     let few = v1::ExplainMetadataRequest {
         limit: Some(7),
         at: offset(archive.now.offset().0 - 9),

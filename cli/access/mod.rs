@@ -1,0 +1,35 @@
+//! The commands for security: users, ACLs, certificates and saved credentials.
+
+pub mod acl;
+pub mod cert;
+pub mod profile;
+pub mod user;
+
+use std::time::Duration;
+
+use raftline_proto::transport::{Channel, Patience};
+use raftline_proto::v1::access_client::AccessClient;
+use raftline_proto::with_limits;
+use tonic::{Response, Status};
+
+use crate::connection::ClientFlags;
+use crate::failure::Result;
+
+/// A broker waits 10 s for the controllers, and then says why.
+const PATIENCE: Patience = Patience {
+    attempt: Duration::from_secs(11),
+    total: Duration::from_secs(12),
+    unreachable: Duration::from_secs(2),
+};
+
+async fn call<R: Clone, T, F>(
+    client: &ClientFlags,
+    request: R,
+    call: impl Fn(AccessClient<Channel>, R) -> F,
+) -> Result<T>
+where
+    F: Future<Output = std::result::Result<Response<T>, Status>>,
+{
+    let contacts = client.contacts()?;
+    Ok(contacts.call(PATIENCE, |node| call(with_limits!(AccessClient::new(node)), request.clone())).await?)
+}

@@ -1,0 +1,50 @@
+//! Asks for a password on the terminal, without showing it.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+
+use crate::failure::{Failure, Result};
+use crate::output::escape;
+
+const MAX_LINE_BYTES: u64 = 4096;
+
+/// Stdin may be a pipe of records, so it is the terminal itself that is asked.
+pub fn is_possible() -> bool {
+    io::stderr().is_terminal()
+}
+
+pub fn password(question: &str) -> Result<String> {
+    let ask = || {
+        let mut terminal = File::options().read(true).write(true).open("/dev/tty")?;
+        let before = tcgetattr(&terminal)?;
+        let mut silent = before.clone();
+        silent.local_modes = silent.local_modes.difference(LocalModes::ECHO).union(LocalModes::ECHONL);
+        tcsetattr(&terminal, OptionalActions::Flush, &silent)?;
+        let typed = write!(terminal, "{}: ", escape(question.as_bytes())).and_then(|()| line(&terminal));
+        tcsetattr(&terminal, OptionalActions::Now, &before)?;
+        typed
+    };
+    ask().map_err(|error| Failure::new(format!("cannot ask for a password: {error}")))
+}
+
+/// A password that is being chosen: typed twice, or the first line of stdin if that is no terminal.
+pub fn new_password(user: &str) -> Result<String> {
+    if !io::stdin().is_terminal() {
+        return line(io::stdin())
+            .map_err(|error| Failure::new(format!("cannot read a password from stdin: {error}")));
+    }
+    let first = password(&format!("new password for {user}"))?;
+    if password("the same again")? == first {
+        Ok(first)
+    } else {
+        Err(Failure::new("the two passwords differ"))
+    }
+}
+
+fn line(from: impl Read) -> io::Result<String> {
+    let mut line = String::new();
+    BufReader::new(from.take(MAX_LINE_BYTES)).read_line(&mut line)?;
+    Ok(line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+}

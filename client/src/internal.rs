@@ -1,0 +1,54 @@
+//! For raftline's own broker and command line. This is no part of the API, and changes without notice.
+
+use std::sync::Arc;
+
+use raftline_proto::ErrorCode;
+use raftline_proto::transport::{Contacts, Dialer};
+use tonic::codegen::http::HeaderValue;
+
+pub use crate::consumer::Allowance;
+pub use crate::profile::{
+    directory as profile_directory, missing as missing_profile, path as profile_path, save as save_profile,
+};
+use crate::{Client, ClientConfig, Consumer, ConsumerConfig, Error, GroupConsumer, Result};
+
+pub async fn connect(dialer: &Dialer, address: &str) -> Result<Client> {
+    Client::dial(dialer, &[address.to_owned()]).await
+}
+
+/// A client on the connections of a node's, whose calls have the rights of the user that `header` names.
+pub fn acting_for(client: &Client, header: HeaderValue) -> Result<Client> {
+    client.acting_for(header)
+}
+
+pub fn contacts(config: &ClientConfig) -> Result<Contacts> {
+    Contacts::new(&config.dialer()?, &config.addresses()).map_err(Error::from_wire)
+}
+
+/// The user, if it has no password yet.
+pub fn lacks_password(config: &ClientConfig) -> Option<&str> {
+    config.user.as_deref().filter(|_| config.password.is_none())
+}
+
+/// The addresses and the user.
+pub fn summary(config: &ClientConfig) -> (Vec<String>, Option<&str>) {
+    (config.addresses(), config.user.as_deref())
+}
+
+/// Which kind of resource an error of the kind `PermissionDenied` is about.
+pub fn denial(error: &Error) -> ErrorCode {
+    error.code()
+}
+
+pub fn with_allowance(config: ConsumerConfig, allowance: Arc<dyn Allowance>) -> ConsumerConfig {
+    ConsumerConfig { allowance: Some(allowance), ..config }
+}
+
+/// It is fetched again when it is needed.
+pub fn drop_prefetched(consumer: &Consumer) {
+    consumer.drop_prefetched();
+}
+
+pub fn reader(member: &GroupConsumer) -> &Consumer {
+    &member.reader
+}

@@ -1,0 +1,284 @@
+//! Makes each call in the table as a stranger, as users who lack one of its rights, and as one who has them.
+//!
+//! A user who lacks a right has every other that there is, and the one who has them has no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+use raftline_proto::transport::NODE_HEADER;
+use tonic::Code;
+
+use super::calls::{Peer, methods};
+use super::table::{CREATE, Call, IMPOSSIBLE, Needs, READ, Right, TABLE, WRITE};
+use crate::harness::{Cluster, Node};
+use crate::kafka::samples::{LOGINS, Subject};
+use crate::kafka::wire::{Connection, batch};
+
+const BROKER: Node = Node::Broker(101);
+
+#[derive(Debug, PartialEq)]
+enum Outcome {
+    Unauthenticated,
+    Denied,
+    /// It got past the checks, and failed for another reason.
+    Failed(String),
+    Answered {
+        names_subject: bool,
+    },
+    NotServed,
+}
+
+use Outcome::*;
+
+#[derive(Clone, Debug)]
+enum Who {
+    Stranger,
+    User(String),
+    /// An administrator who sends the header that nodes send.
+    Impostor,
+    Certificate(&'static str),
+}
+
+#[test]
+fn every_method_api_and_route_is_in_the_table_and_answers_only_those_who_have_its_rights() {
+    let cluster = Cluster::plan(1, 1).secured().started();
+    cluster.sandbox.run("cert user boss").ok();
+    cluster.run("user create CN=boss --admin --no-password").ok();
+    let mut admin = Connection::as_user(&cluster, 101, "admin");
+    let apis = admin.advertised();
+    assert_complete(apis.iter().map(|(key, ..)| *key));
+
+    let mut trial =
+        Trial { cluster: &cluster, admin, users: BTreeMap::new(), subjects: 0, wrong: Vec::new() };
+    for &(call, needs) in TABLE {
+        let places: Vec<_> = match call {
+            Call::Kafka(key) => {
+                let (_, min, max) = apis.iter().find(|api| api.0 == key).unwrap();
+                (*min..=*max).map(|version| (BROKER, version)).collect()
+            }
+            _ => vec![(BROKER, 0), (Node::Controller(1), 0)],
+        };
+        let served = places.into_iter().filter(|&(node, version)| trial.check(call, needs, node, version));
+        assert!(served.count() > 0, "no node serves {call:?}");
+    }
+    assert!(trial.wrong.is_empty(), "{}", trial.wrong.join("\n"));
+}
+
+fn assert_complete(apis: impl Iterator<Item = ApiKey>) {
+    let name = |call: &Call| match call {
+        Call::Grpc(method, _) => method.to_string(),
+        Call::Kafka(key) => format!("{key:?}"),
+        Call::Http(path) => path.split('?').next().unwrap().into(),
+    };
+    let listed: BTreeSet<_> = TABLE.iter().map(|(call, _)| name(call)).collect();
+    let mut served: BTreeSet<_> = methods().into_iter().map(|(name, _)| name).collect();
+    served.extend(apis.map(|key| format!("{key:?}")));
+    for folder in ["broker/src", "controller/src", "monitor/src"] {
+        find_routes(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), &mut served);
+    }
+    let differing: Vec<_> = served.symmetric_difference(&listed).collect();
+    assert!(differing.is_empty(), "the table and the nodes differ in {differing:?}");
+}
+
+/// A router cannot list its routes, so they are read from the source.
+fn find_routes(path: &Path, found: &mut BTreeSet<String>) {
+    if path.is_dir() {
+        return fs::read_dir(path).unwrap().for_each(|entry| find_routes(&entry.unwrap().path(), found));
+    }
+    let source = fs::read_to_string(path).unwrap();
+    let arguments = [".route(", ".route_service(", ".nest(", ".nest_service("]
+        .into_iter()
+        .flat_map(|call| source.split(call).skip(1))
+        .map(|rest| rest.split(',').next().unwrap().trim());
+    for argument in arguments.filter(|_| source.contains("axum")) {
+        match argument.trim_matches('"') {
+            "/api/{name}" => {
+                let arms =
+                    source.lines().filter_map(|line| line.trim().strip_prefix('"')?.split_once("\" =>"));
+                found.extend(arms.map(|(name, _)| format!("/api/{name}")));
+            }
+            // The console's files are all served by one line.
+            "path" if path.ends_with("files.rs") => found.extend(["/".into(), "/console/main.js".into()]),
+            route => _ = found.insert(route.into()),
+        }
+    }
+}
+
+struct Trial<'a> {
+    cluster: &'a Cluster,
+    admin: Connection,
+    /// By what they are allowed and denied.
+    users: BTreeMap<(Vec<Right>, Vec<Right>), String>,
+    subjects: usize,
+    wrong: Vec<String>,
+}
+
+impl Trial<'_> {
+    fn user(&mut self, allowed: &[Right], denied: &[Right]) -> Who {
+        let (cluster, name) = (self.cluster, format!("user-{}", self.users.len()));
+        let name = self.users.entry((allowed.into(), denied.into())).or_insert_with(|| {
+            cluster.add_user(&name, allowed);
+            denied.iter().for_each(|right| _ = cluster.run(&format!("acl deny {name} {right}")).ok());
+            name
+        });
+        Who::User(name.clone())
+    }
+
+    fn lacking(&mut self, right: Right) -> Who {
+        let everything = ["all --topic * --group * --transactional-id * --cluster"];
+        match right {
+            // Each of these can be had in a second way.
+            CREATE => self.user(&everything, &[right, "create --cluster"]),
+            WRITE => self.user(&everything, &["write --topic *", "idempotent-write --cluster"]),
+            READ => self.user(&everything, &["read --topic *"]),
+            _ => self.user(&everything, &[right]),
+        }
+    }
+
+    /// Returns whether the node serves the call.
+    fn check(&mut self, call: Call, needs: Needs, node: Node, version: i16) -> bool {
+        let (refused, allowed) = match needs {
+            Needs::Nothing => (vec![], Who::Stranger),
+            Needs::Login => (vec![], self.user(&[], &[])),
+            Needs::Rights(rights) => {
+                let mut refused: Vec<_> = rights.iter().map(|right| self.lacking(right)).collect();
+                refused.push(self.user(&[], &[]));
+                (refused, self.user(rights, &[]))
+            }
+            Needs::ToSee(rights) => (vec![self.lacking(rights[0])], self.user(rights, &[])),
+            Needs::Node => (
+                vec![Who::User("admin".into()), Who::Impostor, Who::Certificate("boss")],
+                Who::Certificate("node"),
+            ),
+        };
+        self.subjects += 1;
+        let subject = match needs {
+            Needs::Nothing | Needs::Login | Needs::Node => Subject::missing("secret"),
+            _ => Subject::create(&mut self.admin, &format!("secret-{}-", self.subjects)),
+        };
+        let make = |who: &Who| match call {
+            Call::Kafka(key) => kafka(self.cluster, who, &subject, key, version),
+            Call::Grpc(method, request) => grpc(self.cluster, who, node, &subject, method, request),
+            Call::Http(path) => http(&peer(self.cluster, who, node), &subject, path),
+        };
+        let mut seen = Vec::new();
+        if !matches!(needs, Needs::Nothing) {
+            let outcome = make(&Who::Stranger);
+            seen.push((outcome == Unauthenticated, Who::Stranger, outcome));
+        }
+        let refusal = if let Needs::ToSee(_) = needs { Answered { names_subject: false } } else { Denied };
+        let refusals: Vec<_> = refused.into_iter().map(|who| (make(&who), who)).collect();
+        // It comes last, and so shows that the others have changed nothing that it needs.
+        let outcome = make(&allowed);
+        let is_served = outcome != NotServed;
+        if is_served {
+            seen.extend(refusals.into_iter().map(|(outcome, who)| (outcome == refusal, who, outcome)));
+            seen.push((is_success(call, needs, &outcome), allowed, outcome));
+        }
+        for (_, who, outcome) in seen.into_iter().filter(|(is_right, ..)| !is_right) {
+            let rules = self.users.iter().find(|(_, name)| matches!(&who, Who::User(user) if user == *name));
+            let who =
+                rules.map_or(format!("{who:?}"), |((allow, deny), _)| format!("{allow:?} but {deny:?}"));
+            self.wrong.push(format!("{call:?} v{version} at {node} as {who}: {outcome:?}"));
+        }
+        is_served
+    }
+}
+
+fn is_success(call: Call, needs: Needs, outcome: &Outcome) -> bool {
+    match (call, needs, outcome) {
+        (_, Needs::ToSee(_), Answered { names_subject }) => *names_subject,
+        (_, _, Answered { .. }) | (_, Needs::Node, Failed(_)) => true,
+        (Call::Kafka(ApiKey::ElectLeaders), _, Failed(why)) => why == "[ElectionNotNeeded]",
+        (Call::Kafka(ApiKey::SaslAuthenticate), _, Failed(why)) => why == "[IllegalSaslState]",
+        (Call::Grpc(method, _), _, Failed(why)) => {
+            IMPOSSIBLE.iter().any(|(listed, cause)| *listed == method && why.contains(cause))
+        }
+        _ => false,
+    }
+}
+
+fn kafka(cluster: &Cluster, who: &Who, subject: &Subject, key: ApiKey, version: i16) -> Outcome {
+    use ResponseError::*;
+    let mut connection = match who {
+        Who::User(name) if !LOGINS.contains(&key) => Connection::as_user(cluster, 101, name),
+        _ => Connection::open(&cluster.clear_address(101)),
+    };
+    let sample = subject.sample(key, version);
+    connection.send(&sample.request);
+    let Some(response) = connection.receive() else { return Unauthenticated };
+    let names_subject = String::from_utf8_lossy(&response).contains(&subject.topic);
+    let denials = [TopicAuthorizationFailed, GroupAuthorizationFailed, ClusterAuthorizationFailed];
+    match (sample.errors)(version, response) {
+        errors if errors.iter().any(|error| denials.contains(error)) => Denied,
+        // It leaves out what the caller may not see, and before version 3 has no place for an error.
+        _ if key == ApiKey::DescribeLogDirs && !names_subject => Denied,
+        errors if errors.is_empty() => Answered { names_subject },
+        errors => Failed(format!("{errors:?}")),
+    }
+}
+
+fn peer(cluster: &Cluster, who: &Who, node: Node) -> Peer {
+    match who {
+        Who::Stranger => Peer::stranger(cluster, node),
+        Who::User(name) => Peer::user(cluster, node, name),
+        Who::Certificate(name) => Peer::new(&cluster.dialer(Some(name)), &cluster.address(node)),
+        Who::Impostor => {
+            let mut peer = Peer::user(cluster, node, "admin");
+            peer.headers.insert(NODE_HEADER, "".parse().unwrap());
+            peer
+        }
+    }
+}
+
+fn fill(text: &str, subject: &Subject) -> String {
+    let escaped = |bytes: &[u8]| bytes.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>();
+    text.replace("'ID'", &format!("'{}'", escaped(subject.topic_id.as_bytes())))
+        .replace("BATCH", &escaped(&batch("value")))
+        .replace("'TOPIC", &format!("'{}", subject.topic))
+        .replace("=TOPIC", &format!("={}", subject.topic))
+        .replace("GROUP", &subject.group)
+        .replace("IDLE", &subject.idle_group)
+        .replace("MEMBER", &format!("member {{ member_id: '{}' }}", subject.member))
+}
+
+fn grpc(cluster: &Cluster, who: &Who, node: Node, subject: &Subject, method: &str, request: &str) -> Outcome {
+    let (peer, mut request) =
+        (peer(cluster, who, node), fill(request, subject).replace("HERE", &cluster.address(node)));
+    let mut _subscriptions = Vec::new();
+    if request.contains("SUBSCRIPTION") {
+        // Whoever may not subscribe tries the subscription of another user.
+        let subscribe = fill("topics: 'TOPIC' group: 'GROUP-new'", subject);
+        let id = [&peer, &Peer::user(cluster, BROKER, "admin")].into_iter().find_map(|peer| {
+            _subscriptions.push(peer.open("Records/Subscribe", &subscribe));
+            Some(_subscriptions.last_mut()?.next()?.ok()?.split('"').nth(1)?.to_owned())
+        });
+        request = request.replace("SUBSCRIPTION", &id.unwrap());
+    }
+    let is_endless = method.ends_with("/Subscribe") || method.ends_with("/Watch");
+    let replies = peer.open(method, &request).take(if is_endless { 1 } else { usize::MAX });
+    match replies.collect::<Result<String, _>>() {
+        Ok(text) if text.contains("_DENIED") => Denied,
+        Ok(text) if text.contains("ERROR_CODE") => Failed(text),
+        Ok(text) => Answered { names_subject: text.contains(&subject.topic) },
+        Err(status) => match status.code() {
+            Code::Unauthenticated => Unauthenticated,
+            Code::PermissionDenied => Denied,
+            Code::Unimplemented => NotServed,
+            _ => Failed(status.message().into()),
+        },
+    }
+}
+
+fn http(peer: &Peer, subject: &Subject, path: &str) -> Outcome {
+    match peer.get(&fill(path, subject)) {
+        (200, body) => Answered { names_subject: body.contains(&subject.topic) },
+        (401, _) => Unauthenticated,
+        (403, _) => Denied,
+        (404, body) if body.starts_with("not found: a node serves") => NotServed,
+        (status, body) => Failed(format!("{status}: {body}")),
+    }
+}

@@ -1,0 +1,211 @@
+//! Every way into a node, and the rights that it needs. `every_call` holds the nodes to it.
+//!
+//! In a request, `TOPIC` and `GROUP` stand for a topic with one record and a group with one member, which
+//! `MEMBER` describes. `IDLE` is a group that has only an offset. All their names start with `secret`.
+
+use kafka_protocol::messages::ApiKey::{self, *};
+
+use Call::{Grpc, Http, Kafka};
+use Needs::{Login, Node, Nothing, Rights, ToSee};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Call {
+    /// A method and its request.
+    Grpc(&'static str, &'static str),
+    /// In each version, with the request in `kafka::samples`.
+    Kafka(ApiKey),
+    Http(&'static str),
+}
+
+#[derive(Clone, Copy)]
+pub enum Needs {
+    Nothing,
+    Login,
+    /// It is refused unless the caller has each of these.
+    Rights(&'static [Right]),
+    /// It is answered, but names the topic or the group only to a caller who has the first of these.
+    ToSee(&'static [Right]),
+    /// No user may make it.
+    Node,
+}
+
+/// As `raftline acl allow` takes it.
+pub type Right = &'static str;
+
+const DESCRIBE: Right = "describe --topic secret --prefixed";
+pub const READ: Right = "read --topic secret --prefixed";
+pub const WRITE: Right = "write --topic secret --prefixed";
+pub const CREATE: Right = "create --topic secret --prefixed";
+const DELETE: Right = "delete --topic secret --prefixed";
+const ALTER: Right = "alter --topic secret --prefixed";
+const SEE_SETTINGS: Right = "describe-configs --topic secret --prefixed";
+const SET_SETTINGS: Right = "alter-configs --topic secret --prefixed";
+const DESCRIBE_GROUP: Right = "describe --group secret --prefixed";
+const READ_GROUP: Right = "read --group secret --prefixed";
+const DELETE_GROUP: Right = "delete --group secret --prefixed";
+const DESCRIBE_CLUSTER: Right = "describe --cluster";
+const ALTER_CLUSTER: Right = "alter --cluster";
+const SEE_CLUSTER_SETTINGS: Right = "describe-configs --cluster";
+const SET_CLUSTER_SETTINGS: Right = "alter-configs --cluster";
+
+/// A cluster of one controller and one broker cannot do these. Whoever has the right is told why.
+pub const IMPOSSIBLE: [(&str, &str); 5] = [
+    ("Operations/RemoveBroker", "999"),
+    ("Quorum/AddController", "controller 1"),
+    ("Quorum/RemoveController", "999"),
+    ("Quorum/TransferLeadership", "999"),
+    ("Operations/StartMoves", "999"),
+];
+
+#[rustfmt::skip]
+pub const TABLE: &[(Call, Needs)] = &[
+    (Grpc("grpc.health.v1.Health/Check", ""), Nothing),
+    (Grpc("grpc.health.v1.Health/Watch", ""), Nothing),
+    (Grpc("grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "list_services: ''"), Login),
+    (Grpc("grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", "list_services: ''"), Login),
+
+    (Grpc("Topics/CreateTopic", "name: 'TOPIC-new'"), Rights(&[CREATE])),
+    (Grpc("Topics/AlterTopic", "name: 'TOPIC' partitions: 2"), Rights(&[ALTER])),
+    (Grpc("Topics/AlterTopic", "name: 'TOPIC' set { key: 'retention.ms' value: '9999999' }"), Rights(&[SET_SETTINGS])),
+    (Grpc("Topics/DeleteTopic", "name: 'TOPIC'"), Rights(&[DELETE])),
+    (Grpc("Topics/ListTopics", ""), ToSee(&[DESCRIBE])),
+    (Grpc("Topics/DescribeTopic", "name: 'TOPIC'"), Rights(&[DESCRIBE])),
+
+    (Grpc("Records/OpenProducer", "topic: 'TOPIC'"), Rights(&[WRITE])),
+    (Grpc("Records/Produce", "topic: 'TOPIC' records { value: 'v' }"), Rights(&[WRITE])),
+    (Grpc("Records/ProduceStream", "topic: 'TOPIC' records { value: 'v' }"), Rights(&[WRITE])),
+    (Grpc("Records/Fetch", "topic: 'TOPIC'"), Rights(&[READ])),
+    (Grpc("Records/FindOffsets", "topic: 'TOPIC' position { end: true }"), Rights(&[DESCRIBE])),
+    (Grpc("Records/Subscribe", "topics: 'TOPIC'"), Rights(&[READ])),
+    (Grpc("Records/Subscribe", "topics: 'TOPIC' group: 'GROUP-new'"), Rights(&[READ, READ_GROUP])),
+    (Grpc("Records/Subscribe", "pattern: 'TOPIC'"), Rights(&[READ])),
+    (Grpc("Records/Commit", "subscription: 'SUBSCRIPTION'"), Rights(&[READ, READ_GROUP])),
+
+    (Grpc("Direct/GetRoutes", "topics: 'TOPIC'"), Rights(&[DESCRIBE])),
+    (Grpc("Direct/InitProducer", ""), Rights(&[WRITE])),
+    (Grpc("Direct/Produce", "batches { topic_id: 'ID' batch: 'BATCH' }"), Rights(&[WRITE])),
+    (Grpc("Direct/Fetch", "partitions { topic_id: 'ID' }"), Rights(&[READ])),
+    (Grpc("Direct/ListOffsets", "queries { topic_id: 'ID' end: true }"), Rights(&[DESCRIBE])),
+
+    (Grpc("Groups/FindCoordinator", "group: 'GROUP'"), Rights(&[DESCRIBE_GROUP])),
+    (Grpc("Groups/JoinGroup", "group: 'GROUP-new' session_timeout_ms: 60000 protocol_type: 't' protocols { name: 'p' }"), Rights(&[READ_GROUP])),
+    (Grpc("Groups/SyncGroup", "group: 'GROUP' MEMBER generation: 1"), Rights(&[READ_GROUP])),
+    (Grpc("Groups/GroupHeartbeat", "group: 'GROUP' MEMBER generation: 1"), Rights(&[READ_GROUP])),
+    (Grpc("Groups/LeaveGroup", "group: 'GROUP' MEMBER"), Rights(&[READ_GROUP])),
+    (Grpc("Groups/CommitGroupOffsets", "group: 'IDLE' offsets { topic: 'TOPIC' topic_id: 'ID' }"), Rights(&[READ_GROUP, READ])),
+    (Grpc("Groups/FetchGroupOffsets", "group: 'IDLE' topics: 'TOPIC'"), Rights(&[DESCRIBE_GROUP, DESCRIBE])),
+    (Grpc("Groups/FetchGroupOffsets", "group: 'IDLE'"), ToSee(&[DESCRIBE, DESCRIBE_GROUP])),
+    (Grpc("Groups/DeleteGroupOffsets", "group: 'IDLE' topics { topic: 'TOPIC' partitions: 0 }"), Rights(&[DELETE_GROUP, READ])),
+    (Grpc("Groups/DescribeGroup", "group: 'GROUP'"), Rights(&[DESCRIBE_GROUP])),
+    (Grpc("Groups/ListGroups", ""), ToSee(&[DESCRIBE_GROUP])),
+    (Grpc("Groups/DeleteGroup", "group: 'IDLE'"), Rights(&[DELETE_GROUP])),
+
+    (Grpc("GroupAdmin/List", ""), ToSee(&[DESCRIBE_GROUP])),
+    (Grpc("GroupAdmin/Describe", "group: 'IDLE'"), Rights(&[DESCRIBE_GROUP])),
+    (Grpc("GroupAdmin/Reset", "group: 'IDLE' to { start: true } topics { topic: 'TOPIC' }"), Rights(&[READ_GROUP, READ])),
+    (Grpc("GroupAdmin/Delete", "group: 'IDLE'"), Rights(&[DELETE_GROUP])),
+
+    (Grpc("Cluster/DescribeCluster", ""), Rights(&[DESCRIBE_CLUSTER])),
+    (Grpc("Cluster/DescribeQuorum", ""), Rights(&[DESCRIBE_CLUSTER])),
+    (Grpc("Cluster/ShowMetadata", "topic: 'TOPIC'"), Rights(&[DESCRIBE_CLUSTER, DESCRIBE])),
+    (Grpc("Cluster/ShowMetadata", ""), ToSee(&[DESCRIBE, DESCRIBE_CLUSTER])),
+    (Grpc("Cluster/ReadMetadataLog", "from_offset: 0 topic: 'TOPIC'"), Rights(&[DESCRIBE_CLUSTER, DESCRIBE, SEE_SETTINGS])),
+    (Grpc("Cluster/ReadMetadataLog", "from_offset: 0 kinds: ['topic', 'partition']"), ToSee(&[DESCRIBE, SEE_SETTINGS, DESCRIBE_CLUSTER])),
+    (Grpc("Cluster/DiffMetadata", "from { offset: 3 } topic: 'TOPIC'"), Rights(&[DESCRIBE_CLUSTER, DESCRIBE, SEE_SETTINGS])),
+    (Grpc("Cluster/ExplainMetadata", "topic: 'TOPIC'"), Rights(&[DESCRIBE_CLUSTER, DESCRIBE, SEE_SETTINGS])),
+
+    (Grpc("Operations/CheckHealth", ""), Rights(&[DESCRIBE_CLUSTER])),
+    (Grpc("Operations/ListMoves", ""), Rights(&[DESCRIBE_CLUSTER])),
+    (Grpc("Operations/StartMoves", "drain: 999"), Rights(&[ALTER_CLUSTER])),
+    (Grpc("Operations/SetThrottle", "bytes_per_second: 99999999"), Rights(&[SET_CLUSTER_SETTINGS])),
+    (Grpc("Operations/RemoveBroker", "id: 999"), Rights(&[ALTER_CLUSTER])),
+    (Grpc("Operations/ElectLeaders", ""), Rights(&[ALTER_CLUSTER])),
+    (Grpc("Quorum/AddController", "id: 1 address: 'HERE'"), Rights(&[ALTER_CLUSTER])),
+    (Grpc("Quorum/RemoveController", "id: 999"), Rights(&[ALTER_CLUSTER])),
+    (Grpc("Quorum/TransferLeadership", "to: 999"), Rights(&[ALTER_CLUSTER])),
+
+    (Grpc("Access/ListUsers", ""), Rights(&[DESCRIBE_CLUSTER])),
+    (Grpc("Access/SetUser", "name: 'someone' password: 'p'"), Rights(&[ALTER_CLUSTER])),
+    (Grpc("Access/DeleteUser", "name: 'someone'"), Rights(&[ALTER_CLUSTER])),
+    (Grpc("Access/SetQuota", "user: 'someone' quota { fetch: 1 }"), Rights(&[SET_CLUSTER_SETTINGS])),
+    (Grpc("Access/ListAcls", ""), Rights(&[DESCRIBE_CLUSTER])),
+    (Grpc("Access/CreateAcls", "acls { user: 'someone' kind: RESOURCE_KIND_TOPIC name: 't' operation: OPERATION_READ }"), Rights(&[ALTER_CLUSTER])),
+    (Grpc("Access/DeleteAcls", "filters { user: 'someone' }"), Rights(&[ALTER_CLUSTER])),
+
+    (Grpc("raftline.internal.v1.Control/Register", ""), Node),
+    (Grpc("raftline.internal.v1.Control/Heartbeat", ""), Node),
+    (Grpc("raftline.internal.v1.Control/PullMetadata", ""), Node),
+    (Grpc("raftline.internal.v1.Control/FetchSnapshot", ""), Node),
+    (Grpc("raftline.internal.v1.Control/AlterPartitions", ""), Node),
+    (Grpc("raftline.internal.v1.Monitor/GetTraffic", ""), Node),
+    (Grpc("raftline.internal.v1.Monitor/GetGroupLags", ""), Node),
+    (Grpc("raftline.internal.v1.Raft/Identify", ""), Node),
+    (Grpc("raftline.internal.v1.Raft/AppendEntries", ""), Node),
+    (Grpc("raftline.internal.v1.Raft/RequestVote", ""), Node),
+    (Grpc("raftline.internal.v1.Raft/InstallSnapshot", ""), Node),
+    (Grpc("raftline.internal.v1.Raft/TransferLeader", ""), Node),
+    (Grpc("raftline.internal.v1.Replication/Replicate", ""), Node),
+    (Grpc("raftline.internal.v1.Replication/GetLogEnds", ""), Node),
+    (Grpc("raftline.internal.v1.Replication/BorrowMetadata", ""), Node),
+
+    (Kafka(ApiVersions), Nothing),
+    (Kafka(SaslHandshake), Nothing),
+    (Kafka(SaslAuthenticate), Nothing),
+    (Kafka(DescribeCluster), Login),
+    (Kafka(Metadata), Rights(&[DESCRIBE])),
+    (Kafka(InitProducerId), Rights(&[WRITE])),
+    (Kafka(Produce), Rights(&[WRITE])),
+    (Kafka(Fetch), Rights(&[READ])),
+    (Kafka(ListOffsets), Rights(&[DESCRIBE])),
+    (Kafka(OffsetForLeaderEpoch), Rights(&[DESCRIBE])),
+    (Kafka(DescribeProducers), Rights(&[READ])),
+    (Kafka(DeleteRecords), Rights(&[DELETE])),
+    (Kafka(FindCoordinator), Rights(&[DESCRIBE_GROUP])),
+    (Kafka(JoinGroup), Rights(&[READ_GROUP])),
+    (Kafka(SyncGroup), Rights(&[READ_GROUP])),
+    (Kafka(Heartbeat), Rights(&[READ_GROUP])),
+    (Kafka(LeaveGroup), Rights(&[READ_GROUP])),
+    (Kafka(OffsetCommit), Rights(&[READ_GROUP, READ])),
+    (Kafka(OffsetFetch), Rights(&[DESCRIBE_GROUP, DESCRIBE])),
+    (Kafka(OffsetDelete), Rights(&[DELETE_GROUP, READ])),
+    (Kafka(DescribeGroups), Rights(&[DESCRIBE_GROUP])),
+    (Kafka(ListGroups), ToSee(&[DESCRIBE_GROUP])),
+    (Kafka(DeleteGroups), Rights(&[DELETE_GROUP])),
+    (Kafka(CreateTopics), Rights(&[CREATE])),
+    (Kafka(DeleteTopics), Rights(&[DELETE])),
+    (Kafka(CreatePartitions), Rights(&[ALTER])),
+    (Kafka(DescribeTopicPartitions), Rights(&[DESCRIBE])),
+    (Kafka(DescribeConfigs), Rights(&[SEE_SETTINGS, SEE_CLUSTER_SETTINGS])),
+    (Kafka(AlterConfigs), Rights(&[SET_SETTINGS])),
+    (Kafka(IncrementalAlterConfigs), Rights(&[SET_SETTINGS])),
+    (Kafka(DescribeLogDirs), Rights(&[DESCRIBE_CLUSTER, DESCRIBE])),
+    (Kafka(DescribeQuorum), Rights(&[DESCRIBE_CLUSTER])),
+    (Kafka(ElectLeaders), Rights(&[ALTER_CLUSTER])),
+    (Kafka(AlterPartitionReassignments), Rights(&[ALTER_CLUSTER])),
+    (Kafka(ListPartitionReassignments), Rights(&[DESCRIBE_CLUSTER])),
+    (Kafka(DescribeAcls), Rights(&[DESCRIBE_CLUSTER])),
+    (Kafka(CreateAcls), Rights(&[ALTER_CLUSTER])),
+    (Kafka(DeleteAcls), Rights(&[ALTER_CLUSTER])),
+    (Kafka(DescribeUserScramCredentials), Rights(&[DESCRIBE_CLUSTER])),
+    (Kafka(AlterUserScramCredentials), Rights(&[ALTER_CLUSTER])),
+    (Kafka(DescribeClientQuotas), Rights(&[SEE_CLUSTER_SETTINGS])),
+    (Kafka(AlterClientQuotas), Rights(&[SET_CLUSTER_SETTINGS])),
+
+    (Http("/livez"), Nothing),
+    (Http("/readyz"), Nothing),
+    (Http("/metrics"), Rights(&[DESCRIBE_CLUSTER])),
+    (Http("/"), Login),
+    (Http("/console/main.js"), Login),
+    (Http("/api/overview"), Rights(&[DESCRIBE_CLUSTER])),
+    (Http("/api/traffic"), Rights(&[DESCRIBE_CLUSTER])),
+    (Http("/api/map"), Rights(&[DESCRIBE_CLUSTER])),
+    (Http("/api/map"), ToSee(&[DESCRIBE, DESCRIBE_CLUSTER])),
+    (Http("/api/topics"), ToSee(&[DESCRIBE])),
+    (Http("/api/topic?topic=TOPIC"), Rights(&[DESCRIBE])),
+    (Http("/api/records?topic=TOPIC"), Rights(&[READ])),
+    (Http("/api/groups"), ToSee(&[DESCRIBE_GROUP])),
+    (Http("/api/group?group=IDLE"), Rights(&[DESCRIBE_GROUP])),
+    (Http("/api/log"), Rights(&[DESCRIBE_CLUSTER])),
+    (Http("/api/log"), ToSee(&[DESCRIBE, SEE_SETTINGS, DESCRIBE_CLUSTER])),
+    (Http("/api/why?topic=TOPIC"), Rights(&[DESCRIBE_CLUSTER, DESCRIBE, SEE_SETTINGS])),
+];
