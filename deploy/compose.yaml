@@ -4,7 +4,7 @@
 #   docker compose -f deploy/compose.yaml up --wait
 #
 # Clients on the host use 127.0.0.1:9092, and containers on the network `raftline` use broker-101:9092.
-# There is no authentication, so the ports are published on loopback only.
+# Nobody logs in unless compose.secure.yaml is added, so the ports are published on loopback only.
 name: raftline
 
 x-node: &node

@@ -213,6 +213,63 @@ tests:
               summary: Group billing is falling behind on orders
               description: "`raftline group describe` shows its members, and the lag of each partition."
 
+  # The clock starts at 0, so this is 14 days and 20 minutes away.
+  - interval: 1m
+    input_series:
+      - series: raftline_certificate_expiry_timestamp_seconds{job="raftline",instance="b1"}
+        values: 1210800x60
+    alert_rule_test:
+      - {alertname: RaftlineCertificateExpiring, eval_time: 20m}
+      - alertname: RaftlineCertificateExpiring
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1}
+            exp_annotations:
+              summary: A certificate of b1 expires within 14 days
+              description: Replace its files, which needs no restart. If that is done, its log says why it refuses them.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_certificate_expiry_timestamp_seconds{job="raftline",instance="b1"}
+        values: 174000x60
+    alert_rule_test:
+      - {alertname: RaftlineCertificateAlmostExpired, eval_time: 20m}
+      - alertname: RaftlineCertificateAlmostExpired
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline, instance: b1}
+            exp_annotations:
+              summary: A certificate of b1 expires within 2 days
+              description: After that, nothing can connect to it. Replace its files, which needs no restart.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_dropped_connections_total{job="raftline",instance="b1"}
+        values: 0x7 500x11 501+1x40
+    alert_rule_test:
+      - {alertname: RaftlineConnectionsDropped, eval_time: 20m}
+      - alertname: RaftlineConnectionsDropped
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 keeps dropping connections at a limit
+              description: Its log names the client and the limit. Mend the client, or raise the limit.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_failed_logins_total{job="raftline",instance="b1"}
+        values: 0+1x19 30+10x40
+    alert_rule_test:
+      - {alertname: RaftlineLoginsFailing, eval_time: 20m}
+      - alertname: RaftlineLoginsFailing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline}
+            exp_annotations:
+              summary: raftline keeps refusing passwords
+              description: A client has an old password, or someone is guessing. The nodes' logs have the address.
+
   # With every controller gone, no series is left to say that none is active. Other jobs are no clusters.
   - interval: 1m
     input_series:

@@ -117,3 +117,36 @@ groups:
         annotations:
           summary: Group {{ $labels.group }} is falling behind on {{ $labels.topic }}
           description: "`raftline group describe` shows its members, and the lag of each partition."
+
+      # cert-manager renews when a third of a certificate's life is left: 30 days, by default.
+      - alert: RaftlineCertificateExpiring
+        expr: raftline_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate of {{ $labels.instance }} expires within 14 days
+          description: Replace its files, which needs no restart. If that is done, its log says why it refuses them.
+
+      - alert: RaftlineCertificateAlmostExpired
+        expr: raftline_certificate_expiry_timestamp_seconds - time() < 2 * 86400
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A certificate of {{ $labels.instance }} expires within 2 days
+          description: After that, nothing can connect to it. Replace its files, which needs no restart.
+
+      - alert: RaftlineConnectionsDropped
+        expr: rate(raftline_dropped_connections_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps dropping connections at a limit"
+          description: Its log names the client and the limit. Mend the client, or raise the limit.
+
+      - alert: RaftlineLoginsFailing
+        expr: sum by (job) (increase(raftline_failed_logins_total[5m])) > 20
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} keeps refusing passwords"
+          description: A client has an old password, or someone is guessing. The nodes' logs have the address.

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +23,18 @@ class Cluster:
         self.hosts: dict[str, Host] = {}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.client_host = network.add_host()
+        # The variables that clients log in with, and the files that they name.
+        self.login: dict[str, str] = {}
+        self.client_files = network.work / "client.config"
+        self.client_files.mkdir()
+
+    def log_in(self, user: str, password: str, authority: Path) -> None:
+        shutil.copy(authority, self.client_files / "ca.pem")
+        self.login = {
+            "RAFTLINE_USER": user,
+            "RAFTLINE_PASSWORD": password,
+            "RAFTLINE_TLS_CA": "/etc/raftline/ca.pem",
+        }
 
     def contained(
         self,
@@ -41,21 +54,27 @@ class Cluster:
 
     def start(self, node: Node, address: str | None = None) -> None:
         """Starts it on a new host, with the volume that it had. DNS learns of that only on `publish`."""
-        volume, config = self.network.work / node.name, self.network.work / f"{node.name}.config"
+        volume, config = self.network.work / node.name, self.config_of(node)
         if not volume.exists():
             # As in Docker, a new volume takes its owner from the image.
             inside = os.stat(f"{self.image.files}{node.volume}")
             volume.mkdir()
             os.chown(volume, inside.st_uid, inside.st_gid)
-            config.mkdir()
+            config.mkdir(exist_ok=True)
             for name, text in node.config_files.items():
                 (config / name).write_text(text)
-        host = self.hosts[node.name] = self.network.add_host(address)
+        self.hosts[node.name] = self.network.add_host(address)
         command = self.image.config["Entrypoint"] + node.arguments
-        command = self.contained(
-            host, command, node.variables, {node.volume: volume, "/etc/raftline": config}
-        )
-        self.processes[node.name] = self.network.start(node.name, command)
+        self.processes[node.name] = self.network.start(node.name, self.inside(node, *command))
+
+    def config_of(self, node: Node) -> Path:
+        """Its /etc/raftline, unless the manifest mounts another."""
+        return self.network.work / f"{node.name}.config"
+
+    def inside(self, node: Node, *command: str) -> list[str]:
+        """As `docker exec` or `kubectl exec` would run it."""
+        mounts = {node.volume: self.network.work / node.name, "/etc/raftline": self.config_of(node)}
+        return self.contained(self.hosts[node.name], list(command), node.variables, mounts | node.mounts)
 
     def publish(self) -> None:
         self.network.publish({name: host.address for name, host in self.hosts.items()})
@@ -82,21 +101,39 @@ class Cluster:
     def is_healthy(self, node: Node) -> bool:
         """By the manifest's own check."""
         assert self.processes[node.name].poll() is None, self.network.log(node.name)
-        host = self.hosts[node.name]
         if node.health_command:
-            return succeeds(*self.contained(host, node.health_command, node.variables))
-        return succeeds(*self.network.hub.curl(f"http://{host.address}:{node.health_url}"))
+            return succeeds(*self.inside(node, *node.health_command))
+        return succeeds(*self.network.hub.curl(f"http://{self.hosts[node.name].address}:{node.health_url}"))
 
     def wait_until_healthy(self, *nodes: Node) -> None:
         for node in nodes:
             wait_until(f"{node.name} is healthy", partial(self.is_healthy, node))
 
     def client_command(self, *arguments: str, bootstrap: str | None = None) -> list[str]:
-        variables = {"RAFTLINE_BOOTSTRAP": bootstrap or self.bootstrap}
-        return self.contained(self.client_host, ["raftline", *arguments], variables)
+        variables = {"RAFTLINE_BOOTSTRAP": bootstrap or self.bootstrap} | self.login
+        mounts = {"/etc/raftline": self.client_files}
+        return self.contained(self.client_host, ["raftline", *arguments], variables, mounts)
 
     def client(self, *arguments: str, **options: Any) -> str:
         return run(*self.client_command(*arguments), **options)
+
+    def publish_ports(self) -> Callable[..., str]:
+        """Returns a client on Docker's host, which knows no container's name and has only those ports."""
+        host = self.network.add_host()
+        for node in self.brokers:
+            for port in node.published:
+                listen = f"TCP-LISTEN:{port['published']},bind={port['host_ip']},fork"
+                target = f"TCP:{self.hosts[node.name].address}:{port['target']}"
+                self.network.start("proxy", host.command("socat", listen, target))
+                livez = host.curl(f"http://{port['host_ip']}:{port['published']}/livez")
+                wait_until("the port is published", partial(succeeds, *livez))
+        (no_dns := self.network.work / "no-dns").touch()
+        mounts = {"/etc/resolv.conf": no_dns, "/etc/raftline": self.client_files}
+
+        def client(*arguments: str, **options: Any) -> str:
+            return run(*self.contained(host, ["raftline", *arguments], self.login, mounts), **options)
+
+        return client
 
 
 def main_job(client: Callable[..., str], topic: str) -> None:

@@ -20,6 +20,13 @@ def run(*command: str | Path, timeout: int = PATIENCE, **options: Any) -> str:
     return done.stdout
 
 
+def refusal(*command: str | Path) -> str:
+    """Returns the stderr of a command that must fail."""
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode != 0, f"{command} succeeded:\n{done.stdout[-2000:]}"
+    return done.stderr
+
+
 def succeeds(*command: str | Path) -> bool:
     return subprocess.run(command, capture_output=True, timeout=PATIENCE).returncode == 0
 

@@ -52,9 +52,10 @@ class Image:
         self.files = Path(run(*self.buildah, "mount", self.container).strip())
         self.config = json.loads(run(*self.buildah, "inspect", self.container))["OCIv1"]["config"]
         # What a container runtime would mount over.
-        for folder in ("etc/raftline", "proc", "dev"):
+        for folder in ("etc/raftline", "run/secrets", "proc", "dev"):
             (self.files / folder).mkdir(parents=True, exist_ok=True)
-        (self.files / "etc/resolv.conf").touch()
+        for file in ("etc/resolv.conf", "run/secrets/admin-password"):
+            (self.files / file).touch()
 
     def _make_build_image(self, variables: dict[str, str]) -> None:
         container = run(*self.buildah, "from", "scratch").strip()

@@ -3,7 +3,9 @@
 import json
 import re
 import shlex
+import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -11,6 +13,7 @@ import yaml
 from commands import DEPLOY, run
 
 CHART = DEPLOY / "helm/raftline"
+SECURITY = 'security={"tlsSecret": "events-tls", "adminSecret": "events-admin"}'
 
 
 @dataclass
@@ -28,32 +31,55 @@ class Node:
     published: list[dict[str, Any]] = field(default_factory=list)
     # What /etc/raftline holds.
     config_files: dict[str, str] = field(default_factory=dict)
+    # By where they are mounted: files and folders of the host, and the volumes of Kubernetes Secrets.
+    mounts: dict[str, Path] = field(default_factory=dict)
+    secrets: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-def compose() -> list[Node]:
-    config = run("docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json")
+def compose(folder: Path = DEPLOY, secure: bool = False) -> list[Node]:
+    files = ["compose.yaml", "compose.secure.yaml"] if secure else ["compose.yaml"]
+    options = [f"--file={folder / name}" for name in files]
+    config = json.loads(run("docker-compose", *options, "config", "--format=json"))
+
+    def mounts(service: dict[str, Any]) -> dict[str, Path]:
+        binds = {each["target"]: each["source"] for each in service["volumes"] if each["type"] == "bind"}
+        for each in service.get("secrets", []):
+            binds[f"/run/secrets/{each['source']}"] = config["secrets"][each["source"]]["file"]
+        return {inside: Path(outside) for inside, outside in binds.items()}
+
     return [
         Node(
             name=name,
             role=service["command"][0],
             id=int(service["environment"]["RAFTLINE_ID"]),
             arguments=service["command"],
-            volume=service["volumes"][0]["target"],
+            volume=next(each["target"] for each in service["volumes"] if each["type"] == "volume"),
             variables=service["environment"],
             health_command=service["healthcheck"]["test"][1:],
             published=service.get("ports", []),
+            mounts=mounts(service),
         )
-        for name, service in json.loads(config)["services"].items()
+        for name, service in config["services"].items()
     ]
 
 
-def helm_template(*settings: str) -> list[str]:
+def helm_template(*settings: str, chart: Path = CHART) -> list[str]:
     options = ["--namespace=shop", "--kube-version=1.28.0"]
-    return ["helm", "template", "events", str(CHART), *options, *(f"--set-json={each}" for each in settings)]
+    return ["helm", "template", "events", str(chart), *options, *(f"--set-json={each}" for each in settings)]
 
 
 def chart_objects(*settings: str) -> list[dict[str, Any]]:
     return [each for each in yaml.safe_load_all(run(*helm_template(*settings))) if each]
+
+
+def chart_notes(work: Path, *settings: str) -> str:
+    """`helm template` leaves the notes out, so a copy of the chart gets a template that holds them."""
+    copy = shutil.copytree(CHART, work / "chart")
+    (copy / "templates/notes.yaml").write_text(
+        'notes: {{ include "raftline/templates/NOTES.txt" . | toJson }}'
+    )
+    rendered = run(*helm_template(*settings, chart=copy), "--show-only=templates/notes.yaml")
+    return yaml.safe_load(rendered)["notes"]
 
 
 def chart(*settings: str) -> list[Node]:
@@ -73,7 +99,12 @@ def chart(*settings: str) -> list[Node]:
 
 def _pod(stateful_set: dict[str, Any], ordinal: int) -> Node:
     spec = stateful_set["spec"]
-    [container] = spec["template"]["spec"]["containers"]
+    pod = spec["template"]["spec"]
+    [container] = pod["containers"]
+    data, *others = container["volumeMounts"]
+    assert not any("subPath" in mount for mount in others), "a renewal would not reach the pod"
+    group = {"fsGroup": pod["securityContext"]["fsGroup"]}
+    secrets = {volume["name"]: volume["secret"] | group for volume in pod.get("volumes", [])}
     fields = {"metadata.labels['apps.kubernetes.io/pod-index']": str(ordinal)}
     variables = {}
     for entry in container["env"]:
@@ -88,9 +119,10 @@ def _pod(stateful_set: dict[str, Any], ordinal: int) -> Node:
         role=container["name"],
         id=ordinal,
         arguments=container["args"],
-        volume=container["volumeMounts"][0]["mountPath"],
+        volume=data["mountPath"],
         variables=variables,
         health_url=f"{ports[probe['port']]}{probe['path']}",
+        secrets={mount["mountPath"]: secrets[mount["name"]] for mount in others},
     )
 
 

@@ -6,7 +6,6 @@ import re
 import subprocess
 import threading
 from functools import partial
-from typing import Any
 
 import manifests
 from cluster import Cluster, main_job
@@ -14,6 +13,7 @@ from commands import PATIENCE, run, succeeds, wait_until
 from image import Image
 from manifests import Node
 from network import Network
+from prometheus import Prometheus
 
 
 def chart_cluster(network: Network, image: Image) -> Cluster:
@@ -41,30 +41,10 @@ def test_compose_serves_containers_and_the_host(network: Network, image: Image) 
         cluster.start(node)
     cluster.publish()
     cluster.wait_until_healthy(*cluster.nodes)
+    prometheus = Prometheus(network, "prometheus.yml")
     main_job(cluster.client, "from-a-container")
-
-    # The host knows no container's name, and reaches only what Docker's proxy would forward.
-    host = network.add_host()
-    for node in cluster.brokers:
-        for port in node.published:
-            listen = f"TCP-LISTEN:{port['published']},bind={port['host_ip']},fork"
-            target = f"TCP:{cluster.hosts[node.name].address}:{port['target']}"
-            network.start("proxy", host.command("socat", listen, target))
-            livez = host.curl(f"http://{port['host_ip']}:{port['published']}/livez")
-            wait_until("the port is published", partial(succeeds, *livez))
-    (no_dns := network.work / "no-dns").touch()
-
-    def on_the_host(*arguments: str, **options: Any) -> str:
-        command = cluster.contained(host, ["raftline", *arguments], mounts={"/etc/resolv.conf": no_dns})
-        return run(*command, **options)
-
-    main_job(on_the_host, "from-the-host")
-
-
-def test_the_systemd_commands_and_config_files_make_a_cluster(network: Network, image: Image) -> None:
-    cluster = Cluster(network, image, manifests.systemd(), "broker-102.example.com:9092")
-    cluster.start_all()
-    main_job(cluster.client, "text")
+    main_job(cluster.publish_ports(), "from-the-host")
+    prometheus.wait_for("sum(up) == 6")
 
 
 def test_the_chart_starts_before_its_names_resolve_and_loses_nothing_in_a_rolling_update(

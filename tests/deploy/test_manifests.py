@@ -8,13 +8,14 @@ import pytest
 import yaml
 
 import manifests
-from commands import DEPLOY, ROOT, run
-from manifests import CHART
+from commands import DEPLOY, ROOT, refusal, run
+from manifests import CHART, SECURITY
 
 EVERY_OPTION = [
     'antiAffinity="preferred"',
     'image={"repository": "example.com/raftline", "tag": "1", "pullSecrets": ["key"]}',
-    'podMonitor={"enabled": true, "labels": {"release": "monitoring"}}',
+    'podMonitor={"enabled": true, "labels": {"release": "monitoring"}, "loginSecret": "scraper"}',
+    SECURITY,
     "controller.replicas=5",
     'broker.storage.className="fast"',
     'broker.nodeSelector={"disk": "nvme"}',
@@ -35,8 +36,10 @@ def test_the_chart_renders_objects_that_kubernetes_accepts(
     assert report.count("passed for") == len(objects) == 7
 
 
-def test_the_chart_passes_helm_lint() -> None:
-    run("helm", "lint", "--strict", "--kube-version=1.28.0", CHART)
+@pytest.mark.parametrize("settings", [[], EVERY_OPTION], ids=["defaults", "every option"])
+def test_the_chart_passes_helm_lint(settings: list[str]) -> None:
+    values = [f"--set-json={each}" for each in settings]
+    run("helm", "lint", "--strict", "--kube-version=1.28.0", CHART, *values)
 
 
 def test_the_chart_has_the_version_of_the_binary() -> None:
@@ -45,10 +48,31 @@ def test_the_chart_has_the_version_of_the_binary() -> None:
     assert chart["appVersion"] == cargo["workspace"]["package"]["version"]
 
 
-@pytest.mark.parametrize("setting", ["broker.replicsa=5", "controller.replicas=11", 'antiAffinity="yes"'])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "broker.replicsa=5",
+        "controller.replicas=11",
+        'antiAffinity="yes"',
+        'security.tlsSercet="tls"',
+        'security.tlsSecret="alone"',
+        'security.adminSecret="alone"',
+    ],
+)
 def test_the_chart_refuses_a_bad_value_by_name(setting: str) -> None:
-    done = subprocess.run(manifests.helm_template(setting), capture_output=True, text=True)
-    assert done.returncode != 0 and setting.split("=")[0].split(".")[-1] in done.stderr
+    assert setting.split("=")[0].split(".")[-1] in refusal(*manifests.helm_template(setting))
+
+
+def test_the_pod_monitor_of_a_secured_chart_checks_the_nodes_and_logs_in() -> None:
+    [monitor] = [each for each in manifests.chart_objects(*EVERY_OPTION) if each["kind"] == "PodMonitor"]
+    [endpoint] = monitor["spec"]["podMetricsEndpoints"]
+    assert endpoint["scheme"] == "https"
+    assert endpoint["tlsConfig"] == {
+        "ca": {"secret": {"name": "events-tls", "key": "ca.crt"}},
+        "serverName": "node.raftline.internal",
+    }
+    assert endpoint["basicAuth"] == {key: {"name": "scraper", "key": key} for key in ("username", "password")}
+    assert "podMonitor.loginSecret" in refusal(*manifests.helm_template(SECURITY, "podMonitor.enabled=true"))
 
 
 def test_a_setting_in_the_chart_becomes_a_flag_as_it_was_written() -> None:

@@ -1,46 +1,28 @@
-"""A real Prometheus scrapes the Compose cluster, and answers the queries of the alerts and the dashboard."""
+"""A real Prometheus scrapes the secured Compose cluster, and answers the alerts' and dashboard's queries."""
 
 import json
 import re
-import shlex
+import shutil
 import subprocess
-from typing import Any
 
-import yaml
-
-import manifests
-from cluster import Cluster, main_job
-from commands import DEPLOY, PATIENCE, wait_until
+from cluster import main_job
+from commands import DEPLOY, PATIENCE
 from image import Image
 from network import Network
-
-
-class Prometheus:
-    def __init__(self, network: Network) -> None:
-        self.host = network.add_host()
-        config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
-        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
-        (network.work / "prometheus.yml").write_text(yaml.safe_dump(config))
-        script = f"mount --bind {shlex.quote(str(network.resolv_conf))} /etc/resolv.conf && exec prometheus"
-        script += " --config.file=prometheus.yml --storage.tsdb.path=metrics"
-        network.start("prometheus", self.host.command("sh", "-c", script), cwd=network.work)
-
-    def query(self, expression: str) -> list[dict[str, Any]]:
-        command = self.host.curl(
-            "--data-urlencode", f"query={expression}", "http://127.0.0.1:9090/api/v1/query"
-        )
-        answer = subprocess.run(command, capture_output=True).stdout
-        return json.loads(answer)["data"]["result"] if answer else []
-
-    def wait_for(self, expression: str) -> None:
-        wait_until(f"Prometheus has a result for {expression}", lambda: self.query(expression))
+from prometheus import Prometheus
+from secured import SecuredCompose
 
 
 def test_alerts_see_an_outage_and_every_query_finds_its_metrics(network: Network, image: Image) -> None:
-    cluster = Cluster(network, image, manifests.compose(), "broker-101:9092")
+    cluster = SecuredCompose(network, image)
     cluster.start_all()
-    prometheus = Prometheus(network)
+    cluster.client(
+        "user", "create", "prometheus", input=(cluster.secrets / "prometheus-password").read_text()
+    )
+    cluster.client("acl", "allow", "prometheus", "describe", "--cluster", "--topic", "*", "--group", "*")
+    for name in ("ca.pem", "prometheus-password"):
+        shutil.copy(cluster.secrets / name, network.work)
+    prometheus = Prometheus(network, "prometheus.secure.yml")
     prometheus.wait_for("sum(up) == 6")
     main_job(cluster.client, "text")
     cluster.client("consume", "text", "--group", "readers", "--from-beginning", "--max", "10")

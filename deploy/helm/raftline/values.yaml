@@ -11,10 +11,20 @@ clusterDomain: cluster.local
 # Pods of one role go on different machines: "required", or "preferred" for a cluster with too few.
 antiAffinity: required
 
+# Naming both Secrets turns TLS and logins on. They must be in the release's namespace.
+security:
+  # Has tls.crt, tls.key and ca.crt, as cert-manager writes them. A renewal needs no restart.
+  # docs/deploy.md lists the names that the certificate needs.
+  tlsSecret: ""
+  # Its key `password` is for the first administrator, `admin`, and is used only while there is none.
+  adminSecret: ""
+
 # Creates a PodMonitor, which needs the Prometheus operator.
 podMonitor:
   enabled: false
   labels: {}
+  # With security: a Secret with the `username` and `password` of a user who may describe the cluster.
+  loginSecret: ""
 
 controller:
   # A later change also needs `raftline quorum add` or `raftline quorum remove`.

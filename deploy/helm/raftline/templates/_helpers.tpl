@@ -29,3 +29,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if $id }},{{ end }}{{ $id }}@{{ $set }}-{{ $id }}.{{ $set }}.{{ include "raftline.domain" $ }}:9192
 {{- end -}}
 {{- end -}}
+
+{{/* Not empty if TLS and logins are on. Half of the settings must not pass for a secured cluster. */}}
+{{- define "raftline.secured" -}}
+{{- if ne (empty .Values.security.tlsSecret) (empty .Values.security.adminSecret) -}}
+{{- fail "security.tlsSecret and security.adminSecret go together: set both" -}}
+{{- end -}}
+{{- if .Values.security.tlsSecret }}true{{ end -}}
+{{- end -}}

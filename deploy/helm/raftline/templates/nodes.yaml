@@ -1,6 +1,8 @@
+{{- $secured := include "raftline.secured" . }}
 {{- range $role, $port := dict "controller" 9192 "broker" 9092 }}
 {{- $values := index $.Values $role }}
 {{- $name := printf "%s-%s" (include "raftline.name" $) $role }}
+{{- $address := printf "%s-$(RAFTLINE_ID).%s.%s:%d" $name $name (include "raftline.domain" $) $port }}
 {{- $component := printf "app.kubernetes.io/component: %s" $role }}
 {{- $selector := printf "%s\n%s" (include "raftline.selector" $) $component }}
 {{- $labels := printf "%s\n%s" (include "raftline.labels" $) $component }}
@@ -113,10 +115,19 @@ spec:
             - name: RAFTLINE_CONTROLLERS
               value: {{ include "raftline.quorum" $ | quote }}
             - name: RAFTLINE_ADVERTISE
-              value: {{ $name }}-$(RAFTLINE_ID).{{ $name }}.{{ include "raftline.domain" $ }}:{{ $port }}
+              value: {{ $address }}
             {{- end }}
-            # For `kubectl exec POD -- raftline ...`.
-            - {name: RAFTLINE_BOOTSTRAP, value: "127.0.0.1:{{ $port }}"}
+            {{- if $secured }}
+            - {name: RAFTLINE_TLS_CERT, value: /etc/raftline/tls/tls.crt}
+            - {name: RAFTLINE_TLS_KEY, value: /etc/raftline/tls/tls.key}
+            - {name: RAFTLINE_TLS_CA, value: /etc/raftline/tls/ca.crt}
+            {{- if eq $role "controller" }}
+            - {name: RAFTLINE_ADMIN_PASSWORD_FILE, value: /etc/raftline/admin/password}
+            {{- end }}
+            {{- end }}
+            # For `kubectl exec POD -- raftline ...`. With TLS, it must be a name in the certificate.
+            - name: RAFTLINE_BOOTSTRAP
+              value: {{ if $secured }}{{ $address }}{{ else }}127.0.0.1:{{ $port }}{{ end }}
           ports:
             - {name: raftline, containerPort: {{ $port }}}
           # A node answers nothing until it has recovered its logs, for which it gets 30 minutes.
@@ -142,6 +153,31 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /var/lib/raftline}
+      {{- if $secured }}
+            # With a subPath, a renewed certificate would not reach the pod.
+            - {name: tls, mountPath: /etc/raftline/tls, readOnly: true}
+            {{- if eq $role "controller" }}
+            - {name: admin, mountPath: /etc/raftline/admin, readOnly: true}
+            {{- end }}
+      # The files belong to root and to fsGroup. Naming their keys makes a missing one an event of the pod.
+      volumes:
+        - name: tls
+          secret:
+            secretName: {{ quote $.Values.security.tlsSecret }}
+            defaultMode: 0440
+            items:
+              {{- range list "tls.crt" "tls.key" "ca.crt" }}
+              - {key: {{ . }}, path: {{ . }}}
+              {{- end }}
+        {{- if eq $role "controller" }}
+        - name: admin
+          secret:
+            secretName: {{ quote $.Values.security.adminSecret }}
+            defaultMode: 0440
+            items:
+              - {key: password, path: password}
+        {{- end }}
+      {{- end }}
   volumeClaimTemplates:
     - metadata:
         name: data

@@ -13,6 +13,18 @@ spec:
     matchLabels: {{- include "raftline.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: raftline
+      {{- if include "raftline.secured" . }}
+      {{- $login := required "with security, Prometheus must log in: set podMonitor.loginSecret" .Values.podMonitor.loginSecret }}
+      scheme: https
+      tlsConfig:
+        ca:
+          secret: {name: {{ quote .Values.security.tlsSecret }}, key: ca.crt}
+        # Pods are scraped by address, and every node's certificate has this name.
+        serverName: node.raftline.internal
+      basicAuth:
+        username: {name: {{ quote $login }}, key: username}
+        password: {name: {{ quote $login }}, key: password}
+      {{- end }}
       relabelings:
         # The alerts and the dashboard take each job whose name starts with raftline for a cluster.
         - targetLabel: job
