@@ -3,8 +3,10 @@
 import json
 import random
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from clients import until
 from processes import RAFTLINE, Process, run
@@ -35,6 +37,16 @@ class Cluster:
         self.addresses = dict(zip((CONTROLLER, *BROKERS), free_addresses(4), strict=True))
         self.bootstrap = ",".join(self.addresses[broker] for broker in BROKERS)
 
+    @contextmanager
+    def started(self) -> Iterator[Self]:
+        try:
+            self.start_missing()
+            yield self
+            self.assert_none_crashed()
+        finally:
+            for node in list(self.running):
+                self.kill(node)
+
     def start_missing(self) -> None:
         controller = self.addresses[CONTROLLER]
         for node in self.addresses.keys() - self.running.keys():
@@ -43,16 +55,22 @@ class Cluster:
             if node != CONTROLLER:
                 role = ["broker", "--controllers", controller]
             place = ["--id", node, "--data-dir", self.folder / str(node), "--listen", self.addresses[node]]
-            self.running[node] = Process(self.folder / f"node-{node}", [RAFTLINE, *role, *place])
+            command = [RAFTLINE, *role, *place, *self.node_flags(node)]
+            self.running[node] = Process(self.folder / f"node-{node}", command)
         until(lambda: all(self.sees_health(broker) for broker in BROKERS))
+
+    def node_flags(self, node: int) -> list[object]:
+        return []
+
+    def client_flags(self) -> list[str]:
+        return []
 
     def sees_health(self, broker: int) -> bool:
         self.assert_none_crashed()
         try:
-            answer = run(RAFTLINE, "cluster", "status", "--json", "--bootstrap", self.addresses[broker])
+            status = self.ask(broker, "cluster", "status")
         except AssertionError:
             return False
-        status = json.loads(answer.stdout)
         return [one["state"] for one in status["brokers"]] == ["active"] * len(BROKERS) and not (
             status["offline_partitions"] or status["under_replicated_partitions"]
         )
@@ -65,7 +83,12 @@ class Cluster:
         self.running.pop(node).kill()
 
     def command(self, *arguments: str) -> list[str]:
-        return [RAFTLINE, *arguments, "--bootstrap", self.bootstrap]
+        return [RAFTLINE, *arguments, *self.client_flags(), "--bootstrap", self.bootstrap]
+
+    def ask(self, broker: int, *arguments: str) -> Any:
+        """The answer of this one broker."""
+        flags = [*self.client_flags(), "--json", "--bootstrap", self.addresses[broker]]
+        return json.loads(run(RAFTLINE, *arguments, *flags).stdout)
 
     def run(self, *arguments: str, stdin: str = "") -> str:
         return run(*self.command(*arguments), stdin=stdin).stdout

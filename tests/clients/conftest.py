@@ -1,4 +1,4 @@
-"""One cluster serves all tests. Each test has a topic and a group of its own."""
+"""One cluster serves all tests but those of security. Each test has a topic and a group of its own."""
 
 import uuid
 from collections.abc import Callable, Iterator
@@ -18,14 +18,8 @@ Spawn = Callable[..., Process]
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
-    try:
-        cluster.start_missing()
+    with Cluster(tmp_path_factory.mktemp("cluster")).started() as cluster:
         yield cluster
-        cluster.assert_none_crashed()
-    finally:
-        for node in list(cluster.running):
-            cluster.kill(node)
 
 
 @pytest.fixture(scope="session")

@@ -2,25 +2,41 @@
 
 import sys
 import threading
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
 
-def produce(brokers: str, topic: str, codec: str) -> None:
+def connection(brokers: str, settings: tuple[str, ...]) -> dict[str, Any]:
+    def give_up_if_refused(error: KafkaError) -> None:
+        """The library itself would try to log in for ever."""
+        if error.code() == KafkaError._AUTHENTICATION:
+            raise KafkaException(error)
+        print(error, file=sys.stderr)
+
+    given = dict(one.split("=", 1) for one in settings)
+    return {"bootstrap.servers": brokers, "error_cb": give_up_if_refused, **given}
+
+
+def produce(brokers: str, topic: str, codec: str, *settings: str) -> None:
     def delivered(error: KafkaError | None, _: object) -> None:
         if error:
             raise KafkaException(error)
 
-    producer = Producer({"bootstrap.servers": brokers, "compression.type": codec, "enable.idempotence": True})
+    producer = Producer(
+        connection(brokers, settings) | {"compression.type": codec, "enable.idempotence": True}
+    )
     for line in map(str.rstrip, sys.stdin):
         producer.produce(topic, line, key=line, on_delivery=delivered)
         producer.poll(0)
-    producer.flush()
+    # Unlike `flush`, `poll` raises what the error callback raised.
+    while len(producer):
+        producer.poll(0.1)
 
 
-def consume(brokers: str, topic: str, group: str) -> None:
-    settings = {"auto.offset.reset": "earliest", "heartbeat.interval.ms": 300, "check.crcs": True}
-    member = Consumer({"bootstrap.servers": brokers, "group.id": group} | settings)
+def consume(brokers: str, topic: str, group: str, *settings: str) -> None:
+    reading = {"auto.offset.reset": "earliest", "heartbeat.interval.ms": 300, "check.crcs": True}
+    member = Consumer(connection(brokers, settings) | {"group.id": group} | reading)
     member.subscribe([topic])
     waiter = threading.Thread(target=sys.stdin.read, daemon=True)
     waiter.start()

@@ -8,16 +8,30 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 type franzClient struct{ target }
 
 func (c franzClient) connect(options ...kgo.Opt) *kgo.Client {
-	return must(kgo.NewClient(append(options,
+	switch mechanism, user, password := c.settings.login(); mechanism {
+	case "PLAIN":
+		options = append(options, kgo.SASL(plain.Auth{User: user, Pass: password}.AsMechanism()))
+	case "SCRAM-SHA-256":
+		options = append(options, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism()))
+	case "SCRAM-SHA-512":
+		options = append(options, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha512Mechanism()))
+	}
+	client := must(kgo.NewClient(append(options,
 		kgo.SeedBrokers(c.brokers...),
+		kgo.DialTLSConfig(c.settings.tls()),
 		kgo.MetadataMinAge(250*time.Millisecond),
 		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil)),
 	)...))
+	// Any other call would try to log in for ever.
+	check(client.Ping(context.Background()))
+	return client
 }
 
 func (c franzClient) produce(codec string, lines *bufio.Scanner) {

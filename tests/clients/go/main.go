@@ -19,15 +19,16 @@ type client interface {
 }
 
 type target struct {
-	brokers []string
-	topic   string
+	brokers  []string
+	topic    string
+	settings settings
 }
 
 func main() {
-	if len(os.Args) != 6 {
-		log.Fatal("usage: franz-go|sarama produce|consume BROKERS TOPIC CODEC|GROUP")
+	if len(os.Args) < 6 {
+		log.Fatal("usage: franz-go|sarama produce|consume BROKERS TOPIC CODEC|GROUP [NAME=VALUE ...]")
 	}
-	at := target{brokers: strings.Split(os.Args[3], ","), topic: os.Args[4]}
+	at := target{brokers: strings.Split(os.Args[3], ","), topic: os.Args[4], settings: parseSettings(os.Args[6:])}
 	chosen := map[string]client{"franz-go": franzClient{at}, "sarama": saramaClient{at}}[os.Args[1]]
 	if os.Args[2] == "produce" {
 		chosen.produce(os.Args[5], bufio.NewScanner(os.Stdin))

@@ -12,15 +12,22 @@ import (
 
 type saramaClient struct{ target }
 
-func saramaConfig() *sarama.Config {
+func (c saramaClient) config() *sarama.Config {
 	sarama.Logger = log.New(os.Stderr, "", log.Lmicroseconds)
 	config := sarama.NewConfig()
 	config.Metadata.Retry.Max = 100
+	config.Net.TLS.Config = c.settings.tls()
+	config.Net.TLS.Enable = config.Net.TLS.Config != nil
+	// sarama comes with no SCRAM, so only PLAIN works here.
+	if mechanism, user, password := c.settings.login(); mechanism != "" {
+		sasl := &config.Net.SASL
+		sasl.Enable, sasl.Mechanism, sasl.User, sasl.Password = true, sarama.SASLMechanism(mechanism), user, password
+	}
 	return config
 }
 
 func (c saramaClient) produce(codec string, lines *bufio.Scanner) {
-	config := saramaConfig()
+	config := c.config()
 	check(config.Producer.Compression.UnmarshalText([]byte(codec)))
 	config.Producer.RequiredAcks = sarama.WaitForAll
 	config.Producer.Retry.Max = 300
@@ -40,7 +47,7 @@ func (c saramaClient) produce(codec string, lines *bufio.Scanner) {
 }
 
 func (c saramaClient) consume(ctx context.Context, group string) {
-	config := saramaConfig()
+	config := c.config()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	config.Consumer.Retry.Backoff = 250 * time.Millisecond
 	config.Consumer.Group.Heartbeat.Interval = 300 * time.Millisecond

@@ -5,6 +5,8 @@ import java.lang.reflect.Field;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
@@ -26,22 +28,28 @@ public final class Client {
 
     public static void main(String[] args) throws Exception {
         switch (args[0]) {
-            case "produce" -> produce(args[1], args[2], args[3]);
-            case "consume" -> consume(args[1], args[2], args[3]);
-            case "transact" -> transact(args[1]);
+            case "produce" -> produce(settings(args), args[2], args[3]);
+            case "consume" -> consume(settings(args), args[2], args[3]);
+            case "transact" -> transact(settings(args));
             case "topic-settings" -> printTopicSettings();
             default -> throw new IllegalArgumentException(args[0]);
         }
     }
 
-    private static KafkaProducer<String, String> producer(String brokers, String setting, String value) {
-        return new KafkaProducer<>(
-                Map.of("bootstrap.servers", brokers, setting, value), new StringSerializer(), new StringSerializer());
+    private static Map<String, Object> settings(String[] args) {
+        var settings = new HashMap<String, Object>(Map.of("bootstrap.servers", args[1]));
+        Arrays.stream(args).skip(4).map(one -> one.split("=", 2)).forEach(pair -> settings.put(pair[0], pair[1]));
+        return settings;
     }
 
-    private static void produce(String brokers, String topic, String codec)
+    private static KafkaProducer<String, String> producer(Map<String, Object> settings, String name, String value) {
+        settings.put(name, value);
+        return new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
+    }
+
+    private static void produce(Map<String, Object> settings, String topic, String codec)
             throws IOException, ExecutionException, InterruptedException {
-        try (var producer = producer(brokers, "compression.type", codec)) {
+        try (var producer = producer(settings, "compression.type", codec)) {
             List<Future<RecordMetadata>> sent = new ArrayList<>();
             for (String line = INPUT.readLine(); line != null; line = INPUT.readLine()) {
                 sent.add(producer.send(new ProducerRecord<>(topic, line, line)));
@@ -52,15 +60,11 @@ public final class Client {
         }
     }
 
-    private static void consume(String brokers, String topic, String group) {
+    private static void consume(Map<String, Object> settings, String topic, String group) {
         var waiter = new Thread(() -> INPUT.lines().forEach(line -> {}));
         waiter.setDaemon(true);
         waiter.start();
-        Map<String, Object> settings = Map.of(
-                "bootstrap.servers", brokers,
-                "group.id", group,
-                "auto.offset.reset", "earliest",
-                "heartbeat.interval.ms", 300);
+        settings.putAll(Map.of("group.id", group, "auto.offset.reset", "earliest", "heartbeat.interval.ms", 300));
         try (var member = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             member.subscribe(List.of(topic));
             while (waiter.isAlive()) {
@@ -71,8 +75,8 @@ public final class Client {
         }
     }
 
-    private static void transact(String brokers) {
-        try (var producer = producer(brokers, "transactional.id", "payments")) {
+    private static void transact(Map<String, Object> settings) {
+        try (var producer = producer(settings, "transactional.id", "payments")) {
             producer.initTransactions();
         }
     }

@@ -1,12 +1,25 @@
 // A producer and a group member on kafkajs. ../README.md gives the contract.
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
 import kafkajs from "kafkajs";
 
-const [action, brokers, topic, codecOrGroup] = process.argv.slice(2);
+const [action, brokers, topic, codecOrGroup, ...rest] = process.argv.slice(2);
+const settings = Object.fromEntries(rest.map((one) => one.split(/=(.*)/)));
+const file = (name) => settings[name] && readFileSync(settings[name]);
 const kafka = new kafkajs.Kafka({
   brokers: brokers.split(","),
+  ssl: settings["security.protocol"]?.endsWith("SSL") && {
+    ca: file("ssl.ca.location"),
+    cert: file("ssl.certificate.location"),
+    key: file("ssl.key.location"),
+  },
+  sasl: settings["sasl.mechanism"] && {
+    mechanism: settings["sasl.mechanism"],
+    username: settings["sasl.username"],
+    password: settings["sasl.password"],
+  },
   retry: { retries: 100, maxRetryTime: 500 },
   logCreator: () => (entry) => console.error(JSON.stringify(entry.log)),
 });
