@@ -2,6 +2,7 @@
 
     python3 benches/compare            the comparison; about 20 minutes
     python3 benches/compare --scale    raftline alone, at large sizes; about 4 minutes
+    python3 benches/compare --tls      raftline alone, with TLS and logins and without; about 7 minutes
 
 It needs Linux, Python 3.11, 15 GB of disk and, for Kafka, a JDK 17 or later with Maven.
 """
@@ -19,6 +20,7 @@ import comparison
 import machine
 import report
 import scale
+import tls
 from chart import chart
 from clusters import Java, Kafka, Raftline
 from comparison import Figures, Plan
@@ -31,12 +33,15 @@ QUICK_PLAN = Plan(seconds=0.5, warm_up_s=0.5, settle_s=0.1, java_records=10_000,
 QUICK_SIZES = scale.Sizes(partitions=1000, connections=200, log_bytes=50 * machine.MB)
 # Kafka needs its warm-up for the JIT compiler. raftline only has to get its memory and journal files.
 RAFTLINE_WARM_UP_S = 10
+TLS_PLAN = Plan(seconds=3, warm_up_s=RAFTLINE_WARM_UP_S, settle_s=1, java_records=300_000, rounds=3)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("benches/compare", description=__doc__)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.add_argument("--scale", action="store_true", help="measure raftline alone, at large sizes")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--scale", action="store_true", help="measure raftline alone, at large sizes")
+    instead.add_argument("--tls", action="store_true", help="measure what TLS and logins cost raftline")
     parser.add_argument("--quick", action="store_true", help="a short trial, whose figures mean little")
     parser.add_argument("--no-kafka", action="store_true", help="leave out Kafka and its tools")
     parser.add_argument("--binary", type=Path, help="use this raftline, and build nothing")
@@ -97,6 +102,13 @@ def compare(folder: Path, binary: Path, java: Java | None, plan: Plan) -> None:
             comparison.note(f"the chart is {folder / 'performance.svg'}")
 
 
+def compare_tls(folder: Path, binary: Path, java: Java | None, plan: Plan) -> None:
+    rounds = tls.measure(folder, binary, java, plan)
+    print(f"{machine.describe()}.", *([f"The tools are those of {java.describe()}."] if java else []))
+    print(tls.describe(plan), tls.table(rounds), sep="\n\n")
+    (folder / "tls.json").write_text(json.dumps([dataclasses.asdict(one) for one in rounds]))
+
+
 def main() -> None:
     arguments = parse_arguments()
     # As with Ctrl-C, the servers are killed and their data is removed.
@@ -104,8 +116,12 @@ def main() -> None:
     folder, plan = arguments.folder.resolve(), QUICK_PLAN if arguments.quick else Plan()
     folder.mkdir(parents=True, exist_ok=True)
     binary = arguments.binary.resolve() if arguments.binary else build()
+    java = None if arguments.no_kafka or arguments.scale else fetch_kafka()
+    if arguments.tls:
+        compare_tls(folder, binary, java, QUICK_PLAN if arguments.quick else TLS_PLAN)
+        return
     if not arguments.scale:
-        compare(folder, binary, None if arguments.no_kafka else fetch_kafka(), plan)
+        compare(folder, binary, java, plan)
         return
     rows = list(scale.measure(folder, binary, plan, QUICK_SIZES if arguments.quick else scale.Sizes()))
     print(f"{machine.describe()}.", report.table(rows), sep="\n\n", flush=True)

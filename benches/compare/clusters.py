@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import machine
-from wire import PATIENCE_S, Address
+from wire import PATIENCE_S, Address, Connection
 
 HOST = "127.0.0.1"
 # Outgoing connections get ports from 32768 up, and so never take that of a node which is down.
@@ -105,6 +105,13 @@ class Cluster(abc.ABC):
             node.process = subprocess.Popen(self.command(node), stdout=log, stderr=log)
         self.cleanup.callback(node.kill)
 
+    def connect(self, address: Address) -> Connection:
+        return Connection(address)
+
+    def java_flags(self) -> list[str]:
+        """How Kafka's tools connect."""
+        return ["--bootstrap-server", self.bootstrap]
+
     def pids(self) -> list[int]:
         return [node.process.pid for node in self.nodes]
 
@@ -147,8 +154,11 @@ class Raftline(Cluster):
         controllers = ",".join(controller.contact for controller in self.controllers)
         return [self.binary, node.role, *place, "--controllers", controllers]
 
+    def client_flags(self) -> list[str]:
+        return ["--bootstrap", self.bootstrap]
+
     def ask(self, arguments: str) -> Any:
-        return json.loads(output([self.binary, *arguments.split(), "--json", "--bootstrap", self.bootstrap]))
+        return json.loads(output([self.binary, *arguments.split(), "--json", *self.client_flags()]))
 
     def active_controller(self) -> Node:
         leader = self.ask("quorum status")["leader"]
@@ -213,8 +223,6 @@ class Kafka(Cluster):
         return self.java.command("kafka.Kafka", [self.config(node)], "-Xms1G -Xmx1G")
 
     def active_controller(self) -> Node:
-        status = self.java.tool(
-            "MetadataQuorumCommand", ["--bootstrap-server", self.bootstrap, "describe", "--status"]
-        )
+        status = self.java.tool("MetadataQuorumCommand", [*self.java_flags(), "describe", "--status"])
         leader = int(re.findall(r"LeaderId:\s*(\d+)", status)[0])
         return next(node for node in self.controllers if node.id == leader)

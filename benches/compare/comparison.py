@@ -27,6 +27,8 @@ class Plan:
     settle_s: float = 15
     java_records: int = 500_000
     many_partitions: int = 10_000
+    # Only the measurement of TLS is repeated.
+    rounds: int = 1
 
 
 def note(text: str) -> None:
@@ -126,7 +128,7 @@ def measure_java_tools(cluster: Cluster, java: Java, plan: Plan, figures: Figure
 
 
 def measure_own_client(cluster: Raftline, plan: Plan, figures: Figures) -> None:
-    note("raftline: its own client, over direct gRPC")
+    note(f"{cluster.name}: its own client, over direct gRPC")
     amount = f"--size 1KiB --duration {plan.seconds * 1000:.0f} --records {loads.MAX_BYTES >> 10}"
     for mode, fsync in MODES.items():
         with Topic(cluster, BULK_PARTITIONS, fsync) as topic:

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import wire
@@ -26,16 +27,12 @@ class Throughput:
 
 
 def on_every_lane(topic: Topic, work: Callable[[Connection, list[int]], int]) -> Throughput:
-    """`work` returns the number of records that it moved. The CPU time is the servers'."""
-
-    def run(address: wire.Address, partitions: list[int]) -> int:
-        with Connection(address) as connection:
-            return work(connection, partitions)
-
+    """`work` returns the number of records that it moved. The CPU time is the servers', after logging in."""
     lanes, pids = topic.lanes(), topic.cluster.pids()
-    started, cpu = time.monotonic(), cpu_seconds(pids)
-    with ThreadPoolExecutor(len(lanes)) as pool:
-        moved = RECORD_BYTES * sum(pool.map(lambda lane: run(*lane), lanes))
+    with ExitStack() as opened, ThreadPoolExecutor(len(lanes)) as pool:
+        connections = [opened.enter_context(topic.cluster.connect(address)) for address, _ in lanes]
+        started, cpu = time.monotonic(), cpu_seconds(pids)
+        moved = RECORD_BYTES * sum(pool.map(work, connections, [partitions for _, partitions in lanes]))
     return Throughput(moved / MB / (time.monotonic() - started), (cpu_seconds(pids) - cpu) / (moved / GB))
 
 
@@ -74,7 +71,7 @@ def read(topic: Topic) -> Throughput:
 def single(topic: Topic, seconds: float) -> tuple[float, float]:
     """One record at a time: the median and the 99th percentile of the wait, in milliseconds."""
     frame, waits = wire.produce(topic.name, [0], random_batch(1)), []
-    with Connection(topic.leaders[0]) as connection:
+    with topic.cluster.connect(topic.leaders[0]) as connection:
         deadline = time.perf_counter() + seconds
         while (started := time.perf_counter()) < deadline:
             response = connection.call(frame)
@@ -89,9 +86,10 @@ def java_write(java: Java, topic: Topic, records: int) -> float:
     # Without a file of payloads it spends most of its time making random ones.
     payloads = topic.cluster.folder / "payloads"
     payloads.write_text("x" * RECORD_BYTES)
-    arguments = f"--bootstrap-server {topic.cluster.bootstrap} --topic {topic.name} --num-records {records}"
-    arguments += f" --throughput -1 --command-property acks=all linger.ms=5 batch.size={BULK_RECORDS << 10}"
-    report = java.tool("ProducerPerformance", [*arguments.split(), "--payload-file", str(payloads)])
+    arguments = f"--topic {topic.name} --num-records {records} --throughput -1"
+    arguments += f" --command-property acks=all linger.ms=5 batch.size={BULK_RECORDS << 10}"
+    flags = [*topic.cluster.java_flags(), "--payload-file", str(payloads)]
+    report = java.tool("ProducerPerformance", [*flags, *arguments.split()])
     sent, rate = re.findall(r"(\d+) records sent, ([\d.]+) records/sec", report)[-1]
     if int(sent) != records:
         raise wire.Refused(f"ProducerPerformance sent {sent} of {records} records")
@@ -100,8 +98,8 @@ def java_write(java: Java, topic: Topic, records: int) -> float:
 
 def java_read(java: Java, topic: Topic, records: int) -> float:
     """Kafka's ConsumerPerformance, in MB/s, without the time to join its group."""
-    arguments = f"--bootstrap-server {topic.cluster.bootstrap} --topic {topic.name} --num-records {records}"
-    lines = java.tool("ConsumerPerformance", [*arguments.split(), "--timeout", "60000"]).splitlines()
+    arguments = f"--topic {topic.name} --group {topic.name} --num-records {records} --timeout 60000"
+    lines = java.tool("ConsumerPerformance", [*topic.cluster.java_flags(), *arguments.split()]).splitlines()
     report = dict(zip(lines[0].split(", "), lines[-1].split(", "), strict=True))
     if int(report["data.consumed.in.nMsg"]) < records:
         raise wire.Refused(f"ConsumerPerformance read {report['data.consumed.in.nMsg']} of {records} records")

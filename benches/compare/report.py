@@ -95,19 +95,23 @@ def amount(value: float, unit: str) -> str:
 
 
 def table(rows: list[Row]) -> str:
-    """Markdown, without the columns that are empty."""
-
     def target(row: Row) -> str:
         bound = amount(row.bound, row.unit)
         return ": ".join(filter(None, [row.target, bound]))
 
-    columns = {
-        "Measure": [row.label for row in rows],
-        "Kafka": [amount(row.kafka, row.unit) for row in rows],
-        "raftline": [amount(row.ours, row.unit) for row in rows],
-        "Target": [target(row) for row in rows],
-        "Holds": [row.verdict for row in rows],
-    }
+    return markdown(
+        {
+            "Measure": [row.label for row in rows],
+            "Kafka": [amount(row.kafka, row.unit) for row in rows],
+            "raftline": [amount(row.ours, row.unit) for row in rows],
+            "Target": [target(row) for row in rows],
+            "Holds": [row.verdict for row in rows],
+        }
+    )
+
+
+def markdown(columns: dict[str, list[str]]) -> str:
+    """Leaves out the columns that are empty."""
     kept = [[name, "---", *cells] for name, cells in columns.items() if any(cells)]
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in kept]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in zip(*padded, strict=True))

@@ -12,6 +12,7 @@ from clusters import Cluster, Node
 from machine import wait_for
 from wire import PATIENCE_S, Address, Connection
 
+PREFIX = "compare-"
 RECORD_BYTES = 1024
 CONNECTIONS_PER_BROKER = 4
 
@@ -32,7 +33,7 @@ class Topic:
     """
 
     def __init__(self, cluster: Cluster, partitions: int, fsync: bool | None = None) -> None:
-        self.cluster, self.partitions, self.name = cluster, partitions, f"compare-{next(serials)}"
+        self.cluster, self.partitions, self.name = cluster, partitions, f"{PREFIX}{next(serials)}"
         self.leaders: dict[int, Address] = {}
         replicas = len(cluster.brokers)
         settings = {"min.insync.replicas": str(min(replicas, 2)), **cluster.durability.get(fsync, {})}
@@ -55,7 +56,8 @@ class Topic:
                 wire.delete_topic(connection, self.name)
 
     def connect(self, avoid: Node | None = None) -> Connection:
-        return Connection(random.choice([node for node in self.cluster.brokers if node is not avoid]).address)
+        broker = random.choice([node for node in self.cluster.brokers if node is not avoid])
+        return self.cluster.connect(broker.address)
 
     def refresh(self, avoid: Node | None = None) -> wire.Layout:
         with self.connect(avoid) as connection:
@@ -86,7 +88,7 @@ class Topic:
                 sent = []
                 for address, led in self.lanes(1):
                     if partitions := unwritten.intersection(led):
-                        connection = connections.enter_context(Connection(address))
+                        connection = connections.enter_context(self.cluster.connect(address))
                         connection.send(wire.produce(self.name, partitions, records))
                         sent.append((connection, partitions))
                 for connection, partitions in sent:
@@ -101,7 +103,7 @@ class Topic:
         """As every broker sees it."""
 
         def in_sync(broker: Node) -> bool:
-            with contextlib.suppress(OSError), Connection(broker.address) as connection:
+            with contextlib.suppress(OSError), self.cluster.connect(broker.address) as connection:
                 layout = wire.metadata(connection, self.name)
                 return len(layout.leaders) == self.partitions and not layout.under_replicated
             return False

@@ -3,7 +3,12 @@
 A request is built once and sent many times, so the client leaves nearly all the CPU to the servers.
 """
 
+import base64
+import hashlib
+import hmac
+import secrets
 import socket
+import ssl
 import struct
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +18,8 @@ from typing import Any, Self
 Address = tuple[str, int]
 
 PRODUCE, FETCH, METADATA, CREATE_TOPICS, DELETE_TOPICS = (0, 7), (1, 10), (3, 4), (19, 4), (20, 3)
+SASL_HANDSHAKE, SASL_AUTHENTICATE = (17, 1), (36, 1)
+MECHANISM = "SCRAM-SHA-512"
 TOPIC_EXISTS = 36
 # A timeout, no leader, too few brokers, no controller: a cluster that is starting or failing over.
 NOT_YET = {7, 5, 6, 38, 41}
@@ -62,9 +69,11 @@ class Response:
 
 
 class Connection:
-    def __init__(self, address: Address, patience_s: float = PATIENCE_S) -> None:
-        self.socket = socket.create_connection(address, patience_s)
+    def __init__(self, address: Address, tls: ssl.SSLContext | None = None) -> None:
+        self.socket = socket.create_connection(address, PATIENCE_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=address[0])
         self.buffer = memoryview(bytearray(1024))
 
     def __enter__(self) -> Self:
@@ -94,6 +103,35 @@ class Connection:
                 raise ConnectionResetError("the broker closed the connection")
             filled += count
         return self.buffer[:size]
+
+
+def log_in(connection: Connection, user: str, password: str) -> None:
+    """SCRAM, as in RFC 5802."""
+
+    def exchange(message: str) -> str:
+        response = connection.call(
+            request(SASL_AUTHENTICATE, struct.pack(">i", len(message)) + message.encode())
+        )
+        (code,), why = response.fields("h"), response.string()
+        if code:
+            raise Refused(f"cannot log in as {user}: error code {code}: {why}")
+        return str(response.take(response.count()), "ascii")
+
+    def sign(key: bytes, text: str) -> bytes:
+        return hmac.digest(key, text.encode(), "sha512")
+
+    if code := connection.call(request(SASL_HANDSHAKE, string(MECHANISM))).fields("h")[0]:
+        raise Refused(f"cannot log in with {MECHANISM}: error code {code}")
+    first = f"n={user},r={secrets.token_hex()}"
+    challenge = exchange(f"n,,{first}")
+    nonce, salt, iterations = (field[2:] for field in challenge.split(","))
+    salted = hashlib.pbkdf2_hmac("sha512", password.encode(), base64.b64decode(salt), int(iterations))
+    key, last = sign(salted, "Client Key"), f"c=biws,r={nonce}"
+    whole = f"{first},{challenge},{last}"
+    proof = bytes(a ^ b for a, b in zip(key, sign(hashlib.sha512(key).digest(), whole), strict=True))
+    signature = exchange(f"{last},p={base64.b64encode(proof).decode()}")
+    if base64.b64decode(signature[2:]) != sign(sign(salted, "Server Key"), whole):
+        raise Refused(f"the broker does not know the password of {user}")
 
 
 def _crc_of_byte(crc: int) -> int:
