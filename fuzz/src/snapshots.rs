@@ -3,8 +3,8 @@
 
 use std::sync::LazyLock;
 
-use raftline_metadata::access::Rights;
 use bytes::Bytes;
+use raftline_metadata::access::Rights;
 use raftline_metadata::{
     Broker, BrokerState, Change, Delta, Entry, FORMAT, Image, Move, Partition, Record, Settings,
     SnapshotReader, Voter, health, verdict, view,
