@@ -1,7 +1,7 @@
 //! `raftline group`: list, describe, reset and delete consumer groups.
 
 use raftline_client::{
-    Group, GroupMember, GroupPartition, GroupSummary, OffsetChange, OffsetReset, Position,
+    Group, GroupMember, GroupPartition, GroupSummary, GroupType, OffsetChange, OffsetReset, Position,
 };
 use serde_json::{Value, json};
 
@@ -100,12 +100,13 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
 
 fn list(out: &mut Output, client: &ClientFlags, groups: &[GroupSummary]) -> Result {
     if client.json {
-        let group =
-            |g: &GroupSummary| json!({ "name": g.name, "state": g.state.to_string(), "members": g.members });
+        let group = |g: &GroupSummary| json!({ "name": g.name, "type": g.kind.to_string(), "state": g.state.to_string(), "members": g.members });
         return out.json(&json!({ "groups": groups.iter().map(group).collect::<Vec<_>>() }));
     }
-    let row = |group: &GroupSummary| [group.name.clone(), group.state.to_string(), group.members.to_string()];
-    out.table(["GROUP", "STATE", "MEMBERS"], groups.iter().map(row))
+    let row = |group: &GroupSummary| {
+        [group.name.clone(), group.state.to_string(), group.members.to_string(), group.kind.to_string()]
+    };
+    out.table(["GROUP", "STATE", "MEMBERS", "TYPE"], groups.iter().map(row))
 }
 
 fn describe(out: &mut Output, group: &Group) -> Result {
@@ -113,14 +114,18 @@ fn describe(out: &mut Output, group: &Group) -> Result {
     let members = count(group.members.len() as u64, "member");
     out.line(format!("group {name}: {state}, {members}, lag {}", or_dash(total_lag(group))))?;
     let assignor = group.assignor.as_ref().map(|name| format!(", assignor {name}")).unwrap_or_default();
-    out.line(format!("coordinator {coordinator}, generation {generation}{assignor}"))?;
+    let counter = if group.kind == GroupType::Consumer { "consumer protocol, epoch" } else { "generation" };
+    out.line(format!("coordinator {coordinator}, {counter} {generation}{assignor}"))?;
     if !group.members.is_empty() {
         let row = |member: &GroupMember| {
-            let GroupMember { id, instance_id, client_id, host, partitions, .. } = member.clone();
-            [id, or_dash(instance_id), client_id, host, partitions.len().to_string()]
+            let GroupMember { id, kind, instance_id, client_id, host, partitions, .. } = member.clone();
+            [id, or_dash(instance_id), client_id, host, partitions.len().to_string(), kind.to_string()]
         };
         out.end_line()?;
-        out.table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], group.members.iter().map(row))?;
+        out.table(
+            ["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS", "TYPE"],
+            group.members.iter().map(row),
+        )?;
     }
     let row = |one: &GroupPartition| {
         let (topic, partition) = (one.partition.topic.to_string(), one.partition.partition.to_string());
@@ -148,6 +153,7 @@ fn group_json(group: &Group) -> Value {
             member.partitions.iter().map(|at| json!({ "topic": *at.topic, "partition": at.partition }));
         json!({
             "id": member.id,
+            "type": member.kind.to_string(),
             "instance_id": member.instance_id,
             "client_id": member.client_id,
             "host": member.host,
@@ -166,6 +172,7 @@ fn group_json(group: &Group) -> Value {
     };
     json!({
         "name": group.name,
+        "type": group.kind.to_string(),
         "state": group.state.to_string(),
         "coordinator": group.coordinator,
         "generation": group.generation,

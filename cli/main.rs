@@ -26,6 +26,7 @@ mod record_json;
 mod server;
 mod signals;
 mod topic;
+mod transaction;
 
 use std::process::ExitCode;
 
@@ -61,6 +62,9 @@ enum Command {
     /// Inspect, reset and delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
+    /// List and describe transactions
+    #[command(subcommand)]
+    Transaction(transaction::Command),
     /// Check the brokers' health, and move replicas between them
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -112,6 +116,7 @@ impl Command {
             Command::Produce(args) => produce::run(args, out).await,
             Command::Consume(args) => consume::run(args, out).await,
             Command::Group(command) => group::run(command, out).await,
+            Command::Transaction(command) => transaction::run(command, out).await,
             Command::Cluster(command) => cluster::run(command, out).await,
             Command::Quorum(command) => quorum::run(command, out).await,
             Command::Metadata(command) => metadata::run(command, out).await,

@@ -1,6 +1,6 @@
 //! The broker: it pulls the metadata from the controllers, and serves and copies partitions.
 //!
-//! [`replica`] and [`group`] hold the rules, with no I/O. `node` is the shell around them: the disk
+//! [`replica`], [`group`] and [`transaction`] hold the rules, with no I/O. `node` is the shell around them: the disk
 //! threads, the streams to other brokers and the link to the controllers. `grpc`, `kafka` and `http`
 //! only translate.
 //!
@@ -15,6 +15,7 @@ mod node;
 mod plain;
 pub mod replica;
 mod run;
+pub mod transaction;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -43,6 +44,8 @@ pub struct Config {
     pub console: bool,
     /// How long a follower may take to reach its leader's end before it leaves the ISR.
     pub replica_lag: Duration,
+    /// How long a member of the consumer group protocol may be silent. A classic member has its own.
+    pub consumer_session_timeout: Duration,
     /// How often retention looks at every partition.
     pub retention_check: Duration,
     /// Writes are refused while the disk has fewer bytes than this free.
@@ -67,6 +70,7 @@ impl Config {
             auto_create_topics: true,
             console: true,
             replica_lag: Duration::from_secs(10),
+            consumer_session_timeout: Duration::from_secs(45),
             retention_check: Duration::from_secs(30),
             disk_reserve: storage.disk_reserve,
             scrub_rate: storage.scrub_rate,

@@ -44,6 +44,8 @@ pub async fn run(group: &str, args: &Args, out: &mut Output, stop: &Cancellation
 
 async fn join(group: &str, args: &Args) -> Result<GroupConsumer> {
     let config = GroupConfig::new(group).topics([&args.topic]).start(args.position());
+    let config =
+        config.consumer(raftline_client::ConsumerConfig::new().read_uncommitted(args.read_uncommitted));
     let config = args.group.instance_id.iter().fold(config, GroupConfig::instance_id);
     let config = args.group.session_timeout.into_iter().fold(config, GroupConfig::session_timeout);
     let client = args.client.connect().await?;

@@ -34,6 +34,9 @@ pub struct Args {
     /// Read only this partition
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
+    /// Also print the records of open and aborted transactions [default: wait at an open one]
+    #[arg(long)]
+    read_uncommitted: bool,
     /// Print the key and S before the value of a record that has a key; \t is a tab
     #[arg(long, value_name = "S", value_parser = flags::separator, conflicts_with = "json", allow_hyphen_values = true)]
     key_separator: Option<String>,
@@ -94,7 +97,11 @@ async fn start(args: &Args) -> Result<Consumer> {
         Position::Offset(_) => raftline_client::Reset::Fail,
         _ => raftline_client::Reset::Start,
     };
-    let mut consumer = args.client.connect().await?.consumer(ConsumerConfig::new().reset(reset));
+    let mut consumer = args
+        .client
+        .connect()
+        .await?
+        .consumer(ConsumerConfig::new().reset(reset).read_uncommitted(args.read_uncommitted));
     match args.partition {
         Some(partition) => consumer.assign(&args.topic, partition, position).await?,
         None => consumer.assign_topic(&args.topic, position).await?,

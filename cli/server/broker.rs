@@ -63,6 +63,9 @@ pub(super) struct Tuning {
     /// Take a follower out of the in-sync set when it has not caught up for this long
     #[arg(long, value_name = "TIME", value_parser = interval, default_value = format_duration(defaults().replica_lag))]
     replica_lag: Duration,
+    /// Remove a group member with `group.protocol=consumer` when it has been silent for this long
+    #[arg(long, value_name = "TIME", value_parser = session_timeout, default_value = format_duration(defaults().consumer_session_timeout))]
+    consumer_session_timeout: Duration,
     /// Look for segments to delete this often
     #[arg(long, value_name = "TIME", value_parser = interval, default_value = format_duration(defaults().retention_check))]
     retention_check: Duration,
@@ -83,10 +86,17 @@ pub(super) struct Tuning {
     pub(super) console: bool,
 }
 
+fn session_timeout(text: &str) -> std::result::Result<Duration, String> {
+    let timeout = interval(text)?;
+    raftline_broker::group::limits::check_session_timeout(timeout).map_err(|error| error.message)?;
+    Ok(timeout)
+}
+
 impl Tuning {
     pub(super) fn applied_to(&self, config: Config) -> Config {
         Config {
             replica_lag: self.replica_lag,
+            consumer_session_timeout: self.consumer_session_timeout,
             retention_check: self.retention_check,
             disk_reserve: self.disk_reserve,
             scrub_rate: self.scrub_rate,

@@ -8,7 +8,7 @@ use tonic::codegen::http::HeaderValue;
 use crate::cluster::Cluster;
 use crate::{
     Admin, ClientConfig, Consumer, ConsumerConfig, Error, GroupConfig, GroupConsumer, Producer,
-    ProducerConfig, Result,
+    ProducerConfig, Result, TransactionConfig, TransactionalProducer,
 };
 
 /// A handle on one cluster. Clones are cheap, and share connections and routes.
@@ -47,7 +47,13 @@ impl Client {
 
     /// Starts a producer, which runs as a task on the current Tokio runtime.
     pub fn producer(&self, config: ProducerConfig) -> Producer {
-        Producer::start(self.cluster.clone(), config)
+        Producer::plain(self.cluster.clone(), config)
+    }
+
+    /// Starts a producer that writes in transactions. It fences earlier ones of the same id, and returns once
+    /// what they have left open is aborted.
+    pub async fn transactional_producer(&self, config: TransactionConfig) -> Result<TransactionalProducer> {
+        TransactionalProducer::start(self.cluster.clone(), config).await
     }
 
     /// Starts a consumer with no partitions yet, which runs as a task on the current Tokio runtime.

@@ -57,8 +57,10 @@ pub enum ErrorKind {
     GroupNotEmpty,
     /// Offsets were not committed, usually because the member has lost their partitions.
     CommitRefused,
-    /// Another member has taken this one's instance id.
+    /// Another member has taken this one's instance id, or another producer its transactional id.
     Fenced,
+    /// The transaction was aborted, so nothing in it counts. The next one may begin.
+    Aborted,
     /// The credentials are missing or wrong, or TLS has failed.
     Unauthenticated,
     /// The user lacks a right.
@@ -96,6 +98,15 @@ impl Error {
 
     pub(crate) fn code(&self) -> ErrorCode {
         self.0.code
+    }
+
+    pub(crate) fn caused_by(self, cause: &Error) -> Self {
+        Self(Arc::new(Details {
+            kind: self.kind(),
+            code: cause.code(),
+            message: self.0.message.clone(),
+            help: cause.0.help.clone(),
+        }))
     }
 
     pub(crate) fn closed() -> Self {
@@ -160,7 +171,7 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         Refused | InconsistentGroupProtocol => ErrorKind::Refused,
         UnknownGroup => ErrorKind::UnknownGroup,
         GroupNotEmpty => ErrorKind::GroupNotEmpty,
-        FencedInstance => ErrorKind::Fenced,
+        FencedInstance | ProducerFenced | UnknownProducer => ErrorKind::Fenced,
         Unauthenticated | TlsFailed => ErrorKind::Unauthenticated,
         _ if error.is_about_access() => ErrorKind::PermissionDenied,
         InvalidRequest
@@ -172,6 +183,7 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         | InvalidRecord
         | InvalidGroupName
         | InvalidSessionTimeout
+        | InvalidTransactionTimeout
         | InvalidTimestamp
         | UnsupportedFormat => ErrorKind::InvalidInput,
         _ if error.is_retriable() => ErrorKind::Unavailable,

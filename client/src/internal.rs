@@ -35,8 +35,8 @@ pub fn summary(config: &ClientConfig) -> (Vec<String>, Option<&str>) {
     (config.addresses(), config.user.as_deref())
 }
 
-/// Which kind of resource an error of the kind `PermissionDenied` is about.
-pub fn denial(error: &Error) -> ErrorCode {
+/// What a node said, which is finer than the error's kind.
+pub fn code(error: &Error) -> ErrorCode {
     error.code()
 }
 

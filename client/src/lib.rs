@@ -47,8 +47,8 @@ mod task;
 
 pub use admin::{
     Admin, Broker, BrokerState, ClusterStatus, Group, GroupMember, GroupPartition, GroupState, GroupSummary,
-    NewTopic, OffsetChange, OffsetReset, Partition, QuorumMember, QuorumStatus, Setting, Topic, TopicChange,
-    TopicSummary,
+    GroupType, NewTopic, OffsetChange, OffsetReset, Partition, QuorumMember, QuorumStatus, Setting, Topic,
+    TopicChange, TopicSummary,
 };
 pub use assignor::{Assignor, RangeAssignor, RoundRobinAssignor, StickyAssignor, Subscriber};
 pub use client::Client;
@@ -59,6 +59,6 @@ pub use group::{Committer, GroupConfig, GroupConsumer, GroupEvent, Rebalance};
 pub use offsets::Position;
 pub use producer::{
     Acks, Compression, DefaultPartitioner, Delivery, Partitioner, Partitions, Producer, ProducerConfig,
-    Receipt, RoundRobinPartitioner, UniformStickyPartitioner,
+    Receipt, RoundRobinPartitioner, TransactionConfig, TransactionalProducer, UniformStickyPartitioner,
 };
 pub use record::{ConsumerRecord, Header, ProducerRecord, TopicPartition};

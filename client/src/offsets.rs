@@ -24,7 +24,7 @@ const SUSPECT_PERIOD: Duration = Duration::from_millis(250);
 pub enum Position {
     /// The first record that is still kept.
     Start,
-    /// Just after the last committed record.
+    /// Just after the last record that can be read.
     End,
     /// The first record with this offset or a higher one.
     Offset(u64),
@@ -39,6 +39,7 @@ pub(crate) async fn ask(
     cluster: &Cluster,
     broker: &Address,
     queries: &[Query],
+    read_uncommitted: bool,
 ) -> Vec<Result<u64, proto::Error>> {
     let to_wire = |(id, position): &Query| v1::OffsetQuery {
         topic_id: id.topic.to_bytes(),
@@ -50,7 +51,7 @@ pub(crate) async fn ask(
             Position::Offset(_) => None,
         },
     };
-    let request = v1::ListOffsetsRequest { queries: queries.iter().map(to_wire).collect() };
+    let request = v1::ListOffsetsRequest { queries: queries.iter().map(to_wire).collect(), read_uncommitted };
     let call = async {
         let results = cluster.direct(broker, Lane::Fetch)?.list_offsets(request).await?.into_inner().results;
         if results.len() != queries.len() {
@@ -72,6 +73,7 @@ pub(crate) async fn resolve(
     route: Arc<Route>,
     partitions: &[u32],
     position: Position,
+    read_uncommitted: bool,
     patience: Duration,
 ) -> Result<Vec<u64>> {
     if let Position::Offset(offset) = position {
@@ -79,7 +81,7 @@ pub(crate) async fn resolve(
     }
     let silent = proto::Error::new(ErrorCode::Unavailable, "no answer");
     let missing = partitions.iter().map(|&partition| (partition, silent.clone())).collect();
-    let mut search = Search { cluster, route, position, missing, found: BTreeMap::new() };
+    let mut search = Search { cluster, route, position, read_uncommitted, missing, found: BTreeMap::new() };
     timeout(patience, search.run()).await.unwrap_or(Ok(()))?;
     if let Some((&partition, cause)) = search.missing.first_key_value() {
         let message = format!("gave up after {}: {cause}", format_duration(patience));
@@ -92,6 +94,7 @@ struct Search<'a> {
     cluster: &'a Cluster,
     route: Arc<Route>,
     position: Position,
+    read_uncommitted: bool,
     /// Each with the reason.
     missing: BTreeMap<u32, proto::Error>,
     found: BTreeMap<u32, u64>,
@@ -121,6 +124,7 @@ impl Search<'_> {
     }
 
     async fn ask_leaders(&mut self) -> Result<()> {
+        let read_uncommitted = self.read_uncommitted;
         let mut by_leader = BTreeMap::<Address, Vec<Query>>::new();
         for (&partition, cause) in &mut self.missing {
             let query = (PartitionId::new(self.route.id, partition), self.position);
@@ -131,7 +135,7 @@ impl Search<'_> {
         }
         let cluster = self.cluster;
         let call = |(leader, queries): (Address, Vec<Query>)| async move {
-            (ask(cluster, &leader, &queries).await, queries)
+            (ask(cluster, &leader, &queries, read_uncommitted).await, queries)
         };
         let mut calls: FuturesUnordered<_> = by_leader.into_iter().map(call).collect();
         while let Some((answers, queries)) = calls.next().await {

@@ -44,6 +44,21 @@ pub struct Image {
     pub(crate) deleted: OrdSet<TopicId>,
 }
 
+/// Tells cheaply whether two images of a cluster have the same topic names and the same access rules. If
+/// their catalogs are equal, they do.
+#[derive(Clone, Debug)]
+pub struct Catalog {
+    /// A new name raises the count, unless a deletion has made up for it.
+    topics: (usize, Option<TopicId>),
+    access: Arc<Access>,
+}
+
+impl PartialEq for Catalog {
+    fn eq(&self, other: &Self) -> bool {
+        self.topics == other.topics && Arc::ptr_eq(&self.access, &other.access)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Voter {
     pub id: ControllerId,
@@ -163,12 +178,15 @@ impl Partition {
 
 /// Holds the offsets and the members of consumer groups.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-pub const OFFSETS_PARTITIONS: u32 = 50;
+/// Holds the state of transactions.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
+pub const INTERNAL_PARTITIONS: u32 = 50;
 
 impl Topic {
     /// Whether the brokers keep their own state in this topic. Clients may read it, but not write.
     pub fn is_internal(&self) -> bool {
-        *self.name == *OFFSETS_TOPIC
+        INTERNAL_TOPICS.contains(&&*self.name)
     }
 
     /// The size of ISR below which `partition` commits nothing. A move changes it only as it ends, so
@@ -286,6 +304,13 @@ impl Image {
 
     pub fn topic_count(&self) -> usize {
         self.topics.len()
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        Catalog {
+            topics: (self.topics.len(), self.deletion_order.back().copied()),
+            access: self.access.clone(),
+        }
     }
 
     /// Whether a topic with this id is known to have been deleted. Only the latest deletions are

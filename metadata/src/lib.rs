@@ -30,8 +30,8 @@ pub use apply::{ApplyError, Delta};
 pub use codec::{DecodeError, FORMAT, ids_to_wire};
 pub use generation::Generation;
 pub use image::{
-    Broker, BrokerState, DEFAULT_THROTTLE, Image, Members, Move, OFFSETS_PARTITIONS, OFFSETS_TOPIC,
-    Partition, Topic, Voter,
+    Broker, BrokerState, Catalog, DEFAULT_THROTTLE, INTERNAL_PARTITIONS, INTERNAL_TOPICS, Image, Members,
+    Move, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic, Voter,
 };
 pub use name::check_topic_name;
 pub use record::{Change, Entry, Record};

@@ -40,8 +40,12 @@ const PROBES: [&str; 2] = ["/livez", "/readyz"];
 const HEALTH: &str = "/grpc.health.v1.Health/";
 const INTERNAL: &str = "/raftline.internal.";
 /// The calls whose requests count against the quota for producing.
-const PRODUCING: [&str; 3] =
-    ["/raftline.v1.Direct/Produce", "/raftline.v1.Records/Produce", "/raftline.v1.Records/ProduceStream"];
+const PRODUCING: [&str; 4] = [
+    "/raftline.v1.Direct/Produce",
+    "/raftline.v1.Records/ProduceAtomically",
+    "/raftline.v1.Records/Produce",
+    "/raftline.v1.Records/ProduceStream",
+];
 
 /// A layer for a gRPC server that accepts HTTP/1 from a gate's sockets. It gives each request its [`Caller`]
 /// or refuses it, counts gRPC calls, and hands all else to `pages`.

@@ -10,6 +10,9 @@ use crate::{Error, ErrorCode};
 /// The protocol type of a group whose members use this encoding.
 pub const PROTOCOL_TYPE: &str = "consumer";
 
+/// In an assignment's user data, which other clients ignore: more follows once its owners have let go.
+pub const MORE_TO_COME: &[u8] = b"raftline:more";
+
 const VERSION: i16 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -83,8 +83,15 @@ fn grpc_code(code: ErrorCode) -> Code {
             Code::FailedPrecondition
         }
         InvalidGroupName | InvalidSessionTimeout | OffsetMetadataTooLarge => Code::InvalidArgument,
+        FencedMemberEpoch | StaleMemberEpoch => Code::Aborted,
+        UnreleasedInstance => Code::FailedPrecondition,
+        UnsupportedAssignor | InvalidPattern => Code::InvalidArgument,
         UnknownGroup => Code::NotFound,
         GroupFull => Code::ResourceExhausted,
+        ProducerFenced | InvalidTransactionState | UnknownProducer => Code::FailedPrecondition,
+        TransactionBusy | UnstableOffsets => Code::Unavailable,
+        InvalidTransactionTimeout => Code::InvalidArgument,
+        UnknownTransaction => Code::NotFound,
         NotMoving | ElectionNotNeeded | NoCandidate => Code::FailedPrecondition,
         LimitExceeded => Code::ResourceExhausted,
         Refused | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | OutOfOrderSequence

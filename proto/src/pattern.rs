@@ -4,7 +4,7 @@ use regex_lite::Regex;
 
 use crate::{Error, ErrorCode};
 
-/// A regular expression that must match a topic's whole name. Names that start with `__` never match.
+/// A regular expression that must match a topic's whole name.
 #[derive(Clone, Debug)]
 pub struct TopicPattern(Regex);
 
@@ -17,7 +17,13 @@ impl TopicPattern {
         })
     }
 
+    /// Names that start with `__` never match.
     pub fn matches(&self, topic: &str) -> bool {
-        !topic.starts_with("__") && self.0.is_match(topic)
+        !topic.starts_with("__") && self.matches_even_if_internal(topic)
+    }
+
+    /// What a pattern means to Kafka's clients, when the coordinator matches it for them.
+    pub fn matches_even_if_internal(&self, topic: &str) -> bool {
+        self.0.is_match(topic)
     }
 }

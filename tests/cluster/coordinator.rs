@@ -99,6 +99,8 @@ fn commit(id: &str, partitions: u32, offset: u64) -> CommitGroupOffsetsRequest {
         ..Default::default()
     };
     CommitGroupOffsetsRequest {
+        producer: None,
+        transactional_id: String::new(),
         group: GROUP.into(),
         member: member(id),
         generation: Some(1),

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use crate::harness::Node::{Broker, Controller};
 use crate::harness::{Cluster, Node, Sandbox, numbered_lines, wait_for, wait_until};
+use crate::kafka::samples::Subject;
+use crate::kafka::wire::Connection;
 use crate::security::calls::Peer;
 
 struct Response {
@@ -146,6 +148,26 @@ fn metrics_follow_traffic_lag_and_a_failure() {
     });
     assert_eq!(sum(&cluster, &controller, r#"raftline_cluster_brokers{state="fenced"}"#), 1.0);
     assert_eq!(sum(&cluster, &controller, "raftline_cluster_offline_partitions"), 0.0);
+}
+
+#[test]
+fn the_metrics_and_the_console_show_how_far_a_group_has_changed_its_protocol() {
+    let cluster = Cluster::start(1, 1);
+    let mut connection = Connection::to(&cluster, 101);
+    let subject = Subject::create(&mut connection, "t");
+    let gauges = |group: &str| {
+        let names = ["members", "classic_members", "rebalancing_members"];
+        names
+            .map(|name| sum(&cluster, &[Broker(101)], &format!("raftline_group_{name}{{group=\"{group}\"}}")))
+    };
+    assert_eq!([gauges("t"), gauges(&subject.consumer_group)], [[1.0, 1.0, 0.0], [1.0, 0.0, 0.0]]);
+    connection.call(1, &subject.consumer_join("second"));
+    assert_eq!(gauges(&subject.consumer_group), [2.0, 0.0, 1.0]);
+    let group = api(&cluster, &format!("group?group={}", subject.consumer_group));
+    assert_eq!(
+        [&group["type"], &group["state"], &group["members"][0]["type"]],
+        ["consumer", "rebalancing", "consumer"]
+    );
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! The Kafka protocol, spoken directly. Real clients are in `tests/clients`.
 
 mod bad_input;
+mod consumers;
 mod docs;
 mod groups;
 mod records;
 mod routing;
 pub mod samples;
+mod transactions;
 mod versions;
 pub mod wire;

@@ -24,3 +24,4 @@ mod recover;
 mod security;
 mod servers;
 mod storage;
+mod transactions;

@@ -90,7 +90,7 @@ def test_markup_in_records_and_group_names_stays_text(page: Page, cluster: Clust
     cluster.run("produce", "notes", "--key-separator", "|", "--header", f"<i>h</i>={MARKUP}", stdin=line * 7)
 
     page.goto(cluster.url("#groups"))
-    expect(page.get_by_role("row").nth(1).get_by_role("cell").nth(4)).to_have_text("7")
+    expect(page.get_by_role("row").nth(1).get_by_role("cell").nth(5)).to_have_text("7")
     page.get_by_role("link", name=MARKUP).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
     expect(page.locator("main img, #injected")).to_have_count(0)

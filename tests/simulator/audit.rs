@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use raftline_broker::group::Loader;
+use raftline_broker::replica::LogBounds;
 use raftline_metadata::{Partition, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::{BrokerId, LeaderEpoch, Offset, PartitionId};
@@ -12,6 +13,7 @@ use crate::broker::Process;
 use crate::coordinator::OFFSETS;
 use crate::ledger::{Content, contents};
 use crate::members::GROUPS;
+use crate::transactions::TRANSACTIONS;
 use crate::world::World;
 
 impl World {
@@ -54,11 +56,17 @@ impl World {
             return Err(format!("a write to {} is not acknowledged", image.partition_name(id)));
         }
         if !std::mem::replace(&mut self.clients.wrote_after_the_storm, true) {
-            partitions().filter(|(topic, ..)| &*topic.name != OFFSETS).for_each(|(_, id, _)| self.write(id));
+            partitions()
+                .filter(|(topic, ..)| ![OFFSETS, TRANSACTIONS].contains(&&*topic.name))
+                .for_each(|(_, id, _)| self.write(id));
             return Err("the last writes".into());
         }
         if let Some(group) = self.group_without_progress() {
             return Err(format!("a member of group {group} has not committed"));
+        }
+        self.audit_consumers()?;
+        if !self.transactors.are_done() {
+            return Err("a transactional producer has not committed".into());
         }
         for (topic, id, partition) in partitions() {
             for &broker in &partition.replicas {
@@ -90,6 +98,11 @@ impl World {
         if log.high_watermark() < end.max(committed) {
             return Err("has not heard of the last commit");
         }
+        if log.last_stable() < end {
+            return Err("has a transaction that does not end");
+        }
+        let (aborted, loader) =
+            (log.aborted(), Loader::of(LogBounds { start, high_watermark: end, end }, log.outcomes()));
         let (mut all, mut from) = (Vec::new(), start);
         while from < end {
             let batches = match self.core(run).logs().read(id, from, end, usize::MAX) {
@@ -105,17 +118,21 @@ impl World {
             from = all.last().unwrap().header().end_offset();
         }
         if &*topic.name == OFFSETS {
-            self.audit_commits(id, &all);
-        } else {
+            self.audit_commits(id, loader.unwrap(), &all);
+        } else if &*topic.name != TRANSACTIONS {
+            self.transactors
+                .fates
+                .on_read(&all[all.partition_point(|batch| batch.header().end_offset() <= start)..], &aborted);
             self.audit_records(topic, id, broker, start, &all);
         }
         Ok(())
     }
 
-    fn audit_commits(&self, id: PartitionId, batches: &[Batch]) {
-        let (image, mut loader) = (&self.quorum.image, Loader::default());
+    fn audit_commits(&mut self, id: PartitionId, mut loader: Loader, batches: &[Batch]) {
+        let image = &self.quorum.image;
         loader.read_piece(batches).unwrap();
         let coordinator = loader.finish(id.topic, LeaderEpoch(0), self.now());
+        self.transactors.fates.check_offsets(&coordinator, image);
         for group in GROUPS {
             self.commits.check_found(group, &coordinator.offsets(group, None, image), u64::MAX, image);
         }
@@ -138,9 +155,17 @@ impl World {
         );
         let expected = account.records.range(start..).map(|(&offset, &content)| (offset, content));
         if topic.settings.compacts {
+            let fates = &self.transactors.fates;
+            let unsure: Vec<_> = expected
+                .clone()
+                .filter(|(_, one)| fates.counts(one).is_none())
+                .map(|(_, one)| one.key)
+                .collect();
+            let counts =
+                |(_, one): &(Offset, Content)| fates.counts(one) == Some(true) && !unsure.contains(&one.key);
             assert_eq!(
-                latest(held),
-                latest(expected),
+                latest(held.filter(counts)),
+                latest(expected.filter(counts)),
                 "{id} on broker {broker} has other values than were written"
             );
         } else {

@@ -12,13 +12,14 @@ use raftline_controller::decide::{
 use raftline_metadata::{Delta, Image, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::{
-    BrokerEpoch, BrokerId, DirectoryId, LeaderEpoch, MetadataOffset, Now, PartitionId, RunId,
+    BrokerEpoch, BrokerId, DirectoryId, Error, LeaderEpoch, MetadataOffset, Now, Offset, PartitionId, RunId,
 };
 use raftline_storage::{Lane, Logs, Read, ReadError, SimFs};
 
-use crate::clients::Write;
 use crate::coordinator::Term;
 use crate::world::{Host, World, ms};
+
+type Expected = Box<dyn FnOnce(&mut World, Result<Offset, Error>)>;
 
 pub struct Machine {
     pub disk: SimFs,
@@ -39,8 +40,10 @@ pub struct Process {
     pub applied: usize,
     pub paused_until: Duration,
     pub stopping: bool,
-    pub writes: BTreeMap<Ticket, Write>,
+    /// What follows from the answer under each ticket.
+    pub expected: BTreeMap<Ticket, Expected>,
     pub term: Option<Term>,
+    pub transactions: Option<crate::transactions::Term>,
     started: Duration,
     busy_lanes: BTreeSet<usize>,
 }
@@ -102,11 +105,22 @@ impl World {
         let now = Now { uptime: time - process.started, unix_ms };
         step(self, now);
         self.coordinate(run, now);
+        self.coordinate_transactions(run, now);
         self.dispatch(run);
     }
 
     pub fn later_in(&mut self, run: Run, delay: Duration, step: impl FnOnce(&mut World, Now) + 'static) {
         self.after(delay, move |world| world.in_process(run, step));
+    }
+
+    pub fn expect(
+        &mut self,
+        run: Run,
+        then: impl FnOnce(&mut World, Result<Offset, Error>) + 'static,
+    ) -> Ticket {
+        let ticket = Ticket(self.serial());
+        self.process(run).unwrap().expected.insert(ticket, Box::new(then));
+        ticket
     }
 
     /// The core of a process, within one of its steps.
@@ -141,7 +155,8 @@ impl World {
             applied: 0,
             paused_until: Duration::ZERO,
             stopping: false,
-            writes: BTreeMap::new(),
+            expected: BTreeMap::new(),
+            transactions: None,
             term: None,
             started,
             busy_lanes: BTreeSet::new(),
@@ -366,9 +381,9 @@ impl World {
         for effect in process.replicas.take_effects().collect::<Vec<_>>() {
             match effect {
                 Effect::Produced(ticket, result) => {
-                    let write =
-                        self.process(run).unwrap().writes.remove(&ticket).expect("a batch is answered once");
-                    self.on_produced(run, write, result);
+                    self.process(run).unwrap().expected.remove(&ticket).expect("a batch is answered once")(
+                        self, result,
+                    );
                 }
                 Effect::Readable(_) => {}
                 Effect::FeedReady(follower) => self.wake_feed(run, follower),

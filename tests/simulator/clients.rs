@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftline_broker::replica::{Acks, OffsetLookup, Position, Ticket};
+use raftline_broker::replica::{Acks, Isolation, OffsetLookup, Position};
 use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, ValidBatch};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use raftline_proto::{BrokerId, Error, Offset, PartitionId, ProducerId};
@@ -31,7 +31,7 @@ struct Producer {
 }
 
 #[derive(Clone)]
-pub struct Write {
+struct Write {
     partition: PartitionId,
     /// Without one, the batch is sent once and asks for the leader's word alone.
     producer: Option<ProducerStamp>,
@@ -55,8 +55,9 @@ impl World {
         self.pick(all.collect())
     }
 
-    fn any_data_partition(&mut self) -> Option<PartitionId> {
-        self.any_partition().filter(|&id| Some(id) != self.offsets_partition())
+    pub fn any_data_partition(&mut self) -> Option<PartitionId> {
+        self.any_partition()
+            .filter(|&id| ![self.offsets_partition(), self.transactions_partition()].contains(&Some(id)))
     }
 
     pub fn unacknowledged(&self) -> Option<PartitionId> {
@@ -77,6 +78,19 @@ impl World {
         }
         let stamp =
             (!is_careless).then_some(ProducerStamp { id, epoch: 0, base_sequence: producer.next_sequence });
+        let (builder, records) = self.some_records(compacts);
+        let compression = if self.chance(0.1) { Compression::Snappy } else { Compression::None };
+        let write =
+            Write { partition, producer: stamp, bytes: builder.finish(compression, stamp).freeze(), records };
+        if stamp.is_some() {
+            let producer = self.clients.producers.get_mut(&(partition, id)).unwrap();
+            producer.next_sequence += write.records.len() as i32;
+            producer.window.push_back((write.clone(), Some(self.time)));
+        }
+        self.send_write(write);
+    }
+
+    pub fn some_records(&mut self, compacts: bool) -> (BatchBuilder, Vec<Content>) {
         let (mut builder, mut records) = (BatchBuilder::default(), Vec::new());
         for _ in 0..self.rng.usize(1..4) {
             let content = Content {
@@ -88,15 +102,7 @@ impl World {
             content.push(&mut builder, self.now().unix_ms, padding);
             records.push(content);
         }
-        let compression = if self.chance(0.1) { Compression::Snappy } else { Compression::None };
-        let write =
-            Write { partition, producer: stamp, bytes: builder.finish(compression, stamp).freeze(), records };
-        if stamp.is_some() {
-            let producer = self.clients.producers.get_mut(&(partition, id)).unwrap();
-            producer.next_sequence += write.records.len() as i32;
-            producer.window.push_back((write.clone(), Some(self.time)));
-        }
-        self.send_write(write);
+        (builder, records)
     }
 
     fn retry_writes(&mut self) {
@@ -124,17 +130,17 @@ impl World {
         let is_repeatable = write.producer.is_some();
         let arrive = move |world: &mut World| {
             world.in_process(run, move |world, now| {
-                let (ticket, batch) =
-                    (Ticket(world.serial()), ValidBatch::new(&write.bytes, usize::MAX).unwrap());
+                let (partition, batch) =
+                    (write.partition, ValidBatch::new(&write.bytes, usize::MAX).unwrap());
                 let acks = if write.producer.is_some() { Acks::All } else { Acks::Leader };
-                world.core(run).produce(write.partition, batch, acks, ticket, now);
-                world.process(run).unwrap().writes.insert(ticket, write);
+                let ticket = world.expect(run, move |world, result| world.on_produced(run, write, result));
+                world.core(run).produce(partition, batch, acks, ticket, now);
             });
         };
         if is_repeatable { self.send(Host::Client, run.host(), arrive) } else { arrive(self) }
     }
 
-    pub fn on_produced(&mut self, run: Run, write: Write, result: Result<Offset, Error>) {
+    fn on_produced(&mut self, run: Run, write: Write, result: Result<Offset, Error>) {
         let (Ok(offset), Some(stamp)) = (result, write.producer) else { return };
         let name = self.quorum.image.partition_name(write.partition);
         self.trace(format_args!(
@@ -163,14 +169,21 @@ impl World {
             self.ledger.committed_end(partition).0.saturating_sub(self.rng.u64(..30) * self.rng.u64(..4)),
         );
         self.in_process(run, move |world, _| {
-            if let Ok(OffsetLookup::Found(end)) = world.core(run).find_offset(partition, Position::End) {
+            if let Ok(OffsetLookup::Found(end)) =
+                world.core(run).find_offset(partition, Position::End, Isolation::Uncommitted)
+            {
                 let leads = world.leads_now(run, partition);
                 world.ledger.on_end_reported(partition, end, leads);
             }
-            let Ok(fetched) = world.core(run).fetch(partition, from, Some(2000)) else { return };
+            let isolation = if world.rng.bool() { Isolation::Committed } else { Isolation::Uncommitted };
+            let Ok(fetched) = world.core(run).fetch(partition, from, Some(2000), isolation) else { return };
             let compacts = world.quorum.image.topic(partition.topic).is_none_or(|one| one.settings.compacts);
             world.read(run, partition, fetched.read, move |world, batches, _| {
-                world.ledger.on_read(partition, from, &batches.unwrap_or_default(), compacts);
+                let batches = batches.unwrap_or_default();
+                world.ledger.on_read(partition, from, &batches, compacts);
+                if isolation == Isolation::Committed {
+                    world.transactors.fates.on_read(&batches, &fetched.aborted);
+                }
             });
         });
     }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use raftline_broker::group::{
-    Commit, Coordinator, Effect, Heartbeat, Join, JoinOutcome, Loader, MemberRef, SyncRequest, Ticket,
-    TopicOffsets, Verdicts,
+    Commit, ConsumerAnswer, ConsumerBeat, Coordinator, Description, Effect, Heartbeat, Join, JoinOutcome,
+    Loader, Matches, MemberRef, SyncRequest, Ticket, TopicOffsets, Verdicts,
 };
-use raftline_broker::replica::Leadership;
+use raftline_broker::replica::{Isolation, Leadership};
 use raftline_metadata::Image;
+use raftline_metadata::access::Rights;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId};
 
 use crate::broker::Run;
@@ -23,6 +24,7 @@ pub enum Call {
     Join(Join),
     Sync(SyncRequest),
     Beat(Heartbeat),
+    ConsumerBeat(ConsumerBeat),
     /// Asks for a group's latest offsets, as the Rust client does.
     Load(String),
     Commit(Commit),
@@ -33,6 +35,7 @@ pub enum Call {
 pub enum Answer {
     Joined(JoinOutcome),
     Synced(Bytes),
+    Heard(ConsumerAnswer),
     Loaded(BTreeMap<String, TopicOffsets>),
     Committed,
     Done,
@@ -78,7 +81,7 @@ impl World {
             process.term.get_or_insert_with(|| Term { led, stage: Stage::Waiting, waiting: BTreeMap::new() });
         match &mut term.stage {
             Stage::Waiting => {
-                if let Some(loader) = Loader::of(bounds) {
+                if let Some(loader) = Loader::of(bounds, process.replicas.logs().get(partition).outcomes()) {
                     term.stage = Stage::Loading;
                     self.load(run, led, loader, now);
                 }
@@ -86,9 +89,10 @@ impl World {
             Stage::Loading => {}
             Stage::Serving(core) => {
                 core.on_committed(bounds.high_watermark, now);
+                core.on_outcomes(&process.replicas.logs().get(partition).outcomes(), now);
                 core.tick(&image, now);
-                while let Some(batch) = core.poll_write(300, now) {
-                    core.on_append(process.replicas.append_under(led, batch, now), now);
+                while let Some((batch, clearance)) = core.poll_write(300, now) {
+                    core.on_append(process.replicas.append_under(led, batch, clearance, now), now);
                 }
                 let effects: Vec<_> = core.take_effects().collect();
                 self.ledger.on_end_reported(partition, bounds.high_watermark, false);
@@ -97,8 +101,17 @@ impl World {
         }
     }
 
+    pub fn group_core(&mut self, run: Run) -> Option<&mut Coordinator> {
+        if let Stage::Serving(core) = &mut self.term(run)?.stage { Some(core) } else { None }
+    }
+
     fn term(&mut self, run: Run) -> Option<&mut Term> {
         self.process(run)?.term.as_mut()
+    }
+
+    pub fn describe_group(&mut self, run: Run, group: &str) -> Option<Description> {
+        let Stage::Serving(core) = &self.term(run)?.stage else { return None };
+        core.describe(group).ok()
     }
 
     fn load(&mut self, run: Run, led: Leadership, mut loader: Loader, now: Now) {
@@ -107,7 +120,8 @@ impl World {
             term.stage = Stage::Serving(Box::new(loader.finish(led.partition.topic, led.epoch, now)));
             return self.trace(format_args!("broker {} coordinates the groups", run.id));
         };
-        let Ok(fetched) = self.core(run).fetch(led.partition, from, Some(1000)) else {
+        let Ok(fetched) = self.core(run).fetch(led.partition, from, Some(1000), Isolation::Uncommitted)
+        else {
             return self.process(run).unwrap().term = None;
         };
         self.read(run, led.partition, fetched.read, move |world, batches, now| match batches {
@@ -136,8 +150,12 @@ impl World {
         let (ticket, answer) = match effect {
             Effect::Joined(ticket, joined) => (ticket, joined.map(Answer::Joined)),
             Effect::Synced(ticket, synced) => (ticket, synced.map(|one| Answer::Synced(one.assignment))),
+            Effect::Beat(ticket, heard) => (ticket, heard.map(Answer::Heard)),
             Effect::Done(ticket, done) => (ticket, done.map(|()| Answer::Committed)),
         };
+        if let Some(then) = self.process(run).unwrap().expected.remove(&ticket) {
+            return then(self, answer.map(|_| Default::default()));
+        }
         // A heartbeat was answered at once.
         let Some((caller, call, verdicts)) = self.term(run).unwrap().waiting.remove(&ticket) else { return };
         if let (Call::Load(group), Ok(_)) = (&call, &answer) {
@@ -174,10 +192,15 @@ fn enter(
 ) -> Result<Entered, Error> {
     let waits = |()| Entered::Waits(Vec::new());
     match call {
-        Call::Join(join) => core.join(join.clone(), ticket, now).map(waits),
+        Call::Join(join) => core.join(join.clone(), ticket, image, now).map(waits),
         Call::Sync(sync) => core.sync(sync.clone(), ticket, now).map(waits),
         Call::Commit(commit) => core.commit(commit, ticket, image, now).map(Entered::Waits),
         Call::Beat(beat) => core.heartbeat(beat, ticket, now).map(|_| Entered::Answered(Answer::Done)),
+        Call::ConsumerBeat(beat) => {
+            let pattern = core.pattern_to_match(beat, image);
+            let matches = pattern.map(|pattern| Matches::find(pattern, image, &Rights::ALL)).transpose()?;
+            core.consumer_heartbeat(&ConsumerBeat { matches, ..beat.clone() }, ticket, image, now).map(waits)
+        }
         Call::Load(group) => core.confirm(group, ticket).map(waits),
         Call::Leave(group, who) => {
             core.leave(group, std::slice::from_ref(who), now).map(|_| Entered::Answered(Answer::Done))

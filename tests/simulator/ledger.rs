@@ -35,6 +35,7 @@ impl Content {
 pub fn contents(batches: &[Batch]) -> impl Iterator<Item = (Offset, Content)> {
     batches
         .iter()
+        .filter(|batch| !batch.header().control)
         .flat_map(|batch| batch.records().unwrap())
         .map(Result::unwrap)
         .map(|record| (record.offset, Content::of(&record)))
@@ -81,11 +82,16 @@ impl Ledger {
         base: Offset,
         records: &[Content],
     ) {
+        self.on_stored(id, base, records);
         let account = self.account(id);
-        (0..).zip(records).for_each(|(index, &content)| account.learn(id, base + index, content));
         account.sequences.insert((stamp.id, stamp.base_sequence), base);
         let offsets = account.sequences.range((stamp.id, 0)..=(stamp.id, i32::MAX)).map(|(_, offset)| offset);
         assert!(offsets.is_sorted(), "the batches of a producer to {id} are out of order");
+    }
+
+    pub fn on_stored(&mut self, id: PartitionId, base: Offset, records: &[Content]) {
+        let account = self.account(id);
+        (0..).zip(records).for_each(|(index, &content)| account.learn(id, base + index, content));
     }
 
     pub fn on_led(&mut self, id: PartitionId, epoch: LeaderEpoch, run: Run) {
@@ -95,7 +101,12 @@ impl Ledger {
 
     pub fn on_read(&mut self, id: PartitionId, from: Offset, batches: &[Batch], compacts: bool) {
         let (account, mut next) = (self.account(id), from);
+        let markers: Vec<_> =
+            batches.iter().map(Batch::header).filter(|it| it.control).map(|it| it.base_offset).collect();
         for (offset, content) in contents(batches).filter(|(offset, _)| *offset >= from) {
+            while markers.contains(&next) {
+                next = next.next();
+            }
             assert!(
                 offset == next || (compacts && offset > next),
                 "a read of {id} went from {next} to {offset}"

@@ -14,7 +14,7 @@ use crate::commits::offset_in;
 use crate::coordinator::{Answer, Call, OFFSETS};
 use crate::world::{Host, World, ms};
 
-pub const GROUPS: [&str; 2] = ["g", "h"];
+pub const GROUPS: [&str; 3] = ["g", "h", crate::consumers::GROUP];
 const SESSION: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -45,8 +45,16 @@ enum Phase {
 
 #[derive(Clone, Copy)]
 pub struct Caller {
-    member: usize,
+    pub member: usize,
     pub call: u64,
+    /// The index is among the consumers of the mixed group.
+    is_consumer: bool,
+}
+
+impl Caller {
+    pub fn consumer(member: usize, call: u64) -> Self {
+        Self { member, call, is_consumer: true }
+    }
 }
 
 impl World {
@@ -67,7 +75,7 @@ impl World {
     /// A client may hold on to an old address for long. The answer is checked, and the member ignores it.
     fn ask_a_deposed_coordinator(&mut self, index: usize) {
         let Some(run) = self.pick(self.deposed_coordinators()) else { return };
-        let caller = Caller { member: index, call: self.commits.next_call() };
+        let caller = Caller { member: index, call: self.commits.next_call(), is_consumer: false };
         let call = Call::Load(self.members[index].group.into());
         self.send(Host::Client, run.host(), move |world| {
             world.in_process(run, move |world, now| world.on_group_call(run, caller, call, now))
@@ -81,11 +89,15 @@ impl World {
     }
 
     fn act(&mut self, index: usize) {
-        let Some(partition) = self.offsets_partition() else { return self.create_offsets_topic() };
+        let Some(partition) = self.offsets_partition() else {
+            return self.create_internal_topic(crate::coordinator::OFFSETS);
+        };
         let Some(call) = self.next_call(index) else { return };
         let patience = if matches!(call, Call::Join(_)) { 2 * SESSION } else { SESSION / 3 };
-        let (caller, member) =
-            (Caller { member: index, call: self.commits.next_call() }, &mut self.members[index]);
+        let (caller, member) = (
+            Caller { member: index, call: self.commits.next_call(), is_consumer: false },
+            &mut self.members[index],
+        );
         (member.call, member.idle_until) = (caller.call, self.time + patience);
         let generation = member.generation;
         let Some(run) = self.route(partition).and_then(|id| self.current_run(id)) else {
@@ -158,12 +170,15 @@ impl World {
                     })
                 });
                 let (generation, offsets) = (Some(generation), offsets.collect());
-                Call::Commit(Commit { group, member: who, generation, offsets })
+                Call::Commit(Commit { group, member: who, generation, offsets, within: None })
             }
         })
     }
 
     pub fn answer_member(&mut self, run: Run, caller: Caller, answer: Result<Answer, Error>) {
+        if caller.is_consumer {
+            return self.answer_consumer(run, caller, answer);
+        }
         self.send(run.host(), Host::Client, move |world| {
             let member = &mut world.members[caller.member];
             if member.call == caller.call {

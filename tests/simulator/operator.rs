@@ -8,6 +8,7 @@ use raftline_proto::{Offset, TopicId};
 
 use crate::coordinator::OFFSETS;
 use crate::plan::Losses;
+use crate::transactions::TRANSACTIONS;
 use crate::world::{Host, World, ms};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -36,15 +37,15 @@ impl World {
         });
     }
 
-    pub fn create_offsets_topic(&mut self) {
-        let command = self.creation(OFFSETS.into());
+    pub fn create_internal_topic(&mut self, name: &str) {
+        let command = self.creation(name.into());
         self.ask_controller(Host::Client, command, |_, _| {});
     }
 
     fn creation(&mut self, name: String) -> Command {
-        let (replicas, holds_offsets) = (self.replica_count(), name == OFFSETS);
+        let (replicas, is_internal) = (self.replica_count(), [OFFSETS, TRANSACTIONS].contains(&&*name));
         let mut settings = self.minimum(replicas);
-        let cleanup: &[_] = match if holds_offsets { 0 } else { self.rng.u8(..3) } {
+        let cleanup: &[_] = match if is_internal { 0 } else { self.rng.u8(..3) } {
             0 => &[
                 ("cleanup.policy", "compact"),
                 ("delete.retention.ms", "200"),
@@ -60,7 +61,7 @@ impl World {
         Command::CreateTopic(CreateTopic {
             name,
             id: TopicId::from_u128(self.serial().into()),
-            partitions: Some(if holds_offsets { 1 } else { self.rng.u32(1..=2) }),
+            partitions: Some(if is_internal { 1 } else { self.rng.u32(1..=2) }),
             replicas: Some(replicas),
             settings,
             assignments: Vec::new(),

@@ -1,25 +1,30 @@
 //! A whole cluster in one thread, under faults that a seed replays exactly.
 //!
-//! The controller's decisions, the metadata, the replicas, the group coordinator and the storage layer
+//! The controller's decisions, the metadata, the replicas, the coordinators and the storage layer
 //! are the production code, on simulated disks. What is modelled is what their shells do: timers,
 //! connections, threads, and Raft as a log that changes leader and loses uncommitted entries.
 //!
 //! A run has a storm, in which clients work while faults strike, and then a calm, in which everything
-//! must recover. `ledger` and `commits` check what clients are told as it happens, and `audit` what
-//! replicas hold.
+//! must recover. `ledger`, `commits`, `ownership` and `fates` check what clients are told as it happens, and
+//! `audit` what replicas hold.
 
 mod audit;
 mod broker;
 mod clients;
 mod commits;
+mod consumers;
 mod coordinator;
+mod fates;
 mod faults;
 mod ledger;
 mod members;
 mod operator;
+mod ownership;
 mod plan;
 mod quorum;
 mod streams;
+mod transactions;
+mod transactors;
 mod world;
 
 use std::ops::Range;

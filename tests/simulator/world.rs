@@ -11,12 +11,15 @@ use raftline_proto::{BrokerId, Now};
 use crate::broker::Machine;
 use crate::clients::Clients;
 use crate::commits::Commits;
+use crate::consumers::Consumer;
 use crate::faults::Victim;
 use crate::ledger::Ledger;
 use crate::members::Member;
+use crate::ownership::Names;
 use crate::plan::Plan;
 use crate::quorum::Quorum;
 use crate::streams::Streams;
+use crate::transactors::Transactors;
 
 const START_UNIX_MS: i64 = 1_700_000_000_000;
 const RECOVERY_LIMIT: Duration = Duration::from_secs(120);
@@ -45,7 +48,10 @@ pub struct World {
     pub clients: Clients,
     pub ledger: Ledger,
     pub members: Vec<Member>,
+    pub consumers: Vec<Consumer>,
+    pub names: Names,
     pub commits: Commits,
+    pub transactors: Transactors,
     steps: BTreeMap<(Duration, u64), Step>,
     last_serial: u64,
     traced: bool,
@@ -73,7 +79,10 @@ impl World {
             clients: Clients::default(),
             ledger: Ledger::default(),
             members: Vec::new(),
+            consumers: Vec::new(),
+            names: Names::default(),
             commits: Commits::default(),
+            transactors: Transactors::default(),
             steps: BTreeMap::new(),
             last_serial: 0,
             traced,
@@ -90,6 +99,8 @@ impl World {
         self.start_operator();
         self.start_clients();
         self.start_members();
+        self.start_consumers();
+        self.start_transactors();
         self.start_faults();
         self.every(ms(50), World::audit_electable_replicas);
         self.run_until(self.plan.storm);

@@ -5,7 +5,26 @@ use raftline_proto::{Error, ErrorCode};
 
 use super::record::Record;
 use super::state::{Group, Member, Phase};
-use super::{Coordinator, MemberRef, Outbox, Ticket, live, no_such_group};
+use super::{ConsumerDescription, Coordinator, MemberRef, Outbox, Ticket, live, no_such_group};
+
+/// Who assigns the partitions. The names are Kafka's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GroupType {
+    /// One of the members.
+    #[default]
+    Classic,
+    /// The coordinator.
+    Consumer,
+}
+
+impl GroupType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Consumer => "consumer",
+        }
+    }
+}
 
 /// A group that is being deleted has no state: it is reported as unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,23 +32,32 @@ pub enum GroupState {
     Empty,
     PreparingRebalance,
     CompletingRebalance,
+    /// The coordinator has yet to make new targets.
+    Assigning,
+    /// Some member has yet to reach its target.
+    Reconciling,
     Stable,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub name: String,
+    pub kind: GroupType,
     pub state: GroupState,
     /// Empty if the group has never had a member.
     pub protocol_type: String,
     pub members: usize,
+    /// How many of them use the classic calls.
+    pub classic_members: usize,
+    /// How many of them may yet gain or lose partitions in the rebalance that is under way.
+    pub reconciling_members: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
     pub summary: Summary,
     pub generation: i32,
-    /// Empty unless the group is stable, as are its members' metadata and assignments.
+    /// Empty while a classic group is not stable, as are its members' metadata and assignments.
     pub protocol: String,
     pub members: Vec<MemberDescription>,
 }
@@ -41,6 +69,8 @@ pub struct MemberDescription {
     pub client_host: String,
     pub metadata: Bytes,
     pub assignment: Bytes,
+    /// Present in a group of the type `Consumer`.
+    pub consumer: Option<ConsumerDescription>,
 }
 
 impl Coordinator {
@@ -85,13 +115,25 @@ impl Group {
             Phase::Preparing { .. } => GroupState::PreparingRebalance,
             Phase::Completing { .. } => GroupState::CompletingRebalance,
             Phase::Stable => GroupState::Stable,
+            Phase::ServerSide => return Some(self.summarize_consumers()),
             Phase::Dead => return None,
         };
-        let (name, protocol_type) = (self.name.to_string(), self.protocol_type.clone());
-        Some(Summary { name, state, protocol_type, members: self.members.len() })
+        let members = self.members.len();
+        Some(Summary {
+            name: self.name.to_string(),
+            kind: self.kind,
+            state,
+            protocol_type: self.protocol_type.clone(),
+            members,
+            classic_members: members,
+            reconciling_members: if state == GroupState::Stable { 0 } else { members },
+        })
     }
 
     fn describe(&self) -> Option<Description> {
+        if self.phase == Phase::ServerSide {
+            return Some(self.describe_consumers());
+        }
         let protocol = (self.phase == Phase::Stable).then_some(&self.protocol);
         let describe = |(id, Member { profile, assignment, .. }): (&String, &Member)| MemberDescription {
             member: MemberRef { id: id.clone(), instance: profile.instance.clone() },
@@ -99,6 +141,7 @@ impl Group {
             client_host: profile.client_host.clone(),
             metadata: protocol.and_then(|name| profile.metadata(name)).cloned().unwrap_or_default(),
             assignment: protocol.map(|_| assignment.clone()).unwrap_or_default(),
+            consumer: None,
         };
         Some(Description {
             summary: self.summary()?,

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use raftline_metadata::Image;
 use raftline_proto::{Error, ErrorCode, Now, ids};
 
 use super::journal::Then;
-use super::limits::{self, MAX_MEMBERS, MAX_NAME_BYTES, MAX_PROTOCOLS};
+use super::limits::{self, MAX_NAME_BYTES, MAX_PROTOCOLS};
 use super::record::Record;
 use super::state::{Group, Member, MemberIds, Phase, Profile};
 use super::{Coordinator, Effect, MemberRef, Outbox, Ticket, live};
@@ -14,7 +15,7 @@ use super::{Coordinator, Effect, MemberRef, Outbox, Ticket, live};
 /// How long a new member may wait for its first generation.
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 /// A timeout of zero would have a group that waits for static members wake without pause.
-const MIN_REBALANCE_TIMEOUT: Duration = Duration::from_millis(100);
+pub(super) const MIN_REBALANCE_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Protocol {
@@ -62,7 +63,7 @@ pub struct Joined {
 
 impl Coordinator {
     /// Answered by [`Effect::Joined`].
-    pub fn join(&mut self, join: Join, ticket: Ticket, now: Now) -> Result<(), Error> {
+    pub fn join(&mut self, join: Join, ticket: Ticket, image: &Image, now: Now) -> Result<(), Error> {
         join.check()?;
         self.out.journal.check_open()?;
         let name = join.group.clone();
@@ -70,7 +71,11 @@ impl Coordinator {
             self.create(&name)?;
         }
         let group = live(&mut self.groups, &name, ErrorCode::UnknownMember)?;
-        let accepted = group.join(join, ticket, &mut self.member_ids, &mut self.out, now);
+        let (ids, out) = (&mut self.member_ids, &mut self.out);
+        let accepted = match group.phase {
+            Phase::ServerSide => group.join_consumers(&join, ticket, ids, image, out, now),
+            _ => group.join(join, ticket, ids, out, now),
+        };
         self.settle(&name, now);
         accepted
     }
@@ -96,7 +101,7 @@ impl Join {
     }
 
     /// The metadata is copied, so that a member never pins the larger buffer in which it arrived.
-    fn profile(&self) -> Profile {
+    pub(super) fn profile(&self) -> Profile {
         let copy = |one: &Protocol| Protocol {
             name: one.name.clone(),
             metadata: Bytes::copy_from_slice(&one.metadata),
@@ -173,9 +178,8 @@ impl Group {
     /// Checks that `profile` fits, in the place of member `id` if there is one.
     fn check_room(&self, id: &str, profile: &Profile) -> Result<(), Error> {
         let has_place = self.members.contains_key(id) || self.invited.contains_key(id);
-        if !has_place && self.members.len() + self.invited.len() >= MAX_MEMBERS {
-            let message = format!("group {:?} has {MAX_MEMBERS} members, which is the limit", self.name);
-            return Err(Error::new(ErrorCode::GroupFull, message));
+        if !has_place {
+            limits::check_member_count(&self.name, self.members.len() + self.invited.len())?;
         }
         let others =
             self.members.iter().filter(|(other, _)| *other != id).map(|(_, member)| member.profile.size());
@@ -192,6 +196,7 @@ impl Group {
         now: Now,
     ) {
         if self.members.is_empty() {
+            self.turn_classic_while_empty(out);
             (self.protocol_type, self.leader) = (protocol_type, id.clone());
         }
         let expires = now.uptime + NEW_MEMBER_TIMEOUT;

@@ -13,7 +13,9 @@ use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
 use super::limits::MAX_UNWRITTEN_BYTES;
 use super::record::Record;
 use super::state::Group;
+use super::transactions::{Pending, Undecided, Within};
 use super::{Coordinator, Effect, Outbox, Ticket};
+use crate::replica::Clearance;
 
 const BATCH_BYTES: usize = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -29,6 +31,8 @@ struct Entry {
     group: Arc<str>,
     record: Record,
     then: Option<Then>,
+    /// The transaction that it is a part of, and the request that brought it.
+    within: Option<(Within, Ticket)>,
 }
 
 #[derive(Default)]
@@ -41,6 +45,7 @@ pub(super) struct Journal {
     bytes: usize,
     /// Why the log refused the last batch, and when to offer it again.
     refusal: Option<(Error, Duration)>,
+    pub undecided: Undecided,
 }
 
 impl Journal {
@@ -68,13 +73,26 @@ impl Journal {
     pub fn then(&mut self, then: Then) {
         self.unsent.back_mut().expect("a record was just written").then = Some(then);
     }
+
+    /// Makes the `count` records that were just written a part of a transaction.
+    pub fn enclose(&mut self, count: usize, within: Within, ticket: Ticket) {
+        self.unsent.iter_mut().rev().take(count).for_each(|entry| entry.within = Some((within, ticket)));
+    }
+
+    pub fn coming_within_transactions(&self, group: &str) -> impl Iterator<Item = PartitionId> {
+        let entries = self.appended.iter().map(|(_, entry)| entry).chain(&self.unsent);
+        entries.filter_map(move |entry| match entry.record {
+            Record::Offset(id, _) if entry.within.is_some() && *entry.group == *group => Some(id),
+            _ => None,
+        })
+    }
 }
 
 impl Group {
     pub(super) fn write(&mut self, record: Record, out: &mut Outbox) {
         self.unwritten += 1;
         out.journal.bytes += record.size(&self.name);
-        out.journal.unsent.push_back(Entry { group: self.name.clone(), record, then: None });
+        out.journal.unsent.push_back(Entry { group: self.name.clone(), record, then: None, within: None });
     }
 
     pub(super) fn write_and_answer(
@@ -98,9 +116,9 @@ impl Group {
         let ours = entries.filter(|entry| entry.group == self.name).take(self.unwritten);
         let coming = ours.filter_map(|entry| match entry.record {
             Record::Offset(id, _) => Some(id),
-            Record::Group(_) => None,
+            Record::Group(_) | Record::Consumer(..) => None,
         });
-        self.offsets.keys().copied().chain(coming).collect()
+        self.offsets.keys().copied().chain(coming).chain(journal.undecided.of(&self.name)).collect()
     }
 }
 
@@ -113,12 +131,13 @@ impl Coordinator {
 
     /// The next batch for the log, of at most `max_bytes` unless it has only one record. Append it
     /// under the epoch that was loaded, and call [`on_append`](Self::on_append) before polling again.
-    pub fn poll_write(&mut self, max_bytes: usize, now: Now) -> Option<ValidBatch> {
+    pub fn poll_write(&mut self, max_bytes: usize, now: Now) -> Option<(ValidBatch, Option<Clearance>)> {
         if !self.has_write(now) {
             return None;
         }
         let mut batch = BatchBuilder::default();
-        for entry in &self.out.journal.unsent {
+        let within = self.out.journal.unsent[0].within;
+        for entry in self.out.journal.unsent.iter().take_while(|entry| entry.within == within) {
             let (key, value) = entry.record.encode(&entry.group);
             let size = batch.size() + batch.size_of(now.unix_ms, Some(&key), value.as_deref(), &[]);
             if batch.count() > 0 && size > max_bytes.min(BATCH_BYTES) {
@@ -127,10 +146,12 @@ impl Coordinator {
             batch.push(now.unix_ms, Some(&key), value.as_deref(), &[]);
         }
         self.out.journal.offered = batch.count() as usize;
-        Some(
-            ValidBatch::new(&batch.finish(Compression::None, None), usize::MAX)
-                .expect("the builder makes valid batches"),
-        )
+        let batch = ValidBatch::new(&batch.finish(Compression::None, None), usize::MAX)
+            .expect("the builder makes valid batches");
+        Some(match within {
+            Some((Within { writer, clearance }, _)) => (batch.within(writer), Some(clearance)),
+            None => (batch, None),
+        })
     }
 
     /// Takes the end of the batch in the log, or the reason why none of it went in.
@@ -141,6 +162,20 @@ impl Coordinator {
             Ok(end) => {
                 journal.refusal = None;
                 journal.appended.extend(journal.unsent.drain(..offered).map(|entry| (end, entry)));
+            }
+            // Its transaction may be over, so it cannot wait for a better time. No other record depends on it.
+            Err(error) if let Some(within) = journal.unsent[0].within => {
+                while let Some(entry) = journal.unsent.pop_front_if(|entry| entry.within == Some(within)) {
+                    journal.bytes -= entry.record.size(&entry.group);
+                    effects.extend(entry.then.map(|_| Effect::Done(within.1, Err(error.clone()))));
+                    let group =
+                        self.groups.get_mut(&entry.group).expect("a group outlives its unwritten records");
+                    group.unwritten -= 1;
+                    if group.is_vacant() {
+                        self.groups.remove(&entry.group);
+                    }
+                }
+                journal.refusal = None;
             }
             Err(error) => {
                 let error = Error { code: ErrorCode::CoordinatorNotAvailable, ..error };
@@ -158,15 +193,28 @@ impl Coordinator {
 
     /// Takes the log's high watermark, as seen under the epoch that was loaded.
     pub fn on_committed(&mut self, high_watermark: Offset, now: Now) {
-        while let Some((_, entry)) = self.out.journal.appended.pop_front_if(|(end, _)| *end <= high_watermark)
+        while let Some((end, entry)) =
+            self.out.journal.appended.pop_front_if(|(end, _)| *end <= high_watermark)
         {
-            let Entry { group: name, record, then } = entry;
+            let Entry { group: name, record, then, within } = entry;
             self.out.journal.bytes -= record.size(&name);
             let group = self.groups.get_mut(&name).expect("a group outlives its unwritten records");
             group.unwritten -= 1;
             let is_membership = matches!(record, Record::Group(_));
-            if let Record::Offset(id, committed) = record {
-                group.set_offset(id, committed, &mut self.offset_bytes);
+            let undecided = &mut self.out.journal.undecided;
+            match (record, within) {
+                (Record::Offset(partition, Some(committed)), Some((Within { writer, .. }, _))) => {
+                    group.unwritten += 1;
+                    let pending =
+                        Pending { producer: writer.id, at: Offset(end.0 - 1), partition, committed };
+                    undecided.0.entry(name.clone()).or_default().push(pending);
+                }
+                (Record::Offset(id, committed), _) => {
+                    group.unwritten -= undecided.overrule(&name, id);
+                    group.set_offset(id, committed, &mut self.offset_bytes);
+                }
+                (Record::Consumer(id, _), _) => group.on_consumer_committed(&id, &mut self.out),
+                _ => {}
             }
             match then {
                 Some(Then::Answer(ticket)) => self.out.effects.push(Effect::Done(ticket, Ok(()))),

@@ -11,6 +11,8 @@ pub const MAX_NAME_BYTES: usize = i16::MAX as usize;
 pub const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 60);
 pub const MAX_MEMBERS: usize = 10_000;
 pub const MAX_PROTOCOLS: usize = 64;
+pub const MAX_MEMBER_ID_BYTES: usize = 160;
+pub const MAX_PATTERN_BYTES: usize = 4096;
 
 /// For the metadata of all members of a group, and again for their assignments. Both go in one
 /// record, which must fit the largest batch.
@@ -42,6 +44,17 @@ pub(super) fn check_group_count(groups: usize) -> Result<(), Error> {
     Err(Error::new(ErrorCode::LimitExceeded, message).with_help(DELETE_SOME))
 }
 
+/// `others` is the number of members beside the one that asks.
+pub(super) fn check_member_count(group: &str, others: usize) -> Result<(), Error> {
+    if others < MAX_MEMBERS {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorCode::GroupFull,
+        format!("group {group:?} has {MAX_MEMBERS} members, which is the limit"),
+    ))
+}
+
 pub(super) fn too_many_offsets() -> Error {
     let limit = format_size(MAX_OFFSET_BYTES as u64);
     Error::new(
@@ -53,7 +66,7 @@ pub(super) fn too_many_offsets() -> Error {
 
 const DELETE_SOME: &str = "delete the groups that are no longer used, with `raftline group delete`";
 
-pub(super) fn check_session_timeout(timeout: Duration) -> Result<(), Error> {
+pub fn check_session_timeout(timeout: Duration) -> Result<(), Error> {
     if SESSION_TIMEOUTS.contains(&timeout) {
         return Ok(());
     }

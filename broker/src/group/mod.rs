@@ -3,7 +3,8 @@
 //! This is Kafka's classic group protocol. Members **join**; once all have, the generation rises and
 //! one of them, the leader, is told of the others. It makes an assignment, which every member gets
 //! when it **syncs**. Members then **heartbeat**, and so learn when to join again. What they
-//! exchange is opaque, so any protocol type works.
+//! exchange is opaque, so any protocol type works. In a group of the type `Consumer` the coordinator
+//! assigns instead: that is `consumer`. Both types keep their offsets alike.
 //!
 //! A [`Coordinator`] lives for one leader epoch, and starts from a [`Loader`] that has read the
 //! whole log. Within an epoch a leader's log only grows, so a write never fails: it commits, or the
@@ -22,6 +23,7 @@
 //! is dropped first.
 
 mod admin;
+mod consumer;
 mod expiry;
 mod join;
 mod journal;
@@ -29,12 +31,13 @@ pub mod limits;
 mod load;
 mod offsets;
 mod rebalance;
-mod record;
+pub(crate) mod record;
 mod session;
 mod state;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -43,20 +46,24 @@ use std::time::Duration;
 use raftline_metadata::Image;
 use raftline_proto::{Error, ErrorCode, Now};
 
-pub use admin::{Description, GroupState, MemberDescription, Summary};
+pub use admin::{Description, GroupState, GroupType, MemberDescription, Summary};
+pub use consumer::{
+    ConsumerAnswer, ConsumerBeat, ConsumerDescription, Matches, Partitions, ServerAssignor, indexes_by_topic,
+};
 pub use join::{Join, JoinOutcome, Joined, Protocol};
 pub use load::Loader;
 pub use offsets::{Commit, Committed, OffsetCommit, TopicOffsets, Verdicts};
 pub use session::Heartbeat;
 pub use state::MemberRef;
 pub use sync::{SyncRequest, Synced};
+pub use transactions::Within;
 
 pub use crate::replica::Ticket;
 use journal::Journal;
 use state::{Group, MemberIds, Phase};
 
 /// The number of partitions of `__consumer_offsets`.
-pub const PARTITIONS: u32 = raftline_metadata::OFFSETS_PARTITIONS;
+pub const PARTITIONS: u32 = raftline_metadata::INTERNAL_PARTITIONS;
 
 /// The partition whose leader coordinates `group`. It is the one that Kafka would choose.
 pub fn partition_for(group: &str) -> u32 {
@@ -70,6 +77,19 @@ pub enum Effect {
     Synced(Ticket, Result<Synced, Error>),
     /// Answers a held heartbeat, or a change that had to be replicated.
     Done(Ticket, Result<(), Error>),
+    Beat(Ticket, Result<ConsumerAnswer, Error>),
+}
+
+impl Effect {
+    /// Answers the same call with an error.
+    fn failed(self, error: Error) -> Self {
+        match self {
+            Self::Joined(ticket, _) => Self::Joined(ticket, Err(error)),
+            Self::Synced(ticket, _) => Self::Synced(ticket, Err(error)),
+            Self::Done(ticket, _) => Self::Done(ticket, Err(error)),
+            Self::Beat(ticket, _) => Self::Beat(ticket, Err(error)),
+        }
+    }
 }
 
 /// Where a group puts what it has to say and to store.
@@ -110,6 +130,7 @@ impl Coordinator {
         for name in due.map(|(_, name)| name.clone()).collect::<Vec<_>>() {
             if let Some(group) = self.groups.get_mut(&name) {
                 group.expire(&mut self.out, now);
+                group.tend_consumers(image, &mut self.out, now);
             }
             self.settle(&name, now);
         }
@@ -130,6 +151,8 @@ impl Coordinator {
     /// Draws the consequences of whatever changed in a group.
     fn settle(&mut self, name: &str, now: Now) {
         let Some(group) = self.groups.get_mut(name) else { return };
+        group.turn_classic_if_ready(&mut self.out, now);
+        group.wake_classic_consumers(&mut self.out);
         group.complete_join_if_ready(&mut self.out, now);
         let deadline = group.next_deadline();
         if deadline != group.timer {

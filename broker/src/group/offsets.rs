@@ -12,7 +12,7 @@ use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, PartitionId, TopicId};
 use super::limits::{self, MAX_OFFSET_BYTES, MAX_OFFSET_METADATA_BYTES};
 use super::record::{Record, offset_size};
 use super::state::{Group, Phase};
-use super::{Coordinator, MemberRef, Ticket, live};
+use super::{Coordinator, MemberRef, Ticket, Within, live};
 
 /// One for each item of a request, in order.
 pub type Verdicts = Vec<Result<(), Error>>;
@@ -25,6 +25,7 @@ pub struct Commit {
     /// others answer `GroupNotEmpty`, which Kafka calls `UNKNOWN_MEMBER_ID` here.
     pub generation: Option<i32>,
     pub offsets: Vec<OffsetCommit>,
+    pub within: Option<Within>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -81,8 +82,10 @@ impl Coordinator {
             Ok(())
         };
         let verdicts = commit.offsets.iter().map(&mut accept).collect();
+        let count = accepted.len();
         let records = accepted.into_iter().map(|(id, committed)| Record::Offset(id, Some(committed)));
         group.write_and_answer(records, ticket, &mut self.out);
+        commit.within.into_iter().for_each(|within| self.out.journal.enclose(count, within, ticket));
         if group.is_vacant() {
             self.groups.remove(commit.group.as_str());
         }
@@ -192,17 +195,24 @@ fn locate(image: &Image, name: &str, meant: Option<TopicId>, index: u32) -> Resu
 }
 
 impl Group {
-    fn check_committer(&mut self, commit: &Commit, now: Now) -> Result<(), Error> {
+    /// Checks a committer's member id, and its generation or epoch, in a group of either type.
+    pub(super) fn check_committer(&mut self, commit: &Commit, now: Now) -> Result<(), Error> {
         let phase = self.phase;
         match commit.generation {
             None if phase == Phase::Empty => return Ok(()),
+            // Before KIP-447 a producer did not say for which member it commits.
+            None if commit.within.is_some() && commit.member == MemberRef::default() => return Ok(()),
             None if commit.member == MemberRef::default() => return Err(self.not_empty("set the offsets of")),
+            epoch if phase == Phase::ServerSide => {
+                return self.check_committing_consumer(&commit.member, epoch.unwrap_or(-1), now);
+            }
             _ => {}
         }
         let member = self.identify_in(&commit.member, commit.generation.unwrap_or(-1))?;
         // Members keep their partitions while others join, and commit before they let go. Once the
-        // generation has risen, nobody knows what it owns until it has synced.
-        if member.is_new || matches!(phase, Phase::Completing { .. }) {
+        // generation has risen, nobody knows what it owns until it has synced. A producer would take the
+        // refusal for a fatal one, and its offsets hold the next owner up anyway.
+        if commit.within.is_none() && (member.is_new || matches!(phase, Phase::Completing { .. })) {
             return Err(self.rebalancing());
         }
         member.renew_session(now);
@@ -214,7 +224,7 @@ impl Group {
         if !self.members.is_empty() && self.protocol_type != PROTOCOL_TYPE {
             return None;
         }
-        let mut topics = BTreeSet::new();
+        let mut topics: BTreeSet<_> = self.consumers.subscribed_topics().collect();
         for protocol in self.members.values().flat_map(|member| &member.profile.protocols) {
             topics.extend(Subscription::decode_topics(&protocol.metadata).ok()?);
         }

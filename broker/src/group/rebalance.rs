@@ -9,6 +9,11 @@ use super::record::Record;
 use super::state::{Group, Member, Phase, unknown_member};
 use super::{Effect, JoinOutcome, Outbox};
 
+/// Generations and epochs stay positive: Kafka clients give the other numbers meanings of their own.
+pub(super) fn next_generation(generation: i32) -> i32 {
+    generation.checked_add(1).unwrap_or(1)
+}
+
 impl Group {
     /// Tells every member to join again, unless they have been told.
     pub(super) fn start_rebalance(&mut self, reason: std::fmt::Arguments<'_>, out: &mut Outbox, now: Now) {
@@ -79,7 +84,7 @@ impl Group {
             };
             self.leader = id.clone();
         }
-        self.next_generation();
+        self.generation = next_generation(self.generation);
         self.protocol = self.select_protocol().to_owned();
         self.phase = Phase::Completing { assigned: false };
         self.sync_deadline = Some(self.rebalance_deadline(now));
@@ -94,15 +99,10 @@ impl Group {
     }
 
     fn become_empty(&mut self, out: &mut Outbox, now: Now) {
-        self.next_generation();
+        self.generation = next_generation(self.generation);
         (self.phase, self.empty_since_ms) = (Phase::Empty, now.unix_ms);
         (self.protocol, self.leader) = Default::default();
         self.write(Record::Group(Some(self.stored())), out);
-    }
-
-    /// Generations stay positive: Kafka clients take a negative one for none.
-    fn next_generation(&mut self) {
-        self.generation = self.generation.checked_add(1).unwrap_or(1);
     }
 
     pub(super) fn is_common(&self, protocol: &str) -> bool {
@@ -137,6 +137,7 @@ impl Group {
             .filter_map(Member::deadline)
             .chain(self.invited.values().copied())
             .chain(phase)
+            .chain(self.consumers.next_deadline())
             .min()
     }
 

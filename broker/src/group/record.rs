@@ -1,12 +1,12 @@
 //! The records of `__consumer_offsets`.
 //!
 //! Compaction compares keys byte for byte, so a key has a fixed layout: two bytes for its kind, then
-//! for an offset the topic id and partition, then the group's name. A value is a format version and a
-//! protobuf message. A record with no value deletes its key.
+//! for an offset the topic id and partition, or for a consumer its id after its length, then the group's
+//! name. A value is a format version and a protobuf message. A record with no value deletes its key.
 
 use bytes::{Buf, BufMut};
 use prost::Message;
-use raftline_proto::internal::{StoredGroup, StoredOffset};
+use raftline_proto::internal::{StoredConsumer, StoredGroup, StoredOffset};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, PartitionId, TopicId};
 
 use super::Committed;
@@ -14,6 +14,7 @@ use super::Committed;
 const FORMAT: u8 = 1;
 
 // Kafka numbers its own kinds from zero, so a tool that reads its format will not mistake these.
+const CONSUMER_KEY: &[u8; 2] = b"rc";
 const GROUP_KEY: &[u8; 2] = b"rg";
 const OFFSET_KEY: &[u8; 2] = b"ro";
 
@@ -21,6 +22,8 @@ const OFFSET_KEY: &[u8; 2] = b"ro";
 const OVERHEAD_BYTES: usize = 100;
 
 pub(super) enum Record {
+    /// A member, by its id, of a group whose coordinator assigns.
+    Consumer(String, Option<Box<StoredConsumer>>),
     Group(Option<Box<StoredGroup>>),
     Offset(PartitionId, Option<Committed>),
 }
@@ -34,6 +37,9 @@ impl Record {
     pub fn size(&self, group: &str) -> usize {
         match self {
             Record::Offset(_, Some(committed)) => offset_size(group, committed),
+            Record::Consumer(id, Some(stored)) => {
+                OVERHEAD_BYTES + group.len() + id.len() + stored.encoded_len()
+            }
             Record::Group(Some(stored)) => OVERHEAD_BYTES + group.len() + stored.encoded_len(),
             _ => OVERHEAD_BYTES + group.len(),
         }
@@ -41,6 +47,10 @@ impl Record {
 
     pub fn encode(&self, group: &str) -> (Vec<u8>, Option<Vec<u8>>) {
         let (mut key, value) = match self {
+            Record::Consumer(id, stored) => (
+                [&CONSUMER_KEY[..], &(id.len() as u16).to_be_bytes(), id.as_bytes()].concat(),
+                stored.as_deref().map(encode_value),
+            ),
             Record::Group(stored) => (GROUP_KEY.to_vec(), stored.as_deref().map(encode_value)),
             Record::Offset(id, committed) => {
                 let stored = committed.as_ref().map(|committed| StoredOffset {
@@ -62,6 +72,12 @@ impl Record {
     /// Returns the record with the name of its group.
     pub fn decode<'a>(key: &'a [u8], value: Option<&[u8]>) -> Result<(&'a str, Record), Error> {
         let (name, record) = match key.split_first_chunk() {
+            Some((CONSUMER_KEY, mut rest)) => {
+                let length = rest.try_get_u16().map_err(|_| malformed())?;
+                let (id, name) = rest.split_at_checked(length.into()).ok_or_else(malformed)?;
+                let id = str::from_utf8(id).map_err(|_| malformed())?.to_owned();
+                (name, Record::Consumer(id, value.map(decode_value).transpose()?.map(Box::new)))
+            }
             Some((GROUP_KEY, name)) => {
                 (name, Record::Group(value.map(decode_value).transpose()?.map(Box::new)))
             }
@@ -76,20 +92,20 @@ impl Record {
                 });
                 (rest, Record::Offset(id, committed))
             }
-            _ => return Err(newer("a record is of a kind that this release does not know".into())),
+            _ => return Err(unknown_kind()),
         };
         Ok((str::from_utf8(name).map_err(|_| malformed())?, record))
     }
 }
 
-fn encode_value(message: &impl Message) -> Vec<u8> {
+pub fn encode_value(message: &impl Message) -> Vec<u8> {
     let mut value = vec![FORMAT];
     message.encode(&mut value).expect("a vector grows as needed");
     value
 }
 
 /// Decoding from a slice copies, so nothing that is kept pins a batch.
-fn decode_value<M: Message + Default>(value: &[u8]) -> Result<M, Error> {
+pub fn decode_value<M: Message + Default>(value: &[u8]) -> Result<M, Error> {
     match value.split_first().ok_or_else(malformed)? {
         (&FORMAT, message) => M::decode(message).map_err(|_| malformed()),
         (format, _) => {
@@ -102,6 +118,10 @@ fn newer(message: String) -> Error {
     Error::new(ErrorCode::UnsupportedFormat, message).with_help("run the newer release that wrote it")
 }
 
-fn malformed() -> Error {
+pub fn unknown_kind() -> Error {
+    newer("a record is of a kind that this release does not know".into())
+}
+
+pub fn malformed() -> Error {
     Error::new(ErrorCode::InvalidRecord, "a record is malformed")
 }

@@ -25,6 +25,10 @@ impl Coordinator {
     pub fn heartbeat(&mut self, beat: &Heartbeat, ticket: Ticket, now: Now) -> Result<Duration, Error> {
         let group = live(&mut self.groups, &beat.group, ErrorCode::UnknownMember)?;
         let phase = group.phase;
+        if phase == Phase::ServerSide {
+            let heard = group.hear_classic_consumer(beat, ticket, &mut self.out, now);
+            return heard.inspect_err(|_| self.settle(&beat.group, now));
+        }
         let member = group.identify_in(&beat.member, beat.generation)?;
         if !member.is_new {
             member.renew_session(now);
@@ -50,6 +54,9 @@ impl Coordinator {
 
 impl Group {
     fn leave(&mut self, who: &MemberRef, out: &mut Outbox, now: Now) -> Result<(), Error> {
+        if self.phase == Phase::ServerSide {
+            return self.leave_consumers(who, out, now);
+        }
         if let Some(instance) = who.instance.as_ref().filter(|_| who.id.is_empty()) {
             let id =
                 self.instances.get(instance).cloned().ok_or_else(|| unknown_member(&self.name, instance))?;

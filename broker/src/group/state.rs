@@ -7,7 +7,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, PartitionId, TopicId, ids};
 
-use super::{Committed, Effect, Outbox, Protocol, Ticket};
+use super::consumer::Consumers;
+use super::limits::MAX_MEMBER_ID_BYTES;
+use super::{Committed, Effect, GroupType, Outbox, Protocol, Ticket};
 
 /// How many members an error names.
 const MEMBERS_NAMED: usize = 5;
@@ -33,19 +35,24 @@ pub(super) enum Phase {
         assigned: bool,
     },
     Stable,
+    /// Its members are in `consumers`, and each goes at its own pace.
+    ServerSide,
     /// Its tombstones are on their way to the log.
     Dead,
 }
 
 pub(super) struct Group {
     pub name: Arc<str>,
+    pub kind: GroupType,
     pub phase: Phase,
     pub generation: i32,
     pub protocol_type: String,
     /// This generation's protocol and leader. Both are empty in an empty group.
     pub protocol: String,
     pub leader: String,
+    /// The group's type says which of these two has its members.
     pub members: BTreeMap<String, Member>,
+    pub consumers: Consumers,
     /// The member id of each instance id.
     pub instances: BTreeMap<String, String>,
     /// Ids that were given out and have yet to join, and when they lapse.
@@ -62,7 +69,7 @@ pub(super) struct Group {
 }
 
 /// What a member says of itself when it joins.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq)]
 pub(super) struct Profile {
     pub instance: Option<String>,
     pub client_id: String,
@@ -124,12 +131,14 @@ impl Group {
     pub fn new(name: Arc<str>) -> Self {
         Self {
             name,
+            kind: GroupType::Classic,
             phase: Phase::Empty,
             generation: 0,
             protocol_type: String::new(),
             protocol: String::new(),
             leader: String::new(),
             members: BTreeMap::new(),
+            consumers: Consumers::default(),
             instances: BTreeMap::new(),
             invited: BTreeMap::new(),
             sync_deadline: None,
@@ -188,9 +197,11 @@ impl Group {
 
     /// Why `action` cannot be done to a group that is in use.
     pub fn not_empty(&self, action: &str) -> Error {
-        let named = self.members.iter().take(MEMBERS_NAMED);
-        let named = ids::list(named.map(|(id, member)| format!("{id:?} at {}", member.profile.client_host)));
-        let cause = match self.members.len() {
+        let classic = self.members.iter().map(|(id, member)| (id, &member.profile.client_host));
+        let members: Vec<_> = classic.chain(self.consumers.hosts()).collect();
+        let named =
+            ids::list(members.iter().take(MEMBERS_NAMED).map(|(id, host)| format!("{id:?} at {host}")));
+        let cause = match members.len() {
             0 => "a member is joining it".to_owned(),
             1 => format!("it has a live member, {named}"),
             count @ ..=MEMBERS_NAMED => format!("it has {count} live members: {named}"),
@@ -216,7 +227,7 @@ pub(super) struct MemberIds {
 
 impl MemberIds {
     const DIGITS: usize = 32;
-    const MAX_BYTES: usize = 160;
+    const MAX_BYTES: usize = MAX_MEMBER_ID_BYTES;
 
     pub fn new(topic: TopicId, epoch: LeaderEpoch) -> Self {
         Self { topic, epoch, count: 0 }
@@ -230,7 +241,7 @@ impl MemberIds {
     }
 
     /// Whether `id` was given out after `other`.
-    fn is_later(id: &str, other: &str) -> bool {
+    pub fn is_later(id: &str, other: &str) -> bool {
         let number = |id: &str| {
             let digits = id.get(id.len().checked_sub(Self::DIGITS)?..)?;
             u128::from_str_radix(digits, 16).ok()

@@ -45,6 +45,9 @@ impl Coordinator {
 
 impl Group {
     fn sync(&mut self, sync: &SyncRequest, ticket: Ticket, out: &mut Outbox, now: Now) -> Result<(), Error> {
+        if self.phase == Phase::ServerSide {
+            return self.sync_consumer(sync, ticket, out, now);
+        }
         self.identify_in(&sync.member, sync.generation)?;
         let differs =
             |claimed: &Option<String>, actual: &str| claimed.as_ref().is_some_and(|one| one != actual);

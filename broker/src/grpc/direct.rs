@@ -20,10 +20,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Api, Replies};
+use crate::node::coordinator::Claim;
 use crate::node::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
 use crate::node::produce::{Incoming, Outcome};
 use crate::node::{Node, permit};
-use crate::replica::{Acks, Position};
+use crate::replica::{Acks, Isolation, Position};
 
 /// How many batches of one stream may await their results. The broker then stops reading it.
 const MAX_UNANSWERED: usize = 1 << 19;
@@ -113,6 +114,7 @@ impl Direct for Api {
             max_bytes: or_default(request.max_bytes, MAX_FETCH_BYTES),
             max_wait: Duration::from_millis(request.max_wait_ms.into()),
             peeks: request.peek,
+            isolation: isolation(request.read_uncommitted),
         };
         let (found, hold) = self.node.fetch(&caller, &fetch).await;
         let partitions = request.partitions.into_iter().zip(found).filter_map(|(wanted, found)| {
@@ -123,9 +125,9 @@ impl Direct for Api {
             };
             match found {
                 Ok(Found { batches, .. }) if batches.is_empty() => None,
-                Ok(Found { batches, high_watermark, .. }) => Some(FetchedPartition {
-                    batches: batches.into_iter().map(Batch::into_bytes).collect(),
-                    high_watermark: high_watermark.0,
+                Ok(found) => Some(FetchedPartition {
+                    high_watermark: fetch.isolation.choose(found.high_watermark, found.last_stable).0,
+                    batches: found.into_visible().map(Batch::into_bytes).collect(),
                     ..empty
                 }),
                 Err(error) => Some(FetchedPartition { error: Some(error.into()), ..empty }),
@@ -138,7 +140,7 @@ impl Direct for Api {
 
     async fn list_offsets(&self, request: Request<ListOffsetsRequest>) -> Answer<ListOffsetsResponse> {
         let (caller, request) = Caller::of(request)?;
-        let queries = request.queries;
+        let (queries, isolation) = (request.queries, isolation(request.read_uncommitted));
         check_count(queries.len())?;
         let (image, rights) = (self.node.image()?, caller.rights());
         let mut results = Vec::with_capacity(queries.len());
@@ -156,13 +158,17 @@ impl Direct for Api {
             let id = PartitionId::from_wire(&query.topic_id, query.partition)?;
             let found = async {
                 permit(&image, &rights, Describe, id.topic)?;
-                self.node.find_offset(id, position).await
+                self.node.find_offset(id, position, isolation).await
             };
             let (offset, error) = split(found.await.map(|found| found.offset));
             results.push(OffsetResult { offset, error });
         }
         Ok(Response::new(ListOffsetsResponse { results }))
     }
+}
+
+fn isolation(read_uncommitted: bool) -> Isolation {
+    if read_uncommitted { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
 fn routes(topic: &Topic) -> TopicRoutes {
@@ -201,7 +207,9 @@ async fn append_all(
         });
         let batches = batches.collect::<Result<Vec<_>, Error>>()?;
         room.acquire_many(batches.len() as u32).await.expect("the semaphore is never closed").forget();
-        node.produce(caller.rights(), batches, acks, &outcomes).await;
+        let claim = Some(Claim { name: request.transactional_id, joins: true })
+            .filter(|claim| !claim.name.is_empty());
+        node.produce(caller.rights(), batches, acks, claim.as_ref(), &outcomes).await;
     }
     Ok(())
 }

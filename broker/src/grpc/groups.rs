@@ -1,5 +1,7 @@
 //! `raftline.v1.Groups`: membership and offsets, at each group's coordinator.
 
+use crate::node::coordinator::Claim;
+use crate::transaction::wire::writer_from_wire;
 use std::time::Duration;
 
 use raftline_gate::Caller;
@@ -113,8 +115,13 @@ impl Groups for Api {
             member: member(request.member),
             generation: request.generation,
             offsets: request.offsets.into_iter().map(offset_commit).collect::<Result<_, _>>()?,
+            within: None,
         };
-        let verdicts = self.node.commit_offsets(&caller.rights(), &commit).await?;
+        let (rights, claim) = (caller.rights(), Claim { name: request.transactional_id, joins: true });
+        let verdicts = match request.producer.map(writer_from_wire) {
+            Some(writer) => self.node.commit_offsets_within(&rights, commit.clone(), &claim, writer).await?,
+            None => self.node.commit_offsets(&rights, &commit).await?,
+        };
         let partitions = commit.offsets.into_iter().map(|one| (one.topic, one.partition));
         Ok(Response::new(CommitGroupOffsetsResponse { failures: failures(partitions, verdicts) }))
     }
@@ -129,6 +136,10 @@ impl Groups for Api {
         let rights = caller.rights();
         topics.iter().try_for_each(|topic| rights.require(Describe, Resource::Topic(topic)))?;
         let topics = (!topics.is_empty()).then_some(&topics[..]);
+        let unstable = self.node.unstable_offsets(&rights, &group).await?.into_iter();
+        let unstable = unstable
+            .map(|(topic, indexes)| GroupPartitions { topic, partitions: Vec::from_iter(indexes) })
+            .collect();
         let mut offsets = Vec::new();
         for (topic, found) in self.node.fetch_offsets(&rights, &group, topics, latest).await? {
             offsets.extend(found.partitions.into_iter().filter_map(|(partition, committed)| {
@@ -144,7 +155,7 @@ impl Groups for Api {
                 })
             }));
         }
-        Ok(Response::new(FetchGroupOffsetsResponse { offsets }))
+        Ok(Response::new(FetchGroupOffsetsResponse { offsets, unstable }))
     }
 
     async fn delete_group_offsets(
@@ -234,6 +245,7 @@ fn summary(group: Summary) -> GroupSummary {
         group::GroupState::Empty => v1::GroupState::Empty,
         group::GroupState::PreparingRebalance => v1::GroupState::PreparingRebalance,
         group::GroupState::CompletingRebalance => v1::GroupState::CompletingRebalance,
+        group::GroupState::Assigning | group::GroupState::Reconciling => v1::GroupState::Reconciling,
         group::GroupState::Stable => v1::GroupState::Stable,
     };
     GroupSummary {
@@ -241,7 +253,15 @@ fn summary(group: Summary) -> GroupSummary {
         state: state.into(),
         protocol_type: group.protocol_type,
         members: group.members as u32,
+        r#type: group_type(group.kind),
     }
+}
+
+fn group_type(kind: group::GroupType) -> i32 {
+    i32::from(match kind {
+        group::GroupType::Classic => v1::GroupType::Classic,
+        group::GroupType::Consumer => v1::GroupType::Consumer,
+    })
 }
 
 fn described(one: MemberDescription, consumes: bool) -> GroupMember {
@@ -257,5 +277,6 @@ fn described(one: MemberDescription, consumes: bool) -> GroupMember {
         metadata: one.metadata,
         assignment: one.assignment,
         partitions: partitions.collect(),
+        r#type: group_type(one.consumer.map(|consumer| consumer.kind).unwrap_or_default()),
     }
 }

@@ -10,7 +10,10 @@ mod quorum;
 mod records;
 mod replication;
 mod topics;
+mod transactions;
 
+use raftline_proto::internal::coordination_server::CoordinationServer;
+use raftline_proto::v1::transactions_server::TransactionsServer;
 use std::io;
 use std::sync::Arc;
 
@@ -69,6 +72,8 @@ pub async fn serve(
         .add_service(with_limits!(GroupsServer::new(api.clone())))
         .add_service(with_limits!(OperationsServer::new(api.clone())))
         .add_service(TopicsServer::new(api.clone()))
+        .add_service(TransactionsServer::new(api.clone()))
+        .add_service(CoordinationServer::new(api.clone()))
         .add_service(QuorumServer::new(api.clone()))
         .add_service(ClusterServer::new(api.clone()))
         .add_service(with_limits!(ReplicationServer::new(api)))

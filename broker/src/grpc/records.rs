@@ -27,6 +27,14 @@ impl Records for Api {
         Ok(Response::new(self.plain.produce(&caller, request).await?))
     }
 
+    async fn produce_atomically(
+        &self,
+        request: Request<ProduceAtomicallyRequest>,
+    ) -> Answer<ProduceAtomicallyResponse> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.plain.produce_atomically(&caller, request).await?))
+    }
+
     type ProduceStreamStream = Replies<ProduceRecordsResponse>;
 
     async fn produce_stream(

@@ -79,13 +79,19 @@ fn lag(group: Summary, commits: Commits, ends: &BTreeMap<PartitionId, u64>) -> G
     topics.sort_by_key(|(_, lag)| Reverse(*lag));
     let state = match group.state {
         GroupState::Empty => "empty",
-        GroupState::PreparingRebalance | GroupState::CompletingRebalance => "rebalancing",
+        GroupState::PreparingRebalance
+        | GroupState::CompletingRebalance
+        | GroupState::Assigning
+        | GroupState::Reconciling => "rebalancing",
         GroupState::Stable => "stable",
     };
     GroupLag {
         name: group.name,
         state: state.into(),
+        r#type: group.kind.name().into(),
         members: group.members as u64,
+        classic_members: group.classic_members as u64,
+        reconciling_members: group.reconciling_members as u64,
         lag: topics.iter().map(|(_, lag)| lag).sum(),
         unknown_partitions,
         topics: topics.into_iter().take(MAX_TOPICS).collect(),

@@ -52,6 +52,14 @@ impl Monitored for Api {
             let (id, image) = (node.config.id, node.image().unwrap_or_default());
             scrape.introduce("broker", id.0, &image);
             node.metrics.report(&mut scrape);
+            let ages = node.transaction_ages();
+            scrape.gauge(
+                "open_transactions",
+                "Transactions coordinated here that are open or ending",
+                ages.len() as u64,
+            );
+            let oldest = ages.into_iter().max().unwrap_or_default();
+            scrape.gauge("oldest_transaction_seconds", "The age of the oldest of those", oldest.as_secs());
             let disk = node.disk_usage();
             scrape.gauge("disk_log_bytes", "The size of the logs", disk.log_bytes);
             scrape.gauge(
@@ -107,6 +115,20 @@ fn report_groups(scrape: &mut Scrape, GetGroupLagsResponse { total, groups }: &G
     scrape.gauge("groups", "Groups coordinated here", *total);
     let members = groups.iter().map(|group| ([group.name.clone()], group.members));
     scrape.gauges("group_members", "A group's members", ["group"], members);
+    let classic = groups.iter().map(|group| ([group.name.clone()], group.classic_members));
+    scrape.gauges(
+        "group_classic_members",
+        "A group's members that use the classic protocol",
+        ["group"],
+        classic,
+    );
+    let moving = groups.iter().map(|group| ([group.name.clone()], group.reconciling_members));
+    scrape.gauges(
+        "group_rebalancing_members",
+        "A group's members that have yet to finish a rebalance",
+        ["group"],
+        moving,
+    );
     let lags = groups.iter().flat_map(|group| {
         group.topics.iter().map(|(topic, lag)| ([group.name.clone(), topic.clone()], *lag))
     });

@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
+use kafka_protocol::protocol::StrBytes;
 use raftline_proto::{Error, Rope};
 
 use super::decode::decode;
@@ -71,8 +72,12 @@ apis! {
     CreateTopics 2..=7 => topics::create_topics,
     DeleteTopics 1..=6 => topics::delete_topics,
     DeleteRecords 0..=2 => offsets::delete_records,
-    InitProducerId 0..=5 => produce::init_producer_id,
+    InitProducerId 0..=5 => transactions::init_producer_id,
     OffsetForLeaderEpoch 2..=4 => offsets::offset_for_leader_epoch,
+    AddPartitionsToTxn 0..=3 => transactions::add_partitions,
+    AddOffsetsToTxn 0..=4 => transactions::add_offsets,
+    EndTxn 0..=5 => transactions::end,
+    TxnOffsetCommit 0..=5 => groups::offsets::txn_offset_commit,
     DescribeAcls 1..=3 => access::acls::describe_acls,
     CreateAcls 1..=3 => access::acls::create_acls,
     DeleteAcls 1..=3 => access::acls::delete_acls,
@@ -94,6 +99,10 @@ apis! {
     DescribeQuorum 0..=2 => quorum::describe_quorum,
     DescribeCluster 0..=2 => metadata::describe_cluster,
     DescribeProducers 0..=0 => logs::describe_producers,
+    DescribeTransactions 0..=0 => transactions::describe,
+    ListTransactions 0..=1 => transactions::list,
+    ConsumerGroupHeartbeat 0..=1 => groups::consumer::heartbeat,
+    ConsumerGroupDescribe 0..=1 => groups::consumer::describe,
     DescribeTopicPartitions 0..=0 => metadata::describe_topic_partitions,
 }
 
@@ -112,7 +121,19 @@ fn api_versions(reply: Reply) -> Result<Rope, Error> {
         })
         .collect();
     listed.sort_by_key(|api| api.api_key);
-    let response = ApiVersionsResponse::default().with_api_keys(listed);
+    // By this, clients know that each transaction has an epoch of its own, and takes partitions as they are written.
+    let (name, level) = (StrBytes::from("transaction.version"), 2);
+    let supported =
+        SupportedFeatureKey::default().with_name(name.clone()).with_min_version(1).with_max_version(level);
+    let finalized = FinalizedFeatureKey::default()
+        .with_name(name)
+        .with_min_version_level(level)
+        .with_max_version_level(level);
+    let response = ApiVersionsResponse::default()
+        .with_api_keys(listed)
+        .with_supported_features(vec![supported])
+        .with_finalized_features(vec![finalized])
+        .with_finalized_features_epoch(1);
     if find(reply.key as i16).is_some_and(|api| api.versions.contains(&reply.version)) {
         response.respond(reply)
     } else {

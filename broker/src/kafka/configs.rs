@@ -135,6 +135,7 @@ fn of_broker(client: &Client) -> Vec<Config> {
         ("log.retention.check.interval.ms", config.retention_check.as_millis().to_string()),
         ("node.id", config.id.to_string()),
         ("num.partitions", 1.to_string()),
+        ("group.consumer.session.timeout.ms", config.consumer_session_timeout.as_millis().to_string()),
         ("replica.lag.time.max.ms", config.replica_lag.as_millis().to_string()),
     ];
     let flags = flags.map(|(name, value)| Config {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{
-    EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+    AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use raftline_gate::Flow;
@@ -17,19 +17,18 @@ use raftline_proto::{Error, LeaderEpoch, Offset};
 use super::errors::{check_count, kafka_code};
 use super::fetch_response::Fetched;
 use super::fetch_session::{Session, Tracked};
-use super::{Client, TopicRef, find_partition, leader_hint, millis, node_id, throttle_ms};
+use super::{Client, TopicRef, find_partition, isolation, leader_hint, millis, node_id, throttle_ms};
 use crate::node::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
-
-const READ_COMMITTED: i8 = 1;
+use crate::replica::Isolation;
 
 pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched, Error> {
-    let read_committed = request.isolation_level == READ_COMMITTED;
     let mut fetch = Fetch {
         partitions: Vec::new(),
         min_bytes: request.min_bytes.max(0) as usize,
         max_bytes: request.max_bytes.max(0) as usize,
         max_wait: millis(request.max_wait_ms),
         peeks: false,
+        isolation: isolation(request.isolation_level),
     };
     let mut session = match Session::resume(&mut client.fetch_session, request, client.version >= 13) {
         Ok(session) => session,
@@ -71,7 +70,11 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
             continue;
         };
         let bytes: usize = records.iter().map(|batch| batch.header().len).sum();
-        let told = (data.error_code == 0).then_some((data.high_watermark, data.log_start_offset));
+        let told = (data.error_code == 0).then_some([
+            data.high_watermark,
+            data.last_stable_offset,
+            data.log_start_offset,
+        ]);
         let is_old_news = bytes == 0 && told.is_some() && told == tracked.told;
         tracked.told = told;
         if session.is_incremental && is_old_news {
@@ -81,7 +84,7 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
             (served, size) = (position + 1, size + bytes);
         }
         data.partition_index = *index;
-        data.aborted_transactions = read_committed.then(Vec::new);
+        data.aborted_transactions.take_if(|_| fetch.isolation == Isolation::Uncommitted);
         if client.version >= 16
             && let Some((leader, epoch)) = leader_hint(&image, topic, *index, data.error_code)
         {
@@ -138,16 +141,23 @@ fn failed(error: ResponseError) -> PartitionData {
 }
 
 fn answer(found: Result<Found, Error>, version: i16) -> (PartitionData, Vec<Batch>) {
-    let Found { batches, log_start, high_watermark } = match found {
+    let Found { batches, log_start, high_watermark, last_stable, aborted } = match found {
         Ok(found) => found,
         Err(error) => return (failed(kafka_code(error.code)), Vec::new()),
     };
     if version < 10 && batches.iter().any(|batch| batch.header().compression == Compression::Zstd) {
         return (failed(ResponseError::UnsupportedCompressionType), Vec::new());
     }
+    let aborted = BTreeMap::from_iter(
+        batches.iter().filter_map(|batch| aborted.of(batch.header())).map(|one| (one.first, one.writer.id)),
+    );
+    let aborted = aborted.into_iter().map(|(first, producer)| {
+        AbortedTransaction::default().with_producer_id(producer.0.into()).with_first_offset(first.0 as i64)
+    });
     let data = PartitionData::default()
+        .with_aborted_transactions(Some(aborted.collect()))
         .with_high_watermark(high_watermark.0 as i64)
-        .with_last_stable_offset(high_watermark.0 as i64)
+        .with_last_stable_offset(last_stable.0 as i64)
         .with_log_start_offset(log_start.0 as i64);
     (data, batches)
 }

@@ -28,7 +28,7 @@ pub struct Session {
 pub struct Tracked {
     pub wanted: FetchPartition,
     /// The high watermark and log start that the client was last told.
-    pub told: Option<(i64, i64)>,
+    pub told: Option<[i64; 3]>,
 }
 
 impl Session {

@@ -71,16 +71,19 @@ pub async fn describe_producers(
         if !seen.insert(id) {
             return Err(Refusal::new(ResponseError::InvalidRequest, "the partition is named twice"));
         }
-        let producers = client
-            .node
-            .read(|replicas| replicas.hosted_log(id).map(|log| log.producers().collect::<Vec<_>>()))?;
-        let states = producers.into_iter().map(|producer| {
+        let producers = client.node.read(|replicas| {
+            replicas
+                .hosted_log(id)
+                .map(|log| log.producers().map(|one| (one, log.open_transaction(one.id))).collect::<Vec<_>>())
+        })?;
+        let states = producers.into_iter().map(|(producer, open)| {
             ProducerState::default()
                 .with_producer_id(producer.id.0.into())
                 .with_producer_epoch(producer.epoch.into())
                 .with_last_sequence(producer.last_sequence)
                 .with_last_timestamp(producer.last_unix_ms)
                 .with_coordinator_epoch(-1)
+                .with_current_txn_start_offset(open.map_or(-1, |open| open.first.0 as i64))
         });
         Ok(states.collect())
     };

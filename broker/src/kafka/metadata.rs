@@ -16,7 +16,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{self, *};
 use kafka_protocol::protocol::StrBytes;
 use raftline_metadata::access::{Operation, Resource};
-use raftline_metadata::{BrokerState, Image, OFFSETS_TOPIC, Partition, Topic, check_topic_name};
+use raftline_metadata::{BrokerState, INTERNAL_TOPICS, Image, Partition, Topic, check_topic_name};
 use raftline_proto::{Error, v1};
 use uuid::Uuid;
 
@@ -101,11 +101,11 @@ fn unknown_or_invalid(topic: &TopicRef, unknown: ResponseError) -> ResponseError
 async fn create_missing(client: &Client, wanted: &IndexSet<TopicRef>) -> HashMap<TopicRef, ResponseError> {
     let mut missing = Vec::new();
     for topic in wanted {
-        // The group coordinator creates its own topic, with the settings that it needs.
+        // The coordinators create their own topics, with the settings that they need.
         if let TopicRef::Name(name) = topic
             && client.find(Operation::Describe, topic).err() == Some(ResponseError::UnknownTopicOrPartition)
             && check_topic_name(name).is_ok()
-            && name.as_str() != OFFSETS_TOPIC
+            && !INTERNAL_TOPICS.contains(&name.as_str())
         {
             missing.push((topic.clone(), name.to_string()));
         }

@@ -25,6 +25,7 @@ mod produce;
 mod quorum;
 mod reply;
 mod topics;
+mod transactions;
 
 use std::sync::Arc;
 
@@ -41,6 +42,7 @@ use uuid::Uuid;
 pub use connection::serve;
 
 use crate::node::Node;
+use crate::replica::Isolation;
 
 /// One connection, as its requests' handlers see it.
 struct Client {
@@ -98,6 +100,10 @@ impl Client {
             .map(|one| 1 << *one as i32)
             .sum()
     }
+}
+
+fn isolation(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
 }
 
 /// A name is copied for each of its partitions, so one that is too long to be a topic's is cut short.

@@ -18,8 +18,8 @@ use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, LeaderEpoch, Offset};
 
 use super::errors::{check_count, kafka_code};
-use super::{Client, find_partition, millis};
-use crate::replica::Position;
+use super::{Client, find_partition, isolation, millis};
+use crate::replica::{Isolation, Position};
 
 pub async fn list_offsets(
     client: &mut Client,
@@ -34,7 +34,7 @@ pub async fn list_offsets(
     for topic in request.topics {
         let mut partitions = Vec::new();
         for wanted in &topic.partitions {
-            let answer = list_offset(client, &topic.name, wanted).await;
+            let answer = list_offset(client, &topic.name, wanted, isolation(request.isolation_level)).await;
             let failed =
                 |error: ResponseError| ListOffsetsPartitionResponse::default().with_error_code(error.code());
             partitions.push(answer.unwrap_or_else(failed).with_partition_index(wanted.partition_index));
@@ -50,6 +50,7 @@ async fn list_offset(
     client: &Client,
     topic: &str,
     wanted: &ListOffsetsPartition,
+    isolation: Isolation,
 ) -> Result<ListOffsetsPartitionResponse, ResponseError> {
     let (id, partition) = find_partition(
         client.topic(Operation::Describe, topic),
@@ -67,11 +68,12 @@ async fn list_offset(
         ..0 => return Err(ResponseError::UnsupportedVersion),
         unix_ms => Position::Time(unix_ms),
     };
-    let found =
-        client.node.find_offset(id, position).await.map_err(|error| match kafka_code(error.code) {
+    let found = client.node.find_offset(id, position, isolation).await.map_err(|error| {
+        match kafka_code(error.code) {
             ResponseError::OffsetNotAvailable if client.version < 5 => ResponseError::LeaderNotAvailable,
             code => code,
-        })?;
+        }
+    })?;
     if found.unix_ms.is_some() || matches!(position, Position::Start | Position::End) {
         (answer.offset, answer.timestamp) = (found.offset.0 as i64, found.unix_ms.unwrap_or(-1));
         if client.version >= 4 {

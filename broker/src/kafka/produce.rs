@@ -1,4 +1,4 @@
-//! Produce and InitProducerId.
+//! Produce.
 //!
 //! A Produce request is read by hand. It is the one that may be large, so it is read once and
 //! nothing is reserved for it; and the `kafka-protocol` crate lacks the versions below 3.
@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftline_gate::Flow;
-use raftline_metadata::access::{Operation, Resource};
+use raftline_metadata::access::Operation;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId, Rope};
 use tokio::sync::mpsc;
@@ -25,26 +25,9 @@ use super::errors::{self, Refusal, bad_request};
 use super::reply::{Reply, Respond};
 use super::{Client, TopicRef, endpoint, find_partition, leader_hint, millis, node_id, throttle_ms};
 use crate::node::Node;
+use crate::node::coordinator::Claim;
 use crate::node::produce::Incoming;
 use crate::replica::Acks;
-
-pub async fn init_producer_id(
-    client: &mut Client,
-    request: InitProducerIdRequest,
-) -> Result<InitProducerIdResponse, Error> {
-    let response = InitProducerIdResponse::default();
-    let refusal = match request.transactional_id {
-        None => match client.rights.require_producer() {
-            Ok(()) => return Ok(response.with_producer_id(client.node.new_producer_id()?.0.into())),
-            Err(_) => ResponseError::ClusterAuthorizationFailed,
-        },
-        Some(id) if client.rights.allows(Operation::Write, Resource::TransactionalId(&id)) => {
-            ResponseError::UnsupportedVersion
-        }
-        Some(_) => ResponseError::TransactionalIdAuthorizationFailed,
-    };
-    Ok(response.with_error_code(refusal.code()).with_producer_epoch(-1))
-}
 
 /// One partition of a request, and what has become of it.
 struct Slot {
@@ -87,12 +70,15 @@ pub async fn start(
 
     let (node, listener, caller) = (client.node.clone(), client.listener.clone(), client.caller.clone());
     let (sender, mut outcomes) = mpsc::unbounded_channel();
-    let append_time = node.produce(client.rights.clone(), batches, acks.unwrap_or(Acks::None), &sender).await;
+    let claim = request.transactional_id.map(|name| Claim { name, joins: reply.version >= 12 });
+    let append_time = node
+        .produce(client.rights.clone(), batches, acks.unwrap_or(Acks::None), claim.as_ref(), &sender)
+        .await;
     let deadline = Instant::now() + millis(request.timeout_ms);
     Ok(async move {
         let collect = async {
             while let Some((tag, result)) = outcomes.recv().await {
-                slots[tag as usize].result = result.map_err(Refusal::from);
+                slots[tag as usize].result = result.map_err(refusal);
             }
         };
         // Kafka's timeout is for the followers alone.
@@ -110,6 +96,15 @@ pub async fn start(
             .with_throttle_time_ms(throttle_ms(caller.charge(Flow::In, 0)));
         if reply.version >= 3 { response.respond(reply) } else { encode_early(reply, &response) }.map(Some)
     })
+}
+
+/// Producers know a transaction's troubles here only by the codes that Produce has always had.
+fn refusal(error: Error) -> Refusal {
+    match error.code {
+        ErrorCode::TransactionBusy => Refusal::new(ResponseError::NotEnoughReplicas, error.message),
+        ErrorCode::ProducerFenced => Refusal::new(ResponseError::InvalidProducerEpoch, error.message),
+        _ => error.into(),
+    }
 }
 
 fn unanswered(refusal: &Refusal) -> Error {
@@ -191,6 +186,7 @@ fn encode_early(reply: Reply, response: &ProduceResponse) -> Result<Rope, Error>
 }
 
 pub struct Request {
+    transactional_id: Option<String>,
     acks: i16,
     timeout_ms: i32,
     topics: Vec<(TopicRef, Vec<(i32, Bytes)>)>,
@@ -215,9 +211,9 @@ struct Reader {
 
 impl Reader {
     fn request(&mut self) -> Option<Request> {
-        if self.version >= 3 {
-            let _transactional_id = self.string()?;
-        }
+        let name = if self.version >= 3 { self.string()? } else { Bytes::new() };
+        let transactional_id =
+            Some(str::from_utf8(&name).ok()?).filter(|name| !name.is_empty()).map(str::to_owned);
         let (acks, timeout_ms) = (self.bytes.try_get_i16().ok()?, self.bytes.try_get_i32().ok()?);
         let topics = self.structs(|reader| {
             let topic = match reader.version {
@@ -231,7 +227,7 @@ impl Reader {
             });
             Some((topic, partitions?))
         })?;
-        Some(Request { acks, timeout_ms, topics })
+        Some(Request { transactional_id, acks, timeout_ms, topics })
     }
 
     fn is_flexible(&self) -> bool {

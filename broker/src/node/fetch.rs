@@ -8,13 +8,13 @@ use raftline_gate::{Caller, Flow, Hold};
 use raftline_metadata::access::{Operation, Rights};
 use raftline_proto::batch::Batch;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
-use raftline_storage::{Read, ReadError};
+use raftline_storage::{Aborted, Read, ReadError};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Node, blocking, permit};
-use crate::replica::{OffsetLookup, Position};
+use crate::replica::{Isolation, OffsetLookup, Position};
 
 pub const MAX_FETCH_BYTES: usize = 16 << 20;
 pub const MAX_FETCH_WAIT: Duration = Duration::from_secs(60);
@@ -30,6 +30,7 @@ pub struct Fetch {
     pub max_wait: Duration,
     /// It waits for a batch, and reads none.
     pub peeks: bool,
+    pub isolation: Isolation,
 }
 
 pub struct Wanted {
@@ -42,6 +43,18 @@ pub struct Found {
     pub batches: Vec<Batch>,
     pub log_start: Offset,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
+    /// Of the transactions that the batches are in, those that the reader must leave out.
+    pub aborted: Aborted,
+}
+
+impl Found {
+    /// For readers that know nothing of transactions: markers and aborted records give way to empty batches.
+    pub fn into_visible(self) -> impl Iterator<Item = Batch> {
+        let is_hidden =
+            move |batch: &Batch| batch.header().control || self.aborted.of(batch.header()).is_some();
+        self.batches.into_iter().map(move |batch| if is_hidden(&batch) { batch.emptied() } else { batch })
+    }
 }
 
 pub struct FoundOffset {
@@ -99,11 +112,11 @@ fn size_of(found: &[Result<Found, Error>]) -> usize {
 fn is_enough(fetch: &Fetch, found: &[Result<Found, Error>]) -> bool {
     let mut size = 0;
     for (found, wanted) in found.iter().zip(&fetch.partitions) {
-        let Ok(Found { batches, high_watermark, .. }) = found else { return true };
+        let Ok(Found { batches, high_watermark, last_stable, .. }) = found else { return true };
         // A read that stopped short of the end would not grow by waiting.
         let reached =
             batches.last().map(|last| last.header().end_offset()).or(fetch.peeks.then_some(wanted.offset));
-        if reached.is_some_and(|reached| reached < *high_watermark) {
+        if reached.is_some_and(|reached| reached < fetch.isolation.choose(*high_watermark, *last_stable)) {
             return true;
         }
         size += batches.iter().map(|batch| batch.header().len).sum::<usize>();
@@ -120,7 +133,10 @@ impl Node {
         let mut max_bytes = fetch.max_bytes.clamp(1, MAX_FETCH_BYTES);
         if let Some(rate) = caller.rate(Flow::Out) {
             if timeout(wait.max(LEAST_THROTTLE), caller.pace(Flow::Out, 0)).await.is_err() {
-                return (self.read_all(&caller.rights(), &fetch.partitions, 0).await, Hold::default());
+                return (
+                    self.read_all(&caller.rights(), &fetch.partitions, 0, fetch.isolation).await,
+                    Hold::default(),
+                );
             }
             max_bytes = max_bytes.min(rate as usize);
         }
@@ -133,7 +149,7 @@ impl Node {
         loop {
             let (room, reserved) =
                 if fetch.peeks { Default::default() } else { caller.link.prepare(max_bytes).await };
-            let found = self.read_all(&caller.rights(), &fetch.partitions, room).await;
+            let found = self.read_all(&caller.rights(), &fetch.partitions, room, fetch.isolation).await;
             let size = size_of(&found);
             let is_over = has_lapsed || Instant::now() >= deadline || self.closing.is_cancelled();
             if is_over || is_enough(fetch, &found) {
@@ -158,6 +174,7 @@ impl Node {
         rights: &Rights,
         partitions: &[Wanted],
         max_bytes: usize,
+        isolation: Isolation,
     ) -> Vec<Result<Found, Error>> {
         let (image, mut size) = (self.image.borrow().clone(), 0);
         let mut found = Vec::with_capacity(partitions.len());
@@ -167,7 +184,8 @@ impl Node {
                 continue;
             }
             let room = max_bytes.saturating_sub(size);
-            let mut one = self.read_one(wanted, (room > 0).then(|| room.min(wanted.max_bytes))).await;
+            let mut one =
+                self.read_one(wanted, (room > 0).then(|| room.min(wanted.max_bytes)), isolation).await;
             if let Ok(Found { batches, .. }) = &mut one {
                 let bytes: usize = batches.iter().map(|batch| batch.header().len).sum();
                 // Only the response's first batch may pass its limit, so that it cannot be starved.
@@ -181,9 +199,15 @@ impl Node {
         found
     }
 
-    async fn read_one(&self, wanted: &Wanted, max_bytes: Option<usize>) -> Result<Found, Error> {
+    async fn read_one(
+        &self,
+        wanted: &Wanted,
+        max_bytes: Option<usize>,
+        isolation: Isolation,
+    ) -> Result<Found, Error> {
         loop {
-            let fetched = self.read(|replicas| replicas.fetch(wanted.id, wanted.offset, max_bytes))?;
+            let fetched =
+                self.read(|replicas| replicas.fetch(wanted.id, wanted.offset, max_bytes, isolation))?;
             let batches = match fetched.read {
                 Read::Ready(batches) => batches,
                 Read::Disk(read) => match self.read_disk(wanted.id, move || read.run()).await? {
@@ -195,13 +219,20 @@ impl Node {
                 batches,
                 log_start: fetched.log_start,
                 high_watermark: fetched.high_watermark,
+                last_stable: fetched.last_stable,
+                aborted: fetched.aborted,
             });
         }
     }
 
-    pub async fn find_offset(&self, id: PartitionId, position: Position) -> Result<FoundOffset, Error> {
+    pub async fn find_offset(
+        &self,
+        id: PartitionId,
+        position: Position,
+        isolation: Isolation,
+    ) -> Result<FoundOffset, Error> {
         loop {
-            let lookup = self.read(|replicas| replicas.find_offset(id, position))?;
+            let lookup = self.read(|replicas| replicas.find_offset(id, position, isolation))?;
             match lookup {
                 OffsetLookup::Found(offset) => return Ok(FoundOffset { offset, unix_ms: None }),
                 OffsetLookup::Search { search, end } => {

@@ -24,6 +24,7 @@ pub struct Metrics {
     produced_bytes: Counter,
     produce_errors: Family<[(&'static str, String); 1], Counter>,
     produce_durations: Durations,
+    transactions: Family<[(&'static str, &'static str); 1], Counter>,
     sync_durations: Family<[(&'static str, &'static str); 1], Durations>,
     controller_heard: Mutex<Instant>,
     /// Newest first.
@@ -48,6 +49,7 @@ impl Metrics {
             produced_bytes: Counter::default(),
             produce_errors: Family::default(),
             produce_durations: Durations::default(),
+            transactions: Family::default(),
             sync_durations: Family::default(),
             controller_heard: Mutex::new(Instant::now()),
             traffic: Mutex::default(),
@@ -56,7 +58,16 @@ impl Metrics {
         for code in [ErrorCode::NotLeader, ErrorCode::NotEnoughReplicas, ErrorCode::DiskFull] {
             metrics.produce_errors(code);
         }
+        _ = [true, false].map(|commits| metrics.transactions(commits));
         metrics
+    }
+
+    fn transactions(&self, commits: bool) -> Counter {
+        self.transactions.get_or_create_owned(&[("outcome", if commits { "committed" } else { "aborted" })])
+    }
+
+    pub fn on_transaction_ended(&self, commits: bool) {
+        self.transactions(commits).inc();
     }
 
     fn produce_errors(&self, code: ErrorCode) -> Counter {
@@ -108,6 +119,7 @@ impl Metrics {
         scrape.add("produced_bytes", "Bytes of batches acknowledged to producers", &self.produced_bytes);
         scrape.add("produce_errors", "Batches that failed", &self.produce_errors);
         scrape.add("produce_duration_seconds", "Time until a batch is acknowledged", &self.produce_durations);
+        scrape.add("transactions", "Transactions coordinated here that have ended", &self.transactions);
         scrape.add("fetched_bytes", "Bytes of batches read, other than by followers", &self.fetched_bytes);
         scrape.add("replicated_bytes", "Bytes of batches copied from leaders", &self.replicated_bytes);
         scrape.add("sync_duration_seconds", "Time to make writes durable", &self.sync_durations);

@@ -11,6 +11,7 @@ pub mod disk;
 pub mod feeder;
 pub mod fetch;
 mod metrics;
+pub mod peers;
 pub mod produce;
 pub mod storage;
 
@@ -57,7 +58,7 @@ pub struct Node {
     /// A copy for heartbeats, which must not wait for the core.
     disk_usage: Mutex<DiskUsage>,
     producer_ids: AtomicU64,
-    coordinators: coordinator::Coordinators,
+    coordinating: coordinator::Coordinating,
 }
 
 struct State {
@@ -117,7 +118,7 @@ impl Node {
             disk_turn: tokio::sync::Mutex::default(),
             disk_usage,
             producer_ids: AtomicU64::new(0),
-            coordinators: coordinator::Coordinators::default(),
+            coordinating: Default::default(),
         };
         Ok((Arc::new(node), orders))
     }

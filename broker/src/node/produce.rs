@@ -1,18 +1,20 @@
 //! The way in for batches, whichever protocol brought them.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use bytes::Bytes;
 use raftline_metadata::Image;
-use raftline_metadata::access::{Operation, Rights};
+use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_proto::batch::{Compression, Header, ValidBatch};
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId};
 use tokio::sync::mpsc;
 
+use super::coordinator::Claim;
 use super::metrics::{Arrival, Metrics};
-use super::{Node, blocking, permit};
-use crate::replica::{Acks, Ticket, admit};
+use super::{Node, State, blocking, permit};
+use crate::replica::{Acks, Clearance, Ticket, admit};
 
 /// Checking more than this, or anything that may expand much further, is kept off the runtime.
 const INLINE_BYTES: usize = 4 << 20;
@@ -41,6 +43,27 @@ impl Reply {
     }
 }
 
+impl State {
+    /// The ticket under which the core will answer for a batch.
+    pub(super) fn expect(
+        &mut self,
+        tag: u64,
+        to: &mpsc::UnboundedSender<Outcome>,
+        arrival: Arrival,
+    ) -> Ticket {
+        self.last_ticket += 1;
+        self.replies.insert(Ticket(self.last_ticket), Reply { tag, to: to.clone(), arrival });
+        Ticket(self.last_ticket)
+    }
+}
+
+struct Checked {
+    tag: u64,
+    partition: PartitionId,
+    batch: Result<ValidBatch, Error>,
+    clearance: Option<Clearance>,
+}
+
 impl Node {
     /// Appends the batches in order, and returns without waiting for them to commit. Each gets one
     /// outcome; the caller bounds how many it lets pile up. This waits while the disk is behind.
@@ -51,6 +74,7 @@ impl Node {
         rights: Rights,
         batches: Vec<Incoming>,
         acks: Acks,
+        claim: Option<&Claim>,
         outcomes: &mpsc::UnboundedSender<Outcome>,
     ) -> i64 {
         let at = Instant::now();
@@ -58,27 +82,90 @@ impl Node {
         self.wait_for_disk().await;
         drop(turn);
         let (image, unix_ms) = (self.image.borrow().clone(), self.clock.now().unix_ms);
-        let checked = if is_quick_to_check(&batches) {
+        let allowed = claim.map(|claim| {
+            rights.require(Operation::Write, Resource::TransactionalId(&claim.name)).map(|()| claim)
+        });
+        let mut checked = if is_quick_to_check(&batches) {
             check(batches, &image, &rights, unix_ms)
         } else {
             blocking(move || check(batches, &image, &rights, unix_ms)).await
         };
+        if let Some(claim) = allowed {
+            Box::pin(self.clear(claim, acks, &mut checked)).await;
+        }
         self.with_state(|state, now| {
-            for (tag, partition, batch) in checked {
+            for Checked { tag, partition, batch, clearance } in checked {
                 let size = |header: &Header| (header.record_count.into(), header.len as u64);
                 let (records, bytes) = batch.as_ref().map_or((0, 0), |batch| size(batch.header()));
-                let reply = Reply { tag, to: outcomes.clone(), arrival: Arrival { at, records, bytes } };
+                let arrival = Arrival { at, records, bytes };
                 match batch {
-                    Ok(batch) => {
-                        state.last_ticket += 1;
-                        state.replies.insert(Ticket(state.last_ticket), reply);
-                        state.replicas.produce(partition, batch, acks, Ticket(state.last_ticket), now);
+                    Ok(batch) => match (state.expect(tag, outcomes, arrival), clearance) {
+                        (ticket, Some(clearance)) => {
+                            state.replicas.produce_within(partition, batch, clearance, ticket, now)
+                        }
+                        (ticket, None) => state.replicas.produce(partition, batch, acks, ticket, now),
+                    },
+                    Err(error) => {
+                        Reply { tag, to: outcomes.clone(), arrival }.send(Err(error), &self.metrics)
                     }
-                    Err(error) => reply.send(Err(error), &self.metrics),
                 }
             }
         });
         unix_ms
+    }
+
+    /// Gives each transactional batch its clearance, or the reason why its coordinator does not vouch for it.
+    async fn clear(&self, claim: Result<&Claim, Error>, acks: Acks, batches: &mut [Checked]) {
+        let writer_of = |one: &Checked| {
+            let header = one.batch.as_ref().ok()?.header();
+            Some(header.producer.filter(|_| header.transactional)?.writer())
+        };
+        let Some(writer) = batches.iter().find_map(writer_of) else { return };
+        let invalid = |why| Err(Error::new(ErrorCode::InvalidRequest, why));
+        let mut unknown = BTreeSet::new();
+        self.read(|replicas| {
+            for one in batches.iter_mut().filter(|one| writer_of(one).is_some()) {
+                let cleared = match &claim {
+                    Err(error) => Err(error.clone()),
+                    _ if acks != Acks::All => {
+                        invalid("a transaction needs the acknowledgement of all replicas")
+                    }
+                    _ if writer_of(one) != Some(writer) => {
+                        invalid("a request has the batches of one transaction")
+                    }
+                    _ => replicas.clearance(one.partition, writer),
+                };
+                match cleared {
+                    Ok((clearance, must_ask)) => {
+                        one.clearance = Some(clearance);
+                        unknown.extend(must_ask.then_some(one.partition));
+                    }
+                    Err(error) => one.batch = Err(error),
+                }
+            }
+        });
+        let joins = claim.as_ref().is_ok_and(|claim| claim.joins);
+        if let (Ok(claim), false) = (claim, unknown.is_empty())
+            && let Err(error) = self.vouch(claim, writer, &unknown).await
+        {
+            let error = if error.is_retriable() {
+                Error { code: ErrorCode::TransactionBusy, ..error }
+            } else {
+                error
+            };
+            let refused =
+                batches.iter_mut().filter(|one| one.clearance.is_some() && unknown.contains(&one.partition));
+            refused.for_each(|one| one.batch = Err(error.clone()));
+        }
+        // A partition that has forgotten some producer would take a second batch whose first was refused.
+        let is_later =
+            |batch: &ValidBatch| batch.header().producer.is_some_and(|stamp| stamp.base_sequence != 0);
+        for one in batches.iter_mut().filter(|one| joins && unknown.contains(&one.partition)) {
+            if one.clearance.is_some() && one.batch.as_ref().is_ok_and(is_later) {
+                let message = "a transaction's first batch has sequence number 0";
+                one.batch = Err(Error::new(ErrorCode::OutOfOrderSequence, message));
+            }
+        }
     }
 
     pub(super) async fn wait_for_disk(&self) {
@@ -113,17 +200,13 @@ fn is_quick_to_check(batches: &[Incoming]) -> bool {
         && sizes().filter(is_compressed).map(Bytes::len).sum::<usize>() <= INLINE_COMPRESSED_BYTES
 }
 
-fn check(
-    batches: Vec<Incoming>,
-    image: &Image,
-    rights: &Rights,
-    unix_ms: i64,
-) -> Vec<(u64, PartitionId, Result<ValidBatch, Error>)> {
+fn check(batches: Vec<Incoming>, image: &Image, rights: &Rights, unix_ms: i64) -> Vec<Checked> {
     batches
         .into_iter()
         .map(|Incoming { tag, partition, batch }| {
             let permitted = permit(image, rights, Operation::Write, partition.topic);
-            (tag, partition, permitted.and_then(|()| admit(image, partition.topic, &batch, unix_ms)))
+            let batch = permitted.and_then(|()| admit(image, partition.topic, &batch, unix_ms));
+            Checked { tag, partition, batch, clearance: None }
         })
         .collect()
 }

@@ -1,6 +1,6 @@
 //! Group administration: the client's calls, with their answers as messages.
 
-use raftline_client::{Admin, GroupState, OffsetReset};
+use raftline_client::{Admin, GroupState, GroupType, OffsetReset};
 use raftline_gate::Caller;
 use raftline_metadata::access::Operation;
 use raftline_proto::{Error, v1};
@@ -14,6 +14,7 @@ impl Plain {
             name: one.name,
             state: state(one.state),
             members: one.members,
+            r#type: group_type(one.kind),
         });
         Ok(v1::GroupListResponse { groups: groups.collect() })
     }
@@ -25,6 +26,7 @@ impl Plain {
             instance_id: member.instance_id.unwrap_or_default(),
             client_id: member.client_id,
             host: member.host,
+            r#type: group_type(member.kind),
         });
         let partitions = group.partitions.into_iter().map(|progress| v1::PartitionProgress {
             topic: progress.partition.topic.to_string(),
@@ -37,6 +39,7 @@ impl Plain {
         Ok(v1::GroupDescription {
             name: group.name,
             state: state(group.state),
+            r#type: group_type(group.kind),
             coordinator: group.coordinator,
             generation: group.generation,
             assignor: group.assignor.unwrap_or_default(),
@@ -85,7 +88,16 @@ fn state(state: GroupState) -> i32 {
         GroupState::Empty => v1::GroupState::Empty,
         GroupState::PreparingRebalance => v1::GroupState::PreparingRebalance,
         GroupState::CompletingRebalance => v1::GroupState::CompletingRebalance,
+        GroupState::Reconciling => v1::GroupState::Reconciling,
         GroupState::Stable => v1::GroupState::Stable,
         _ => v1::GroupState::Unspecified,
+    })
+}
+
+fn group_type(kind: GroupType) -> i32 {
+    i32::from(match kind {
+        GroupType::Classic => v1::GroupType::Classic,
+        GroupType::Consumer => v1::GroupType::Consumer,
+        _ => v1::GroupType::Unspecified,
     })
 }

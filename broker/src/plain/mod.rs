@@ -1,13 +1,13 @@
 //! The plain API: what a client library does, done by a broker for callers that have only a stub.
 //!
 //! Subscriptions and group administration run on the client crate. Single produces and fetches go
-//! by this broker's own metadata, through [`peers`]: they need sequence numbers and single answers,
+//! by this broker's own metadata, through [`Peers`]: they need sequence numbers and single answers,
 //! which the client keeps to itself. Either way the work reaches leaders and coordinators over their
 //! public services, so their rules hold here too. It is done with the caller's rights: a client acts
 //! for the caller, and a single call is checked here, for the one topic that it names.
 
 mod admin;
-mod peers;
+mod atomic;
 mod pool;
 mod produce;
 mod read;
@@ -23,9 +23,9 @@ use raftline_proto::v1::{self, position};
 use raftline_proto::{Error, ErrorCode};
 use tokio::sync::OnceCell;
 
-use self::peers::Peers;
 use self::pool::Pool;
 use crate::node::Node;
+use crate::node::peers::Peers;
 
 pub struct Plain {
     node: Arc<Node>,
@@ -37,6 +37,8 @@ pub struct Plain {
     administering: LazyClient,
     idle_producers: produce::Idle,
     members: subscribe::Members,
+    transacting: atomic::Producers,
+    transacting_client: LazyClient,
 }
 
 /// A client of this broker's own cluster, which connects on first use.
@@ -44,10 +46,15 @@ pub struct Plain {
 struct LazyClient(OnceCell<Client>);
 
 impl LazyClient {
-    async fn get(&self, node: &Node, caller: &Caller) -> Result<Client, Error> {
+    /// It has every right.
+    async fn own(&self, node: &Node) -> Result<&Client, Error> {
         node.image()?;
         let connect = || internal::connect(node.gate.dialer(), &node.config.advertise);
-        let own = self.0.get_or_try_init(connect).await.map_err(from_client)?;
+        self.0.get_or_try_init(connect).await.map_err(from_client)
+    }
+
+    async fn get(&self, node: &Node, caller: &Caller) -> Result<Client, Error> {
+        let own = self.own(node).await?;
         acting_for(&caller.identity)
             .map_or_else(|| Ok(own.clone()), |user| internal::acting_for(own, user))
             .map_err(from_client)
@@ -65,6 +72,8 @@ impl Plain {
             administering: LazyClient::default(),
             idle_producers: produce::Idle::default(),
             members: subscribe::Members::default(),
+            transacting: Default::default(),
+            transacting_client: LazyClient::default(),
         })
     }
 
@@ -107,7 +116,7 @@ fn from_client(error: raftline_client::Error) -> Error {
         ErrorKind::GroupNotEmpty => ErrorCode::GroupNotEmpty,
         ErrorKind::CommitRefused => ErrorCode::IllegalGeneration,
         ErrorKind::Unauthenticated => ErrorCode::Unauthenticated,
-        ErrorKind::PermissionDenied => internal::denial(&error),
+        ErrorKind::PermissionDenied => internal::code(&error),
         _ => ErrorCode::Unspecified,
     };
     Error { help: error.help().map(str::to_owned), ..Error::new(code, error.message()) }

@@ -15,10 +15,10 @@ use raftline_proto::v1::{self, offset_query, position};
 use raftline_proto::{Error, PartitionId, with_limits};
 use tokio::time::Instant;
 
-use super::peers::{PATIENCE, leader};
 use super::{Plain, invalid, no_such_partition};
 use crate::node::blocking;
 use crate::node::fetch::MAX_FETCH_WAIT;
+use crate::node::peers::{PATIENCE, leader};
 
 const DEFAULT_BYTES: usize = 1 << 20;
 /// Leaves room below the 4 MiB that stubs accept by default.
@@ -69,7 +69,8 @@ impl Plain {
         let max_bytes =
             if request.max_bytes == 0 { DEFAULT_BYTES } else { MAX_BYTES.min(request.max_bytes as usize) };
         let wait = Duration::from_millis(request.max_wait_ms.into()).min(MAX_FETCH_WAIT);
-        let (until, offset) = (Instant::now() + wait, request.offset);
+        let (until, offset, read_uncommitted) =
+            (Instant::now() + wait, request.offset, request.read_uncommitted);
         // With no room it waits for a record, and with some it takes what is there.
         let ask = |channel, room: Option<usize>| async move {
             let (bytes, wait) = room.map_or((0, until.saturating_duration_since(Instant::now())), |bytes| {
@@ -85,6 +86,7 @@ impl Plain {
                 max_bytes: bytes,
                 max_partition_bytes: bytes,
                 peek: room.is_none(),
+                read_uncommitted,
             };
             match with_limits!(DirectClient::new(channel)).fetch(fetch).await?.into_inner().partitions.pop() {
                 Some(v1::FetchedPartition { error: Some(error), .. }) => Err(error.into()),
@@ -130,7 +132,7 @@ impl Plain {
             [] => topic.partitions_with_ids().map(|(id, _)| id).collect(),
             some => some.iter().map(|&index| partition_id(&topic, index)).collect::<Result<_, _>>()?,
         };
-        let found = self.offsets(&ids, position, PATIENCE).await?;
+        let found = self.offsets(&ids, position, request.read_uncommitted, PATIENCE).await?;
         let offsets = ids.iter().zip(found).map(|(id, offset)| {
             Ok(v1::PartitionOffset { topic: request.topic.clone(), partition: id.index, offset: offset? })
         });
@@ -148,7 +150,7 @@ impl Plain {
         let mut known = BTreeMap::new();
         for some in ids.chunks(MAX_PARTITIONS_PER_REQUEST) {
             let led: Vec<_> = some.iter().copied().filter(|id| leader(&image, *id).is_ok()).collect();
-            let found = self.offsets(&led, position, patience).await.unwrap_or_default();
+            let found = self.offsets(&led, position, false, patience).await.unwrap_or_default();
             known.extend(led.into_iter().zip(found).filter_map(|(id, offset)| Some((id, offset.ok()?))));
         }
         known
@@ -158,6 +160,7 @@ impl Plain {
         &self,
         ids: &[PartitionId],
         position: offset_query::Position,
+        read_uncommitted: bool,
         patience: Duration,
     ) -> Result<Vec<Result<u64, Error>>, Error> {
         let ask = |channel, ids: Vec<PartitionId>| async move {
@@ -166,7 +169,8 @@ impl Plain {
                 partition: id.index,
                 position: Some(position),
             };
-            let request = v1::ListOffsetsRequest { queries: ids.into_iter().map(query).collect() };
+            let request =
+                v1::ListOffsetsRequest { queries: ids.into_iter().map(query).collect(), read_uncommitted };
             let results =
                 with_limits!(DirectClient::new(channel)).list_offsets(request).await?.into_inner().results;
             Ok(results
@@ -196,7 +200,7 @@ fn unpack(
     };
     for mut bytes in found.batches {
         let batch = Batch::split_from(&mut bytes)?;
-        for record in (!batch.header().control).then(|| batch.records()).transpose()?.into_iter().flatten() {
+        for record in batch.records()? {
             let record = record?;
             if record.offset.0 < request.offset {
                 continue;

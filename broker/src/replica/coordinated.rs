@@ -6,7 +6,7 @@
 use raftline_proto::batch::ValidBatch;
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
 
-use super::{Acks, Replicas};
+use super::{Acks, Clearance, Replicas};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leadership {
@@ -35,9 +35,15 @@ impl Replicas {
 
     /// Returns the end of the batch, which commits when the high watermark reaches it within this
     /// leadership. After an error nothing was appended.
-    pub fn append_under(&mut self, of: Leadership, batch: ValidBatch, now: Now) -> Result<Offset, Error> {
+    pub fn append_under(
+        &mut self,
+        of: Leadership,
+        batch: ValidBatch,
+        clearance: Option<Clearance>,
+        now: Now,
+    ) -> Result<Offset, Error> {
         self.bounds(of)?;
-        let (_, end) = self.append(of.partition, batch, Acks::All, now)?;
+        let (_, end) = self.append(of.partition, batch, Acks::All, clearance, now)?;
         self.settle(of.partition, now);
         Ok(end)
     }

@@ -28,6 +28,7 @@ mod roles;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod transactions;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,7 +45,8 @@ pub use coordinated::{Leadership, LogBounds};
 pub use feed::{FeedId, FeedOutput, FeedRead, FeedReadDone};
 pub use follower::VerifiedUpdate;
 pub use produce::{Acks, Ticket};
-pub use read::{Fetched, OffsetLookup, Position};
+pub use read::{Fetched, Isolation, OffsetLookup, Position};
+pub use transactions::{Clearance, Verdict};
 
 use digest::Digest;
 use feed::Feed;

@@ -8,7 +8,7 @@ use raftline_proto::batch::{Batch, ValidBatch};
 use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
 use raftline_storage::{LogConfig, Sequence};
 
-use super::{Effect, Replicas, leader_mut, log_config};
+use super::{Clearance, Effect, Replicas, leader_mut, log_config};
 
 /// How long a batch may wait for its replicas. Followers that lag leave the ISR well before this,
 /// unless the quorum is down.
@@ -47,7 +47,32 @@ fn keys(id: PartitionId, acks: RangeInclusive<Acks>, until: Offset) -> RangeIncl
 impl Replicas {
     /// Appends a batch. Exactly one [`Effect::Produced`] follows, now or later.
     pub fn produce(&mut self, id: PartitionId, batch: ValidBatch, acks: Acks, ticket: Ticket, now: Now) {
-        match self.append(id, batch, acks, now) {
+        let appended = self.append(id, batch, acks, None, now);
+        self.answer(id, appended, acks, ticket, now);
+    }
+
+    /// As [`produce`](Self::produce), for a batch of a transaction that its coordinator has vouched for.
+    pub fn produce_within(
+        &mut self,
+        id: PartitionId,
+        batch: ValidBatch,
+        clearance: Clearance,
+        ticket: Ticket,
+        now: Now,
+    ) {
+        let appended = self.append(id, batch, Acks::All, Some(clearance), now);
+        self.answer(id, appended, Acks::All, ticket, now);
+    }
+
+    pub(super) fn answer(
+        &mut self,
+        id: PartitionId,
+        appended: Result<(Offset, Offset), Error>,
+        acks: Acks,
+        ticket: Ticket,
+        now: Now,
+    ) {
+        match appended {
             Err(error) => self.effects.push(Effect::Produced(ticket, Err(error))),
             Ok((base_offset, _)) if acks == Acks::None => {
                 self.effects.push(Effect::Produced(ticket, Ok(base_offset)))
@@ -66,6 +91,7 @@ impl Replicas {
         id: PartitionId,
         batch: ValidBatch,
         acks: Acks,
+        clearance: Option<Clearance>,
         now: Now,
     ) -> Result<(Offset, Offset), Error> {
         let (leader, settings) = self.leader(id)?;
@@ -98,15 +124,20 @@ impl Replicas {
                 );
             }
         }
-        if batch.header().transactional {
-            return refuse(ErrorCode::InvalidRecord, "transactions are not supported".into());
-        }
         if self.logs.is_full() {
             return refuse(ErrorCode::DiskFull, format!("the disk of broker {} is almost full", self.id));
         }
-        let batch = batch.stamp(log.end(), leader.epoch);
+        let (epoch, config, mut end, header) =
+            (leader.epoch, log_config(settings), log.end(), batch.header());
+        if header.transactional
+            || header.producer.is_some_and(|stamp| log.open_transaction(stamp.id).is_some())
+        {
+            self.enter_transaction(id, header, clearance, now)?;
+            end = self.logs.get(id).end();
+        }
+        let batch = batch.stamp(end, epoch);
         let offsets = (batch.header().base_offset, batch.header().end_offset());
-        self.extend_log(id, batch, log_config(settings), now);
+        self.extend_log(id, batch, config, now);
         Ok(offsets)
     }
 
@@ -121,7 +152,7 @@ impl Replicas {
         }
     }
 
-    fn extend_log(&mut self, id: PartitionId, batch: Batch, config: LogConfig, now: Now) {
+    pub(super) fn extend_log(&mut self, id: PartitionId, batch: Batch, config: LogConfig, now: Now) {
         let (end, bytes) = (batch.header().end_offset(), batch.header().len);
         self.logs.append(id, batch, config, now);
         if let Some(leader) = leader_mut(&mut self.replicas, id) {

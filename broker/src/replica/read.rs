@@ -1,9 +1,9 @@
-//! What consumers may see: committed records only.
+//! What consumers may see: replicated records only, and if they like, only those of decided transactions.
 
 use std::cmp::Ordering;
 
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
-use raftline_storage::{Log, Read, TimeSearch};
+use raftline_storage::{Aborted, Log, Read, TimeSearch};
 
 use super::Replicas;
 
@@ -12,6 +12,23 @@ pub struct Fetched {
     pub read: Read,
     pub log_start: Offset,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
+    /// What the reader must leave out.
+    pub aborted: Aborted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// Up to the high watermark, whatever becomes of the transactions.
+    Uncommitted,
+    /// Up to the first transaction that is undecided, and without those that were aborted.
+    Committed,
+}
+
+impl Isolation {
+    pub fn choose(self, high_watermark: Offset, last_stable: Offset) -> Offset {
+        if self == Isolation::Committed { last_stable } else { high_watermark }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +52,13 @@ pub enum OffsetLookup {
 
 impl Replicas {
     /// Without `max_bytes` nothing is read, and only the offsets are of use.
-    pub fn fetch(&self, id: PartitionId, offset: Offset, max_bytes: Option<usize>) -> Result<Fetched, Error> {
+    pub fn fetch(
+        &self,
+        id: PartitionId,
+        offset: Offset,
+        max_bytes: Option<usize>,
+        isolation: Isolation,
+    ) -> Result<Fetched, Error> {
         let log = self.logs.get(id);
         let (log_start, high_watermark) = (log.start(), log.high_watermark());
         self.check_readable(id, (log_start..high_watermark).contains(&offset))?;
@@ -47,21 +70,27 @@ impl Replicas {
             );
             return Err(Error::new(ErrorCode::OffsetOutOfRange, message));
         }
+        let last_stable = log.last_stable();
+        let end = isolation.choose(high_watermark, last_stable);
+        let aborted = if isolation == Isolation::Committed { log.aborted() } else { Aborted::default() };
         let read = match max_bytes {
-            Some(max_bytes) if offset < high_watermark => {
-                self.logs.read(id, offset, high_watermark, max_bytes)
-            }
+            Some(max_bytes) if offset < end => self.logs.read(id, offset, end, max_bytes),
             _ => Read::Ready(Vec::new()),
         };
-        Ok(Fetched { read, log_start, high_watermark })
+        Ok(Fetched { read, log_start, high_watermark, last_stable, aborted })
     }
 
-    pub fn find_offset(&self, id: PartitionId, position: Position) -> Result<OffsetLookup, Error> {
+    pub fn find_offset(
+        &self,
+        id: PartitionId,
+        position: Position,
+        isolation: Isolation,
+    ) -> Result<OffsetLookup, Error> {
         let log = self.logs.get(id);
         if position == Position::Start {
             return self.check_readable(id, true).map(|()| OffsetLookup::Found(log.start()));
         }
-        let end = self.committed_end(id)?;
+        let end = isolation.choose(self.committed_end(id)?, log.last_stable());
         let time = match position {
             Position::Time(unix_ms) => Some(unix_ms),
             Position::Newest => log.max_timestamp(),

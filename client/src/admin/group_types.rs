@@ -16,9 +16,23 @@ pub enum GroupState {
     PreparingRebalance,
     /// It waits for its leader's assignment.
     CompletingRebalance,
+    /// Its coordinator assigns, and some member has yet to get or give up a partition.
+    Reconciling,
     /// Its members have their partitions.
     Stable,
     /// A state that this client does not know.
+    Unknown,
+}
+
+/// Which of Kafka's group protocols a group or a member uses. A group can change while it is live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupType {
+    /// One of the members assigns the partitions. This client's members are of this type, in any group.
+    Classic,
+    /// The coordinator assigns them, as in KIP-848.
+    Consumer,
+    /// A type that this client does not know.
     Unknown,
 }
 
@@ -28,6 +42,8 @@ pub enum GroupState {
 pub struct GroupSummary {
     /// Any text, control characters included.
     pub name: String,
+    /// Who assigns its partitions.
+    pub kind: GroupType,
     /// The group's state.
     pub state: GroupState,
     /// The number of members.
@@ -40,13 +56,15 @@ pub struct GroupSummary {
 pub struct Group {
     /// Any text, control characters included.
     pub name: String,
+    /// Who assigns its partitions.
+    pub kind: GroupType,
     /// The group's state.
     pub state: GroupState,
     /// The id of the broker that coordinates it.
     pub coordinator: u32,
     /// Rises with each rebalance.
     pub generation: i32,
-    /// The name of the assignor, while the group is stable.
+    /// The name of the assignor. A classic group has one only while it is stable.
     pub assignor: Option<String>,
     /// In order of id.
     pub members: Vec<GroupMember>,
@@ -60,13 +78,15 @@ pub struct Group {
 pub struct GroupMember {
     /// Given by the coordinator.
     pub id: String,
+    /// The protocol that it uses.
+    pub kind: GroupType,
     /// The name of a static member.
     pub instance_id: Option<String>,
     /// The label that it gave itself.
     pub client_id: String,
     /// The address from which it joined.
     pub host: String,
-    /// Its assignment, while the group is stable.
+    /// Its assignment. In a classic group it has one only while the group is stable.
     pub partitions: Vec<TopicPartition>,
 }
 
@@ -137,16 +157,28 @@ impl OffsetReset {
     }
 }
 
+impl GroupType {
+    fn from_wire(kind: i32) -> Self {
+        match v1::GroupType::try_from(kind) {
+            // A broker that does not say has no other type.
+            Ok(v1::GroupType::Unspecified | v1::GroupType::Classic) => Self::Classic,
+            Ok(v1::GroupType::Consumer) => Self::Consumer,
+            Err(_) => Self::Unknown,
+        }
+    }
+}
+
 impl GroupSummary {
     pub(super) fn from_wire(group: v1::GroupSummary) -> Self {
         let state = match group.state() {
             v1::GroupState::Empty => GroupState::Empty,
             v1::GroupState::PreparingRebalance => GroupState::PreparingRebalance,
             v1::GroupState::CompletingRebalance => GroupState::CompletingRebalance,
+            v1::GroupState::Reconciling => GroupState::Reconciling,
             v1::GroupState::Stable => GroupState::Stable,
             v1::GroupState::Unspecified => GroupState::Unknown,
         };
-        Self { name: group.name, state, members: group.members }
+        Self { name: group.name, kind: GroupType::from_wire(group.r#type), state, members: group.members }
     }
 }
 
@@ -159,7 +191,8 @@ impl GroupMember {
         }
         partitions.sort();
         let instance_id = Some(instance_id).filter(|id| !id.is_empty());
-        Self { id, instance_id, client_id: member.client_id, host: member.client_host, partitions }
+        let kind = GroupType::from_wire(member.r#type);
+        Self { id, kind, instance_id, client_id: member.client_id, host: member.client_host, partitions }
     }
 }
 
@@ -169,7 +202,18 @@ impl fmt::Display for GroupState {
             Self::Empty => "empty",
             Self::PreparingRebalance => "preparing-rebalance",
             Self::CompletingRebalance => "completing-rebalance",
+            Self::Reconciling => "reconciling",
             Self::Stable => "stable",
+            Self::Unknown => "unknown",
+        })
+    }
+}
+
+impl fmt::Display for GroupType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Classic => "classic",
+            Self::Consumer => "consumer",
             Self::Unknown => "unknown",
         })
     }

@@ -56,9 +56,10 @@ impl Admin {
             member,
             committed,
         });
-        let GroupSummary { name, state, .. } = GroupSummary::from_wire(present(described.group)?);
+        let GroupSummary { name, kind, state, .. } = GroupSummary::from_wire(present(described.group)?);
         Ok(Group {
             name,
+            kind,
             state,
             coordinator: coordinator.broker_id(),
             generation: described.generation,
@@ -173,7 +174,7 @@ impl Admin {
             }
         }
         let ask = |(leader, (names, queries)): (Address, (Vec<_>, Vec<_>))| async move {
-            let answers = timeout(UNREACHABLE, offsets::ask(&self.cluster, &leader, &queries)).await;
+            let answers = timeout(UNREACHABLE, offsets::ask(&self.cluster, &leader, &queries, false)).await;
             names.into_iter().zip(answers.unwrap_or_default())
         };
         let answers = join_all(by_leader.into_iter().map(ask)).await.into_iter().flatten();
@@ -181,8 +182,9 @@ impl Admin {
     }
 
     async fn nearest(&self, route: &Arc<Route>, partitions: &[u32], position: Position) -> Result<Vec<u64>> {
-        let find =
-            |position| offsets::resolve(&self.cluster, route.clone(), partitions, position, PATIENCE.total);
+        let find = |position| {
+            offsets::resolve(&self.cluster, route.clone(), partitions, position, false, PATIENCE.total)
+        };
         let Position::Offset(offset) = position else { return find(position).await };
         let (starts, ends) = tokio::try_join!(find(Position::Start), find(Position::End))?;
         Ok(starts.into_iter().zip(ends).map(|(start, end)| offset.min(end).max(start)).collect())

@@ -17,7 +17,7 @@ use raftline_proto::{self as proto, ErrorCode, TopicId, v1, with_limits};
 use tonic::{Response, Status};
 
 pub use group_types::{
-    Group, GroupMember, GroupPartition, GroupState, GroupSummary, OffsetChange, OffsetReset,
+    Group, GroupMember, GroupPartition, GroupState, GroupSummary, GroupType, OffsetChange, OffsetReset,
 };
 pub use requests::{NewTopic, TopicChange};
 pub use types::{
@@ -90,7 +90,7 @@ impl Admin {
     pub async fn offsets(&self, topic: &str, position: Position) -> Result<Vec<u64>> {
         let route = self.cluster.route(topic).await.map_err(Error::from_wire)?;
         let partitions: Vec<_> = route.partitions().collect();
-        offsets::resolve(&self.cluster, route, &partitions, position, PATIENCE.total).await
+        offsets::resolve(&self.cluster, route, &partitions, position, false, PATIENCE.total).await
     }
 
     /// Describes the brokers and the health of the partitions.

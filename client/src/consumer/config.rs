@@ -29,6 +29,7 @@ pub struct ConsumerConfig {
     pub(crate) reset: Reset,
     pub(crate) prefetch: usize,
     pub(crate) timeout: Duration,
+    pub(crate) read_uncommitted: bool,
     pub(crate) allowance: Option<Arc<dyn Allowance>>,
 }
 
@@ -40,7 +41,13 @@ pub trait Allowance: Debug + Send + Sync {
 
 impl Default for ConsumerConfig {
     fn default() -> Self {
-        Self { reset: Reset::Start, prefetch: 16 << 20, timeout: Duration::from_secs(30), allowance: None }
+        Self {
+            reset: Reset::Start,
+            prefetch: 16 << 20,
+            timeout: Duration::from_secs(30),
+            read_uncommitted: false,
+            allowance: None,
+        }
     }
 }
 
@@ -60,6 +67,11 @@ impl ConsumerConfig {
     /// Batches are fetched whole, so one batch for each broker may come on top.
     pub fn prefetch(self, bytes: usize) -> Self {
         Self { prefetch: bytes, ..self }
+    }
+
+    /// Also read the records of open and aborted transactions. By default reading waits at an open one.
+    pub fn read_uncommitted(self, read_uncommitted: bool) -> Self {
+        Self { read_uncommitted, ..self }
     }
 
     /// How long a partition may be unavailable before that is reported. Default 30 s.

@@ -85,7 +85,11 @@ async fn perform(shared: &Shared, Call { broker, request, .. }: Call) -> Answer 
     let silent = || Error::new(ErrorCode::Unavailable, "no answer");
     match request {
         Request::Lookup(queries) => {
-            let answers = timeout(CALL_TIMEOUT, offsets::ask(cluster, &broker, &queries)).await;
+            let answers = timeout(
+                CALL_TIMEOUT,
+                offsets::ask(cluster, &broker, &queries, shared.config.read_uncommitted),
+            )
+            .await;
             let answers = answers.unwrap_or_else(|_| vec![Err(at_broker(&broker, silent())); queries.len()]);
             Answer::Lookup(queries.into_iter().zip(answers).collect())
         }
@@ -119,6 +123,7 @@ async fn fetch(
         max_bytes: max_bytes as u32,
         max_partition_bytes: (max_bytes / partitions.len()).max(PARTITION_BYTES) as u32,
         peek: false,
+        read_uncommitted: shared.config.read_uncommitted,
     };
     let mut leader = shared.cluster.direct(broker, Lane::Fetch)?;
     let mut allowed = None;

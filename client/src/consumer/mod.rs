@@ -200,7 +200,15 @@ impl Consumer {
     }
 
     async fn resolve(&self, route: &Arc<Route>, partitions: &[u32], position: Position) -> Result<Vec<u64>> {
-        offsets::resolve(&self.shared.cluster, route.clone(), partitions, position, self.timeout).await
+        offsets::resolve(
+            &self.shared.cluster,
+            route.clone(),
+            partitions,
+            position,
+            self.shared.config.read_uncommitted,
+            self.timeout,
+        )
+        .await
     }
 
     fn change<T>(

@@ -150,6 +150,14 @@ async fn load(shared: &Shared, partitions: &[TopicPartition]) -> Result<Vec<(Top
         v1::FetchGroupOffsetsRequest { group: config.group.clone(), topics: topics.clone(), latest: true };
     let fetched = coordinator.attempt(|mut c| async move { c.fetch_group_offsets(request).await });
     let (fetched, ()) = tokio::try_join!(fetched, cluster.refresh(&topics))?;
+    let is_unstable = |one: &TopicPartition| {
+        fetched.unstable.iter().any(|it| *it.topic == *one.topic && it.partitions.contains(&one.partition))
+    };
+    if let Some(TopicPartition { topic, partition }) = partitions.iter().find(|one| is_unstable(one)) {
+        let message =
+            format!("a transaction that has not ended may yet commit an offset of {topic}/{partition}");
+        return Err(Error::new(ErrorCode::UnstableOffsets, message));
+    }
     let mut commits = BTreeMap::new();
     for commit in fetched.offsets {
         let topic_id = TopicId::from_optional_bytes(&commit.topic_id)?;
@@ -177,7 +185,16 @@ async fn load(shared: &Shared, partitions: &[TopicPartition]) -> Result<Vec<(Top
         let mut found = None;
         if let Some(position) = fallback.filter(|&position| position != Position::Start && !fresh.is_empty())
         {
-            found = offsets::resolve(cluster, route.clone(), &fresh, position, LOOKUP_PATIENCE).await.ok();
+            found = offsets::resolve(
+                cluster,
+                route.clone(),
+                &fresh,
+                position,
+                config.consumer.read_uncommitted,
+                LOOKUP_PATIENCE,
+            )
+            .await
+            .ok();
         }
         for (index, partition) in fresh.into_iter().enumerate() {
             let position = found.as_ref().map(|found| Position::Offset(found[index])).or(fallback);

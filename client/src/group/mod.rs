@@ -11,6 +11,7 @@ mod holdings;
 mod member;
 mod plan;
 mod reading;
+mod transacting;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -95,6 +96,7 @@ struct Shared {
 #[derive(Debug)]
 struct State {
     member: Member,
+    unsettled: transacting::Unsettled,
     waiters: BTreeMap<Ticket, oneshot::Sender<Result<()>>>,
     waker: Option<Waker>,
     /// The task is gone.
@@ -114,7 +116,13 @@ impl GroupConsumer {
         let reader = Consumer::start(cluster, config.consumer.clone());
         let config = Arc::new(config);
         let member = Member::new(config.clone(), topics);
-        let state = Mutex::new(State { member, waiters: BTreeMap::new(), waker: None, has_ended: false });
+        let state = Mutex::new(State {
+            member,
+            unsettled: Default::default(),
+            waiters: BTreeMap::new(),
+            waker: None,
+            has_ended: false,
+        });
         let (clock, work, closing) = (Clock::start(), Notify::new(), Notify::new());
         let shared = Arc::new(Shared { config, pattern, coordinator, clock, state, work, closing });
         let task = tokio::spawn(Driver(shared.clone()).run());
@@ -159,7 +167,15 @@ impl GroupConsumer {
             let patience = self.shared.config.consumer.timeout;
             ends.extend(
                 ids.zip(
-                    offsets::resolve(cluster, route.clone(), &partitions, Position::End, patience).await?,
+                    offsets::resolve(
+                        cluster,
+                        route.clone(),
+                        &partitions,
+                        Position::End,
+                        self.shared.config.consumer.read_uncommitted,
+                        patience,
+                    )
+                    .await?,
                 ),
             );
         }

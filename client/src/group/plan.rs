@@ -4,13 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use raftline_proto::consumer_protocol::{Assignment, Subscription, TopicPartitions};
+use raftline_proto::consumer_protocol::{Assignment, MORE_TO_COME, Subscription, TopicPartitions};
 use raftline_proto::{Error, ErrorCode, v1};
 
 use crate::{Assignor, Subscriber, TopicPartition};
-
-/// In an assignment's user data, which other clients ignore: more follows once its owners have let go.
-const MORE_TO_COME: &[u8] = b"raftline:more";
 
 /// What a member was assigned.
 #[derive(Debug, Default, PartialEq, Eq)]

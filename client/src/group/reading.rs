@@ -92,13 +92,17 @@ impl GroupConsumer {
         mut give: impl FnMut(ConsumerRecord),
     ) -> Poll<Result<bool>> {
         let mut run: Option<(TopicPartition, u64)> = None;
-        let holdings = &mut state.member.holdings;
+        let (holdings, firsts) = (&mut state.member.holdings, &mut state.unsettled.firsts);
+        let is_manual = self.shared.config.auto_commit.is_none();
         let outcome = self.reader.poll_take(cx, max, |record| {
             match &mut run {
                 Some((at, next)) if at.partition == record.partition && at.topic == record.topic => {
                     *next = record.offset + 1;
                 }
                 _ => {
+                    if is_manual {
+                        firsts.entry(record.topic_partition()).or_insert(record.offset);
+                    }
                     let ended = run.replace((record.topic_partition(), record.offset + 1));
                     ended.into_iter().for_each(|(at, next)| holdings.on_received(at, next));
                 }
@@ -124,10 +128,12 @@ impl GroupConsumer {
             Notice::Revoked(partitions) => {
                 self.note_positions(state);
                 self.reader.give_up(&partitions);
+                state.unsettled.on_gone(&partitions);
                 Rebalance::Revoked(partitions)
             }
             Notice::Lost(partitions) => {
                 self.reader.give_up(&partitions);
+                state.unsettled.on_gone(&partitions);
                 Rebalance::Lost(partitions)
             }
         })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
-use raftline_proto::batch::Compression;
+use raftline_proto::batch::{Compression, ProducerStamp};
 use raftline_proto::transport::Channel;
 use raftline_proto::v1::direct_client::DirectClient;
 use raftline_proto::{Error, ErrorCode, Offset, ProducerId, v1};
@@ -16,6 +16,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::Shared;
 use super::sender::{Lookup, Transmit};
+use super::transactional::Within;
 use crate::cluster::Lane;
 use crate::routes::Address;
 use crate::task::sleep_until;
@@ -27,6 +28,7 @@ pub(super) struct Driver {
     shared: Arc<Shared>,
     acks: v1::Acks,
     compression: Compression,
+    within: Option<Within>,
     /// These hold only batches that the sender counts against its buffer, or has just given up on.
     requests: BTreeMap<Address, mpsc::UnboundedSender<Vec<Transmit>>>,
     /// Each ends with an error.
@@ -34,8 +36,13 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(shared: Arc<Shared>, acks: v1::Acks, compression: Compression) -> Self {
-        Self { shared, acks, compression, requests: BTreeMap::new(), responses: StreamMap::new() }
+    pub fn new(
+        shared: Arc<Shared>,
+        acks: v1::Acks,
+        compression: Compression,
+        within: Option<Within>,
+    ) -> Self {
+        Self { shared, acks, compression, within, requests: BTreeMap::new(), responses: StreamMap::new() }
     }
 
     /// Runs until every handle is gone and every record has its outcome.
@@ -130,10 +137,10 @@ impl Driver {
     }
 
     fn open(&mut self, broker: &Address) {
-        let (acks, compression) = (self.acks, self.compression);
+        let (acks, compression, within) = (self.acks, self.compression, self.within.clone());
         let (requests, queued) = mpsc::unbounded_channel();
-        let outgoing =
-            UnboundedReceiverStream::new(queued).then(move |batches| encode(batches, acks, compression));
+        let outgoing = UnboundedReceiverStream::new(queued)
+            .then(move |batches| encode(batches, acks, compression, within.clone()));
         let outgoing = tokio_stream::StreamExt::map_while(outgoing, |request| request);
         let opened = produce(self.shared.cluster.direct(broker, Lane::Produce), outgoing);
         let ended = async { Err(Error::new(ErrorCode::Unavailable, "the broker closed the stream")) };
@@ -175,15 +182,26 @@ async fn encode(
     batches: Vec<Transmit>,
     acks: v1::Acks,
     compression: Compression,
+    within: Option<Within>,
 ) -> Option<v1::ProduceRequest> {
     let encode = move || {
+        // A transaction stops at its first failure, so no queue ever leaves the epoch that it starts in.
+        let stamp = |own: ProducerStamp| ProducerStamp {
+            epoch: within.as_ref().map_or(own.epoch, |within| within.writer.epoch),
+            ..own
+        };
         let batches = batches.into_iter().map(|batch| v1::ProduceBatch {
             tag: batch.tag,
             topic_id: batch.partition.topic.to_bytes(),
             partition: batch.partition.index,
-            batch: batch.payload.encode(batch.stamp, compression),
+            batch: batch.payload.encode(stamp(batch.stamp), compression, within.is_some()),
         });
-        v1::ProduceRequest { acks: acks.into(), batches: batches.collect() }
+        let batches = batches.collect();
+        v1::ProduceRequest {
+            acks: acks.into(),
+            batches,
+            transactional_id: within.map(|within| within.name).unwrap_or_default(),
+        }
     };
     match compression {
         Compression::None => Some(encode()),

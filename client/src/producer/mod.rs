@@ -9,6 +9,7 @@ mod queue;
 mod sender;
 #[cfg(test)]
 mod tests;
+mod transactional;
 
 use std::sync::Arc;
 
@@ -22,8 +23,11 @@ pub use partitioner::{
     DefaultPartitioner, Partitioner, Partitions, RoundRobinPartitioner, UniformStickyPartitioner,
 };
 
+pub use transactional::{TransactionConfig, TransactionalProducer};
+
 use self::driver::Driver;
 use self::sender::{Refusal, Sender};
+use self::transactional::Within;
 use crate::cluster::Cluster;
 use crate::routes::Route;
 use crate::{Error, ProducerRecord, Result};
@@ -59,9 +63,14 @@ struct State {
 }
 
 impl Producer {
-    pub(crate) fn start(cluster: Arc<Cluster>, config: ProducerConfig) -> Self {
+    pub(crate) fn plain(cluster: Arc<Cluster>, config: ProducerConfig) -> Self {
+        Self::start(cluster, config, None)
+    }
+
+    fn start(cluster: Arc<Cluster>, config: ProducerConfig, within: Option<Within>) -> Self {
         let (acks, compression) = (config.acks.to_wire(), config.compression.to_wire());
-        let state = Mutex::new(State { sender: Sender::new(config), routes_seen: 0, dropped: false });
+        let sender = Sender::new(config).with_producer_id(within.as_ref().map(|within| within.writer.id));
+        let state = Mutex::new(State { sender, routes_seen: 0, dropped: false });
         let shared = Arc::new(Shared {
             cluster,
             clock: Clock::start(),
@@ -69,7 +78,7 @@ impl Producer {
             work: Notify::new(),
             room: Notify::new(),
         });
-        tokio::spawn(Driver::new(shared.clone(), acks, compression).run());
+        tokio::spawn(Driver::new(shared.clone(), acks, compression, within).run());
         Self(Arc::new(Handle(shared)))
     }
 
@@ -126,6 +135,12 @@ impl Producer {
     /// The number of records that have been acknowledged.
     pub fn acknowledged(&self) -> u64 {
         self.shared().state.lock().sender.acknowledged()
+    }
+
+    /// Fails what has not been acknowledged, and all that follows.
+    fn stop(&self, error: &Error) {
+        let shared = self.shared();
+        shared.update(|sender| sender.abort(error, shared.clock.now().uptime));
     }
 
     fn shared(&self) -> &Shared {

@@ -3,7 +3,7 @@
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
-use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, set_producer};
+use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, set_producer, set_transactional};
 
 #[derive(Debug)]
 pub(super) struct Payload(Mutex<Form>);
@@ -19,7 +19,7 @@ impl Payload {
         Self(Mutex::new(Form::Records(records)))
     }
 
-    pub fn encode(&self, stamp: ProducerStamp, compression: Compression) -> Bytes {
+    pub fn encode(&self, stamp: ProducerStamp, compression: Compression, is_transactional: bool) -> Bytes {
         let mut form = self.0.lock();
         let bytes = match &mut *form {
             Form::Encoded(old, bytes) if *old == stamp => return bytes.clone(),
@@ -28,7 +28,13 @@ impl Payload {
                 set_producer(&mut copy, Some(stamp));
                 copy.freeze()
             }
-            Form::Records(records) => std::mem::take(records).finish(compression, Some(stamp)).freeze(),
+            Form::Records(records) => {
+                let mut batch = std::mem::take(records).finish(compression, Some(stamp));
+                if is_transactional {
+                    set_transactional(&mut batch);
+                }
+                batch.freeze()
+            }
         };
         *form = Form::Encoded(stamp, bytes.clone());
         bytes

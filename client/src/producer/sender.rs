@@ -143,6 +143,10 @@ impl Sender {
         }
     }
 
+    pub fn with_producer_id(self, producer_id: Option<ProducerId>) -> Self {
+        Self { producer_id, ..self }
+    }
+
     pub fn acknowledged(&self) -> u64 {
         self.acknowledged
     }

@@ -1,8 +1,8 @@
-//! What users may not do to the topic in which the brokers keep the state of groups.
+//! What users may not do to the topics in which the brokers keep the state of groups and transactions.
 
 use std::borrow::Cow;
 
-use raftline_metadata::{Image, OFFSETS_PARTITIONS, OFFSETS_TOPIC, Settings};
+use raftline_metadata::{INTERNAL_PARTITIONS, INTERNAL_TOPICS, Image, Settings};
 use raftline_proto::limits::MAX_BATCH_BYTES;
 use raftline_proto::{Error, ErrorCode};
 
@@ -13,7 +13,7 @@ const SEGMENT_BYTES: usize = 16 << 20;
 
 /// Gives an internal topic its one shape, whoever asks for it. Any other request passes through.
 pub(super) fn complete<'a>(image: &Image, request: &'a CreateTopic) -> Result<Cow<'a, CreateTopic>, Error> {
-    if request.name != OFFSETS_TOPIC || image.topic_named(OFFSETS_TOPIC).is_some() {
+    if !INTERNAL_TOPICS.contains(&&*request.name) || image.topic_named(&request.name).is_some() {
         return Ok(Cow::Borrowed(request));
     }
     let settings = [
@@ -24,7 +24,7 @@ pub(super) fn complete<'a>(image: &Image, request: &'a CreateTopic) -> Result<Co
         ("max.message.bytes", MAX_BATCH_BYTES.to_string()),
     ];
     let whole = CreateTopic {
-        partitions: Some(OFFSETS_PARTITIONS),
+        partitions: Some(INTERNAL_PARTITIONS),
         replicas: Some(image.default_replicas() as u32),
         settings: settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
         ..request.clone()
@@ -35,8 +35,8 @@ pub(super) fn complete<'a>(image: &Image, request: &'a CreateTopic) -> Result<Co
         && request.assignments.is_empty();
     if !agrees {
         let message =
-            format!("cannot create topic {OFFSETS_TOPIC:?}: it is internal, and its shape is fixed");
-        return refuse(ErrorCode::InvalidRequest, message, "it is created when the first group needs it");
+            format!("cannot create topic {:?}: it is internal, and its shape is fixed", request.name);
+        return refuse(ErrorCode::InvalidRequest, message, "it is created when a broker first needs it");
     }
     Ok(Cow::Owned(whole))
 }

@@ -39,7 +39,8 @@ use crate::metrics::Metrics;
 use crate::raft::Node;
 
 const HANDOFF_QUEUE: usize = 64;
-const BROKERS_ONLY: [&str; 4] = [
+const BROKERS_ONLY: [&str; 5] = [
+    "raftline.v1.Transactions",
     direct_server::SERVICE_NAME,
     group_admin_server::SERVICE_NAME,
     groups_server::SERVICE_NAME,

@@ -27,8 +27,8 @@ pub(super) mod at {
 pub(super) const MAGIC: u8 = 2;
 pub(super) const CODEC_MASK: u16 = 0x07;
 pub(super) const LOG_APPEND_TIME: u16 = 0x08;
-const TRANSACTIONAL: u16 = 0x10;
-const CONTROL: u16 = 0x20;
+pub(super) const TRANSACTIONAL: u16 = 0x10;
+pub(super) const CONTROL: u16 = 0x20;
 
 /// What makes a batch recognisable when its producer sends it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

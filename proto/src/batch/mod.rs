@@ -10,6 +10,7 @@
 mod builder;
 mod compression;
 mod header;
+mod marker;
 mod record;
 mod retain;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use bytes::Bytes;
 pub use builder::{BatchBuilder, set_producer};
 pub use compression::Compression;
 pub use header::{HEADER_LEN, Header, ProducerStamp};
+pub use marker::{Marker, Writer, set_transactional};
 pub use record::{Record, RecordHeader, Records};
 pub use validate::ValidBatch;
 

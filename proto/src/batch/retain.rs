@@ -10,7 +10,17 @@ use crate::{LeaderEpoch, Offset};
 impl Batch {
     /// What compaction would leave of a batch of one record: it takes up `offset` and holds nothing.
     pub fn empty(offset: Offset, epoch: LeaderEpoch) -> Batch {
+        Batch::blank(offset, 0, epoch)
+    }
+
+    /// A batch of nobody's that takes up the same offsets, and holds nothing.
+    pub fn emptied(&self) -> Batch {
+        Batch::blank(self.header.base_offset, self.header.last_offset_delta, self.header.leader_epoch)
+    }
+
+    fn blank(offset: Offset, last_offset_delta: u32, epoch: LeaderEpoch) -> Batch {
         let mut bytes = BytesMut::zeroed(HEADER_LEN);
+        put(&mut bytes, at::LAST_OFFSET_DELTA, last_offset_delta.to_be_bytes());
         put(&mut bytes, at::BASE_OFFSET, offset.0.to_be_bytes());
         put(&mut bytes, at::LEADER_EPOCH, epoch.0.to_be_bytes());
         put(&mut bytes, at::MAGIC, [MAGIC]);

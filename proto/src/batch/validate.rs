@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::header::{self, LOG_APPEND_TIME, at, put};
 use super::record::RawRecord;
-use super::{Batch, BatchError, Compression, HEADER_LEN, Header};
+use super::{Batch, BatchError, Compression, HEADER_LEN, Header, ProducerStamp, Writer, set_producer};
 use crate::{LeaderEpoch, Offset};
 
 /// A batch from a producer whose every record has been read, and which has no offset yet.
@@ -76,6 +76,12 @@ impl ValidBatch {
         self.bytes[at::ATTRIBUTES + 1] |= LOG_APPEND_TIME as u8;
         put(&mut self.bytes, at::MAX_TIMESTAMP, unix_ms.to_be_bytes());
         header::seal(&mut self.bytes);
+    }
+
+    pub(super) fn adopt(mut self, Writer { id, epoch }: Writer, attributes: u16) -> ValidBatch {
+        self.bytes[at::ATTRIBUTES + 1] |= attributes as u8;
+        set_producer(&mut self.bytes, Some(ProducerStamp { id, epoch, base_sequence: -1 }));
+        ValidBatch { header: Header::parse(&self.bytes).expect("it was valid before"), ..self }
     }
 
     /// Gives the batch its place in a partition. Neither field is under the checksum.

@@ -44,7 +44,7 @@ pub use self::options::{Durability, LogConfig, Options, Retention};
 pub use self::read::{DiskRead, Read, ReadError, TimeSearch};
 use self::schedule::Schedule;
 use self::scrub::Scrub;
-pub use self::state::{Log, ProducerSummary, Sequence};
+pub use self::state::{Aborted, Log, Outcomes, ProducerSummary, Sequence, Transaction};
 use self::state::{Need, Producers, SegmentFile};
 use self::table::Table;
 pub use self::upkeep::DiskUsage;

@@ -62,19 +62,3 @@ fn a_coordinator_that_is_loading_gives_members_only_codes_that_they_survive() {
     cluster.thaw(Node::Broker(replicas[2]));
     wait_until("the load to end", || outsider.ask(&mut new, ApiKey::OffsetFetch, 8).is_empty());
 }
-
-#[test]
-fn a_client_that_asks_for_transactions_gets_a_final_error_that_says_so() {
-    let cluster = Cluster::start(1, 1);
-    let mut connection = Connection::to(&cluster, 101);
-    let request = FindCoordinatorRequest::default().with_key_type(1);
-    let old = connection.call(2, &request.clone().with_key("payments".into()));
-    let new =
-        connection.call(6, &request.with_coordinator_keys(vec!["payments".into()])).coordinators.remove(0);
-    for (code, message) in [(old.error_code, old.error_message), (new.error_code, new.error_message)] {
-        assert!(!ResponseError::try_from_code(code).unwrap().is_retriable());
-        assert!(message.unwrap().contains("transactions"));
-    }
-    let request = InitProducerIdRequest::default().with_transactional_id(Some(text("payments")));
-    assert_eq!(wire::errors(&connection.call(4, &request)), [ResponseError::UnsupportedVersion]);
-}

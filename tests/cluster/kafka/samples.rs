@@ -26,7 +26,7 @@ const TIMEOUT_MS: i32 = 60_000;
 pub const LOGINS: [ApiKey; 2] = [ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 
 /// What the requests are about: a topic with one partition on `broker`, a stable group with one
-/// member, and a group that has only an offset.
+/// member, a group that has only an offset, and a group of the consumer protocol with the member `first`.
 #[derive(Clone)]
 pub struct Subject {
     pub topic: String,
@@ -36,6 +36,9 @@ pub struct Subject {
     pub member: StrBytes,
     pub generation: i32,
     pub idle_group: String,
+    pub consumer_group: String,
+    /// Of the transactional id that has the topic's name, once it has [begun](Self::begin).
+    pub producer: (ProducerId, i16),
 }
 
 pub struct Sample {
@@ -59,6 +62,8 @@ impl Subject {
             member: "nobody".into(),
             generation: 1,
             idle_group: name.into(),
+            consumer_group: name.into(),
+            producer: (ProducerId(7), 0),
         }
     }
 
@@ -70,6 +75,7 @@ impl Subject {
             broker: described.controller_id.0,
             member: StrBytes::default(),
             idle_group: format!("{name}-idle"),
+            consumer_group: format!("{name}-assigned"),
             ..Subject::missing(name)
         };
         let outsider = Subject { group: subject.idle_group.clone(), generation: -1, ..subject.clone() };
@@ -85,7 +91,78 @@ impl Subject {
             joined.error_code == 0
         });
         assert_eq!(subject.ask(connection, ApiKey::SyncGroup, 0), []);
+        wait_until("the consumer group to form", || {
+            connection.call(1, &subject.consumer_join("first")).error_code == 0
+        });
         subject
+    }
+
+    /// Opens a transaction, if the sample of `key` is about one. It has the idle group's offsets.
+    pub fn begin(mut self, connection: &mut Connection, key: ApiKey) -> Subject {
+        if format!("{key:?}").contains("Txn") || format!("{key:?}").contains("Transactions") {
+            let name = Some(text(&self.topic));
+            let init = message!(InitProducerIdRequest {
+                transactional_id: name,
+                transaction_timeout_ms: TIMEOUT_MS
+            });
+            wait_until("the transaction's coordinator", || {
+                connection.call(3, &message!(FindCoordinatorRequest { key: text(&self.topic), key_type: 1 }));
+                let given = connection.call(4, &init);
+                self.producer = (given.producer_id, given.producer_epoch);
+                given.error_code == 0
+            });
+            assert_eq!(self.ask(connection, ApiKey::AddOffsetsToTxn, 3), []);
+        }
+        self
+    }
+
+    fn of_transactions(&self, key: ApiKey, v: i16) -> Option<Sample> {
+        let (name, id, group): (TopicName, TransactionalId, GroupId) =
+            (text(&self.topic), text(&self.topic), text(&self.idle_group));
+        let (producer, epoch) = self.producer;
+        Some(match key {
+            ApiKey::AddPartitionsToTxn => {
+                let topic = message!(add_partitions_to_txn_request::AddPartitionsToTxnTopic {
+                    name: name,
+                    partitions: vec![0]
+                });
+                let request = message!(AddPartitionsToTxnRequest {
+                    v3_and_below_transactional_id: id,
+                    v3_and_below_producer_id: producer,
+                    v3_and_below_producer_epoch: epoch,
+                    v3_and_below_topics: vec![topic],
+                });
+                sample(v, request)
+            }
+            ApiKey::AddOffsetsToTxn => {
+                let request = message!(AddOffsetsToTxnRequest { transactional_id: id, group_id: group });
+                sample(v, request.with_producer_id(producer).with_producer_epoch(epoch))
+            }
+            ApiKey::TxnOffsetCommit => {
+                use txn_offset_commit_request::*;
+                let topic = message!(TxnOffsetCommitRequestTopic {
+                    name: name,
+                    partitions: vec![Default::default()]
+                });
+                let request = message!(TxnOffsetCommitRequest {
+                    transactional_id: id,
+                    group_id: group,
+                    topics: vec![topic]
+                });
+                sample(v, request.with_producer_id(producer).with_producer_epoch(epoch))
+            }
+            ApiKey::EndTxn => {
+                let request = message!(EndTxnRequest { transactional_id: id, committed: true });
+                sample(v, request.with_producer_id(producer).with_producer_epoch(epoch))
+            }
+            ApiKey::DescribeTransactions => {
+                sample(v, message!(DescribeTransactionsRequest { transactional_ids: vec![id] }))
+            }
+            ApiKey::ListTransactions => {
+                sample(v, message!(ListTransactionsRequest { state_filters: vec!["Ongoing".into()] }))
+            }
+            _ => return None,
+        })
     }
 
     /// Sends the sample, and gives the errors in its response.
@@ -99,7 +176,8 @@ impl Subject {
     pub fn sample(&self, key: ApiKey, version: i16) -> Sample {
         let found = self.of_records(key, version).or_else(|| self.of_groups(key, version));
         let found = found.or_else(|| self.of_topics(key, version)).or_else(|| self.of_cluster(key, version));
-        let found = found.or_else(|| self.of_access(key, version));
+        let found =
+            found.or_else(|| self.of_access(key, version)).or_else(|| self.of_transactions(key, version));
         found.unwrap_or_else(|| panic!("{key:?} is advertised, and needs a sample"))
     }
 
@@ -125,6 +203,18 @@ impl Subject {
             protocol_type: "tests".into(),
             protocols: vec![protocol.with_metadata("wishes".into())],
             reason: (v >= 8).then(|| "why not".into()),
+        })
+    }
+
+    pub fn consumer_join(&self, member: &str) -> ConsumerGroupHeartbeatRequest {
+        message!(ConsumerGroupHeartbeatRequest {
+            group_id: text(&self.consumer_group),
+            member_id: text(member),
+            rack_id: Some("rack".into()),
+            rebalance_timeout_ms: TIMEOUT_MS,
+            subscribed_topic_names: Some(vec![text(&self.topic)]),
+            server_assignor: Some("uniform".into()),
+            topic_partitions: Some(Vec::new()),
         })
     }
 
@@ -247,6 +337,17 @@ impl Subject {
                     message!(OffsetDeleteRequestTopic { name: name, partitions: vec![Default::default()] });
                 sample(v, message!(OffsetDeleteRequest { group_id: idle, topics: vec![topic] }))
             }
+            ApiKey::ConsumerGroupHeartbeat => {
+                let request = self.consumer_join("first").with_member_epoch(1);
+                sample(v, request.with_subscribed_topic_regex((v >= 1).then(|| "no-such-.*".into())))
+            }
+            ApiKey::ConsumerGroupDescribe => sample(
+                v,
+                message!(ConsumerGroupDescribeRequest {
+                    group_ids: vec![text(&self.consumer_group)],
+                    include_authorized_operations: true
+                }),
+            ),
             ApiKey::DescribeGroups => sample(
                 v,
                 message!(DescribeGroupsRequest {

@@ -13,7 +13,8 @@ fn every_version_of_every_api_answers_a_good_request_with_no_error() {
     let mut connection = Connection::as_user(&cluster, 101, "admin");
     for (key, min, max) in connection.advertised().into_iter().filter(|(key, ..)| !LOGINS.contains(key)) {
         for version in min..=max {
-            let subject = Subject::create(&mut connection, &format!("{key:?}-{version}"));
+            let subject =
+                Subject::create(&mut connection, &format!("{key:?}-{version}")).begin(&mut connection, key);
             let expected =
                 Vec::from_iter((key == ApiKey::ElectLeaders).then_some(ResponseError::ElectionNotNeeded));
             assert_eq!(subject.ask(&mut connection, key, version), expected, "{key:?} v{version}");
@@ -46,6 +47,7 @@ fn every_version_of_every_api_answers_about_what_is_missing_misnamed_or_elsewher
                 | InitProducerId
                 | FindCoordinator
                 | ListGroups
+                | ListTransactions
                 | DescribeLogDirs
                 | ListPartitionReassignments
                 | OffsetFetch
@@ -63,8 +65,17 @@ fn every_version_of_every_api_answers_about_what_is_missing_misnamed_or_elsewher
                 Produce | Fetch | ListOffsets | OffsetForLeaderEpoch | DeleteRecords => {
                     ResponseError::NotLeaderOrFollower
                 }
-                JoinGroup | SyncGroup | Heartbeat | LeaveGroup | OffsetCommit | OffsetFetch
-                | OffsetDelete | DescribeGroups | DeleteGroups => ResponseError::NotCoordinator,
+                JoinGroup
+                | SyncGroup
+                | Heartbeat
+                | LeaveGroup
+                | OffsetCommit
+                | OffsetFetch
+                | OffsetDelete
+                | DescribeGroups
+                | DeleteGroups
+                | ConsumerGroupHeartbeat
+                | ConsumerGroupDescribe => ResponseError::NotCoordinator,
                 _ => continue,
             };
             assert_eq!(

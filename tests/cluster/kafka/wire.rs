@@ -126,7 +126,7 @@ pub fn decode<R: Request>(version: i16, mut bytes: Bytes) -> R::Response {
 pub fn errors(response: &impl Debug) -> Vec<ResponseError> {
     let text = format!("{response:?}");
     let codes = text
-        .split(" error_code: ")
+        .split("error_code: ")
         .skip(1)
         .map(|rest| rest.split([',', ' ']).next().unwrap().parse().unwrap());
     codes.filter_map(ResponseError::try_from_code).collect()

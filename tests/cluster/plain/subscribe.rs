@@ -148,7 +148,15 @@ async fn a_vanished_subscriber_leaves_commits_nothing_and_any_broker_administers
     let delete = DeleteGroupRequest { group: name.into() };
     for admin in &mut admins {
         let listed = admin.list(GroupListRequest {}).await.unwrap().into_inner().groups;
-        assert_eq!(listed, [ListedGroup { name: name.into(), state: GroupState::Stable.into(), members: 1 }]);
+        assert_eq!(
+            listed,
+            [ListedGroup {
+                r#type: raftline_proto::v1::GroupType::Classic.into(),
+                name: name.into(),
+                state: GroupState::Stable.into(),
+                members: 1
+            }]
+        );
         let member = describe(admin, name).await.members.remove(0);
         assert_eq!(member.client_id, "me");
         assert_fails(admin.reset(reset.clone()).await, Code::FailedPrecondition, &member.member_id);

@@ -159,6 +159,15 @@ impl Trial<'_> {
             Needs::Nothing | Needs::Login | Needs::Node => Subject::missing("secret"),
             _ => Subject::create(&mut self.admin, &format!("secret-{}-", self.subjects)),
         };
+        let subject = match call {
+            Call::Kafka(key) => subject.begin(&mut self.admin, key),
+            Call::Grpc(name, _) | Call::Http(name)
+                if name.contains("ransactions") && !matches!(needs, Needs::Node) =>
+            {
+                subject.begin(&mut self.admin, ApiKey::EndTxn)
+            }
+            _ => subject,
+        };
         let make = |who: &Who| match call {
             Call::Kafka(key) => kafka(self.cluster, who, &subject, key, version),
             Call::Grpc(method, request) => grpc(self.cluster, who, node, &subject, method, request),
@@ -211,7 +220,12 @@ fn kafka(cluster: &Cluster, who: &Who, subject: &Subject, key: ApiKey, version: 
     connection.send(&sample.request);
     let Some(response) = connection.receive() else { return Unauthenticated };
     let names_subject = String::from_utf8_lossy(&response).contains(&subject.topic);
-    let denials = [TopicAuthorizationFailed, GroupAuthorizationFailed, ClusterAuthorizationFailed];
+    let denials = [
+        TopicAuthorizationFailed,
+        GroupAuthorizationFailed,
+        ClusterAuthorizationFailed,
+        TransactionalIdAuthorizationFailed,
+    ];
     match (sample.errors)(version, response) {
         errors if errors.iter().any(|error| denials.contains(error)) => Denied,
         // It leaves out what the caller may not see, and before version 3 has no place for an error.
@@ -242,6 +256,7 @@ fn fill(text: &str, subject: &Subject) -> String {
         .replace("=TOPIC", &format!("={}", subject.topic))
         .replace("GROUP", &subject.group)
         .replace("IDLE", &subject.idle_group)
+        .replace("PRODUCER", &format!("producer {{ id: {} }}", subject.producer.0.0))
         .replace("MEMBER", &format!("member {{ member_id: '{}' }}", subject.member))
 }
 

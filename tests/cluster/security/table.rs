@@ -1,7 +1,8 @@
 //! Every way into a node, and the rights that it needs. `every_call` holds the nodes to it.
 //!
 //! In a request, `TOPIC` and `GROUP` stand for a topic with one record and a group with one member, which
-//! `MEMBER` describes. `IDLE` is a group that has only an offset. All their names start with `secret`.
+//! `MEMBER` describes. `IDLE` is a group that has only an offset, and `PRODUCER` has a transaction open
+//! under the topic's name. All their names start with `secret`.
 
 use kafka_protocol::messages::ApiKey::{self, *};
 
@@ -43,6 +44,8 @@ const SET_SETTINGS: Right = "alter-configs --topic secret --prefixed";
 const DESCRIBE_GROUP: Right = "describe --group secret --prefixed";
 const READ_GROUP: Right = "read --group secret --prefixed";
 const DELETE_GROUP: Right = "delete --group secret --prefixed";
+const DESCRIBE_ID: Right = "describe --transactional-id secret --prefixed";
+const WRITE_ID: Right = "write --transactional-id secret --prefixed";
 const DESCRIBE_CLUSTER: Right = "describe --cluster";
 const ALTER_CLUSTER: Right = "alter --cluster";
 const SEE_CLUSTER_SETTINGS: Right = "describe-configs --cluster";
@@ -74,6 +77,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("Records/OpenProducer", "topic: 'TOPIC'"), Rights(&[WRITE])),
     (Grpc("Records/Produce", "topic: 'TOPIC' records { value: 'v' }"), Rights(&[WRITE])),
     (Grpc("Records/ProduceStream", "topic: 'TOPIC' records { value: 'v' }"), Rights(&[WRITE])),
+    (Grpc("Records/ProduceAtomically", "topics { topic: 'TOPIC' records { value: 'v' } }"), Rights(&[WRITE])),
     (Grpc("Records/Fetch", "topic: 'TOPIC'"), Rights(&[READ])),
     (Grpc("Records/FindOffsets", "topic: 'TOPIC' position { end: true }"), Rights(&[DESCRIBE])),
     (Grpc("Records/Subscribe", "topics: 'TOPIC'"), Rights(&[READ])),
@@ -99,6 +103,11 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("Groups/DescribeGroup", "group: 'GROUP'"), Rights(&[DESCRIBE_GROUP])),
     (Grpc("Groups/ListGroups", ""), ToSee(&[DESCRIBE_GROUP])),
     (Grpc("Groups/DeleteGroup", "group: 'IDLE'"), Rights(&[DELETE_GROUP])),
+
+    (Grpc("Transactions/InitTransactions", "transactional_id: 'TOPIC' timeout_ms: 1000"), Rights(&[WRITE_ID])),
+    (Grpc("Transactions/EndTransaction", "transactional_id: 'TOPIC' PRODUCER"), Rights(&[WRITE_ID])),
+    (Grpc("Transactions/DescribeTransaction", "transactional_id: 'TOPIC'"), Rights(&[DESCRIBE_ID])),
+    (Grpc("Transactions/ListTransactions", ""), ToSee(&[DESCRIBE_ID])),
 
     (Grpc("GroupAdmin/List", ""), ToSee(&[DESCRIBE_GROUP])),
     (Grpc("GroupAdmin/Describe", "group: 'IDLE'"), Rights(&[DESCRIBE_GROUP])),
@@ -137,6 +146,12 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("raftline.internal.v1.Control/PullMetadata", ""), Node),
     (Grpc("raftline.internal.v1.Control/FetchSnapshot", ""), Node),
     (Grpc("raftline.internal.v1.Control/AlterPartitions", ""), Node),
+    (Grpc("raftline.internal.v1.Coordination/Init", ""), Node),
+    (Grpc("raftline.internal.v1.Coordination/End", ""), Node),
+    (Grpc("raftline.internal.v1.Coordination/Enlist", ""), Node),
+    (Grpc("raftline.internal.v1.Coordination/Owns", ""), Node),
+    (Grpc("raftline.internal.v1.Coordination/Survey", ""), Node),
+    (Grpc("raftline.internal.v1.Coordination/Mark", ""), Node),
     (Grpc("raftline.internal.v1.Monitor/GetTraffic", ""), Node),
     (Grpc("raftline.internal.v1.Monitor/GetGroupLags", ""), Node),
     (Grpc("raftline.internal.v1.Raft/Identify", ""), Node),
@@ -171,6 +186,14 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Kafka(DescribeGroups), Rights(&[DESCRIBE_GROUP])),
     (Kafka(ListGroups), ToSee(&[DESCRIBE_GROUP])),
     (Kafka(DeleteGroups), Rights(&[DELETE_GROUP])),
+    (Kafka(ConsumerGroupHeartbeat), Rights(&[READ_GROUP, DESCRIBE])),
+    (Kafka(ConsumerGroupDescribe), Rights(&[DESCRIBE_GROUP, DESCRIBE])),
+    (Kafka(AddPartitionsToTxn), Rights(&[WRITE_ID, WRITE])),
+    (Kafka(AddOffsetsToTxn), Rights(&[WRITE_ID, READ_GROUP])),
+    (Kafka(TxnOffsetCommit), Rights(&[WRITE_ID, READ_GROUP, READ])),
+    (Kafka(EndTxn), Rights(&[WRITE_ID])),
+    (Kafka(DescribeTransactions), Rights(&[DESCRIBE_ID])),
+    (Kafka(ListTransactions), ToSee(&[DESCRIBE_ID])),
     (Kafka(CreateTopics), Rights(&[CREATE])),
     (Kafka(DeleteTopics), Rights(&[DELETE])),
     (Kafka(CreatePartitions), Rights(&[ALTER])),
@@ -205,6 +228,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Http("/api/records?topic=TOPIC"), Rights(&[READ])),
     (Http("/api/groups"), ToSee(&[DESCRIBE_GROUP])),
     (Http("/api/group?group=IDLE"), Rights(&[DESCRIBE_GROUP])),
+    (Http("/api/transactions"), ToSee(&[DESCRIBE_ID])),
     (Http("/api/log"), Rights(&[DESCRIBE_CLUSTER])),
     (Http("/api/log"), ToSee(&[DESCRIBE, SEE_SETTINGS, DESCRIBE_CLUSTER])),
     (Http("/api/why?topic=TOPIC"), Rights(&[DESCRIBE_CLUSTER, DESCRIBE, SEE_SETTINGS])),

@@ -148,3 +148,22 @@ fn the_stored_format_stays_readable_and_a_newer_one_is_refused() {
     assert_eq!([load(&key, b"\x02\x08\x2a"), load(b"rxg", b"\x01")], [Err(UnsupportedFormat); 2]);
     assert_eq!([load(&key, b"\x01\x08"), load(&key[..10], b"\x01")], [Err(InvalidRecord); 2]);
 }
+
+#[test]
+fn a_stored_consumer_stays_readable_even_ahead_of_its_group_and_a_newer_one_is_refused() {
+    let rig = Rig::new();
+    let load = |key: &[u8], value: &[u8]| {
+        let mut builder = BatchBuilder::default();
+        builder.push(0, Some(key), Some(value), &[]);
+        builder.push(0, Some(b"rgg"), Some(b"\x01\x08\x07\x38\x01"), &[]);
+        let batch = ValidBatch::new(&builder.finish(Compression::None, None), usize::MAX).unwrap();
+        let mut loader = Loader::default();
+        loader.read(&batch.stamp(Offset(0), LeaderEpoch(0))).map_err(|error| error.code)?;
+        let core = loader.finish(rig.image.topic_named("t").unwrap().id, LeaderEpoch(0), rig.now);
+        let member = core.describe("g").unwrap().members.remove(0);
+        Ok((member.member.id, member.consumer.unwrap().epoch))
+    };
+    assert_eq!(load(b"rc\0\x01ag", b"\x01\x48\x07"), Ok(("a".into(), 7)));
+    assert_eq!(load(b"rc\0\x01ag", b"\x02\x48\x07"), Err(UnsupportedFormat));
+    assert_eq!(load(b"rc\0\x09ag", b"\x01\x48\x07"), Err(InvalidRecord));
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftline_metadata::{Broker, BrokerState, Delta, FORMAT, Image, Record, Settings};
+use raftline_metadata::{Broker, BrokerState, Change, Delta, Entry, FORMAT, Image, Record, Settings};
 pub use raftline_proto::ErrorCode::*;
 use raftline_proto::batch::Batch;
 use raftline_proto::consumer_protocol::Subscription;
@@ -109,7 +109,9 @@ impl Rig {
     }
 
     pub fn change(&mut self, records: &[Record]) {
-        self.image.apply_records(records, &mut Delta::default()).unwrap();
+        let changes = vec![Change { cause: String::new(), records: records.into() }];
+        let entry = Entry { unix_ms: 0, decided_on: self.image.offset(), changes };
+        self.image.apply(entry.decided_on.next(), &entry, &mut Delta::default()).unwrap();
     }
 
     pub fn create_topic(&mut self, name: &str, id: u128, partitions: usize) {
@@ -125,7 +127,7 @@ impl Rig {
     }
 
     pub fn run(&mut self) {
-        while let Some(batch) = self.core.poll_write(self.batch_limit, self.now) {
+        while let Some((batch, _)) = self.core.poll_write(self.batch_limit, self.now) {
             if self.refusing {
                 self.core.on_append(Err(Error::new(NotEnoughReplicas, "too few replicas")), self.now);
             } else {
@@ -138,7 +140,10 @@ impl Rig {
         }
         self.core.on_committed(self.end_of(self.committed), self.now);
         for effect in self.core.take_effects() {
-            let (Effect::Joined(ticket, _) | Effect::Synced(ticket, _) | Effect::Done(ticket, _)) = effect;
+            let (Effect::Joined(ticket, _)
+            | Effect::Synced(ticket, _)
+            | Effect::Done(ticket, _)
+            | Effect::Beat(ticket, _)) = effect;
             assert!(self.answers.insert(ticket, effect).is_none(), "{ticket:?} was answered twice");
         }
     }
@@ -194,7 +199,7 @@ impl Rig {
     }
 
     pub fn join(&mut self, join: Join) -> Result<Ticket, ErrorCode> {
-        self.call(|core, ticket, _, now| core.join(join, ticket, now))
+        self.call(|core, ticket, image, now| core.join(join, ticket, image, now))
             .map(|ok| ok.0)
             .map_err(|error| error.code)
     }
@@ -223,6 +228,7 @@ impl Rig {
             Effect::Joined(_, answer) => answer.as_ref().err(),
             Effect::Synced(_, answer) => answer.as_ref().err(),
             Effect::Done(_, answer) => answer.as_ref().err(),
+            Effect::Beat(_, answer) => answer.as_ref().err(),
         };
         Some(error.map_or(Ok(()), |error| Err(error.code)))
     }

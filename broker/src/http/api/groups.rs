@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use raftline_metadata::OFFSETS_TOPIC;
 use raftline_proto::Error;
-use raftline_proto::v1::GroupState;
+use raftline_proto::v1::{GroupState, GroupType};
 use serde_json::{Value, json};
 
 use super::{Query, ask_brokers, silent};
@@ -30,6 +30,7 @@ pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
     let groups = groups.iter().take(lag::MAX_GROUPS).map(|group| {
         json!({
             "name": group.name,
+            "type": group.r#type,
             "state": group.state,
             "members": group.members,
             "lag": group.lag,
@@ -49,7 +50,13 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
     let mut group = api.plain.describe_group(&query.caller, query.text("group")).await?;
     group.partitions.sort_by_key(|partition| Reverse(partition.lag));
     let members = group.members.iter().take(MAX_ROWS).map(|member| {
-        json!({ "id": member.member_id, "instance": member.instance_id, "client": member.client_id, "host": member.host })
+        json!({
+            "id": member.member_id,
+            "type": type_name(member.r#type()),
+            "instance": member.instance_id,
+            "client": member.client_id,
+            "host": member.host,
+        })
     });
     let partitions = group.partitions.iter().take(MAX_ROWS).map(|progress| {
         json!({
@@ -62,6 +69,7 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
         })
     });
     Ok(json!({
+        "type": type_name(group.r#type()),
         "state": match group.state() {
             GroupState::Empty => "empty",
             GroupState::Stable => "stable",
@@ -76,4 +84,8 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
         "total_partitions": group.partitions.len(),
         "partitions": partitions.collect::<Value>(),
     }))
+}
+
+fn type_name(kind: GroupType) -> &'static str {
+    if kind == GroupType::Consumer { "consumer" } else { "classic" }
 }

@@ -8,6 +8,7 @@ mod history;
 mod map;
 mod records;
 mod topics;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -54,6 +55,7 @@ async fn answer(api: &Api, name: &str, query: &Query) -> Result<Option<Value>, E
         "records" => records::read(api, query).await?,
         "groups" => groups::list(api, query).await?,
         "group" => groups::describe(api, query).await?,
+        "transactions" => transactions::list(api, query).await?,
         "log" => history::log(api, query).await?,
         "why" => history::why(api, query).await?,
         _ => return Ok(None),

@@ -35,11 +35,13 @@ import { query } from "./route.js";
  * @property {{records: StoredRecord[], partitions: Bounds[], total_partitions: number, page: number,
  *   cursor: string, skipped: number}} records
  * @property {{total: number, silent: number[], uncoordinated: boolean, groups: {name: string, state: string,
- *   members: number, lag: number, unknown_partitions: number, topics: string[]}[]}} groups
- * @property {{state: string, coordinator: number, generation: number, assignor: string, lag: number,
- *   total_members: number, members: {id: string, instance: string, client: string, host: string}[],
+ *   type: string, members: number, lag: number, unknown_partitions: number, topics: string[]}[]}} groups
+ * @property {{state: string, type: string, coordinator: number, generation: number, assignor: string, lag: number,
+ *   total_members: number, members: {id: string, type: string, instance: string, client: string, host: string}[],
  *   total_partitions: number, partitions: {topic: string, partition: number, member: string, committed: ?number,
  *   end: ?number, lag: ?number}[]}} group
+ * @property {{total: number, transactions: {id: string, state: string, age_ms: number, timeout_ms: number,
+ *   coordinator: number}[]}} transactions
  * @property {{has_older: boolean, changes: Change[]}} log
  * @property {{state: string, findings: string[], advice: string[], notes: string[], unix_ms: number,
  *   steps: {offset: number, unix_ms: number, text: string, cause: string}[]}} why

@@ -8,12 +8,34 @@ import { link } from "./route.js";
 /** @type {import("./main.js").Page} */
 export function groupsPage(root, signal) {
   const list = h("div", "");
-  root.append(h("h1", "", "Groups"), card("Those with the most lag come first", null, list));
+  const running = h("div", "");
+  const cards = [
+    card("Those with the most lag come first", null, list),
+    card("Open transactions", null, running),
+  ];
+  root.append(h("h1", "", "Groups"), h("div", "stack", cards));
+  poll(signal, 2000, showIn(running), async () => {
+    const { total, transactions } = await get("transactions", {}, signal);
+    const rows = transactions.map(({ id, state, age_ms, timeout_ms, coordinator }) => [
+      h("bdi", "", id),
+      state,
+      ...[age_ms, timeout_ms].map(number),
+      `Broker ${coordinator}`,
+    ]);
+    render(
+      running,
+      total > 0
+        ? table(["Transactional id", "State", "#Age in ms", "#Timeout in ms", "Coordinator"], rows)
+        : empty("None is open", "Readers of committed records wait for those that are."),
+      total > rows.length && note(`These are the oldest ${number(rows.length)} of ${number(total)}.`),
+    );
+  });
   poll(signal, 2000, showIn(list), async () => {
     const { total, groups, silent, uncoordinated } = await get("groups", {}, signal);
-    const rows = groups.map(({ name, state, members, topics, lag, unknown_partitions }) => [
+    const rows = groups.map(({ name, type, state, members, topics, lag, unknown_partitions }) => [
       h("a", { href: link("group", { name }) }, h("bdi", "", name)),
       badge(state),
+      type,
       number(members),
       topics.map((topic) => h("a", { class: "chip", href: link("topic", { name: topic }) }, topic)),
       unknown_partitions ? `at least ${number(lag)}` : number(lag),
@@ -22,7 +44,7 @@ export function groupsPage(root, signal) {
     render(
       list,
       total > 0
-        ? table(["Group", "State", "#Members", "Topics", "#Lag", "Of the largest"], rows)
+        ? table(["Group", "State", "Protocol", "#Members", "Topics", "#Lag", "Of the largest"], rows)
         : empty(
             "No groups",
             "One appears when a consumer joins it, as with `raftline consume TOPIC --group NAME`.",
@@ -46,7 +68,8 @@ export function groupPage(root, signal, { name = "" }) {
       stat("Lag", number(group.lag)),
       stat("Members", number(group.total_members)),
       stat("Coordinator", `Broker ${group.coordinator}`),
-      stat("Generation", number(group.generation)),
+      stat("Protocol", group.type),
+      stat(group.type === "consumer" ? "Epoch" : "Generation", number(group.generation)),
       stat("Assignor", group.assignor || "–"),
     ];
     const partitions = group.partitions.map(({ topic, partition, member, committed, end, lag }) => [
@@ -59,11 +82,12 @@ export function groupPage(root, signal, { name = "" }) {
       ...[committed, end, lag].map(number),
       bar("Lag", lag ?? 0, group.partitions[0].lag ?? 0),
     ]);
-    const members = group.members.map(({ id, instance, client, host }) => [
+    const members = group.members.map(({ id, type, instance, client, host }) => [
       id,
       instance || "–",
       client || "–",
       host,
+      type,
     ]);
     /** @param {number} shown @param {number} total */
     const rest = (shown, total) => total > shown && note(`These are ${number(shown)} of ${number(total)}.`);
@@ -81,7 +105,9 @@ export function groupPage(root, signal, { name = "" }) {
       card(
         "Members",
         null,
-        members.length ? table(["Member", "Instance", "Client", "Host"], members) : empty("No members"),
+        members.length
+          ? table(["Member", "Instance", "Client", "Host", "Protocol"], members)
+          : empty("No members"),
         rest(members.length, group.total_members),
       ),
     );

@@ -1,5 +1,7 @@
 //! DescribeGroups, ListGroups and DeleteGroups.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexSet;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
@@ -14,13 +16,13 @@ use crate::group::{Description, GroupState};
 use crate::kafka::errors::{Refusal, check_count};
 use crate::kafka::{Client, text};
 
-const CLASSIC: &str = "classic";
-
-fn state_name(state: GroupState) -> &'static str {
+pub fn state_name(state: GroupState) -> &'static str {
     match state {
         GroupState::Empty => "Empty",
         GroupState::PreparingRebalance => "PreparingRebalance",
         GroupState::CompletingRebalance => "CompletingRebalance",
+        GroupState::Assigning => "Assigning",
+        GroupState::Reconciling => "Reconciling",
         GroupState::Stable => "Stable",
     }
 }
@@ -63,8 +65,13 @@ fn describe(group: Description) -> DescribedGroup {
             .with_member_metadata(member.metadata)
             .with_member_assignment(member.assignment)
     });
+    // Whoever asks this way about a group of the consumer protocol may know only the classic states.
+    let state = match group.summary.state {
+        GroupState::Assigning | GroupState::Reconciling => GroupState::PreparingRebalance,
+        state => state,
+    };
     DescribedGroup::default()
-        .with_group_state(text(state_name(group.summary.state)))
+        .with_group_state(text(state_name(state)))
         .with_protocol_type(text(group.summary.protocol_type))
         .with_protocol_data(text(group.protocol))
         .with_members(members.collect())
@@ -74,26 +81,24 @@ pub async fn list_groups(
     client: &mut Client,
     request: ListGroupsRequest,
 ) -> Result<ListGroupsResponse, Error> {
-    let passes = |filter: &[StrBytes], name: &str| {
-        filter.is_empty() || filter.iter().any(|one| one.trim().eq_ignore_ascii_case(name))
+    // A filter may be long, so each name is looked up in it once.
+    let passes = |filter: &[StrBytes], known: &mut BTreeMap<_, _>, name: &'static str| {
+        let is_listed = || filter.iter().any(|one| one.trim().eq_ignore_ascii_case(name));
+        filter.is_empty() || *known.entry(name).or_insert_with(is_listed)
     };
     let found = client.node.list_groups(&client.rights).await;
     let response = ListGroupsResponse::default().with_error_code(code_of(&found));
-    let mut states = vec![
-        GroupState::Empty,
-        GroupState::PreparingRebalance,
-        GroupState::CompletingRebalance,
-        GroupState::Stable,
-    ];
-    states.retain(|&state| {
-        passes(&request.types_filter, CLASSIC) && passes(&request.states_filter, state_name(state))
+    let mut known = BTreeMap::new();
+    let wanted = found.into_iter().flatten().filter(|group| {
+        passes(&request.types_filter, &mut known, group.kind.name())
+            && passes(&request.states_filter, &mut known, state_name(group.state))
     });
-    let groups = found.into_iter().flatten().filter(|group| states.contains(&group.state)).map(|group| {
+    let groups = wanted.map(|group| {
         ListedGroup::default()
             .with_group_id(text(group.name).into())
             .with_protocol_type(text(group.protocol_type))
             .with_group_state(text(state_name(group.state)))
-            .with_group_type(text(CLASSIC))
+            .with_group_type(text(group.kind.name()))
     });
     Ok(response.with_groups(groups.collect()))
 }

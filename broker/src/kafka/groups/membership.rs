@@ -18,6 +18,7 @@ use crate::kafka::errors::{self, Refusal, check_count};
 use crate::kafka::{Client, Endpoint, millis, text};
 
 const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
 
 pub async fn find_coordinator(
     client: &mut Client,
@@ -50,23 +51,15 @@ pub async fn find_coordinator(
     })
 }
 
-async fn locate(client: &Client, key_type: i8, group: &str) -> Result<Endpoint, Refusal> {
-    if key_type != GROUP_KEY {
-        let why = "only groups have coordinators here: transactions and share groups are not supported";
-        // librdkafka, which never gets as far as version 4, retries every other code until its timeout.
-        // The Java client shows the message for every code but that one.
-        let code = match client.version {
-            ..4 => ResponseError::TransactionalIdAuthorizationFailed,
-            _ => ResponseError::UnsupportedVersion,
-        };
-        return Err(Refusal::new(code, why));
-    }
+async fn locate(client: &Client, key_type: i8, key: &str) -> Result<Endpoint, Refusal> {
+    let found = match key_type {
+        GROUP_KEY => client.node.find_coordinator(&client.rights, key).await,
+        TRANSACTION_KEY => client.node.find_transaction_coordinator(&client.rights, key).await,
+        _ => return Err(Refusal::new(ResponseError::UnsupportedVersion, "share groups are not supported")),
+    };
     let unavailable = |why| Refusal::new(ResponseError::CoordinatorNotAvailable, why);
-    let broker =
-        client.node.find_coordinator(&client.rights, group).await.map_err(|error| match error.code {
-            ErrorCode::InvalidGroupName | ErrorCode::GroupDenied => error.into(),
-            _ => unavailable(error.message),
-        })?;
+    let broker = found
+        .map_err(|error| if error.is_retriable() { unavailable(error.message) } else { error.into() })?;
     client.endpoint(&broker).ok_or_else(|| unavailable(format!("broker {} lacks this listener", broker.id)))
 }
 

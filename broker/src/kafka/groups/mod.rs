@@ -1,6 +1,7 @@
-//! The classic group protocol, for any protocol type, on the coordinator that gRPC uses too.
+//! The classic group protocol, for any protocol type, and the consumer protocol, on the coordinator that gRPC uses too.
 
 pub mod admin;
+pub mod consumer;
 pub mod membership;
 pub mod offsets;
 
@@ -18,7 +19,7 @@ fn member(id: &StrBytes, instance: &Option<StrBytes>) -> MemberRef {
 }
 
 /// Group clients retry only the coordinator's own codes, and take any other for a final one.
-fn error_code(error: &Error) -> i16 {
+pub(super) fn error_code(error: &Error) -> i16 {
     match kafka_code(error.code) {
         ResponseError::NotLeaderOrFollower | ResponseError::RequestTimedOut => {
             ResponseError::CoordinatorNotAvailable

@@ -1,59 +1,86 @@
-//! The shell around [`Coordinator`](crate::group::Coordinator): the group calls of every protocol enter here.
+//! The shell around the coordinators of [groups](crate::group) and of [transactions](crate::transaction). The
+//! group calls of every protocol enter here.
 //!
-//! Each led partition of `__consumer_offsets` has a coordinator behind a lock of its own, which is
+//! Each led partition of their two topics has a coordinator behind a lock of its own, which is
 //! never held together with the replicas' lock. Requests enter it directly. Its task, in `driver`,
 //! loads it, moves its writes to the log and keeps its time.
 //!
 //! A call for a group may fail with `NotCoordinator`, `CoordinatorLoading` or
 //! `CoordinatorNotAvailable`. Dropping a call undoes nothing.
 
+mod consumer;
+mod cores;
 mod discovery;
 mod driver;
+mod markers;
+mod remote;
 mod term;
+mod transactions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_metadata::access::Operation::{Delete, Describe, Read};
+use raftline_metadata::access::Operation::{Delete, Describe, Read, Write};
 use raftline_metadata::access::{Resource, Rights};
+use raftline_proto::batch::Writer;
 use raftline_proto::{Error, ErrorCode};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 pub use driver::run;
+pub use remote::Claim;
 
 use super::Node;
+use super::peers::Peers;
 use crate::group::{
     Commit, Description, Heartbeat, Join, JoinOutcome, MemberRef, PARTITIONS, Summary, SyncRequest, Synced,
-    TopicOffsets, Verdicts,
+    TopicOffsets, Verdicts, Within,
 };
+use crate::{group, transaction};
+use cores::Core;
 use term::{Pending, Term};
 
 /// How long a change may wait for its replicas: longer than it takes to fence a frozen one.
 const WRITE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// The state of each partition of `__consumer_offsets` on this broker.
-pub(super) struct Coordinators {
-    slots: Vec<watch::Sender<Slot>>,
+#[derive(Default)]
+pub(super) struct Coordinating {
+    groups: Coordinators<group::Coordinator>,
+    transactions: Coordinators<transaction::Coordinator>,
+    /// Questions may wait for markers, so the two have connections of their own.
+    asking: Peers,
+    marking: Peers,
+}
+
+/// The state of each partition of an internal topic on this broker.
+struct Coordinators<C: Core> {
+    slots: Vec<watch::Sender<Slot<C>>>,
     /// Lets one of many first calls create the topic.
     creating: tokio::sync::Mutex<()>,
 }
 
-#[derive(Clone, Default)]
-enum Slot {
+enum Slot<C: Core> {
     /// Not led, or not loaded yet.
-    #[default]
     Vacant,
-    Serving(Arc<Term>),
+    Serving(Arc<Term<C>>),
     /// Led, but its log cannot be read.
     Failed(Error),
 }
 
-impl Default for Coordinators {
+impl<C: Core> Coordinators<C> {
+    /// Those that are loaded. It waits for none.
+    fn serving(&self) -> impl Iterator<Item = Arc<Term<C>>> {
+        self.slots.iter().filter_map(|slot| {
+            if let Slot::Serving(term) = &*slot.borrow() { Some(term.clone()) } else { None }
+        })
+    }
+}
+
+impl<C: Core> Default for Coordinators<C> {
     fn default() -> Self {
         Self {
-            slots: (0..PARTITIONS).map(|_| watch::Sender::default()).collect(),
+            slots: (0..PARTITIONS).map(|_| watch::Sender::new(Slot::Vacant)).collect(),
             creating: Default::default(),
         }
     }
@@ -63,10 +90,13 @@ impl Node {
     /// Waits for the rebalance that it takes part in.
     pub async fn join_group(&self, rights: &Rights, join: Join) -> Result<JoinOutcome, Error> {
         let term = self.term_for(rights, Read, &join.group).await?;
-        term.ask(|waiting| &mut waiting.joins, |core, ticket, now| core.join(join, ticket, now))?
-            .1
-            .answer()
-            .await
+        term.ask(
+            |waiting| &mut waiting.joins,
+            |core, ticket, now| core.join(join, ticket, &*self.image()?, now),
+        )?
+        .1
+        .answer()
+        .await
     }
 
     /// Waits until the leader's assignment is replicated.
@@ -108,6 +138,40 @@ impl Node {
         Ok(sieve.merge(replicated(accepted).await?))
     }
 
+    /// As [`commit_offsets`](Self::commit_offsets), but they count only if the producer's transaction commits.
+    pub async fn commit_offsets_within(
+        &self,
+        rights: &Rights,
+        mut commit: Commit,
+        claim: &Claim,
+        writer: Writer,
+    ) -> Result<Verdicts, Error> {
+        rights.require(Write, Resource::TransactionalId(&claim.name))?;
+        let partition = self.term_for(rights, Read, &commit.group).await?.led.partition;
+        let (clearance, must_ask) = self.read(|replicas| replicas.clearance(partition, writer))?;
+        if must_ask {
+            self.vouch(claim, writer, &[partition].into()).await?;
+        }
+        commit.within = Some(Within { writer, clearance });
+        self.commit_offsets(rights, &commit).await
+    }
+
+    /// The partitions whose offsets a transaction may yet change, by topic name. Ask before reading the offsets.
+    pub async fn unstable_offsets(
+        &self,
+        rights: &Rights,
+        group: &str,
+    ) -> Result<BTreeMap<String, BTreeSet<u32>>, Error> {
+        let term = self.term_for(rights, Describe, group).await?;
+        let (log, image) = (self.progress(term.led)?, self.image()?);
+        let mut unstable = term.with(|core, now| {
+            core.catch_up(&log, now);
+            core.unstable(group, &image)
+        })?;
+        unstable.retain(|topic, _| rights.sees_topic(topic));
+        Ok(unstable)
+    }
+
     /// The group's offsets in these topics, or in all, by topic name. Unless the `latest` are asked for,
     /// a deposed coordinator may answer with older ones.
     pub async fn fetch_offsets(
@@ -124,8 +188,12 @@ impl Node {
             )
             .await?;
         }
-        let image = self.image()?;
-        let mut offsets = term.with(|core, _| core.offsets(group, topics, &image))?;
+        // A marker is acknowledged before the coordinator's task has seen it.
+        let (log, image) = (self.progress(term.led), self.image()?);
+        let mut offsets = term.with(|core, now| {
+            log.iter().for_each(|log| core.catch_up(log, now));
+            core.offsets(group, topics, &image)
+        })?;
         offsets.retain(|topic, _| rights.sees_topic(topic));
         Ok(offsets)
     }
@@ -159,7 +227,7 @@ impl Node {
     pub async fn list_groups(&self, rights: &Rights) -> Result<Vec<Summary>, Error> {
         let mut groups = Vec::new();
         for index in 0..PARTITIONS {
-            if let Some(term) = self.term(index).await? {
+            if let Some(term) = self.term::<group::Coordinator>(index).await? {
                 term.with(|core, _| groups.extend(core.list()))?;
             }
         }
@@ -172,8 +240,7 @@ impl Node {
     /// commit, so it belongs off the async runtime.
     pub fn loaded_groups(&self) -> Vec<(Summary, BTreeMap<String, TopicOffsets>)> {
         let (image, mut groups) = (self.image.borrow().clone(), Vec::new());
-        for slot in &self.coordinators.slots {
-            let Slot::Serving(term) = slot.borrow().clone() else { continue };
+        for term in self.coordinating.groups.serving() {
             for group in term.with(|core, _| core.list().collect::<Vec<_>>()).unwrap_or_default() {
                 let commits = term.with(|core, _| core.offsets(&group.name, None, &image));
                 groups.extend(commits.map(|commits| (group, commits)));
@@ -207,10 +274,14 @@ impl Sieve {
 }
 
 async fn replicated<T>((accepted, done): (T, Pending<()>)) -> Result<T, Error> {
+    in_time(done).await.map(|()| accepted)
+}
+
+async fn in_time<T>(pending: Pending<T>) -> Result<T, Error> {
     let late = |_| {
         let seconds = WRITE_PATIENCE.as_secs();
-        let message = format!("the group's coordinator could not replicate the change within {seconds} s");
+        let message = format!("the coordinator could not replicate the change within {seconds} s");
         Error::new(ErrorCode::TimedOut, message)
     };
-    timeout(WRITE_PATIENCE, done.answer()).await.map_err(late)?.map(|()| accepted)
+    timeout(WRITE_PATIENCE, pending.answer()).await.map_err(late)?
 }

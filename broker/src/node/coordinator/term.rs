@@ -8,32 +8,27 @@ use parking_lot::Mutex;
 use raftline_proto::{Clock, Error, ErrorCode, Now};
 use tokio::sync::{Notify, oneshot};
 
-use crate::group::{Coordinator, Effect, JoinOutcome, Synced, Ticket};
+use super::cores::Core;
+use crate::replica::{Leadership, Ticket};
 
-pub(super) struct Term {
+pub(super) struct Term<C: Core> {
+    pub led: Leadership,
     /// Empty once the leadership is over.
-    state: Mutex<Option<State>>,
+    state: Mutex<Option<State<C>>>,
     clock: Clock,
     /// Wakes the partition's task.
     nudge: Arc<Notify>,
 }
 
-struct State {
-    core: Coordinator,
-    waiting: Waiting,
+struct State<C: Core> {
+    core: C,
+    waiting: C::Waiting,
     last_ticket: u64,
     /// When the task will next look without being woken.
     deadline: Option<Duration>,
 }
 
-type Callers<T> = HashMap<Ticket, oneshot::Sender<Result<T, Error>>>;
-
-#[derive(Default)]
-pub(super) struct Waiting {
-    pub joins: Callers<JoinOutcome>,
-    pub syncs: Callers<Synced>,
-    pub others: Callers<()>,
-}
+pub(super) type Callers<T> = HashMap<Ticket, oneshot::Sender<Result<T, Error>>>;
 
 pub(super) struct Pending<T>(oneshot::Receiver<Result<T, Error>>);
 
@@ -43,10 +38,10 @@ impl<T> Pending<T> {
     }
 }
 
-impl Term {
-    pub fn new(core: Coordinator, clock: Clock, nudge: Arc<Notify>) -> Self {
-        let state = State { core, waiting: Waiting::default(), last_ticket: 0, deadline: None };
-        Self { state: Mutex::new(Some(state)), clock, nudge }
+impl<C: Core> Term<C> {
+    pub fn new(core: C, led: Leadership, clock: Clock, nudge: Arc<Notify>) -> Self {
+        let state = State { core, waiting: Default::default(), last_ticket: 0, deadline: None };
+        Self { led, state: Mutex::new(Some(state)), clock, nudge }
     }
 
     /// Fails every call that waits, and all later ones.
@@ -54,15 +49,19 @@ impl Term {
         let _dropped_outside_the_lock = self.state.lock().take();
     }
 
-    pub fn with<R>(&self, enter: impl FnOnce(&mut Coordinator, Now) -> R) -> Result<R, Error> {
+    pub fn with<R>(&self, enter: impl FnOnce(&mut C, Now) -> R) -> Result<R, Error> {
         self.with_state(|state, now| enter(&mut state.core, now))
+    }
+
+    pub fn with_waiting<R>(&self, enter: impl FnOnce(&mut C::Waiting) -> R) -> Result<R, Error> {
+        self.with_state(|state, _| enter(&mut state.waiting))
     }
 
     /// Makes a call whose answer comes as an effect.
     pub fn ask<R, T>(
         &self,
-        callers: fn(&mut Waiting) -> &mut Callers<T>,
-        call: impl FnOnce(&mut Coordinator, Ticket, Now) -> Result<R, Error>,
+        callers: fn(&mut C::Waiting) -> &mut Callers<T>,
+        call: impl FnOnce(&mut C, Ticket, Now) -> Result<R, Error>,
     ) -> Result<(R, Pending<T>), Error> {
         self.with_state(|state, now| {
             state.last_ticket += 1;
@@ -77,31 +76,25 @@ impl Term {
     /// How long the task may sleep. It is woken if that turns out to be too long.
     pub fn idle_time(&self) -> Result<Duration, Error> {
         self.with_state(|state, now| {
-            state.deadline = state.core.next_deadline();
+            state.deadline = state.core.deadline();
             state.deadline.map_or(Duration::MAX, |at| at.saturating_sub(now.uptime))
         })
     }
 
-    fn with_state<R>(&self, enter: impl FnOnce(&mut State, Now) -> R) -> Result<R, Error> {
+    fn with_state<R>(&self, enter: impl FnOnce(&mut State<C>, Now) -> R) -> Result<R, Error> {
         let mut state = self.state.lock();
         let (state, now) = (state.as_mut().ok_or_else(moved)?, self.clock.now());
         let result = enter(state, now);
-        for effect in state.core.take_effects() {
-            match effect {
-                Effect::Joined(ticket, answer) => send(&mut state.waiting.joins, ticket, answer),
-                Effect::Synced(ticket, answer) => send(&mut state.waiting.syncs, ticket, answer),
-                Effect::Done(ticket, answer) => send(&mut state.waiting.others, ticket, answer),
-            }
-        }
+        let has_work = state.core.deliver(&mut state.waiting, now);
         let is_sooner = |at| state.deadline.is_none_or(|planned| at < planned);
-        if state.core.has_write(now) || state.core.next_deadline().is_some_and(is_sooner) {
+        if has_work || state.core.deadline().is_some_and(is_sooner) {
             self.nudge.notify_one();
         }
         Ok(result)
     }
 }
 
-fn send<T>(callers: &mut Callers<T>, ticket: Ticket, answer: Result<T, Error>) {
+pub(super) fn send<T>(callers: &mut Callers<T>, ticket: Ticket, answer: Result<T, Error>) {
     if let Some(caller) = callers.remove(&ticket) {
         // The caller may have gone. What it asked for stands all the same.
         _ = caller.send(answer);
@@ -109,5 +102,5 @@ fn send<T>(callers: &mut Callers<T>, ticket: Ticket, answer: Result<T, Error>) {
 }
 
 fn moved() -> Error {
-    Error::new(ErrorCode::NotCoordinator, "the group has moved to another coordinator")
+    Error::new(ErrorCode::NotCoordinator, "the coordinator has moved to another broker")
 }

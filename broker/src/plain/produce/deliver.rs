@@ -8,8 +8,8 @@ use raftline_proto::transport::Channel;
 use raftline_proto::v1::direct_client::DirectClient;
 use raftline_proto::{Error, ErrorCode, PartitionId, v1, with_limits};
 
+use crate::node::peers::{PATIENCE, leader};
 use crate::plain::Plain;
-use crate::plain::peers::{PATIENCE, leader};
 
 /// What one message to a leader holds, besides its last batch.
 const MESSAGE_BYTES: usize = 4 << 20;

@@ -24,7 +24,7 @@ use super::{Plain, invalid};
 use crate::node::blocking;
 
 /// Keeps a response in which every record failed below 4 MiB.
-const MAX_RECORDS: usize = 10_000;
+pub const MAX_RECORDS: usize = 10_000;
 const MAX_ERROR_BYTES: usize = 300;
 
 const MAX_IDLE_PRODUCERS: usize = 1024;
@@ -104,7 +104,7 @@ impl Plain {
         Ok(response)
     }
 
-    fn writable(&self, caller: &Caller, name: &str) -> Result<Topic, Error> {
+    pub(super) fn writable(&self, caller: &Caller, name: &str) -> Result<Topic, Error> {
         let topic = self.topic(caller, Operation::Write, name)?;
         if topic.is_internal() {
             return Err(Error::new(

@@ -23,7 +23,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::ledger::Ledger;
 use super::{Outbox, Source, judge};
-use crate::plain::peers::PATIENCE;
+use crate::node::peers::PATIENCE;
 use crate::plain::{Plain, from_client, invalid};
 
 const DEFAULT_REVOKE_TIMEOUT_MS: u32 = 10_000;

@@ -75,7 +75,10 @@ impl Plain {
         let start = position(request.position).unwrap_or(Position::Start);
         let is_stalled = watch::Sender::new(false);
         let allowance = Arc::new(Allowance { link: caller.link.clone(), is_stalled: is_stalled.clone() });
-        let config = internal::with_allowance(ConsumerConfig::new().prefetch(PREFETCH_BYTES), allowance);
+        let config = internal::with_allowance(
+            ConsumerConfig::new().prefetch(PREFETCH_BYTES).read_uncommitted(request.read_uncommitted),
+            allowance,
+        );
         let (to, messages) = mpsc::channel(1);
         let pumping = if request.group.is_empty() {
             let source =

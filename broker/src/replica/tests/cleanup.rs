@@ -7,13 +7,13 @@ use raftline_proto::{ErrorCode, Offset, ProducerId};
 use super::rig::*;
 use crate::replica::Acks;
 
-const COMPACTED: &[(&str, &str)] = &[
+pub const COMPACTED: &[(&str, &str)] = &[
     ("cleanup.policy", "compact"),
     ("segment.ms", "1s"),
     ("delete.retention.ms", "1s"),
     ("min.cleanable.dirty.ratio", "0"),
 ];
-const SEVERAL_PASSES: Duration = Duration::from_secs(8);
+pub const SEVERAL_PASSES: Duration = Duration::from_secs(8);
 
 #[test]
 fn a_tombstone_stays_until_every_replica_has_it() {

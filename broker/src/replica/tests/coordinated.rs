@@ -12,7 +12,7 @@ fn a_coordinator_writes_only_under_the_epoch_that_it_loaded() {
         builder.push(0, Some(b"key"), Some(b"value"), &[]);
         let batch = ValidBatch::new(&builder.finish(Compression::None, None), usize::MAX).unwrap();
         let led = Leadership { partition: P, epoch: LeaderEpoch(epoch) };
-        rig.brokers.get_mut(&1).unwrap().append_under(led, batch, rig.now).map_err(|error| error.code)
+        rig.brokers.get_mut(&1).unwrap().append_under(led, batch, None, rig.now).map_err(|error| error.code)
     };
     assert_eq!(append(&mut rig, 0), Ok(Offset(1)));
     rig.run();

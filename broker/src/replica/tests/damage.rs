@@ -1,6 +1,7 @@
 use raftline_proto::{ErrorCode, Offset};
 
 use super::rig::*;
+use crate::replica::Isolation;
 
 fn damage(rig: &mut Rig, broker: u32) {
     rig.brokers.get_mut(&broker).unwrap().on_damage(P, "a bad checksum".into(), rig.now);
@@ -54,6 +55,9 @@ fn a_damaged_sole_replica_deletes_nothing_and_serves_what_it_can() {
     rig.produce(1, "a");
     damage(&mut rig, 1);
     assert_eq!(rig.stored(1), ["a"]);
-    assert!(rig.brokers[&1].fetch(P, Offset(0), Some(1)).is_ok());
-    assert_eq!(rig.brokers[&1].fetch(P, Offset(5), Some(1)).err().unwrap().code, ErrorCode::DamagedLog);
+    assert!(rig.brokers[&1].fetch(P, Offset(0), Some(1), Isolation::Uncommitted).is_ok());
+    assert_eq!(
+        rig.brokers[&1].fetch(P, Offset(5), Some(1), Isolation::Uncommitted).err().unwrap().code,
+        ErrorCode::DamagedLog
+    );
 }

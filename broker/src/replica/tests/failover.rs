@@ -1,6 +1,7 @@
 use raftline_proto::{ErrorCode, Offset};
 
 use super::rig::*;
+use crate::replica::Isolation;
 use crate::replica::{Acks, OffsetLookup, Position};
 
 #[test]
@@ -99,11 +100,23 @@ fn a_new_leader_never_reports_an_end_below_the_old_ones() {
     rig.cut_off.extend([1, 3]);
     rig.set(&[2, 3], &[]);
     let leader = &rig.brokers[&2];
-    assert_eq!(leader.find_offset(P, Position::End).err().unwrap().code, ErrorCode::OffsetNotAvailable);
-    assert!(leader.fetch(P, Offset(1), Some(1)).is_ok(), "a consumer that has read all of it waits");
-    assert_eq!(leader.fetch(P, Offset(2), Some(1)).err().unwrap().code, ErrorCode::OffsetOutOfRange);
+    assert_eq!(
+        leader.find_offset(P, Position::End, Isolation::Uncommitted).err().unwrap().code,
+        ErrorCode::OffsetNotAvailable
+    );
+    assert!(
+        leader.fetch(P, Offset(1), Some(1), Isolation::Uncommitted).is_ok(),
+        "a consumer that has read all of it waits"
+    );
+    assert_eq!(
+        leader.fetch(P, Offset(2), Some(1), Isolation::Uncommitted).err().unwrap().code,
+        ErrorCode::OffsetOutOfRange
+    );
     rig.heal();
-    assert!(matches!(rig.brokers[&2].find_offset(P, Position::End), Ok(OffsetLookup::Found(Offset(1)))));
+    assert!(matches!(
+        rig.brokers[&2].find_offset(P, Position::End, Isolation::Uncommitted),
+        Ok(OffsetLookup::Found(Offset(1)))
+    ));
 }
 
 #[test]

@@ -9,3 +9,4 @@ mod lifecycle;
 mod producers;
 mod rig;
 mod throttle;
+mod transactions;

@@ -8,7 +8,7 @@ use raftline_metadata::{Broker, BrokerState, Delta, FORMAT, Image, Members, Part
 use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, ValidBatch};
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::*;
-use raftline_storage::{Lane, Log, Logs, Options, Read, SimFs};
+use raftline_storage::{Aborted, Lane, Log, Logs, Options, Read, SimFs};
 
 use crate::replica::*;
 
@@ -223,7 +223,7 @@ impl Rig {
         read || self.messages > before
     }
 
-    pub fn send(&mut self, broker: u32, values: &str, acks: Acks, producer: Option<ProducerStamp>) -> Ticket {
+    pub fn batch(&self, values: &str, producer: Option<ProducerStamp>) -> bytes::BytesMut {
         let mut builder = BatchBuilder::default();
         // Commas part records. `key=value` has a key, and `key=` is a tombstone.
         for value in values.split(',') {
@@ -235,11 +235,20 @@ impl Rig {
                 &[],
             );
         }
-        let batch = ValidBatch::new(&builder.finish(Compression::None, producer), usize::MAX).unwrap();
+        builder.finish(Compression::None, producer)
+    }
+
+    /// Makes a call with a new ticket, and lets the cluster run.
+    pub fn call(&mut self, broker: u32, call: impl FnOnce(&mut Replicas, Ticket, Now)) -> Ticket {
         self.tickets += 1;
-        self.brokers.get_mut(&broker).unwrap().produce(P, batch, acks, Ticket(self.tickets), self.now);
+        call(self.brokers.get_mut(&broker).unwrap(), Ticket(self.tickets), self.now);
         self.run();
         Ticket(self.tickets)
+    }
+
+    pub fn send(&mut self, broker: u32, values: &str, acks: Acks, producer: Option<ProducerStamp>) -> Ticket {
+        let batch = ValidBatch::new(&self.batch(values, producer), usize::MAX).unwrap();
+        self.call(broker, |replicas, ticket, now| replicas.produce(P, batch, acks, ticket, now))
     }
 
     pub fn produce(&mut self, broker: u32, value: &str) -> Ticket {
@@ -274,18 +283,20 @@ impl Rig {
     /// Every value in a broker's log, committed or not.
     pub fn stored(&self, broker: u32) -> Vec<String> {
         let log = self.log(broker);
-        collect(log.start(), |from| self.brokers[&broker].logs().read(P, from, log.end(), usize::MAX))
+        collect(log.start(), Aborted::default(), |from| {
+            self.brokers[&broker].logs().read(P, from, log.end(), usize::MAX)
+        })
     }
 
-    /// What a consumer sees.
+    /// What a consumer of committed records sees.
     pub fn visible(&self, broker: u32) -> Vec<String> {
-        collect(self.log(broker).start(), |from| {
-            self.brokers[&broker].fetch(P, from, Some(usize::MAX)).unwrap().read
+        collect(self.log(broker).start(), self.log(broker).aborted(), |from| {
+            self.brokers[&broker].fetch(P, from, Some(usize::MAX), Isolation::Committed).unwrap().read
         })
     }
 }
 
-fn collect(mut from: Offset, read: impl Fn(Offset) -> Read) -> Vec<String> {
+fn collect(mut from: Offset, aborted: Aborted, read: impl Fn(Offset) -> Read) -> Vec<String> {
     let mut values = Vec::new();
     loop {
         let batches = match read(from) {
@@ -294,7 +305,9 @@ fn collect(mut from: Offset, read: impl Fn(Offset) -> Read) -> Vec<String> {
         };
         let Some(last) = batches.last() else { return values };
         from = last.header().end_offset();
-        let records = batches.iter().flat_map(|batch| batch.records().unwrap());
+        let shown =
+            batches.iter().filter(|batch| !batch.header().control && aborted.of(batch.header()).is_none());
+        let records = shown.flat_map(|batch| batch.records().unwrap());
         let text = |bytes: Option<bytes::Bytes>| String::from_utf8(bytes.unwrap_or_default().into()).unwrap();
         values.extend(records.map(Result::unwrap).map(|record| match record.key {
             Some(_) => format!("{}={}", text(record.key), text(record.value)),

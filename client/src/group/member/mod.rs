@@ -248,7 +248,13 @@ impl Member {
                     v1::GroupOffset { topic, topic_id, partition: at.partition, offset, ..Default::default() }
                 });
                 let (generation, offsets) = (self.generation, offsets.collect());
-                Request::Commit(v1::CommitGroupOffsetsRequest { group, member, generation, offsets })
+                Request::Commit(v1::CommitGroupOffsetsRequest {
+                    group,
+                    member,
+                    generation,
+                    offsets,
+                    ..Default::default()
+                })
             }
             (Lane::Load, _) => Request::Load(self.holdings.loading()),
             (Lane::Survey, _) => {

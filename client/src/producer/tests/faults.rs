@@ -86,7 +86,8 @@ impl World {
         if !effects.close.is_empty() {
             self.abandon_stream();
         }
-        let encode = |batch: Transmit| (batch.tag, batch.payload.encode(batch.stamp, Compression::None));
+        let encode =
+            |batch: Transmit| (batch.tag, batch.payload.encode(batch.stamp, Compression::None, false));
         self.requests.extend(effects.send.into_values().flatten().map(encode));
     }
 

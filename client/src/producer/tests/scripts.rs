@@ -91,7 +91,7 @@ fn the_window_of_five_counts_from_the_oldest_unacknowledged_batch() {
 #[test]
 fn out_of_order_behind_a_retriable_failure_is_retried_with_the_same_bytes() {
     let (mut rig, _, sent) = pipeline(eager(), 3);
-    let bytes = |batch: &Transmit| batch.payload.encode(batch.stamp, Compression::Zstd);
+    let bytes = |batch: &Transmit| batch.payload.encode(batch.stamp, Compression::Zstd, false);
     let original = bytes(&sent[0]);
     rig.answer(sent[1].tag, Err(OutOfOrderSequence));
     rig.answer(sent[0].tag, Err(NotLeader));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use raftline_metadata::{Image, OFFSETS_TOPIC, Partition, Topic};
+use raftline_metadata::{INTERNAL_TOPICS, Image, Partition, Topic};
 use raftline_proto::{BrokerId, Error, ErrorCode, ids};
 
 use super::layout::{Layout, Row};
@@ -86,12 +86,13 @@ pub fn replica_count(image: &Image, name: &str, count: usize) -> Result<Plan, Er
 
 /// It is asked in every round, and costs little unless there is something to do.
 pub fn grow_internal(image: &Image) -> Option<Plan> {
-    let (topic, wanted) = (image.topic_named(OFFSETS_TOPIC)?, image.default_replicas());
+    let mut topics = INTERNAL_TOPICS.into_iter().filter_map(|name| image.topic_named(name));
+    let wanted = image.default_replicas();
     let can_grow = |partition: &Partition| {
         let target = partition.target();
         target.len() < wanted && image.brokers().any(|new| new.takes_replicas() && !target.contains(&new.id))
     };
-    topic.partitions.iter().any(can_grow).then(|| {
+    topics.find(|topic| topic.partitions.iter().any(can_grow)).map(|topic| {
         let cause = format!("internal topic {} grows to {wanted} replicas", topic.name);
         resize(image, topic, cause.into(), |had| wanted.max(had))
     })

@@ -6,6 +6,9 @@
 //!
 //! Some batches stay even when they lose all their records, since a replica that copies the log learns
 //! from them: the first of each leader epoch, each producer's latest, and the last of each segment.
+//!
+//! A pass ends before the first transaction that is still undecided. It drops the records of aborted ones.
+//! A marker whose records are all gone is treated as a tombstone, since a replica may still have those.
 
 mod keys;
 mod pass;
@@ -77,10 +80,11 @@ impl Log {
 
     /// The segments that a pass would read, if one is due.
     fn due_for_compaction(&self, policy: &Compaction, now: Now) -> Option<&[Segment]> {
+        let stable = self.last_stable();
         let is_ready = |segment: &&Segment| {
             let is_old =
                 policy.min_lag.is_zero() || after(segment.newest_ms(), policy.min_lag) <= now.unix_ms;
-            segment.sealed && segment.end <= self.high_watermark && is_old
+            segment.sealed && segment.end <= stable && is_old
         };
         let ready = &self.segments[..self.segments.iter().take_while(is_ready).count()];
         let ready_until = ready.last().filter(|_| self.damage.is_none())?.end;
@@ -148,6 +152,7 @@ impl Logs {
             clean_until: progress.clean_until(),
             tombstone_horizon: progress.tombstone_horizon(&policy, now),
             epochs: log.epochs.clone(),
+            aborted: log.aborted(),
             landmarks: log
                 .epochs
                 .0
@@ -179,6 +184,7 @@ impl Logs {
                             .retain(|file| output.as_ref().is_none_or(|new| new.file.serial != file.serial));
                         replaced.extend(log.replace_segments(range, Vec::from_iter(output)));
                     }
+                    log.forget_aborted_before(result.summary.until);
                     log.compaction.get_or_insert_default().on_pass(&result.summary, now);
                     replaced
                 });

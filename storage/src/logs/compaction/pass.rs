@@ -21,7 +21,7 @@ use crate::logs::ReadError;
 use crate::logs::disk::Disk;
 use crate::logs::options::after;
 use crate::logs::read::{Extent, unreadable};
-use crate::logs::state::{Epochs, Segment, SegmentFile, Write};
+use crate::logs::state::{Aborted, Epochs, Segment, SegmentFile, Write};
 
 /// A pass holds this much of the log in memory, or this many batches, before it writes them.
 const FLUSH_BYTES: u64 = 1 << 20;
@@ -45,6 +45,7 @@ pub struct Pass {
     pub clean_until: Offset,
     pub tombstone_horizon: Offset,
     pub epochs: Epochs,
+    pub aborted: Aborted,
     /// The base offsets of the batches that stay even without records.
     pub landmarks: BTreeSet<Offset>,
     /// The first of as many unused serials as there are inputs.
@@ -127,7 +128,7 @@ impl Run<'_> {
         let inputs = &inputs[..inputs.partition_point(|input| input.segment.file.base < done.summary.until)];
         let mut next = 0;
         while next < inputs.len() {
-            let (first, mut summary) = (&inputs[next], done.summary);
+            let (first, mut summary) = (&inputs[next], done.summary.clone());
             let could_merge =
                 inputs.get(next + 1).is_some_and(|second| self.can_merge(&first.segment, second));
             if !could_merge && self.is_unchanged(first, &mut summary)? {
@@ -157,9 +158,12 @@ impl Run<'_> {
         for input in pass.inputs.iter().filter(|input| input.segment.end > from) {
             let keys = &mut self.keys;
             scan(pass, self.disk, input, from, |batch| {
+                if batch.header().control || pass.aborted.of(batch.header()).is_some() {
+                    return Ok(true);
+                }
                 // Keeping every record makes this a walk that copies nothing.
                 let walked = batch.retain(|offset, key, _| {
-                    let counts = offset >= from && full_at.is_none() && !batch.header().control;
+                    let counts = offset >= from && full_at.is_none();
                     if key.is_some_and(|key| counts && !keys.insert(key, offset)) {
                         full_at = Some(offset);
                     }
@@ -178,26 +182,42 @@ impl Run<'_> {
 
     /// The batch with the records that stay.
     fn filter(&self, batch: &Batch, summary: &mut Summary) -> Result<Batch, Stop> {
+        if let Some(marker) = batch.marker() {
+            let (offset, ends_records) =
+                (batch.header().base_offset, summary.unmarked.remove(&marker.writer.id));
+            let stays = ends_records
+                || self.pass.landmarks.contains(&offset)
+                || self.keeps_tombstone(offset, summary);
+            return Ok(if stays { batch.clone() } else { batch.emptied() });
+        }
+        let is_aborted = self.pass.aborted.of(batch.header()).is_some();
         let keep = |offset: Offset, key: Option<&[u8]>, value: Option<&[u8]>| {
-            let Some(key) = key.filter(|_| !batch.header().control) else { return true };
-            if self.keys.has_later(key, offset) {
-                return false;
-            }
-            if value.is_none() && offset < self.pass.tombstone_horizon {
-                summary.tombstones_removed_until = offset.next();
-                return false;
-            }
-            if value.is_none() {
-                summary.oldest_tombstone.get_or_insert(offset);
-            }
-            true
+            let is_live = |key| {
+                !self.keys.has_later(key, offset)
+                    && (value.is_some() || self.keeps_tombstone(offset, summary))
+            };
+            !is_aborted && key.is_none_or(is_live)
         };
-        Ok(batch.retain(keep).map_err(|error| unreadable(batch, error))?)
+        let kept = batch.retain(keep).map_err(|error| unreadable(batch, error))?;
+        let header = kept.header();
+        summary.unmarked.extend(
+            header.producer.filter(|_| header.transactional && header.record_count > 0).map(|stamp| stamp.id),
+        );
+        Ok(kept)
+    }
+
+    fn keeps_tombstone(&self, offset: Offset, summary: &mut Summary) -> bool {
+        let stays = offset >= self.pass.tombstone_horizon;
+        match stays {
+            true => _ = summary.oldest_tombstone.get_or_insert(offset),
+            false => summary.tombstones_removed_until = offset.next(),
+        }
+        stays
     }
 
     /// Reading a segment twice costs less than writing it again for nothing.
     fn is_unchanged(&self, input: &Input, summary: &mut Summary) -> Result<bool, Stop> {
-        let (mut unchanged, mut seen) = (true, *summary);
+        let (mut unchanged, mut seen) = (true, summary.clone());
         scan(self.pass, self.disk, input, self.pass.start, |batch| {
             unchanged = self.filter(&batch, &mut seen)?.header().record_count == batch.header().record_count;
             Ok(unchanged)

@@ -1,6 +1,8 @@
 //! How far a log has been compacted, and when. Checkpoints store it with the log's segments.
 
-use raftline_proto::{Now, Offset};
+use std::collections::BTreeSet;
+
+use raftline_proto::{Now, Offset, ProducerId};
 
 use super::Compaction;
 use crate::logs::options::after;
@@ -32,8 +34,10 @@ pub struct Progress {
 }
 
 /// What one pass did.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Summary {
+    /// The producers of which a record has stayed since their last marker.
+    pub unmarked: BTreeSet<ProducerId>,
     /// Below this offset no key occurs twice now.
     pub until: Offset,
     pub is_unfinished: bool,

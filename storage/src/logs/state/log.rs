@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use raftline_proto::batch::{Batch, Header};
-use raftline_proto::{LeaderEpoch, Now, Offset};
+use raftline_proto::batch::{Batch, Header, Marker};
+use raftline_proto::{LeaderEpoch, Now, Offset, ProducerId};
 
 use super::pipeline::Pipeline;
-use super::{Epochs, ProducerSummary, Producers, Segment, SegmentFile, Sequence, Usage, Write, stored};
+use super::{
+    Aborted, Epochs, Outcomes, ProducerSummary, Producers, Segment, SegmentFile, Sequence, Transaction,
+    Usage, Write, stored,
+};
 use crate::logs::compaction::Progress;
 use crate::logs::options::{Retention, after};
 
@@ -90,6 +93,43 @@ impl Log {
         self.producers.summaries()
     }
 
+    /// Between the start and the high watermark. Below it every transaction has been committed or aborted.
+    pub fn last_stable(&self) -> Offset {
+        let transactions = self.producers.transactions.as_ref();
+        transactions.map_or(self.high_watermark, |all| all.stable(self.high_watermark).max(self.start))
+    }
+
+    pub fn open_transactions(&self) -> impl Iterator<Item = Transaction> {
+        self.producers.transactions.iter().flat_map(|all| all.open().values().copied())
+    }
+
+    pub fn open_transaction(&self, producer: ProducerId) -> Option<Transaction> {
+        self.producers.transactions.as_ref()?.open().get(&producer).copied()
+    }
+
+    /// Take it together with a read: compaction forgets a transaction along with its records.
+    pub fn aborted(&self) -> Aborted {
+        self.producers.transactions.as_ref().map(|all| all.aborted().clone()).unwrap_or_default()
+    }
+
+    pub fn outcomes(&self) -> Outcomes {
+        self.producers.transactions.as_deref().unwrap_or(&Default::default()).outcomes(self.high_watermark)
+    }
+
+    /// With its end.
+    pub fn last_marker(&self, producer: ProducerId) -> Option<(Marker, Offset)> {
+        self.producers.last_marker(producer, self.end)
+    }
+
+    /// The end of a producer's last batch or marker, or zero.
+    pub fn producer_end(&self, producer: ProducerId) -> Offset {
+        self.producers.end_of(producer).unwrap_or_default()
+    }
+
+    pub(crate) fn forget_aborted_before(&mut self, offset: Offset) {
+        self.producers.transactions.iter_mut().for_each(|all| all.forget_aborted_before(offset));
+    }
+
     /// Whether it has forgotten any. Compaction may then have left no batch of that producer, so a
     /// replica that copies the log with gaps must [be told](crate::Logs::inherit_forgotten_producers).
     pub fn has_forgotten_producers(&self) -> bool {
@@ -157,7 +197,7 @@ impl Log {
     pub(crate) fn add(&mut self, sequence: u64, batch: Batch, unix_ms: i64) -> Write {
         let header = batch.header();
         self.epochs.record(header.leader_epoch, header.base_offset);
-        self.producers.record(header, self.high_watermark, unix_ms);
+        self.producers.record(&batch, self.high_watermark, unix_ms);
         let segment = self.segments.last_mut().expect("a segment is opened before a batch is added");
         let entry = segment.add(batch);
         self.end = segment.end;
@@ -198,6 +238,7 @@ impl Log {
         self.start = start;
         self.high_watermark = self.high_watermark.max(start);
         self.epochs.forget_before(start);
+        self.forget_aborted_before(start);
         self.forget_tail_before(start);
         self.replace_segments(0..self.segments.partition_point(|segment| segment.end <= start), Vec::new())
     }

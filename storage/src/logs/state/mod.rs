@@ -6,6 +6,7 @@ mod pipeline;
 mod producers;
 mod segment;
 pub(super) mod stored;
+mod transactions;
 
 pub(super) use epochs::Epochs;
 pub use log::Log;
@@ -13,3 +14,4 @@ pub(super) use pipeline::{Need, Unsynced, Usage, Write};
 pub(super) use producers::Producers;
 pub use producers::{ProducerSummary, Sequence};
 pub(super) use segment::{Entry, FileKind, GAP_LEN, Segment, SegmentFile, gap_marker};
+pub use transactions::{Aborted, Outcomes, Transaction};

@@ -1,15 +1,17 @@
 //! The latest batches of each idempotent producer, by which a retry is recognised.
 //!
 //! A producer keeps its uncommitted batches and its last few committed ones. So a truncation rolls
-//! the state back without reading the log, and the state outlives the data that it describes.
+//! the state back without reading the log, and the state outlives the data that it describes. Its markers
+//! are kept likewise, but only the last committed one.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use raftline_proto::batch::{Header, ProducerStamp};
+use raftline_proto::batch::{Batch, Header, Marker, ProducerStamp, Writer};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use raftline_proto::{LeaderEpoch, Offset, ProducerId};
 
-use super::stored::{StoredBatch, StoredProducer, StoredProducers};
+use super::stored::{StoredBatch, StoredMarker, StoredProducer, StoredProducers};
+use super::transactions::Transactions;
 
 /// Bounds a producer whose batches do not commit. A truncation past them all forgets the producer.
 const MAX_BATCHES: usize = 1024;
@@ -47,8 +49,9 @@ impl Sent {
 
 #[derive(Clone, Debug, Default)]
 struct Producer {
-    /// Oldest first, and never empty.
+    /// Oldest first, as are its markers, each with its end. One of the two is not empty.
     batches: VecDeque<Sent>,
+    markers: Vec<(Marker, Offset)>,
     /// The log has had batches of this producer before the first in `batches`.
     has_older: bool,
     last_seen_ms: i64,
@@ -64,6 +67,16 @@ impl Producer {
         let surplus = surplus.max(self.batches.len().saturating_sub(MAX_BATCHES));
         self.has_older |= surplus > 0;
         self.batches.drain(..surplus);
+        let surplus = self.markers_until(committed).len().saturating_sub(1);
+        self.markers.drain(..surplus.max(self.markers.len().saturating_sub(MAX_BATCHES)));
+    }
+
+    fn markers_until(&self, end: Offset) -> &[(Marker, Offset)] {
+        &self.markers[..self.markers.partition_point(|(_, own)| *own <= end)]
+    }
+
+    fn end(&self) -> Option<Offset> {
+        self.batches.back().map(Sent::end).max(self.markers.last().map(|(_, end)| *end))
     }
 }
 
@@ -74,6 +87,8 @@ pub struct Producers {
     forgot_some: bool,
     /// A leader's snapshot has accounted for the batches that end by this offset, up to this epoch.
     covered: (Offset, LeaderEpoch),
+    /// `None` in a log that has never had one.
+    pub transactions: Option<Box<Transactions>>,
 }
 
 impl Producers {
@@ -83,6 +98,14 @@ impl Producers {
             true => Sequence::New,
             false => Sequence::OutOfOrder { expected },
         };
+        if let Some((marker, _)) =
+            self.last_marker(stamp.id, log_end).filter(|(marker, _)| stamp.epoch < marker.writer.epoch)
+        {
+            return Sequence::StaleEpoch { current: marker.writer.epoch };
+        } else if stamp.base_sequence < 0 {
+            // A broker writes it for the producer, and never twice.
+            return Sequence::New;
+        }
         let producer = self.by_id.get(&stamp.id);
         // A snapshot may know of batches that this log does not hold yet.
         let latest = producer.into_iter().flat_map(|p| p.batches.range(..p.count_until(log_end)).rev());
@@ -105,17 +128,42 @@ impl Producers {
         }
     }
 
-    pub fn record(&mut self, header: &Header, committed: Offset, unix_ms: i64) {
+    pub fn last_marker(&self, id: ProducerId, log_end: Offset) -> Option<(Marker, Offset)> {
+        self.by_id.get(&id)?.markers_until(log_end).last().copied()
+    }
+
+    pub fn end_of(&self, id: ProducerId) -> Option<Offset> {
+        self.by_id.get(&id)?.end()
+    }
+
+    pub fn record(&mut self, batch: &Batch, committed: Offset, unix_ms: i64) {
+        let header = batch.header();
         if header.base_offset < self.covered.0 && header.leader_epoch > self.covered.1 {
             // Only a forced election writes something else where the snapshot saw committed batches.
             self.truncate(header.base_offset);
         }
+        let marker = batch.marker();
+        let Some(stamp) = header.producer.filter(|_| header.control == marker.is_some()) else { return };
+        if header.transactional {
+            let transactions = self.transactions.get_or_insert_default();
+            transactions.trim(committed);
+            match marker {
+                Some(marker) => transactions.on_marker(marker, header.base_offset),
+                None => transactions.on_batch(stamp.writer(), header),
+            }
+        }
         if header.end_offset() <= self.covered.0 {
             return;
         }
-        let Some(stamp) = header.producer.filter(|_| !header.control) else { return };
         let producer = self.by_id.entry(stamp.id).or_default();
-        producer.batches.push_back(Sent { stamp, span: header.span(), base_offset: header.base_offset });
+        match marker {
+            Some(marker) => producer.markers.push((marker, header.end_offset())),
+            None => producer.batches.push_back(Sent {
+                stamp,
+                span: header.span(),
+                base_offset: header.base_offset,
+            }),
+        }
         producer.last_seen_ms = unix_ms;
         producer.trim(committed);
     }
@@ -132,9 +180,11 @@ impl Producers {
         self.covered.0 = self.covered.0.min(end);
         self.by_id.retain(|_, producer| {
             producer.batches.truncate(producer.count_until(end));
+            producer.markers.truncate(producer.markers_until(end).len());
             self.forgot_some |= producer.batches.is_empty() && producer.has_older;
-            !producer.batches.is_empty()
+            producer.end().is_some()
         });
+        self.transactions.iter_mut().for_each(|transactions| transactions.truncate(end));
     }
 
     /// Forgets the producers that were last seen at or before `unix_ms`, and says whether there were any.
@@ -148,7 +198,7 @@ impl Producers {
     /// Above `limit`, forgets the longest silent: an eighth more than it must, so that it runs rarely.
     pub fn limit(&mut self, limit: usize) {
         if self.by_id.len() > limit {
-            let last_offset = |producer: &Producer| producer.batches.back().map(Sent::end);
+            let last_offset = Producer::end;
             let mut order: Vec<_> = self.by_id.values().map(last_offset).collect();
             let newest_to_go = *order.select_nth_unstable(self.by_id.len() - limit + limit / 8 - 1).1;
             self.by_id.retain(|_, producer| last_offset(producer) > newest_to_go);
@@ -170,7 +220,12 @@ impl Producers {
     }
 
     pub fn base_offsets(&self) -> impl Iterator<Item = Offset> {
-        self.by_id.values().flat_map(|producer| &producer.batches).map(|sent| sent.base_offset)
+        let markers = self
+            .by_id
+            .values()
+            .flat_map(|producer| &producer.markers)
+            .map(|(_, end)| Offset(end.0.saturating_sub(1)));
+        self.by_id.values().flat_map(|producer| &producer.batches).map(|sent| sent.base_offset).chain(markers)
     }
 
     pub fn longest_silent_ms(&self) -> Option<i64> {
@@ -179,11 +234,14 @@ impl Producers {
 
     pub fn trim(&mut self, committed: Offset) {
         self.by_id.values_mut().for_each(|producer| producer.trim(committed));
+        self.transactions.iter_mut().for_each(|transactions| transactions.trim(committed));
     }
 
     /// The state as it was at `committed`, for a replica that will not see the batches before it.
     pub fn snapshot(&self, committed: Offset, epoch: LeaderEpoch) -> StoredProducers {
         let mut snapshot = self.clone();
+        // Which of them this log remembers depends on its own compaction. A copy learns them from its batches.
+        snapshot.transactions = None;
         snapshot.truncate(committed);
         snapshot.trim(committed);
         snapshot.covered = (committed, epoch);
@@ -197,7 +255,14 @@ impl Producers {
             span: sent.span,
             base_offset: sent.base_offset.0,
         };
+        let marker = |&(Marker { writer, commits, serial }, end): &(Marker, Offset)| StoredMarker {
+            epoch: writer.epoch.into(),
+            commits,
+            serial,
+            end: end.0,
+        };
         let producers = self.by_id.iter().map(|(id, producer)| StoredProducer {
+            markers: producer.markers.iter().map(marker).collect(),
             id: id.0,
             batches: producer.batches.iter().map(batch).collect(),
             has_older: producer.has_older,
@@ -208,22 +273,41 @@ impl Producers {
             forgot_some: self.forgot_some,
             covered_until: self.covered.0.0,
             covered_epoch: self.covered.1.0,
+            transactions: self.transactions.as_ref().map_or(Vec::new(), |all| all.store()),
         }
     }
 
     pub fn load(stored: StoredProducers) -> Producers {
-        let producers = stored.producers.into_iter().filter(|p| !p.batches.is_empty()).map(|producer| {
-            let id = ProducerId(producer.id);
-            let batches = producer.batches.iter().map(|batch| Sent {
-                stamp: ProducerStamp { id, epoch: batch.epoch as i16, base_sequence: batch.base_sequence },
-                span: batch.span,
-                base_offset: Offset(batch.base_offset.min(i64::MAX as u64)),
+        let producers =
+            stored.producers.into_iter().filter(|p| p.batches.len() + p.markers.len() > 0).map(|producer| {
+                let id = ProducerId(producer.id);
+                let batches = producer.batches.iter().map(|batch| Sent {
+                    stamp: ProducerStamp {
+                        id,
+                        epoch: batch.epoch as i16,
+                        base_sequence: batch.base_sequence,
+                    },
+                    span: batch.span,
+                    base_offset: Offset(batch.base_offset.min(i64::MAX as u64)),
+                });
+                let StoredProducer { has_older, last_seen_ms, .. } = producer;
+                let markers = producer.markers.iter().map(|&StoredMarker { epoch, commits, serial, end }| {
+                    (Marker { writer: Writer { id, epoch: epoch as i16 }, commits, serial }, Offset(end))
+                });
+                (
+                    id,
+                    Producer {
+                        batches: batches.collect(),
+                        markers: markers.collect(),
+                        has_older,
+                        last_seen_ms,
+                    },
+                )
             });
-            let StoredProducer { has_older, last_seen_ms, .. } = producer;
-            (id, Producer { batches: batches.collect(), has_older, last_seen_ms })
-        });
         Producers {
             by_id: producers.collect(),
+            transactions: (!stored.transactions.is_empty())
+                .then(|| Box::new(Transactions::load(stored.transactions))),
             forgot_some: stored.forgot_some,
             covered: (Offset(stored.covered_until), LeaderEpoch(stored.covered_epoch)),
         }

@@ -92,6 +92,36 @@ pub struct StoredProducers {
     pub covered_until: u64,
     #[prost(uint32, tag = "4")]
     pub covered_epoch: u32,
+    #[prost(message, repeated, tag = "5")]
+    pub transactions: Vec<StoredTransaction>,
+}
+
+#[derive(Clone, Message)]
+pub struct StoredTransaction {
+    #[prost(int64, tag = "1")]
+    pub producer: i64,
+    #[prost(int32, tag = "2")]
+    pub epoch: i32,
+    #[prost(uint64, tag = "3")]
+    pub first: u64,
+    /// Absent while it is open.
+    #[prost(uint64, optional, tag = "4")]
+    pub marker: Option<u64>,
+    /// Otherwise it is listed because its marker may not be committed.
+    #[prost(bool, tag = "5")]
+    pub aborted: bool,
+}
+
+#[derive(Clone, Message)]
+pub struct StoredMarker {
+    #[prost(int32, tag = "1")]
+    pub epoch: i32,
+    #[prost(bool, tag = "2")]
+    pub commits: bool,
+    #[prost(int32, tag = "3")]
+    pub serial: i32,
+    #[prost(uint64, tag = "4")]
+    pub end: u64,
 }
 
 #[derive(Clone, Message)]
@@ -104,6 +134,8 @@ pub struct StoredProducer {
     pub has_older: bool,
     #[prost(int64, tag = "4")]
     pub last_seen_ms: i64,
+    #[prost(message, repeated, tag = "5")]
+    pub markers: Vec<StoredMarker>,
 }
 
 #[derive(Clone, Message)]

@@ -1,0 +1,57 @@
+//! Subscribing by pattern.
+//!
+//! Matching looks at every topic, so it is done outside the coordinator, and a heartbeat brings the
+//! result along. It is done for each member, since each may be another user.
+
+use raftline_metadata::access::Rights;
+use raftline_metadata::{Catalog, Image};
+use raftline_proto::TopicPattern;
+use raftline_proto::{Error, ErrorCode};
+
+use super::ConsumerBeat;
+use super::member::Topics;
+use crate::group::Coordinator;
+use crate::group::limits::MAX_PATTERN_BYTES;
+
+/// The topics that a pattern stands for.
+#[derive(Clone, Debug)]
+pub struct Matches {
+    pub(super) pattern: String,
+    pub(super) catalog: Catalog,
+    pub(super) topics: Topics,
+}
+
+impl Matches {
+    /// `rights` are the member's in `image`.
+    pub fn find(pattern: String, image: &Image, rights: &Rights) -> Result<Self, Error> {
+        if pattern.len() > MAX_PATTERN_BYTES {
+            let message =
+                format!("a pattern may have {MAX_PATTERN_BYTES} bytes, and this one has {}", pattern.len());
+            return Err(Error::new(ErrorCode::InvalidPattern, message));
+        }
+        let compiled = TopicPattern::new(&pattern)
+            .map_err(|error| Error { code: ErrorCode::InvalidPattern, ..error })?;
+        let names = image.topics().map(|topic| &topic.name);
+        let topics = names
+            .filter(|name| compiled.matches_even_if_internal(name) && rights.sees_topic(name))
+            .cloned()
+            .collect();
+        Ok(Self { pattern, catalog: image.catalog(), topics })
+    }
+}
+
+impl Coordinator {
+    /// The pattern whose [`Matches`] in `image` this heartbeat should bring, unless they are known.
+    pub fn pattern_to_match(&self, beat: &ConsumerBeat, image: &Image) -> Option<String> {
+        let member = self
+            .groups
+            .get(beat.group.as_str())
+            .and_then(|group| group.consumers.members.get(&beat.member.id));
+        let known = member.and_then(|member| member.wish.pattern.as_ref());
+        let pattern = beat.pattern.as_ref().or(known).filter(|pattern| !pattern.is_empty())?;
+        let is_matched = known == Some(pattern)
+            && !beat.joins()
+            && member.is_some_and(|member| member.matched_in == Some(image.catalog()));
+        (!is_matched && !beat.leaves()).then(|| pattern.clone())
+    }
+}

@@ -1,0 +1,81 @@
+//! The steps by which a member gets from what it has to its target.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use raftline_proto::PartitionId;
+
+use super::Partitions;
+use super::member::Consumer;
+use crate::group::rebalance::next_generation;
+
+/// How many members have each partition, assigned or revoking. Only a group that was classic can start
+/// with more than one, since those members' claims are taken at their word.
+#[derive(Default)]
+pub(super) struct Holders(BTreeMap<PartitionId, u32>);
+
+impl Holders {
+    pub fn is_free(&self, id: &PartitionId) -> bool {
+        !self.0.contains_key(id)
+    }
+
+    pub fn hold<'a>(&mut self, partitions: impl IntoIterator<Item = &'a PartitionId>) {
+        partitions.into_iter().for_each(|&id| *self.0.entry(id).or_default() += 1);
+    }
+
+    pub fn release<'a>(&mut self, partitions: impl IntoIterator<Item = &'a PartitionId>) {
+        for &id in partitions {
+            let Entry::Occupied(mut holders) = self.0.entry(id) else { unreachable!("{id} was held") };
+            *holders.get_mut() -= 1;
+            if *holders.get() == 0 {
+                holders.remove();
+            }
+        }
+    }
+}
+
+impl Consumer {
+    pub fn held(&self) -> impl Iterator<Item = &PartitionId> {
+        self.assigned.iter().chain(&self.revoking)
+    }
+
+    /// A member that is revoking is always behind its group's epoch.
+    pub fn is_at_rest(&self, group_epoch: i32) -> bool {
+        self.epoch == group_epoch && self.assigned == self.target
+    }
+
+    /// The part of its target that it has not been given.
+    pub fn awaited(&self) -> impl Iterator<Item = &PartitionId> {
+        self.target.difference(&self.assigned)
+    }
+
+    /// Takes every step that is possible now, and returns whether there was one. `owned` is what the
+    /// member says that it has. If it does not say, it may have anything that it was ever given.
+    pub fn reconcile(&mut self, owned: Option<&Partitions>, group_epoch: i32, holders: &mut Holders) -> bool {
+        let has_let_go = |partitions: &Partitions| owned.is_some_and(|owned| owned.is_disjoint(partitions));
+        let was_revoking = !self.revoking.is_empty();
+        if self.is_at_rest(group_epoch) || (was_revoking && !has_let_go(&self.revoking)) {
+            return false;
+        }
+        holders.release(&std::mem::take(&mut self.revoking));
+        self.revoke_by = None;
+
+        let going: Partitions = self.assigned.extract_if(.., |id| !self.target.contains(id)).collect();
+        if !going.is_empty() && !has_let_go(&going) {
+            if was_revoking {
+                // The target has changed twice, so this is still behind the group.
+                self.epoch = next_generation(self.epoch);
+            }
+            self.revoking = going;
+            return true;
+        }
+        holders.release(&going);
+
+        let coming: Vec<_> = self.awaited().filter(|id| holders.is_free(id)).copied().collect();
+        holders.hold(&coming);
+        let has_moved = self.epoch != group_epoch || !coming.is_empty();
+        self.assigned.extend(coming);
+        self.epoch = group_epoch;
+        has_moved
+    }
+}

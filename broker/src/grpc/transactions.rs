@@ -1,0 +1,160 @@
+//! `raftline.v1.Transactions`, which any broker passes on, and `raftline.internal.v1.Coordination`, where it arrives.
+
+use std::time::Duration;
+
+use raftline_gate::Caller;
+use raftline_metadata::Image;
+use raftline_metadata::access::{Operation, Resource};
+use raftline_proto::internal::coordination_server::Coordination;
+use raftline_proto::internal::*;
+use raftline_proto::v1::transactions_server::Transactions;
+use raftline_proto::v1::{
+    DescribeTransactionRequest, EndTransactionRequest, EndTransactionResponse, GroupPartitions,
+    InitTransactionsRequest, InitTransactionsResponse, ListTransactionsRequest, ListTransactionsResponse,
+    TransactionDescription,
+};
+use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
+use tonic::{Request, Response};
+
+use super::{Answer, Api};
+use crate::transaction::wire::{partitions_from_wire, writer_from_wire, writer_to_wire};
+use crate::transaction::{Description, End, Init, limits};
+
+#[tonic::async_trait]
+impl Transactions for Api {
+    async fn init_transactions(
+        &self,
+        request: Request<InitTransactionsRequest>,
+    ) -> Answer<InitTransactionsResponse> {
+        let (caller, ref request) = Caller::of(request)?;
+        let (rights, name) = (caller.rights(), &request.transactional_id);
+        let answer = self
+            .node
+            .forward_to_coordinator(&rights, name, |mut to| async move { to.init(request.clone()).await });
+        Ok(Response::new(answer.await?))
+    }
+
+    async fn end_transaction(
+        &self,
+        request: Request<EndTransactionRequest>,
+    ) -> Answer<EndTransactionResponse> {
+        let (caller, ref request) = Caller::of(request)?;
+        let (rights, name) = (caller.rights(), &request.transactional_id);
+        let answer = self
+            .node
+            .forward_to_coordinator(&rights, name, |mut to| async move { to.end(request.clone()).await });
+        Ok(Response::new(answer.await?))
+    }
+
+    async fn list_transactions(
+        &self,
+        request: Request<ListTransactionsRequest>,
+    ) -> Answer<ListTransactionsResponse> {
+        let (caller, request) = Caller::of(request)?;
+        let transactions =
+            self.node.survey_transactions(&caller.rights(), None, request.only_running).await?;
+        Ok(Response::new(ListTransactionsResponse { transactions }))
+    }
+
+    async fn describe_transaction(
+        &self,
+        request: Request<DescribeTransactionRequest>,
+    ) -> Answer<TransactionDescription> {
+        let (caller, DescribeTransactionRequest { transactional_id: name }) = Caller::of(request)?;
+        limits::check_name(&name)?;
+        caller.require(Operation::Describe, Resource::TransactionalId(&name))?;
+        let unknown = || {
+            Error::new(ErrorCode::UnknownTransaction, format!("transactional id {name:?} does not exist"))
+                .with_help("see them with `raftline transaction list`")
+        };
+        Ok(Response::new(
+            self.node
+                .survey_transactions(&caller.rights(), Some(&name), false)
+                .await?
+                .pop()
+                .ok_or_else(unknown)?,
+        ))
+    }
+}
+
+#[tonic::async_trait]
+impl Coordination for Api {
+    async fn init(&self, request: Request<InitTransactionsRequest>) -> Answer<InitTransactionsResponse> {
+        let InitTransactionsRequest { transactional_id, timeout_ms, instance } = request.into_inner();
+        let writer = self
+            .node
+            .init_transactions(
+                &transactional_id,
+                Init { timeout: Duration::from_millis(timeout_ms.into()), continues: None, instance },
+            )
+            .await?;
+        Ok(Response::new(InitTransactionsResponse { producer: Some(writer_to_wire(writer)) }))
+    }
+
+    async fn end(&self, request: Request<EndTransactionRequest>) -> Answer<EndTransactionResponse> {
+        let EndTransactionRequest { transactional_id, producer, commit } = request.into_inner();
+        let end =
+            End { writer: writer_from_wire(producer.unwrap_or_default()), commits: commit, advances: true };
+        let next = self.node.end_transaction(&transactional_id, end).await?;
+        Ok(Response::new(EndTransactionResponse { producer: Some(writer_to_wire(next)) }))
+    }
+
+    async fn enlist(&self, request: Request<EnlistRequest>) -> Answer<EnlistResponse> {
+        let EnlistRequest { transactional_id, writer, partitions, join } = request.into_inner();
+        let writer = writer_from_wire(writer.unwrap_or_default());
+        self.node.enlist(&transactional_id, writer, &partitions_from_wire(&partitions)?, join).await?;
+        Ok(Response::new(EnlistResponse {}))
+    }
+
+    async fn owns(&self, request: Request<OwnsRequest>) -> Answer<OwnsResponse> {
+        let OwnsRequest { writer, partition } = request.into_inner();
+        let TransactionPartition { topic_id, index } = partition.unwrap_or_default();
+        let owns = self
+            .node
+            .owns(writer_from_wire(writer.unwrap_or_default()), PartitionId::from_wire(&topic_id, index)?);
+        Ok(Response::new(OwnsResponse { owns: owns.await? }))
+    }
+
+    async fn survey(&self, request: Request<SurveyRequest>) -> Answer<ListTransactionsResponse> {
+        let SurveyRequest { partitions, only_running, transactional_id } = request.into_inner();
+        let mut found = Vec::new();
+        if transactional_id.is_empty() {
+            for index in partitions {
+                let listed = self.node.list_transactions(index).await?.into_iter();
+                let wanted = listed.filter(|one| !only_running || one.since_ms.is_some());
+                found.extend(wanted.map(|one| Description { partitions: Default::default(), ..one }));
+            }
+        } else {
+            found.extend(self.node.describe_transaction(&transactional_id).await?);
+        }
+        let image = self.node.image()?;
+        let transactions = found.into_iter().map(|one| describe(one, &image, self.node.config.id)).collect();
+        Ok(Response::new(ListTransactionsResponse { transactions }))
+    }
+
+    async fn mark(&self, request: Request<MarkRequest>) -> Answer<MarkResponse> {
+        let MarkRequest { verdict, partitions } = request.into_inner();
+        let results = self
+            .node
+            .mark(verdict.unwrap_or_default().into(), &partitions_from_wire::<Vec<_>>(&partitions)?)
+            .await;
+        let results = results.into_iter().map(|result| MarkResult { error: result.err().map(Into::into) });
+        Ok(Response::new(MarkResponse { results: results.collect() }))
+    }
+}
+
+fn describe(one: Description, image: &Image, coordinator: BrokerId) -> TransactionDescription {
+    TransactionDescription {
+        transactional_id: one.name.to_string(),
+        producer: Some(writer_to_wire(one.writer)),
+        state: one.state.into(),
+        timeout_ms: one.timeout.as_millis() as u32,
+        coordinator: coordinator.0,
+        since_unix_ms: one.since_ms,
+        topics: one
+            .topics(image)
+            .into_iter()
+            .map(|(topic, partitions)| GroupPartitions { topic, partitions })
+            .collect(),
+    }
+}

@@ -1,0 +1,143 @@
+//! Calls to whichever broker coordinates a transaction.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use raftline_metadata::access::{Operation, Resource, Rights};
+use raftline_metadata::{INTERNAL_PARTITIONS, Image, TRANSACTIONS_TOPIC};
+use raftline_proto::batch::Writer;
+use raftline_proto::internal::coordination_client::CoordinationClient;
+use raftline_proto::internal::{EnlistRequest, OwnsRequest, SurveyRequest};
+use raftline_proto::transport::Channel;
+use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId, v1, with_limits};
+use tonic::{Response, Status};
+
+use crate::node::Node;
+use crate::node::peers::leader;
+use crate::transaction::wire::{partitions_to_wire, writer_to_wire};
+use crate::transaction::{Coordinator, limits, partition_for, partition_of_producer};
+
+/// A failover's worth. The client tries again after it.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Whose transaction a request is a part of.
+#[derive(Clone)]
+pub struct Claim {
+    pub name: String,
+    /// Its partitions join the transaction as they are written to (KIP-890). Otherwise its producer has added them.
+    pub joins: bool,
+}
+
+fn coordinator(image: &Image, index: u32) -> Result<BrokerId, Error> {
+    let unborn =
+        || Error::new(ErrorCode::Unavailable, format!("this broker has not heard of {TRANSACTIONS_TOPIC}"));
+    leader(image, PartitionId::new(image.topic_named(TRANSACTIONS_TOPIC).ok_or_else(unborn)?.id, index))
+}
+
+fn client(channel: Channel) -> CoordinationClient<Channel> {
+    with_limits!(CoordinationClient::new(channel))
+}
+
+impl Node {
+    async fn at_coordinator<T, F>(
+        &self,
+        index: u32,
+        call: impl Fn(CoordinationClient<Channel>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let send = |channel| {
+            let answer = call(client(channel));
+            async { Ok(answer.await?.into_inner()) }
+        };
+        self.coordinating.asking.call(self, PATIENCE, |image| coordinator(image, index), send).await
+    }
+
+    /// Passes a client's call on, if it has the right to the transactional id.
+    pub async fn forward_to_coordinator<T, F>(
+        &self,
+        rights: &Rights,
+        name: &str,
+        call: impl Fn(CoordinationClient<Channel>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        limits::check_name(name)?;
+        rights.require(Operation::Write, Resource::TransactionalId(name))?;
+        self.create_internal_topic::<Coordinator>().await?;
+        self.at_coordinator(partition_for(name), call).await
+    }
+
+    /// Has the coordinator say that these partitions are in the producer's open transaction.
+    pub async fn vouch(
+        &self,
+        claim: &Claim,
+        writer: Writer,
+        partitions: &BTreeSet<PartitionId>,
+    ) -> Result<(), Error> {
+        let (Claim { name, joins }, index) = (claim, partition_for(&claim.name));
+        if coordinator(&*self.image()?, index) == Ok(self.config.id) {
+            match self.enlist(name, writer, partitions, *joins).await {
+                Err(error) if error.code == ErrorCode::NotCoordinator => {}
+                outcome => return outcome,
+            }
+        }
+        let request = &EnlistRequest {
+            transactional_id: name.clone(),
+            writer: Some(writer_to_wire(writer)),
+            partitions: partitions_to_wire(partitions),
+            join: *joins,
+        };
+        self.at_coordinator(index, |mut to| async move { to.enlist(request.clone()).await }).await.map(drop)
+    }
+
+    pub(super) async fn is_owned(&self, writer: Writer, partition: PartitionId) -> Result<bool, Error> {
+        let request = &OwnsRequest {
+            writer: Some(writer_to_wire(writer)),
+            partition: partitions_to_wire([&partition]).pop(),
+        };
+        let ask = |mut to: CoordinationClient<_>| async move { to.owns(request.clone()).await };
+        Ok(self.at_coordinator(partition_of_producer(writer.id), ask).await?.owns)
+    }
+
+    /// The cluster's transactional ids that the caller may see, or the one that is `named`, with its partitions.
+    pub async fn survey_transactions(
+        &self,
+        rights: &Rights,
+        named: Option<&str>,
+        only_running: bool,
+    ) -> Result<Vec<v1::TransactionDescription>, Error> {
+        if self.image()?.topic_named(TRANSACTIONS_TOPIC).is_none() {
+            return Ok(Vec::new());
+        }
+        let indexes: Vec<_> =
+            named.map_or_else(|| (0..INTERNAL_PARTITIONS).collect(), |name| vec![partition_for(name)]);
+        let ask = |channel, partitions: Vec<u32>| async move {
+            let (count, transactional_id) = (partitions.len(), named.unwrap_or_default().into());
+            let answer =
+                client(channel).survey(SurveyRequest { partitions, only_running, transactional_id }).await?;
+            // All of a broker's come as the answer for its first partition.
+            Ok([answer.into_inner().transactions]
+                .into_iter()
+                .chain(vec![Vec::new(); count - 1])
+                .map(Ok)
+                .collect())
+        };
+        let answers = self.coordinating.asking.scatter(
+            self,
+            &indexes,
+            PATIENCE,
+            |image, index| coordinator(image, *index),
+            ask,
+        );
+        let mut all = answers.await?.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
+        all.retain(|one| {
+            rights.allows(Operation::Describe, Resource::TransactionalId(&one.transactional_id))
+        });
+        all.iter_mut().for_each(|one| one.topics.retain(|topic| rights.sees_topic(&topic.topic)));
+        all.sort_by(|a, b| a.transactional_id.cmp(&b.transactional_id));
+        Ok(all)
+    }
+}

@@ -1,0 +1,85 @@
+//! What Kafka's transactional requests are refused with, and what readers are told.
+
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::*;
+use raftline_proto::batch::{ProducerStamp, set_producer, set_transactional};
+
+use super::samples::Subject;
+use super::wire::{self, Connection, text};
+use crate::harness::Cluster;
+
+fn produce(subject: &Subject, epoch: i16) -> ProduceRequest {
+    let mut batch = wire::batch("within").to_vec();
+    let id = raftline_proto::ProducerId(subject.producer.0.0);
+    set_producer(&mut batch, Some(ProducerStamp { id, epoch, base_sequence: 0 }));
+    set_transactional(&mut batch);
+    wire::produce(&subject.topic, [batch.into()]).with_transactional_id(Some(text(&subject.topic)))
+}
+
+#[test]
+fn a_write_outside_its_transaction_a_fenced_producer_and_a_long_timeout_get_their_codes_and_change_nothing() {
+    let cluster = Cluster::start(1, 1);
+    let mut connection = Connection::to(&cluster, 101);
+    let subject = Subject::create(&mut connection, "t").begin(&mut connection, ApiKey::EndTxn);
+    let end = |connection: &mut Connection| {
+        connection.call(12, &wire::fetch("t", &[(0, 0)])).responses[0].partitions[0].high_watermark
+    };
+    assert_eq!(wire::errors(&connection.call(11, &produce(&subject, 0))), [InvalidTxnState]);
+    assert_eq!(
+        wire::errors(&connection.call(12, &produce(&subject, 0).with_transactional_id(None))),
+        [InvalidTxnState]
+    );
+
+    let init = InitProducerIdRequest::default().with_transactional_id(Some(text("t")));
+    assert_eq!(
+        wire::errors(&connection.call(4, &init.clone().with_transaction_timeout_ms(900_001))),
+        [InvalidTransactionTimeout]
+    );
+    assert_eq!(connection.call(4, &init.with_transaction_timeout_ms(900_000)).producer_epoch, 1);
+    assert_eq!(wire::errors(&connection.call(12, &produce(&subject, 0))), [InvalidProducerEpoch]);
+    for (key, version, code) in [
+        (ApiKey::EndTxn, 1, InvalidProducerEpoch),
+        (ApiKey::EndTxn, 5, ProducerFenced),
+        (ApiKey::AddPartitionsToTxn, 3, ProducerFenced),
+        (ApiKey::TxnOffsetCommit, 5, InvalidProducerEpoch),
+    ] {
+        assert_eq!(subject.ask(&mut connection, key, version), [code], "{key:?}");
+    }
+    assert_eq!(end(&mut connection), 1);
+}
+
+#[test]
+fn a_reader_of_committed_records_is_held_at_an_open_transaction_and_then_told_that_it_was_aborted() {
+    let cluster = Cluster::start(1, 1);
+    let mut connection = Connection::to(&cluster, 101);
+    let subject = Subject::create(&mut connection, "t").begin(&mut connection, ApiKey::EndTxn);
+    assert_eq!(wire::errors(&connection.call(12, &produce(&subject, 0))), []);
+    assert_eq!(subject.ask(&mut connection, ApiKey::TxnOffsetCommit, 3), []);
+    let fetch = |connection: &mut Connection, level| {
+        let found = connection
+            .call(12, &wire::fetch("t", &[(0, 0)]).with_isolation_level(level))
+            .responses
+            .remove(0)
+            .partitions
+            .remove(0);
+        (
+            found.last_stable_offset,
+            found.aborted_transactions.map(|all| Vec::from_iter(all.iter().map(|one| one.first_offset))),
+        )
+    };
+    let offsets = OffsetFetchRequest::default()
+        .with_group_id(text(&subject.idle_group))
+        .with_topics(None)
+        .with_require_stable(true);
+    assert_eq!(fetch(&mut connection, 1), (1, Some(vec![])));
+    assert_eq!(wire::errors(&connection.call(7, &offsets)), [UnstableOffsetCommit]);
+
+    let abort =
+        EndTxnRequest::default().with_transactional_id(text("t")).with_producer_id(subject.producer.0);
+    assert_eq!(connection.call(5, &abort).producer_epoch, 1);
+    crate::harness::wait_until("the markers", || {
+        wire::errors(&connection.call(7, &offsets)).is_empty() && fetch(&mut connection, 1).0 == 3
+    });
+    assert_eq!([fetch(&mut connection, 1), fetch(&mut connection, 0)], [(3, Some(vec![1])), (3, None)]);
+    assert_eq!(connection.call(7, &offsets).topics[0].partitions[0].committed_offset, 1);
+}

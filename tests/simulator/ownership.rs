@@ -1,0 +1,147 @@
+//! The checks that no two members of the mixed group read one partition, and that none goes unread.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use raftline_broker::group::{GroupType, MemberRef, Partitions};
+use raftline_metadata::Image;
+use raftline_proto::consumer_protocol::{Assignment, Subscription, TopicPartitions};
+use raftline_proto::{Error, PartitionId, TopicId};
+
+use crate::broker::Run;
+use crate::consumers::{Consumer, GROUP, Style};
+use crate::coordinator::Answer;
+use crate::members::Caller;
+use crate::world::{Host, World};
+
+/// Classic members know topics by name. Here a name always means its first topic, so that what they
+/// have of a later one is never mistaken for what another member has.
+#[derive(Default)]
+pub struct Names(BTreeMap<String, TopicId>);
+
+impl Names {
+    pub fn learn(&mut self, image: &Image) {
+        for topic in image.topics() {
+            if !self.0.contains_key(&*topic.name) {
+                self.0.insert(topic.name.to_string(), topic.id);
+            }
+        }
+    }
+
+    pub fn encode<'a>(
+        &self,
+        partitions: impl Iterator<Item = &'a PartitionId> + Clone,
+    ) -> Vec<TopicPartitions> {
+        let of_topic = |(name, topic): (&String, &TopicId)| TopicPartitions {
+            topic: name.clone(),
+            partitions: partitions.clone().filter(|id| id.topic == *topic).map(|id| id.index).collect(),
+        };
+        self.0.iter().map(of_topic).collect()
+    }
+
+    pub fn decode(&self, assignment: &[u8]) -> Partitions {
+        self.ids(Assignment::decode(assignment).unwrap().partitions)
+    }
+
+    fn ids(&self, topics: Vec<TopicPartitions>) -> Partitions {
+        let known = topics.into_iter().filter_map(|one| Some((*self.0.get(&one.topic)?, one.partitions)));
+        known
+            .flat_map(|(topic, indexes)| indexes.into_iter().map(move |index| PartitionId::new(topic, index)))
+            .collect()
+    }
+
+    /// What a classic leader does: it deals the partitions out in turn, and holds back those that move.
+    pub fn assign(&self, members: &[(MemberRef, Bytes)], image: &Image) -> BTreeMap<String, Bytes> {
+        let members = members.iter().map(|(who, metadata)| {
+            let Subscription { topics, owned, .. } = Subscription::decode(metadata).unwrap();
+            (&who.id, topics, self.ids(owned))
+        });
+        let members: Vec<_> = members.collect();
+        let mut shares = BTreeMap::<_, Partitions>::new();
+        for (name, &first) in &self.0 {
+            let subscribers = members.iter().filter(|(_, topics, _)| topics.contains(name));
+            let count = image.topic_named(name).map_or(0, |topic| topic.partitions.len() as u32);
+            for (index, (taker, ..)) in (0..count).zip(subscribers.cycle()) {
+                let id = PartitionId::new(first, index);
+                if members.iter().all(|(other, _, owned)| other == taker || !owned.contains(&id)) {
+                    shares.entry(*taker).or_default().insert(id);
+                }
+            }
+        }
+        let encode = |share: Partitions| {
+            Assignment { partitions: self.encode(share.iter()), user_data: None }.encode()
+        };
+        shares.into_iter().map(|(id, share)| (id.clone(), encode(share))).collect()
+    }
+}
+
+impl Consumer {
+    /// The classic protocol lets a static member miss a rebalance, and a deposed coordinator repeat an
+    /// assignment. A group that then changes its type cannot know what such a member has.
+    fn is_accounted_for(&self) -> bool {
+        !self.was_misled && (self.style != Style::Eager || self.who.instance.is_none())
+    }
+}
+
+impl World {
+    pub fn answer_consumer(&mut self, run: Run, caller: Caller, answer: Result<Answer, Error>) {
+        let told = match &answer {
+            Ok(Answer::Heard(heard)) => heard.assignment.clone(),
+            Ok(Answer::Synced(assignment)) => Some(self.names.decode(assignment)),
+            _ => None,
+        };
+        let is_misleading = told.is_some_and(|told| self.check_exclusive(run, caller.member, &told));
+        self.send(run.host(), Host::Client, move |world| {
+            world.on_consumer_answer(caller, answer, is_misleading)
+        });
+    }
+
+    /// A coordinator that assigns may tell a member to have a partition only when every other has let go
+    /// of it. One that it has removed may be frozen with it: the commits' check covers that.
+    ///
+    /// Returns whether the answer comes from a classic group's deposed coordinator.
+    fn check_exclusive(&mut self, run: Run, taker: usize, told: &Partitions) -> bool {
+        let Some(group) = self.describe_group(run, GROUP) else { return false };
+        let is_deposed = self.deposed_coordinators().contains(&run);
+        if is_deposed || group.summary.kind == GroupType::Classic {
+            return is_deposed && group.summary.kind == GroupType::Classic;
+        }
+        let members: BTreeSet<_> = group.members.iter().map(|one| &one.member.id).collect();
+        let image = &self.quorum.image;
+        for (index, other) in self.consumers.iter().enumerate() {
+            if index != taker && members.contains(&other.who.id) && other.is_accounted_for() {
+                let shared =
+                    told.iter().find(|id| other.held.contains_key(id) && image.topic(id.topic).is_some());
+                if let Some(name) = shared.map(|&id| image.partition_name(id)) {
+                    panic!("{name} is given to consumer {taker}, and consumer {index} has not let go of it");
+                }
+            }
+        }
+        false
+    }
+
+    /// Says what the mixed group has yet to do.
+    pub fn audit_consumers(&self) -> Result<(), String> {
+        if let Some(index) = self.consumers.iter().position(|one| !one.is_at_work()) {
+            return Err(format!("consumer {index} has not committed"));
+        }
+        // The leader of a classic group does not look out for new partitions here.
+        if self.consumers.iter().all(Consumer::is_classic) {
+            return Ok(());
+        }
+        for topic in self.quorum.image.topics() {
+            let readers = self.consumers.iter().filter(|one| one.topics.contains(&&*topic.name));
+            for (id, _) in topic.partitions_with_ids().filter(|_| readers.clone().next().is_some()) {
+                let by_name =
+                    PartitionId::new(*self.names.0.get(&*topic.name).unwrap_or(&id.topic), id.index);
+                let holds =
+                    |one: &&Consumer| one.held.contains_key(if one.is_classic() { &by_name } else { &id });
+                let count = readers.clone().filter(holds).count();
+                if count != 1 {
+                    return Err(format!("{count} consumers read {}/{}", topic.name, id.index));
+                }
+            }
+        }
+        Ok(())
+    }
+}

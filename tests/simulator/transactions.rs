@@ -1,0 +1,255 @@
+//! What a broker's shell does for transactions: the coordinator's calls and markers, and a leader's questions.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use raftline_broker::replica::{Clearance, Isolation, Leadership, Ticket, Verdict};
+use raftline_broker::transaction::{Coordinator, Effect, End, Init, Loader};
+use raftline_proto::batch::Writer;
+use raftline_proto::{Error, ErrorCode, Now, PartitionId, ProducerId};
+
+use crate::broker::Run;
+use crate::world::{Host, World, ms};
+
+/// It stands in for `__transaction_state`, as `OFFSETS` does for the other.
+pub const TRANSACTIONS: &str = "transactions";
+
+/// It may be called twice, since messages are repeated.
+pub type Then<T> = Rc<dyn Fn(&mut World, Result<T, Error>)>;
+
+#[derive(Clone)]
+pub enum Question {
+    Init(String, Init),
+    Enlist {
+        name: String,
+        writer: Writer,
+        partition: PartitionId,
+        join: bool,
+    },
+    /// With the transaction that it is meant for, if the protocol cannot tell a late one from a new one.
+    End(String, End, Option<usize>),
+    Owns(Writer, PartitionId),
+}
+
+/// With what it is then told.
+type Caller = (Host, Then<Option<Writer>>, Option<Writer>);
+
+pub struct Term {
+    led: Leadership,
+    /// `None` while it loads.
+    core: Option<Box<Coordinator>>,
+    waiting: BTreeMap<Ticket, Caller>,
+    errands: BTreeMap<Arc<str>, (Verdict, BTreeSet<PartitionId>)>,
+}
+
+impl World {
+    pub fn transactions_partition(&self) -> Option<PartitionId> {
+        Some(PartitionId::new(self.quorum.image.topic_named(TRANSACTIONS)?.id, 0))
+    }
+
+    pub fn start_transaction_upkeep(&mut self) {
+        self.every(ms(150), |world| world.each_run(World::send_markers));
+        self.every(ms(700), |world| world.each_run(World::abort_strays));
+    }
+
+    fn each_run(&mut self, step: fn(&mut World, Run)) {
+        for run in self.broker_ids().into_iter().filter_map(|id| self.current_run(id)).collect::<Vec<_>>() {
+            self.in_process(run, move |world, _| step(world, run));
+        }
+    }
+
+    fn transaction_term(&mut self, run: Run) -> Option<&mut Term> {
+        self.process(run)?.transactions.as_mut()
+    }
+
+    /// Runs after each step of a process.
+    pub fn coordinate_transactions(&mut self, run: Run, now: Now) {
+        let Some((image, partition)) = self.image_of(run).zip(self.transactions_partition()) else { return };
+        let Some((_, state)) = image.partition(partition) else { return };
+        let (led, process) =
+            (Leadership { partition, epoch: state.leader_epoch }, self.process(run).unwrap());
+        let bounds = (state.leader == Some(run.id)).then(|| process.replicas.bounds(led).ok()).flatten();
+        process.transactions.take_if(|term| term.led != led || bounds.is_none());
+        let Some(bounds) = bounds else { return };
+        match &mut process.transactions {
+            Some(Term { core: Some(core), .. }) => {
+                core.on_committed(bounds.high_watermark);
+                core.tick(now);
+                while let Some(batch) = core.poll_write(now) {
+                    core.on_append(process.replicas.append_under(led, batch, None, now), now);
+                }
+                let effects: Vec<_> = core.take_effects().collect();
+                self.ledger.on_end_reported(partition, bounds.high_watermark, false);
+                effects.into_iter().for_each(|effect| self.on_transaction_effect(run, effect));
+            }
+            None if let Some(loader) = Loader::of(bounds) => {
+                process.transactions =
+                    Some(Term { led, core: None, waiting: BTreeMap::new(), errands: BTreeMap::new() });
+                self.load_transactions(run, led, loader, now);
+            }
+            _ => {}
+        }
+    }
+
+    fn load_transactions(&mut self, run: Run, led: Leadership, mut loader: Loader, now: Now) {
+        let Some(term) = self.transaction_term(run).filter(|term| term.led == led) else { return };
+        let Some(from) = loader.wanted() else {
+            term.core = Some(Box::new(loader.finish(now)));
+            return self.trace(format_args!("broker {} coordinates the transactions", run.id));
+        };
+        let Ok(fetched) = self.core(run).fetch(led.partition, from, Some(1000), Isolation::Uncommitted)
+        else {
+            return self.process(run).unwrap().transactions = None;
+        };
+        self.read(run, led.partition, fetched.read, move |world, batches, now| match batches {
+            Some(batches) => {
+                loader.read_piece(&batches).unwrap();
+                world.load_transactions(run, led, loader, now);
+            }
+            None => _ = world.process(run).unwrap().transactions.take_if(|term| term.led == led),
+        });
+    }
+
+    fn on_transaction_effect(&mut self, run: Run, effect: Effect) {
+        let term = self.transaction_term(run).unwrap();
+        match effect {
+            Effect::Done(ticket, done) => {
+                let (to, then, writer) = term.waiting.remove(&ticket).expect("a call is answered once");
+                self.reply(run, to, then, done.map(|()| writer));
+            }
+            Effect::Mark { name, verdict, partitions } => {
+                term.errands.insert(name.clone(), (verdict, partitions));
+                self.trace(format_args!("broker {}: {name} ends with {verdict:?}", run.id));
+                self.later_in(run, ms(0), move |world, _| world.send_markers(run));
+            }
+        }
+    }
+
+    pub fn reply<T: Clone + 'static>(
+        &mut self,
+        from: Run,
+        to: Host,
+        then: Then<T>,
+        answer: Result<T, Error>,
+    ) {
+        self.send(from.host(), to, move |world| then(world, answer));
+    }
+
+    /// Takes a step in the leader of a partition, or in a broker that may take itself for that.
+    pub fn visit(
+        &mut self,
+        from: Host,
+        partition: PartitionId,
+        step: impl FnOnce(&mut World, Run, Now) + Clone + 'static,
+    ) {
+        let Some(run) = self.route(partition).and_then(|id| self.current_run(id)) else { return };
+        self.send(from, run.host(), move |world| {
+            world.in_process(run, move |world, now| step(world, run, now))
+        });
+    }
+
+    /// The answer is the producer's next identity. To `Owns`, it is the one asked about if that is owned.
+    pub fn ask_coordinator(&mut self, from: Host, question: Question, then: Then<Option<Writer>>) {
+        let Some(partition) = self.transactions_partition() else { return };
+        self.visit(from, partition, move |world, run, now| {
+            if let Question::End(_, _, Some(meant)) = question
+                && world.transactors.is_over(meant)
+            {
+                return;
+            }
+            let (serial, image) = (world.serial(), world.image_of(run));
+            let (ticket, fresh) = (Ticket(serial), || Ok(ProducerId(1000 + serial as i64)));
+            let (Some(Term { core: Some(core), waiting, .. }), Some(image)) =
+                (world.transaction_term(run), image)
+            else {
+                return world.reply(run, from, then, Err(Error::new(ErrorCode::NotCoordinator, "")));
+            };
+            let entered = match question {
+                Question::Init(name, init) => core.init(&name, init, fresh, ticket, now).map(Some),
+                Question::End(name, end, _) => core.end(&name, end, fresh, ticket, now).map(Some),
+                Question::Owns(writer, partition) => {
+                    core.owns(writer, partition, ticket).map(|owns| owns.then_some(writer))
+                }
+                Question::Enlist { name, writer, partition, join } => {
+                    core.enlist(&name, writer, &[partition].into(), join, ticket, &image, now).map(|()| None)
+                }
+            };
+            match entered {
+                Ok(writer) => _ = waiting.insert(ticket, (from, then, writer)),
+                Err(error) => world.reply(run, from, then, Err(error)),
+            }
+        });
+    }
+
+    /// Within a step of a leader: has the coordinator vouch for a write, if that is needed.
+    pub fn clear(
+        &mut self,
+        run: Run,
+        question: Question,
+        then: impl FnOnce(&mut World, Result<Clearance, Error>, Now) + Clone + 'static,
+        now: Now,
+    ) {
+        let Question::Enlist { writer, partition, .. } = question else { unreachable!() };
+        match self.core(run).clearance(partition, writer) {
+            Ok((clearance, true)) => {
+                let go_on = move |world: &mut World, vouched: Result<_, Error>| {
+                    let then = then.clone();
+                    world.in_process(run, move |world, now| then(world, vouched.map(|_| clearance), now));
+                };
+                self.ask_coordinator(run.host(), question, Rc::new(go_on));
+            }
+            known => then(self, known.map(|(clearance, _)| clearance), now),
+        }
+    }
+
+    fn send_markers(&mut self, run: Run) {
+        let Some((image, term)) = self.image_of(run).zip(self.transaction_term(run)) else { return };
+        for (name, (verdict, partitions)) in term.errands.clone() {
+            for partition in partitions {
+                let name = name.clone();
+                let marked = move |world: &mut World, result: Result<(), Error>| {
+                    let name = name.clone();
+                    result.into_iter().for_each(|()| world.on_marked(run, name.clone(), verdict, partition));
+                };
+                if image.topic(partition.topic).is_none() {
+                    marked(self, Ok(()));
+                    continue;
+                }
+                let marked: Then<()> = Rc::new(marked);
+                self.visit(run.host(), partition, move |world, leader, now| {
+                    let ticket = world.expect(leader, move |world, result| {
+                        world.reply(leader, run.host(), marked, result.map(drop))
+                    });
+                    world.core(leader).mark(partition, verdict, ticket, now);
+                });
+            }
+        }
+    }
+
+    fn on_marked(&mut self, run: Run, name: Arc<str>, marked: Verdict, partition: PartitionId) {
+        self.later_in(run, ms(0), move |world, now| {
+            let Some(Term { core: Some(core), errands, .. }) = world.transaction_term(run) else { return };
+            let Some((_, left)) = errands.get_mut(&name).filter(|(verdict, _)| *verdict == marked) else {
+                return;
+            };
+            if left.remove(&partition) && left.is_empty() {
+                errands.remove(&name);
+                core.on_marked(&name, marked, now);
+            }
+        });
+    }
+
+    fn abort_strays(&mut self, run: Run) {
+        for (partition, open, since) in self.core(run).open_transactions() {
+            let judge = move |world: &mut World, owned: Result<Option<Writer>, Error>| {
+                if owned == Ok(None) {
+                    world.in_process(run, move |world, now| {
+                        world.core(run).disown(partition, open, since, now)
+                    });
+                }
+            };
+            self.ask_coordinator(run.host(), Question::Owns(open.writer, partition), Rc::new(judge));
+        }
+    }
+}
