@@ -1,4 +1,4 @@
-"""A controller and three brokers, each a process on loopback."""
+"""Controllers and three brokers, each a process on loopback."""
 
 import json
 import random
@@ -31,10 +31,11 @@ def free_addresses(count: int) -> list[str]:
 
 
 class Cluster:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, controllers: tuple[int, ...] = (CONTROLLER,)) -> None:
+        self.folder, self.controllers = folder, controllers
         self.running: dict[int, Process] = {}
-        self.addresses = dict(zip((CONTROLLER, *BROKERS), free_addresses(4), strict=True))
+        nodes = (*controllers, *BROKERS)
+        self.addresses = dict(zip(nodes, free_addresses(len(nodes)), strict=True))
         self.bootstrap = ",".join(self.addresses[broker] for broker in BROKERS)
 
     @contextmanager
@@ -48,12 +49,12 @@ class Cluster:
                 self.kill(node)
 
     def start_missing(self) -> None:
-        controller = self.addresses[CONTROLLER]
+        quorum = ",".join(f"{node}@{self.addresses[node]}" for node in self.controllers)
         for node in self.addresses.keys() - self.running.keys():
             # A killed broker is noticed at once. The long session is for one that JVMs have starved.
-            role = ["controller", "--quorum", f"{node}@{controller}", "--session-timeout", "30s"]
-            if node != CONTROLLER:
-                role = ["broker", "--controllers", controller]
+            role = ["controller", "--quorum", quorum, "--session-timeout", "30s"]
+            if node in BROKERS:
+                role = ["broker", "--controllers", ",".join(self.addresses[one] for one in self.controllers)]
             place = ["--id", node, "--data-dir", self.folder / str(node), "--listen", self.addresses[node]]
             command = [RAFTLINE, *role, *place, *self.node_flags(node)]
             self.running[node] = Process(self.folder / f"node-{node}", command)

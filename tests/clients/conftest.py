@@ -1,4 +1,4 @@
-"""One cluster serves all tests but those of security. Each test has a topic and a group of its own."""
+"""Tests share a cluster, except those of security and Streams. Each has a topic and a group of its own."""
 
 import uuid
 from collections.abc import Callable, Iterator

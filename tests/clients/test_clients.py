@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 
 import pytest
-from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from clients import committed, described, read_all, until
@@ -111,13 +110,3 @@ def test_nothing_is_lost_when_a_leader_that_also_coordinates_is_killed(
     for member in members:
         member.finish()
     until(lambda: not described(admin, group).members)
-
-
-def test_the_java_client_is_told_that_there_are_no_transactions(bootstrap: str) -> None:
-    assert "transactions" in run(*CLIENTS["java"], "transact", bootstrap, status=1).stderr
-
-
-def test_librdkafka_is_told_that_there_are_no_transactions_and_gives_up(bootstrap: str) -> None:
-    with pytest.raises(KafkaException, match="transactions") as failure:
-        Producer({"bootstrap.servers": bootstrap, "transactional.id": "payments"}).init_transactions(20)
-    assert failure.value.args[0].fatal()

@@ -30,7 +30,6 @@ public final class Client {
         switch (args[0]) {
             case "produce" -> produce(settings(args), args[2], args[3]);
             case "consume" -> consume(settings(args), args[2], args[3]);
-            case "transact" -> transact(settings(args));
             case "topic-settings" -> printTopicSettings();
             default -> throw new IllegalArgumentException(args[0]);
         }
@@ -42,14 +41,10 @@ public final class Client {
         return settings;
     }
 
-    private static KafkaProducer<String, String> producer(Map<String, Object> settings, String name, String value) {
-        settings.put(name, value);
-        return new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
-    }
-
     private static void produce(Map<String, Object> settings, String topic, String codec)
             throws IOException, ExecutionException, InterruptedException {
-        try (var producer = producer(settings, "compression.type", codec)) {
+        settings.put("compression.type", codec);
+        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
             List<Future<RecordMetadata>> sent = new ArrayList<>();
             for (String line = INPUT.readLine(); line != null; line = INPUT.readLine()) {
                 sent.add(producer.send(new ProducerRecord<>(topic, line, line)));
@@ -72,12 +67,6 @@ public final class Client {
                     System.out.println(record.partition() + " " + record.offset() + " " + record.value());
                 }
             }
-        }
-    }
-
-    private static void transact(Map<String, Object> settings) {
-        try (var producer = producer(settings, "transactional.id", "payments")) {
-            producer.initTransactions();
         }
     }
 
