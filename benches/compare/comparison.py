@@ -12,7 +12,7 @@ import faults
 import loads
 import machine
 from clusters import Cluster, Java, Raftline
-from loads import BULK_PARTITIONS, BULK_RECORDS, WIDE_PARTITIONS
+from loads import BULK_PARTITIONS, BULK_RECORDS, TRANSACTION_PARTITIONS, WIDE_PARTITIONS
 from topics import Topic
 
 Figures = dict[str, float]
@@ -63,6 +63,7 @@ def measure(new_cluster: Callable[[], Cluster], java: Java | None, plan: Plan, f
             measure_own_client(cluster, plan, figures)
         if java:
             measure_java_tools(cluster, java, plan, figures)
+            measure_transactions(cluster, java, plan, figures)
         note(f"{cluster.name}: failures")
         cluster.settle(plan.settle_s)
         figures["leader_frozen"] = faults.leader_pause(cluster, signal.SIGSTOP)
@@ -125,6 +126,13 @@ def measure_java_tools(cluster: Cluster, java: Java, plan: Plan, figures: Figure
             if not fsync:
                 cluster.settle(plan.settle_s)
                 figures["java_read"] = loads.java_read(java, topic, plan.java_records)
+
+
+def measure_transactions(cluster: Cluster, java: Java, plan: Plan, figures: Figures) -> None:
+    note(f"{cluster.name}: transactions")
+    with Topic(cluster, TRANSACTION_PARTITIONS, fsync=True) as topic:
+        cluster.settle(plan.settle_s)
+        figures["commit_p50"], figures["commit_p99"] = loads.java_commits(java, topic, plan.seconds)
 
 
 def measure_own_client(cluster: Raftline, plan: Plan, figures: Figures) -> None:

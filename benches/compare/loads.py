@@ -7,15 +7,17 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import wire
-from clusters import Java
+from clusters import Java, output
 from machine import GB, MB, cpu_seconds
 from topics import RECORD_BYTES, Topic, random_batch
 from wire import Connection
 
 BULK_PARTITIONS, BULK_RECORDS = 12, 128
 WIDE_PARTITIONS = 1000
+TRANSACTION_PARTITIONS = 3
 IN_FLIGHT = 5
 MAX_BYTES = 2 << 30
 
@@ -104,3 +106,11 @@ def java_read(java: Java, topic: Topic, records: int) -> float:
     if int(report["data.consumed.in.nMsg"]) < records:
         raise wire.Refused(f"ConsumerPerformance read {report['data.consumed.in.nMsg']} of {records} records")
     return float(report["fetch.nMsg.sec"]) * RECORD_BYTES / MB
+
+
+def java_commits(java: Java, topic: Topic, seconds: float) -> tuple[float, float]:
+    """One transaction at a time: the median and the 99th percentile from its start to its commit, in ms."""
+    host, port = topic.leaders[0]
+    program = str(Path(__file__).with_name("Commits.java"))
+    median, worst = output(java.command(program, [f"{host}:{port}", topic.name, str(seconds)])).split()
+    return float(median), float(worst)

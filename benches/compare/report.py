@@ -72,6 +72,8 @@ def compared(limits: Figures, raftline: Figures, kafka: Figures, many_partitions
         row("ProducerPerformance, fsync", "MB/s", "java_fsync"),
         row("ProducerPerformance, no fsync", "MB/s", "java_no_fsync"),
         row("ConsumerPerformance", "MB/s", "java_read"),
+        row("A transaction, fsync: p50", "ms", "commit_p50"),
+        row("A transaction, fsync: p99", "ms", "commit_p99"),
         row("Pause after kill -9 of a leader", "s", "leader_killed", "A twentieth", 1 / 20),
         row("Pause after a leader freezes", "s", "leader_frozen", "Half", 1 / 2),
         row("Controller killed, to a new topic's write", "s", "controller_killed", "A third", 1 / 3),
