@@ -206,6 +206,19 @@ fn a_producer_that_runs_out_of_epochs_gets_a_new_id_and_its_last_transaction_kee
 }
 
 #[test]
+fn the_epoch_that_is_kept_for_fencing_opens_no_transaction() {
+    let mut rig = Rig::new();
+    rig.init(None, 0).unwrap();
+    rig.core.transactors.get_mut("a").unwrap().writer.epoch = i16::MAX - 2;
+    let last = rig.begin();
+    rig.now = rig.now + TIMEOUT;
+    rig.run();
+    let fencing = rig.deliver().marker.writer;
+    assert_eq!((fencing.epoch, rig.enlist(fencing, true)), (i16::MAX, Err(ProducerFenced)));
+    assert_eq!(rig.end(last, false, true), Ok(Writer { id: ProducerId(100), epoch: 0 }));
+}
+
+#[test]
 fn an_id_that_is_unused_for_a_week_is_forgotten_in_the_log_too() {
     let mut rig = Rig::new();
     rig.init(None, 0).unwrap();

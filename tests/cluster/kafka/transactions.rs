@@ -9,9 +9,13 @@ use super::wire::{self, Connection, text};
 use crate::harness::Cluster;
 
 fn produce(subject: &Subject, epoch: i16) -> ProduceRequest {
+    produce_at(subject, epoch, 0)
+}
+
+fn produce_at(subject: &Subject, epoch: i16, base_sequence: i32) -> ProduceRequest {
     let mut batch = wire::batch("within").to_vec();
     let id = raftline_proto::ProducerId(subject.producer.0.0);
-    set_producer(&mut batch, Some(ProducerStamp { id, epoch, base_sequence: 0 }));
+    set_producer(&mut batch, Some(ProducerStamp { id, epoch, base_sequence }));
     set_transactional(&mut batch);
     wire::produce(&subject.topic, [batch.into()]).with_transactional_id(Some(text(&subject.topic)))
 }
@@ -82,4 +86,26 @@ fn a_reader_of_committed_records_is_held_at_an_open_transaction_and_then_told_th
     });
     assert_eq!([fetch(&mut connection, 1), fetch(&mut connection, 0)], [(3, Some(vec![1])), (3, None)]);
     assert_eq!(connection.call(7, &offsets).topics[0].partitions[0].committed_offset, 1);
+}
+
+#[test]
+fn a_partition_that_has_forgotten_a_producer_still_wants_a_transactions_first_batch_first() {
+    const REMEMBERED_PRODUCERS: i64 = 10_000;
+    let cluster = Cluster::start(1, 1);
+    let mut connection = Connection::to(&cluster, 101);
+    let subject = Subject::create(&mut connection, "t").begin(&mut connection, ApiKey::EndTxn);
+    let idempotent = |id, base_sequence| {
+        let mut batch = wire::batch("other").to_vec();
+        let id = raftline_proto::ProducerId(id);
+        set_producer(&mut batch, Some(ProducerStamp { id, epoch: 0, base_sequence }));
+        wire::produce("t", [batch.into()])
+    };
+    (1..=REMEMBERED_PRODUCERS + 1)
+        .for_each(|id| connection.send(&wire::encode(12, &idempotent(id, 0).with_acks(0))));
+    assert_eq!(wire::errors(&connection.call(12, &idempotent(1, 5))), []);
+
+    assert_eq!(wire::errors(&connection.call(12, &produce_at(&subject, 0, 1))), [OutOfOrderSequenceNumber]);
+    for sequence in [0, 1] {
+        assert_eq!(wire::errors(&connection.call(12, &produce_at(&subject, 0, sequence))), []);
+    }
 }

@@ -137,6 +137,17 @@ fn a_group_whose_members_exchange_more_than_partitions_stays_classic() {
 }
 
 #[test]
+fn the_notes_that_a_sticky_assignor_sends_its_members_do_not_hold_a_group_back() {
+    let mut rig = Rig::new();
+    let ticket = rig.join(Join { protocols: protocols(&["cooperative-sticky"]), ..request("a") }).unwrap();
+    let a = who(&rig.joined(ticket).member_id);
+    let with_notes = Assignment { partitions: Vec::new(), user_data: Some("notes".into()) }.encode();
+    rig.sync_in(&a, 1, &[(&a, with_notes)]).unwrap();
+    rig.ask(joining("b")).unwrap();
+    assert_eq!((rig.kind(), rig.group().members.len()), (GroupType::Consumer, 2));
+}
+
+#[test]
 fn a_classic_member_that_does_not_fit_the_others_is_refused() {
     let mut rig = Rig::new();
     rig.classic_pair(["a", "b"]);

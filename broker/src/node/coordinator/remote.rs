@@ -1,6 +1,6 @@
 //! Calls to whichever broker coordinates a transaction.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use raftline_metadata::access::{Operation, Resource, Rights};
@@ -115,15 +115,13 @@ impl Node {
         let indexes: Vec<_> =
             named.map_or_else(|| (0..INTERNAL_PARTITIONS).collect(), |name| vec![partition_for(name)]);
         let ask = |channel, partitions: Vec<u32>| async move {
-            let (count, transactional_id) = (partitions.len(), named.unwrap_or_default().into());
-            let answer =
-                client(channel).survey(SurveyRequest { partitions, only_running, transactional_id }).await?;
-            // All of a broker's come as the answer for its first partition.
-            Ok([answer.into_inner().transactions]
-                .into_iter()
-                .chain(vec![Vec::new(); count - 1])
-                .map(Ok)
-                .collect())
+            let transactional_id = named.unwrap_or_default().into();
+            let request = SurveyRequest { partitions: partitions.clone(), only_running, transactional_id };
+            let mut found = BTreeMap::<_, Vec<_>>::new();
+            for one in client(channel).survey(request).await?.into_inner().transactions {
+                found.entry(partition_for(&one.transactional_id)).or_default().push(one);
+            }
+            Ok(partitions.iter().map(|index| Ok(found.remove(index).unwrap_or_default())).collect())
         };
         let answers = self.coordinating.asking.scatter(
             self,

@@ -157,3 +157,22 @@ fn a_replica_that_starts_after_retention_learns_what_is_open_and_what_is_aborted
     end(&mut rig, 3, 2, true);
     assert_eq!(rig.visible(3), ["plain", "c"]);
 }
+
+#[test]
+fn a_copy_hides_aborted_records_that_the_leader_who_began_it_had_compacted_away() {
+    let mut rig = Rig::new(COMPACTED);
+    write(&mut rig, 1, "a=dropped", (0, 0));
+    end(&mut rig, 1, 1, false);
+    rig.produce(1, "b=kept");
+    rig.stalled_disks.insert(2);
+    rig.wait(SEVERAL_PASSES);
+    assert_eq!([rig.stored(1), rig.stored(2)], [vec!["b=kept"], vec!["a=dropped", "b=kept"]]);
+
+    let snapshot = rig.log(1).producer_snapshot();
+    rig.cut_off.extend([1, 3]);
+    rig.call(3, |replicas, _, _| replicas.logs_mut().restart_at(P, Offset(0), snapshot).unwrap());
+    rig.set(&[2, 3], &[]);
+    rig.cut_off.remove(&3);
+    rig.run();
+    assert_eq!((rig.stored(3), rig.log(3).aborted().len()), (rig.stored(2), 1));
+}
