@@ -105,6 +105,15 @@ impl World {
         if let Stage::Serving(core) = &mut self.term(run)?.stage { Some(core) } else { None }
     }
 
+    /// Shows the offset that transactions have left in a group to the checks.
+    pub fn read_transacted_offset(&mut self, run: Run, group: &str) {
+        let mut fates = std::mem::take(&mut self.transactors.fates);
+        if let Some((image, core)) = self.image_of(run).zip(self.group_core(run)) {
+            fates.read_offset(group, core, &image);
+        }
+        self.transactors.fates = fates;
+    }
+
     fn term(&mut self, run: Run) -> Option<&mut Term> {
         self.process(run)?.term.as_mut()
     }

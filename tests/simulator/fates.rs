@@ -72,12 +72,18 @@ impl Fates {
         fate.known.map(|(commits, _)| commits).or((!fate.asked_to_commit).then_some(false))
     }
 
+    /// A group's one offset is the number of a transaction, which must have committed.
+    pub fn read_offset(&mut self, group: &str, coordinator: &Coordinator, image: &Image) -> Option<usize> {
+        let transaction =
+            coordinator.offsets(group, None, image).values().next()?.partitions[&0].offset as usize;
+        self.decide(transaction, true, "a group");
+        Some(transaction)
+    }
+
     /// In the end, each group's offset is its last committed transaction.
     pub fn check_offsets(&mut self, coordinator: &Coordinator, image: &Image) {
         for name in NAMES {
-            let offsets = coordinator.offsets(name, None, image);
-            let found = offsets.values().next().map(|topic| topic.partitions[&0].offset as usize);
-            found.into_iter().for_each(|transaction| self.decide(transaction, true, "a group"));
+            let found = self.read_offset(name, coordinator, image);
             let last =
                 self.all.iter().rposition(|fate| fate.name == name && matches!(fate.known, Some((true, _))));
             assert!(

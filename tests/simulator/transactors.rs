@@ -56,6 +56,13 @@ impl Transactors {
         self.all.iter().all(|one| one.transaction != transaction)
     }
 
+    /// Whether its producer has yet to end it.
+    fn is_writing(&self, transaction: usize) -> bool {
+        self.all
+            .iter()
+            .any(|one| one.transaction == transaction && !matches!(one.steps.front(), Some(Step::End(_))))
+    }
+
     pub fn are_done(&self) -> bool {
         self.all.iter().all(|one| one.has_committed_in_the_calm)
     }
@@ -228,10 +235,12 @@ impl World {
     fn commit_within(&mut self, question: Question, transaction: usize, then: Then<Option<Writer>>) {
         let Question::Enlist { name, writer, partition, join } = question.clone() else { unreachable!() };
         self.visit(Host::Client, partition, move |world, run, now| {
+            // An older client's connection brings no commit after the last was answered.
+            if !join && !world.transactors.is_writing(transaction) {
+                return;
+            }
+            world.read_transacted_offset(run, &name);
             let commit = move |world: &mut World, cleared: Result<_, Error>, now| {
-                if !join && world.transactors.is_over(transaction) {
-                    return;
-                }
                 let (Some(image), answer) = (world.image_of(run), then.clone()) else { return };
                 let ticket = world.expect(run, move |world, result| {
                     world.reply(run, Host::Client, answer, result.map(|_| None))
