@@ -65,7 +65,7 @@ impl Transactions for Api {
         caller.require(Operation::Describe, Resource::TransactionalId(&name))?;
         let unknown = || {
             Error::new(ErrorCode::UnknownTransaction, format!("transactional id {name:?} does not exist"))
-                .with_help("see them with `raftline transaction list`")
+                .with_help("see them with `raftline transaction list --all`")
         };
         Ok(Response::new(
             self.node

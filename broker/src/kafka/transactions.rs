@@ -1,6 +1,5 @@
 //! InitProducerId, and the requests that go to a transaction's coordinator.
 
-use kafka_protocol::protocol::StrBytes;
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
@@ -8,6 +7,7 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
 };
 use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::{INTERNAL_PARTITIONS, TRANSACTIONS_TOPIC};
 use raftline_proto::batch::Writer;

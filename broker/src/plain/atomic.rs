@@ -1,6 +1,6 @@
 //! Producing to several topics, all or nothing. Each call borrows a transactional producer of the client crate.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
@@ -14,16 +14,23 @@ use tokio::sync::Semaphore;
 use super::produce::MAX_RECORDS;
 use super::{Plain, from_client, invalid};
 use crate::node::peers::PATIENCE;
+use crate::transaction::limits::RETENTION;
 
 /// Further calls wait their turn.
 const MAX_PRODUCERS: usize = 256;
 /// How long readers are held up if this broker dies in the middle of a call.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A coordinator forgets an id that is not used, so a producer is started again well before that can happen.
+const MAX_AGE: Duration = Duration::from_secs(RETENTION.as_secs() / 2);
+
+/// With when it was started.
+type Kept = Option<(TransactionalProducer, Instant)>;
+
 pub struct Producers {
     turns: Semaphore,
     /// By number. The last is used first, so that few ids are ever needed.
-    idle: Mutex<Vec<(usize, Option<TransactionalProducer>)>>,
+    idle: Mutex<Vec<(usize, Kept)>>,
 }
 
 impl Default for Producers {
@@ -39,7 +46,7 @@ impl Default for Producers {
 struct Loan<'a> {
     from: &'a Producers,
     number: usize,
-    sound: Option<TransactionalProducer>,
+    sound: Kept,
 }
 
 impl Drop for Loan<'_> {
@@ -68,12 +75,12 @@ impl Plain {
         let _turn = self.transacting.turns.acquire().await;
         let (number, sound) = self.transacting.idle.lock().pop().expect("there is one for each turn");
         let mut loan = Loan { from: &self.transacting, number, sound: None };
-        let mut producer = match sound {
-            Some(producer) => producer,
-            None => self.start_producer(number).await?,
+        let (mut producer, started) = match sound.filter(|(_, started)| started.elapsed() < MAX_AGE) {
+            Some(kept) => kept,
+            None => (self.start_producer(number).await?, Instant::now()),
         };
         let outcome = write(&mut producer, &request).await;
-        loan.sound = producer.abort().await.is_ok().then_some(producer);
+        loan.sound = producer.abort().await.is_ok().then_some((producer, started));
         Ok(v1::ProduceAtomicallyResponse { results: outcome.map_err(explain)? })
     }
 
