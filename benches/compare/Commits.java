@@ -7,7 +7,8 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /**
  * Commits one transaction after another, each with a record for every partition. Prints the median and the 99th
- * percentile of their times in milliseconds, after as long again to warm up. Arguments: BOOTSTRAP TOPIC SECONDS.
+ * percentile of their times in milliseconds, after three times as long to warm up.
+ * Arguments: BOOTSTRAP TOPIC SECONDS.
  */
 public class Commits {
     public static void main(String[] arguments) {
@@ -16,7 +17,7 @@ public class Commits {
         Map<String, Object> settings = Map.of("bootstrap.servers", arguments[0], "transactional.id", topic);
         try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer())) {
             producer.initTransactions();
-            run(producer, topic, nanos);
+            run(producer, topic, 3 * nanos);
             List<Double> times = run(producer, topic, nanos);
             times.sort(null);
             System.out.println(times.get(times.size() / 2) + " " + times.get(times.size() * 99 / 100));

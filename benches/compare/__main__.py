@@ -1,8 +1,9 @@
 """Measures raftline and Apache Kafka on this machine, with the same client, and prints a table.
 
-    python3 benches/compare            the comparison; about 20 minutes
-    python3 benches/compare --scale    raftline alone, at large sizes; about 4 minutes
-    python3 benches/compare --tls      raftline alone, with TLS and logins and without; about 7 minutes
+    python3 benches/compare                the comparison; about 20 minutes
+    python3 benches/compare --scale        raftline alone, at large sizes; about 4 minutes
+    python3 benches/compare --tls          raftline alone, with TLS and logins and without; about 7 minutes
+    python3 benches/compare --against OLD  raftline beside an earlier build; about 7 minutes
 
 It needs Linux, Python 3.11, 15 GB of disk and, for Kafka, a JDK 17 or later with Maven.
 """
@@ -18,12 +19,14 @@ from pathlib import Path
 
 import comparison
 import machine
+import paired
 import report
 import scale
-import tls
 from chart import chart
 from clusters import Java, Kafka, Raftline
 from comparison import Figures, Plan
+from secured import Secured
+from wire import MECHANISM
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -33,7 +36,7 @@ QUICK_PLAN = Plan(seconds=0.5, warm_up_s=0.5, settle_s=0.1, java_records=10_000,
 QUICK_SIZES = scale.Sizes(partitions=1000, connections=200, log_bytes=50 * machine.MB)
 # Kafka needs its warm-up for the JIT compiler. raftline only has to get its memory and journal files.
 RAFTLINE_WARM_UP_S = 10
-TLS_PLAN = Plan(seconds=3, warm_up_s=RAFTLINE_WARM_UP_S, settle_s=1, java_records=300_000, rounds=3)
+PAIRED_PLAN = Plan(seconds=3, warm_up_s=RAFTLINE_WARM_UP_S, settle_s=1, java_records=300_000, rounds=3)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -42,6 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--scale", action="store_true", help="measure raftline alone, at large sizes")
     instead.add_argument("--tls", action="store_true", help="measure what TLS and logins cost raftline")
+    instead.add_argument("--against", type=Path, metavar="OLD", help="compare with this earlier raftline")
     parser.add_argument("--quick", action="store_true", help="a short trial, whose figures mean little")
     parser.add_argument("--no-kafka", action="store_true", help="leave out Kafka and its tools")
     parser.add_argument("--binary", type=Path, help="use this raftline, and build nothing")
@@ -52,8 +56,9 @@ def parse_arguments() -> argparse.Namespace:
         help="for the data and the results (target/compare)",
     )
     arguments = parser.parse_args()
-    if arguments.binary and not os.access(arguments.binary, os.X_OK):
-        parser.error(f"{arguments.binary} is not a program")
+    for binary in (arguments.binary, arguments.against):
+        if binary and not os.access(binary, os.X_OK):
+            parser.error(f"{binary} is not a program")
     return arguments
 
 
@@ -102,11 +107,12 @@ def compare(folder: Path, binary: Path, java: Java | None, plan: Plan) -> None:
             comparison.note(f"the chart is {folder / 'performance.svg'}")
 
 
-def compare_tls(folder: Path, binary: Path, java: Java | None, plan: Plan) -> None:
-    rounds = tls.measure(folder, binary, java, plan)
+def compare_pair(folder: Path, clusters: dict[str, Raftline], java: Java | None, plan: Plan) -> None:
+    first, second = clusters.values()
+    rounds = paired.measure(first, second, java, plan)
     print(f"{machine.describe()}.", *([f"The tools are those of {java.describe()}."] if java else []))
-    print(tls.describe(plan), tls.table(rounds), sep="\n\n")
-    (folder / "tls.json").write_text(json.dumps([dataclasses.asdict(one) for one in rounds]))
+    print(paired.describe(plan), paired.table(rounds, *clusters), sep="\n\n")
+    (folder / "paired.json").write_text(json.dumps([dataclasses.asdict(one) for one in rounds]))
 
 
 def main() -> None:
@@ -117,8 +123,14 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     binary = arguments.binary.resolve() if arguments.binary else build()
     java = None if arguments.no_kafka or arguments.scale else fetch_kafka()
-    if arguments.tls:
-        compare_tls(folder, binary, java, QUICK_PLAN if arguments.quick else TLS_PLAN)
+    if arguments.tls or arguments.against:
+        if arguments.tls:
+            pair = {"Without TLS": Raftline(folder, binary), "With TLS": Secured(folder, binary)}
+            print(f"With TLS the client is a user with ACLs, who logs in by {MECHANISM} or a password.")
+        else:
+            earlier = arguments.against.resolve()
+            pair = {"Earlier": Raftline(folder, earlier), "This build": Raftline(folder, binary)}
+        compare_pair(folder, pair, java, QUICK_PLAN if arguments.quick else PAIRED_PLAN)
         return
     if not arguments.scale:
         compare(folder, binary, java, plan)

@@ -23,6 +23,8 @@ HOST = "127.0.0.1"
 # Outgoing connections get ports from 32768 up, and so never take that of a node which is down.
 PORTS = range(10_000, 12_000)
 LOG_TAIL_BYTES = 2000
+# By any cluster of this run, which may not have started yet.
+taken_ports: set[int] = set()
 
 
 @dataclass
@@ -46,14 +48,14 @@ class Node:
         self.process.wait()
 
 
-def free_port(taken: set[int]) -> int:
-    for port in sorted(set(PORTS) - taken, key=lambda _: os.urandom(4)):
+def free_port() -> int:
+    for port in sorted(set(PORTS) - taken_ports, key=lambda _: os.urandom(4)):
         with socket.socket() as probe:
             try:
                 probe.bind((HOST, port))
             except OSError:
                 continue
-        taken.add(port)
+        taken_ports.add(port)
         return port
     raise OSError(f"no port in {PORTS} is free")
 
@@ -73,9 +75,9 @@ class Cluster(abc.ABC):
     durability: dict[bool | None, dict[str, str]]
 
     def __init__(self, parent: Path, size: int = 3) -> None:
-        self.folder, ports = Path(tempfile.mkdtemp(dir=parent)), set[int]()
+        self.folder = Path(tempfile.mkdtemp(dir=parent))
         self.controllers, self.brokers = (
-            [Node(id, role, (HOST, free_port(ports)), self.folder / f"{role}-{id}") for id in ids]
+            [Node(id, role, (HOST, free_port()), self.folder / f"{role}-{id}") for id in ids]
             for role, ids in [("controller", range(1, 1 + size)), ("broker", range(101, 101 + size))]
         )
         self.nodes = self.controllers + self.brokers

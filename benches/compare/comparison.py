@@ -27,7 +27,7 @@ class Plan:
     settle_s: float = 15
     java_records: int = 500_000
     many_partitions: int = 10_000
-    # Only the measurement of TLS is repeated.
+    # Only the measurement of a pair of clusters is repeated.
     rounds: int = 1
 
 

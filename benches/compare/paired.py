@@ -1,4 +1,4 @@
-"""What TLS, logins and ACLs cost: the comparison's loads, on a cluster with them and on one without.
+"""The comparison's loads on two clusters of raftline: without TLS and with it, or of two builds.
 
 A machine's speed drifts. So both clusters stay up and take turns at each group of loads, and a ratio is
 only ever taken within a round.
@@ -7,14 +7,11 @@ only ever taken within a round.
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import comparison
 from clusters import Java, Raftline
 from comparison import Figures, Plan, note
 from report import amount, markdown
-from secured import Secured
-from wire import MECHANISM
 
 ROWS = [
     ("Bulk write, fsync", "MB/s", "bulk_fsync"),
@@ -39,11 +36,11 @@ ROWS = [
 
 @dataclass
 class Round:
-    plain: Figures = field(default_factory=dict)
-    secured: Figures = field(default_factory=dict)
+    first: Figures = field(default_factory=dict)
+    second: Figures = field(default_factory=dict)
 
 
-def measure(folder: Path, binary: Path, java: Java | None, plan: Plan) -> list[Round]:
+def measure(first: Raftline, second: Raftline, java: Java | None, plan: Plan) -> list[Round]:
     steps: list[Callable[[Raftline, Figures], None]] = [
         lambda cluster, figures: comparison.measure_loads(cluster, "fsync", plan, figures),
         lambda cluster, figures: comparison.measure_loads(cluster, "no_fsync", plan, figures),
@@ -52,12 +49,12 @@ def measure(folder: Path, binary: Path, java: Java | None, plan: Plan) -> list[R
     if java:
         steps.append(lambda cluster, figures: comparison.measure_java_tools(cluster, java, plan, figures))
     rounds = [Round() for _ in range(plan.rounds)]
-    with Secured(folder, binary) as secured, Raftline(folder, binary) as plain:
-        for cluster in (plain, secured):
+    with second, first:
+        for cluster in (first, second):
             comparison.warm_up(cluster, plan)
         for index, this in enumerate(rounds):
             note(f"round {index + 1} of {plan.rounds}")
-            turns = [(plain, this.plain), (secured, this.secured)]
+            turns = [(first, this.first), (second, this.second)]
             for step in steps:
                 for cluster, figures in reversed(turns) if index % 2 else turns:
                     step(cluster, figures)
@@ -66,15 +63,14 @@ def measure(folder: Path, binary: Path, java: Java | None, plan: Plan) -> list[R
 
 def describe(plan: Plan) -> str:
     return (
-        f"With TLS, nodes and clients all use it, and the client logs in as a user with ACLs, by {MECHANISM}"
-        f" or, over gRPC, by its password. Each figure is a median over {plan.rounds} round(s), and a ratio"
-        " is the figure with TLS over the one without in the same round."
+        f"Each figure is a median over {plan.rounds} round(s), and a ratio is the second figure over the"
+        " first in the same round."
     )
 
 
-def table(rounds: list[Round]) -> str:
-    rows = [row for row in ROWS if row[2] in rounds[0].plain]
-    ratios = [[one.secured[key] / one.plain[key] for one in rounds] for _, _, key in rows]
+def table(rounds: list[Round], first: str, second: str) -> str:
+    rows = [row for row in ROWS if row[2] in rounds[0].first]
+    ratios = [[one.second[key] / one.first[key] for one in rounds] for _, _, key in rows]
 
     def medians(figures: list[Figures]) -> list[str]:
         return [amount(statistics.median(one[key] for one in figures), unit) for _, unit, key in rows]
@@ -82,8 +78,8 @@ def table(rounds: list[Round]) -> str:
     return markdown(
         {
             "Measure": [label for label, _, _ in rows],
-            "Without TLS": medians([one.plain for one in rounds]),
-            "With TLS": medians([one.secured for one in rounds]),
+            first: medians([one.first for one in rounds]),
+            second: medians([one.second for one in rounds]),
             "Ratio": [f"{statistics.median(each):.2f}" for each in ratios],
             "Its range": [f"{min(each):.2f} to {max(each):.2f}" if each[1:] else "" for each in ratios],
         }
