@@ -3,7 +3,7 @@
     python3 benches/compare                the comparison; about 20 minutes
     python3 benches/compare --scale        raftline alone, at large sizes; about 4 minutes
     python3 benches/compare --tls          raftline alone, with TLS and logins and without; about 7 minutes
-    python3 benches/compare --against OLD  raftline beside an earlier build; about 7 minutes
+    python3 benches/compare --against OLD  raftline beside an earlier build; about 15 minutes
 
 It needs Linux, Python 3.11, 15 GB of disk and, for Kafka, a JDK 17 or later with Maven.
 """
@@ -25,7 +25,6 @@ import scale
 from chart import chart
 from clusters import Java, Kafka, Raftline
 from comparison import Figures, Plan
-from secured import Secured
 from wire import MECHANISM
 
 HERE = Path(__file__).resolve().parent
@@ -36,7 +35,8 @@ QUICK_PLAN = Plan(seconds=0.5, warm_up_s=0.5, settle_s=0.1, java_records=10_000,
 QUICK_SIZES = scale.Sizes(partitions=1000, connections=200, log_bytes=50 * machine.MB)
 # Kafka needs its warm-up for the JIT compiler. raftline only has to get its memory and journal files.
 RAFTLINE_WARM_UP_S = 10
-PAIRED_PLAN = Plan(seconds=3, warm_up_s=RAFTLINE_WARM_UP_S, settle_s=1, java_records=300_000, rounds=3)
+TLS_PLAN = Plan(seconds=3, warm_up_s=RAFTLINE_WARM_UP_S, settle_s=1, java_records=300_000, rounds=3)
+BUILDS_PLAN = dataclasses.replace(TLS_PLAN, rounds=4)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -107,11 +107,10 @@ def compare(folder: Path, binary: Path, java: Java | None, plan: Plan) -> None:
             comparison.note(f"the chart is {folder / 'performance.svg'}")
 
 
-def compare_pair(folder: Path, clusters: dict[str, Raftline], java: Java | None, plan: Plan) -> None:
-    first, second = clusters.values()
-    rounds = paired.measure(first, second, java, plan)
+def report_pair(folder: Path, rounds: list[paired.Round], titles: tuple[str, str], java: Java | None) -> None:
     print(f"{machine.describe()}.", *([f"The tools are those of {java.describe()}."] if java else []))
-    print(paired.describe(plan), paired.table(rounds, *clusters), sep="\n\n")
+    print(f"Each figure is a median over {len(rounds)} round(s), and each ratio is taken within a round.")
+    print("", paired.table(rounds, *titles), sep="\n")
     (folder / "paired.json").write_text(json.dumps([dataclasses.asdict(one) for one in rounds]))
 
 
@@ -123,14 +122,15 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     binary = arguments.binary.resolve() if arguments.binary else build()
     java = None if arguments.no_kafka or arguments.scale else fetch_kafka()
-    if arguments.tls or arguments.against:
-        if arguments.tls:
-            pair = {"Without TLS": Raftline(folder, binary), "With TLS": Secured(folder, binary)}
-            print(f"With TLS the client is a user with ACLs, who logs in by {MECHANISM} or a password.")
-        else:
-            earlier = arguments.against.resolve()
-            pair = {"Earlier": Raftline(folder, earlier), "This build": Raftline(folder, binary)}
-        compare_pair(folder, pair, java, QUICK_PLAN if arguments.quick else PAIRED_PLAN)
+    if arguments.tls:
+        rounds = paired.measure_tls(folder, binary, java, QUICK_PLAN if arguments.quick else TLS_PLAN)
+        print(f"With TLS the client is a user with ACLs, who logs in by {MECHANISM} or a password.")
+        report_pair(folder, rounds, ("Without TLS", "With TLS"), java)
+        return
+    if arguments.against:
+        earlier, plan = arguments.against.resolve(), QUICK_PLAN if arguments.quick else BUILDS_PLAN
+        rounds = paired.measure_builds(folder, earlier, binary, java, plan)
+        report_pair(folder, rounds, ("Earlier", "This build"), java)
         return
     if not arguments.scale:
         compare(folder, binary, java, plan)

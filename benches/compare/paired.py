@@ -1,17 +1,19 @@
 """The comparison's loads on two clusters of raftline: without TLS and with it, or of two builds.
 
-A machine's speed drifts. So both clusters stay up and take turns at each group of loads, and a ratio is
-only ever taken within a round.
+A machine's speed drifts. So the two take turns, and a ratio is only ever taken within a round.
 """
 
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 import comparison
 from clusters import Java, Raftline
 from comparison import Figures, Plan, note
 from report import amount, markdown
+from secured import Secured
 
 ROWS = [
     ("Bulk write, fsync", "MB/s", "bulk_fsync"),
@@ -31,6 +33,14 @@ ROWS = [
     ("Own client over gRPC: bulk write, fsync", "MB/s", "grpc_fsync"),
     ("Own client over gRPC: bulk write, no fsync", "MB/s", "grpc_no_fsync"),
     ("Own client over gRPC: reading a backlog", "MB/s", "grpc_read"),
+    ("A transaction, fsync: p50", "ms", "commit_p50"),
+    ("Pause after kill -9 of a leader", "s", "leader_killed"),
+    ("Pause after a leader freezes", "s", "leader_frozen"),
+    ("Controller killed, to a new topic's write", "s", "controller_killed"),
+    ("Cold start to the first write", "s", "start"),
+    ("Idle memory of six nodes", "MB", "idle_memory"),
+    ("Many partitions created and written", "s", "many_time"),
+    ("Many partitions created and written: memory", "MB", "many_memory"),
 ]
 
 
@@ -40,7 +50,19 @@ class Round:
     second: Figures = field(default_factory=dict)
 
 
-def measure(first: Raftline, second: Raftline, java: Java | None, plan: Plan) -> list[Round]:
+def measure_builds(folder: Path, earlier: Path, later: Path, java: Java | None, plan: Plan) -> list[Round]:
+    """Each turn has new clusters, since one can stay slower than its twin for as long as it runs."""
+    rounds = [Round() for _ in range(plan.rounds)]
+    for index, this in enumerate(rounds):
+        note(f"round {index + 1} of {plan.rounds}")
+        turns = [(earlier, this.first), (later, this.second)]
+        for binary, figures in reversed(turns) if index % 2 else turns:
+            comparison.measure(partial(Raftline, folder, binary), java, plan, figures)
+    return rounds
+
+
+def measure_tls(folder: Path, binary: Path, java: Java | None, plan: Plan) -> list[Round]:
+    """Both clusters stay up, and take turns at each group of loads."""
     steps: list[Callable[[Raftline, Figures], None]] = [
         lambda cluster, figures: comparison.measure_loads(cluster, "fsync", plan, figures),
         lambda cluster, figures: comparison.measure_loads(cluster, "no_fsync", plan, figures),
@@ -49,23 +71,16 @@ def measure(first: Raftline, second: Raftline, java: Java | None, plan: Plan) ->
     if java:
         steps.append(lambda cluster, figures: comparison.measure_java_tools(cluster, java, plan, figures))
     rounds = [Round() for _ in range(plan.rounds)]
-    with second, first:
-        for cluster in (first, second):
+    with Secured(folder, binary) as secured, Raftline(folder, binary) as plain:
+        for cluster in (plain, secured):
             comparison.warm_up(cluster, plan)
         for index, this in enumerate(rounds):
             note(f"round {index + 1} of {plan.rounds}")
-            turns = [(first, this.first), (second, this.second)]
+            turns = [(plain, this.first), (secured, this.second)]
             for step in steps:
                 for cluster, figures in reversed(turns) if index % 2 else turns:
                     step(cluster, figures)
     return rounds
-
-
-def describe(plan: Plan) -> str:
-    return (
-        f"Each figure is a median over {plan.rounds} round(s), and a ratio is the second figure over the"
-        " first in the same round."
-    )
 
 
 def table(rounds: list[Round], first: str, second: str) -> str:
