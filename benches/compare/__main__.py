@@ -3,7 +3,7 @@
     python3 benches/compare                the comparison; about 20 minutes
     python3 benches/compare --scale        raftline alone, at large sizes; about 4 minutes
     python3 benches/compare --tls          raftline alone, with TLS and logins and without; about 7 minutes
-    python3 benches/compare --against OLD  raftline beside an earlier build; about 15 minutes
+    python3 benches/compare --against OLD  raftline beside an earlier build; about 8 minutes with --no-kafka
 
 It needs Linux, Python 3.11, 15 GB of disk and, for Kafka, a JDK 17 or later with Maven.
 """
