@@ -118,6 +118,7 @@ impl World {
             }
             Step::End(commits) => {
                 self.transactors.fates.on_asked(transaction, commits);
+                self.trace(format_args!("{name} ends transaction {transaction}, to commit: {commits}"));
                 let end = End { writer: writer.unwrap(), commits, advances };
                 self.ask_coordinator(
                     Host::Client,
@@ -178,6 +179,8 @@ impl World {
         steps.extend([Step::Add(offsets), Step::Offsets, Step::End(commits)]);
         steps.retain(|step| !(one.advances && matches!(step, Step::Add(_))));
         one.transaction = transaction;
+        let (name, writer) = (one.name, one.writer.unwrap());
+        self.trace(format_args!("{name} begins transaction {transaction} as {writer:?}"));
         self.plan_steps(index, steps);
     }
 
@@ -261,6 +264,11 @@ impl World {
                         world.group_core(run).ok_or_else(|| Error::new(ErrorCode::NotCoordinator, ""))?;
                     core.commit(&commit, ticket, &image, now)
                 });
+                let verdict = entered.as_ref().map(drop).map_err(|error| error.code);
+                world.trace(format_args!(
+                    "broker {}: offset of transaction {transaction}: {verdict:?}",
+                    run.id
+                ));
                 if let Err(error) = entered {
                     world.process(run).unwrap().expected.remove(&ticket);
                     world.reply(run, Host::Client, then, Err(error));

@@ -144,6 +144,10 @@ impl Coordinator {
             ));
         }
         limits::check_count(held.len() + new.len(), MAX_PARTITIONS, "partitions in a transaction")?;
+        if new.is_empty() && join {
+            self.answer_if_leading(ticket);
+            return Ok(());
+        }
         if !new.is_empty() {
             self.change(&name, now, |transactor| match &mut transactor.phase {
                 Phase::Open { partitions, .. } => partitions.extend(new),
@@ -180,7 +184,7 @@ impl Coordinator {
             |why: &str| Err(Error::new(ErrorCode::InvalidTransactionState, format!("{name:?} {why}")));
         let next = match (&transactor.phase, last) {
             _ if is_repeat && last == Some(commits) && current.epoch < i16::MAX => {
-                self.answer(&name, ticket);
+                self.answer_if_leading(ticket);
                 return Ok(current);
             }
             (_, Some(true)) if is_repeat => {
@@ -216,8 +220,7 @@ impl Coordinator {
         }
     }
 
-    /// Whether a partition can expect a marker for records of `writer`. A "no" waits for a write, which a
-    /// deposed coordinator cannot get committed.
+    /// Whether a partition can expect a marker for records of `writer`. A deposed coordinator never says "no".
     pub fn owns(&mut self, writer: Writer, partition: PartitionId, ticket: Ticket) -> Result<bool, Error> {
         self.journal.check_open()?;
         let transactor = self.names.get(&writer.id).map(|name| &self.transactors[name]);
@@ -228,8 +231,10 @@ impl Coordinator {
                 verdict.marker.writer.id == writer.id && partitions.contains(&partition)
             }
         });
-        let written = if owns { 0 } else { self.journal.write("", None) };
-        self.answer_after(written, ticket);
+        match owns {
+            true => self.answer_after(0, ticket),
+            false => self.answer_if_leading(ticket),
+        }
         Ok(owns)
     }
 
@@ -245,6 +250,13 @@ impl Coordinator {
 
     fn answer(&mut self, name: &str, ticket: Ticket) {
         self.answer_after(self.transactors[name].written, ticket);
+    }
+
+    /// Waits for a write that changes nothing, which a deposed coordinator cannot get committed. What such a one
+    /// takes for a repeat may belong to a later transaction, since an older client's all have the same epoch.
+    fn answer_if_leading(&mut self, ticket: Ticket) {
+        let written = self.journal.write("", None);
+        self.answer_after(written, ticket);
     }
 }
 

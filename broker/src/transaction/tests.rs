@@ -139,6 +139,27 @@ fn no_marker_or_answer_leaves_before_the_decision_is_committed_and_a_successor_f
 }
 
 #[test]
+fn a_deposed_coordinator_takes_no_call_of_an_older_client_for_a_repeat() {
+    for ended in [None, Some(true), Some(false)] {
+        let mut rig = Rig::new();
+        let writer = rig.begin();
+        let repeat = |rig: &mut Rig| match ended {
+            None => rig.enlist(writer, true),
+            Some(commits) => rig.end(writer, commits, false).map(drop),
+        };
+        repeat(&mut rig).unwrap();
+        assert_eq!(rig.answers, 3);
+        // Its successor may have ended that transaction, and this call may be the next one's.
+        rig.is_stalled = true;
+        repeat(&mut rig).unwrap();
+        assert_eq!(rig.answers, 3, "{ended:?}");
+        rig.is_stalled = false;
+        rig.run();
+        assert_eq!(rig.answers, 4);
+    }
+}
+
+#[test]
 fn a_new_instance_aborts_what_is_open_and_fences_the_last_but_a_repeat_of_its_call_fences_nobody() {
     let mut rig = Rig::new();
     let old = rig.begin();
