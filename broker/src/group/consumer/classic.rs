@@ -121,6 +121,27 @@ impl Group {
         Ok(())
     }
 
+    /// A classic leader may have handed out partitions that this broker had yet to hear of. They count as their
+    /// member's before any target has them. Returns whether there were any.
+    pub(super) fn count_late_partitions(&mut self, image: &Image, out: &mut Outbox) -> bool {
+        let mut found = Vec::new();
+        for (id, member) in self.consumers.members.iter().filter(|(_, member)| member.epoch > 0) {
+            let (_, mut late) = read_subscription(&member.profile, image).unwrap_or_default();
+            let told = member.classic.as_ref().and_then(|one| Assignment::decode(&one.assignment).ok());
+            late.extend(told.into_iter().flat_map(|told| by_id(told.partitions, image)));
+            late.retain(|id| self.consumers.holders.is_free(id));
+            if !late.is_empty() {
+                found.push((id.clone(), late));
+            }
+        }
+        for (id, late) in &found {
+            self.consumers.holders.hold(late);
+            self.consumer_mut(id).assigned.extend(late);
+            self.store_consumer(id, out);
+        }
+        !found.is_empty()
+    }
+
     /// The classic members need an assignor in common, for when they are left alone.
     fn check_classic_protocols(&self, join: &Join, except: &str) -> Result<(), Error> {
         let others = self.consumers.members.iter().filter(|(id, one)| *id != except && one.classic.is_some());

@@ -88,7 +88,9 @@ impl Group {
             consumers.is_stale |= !consumers.layout.is_current(image);
         }
         let is_due = consumers.is_stale && consumers.rests_until <= now.uptime;
-        if (is_due && consumers.make_targets(image, now)) || admits {
+        let has_changed =
+            is_due && (self.count_late_partitions(image, out) | self.consumers.make_targets(image, now));
+        if has_changed || admits {
             self.raise_epoch(out);
             self.reconcile_absentees(out);
         }

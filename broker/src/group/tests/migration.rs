@@ -1,6 +1,8 @@
 //! Groups that change their type while they are live, and classic members among the others.
 
+use raftline_metadata::Record;
 use raftline_proto::consumer_protocol::Assignment;
+use raftline_proto::{BrokerId, PartitionId, TopicId};
 
 use super::consumer_rig::*;
 use super::rig::*;
@@ -46,6 +48,34 @@ fn what_a_cooperative_member_is_still_giving_up_is_not_handed_out_by_the_change(
     );
     rig.round(&mut a, &[]).unwrap();
     assert_eq!(rig.ask(brief("static#1", epoch)), told(epoch, &[0, 1]));
+}
+
+#[test]
+fn a_partition_that_a_classic_leader_knew_of_before_the_coordinator_stays_its_members() {
+    for (claimed, assigned, fails_over) in [(0, 4, false), (4, 0, false), (0, 4, true), (4, 0, true)] {
+        let mut rig = Rig::new();
+        let [a, b] = rig.classic_pair(["a", "b"]);
+        rig.leave(&b).unwrap();
+        rig.join(claiming(&a, &[claimed])).unwrap();
+        rig.sync_in(&a, 4, &[(&a, share(&[0, 1, 2, assigned]))]).unwrap();
+        let (epoch, _) = rig.ask(joining("c")).unwrap();
+        if fails_over {
+            rig.fail_over();
+        }
+        let (topic, replicas) = (TopicId::from_u128(1), vec![BrokerId(1); 6]);
+        rig.change(&[Record::PartitionsAdded { topic, replicas_each: 1, replicas }]);
+        let (epoch, _) = rig.ask(owning("c", epoch, &[])).unwrap();
+        let late = PartitionId::new(topic, 4);
+        let holders = |rig: &Rig| {
+            let members = rig.group().members.into_iter();
+            let has_it = members.filter(|one| one.consumer.as_ref().unwrap().assigned.contains(&late));
+            has_it.map(|one| one.member.id).collect::<Vec<_>>()
+        };
+        assert_eq!(holders(&rig), [a.id.as_str()]);
+        rig.leave(&a).unwrap();
+        rig.ask(owning("c", epoch, &[])).unwrap();
+        assert_eq!(holders(&rig), ["c"]);
+    }
 }
 
 #[test]
