@@ -17,6 +17,10 @@ use super::{Caller, Command, Decider, Failure, Progress, Registration, Reply, Ti
 const MAX_BROKERS: usize = 10_000;
 const MAX_LISTENERS: usize = 16;
 const MAX_RACK_BYTES: usize = 255;
+const REMEMBERED_RUNS: usize = 10_000;
+
+/// The reason of a run that has not been active yet, and so may not know that it is registered.
+const STARTING: &str = "it is starting";
 
 /// The reason of a broker that has handed over. That run is never made active again.
 pub(super) const SHUT_DOWN: &str = "it shut down";
@@ -106,6 +110,11 @@ impl Decider {
         if (old.run, old.directory) == (new.run, new.directory) {
             return finish_registration(draft, new);
         }
+        // A late copy. Taken for a new run, it would cost the present disk its claims to lead.
+        if self.replaced_runs.contains(&(id, new.run)) {
+            let message = format!("a later process has registered as broker {id}, at {}", old.address);
+            return Err(Error::new(ErrorCode::StaleBrokerEpoch, message).into());
+        }
         if let Some(waiting) = self.arrivals.get_mut(&id) {
             if waiting.registration.directory != new.directory {
                 return Err(in_use(id, &waiting.registration.address).into());
@@ -125,6 +134,10 @@ impl Decider {
         } else {
             Loss::Unsynced
         };
+        if old.reason != STARTING {
+            self.replaced_runs.push_front((id, old.run));
+            self.replaced_runs.truncate(REMEMBERED_RUNS);
+        }
         if old.state != BrokerState::Fenced {
             self.set_state(draft, &old, BrokerState::Fenced, loss.reason())?;
         }
@@ -172,7 +185,7 @@ impl Decider {
             listeners: new.listeners.clone(),
             rack: new.rack.clone(),
             state: BrokerState::Fenced,
-            reason: "it is starting".into(),
+            reason: STARTING.into(),
             draining: draft.image().broker(new.broker).is_some_and(|old| old.draining),
         };
         // Any offset past the committed image includes this entry.

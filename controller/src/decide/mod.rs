@@ -34,7 +34,7 @@ use std::time::Duration;
 
 use raftline_metadata::{ApplyError, Broker, FORMAT, Image, Record, Voter};
 use raftline_proto::{
-    BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, ErrorCode, Now, PartitionId, ids,
+    BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, ErrorCode, Now, PartitionId, RunId, ids,
 };
 
 pub use access::{AccessChange, FirstAccess, SetUser};
@@ -83,6 +83,8 @@ pub struct Decider {
     /// One for each registered broker.
     sessions: BTreeMap<BrokerId, Session>,
     arrivals: BTreeMap<BrokerId, Arrival>,
+    /// Runs that knew of their registration before another took their place, the latest first.
+    replaced_runs: VecDeque<(BrokerId, RunId)>,
     sweeps: BTreeMap<BrokerId, Sweep>,
     recovery: Recovery,
     placer: Placer,
@@ -116,6 +118,7 @@ impl Decider {
             queue: VecDeque::new(),
             sessions: image.brokers().map(inherit).collect(),
             arrivals: BTreeMap::new(),
+            replaced_runs: VecDeque::new(),
             sweeps: image.brokers().map(|broker| (broker.id, Sweep::audit(broker))).collect(),
             recovery: Recovery::default(),
             placer: Placer::default(),

@@ -50,6 +50,22 @@ fn a_repeated_registration_gets_the_same_epoch() {
 }
 
 #[test]
+fn a_late_copy_of_a_replaced_runs_registration_changes_nothing() {
+    for is_wiped in [false, true] {
+        let mut cluster = Cluster::new(1);
+        let first = cluster.registration(1);
+        cluster.join(first.clone());
+        cluster.crash(&[1]);
+        let second = if is_wiped { cluster.wiped(1) } else { cluster.registration(1) };
+        cluster.join(second);
+        cluster.crash(&[1]);
+        let before = cluster.image.offset();
+        assert_eq!(cluster.ask(Command::Register(first)).unwrap_err().code, ErrorCode::StaleBrokerEpoch);
+        assert_eq!(cluster.image.offset(), before);
+    }
+}
+
+#[test]
 fn a_broker_is_active_only_once_it_has_caught_up() {
     let mut cluster = Cluster::new(0);
     let registration = cluster.registration(1);
