@@ -95,4 +95,9 @@ impl ClientFlags {
     pub fn contacts(&self) -> Result<Contacts> {
         Ok(internal::contacts(self.config()?)?)
     }
+
+    /// One node that the cluster has named, with the same credentials.
+    pub fn contact(&self, address: &str) -> Result<Contacts> {
+        Ok(internal::contacts(&self.config()?.clone().bootstrap(address))?)
+    }
 }

@@ -1,7 +1,10 @@
 //! Flags and kinds of value that several commands share.
 
 use raftline_client::{Acks, Compression, ProducerConfig};
+use raftline_metadata::Values;
 use raftline_proto::transport::split_address;
+
+use crate::failure::{Failure, Result};
 
 pub const DEFAULT_BROKER: &str = "127.0.0.1:9092";
 
@@ -63,6 +66,17 @@ pub fn address(text: &str) -> std::result::Result<String, String> {
 pub fn key_value(text: &str) -> std::result::Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+/// Settings by name. One that is given twice is most likely a mistake, and must not be decided by its place.
+pub fn settings(pairs: Vec<(String, String)>) -> Result<Values> {
+    let mut values = Values::new();
+    for (name, value) in pairs {
+        if values.insert(name.clone(), value).is_some() {
+            return Err(Failure::new(format!("{name} is given twice")));
+        }
+    }
+    Ok(values)
 }
 
 /// What stands between a key and its value on a line. A tab is hard to type, so `\t` means one.

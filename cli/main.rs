@@ -9,6 +9,7 @@ mod cluster;
 mod completions;
 mod connection;
 mod consume;
+mod deletion;
 mod encoding;
 mod failure;
 mod flags;
@@ -65,7 +66,7 @@ enum Command {
     /// List and describe transactions
     #[command(subcommand)]
     Transaction(transaction::Command),
-    /// Check the brokers' health, and move replicas between them
+    /// Check the cluster's health, change its settings, move replicas, and end an upgrade
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Look at, change and recover the quorum of controllers

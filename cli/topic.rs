@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::cluster::moves::{self, MoveFlags};
 use crate::connection::ClientFlags;
+use crate::deletion;
 use crate::failure::{Failure, Result};
 use crate::flags::key_value;
 use crate::output::{Output, count, id_list, or_dash};
@@ -18,10 +19,10 @@ pub enum Command {
     #[command(after_long_help = settings_help())]
     Create {
         name: String,
-        /// The number of partitions [default: 1]
+        /// The number of partitions [default: the cluster's num.partitions, or 1]
         #[arg(long, value_name = "N")]
         partitions: Option<u32>,
-        /// The number of copies of each partition [default: 3, or as many as there are brokers]
+        /// The number of copies of each partition [default: the cluster's default.replication.factor, or 3]
         #[arg(long, value_name = "N")]
         replicas: Option<u32>,
         /// A setting, like retention.ms=2d. --help lists them
@@ -78,7 +79,7 @@ pub enum Command {
 
 fn settings_help() -> String {
     settings::TABLE.iter().fold("Settings:".into(), |help, setting| {
-        let default = setting.default.map(|value| format!(" [default: {}]", setting.display(value)));
+        let default = setting.default.map(|value| format!(" [default: {}]", setting.kind.display(value)));
         format!("{help}\n\n{}{}\n{}", setting.name, default.unwrap_or_default(), setting.doc)
     })
 }
@@ -102,14 +103,18 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
             let goal = Goal::Assignments(v1::Assignments { partitions, keep_replica_count: false });
             moves::run(goal, &flags, &client, out).await
         }
-        Command::Alter { flags, .. } if flags != MoveFlags::default() => {
-            Err(Failure::new("--dry-run, --no-wait and --throttle apply only to --replicas and --assign"))
+        Command::Alter { flags, .. } if flags.controls_moves() => {
+            Err(Failure::new("--no-wait and --throttle apply only to --replicas and --assign"))
         }
-        Command::Alter { name, partitions, set, reset, client, .. } => {
+        Command::Alter { name, partitions, set, reset, flags, client, .. } => {
+            let changes_settings = !set.is_empty() || !reset.is_empty();
             let change =
                 set.into_iter().fold(TopicChange::new(), |change, (key, value)| change.set(key, value));
             let change = reset.into_iter().fold(change, TopicChange::reset);
             let change = partitions.into_iter().fold(change, TopicChange::partitions);
+            if changes_settings || flags.dry_run {
+                return alter_settings(out, &client, &name, change, flags.dry_run).await;
+            }
             changed(out, &client, "altered", &client.admin().await?.alter_topic(&name, change).await?)
         }
         Command::Delete { name, client } => {
@@ -126,6 +131,25 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
             if client.json { out.json(&topic_json(&topic)) } else { describe(out, &topic) }
         }
     }
+}
+
+async fn alter_settings(
+    out: &mut Output,
+    client: &ClientFlags,
+    name: &str,
+    change: TopicChange,
+    dry_run: bool,
+) -> Result {
+    let admin = client.admin().await?;
+    let deletion = admin.preview_topic_change(name, change.clone()).await?;
+    let topic = if dry_run { None } else { Some(admin.alter_topic(name, change).await?) };
+    if client.json {
+        let mut json = topic.as_ref().map_or_else(|| json!({ "name": name }), summary_json);
+        (json["deletion"], json["dry_run"]) = (deletion::json(deletion.as_ref()), json!(dry_run));
+        return out.json(&json);
+    }
+    topic.iter().try_for_each(|topic| changed(out, client, "altered", topic))?;
+    deletion::show(out, deletion.as_ref(), dry_run)
 }
 
 fn changed(out: &mut Output, client: &ClientFlags, verb: &str, topic: &TopicSummary) -> Result {
@@ -155,10 +179,8 @@ fn list(out: &mut Output, client: &ClientFlags, topics: &[TopicSummary]) -> Resu
 fn describe(out: &mut Output, topic: &Topic) -> Result {
     out.line(format!("topic {} (id {})", topic.name, topic.id))?;
     out.end_line()?;
-    let settings = topic.settings.iter().map(|setting| {
-        let source = if setting.is_default { "default" } else { "topic" };
-        [setting.name.clone(), setting.display.clone(), source.into()]
-    });
+    let settings =
+        topic.settings.iter().map(|it| [it.name.clone(), it.display.clone(), it.source.to_string()]);
     out.table(["SETTING", "VALUE", "FROM"], settings)?;
     out.end_line()?;
     let partitions = topic.partitions.iter().map(|partition| {
@@ -189,6 +211,11 @@ fn summary_json(topic: &TopicSummary) -> Value {
 fn topic_json(topic: &Topic) -> Value {
     let settings: Map<_, _> =
         topic.settings.iter().map(|setting| (setting.name.clone(), setting.value.as_str().into())).collect();
+    let sources: Map<_, _> = topic
+        .settings
+        .iter()
+        .map(|setting| (setting.name.clone(), setting.source.to_string().into()))
+        .collect();
     let partitions = topic.partitions.iter().map(|partition| {
         json!({
             "partition": partition.partition,
@@ -200,5 +227,5 @@ fn topic_json(topic: &Topic) -> Value {
             "target": (!partition.target.is_empty()).then_some(&partition.target),
         })
     });
-    json!({ "name": topic.name, "id": topic.id, "settings": settings, "partitions": partitions.collect::<Value>() })
+    json!({ "name": topic.name, "id": topic.id, "settings": settings, "sources": sources, "partitions": partitions.collect::<Value>() })
 }

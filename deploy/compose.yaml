@@ -32,6 +32,8 @@ x-controller: &controller
 x-controller-settings: &controller-settings
   RAFTLINE_DATA_DIR: /var/lib/raftline
   RAFTLINE_LISTEN: 0.0.0.0:9192
+  # A topic that a client asks for early waits until all three brokers have registered.
+  RAFTLINE_CLUSTER_CONFIG: default.replication.factor=3
   RAFTLINE_QUORUM: &quorum 1@controller-1:9192,2@controller-2:9192,3@controller-3:9192
 
 x-broker: &broker

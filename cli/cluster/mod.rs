@@ -1,10 +1,13 @@
-//! `raftline cluster`: the health of the brokers, and the moves and elections that change them.
+//! `raftline cluster`: its health, settings and level, and the moves and elections that change it.
 //!
 //! These commands use the gRPC stubs directly: applications have no need for them in the client.
 
+mod config;
 mod election;
+mod log_level;
 pub mod moves;
 mod status;
+mod upgrade;
 
 use raftline_proto::transport::Channel;
 use raftline_proto::transport::Contacts;
@@ -25,6 +28,13 @@ use crate::output::Output;
 pub enum Command {
     /// Say whether the cluster is healthy, what to do if not, and how each broker is
     Status(status::Args),
+    /// Show and change the settings of the whole cluster, such as every topic's defaults
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Raise the cluster's level, once every node runs the new release. No node can go back after that
+    Upgrade(upgrade::Args),
+    /// Show or change how much a running node logs
+    LogLevel(log_level::Args),
     /// Even out the replicas and the leaders of the active brokers
     Rebalance {
         #[command(flatten)]
@@ -60,6 +70,9 @@ pub enum Command {
 pub async fn run(command: Command, out: &mut Output) -> Result {
     match command {
         Command::Status(args) => status::run(args, out).await,
+        Command::Config(command) => config::run(command, out).await,
+        Command::Upgrade(args) => upgrade::run(args, out).await,
+        Command::LogLevel(args) => log_level::run(args, out).await,
         Command::Rebalance { flags, client } => {
             moves::run(Goal::Rebalance(v1::Rebalance {}), &flags, &client, out).await
         }

@@ -21,7 +21,7 @@ const ALL: u32 = MAX_PARTITIONS_PER_REQUEST as u32;
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-#[derive(Debug, Default, PartialEq, clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct MoveFlags {
     /// Show the plan, and change nothing
     #[arg(long)]
@@ -33,6 +33,13 @@ pub struct MoveFlags {
     /// It holds for every move, until it is set again
     #[arg(long, value_name = "RATE", value_parser = throttle)]
     throttle: Option<v1::SetThrottleRequest>,
+}
+
+impl MoveFlags {
+    /// Whether a flag is given that means nothing without moves.
+    pub fn controls_moves(&self) -> bool {
+        self.no_wait || self.throttle.is_some()
+    }
 }
 
 #[derive(Debug, clap::Args)]

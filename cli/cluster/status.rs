@@ -1,14 +1,17 @@
 //! `raftline cluster status`: a verdict, what to do about it, and each broker.
 
+use std::collections::BTreeMap;
+
 use bytesize::ByteSize;
+use raftline_metadata::level::{Level, node_name, role_name, upgradable_to};
 use raftline_metadata::problems::{
-    Problem, START_CONTROLLERS, Verdict, brokers, partitions, problems, state,
+    Problem, START_CONTROLLERS, Verdict, brokers, notes, partitions, problems, state,
 };
-use raftline_proto::v1::{BrokerState, BrokerVitals, CheckHealthResponse, ClusterSummary};
-use raftline_proto::{ClusterId, v1};
+use raftline_proto::v1::{BrokerState, CheckHealthResponse, ClusterSummary};
+use raftline_proto::{ClusterId, ids, v1};
 use serde_json::{Value, json};
 
-use super::Operator;
+use super::{Operator, upgrade};
 use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
 use crate::output::{Output, count, or_dash};
@@ -30,21 +33,25 @@ pub async fn run(Args { check, can_stop, client }: Args, out: &mut Output) -> Re
     let operator = Operator::new(&client)?;
     let mut health = operator.call(|mut stub| async move { stub.check_health(request).await }).await?;
     let cluster = health.cluster.take().unwrap_or_default();
-    let problems = problems(&cluster, &health);
+    if health.nodes.is_empty() && cluster.active_controller.is_some() {
+        // The verdict matters more than the releases, which then stay unknown.
+        health.nodes = upgrade::ask_each_node(&client, &operator, &cluster).await.unwrap_or_default();
+    }
+    let (problems, notes) = (problems(&cluster, &health), notes(&cluster, &health));
     let verdict = Verdict::of(&problems);
     let stop = can_stop.map(|id| (id, check_stop(id, &cluster, &health)));
     if client.json {
-        let mut json = status_json(&cluster, &health.vitals, verdict, &problems)?;
+        let mut json = status_json(&cluster, &health, &problems, &notes)?;
         if let Some((_, answer)) = &stop {
             json["can_stop"] = answer.is_ok().into();
         }
         out.json(&json)?;
     } else {
-        show_verdict(out, &cluster, verdict, &problems)?;
+        show_verdict(out, &cluster, &problems, &notes)?;
         if let Some((id, Ok(()))) = stop {
             out.line(format!("broker {id} is safe to stop"))?;
         }
-        show_cluster(out, &cluster, &health.vitals)?;
+        show_cluster(out, &cluster, &health)?;
     }
     out.flush()?;
     match (stop, problems.first()) {
@@ -76,11 +83,12 @@ fn check_stop(id: u32, cluster: &ClusterSummary, health: &CheckHealthResponse) -
 fn show_verdict(
     out: &mut Output,
     cluster: &ClusterSummary,
-    verdict: Verdict,
     problems: &[Problem],
+    notes: &[Problem],
 ) -> Result {
+    let verdict = Verdict::of(problems);
     out.line(format!("{}: {}", verdict.name(), verdict.meaning()))?;
-    for Problem { what, advice, .. } in problems {
+    for Problem { what, advice, .. } in problems.iter().chain(notes) {
         out.line(format!("  {what}"))?;
         out.line(format!("    to do: {advice}"))?;
     }
@@ -91,12 +99,13 @@ fn show_verdict(
     Ok(())
 }
 
-fn show_cluster(out: &mut Output, cluster: &ClusterSummary, vitals: &[BrokerVitals]) -> Result {
+fn show_cluster(out: &mut Output, cluster: &ClusterSummary, health: &CheckHealthResponse) -> Result {
     out.end_line()?;
     out.line(format!("cluster {}, at metadata offset {}", cluster_id(cluster)?, cluster.metadata_offset))?;
     if let Some(id) = cluster.active_controller {
         out.line(format!("controller {id} is active, in epoch {}", cluster.controller_epoch))?;
     }
+    out.line(format!("level {}; {}", Level::of(cluster), releases(&health.nodes)))?;
     out.line(format!(
         "{}, {}: {} offline, {} under-replicated, {} below min.insync.replicas, {} moving",
         count(cluster.topics, "topic"),
@@ -108,7 +117,7 @@ fn show_cluster(out: &mut Output, cluster: &ClusterSummary, vitals: &[BrokerVita
     ))?;
     out.end_line()?;
     let row = |broker: &v1::Broker| {
-        let vitals = vitals.iter().find(|vitals| vitals.id == broker.id);
+        let vitals = health.vitals.iter().find(|vitals| vitals.id == broker.id);
         let size =
             |bytes: Option<u64>| or_dash(bytes.map(|bytes| ByteSize(bytes).to_string().replace(' ', "")));
         [
@@ -130,18 +139,36 @@ fn show_cluster(out: &mut Output, cluster: &ClusterSummary, vitals: &[BrokerVita
     )
 }
 
+/// `every node runs 0.2.0`, or which nodes run which release.
+fn releases(nodes: &[v1::NodeRelease]) -> String {
+    let mut by_release = BTreeMap::<_, Vec<_>>::new();
+    for node in nodes {
+        by_release.entry(node.release.as_deref()).or_default().push(node_name(node.node.unwrap_or_default()));
+    }
+    match by_release.first_key_value() {
+        None => "the nodes' releases are unknown".into(),
+        Some((Some(release), _)) if by_release.len() == 1 => format!("every node runs {release}"),
+        Some(_) => {
+            let parts = by_release.iter().rev().map(|(release, names)| {
+                format!("{} on {}", release.unwrap_or("an unknown release"), ids::list(names))
+            });
+            parts.collect::<Vec<_>>().join("; ")
+        }
+    }
+}
+
 fn cluster_id(cluster: &ClusterSummary) -> Result<String> {
     Ok(ClusterId::from_bytes(&cluster.cluster_id)?.to_string())
 }
 
 fn status_json(
     cluster: &ClusterSummary,
-    vitals: &[BrokerVitals],
-    verdict: Verdict,
+    health: &CheckHealthResponse,
     problems: &[Problem],
+    notes: &[Problem],
 ) -> Result<Value> {
     let brokers = cluster.brokers.iter().map(|broker| {
-        let vitals = vitals.iter().find(|vitals| vitals.id == broker.id);
+        let vitals = health.vitals.iter().find(|vitals| vitals.id == broker.id);
         json!({
             "id": broker.id,
             "state": state(broker),
@@ -158,11 +185,21 @@ fn status_json(
             "total_bytes": vitals.map(|vitals| vitals.total_bytes),
         })
     });
-    let problems =
-        problems.iter().map(|problem| json!({ "problem": problem.what, "advice": problem.advice }));
+    let listed = |problems: &[Problem]| -> Value {
+        problems.iter().map(|problem| json!({ "problem": problem.what, "advice": problem.advice })).collect()
+    };
+    let nodes = health.nodes.iter().map(|node| {
+        let name = node.node.unwrap_or_default();
+        json!({ "role": role_name(name), "id": name.id, "release": node.release, "level": node.level })
+    });
+    let level = Level::of(cluster);
     Ok(json!({
-        "verdict": verdict.name(),
-        "problems": problems.collect::<Value>(),
+        "verdict": Verdict::of(problems).name(),
+        "problems": listed(problems),
+        "notes": listed(notes),
+        "level": level.0,
+        "upgradable_to": upgradable_to(level, &health.nodes).map(|level| level.0),
+        "nodes": nodes.collect::<Value>(),
         "cluster_id": cluster_id(cluster)?,
         "metadata_offset": cluster.metadata_offset,
         "active_controller": cluster.active_controller,

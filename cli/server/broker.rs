@@ -88,7 +88,8 @@ pub(super) struct Tuning {
 
 fn session_timeout(text: &str) -> std::result::Result<Duration, String> {
     let timeout = interval(text)?;
-    raftline_broker::group::limits::check_session_timeout(timeout).map_err(|error| error.message)?;
+    raftline_broker::group::limits::check_session_timeout(timeout, &Default::default())
+        .map_err(|error| error.message)?;
     Ok(timeout)
 }
 

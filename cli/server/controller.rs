@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use raftline_controller::Config;
-use raftline_metadata::Voter;
+use raftline_metadata::settings::cluster::ClusterSetting;
+use raftline_metadata::{ClusterSettings, Voter};
 use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use raftline_proto::{ControllerId, ids};
 
@@ -55,12 +56,33 @@ pub(super) struct Tuning {
     /// Keep at most this much of the metadata's history
     #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = format_size(defaults().history_bytes))]
     history_bytes: u64,
+    /// A setting that a new cluster starts with, like default.replication.factor=3. Later, use `raftline
+    /// cluster config`
+    #[arg(long, value_name = "KEY=VALUE", value_parser = cluster_setting)]
+    cluster_config: Vec<(String, String)>,
+}
+
+/// How it fits the others is checked later.
+fn cluster_setting(text: &str) -> std::result::Result<(String, String), String> {
+    let (name, value) = flags::key_value(text)?;
+    let stored = ClusterSetting::named(&name).and_then(|setting| setting.judge(&value));
+    Ok((name, stored.map_err(|error| error.message)?))
 }
 
 impl Tuning {
-    pub(super) fn applied_to(&self, config: Config) -> Config {
-        let Tuning { session_timeout, snapshot_every, history_age, history_bytes } = *self;
-        Config { session_timeout, snapshot_every, history_age, history_bytes, ..config }
+    pub(super) fn applied_to(&self, config: Config) -> Result<Config> {
+        let Tuning { session_timeout, snapshot_every, history_age, history_bytes, ref cluster_config } =
+            *self;
+        let founding_settings =
+            ClusterSettings::default().with(&flags::settings(cluster_config.clone())?, &[])?;
+        Ok(Config {
+            session_timeout,
+            snapshot_every,
+            history_age,
+            history_bytes,
+            founding_settings,
+            ..config
+        })
     }
 }
 
@@ -85,7 +107,7 @@ pub async fn run(args: Args) -> Result {
         gate,
         ..Config::new(id, args.data_dir, args.quorum)
     };
-    Ok(raftline_controller::run(args.tuning.applied_to(config), listener, stop).await?)
+    Ok(raftline_controller::run(args.tuning.applied_to(config)?, listener, stop).await?)
 }
 
 fn own_entry(id: ControllerId, quorum: &[Voter]) -> Result<&Voter> {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use raftline_metadata::Voter;
 use raftline_proto::transport::Dialer;
 use raftline_proto::v1::cluster_client::ClusterClient;
-use raftline_proto::v1::{BrokerState, DescribeClusterRequest};
+use raftline_proto::v1::operations_client::OperationsClient;
+use raftline_proto::v1::{BrokerState, DescribeClusterRequest, UpgradeClusterRequest};
 use raftline_proto::{BrokerId, ControllerId};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -69,7 +70,8 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
         .collect();
     for (Voter { id, .. }, listener) in quorum.iter().zip(controller_listeners) {
         let dir = args.data_dir.join(format!("controller-{id}"));
-        let config = args.controller.applied_to(raftline_controller::Config::new(*id, dir, quorum.clone()));
+        let config =
+            args.controller.applied_to(raftline_controller::Config::new(*id, dir, quorum.clone()))?;
         let node = raftline_controller::run(config, listener, controllers.stop.clone());
         controllers.spawn(format!("controller {id}"), node);
     }
@@ -83,6 +85,7 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
 
     let serve = async {
         until_active(&broker_addresses).await?;
+        raise_level(&broker_addresses[0]).await?;
         // The cluster is of use even if nobody reads the greeting.
         let _ = greet(out, &args, &controller_addresses, &broker_addresses);
         std::future::pending().await
@@ -167,6 +170,15 @@ async fn until_active(brokers: &[String]) -> Result {
             }
             tokio::time::sleep(READY_POLL).await;
         }
+    }
+    Ok(())
+}
+
+/// The data may be an earlier release's. Every node of this process is of this one, but others may have joined.
+async fn raise_level(broker: &str) -> Result {
+    let mut client = OperationsClient::new(Dialer::default().channel(broker)?);
+    if let Err(status) = client.upgrade_cluster(UpgradeClusterRequest { dry_run: false }).await {
+        tracing::warn!("{}", status.message());
     }
     Ok(())
 }

@@ -2,13 +2,15 @@
 
 use std::{fmt, io};
 
+use raftline_monitor::log_level;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
-use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{EnvFilter, reload};
 
 use crate::output;
 
@@ -19,13 +21,14 @@ pub enum Format {
 }
 
 pub fn start(filter: &str, format: Format) {
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(filter))
-        .with_writer(io::stderr)
-        .log_internal_errors(false);
+    let (reloadable, handle) = reload::Layer::new(EnvFilter::new(filter));
+    // It fails only once the subscriber is gone.
+    log_level::install(filter, move |filter| _ = handle.reload(EnvFilter::new(filter)));
+    let logs = tracing_subscriber::registry().with(reloadable);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     match format {
-        Format::Text => logs.with_ansi(output::wants_colour()).with_target(false).init(),
-        Format::Json => logs.event_format(Json).init(),
+        Format::Text => logs.with(lines.with_ansi(output::wants_colour()).with_target(false)).init(),
+        Format::Json => logs.with(lines.event_format(Json)).init(),
     }
 }
 

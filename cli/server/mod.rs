@@ -14,6 +14,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use raftline_monitor::log_level::filter_for;
 use raftline_proto::ids::MAX_NODE_ID;
 use raftline_proto::transport::split_address;
 use raftline_proto::units::parse_duration;
@@ -24,9 +25,6 @@ use tracing_subscriber::EnvFilter;
 
 use crate::failure::{Failure, Result};
 use crate::{flags, signals};
-
-/// Libraries are silent unless named: a node reports for itself what an operator needs to know.
-const LOGGED_CRATES: &str = "raftline";
 
 /// Enough for any node, and accepted by systems whose hard limit is "none".
 const OPEN_FILES: u64 = 1 << 20;
@@ -48,7 +46,7 @@ pub struct ProcessFlags {
 impl ProcessFlags {
     /// Readies the process for running nodes, and returns the token that tells them to stop.
     fn prepare(&self, default_level: &str) -> Result<CancellationToken> {
-        let filter = self.log.clone().unwrap_or_else(|| format!("{LOGGED_CRATES}={default_level}"));
+        let filter = self.log.clone().unwrap_or_else(|| filter_for(default_level));
         logs::start(&filter, self.log_format);
         raise_open_file_limit();
         signals::stop_token()
@@ -71,7 +69,7 @@ fn log_filter(text: &str) -> std::result::Result<String, String> {
     } else {
         // A filter would take a misspelt level for the name of a crate, and log nothing.
         let level = text.parse::<tracing::level_filters::LevelFilter>();
-        level.map(|level| format!("{LOGGED_CRATES}={level}")).map_err(|_| {
+        level.map(filter_for).map_err(|_| {
             "write off, error, warn, info, debug or trace, or a filter like raftline=info,openraft=debug"
                 .into()
         })

@@ -203,7 +203,7 @@ impl Cluster {
             if unasked > 0 {
                 next_call = Instant::now();
             }
-            if error.code == ErrorCode::Refused {
+            if matches!(error.code, ErrorCode::Refused | ErrorCode::UnservedCall) {
                 if need == Need::AnyNode {
                     // The other nodes may all be controllers too, so they get only a short while.
                     deadline = deadline.min(Instant::now() + HEDGE * (unasked as u32 + 4));

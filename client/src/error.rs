@@ -168,7 +168,7 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         OffsetOutOfRange => ErrorKind::OffsetOutOfRange,
         CorruptBatch => ErrorKind::Corrupt,
         LimitExceeded | GroupFull => ErrorKind::LimitExceeded,
-        Refused | InconsistentGroupProtocol => ErrorKind::Refused,
+        Refused | UnservedCall | UnsupportedLevel | InconsistentGroupProtocol => ErrorKind::Refused,
         UnknownGroup => ErrorKind::UnknownGroup,
         GroupNotEmpty => ErrorKind::GroupNotEmpty,
         FencedInstance | ProducerFenced | UnknownProducer => ErrorKind::Fenced,

@@ -52,3 +52,7 @@ pub fn drop_prefetched(consumer: &Consumer) {
 pub fn reader(member: &GroupConsumer) -> &Consumer {
     &member.reader
 }
+
+pub fn deletion(deletion: raftline_proto::v1::Deletion) -> crate::Deletion {
+    crate::Deletion::from_wire(deletion)
+}

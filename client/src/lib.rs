@@ -46,9 +46,9 @@ mod routes;
 mod task;
 
 pub use admin::{
-    Admin, Broker, BrokerState, ClusterStatus, Group, GroupMember, GroupPartition, GroupState, GroupSummary,
-    GroupType, NewTopic, OffsetChange, OffsetReset, Partition, QuorumMember, QuorumStatus, Setting, Topic,
-    TopicChange, TopicSummary,
+    Admin, Broker, BrokerState, ClusterChange, ClusterStatus, Deletion, Group, GroupMember, GroupPartition,
+    GroupState, GroupSummary, GroupType, NewTopic, OffsetChange, OffsetReset, Partition, QuorumMember,
+    QuorumStatus, Setting, SettingSource, Topic, TopicChange, TopicSummary,
 };
 pub use assignor::{Assignor, RangeAssignor, RoundRobinAssignor, StickyAssignor, Subscriber};
 pub use client::Client;

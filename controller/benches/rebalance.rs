@@ -5,7 +5,7 @@
 use std::time::Instant;
 
 use raftline_controller::decide::plan;
-use raftline_metadata::{Broker, BrokerState, Delta, FORMAT, Image, Record, Settings};
+use raftline_metadata::{Broker, BrokerState, Delta, Image, Level, Reason, Record};
 use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, DirectoryId, RunId, TopicId};
 
 const PARTITIONS: u32 = 100_000;
@@ -30,7 +30,7 @@ fn main() {
 
 /// The replicas are spread over the first `old` brokers, and `new` more have just joined.
 fn cluster(topics: u32, old: u32, new: u32, racks: u32) -> Image {
-    let mut records = vec![Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT }];
+    let mut records = vec![Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level::NEWEST }];
     records.extend((0..old + new).map(|id| {
         Record::BrokerSet(Broker {
             id: BrokerId(id),
@@ -41,7 +41,7 @@ fn cluster(topics: u32, old: u32, new: u32, racks: u32) -> Image {
             listeners: Default::default(),
             rack: Some((id % racks).to_string()),
             state: BrokerState::Active,
-            reason: String::new(),
+            reason: Reason::CaughtUp,
             draining: false,
         })
     }));
@@ -50,7 +50,7 @@ fn cluster(topics: u32, old: u32, new: u32, racks: u32) -> Image {
         let id = TopicId::from_u128(u128::from(number) + 1);
         let firsts = number * each..(number + 1) * each;
         let replicas = firsts.flat_map(|first| (first..first + REPLICAS).map(|id| BrokerId(id % old)));
-        records.push(Record::TopicSet { id, name: format!("t{number}"), settings: Settings::default() });
+        records.push(Record::TopicSet { id, name: format!("t{number}"), settings: Default::default() });
         records.push(Record::PartitionsAdded {
             topic: id,
             replicas_each: REPLICAS as usize,

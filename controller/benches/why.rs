@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use raftline_controller::history::{Applied, Archive, DIR, Faults, History, INDEX_DIR, Limits};
-use raftline_metadata::{Broker, BrokerState, Change, Delta, Entry, FORMAT, Image, Partition, Record};
+use raftline_metadata::{Broker, BrokerState, Change, Delta, Entry, Image, Level, Partition, Reason, Record};
 use raftline_proto::v1::ExplainMetadataRequest;
 use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, DirectoryId, PartitionId, RunId, TopicId, time};
 use raftline_storage::OsFs;
@@ -52,7 +52,7 @@ fn start(dir: &Path) -> History {
 
 async fn fill(history: History, topics: u32, changes: u32) -> Image {
     let mut cluster = Cluster { image: Image::default(), history };
-    let founded = Record::ClusterFounded { id: ClusterId::random(), format: FORMAT };
+    let founded = Record::ClusterFounded { id: ClusterId::random(), level: Level::NEWEST };
     let brokers = (0..BROKERS).map(|id| {
         Record::BrokerSet(Broker {
             id: BrokerId(id),
@@ -63,7 +63,7 @@ async fn fill(history: History, topics: u32, changes: u32) -> Image {
             listeners: Default::default(),
             rack: None,
             state: BrokerState::Active,
-            reason: "it caught up".into(),
+            reason: Reason::CaughtUp,
             draining: false,
         })
     });

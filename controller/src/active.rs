@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use raftline_gate::password;
-use raftline_metadata::{BrokerState, Entry, Image, Record};
+use raftline_metadata::{BrokerState, Entry, Image, Level, Record, Release};
 use raftline_proto::internal::HeartbeatRequest;
 use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, ControllerEpoch, Error, MetadataOffset, v1};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
@@ -16,12 +16,13 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::decide::{
-    self, Caller, Command, Decider, ENTRY_BYTES, Event, FirstAccess, Mandate, Reply, Round, Ticket,
+    self, Announcements, Caller, Command, Decider, ENTRY_BYTES, Event, FirstAccess, Founding, Mandate, Reply,
+    Round, Ticket,
 };
 use crate::fault::fatal;
 use crate::feed::Feed;
 use crate::metrics::Metrics;
-use crate::raft::{Deposed, Node};
+use crate::raft::{Ask, Deposed, Node};
 use crate::{Config, blocking, effects, steward};
 
 const QUEUED_INPUTS: usize = 4096;
@@ -114,6 +115,17 @@ impl Reign {
         vitals.collect()
     }
 
+    /// The release that each controller and broker last announced.
+    pub async fn announcements(&self, ask: Ask) -> Announcements {
+        let controllers = self.node.releases(ask).await;
+        let heartbeats = self.heartbeats.lock();
+        let brokers = heartbeats.iter().filter_map(|(id, beat)| {
+            let epoch = BrokerEpoch(beat.caller.as_ref()?.broker_epoch);
+            Some((*id, (epoch, Release::from_wire(beat.release.as_ref()))))
+        });
+        Announcements { controllers, brokers: brokers.collect() }
+    }
+
     /// Waits, briefly, until the active brokers have applied all that is committed.
     pub async fn brokers_catch_up(&self) {
         let image = self.feed.image();
@@ -190,7 +202,7 @@ async fn rule(
         epoch: *epoch,
         // A change that the steward is about to tell is left to it, because it knows the cause.
         voters: feed.untold_change().map_or_else(|| node.voters(), |_| feed.image().voters().to_vec()),
-        fresh_cluster_id: ClusterId::random(),
+        founding: founding(config, node, &feed.image()).await,
         first_access: config.gate.authenticates.then(|| FirstAccess {
             decoy: password::random_text().as_bytes().into(),
             admin: config.first_admin.clone(),
@@ -250,7 +262,9 @@ async fn rule(
             metrics.on_commit(&before, entry, started.elapsed());
             log(entry);
         }
-        throne.send_if_modified(|throne| throne.replace(reign.clone()).is_none());
+        if throne.send_if_modified(|throne| throne.replace(reign.clone()).is_none()) {
+            report_unused_settings(config, &image);
+        }
         for (ticket, reply) in replies {
             waiting.remove(&ticket).map(|answer| answer.send(reply));
         }
@@ -258,11 +272,35 @@ async fn rule(
     }
 }
 
+/// What the cluster starts with, if `image` shows that it has not been founded yet.
+async fn founding(config: &Config, node: &Node, image: &Image) -> Founding {
+    let settings = config.founding_settings.values().clone();
+    let mut founding = Founding { settings, ..Founding::new(ClusterId::random()) };
+    if image.cluster_id().is_none() {
+        let releases = node.releases(Ask::All).await;
+        let levels =
+            releases.iter().map(|(_, release)| release.as_ref().map_or(Level::OLDEST, |it| it.newest));
+        founding.level = levels.fold(Level::NEWEST, Level::min);
+    }
+    founding
+}
+
+fn report_unused_settings(config: &Config, image: &Image) {
+    for (name, value) in config.founding_settings.values() {
+        if image.settings().values().get(name) != Some(value) {
+            tracing::warn!(
+                "the cluster does not have {name}={value}: --cluster-config counts only when a cluster is founded; \
+                 use `raftline cluster config set`"
+            );
+        }
+    }
+}
+
 /// One line for each cause, except those that touch only partitions.
 fn log(entry: &Entry) {
     for change in &entry.changes {
         match change.records.iter().find(|record| !matches!(record, Record::PartitionsSet { .. })) {
-            Some(Record::BrokerSet(broker)) if decide::has_failed(broker) => {
+            Some(Record::BrokerSet(broker)) if broker.reason.is_failure() => {
                 tracing::warn!("{}", change.cause)
             }
             Some(_) => tracing::info!("{}", change.cause),

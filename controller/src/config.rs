@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use raftline_metadata::Voter;
 use raftline_metadata::access::User;
+use raftline_metadata::{ClusterSettings, Voter};
 use raftline_proto::ids::MAX_NODE_ID;
 use raftline_proto::{ControllerId, Error, ErrorCode, transport};
 
@@ -29,6 +29,8 @@ pub struct Config {
     pub gate: raftline_gate::Config,
     /// With authentication on, it is added to a cluster that has no administrator.
     pub first_admin: Option<User>,
+    /// The settings that a new cluster starts with.
+    pub founding_settings: ClusterSettings,
 }
 
 impl Config {
@@ -43,6 +45,7 @@ impl Config {
             history_bytes: 256 << 20,
             gate: raftline_gate::Config::default(),
             first_admin: None,
+            founding_settings: ClusterSettings::default(),
         }
     }
 

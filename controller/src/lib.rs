@@ -12,6 +12,7 @@
 mod active;
 mod config;
 pub mod decide;
+mod deletion;
 mod effects;
 mod fault;
 mod feed;

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_metadata::{Broker, BrokerState, Change, Generation, Image, Members, Partition, Record, Voter};
+use raftline_metadata::{
+    Broker, BrokerState, Change, Generation, Image, Members, Partition, Reason, Record, Voter,
+};
 use raftline_proto::{
     BrokerEpoch, ControllerEpoch, ControllerId, DirectoryId, Error, ErrorCode, LeaderEpoch, MetadataOffset,
     PartitionEpoch,
@@ -27,8 +29,6 @@ const OFFSET_LEAP: u64 = 1_000_000_000;
 /// Kafka's protocol carries epochs as signed 32-bit numbers, and a producer id holds a broker epoch.
 const HIGHEST_EPOCH: u64 = i32::MAX as u64 - EPOCH_LEAP;
 const RECORDS_PER_ENTRY: usize = 2000;
-
-const FENCED: &str = "it has not registered since the quorum was recovered";
 
 /// What a recovery did.
 #[derive(Clone, Debug)]
@@ -126,7 +126,11 @@ pub fn plan(
     let cause = format!("the quorum was recovered from controller {}", survivor.id);
     let change = |records| Change { cause: cause.clone(), records };
     let fence = |broker: &Broker| {
-        Record::BrokerSet(Broker { state: BrokerState::Fenced, reason: FENCED.into(), ..broker.clone() })
+        Record::BrokerSet(Broker {
+            state: BrokerState::Fenced,
+            reason: Reason::MissingSinceRecovery,
+            ..broker.clone()
+        })
     };
     let mut records = vec![Record::QuorumRecovered(generation), Record::QuorumSet(vec![survivor.clone()])];
     records.extend(image.brokers().map(fence));

@@ -1,11 +1,12 @@
 //! Changes the quorum while this controller is active: one change at a time, each with its cause in
 //! the metadata log, from which brokers learn where the controllers are.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_proto::Error;
+use raftline_proto::{Error, ErrorCode};
 use tokio::time::sleep;
 
 use crate::active::Reign;
@@ -25,10 +26,15 @@ pub async fn run(reign: &Arc<Reign>) -> Infallible {
         }
     };
     let replace = async {
+        let mut too_old = BTreeSet::new();
         loop {
             for voter in reign.node.wiped().await {
-                if let Err(error) = in_turn(reign, true, reign.node.add(&voter)).await {
-                    tracing::debug!("cannot replace a controller: {error}");
+                match in_turn(reign, true, reign.node.add(&voter)).await {
+                    Ok(_) => {}
+                    Err(error) if error.code == ErrorCode::UnsupportedLevel && too_old.insert(voter.id) => {
+                        tracing::warn!("{error}");
+                    }
+                    Err(error) => tracing::debug!("cannot replace a controller: {error}"),
                 }
             }
             sleep(SEEK_WIPED_EVERY).await;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use raftline_metadata::access::Rights;
 use raftline_metadata::{
-    Broker, BrokerState, Change, Delta, Entry, FORMAT, Image, Move, Partition, Record, Settings,
+    Broker, BrokerState, Change, Delta, Entry, Level, Image, Move, Partition, Reason, Record,
     SnapshotReader, Voter, health, verdict, view,
 };
 use raftline_proto::{
@@ -21,7 +21,7 @@ use crate::with_mode;
 const TOPIC: TopicId = TopicId::from_u128(7);
 
 static IMAGE: LazyLock<Image> = LazyLock::new(|| {
-    let founded = Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT };
+    let founded = Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level::NEWEST };
     let mut image = Image::default();
     image.apply_records([founded].iter().chain(&records(TOPIC)), &mut Delta::default()).unwrap();
     image
@@ -37,15 +37,14 @@ fn broker(id: u32) -> Record {
         listeners: [("outside".into(), format!("other:{id}"))].into(),
         rack: Some("a".into()),
         state: BrokerState::Active,
-        reason: "it caught up".into(),
+        reason: Reason::CaughtUp,
         draining: false,
     })
 }
 
 fn records(topic: TopicId) -> Vec<Record> {
-    let settings = [("retention.ms", "1h"), ("cleanup.policy", "compact"), ("min.insync.replicas", "1")];
-    let settings =
-        Settings::default().with(&settings.map(|(k, v)| (k.into(), v.into())).into(), &[]).unwrap();
+    let settings = [("retention.ms", "3600000"), ("cleanup.policy", "compact"), ("min.insync.replicas", "1")];
+    let settings = settings.map(|(k, v)| (k.into(), v.into())).into();
     let ids = |ids: &[u32]| ids.iter().copied().map(BrokerId).collect();
     let moving = Partition {
         epoch: PartitionEpoch(1),
@@ -67,7 +66,7 @@ fn records(topic: TopicId) -> Vec<Record> {
         Record::TopicSet { id: topic, name: format!("t{}", topic.0[15]), settings },
         Record::PartitionsAdded { topic, replicas_each: 2, replicas: [1, 2, 2, 1].map(BrokerId).into() },
         Record::PartitionsSet { topic, partitions: vec![(1, moving)] },
-        Record::TopicSet { id: gone, name: "gone".into(), settings: Settings::default() },
+        Record::TopicSet { id: gone, name: "gone".into(), settings: Default::default() },
         Record::TopicDeleted(gone),
     ]
 }

@@ -6,7 +6,7 @@ use imbl::Vector;
 use raftline_proto::{BrokerId, MetadataOffset, PartitionId, TopicId};
 
 use crate::hosted::Shifts;
-use crate::{Entry, Image, Members, Partition, Record, Settings, Topic};
+use crate::{ClusterSettings, Entry, Image, Members, Partition, Record, Topic, Values};
 
 /// How many deleted topics an image remembers. A broker that was away for longer sets their
 /// directories aside instead of deleting them.
@@ -64,8 +64,21 @@ impl Image {
         require(founding == self.cluster_id.is_none(), || {
             "a cluster is founded once, by its first record".into()
         })?;
+        let sets_level = founding || matches!(record, Record::LevelRaised(_));
+        require(sets_level || record.level() <= self.level, || {
+            format!("it is of level {}, and the cluster is at level {}", record.level(), self.level)
+        })?;
         match record {
-            Record::ClusterFounded { id, format } => (self.cluster_id, self.format) = (Some(*id), *format),
+            Record::ClusterFounded { id, level } => (self.cluster_id, self.level) = (Some(*id), *level),
+            Record::LevelRaised(level) => {
+                require(*level > self.level, || "the level does not rise".into())?;
+                self.level = *level;
+            }
+            Record::ClusterSettingsSet(values) => self.set_cluster_settings(values, delta),
+            Record::GrowthSet { topic, grows } => {
+                self.topic(*topic).ok_or_else(|| unknown_topic(*topic))?;
+                _ = if *grows { self.growing.insert(*topic) } else { self.growing.remove(topic) };
+            }
             Record::ControllerElected { id, epoch } => self.controller = Some((*id, *epoch)),
             Record::QuorumSet(voters) => self.voters = voters.as_slice().into(),
             Record::QuorumRecovered(generation) => {
@@ -108,14 +121,28 @@ impl Image {
         Ok(())
     }
 
+    fn set_cluster_settings(&mut self, values: &Values, delta: &mut Delta) {
+        self.settings = Arc::new(ClusterSettings::new(values.clone()));
+        for topic in self.topics.clone().values() {
+            let settings = self.settings.of_topic(&topic.name, topic.settings.overrides().clone());
+            if settings != *topic.settings {
+                if !settings.inherited().eq(topic.settings.inherited()) {
+                    delta.partitions.extend(topic.partitions_with_ids().map(|(id, _)| id));
+                }
+                let topic = Topic { settings: Arc::new(settings), ..Topic::clone(topic) };
+                self.topics.insert(topic.id, Arc::new(topic));
+            }
+        }
+    }
+
     fn set_topic(
         &mut self,
         id: TopicId,
         name: &str,
-        settings: &Settings,
+        overrides: &Values,
         delta: &mut Delta,
     ) -> Result<(), ApplyError> {
-        let settings = Arc::new(settings.clone());
+        let settings = Arc::new(self.settings.of_topic(name, overrides.clone()));
         if let Some(topic) = self.topics.get_mut(&id) {
             require(*topic.name == *name, || format!("topic {} cannot be renamed", topic.name))?;
             Arc::make_mut(topic).settings = settings;
@@ -133,6 +160,7 @@ impl Image {
     fn delete_topic(&mut self, id: TopicId, delta: &mut Delta) -> Result<(), ApplyError> {
         let topic = self.topics.remove(&id).ok_or_else(|| unknown_topic(id))?;
         self.topic_ids.remove(&topic.name);
+        self.growing.remove(&id);
         self.partition_count -= topic.partitions.len();
         let mut shifts = Shifts::default();
         for (id, partition) in topic.partitions_with_ids() {

@@ -13,17 +13,13 @@ use raftline_proto::{
 
 use crate::access::{AccessRecord, Acl, Secret};
 use crate::{
-    ApplyError, Broker, BrokerState, Change, Entry, Generation, Move, Partition, Record, Settings, Voter,
+    ApplyError, Broker, BrokerState, Change, Entry, Generation, Level, Move, Partition, Reason, Record, Voter,
 };
-
-/// The newest metadata format that this release reads and writes. A release that adds a kind of
-/// record raises it, and writes that kind only in clusters whose own format allows it.
-pub const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
-    #[error("the metadata has format {0}, and this release reads up to {FORMAT}; run a newer release")]
-    NewerFormat(u32),
+    #[error("the metadata is at level {0}, and this release speaks up to {newest}; run a newer release", newest = Level::NEWEST)]
+    NewerLevel(Level),
     #[error("the metadata is malformed: {0}")]
     Malformed(String),
     #[error(transparent)]
@@ -42,8 +38,9 @@ impl From<raftline_proto::Error> for DecodeError {
     }
 }
 
-pub(crate) fn check_format(format: u32) -> Result<(), DecodeError> {
-    if format > FORMAT { Err(DecodeError::NewerFormat(format)) } else { Ok(()) }
+pub(crate) fn readable(level: u32) -> Result<Level, DecodeError> {
+    let level = Level(level);
+    if level > Level::NEWEST { Err(DecodeError::NewerLevel(level)) } else { Ok(level) }
 }
 
 impl Entry {
@@ -52,8 +49,9 @@ impl Entry {
             cause: change.cause.clone(),
             records: change.records.iter().map(Record::to_wire).collect(),
         });
+        let level = self.changes.iter().flat_map(|change| &change.records).map(Record::level).max();
         let entry = wire::Entry {
-            format: FORMAT,
+            level: level.unwrap_or_default().0,
             unix_ms: self.unix_ms,
             decided_on: self.decided_on.0,
             changes: changes.collect(),
@@ -63,7 +61,7 @@ impl Entry {
 
     pub fn decode(bytes: Bytes) -> Result<Entry, DecodeError> {
         let entry = wire::Entry::decode(bytes)?;
-        check_format(entry.format)?;
+        readable(entry.level)?;
         let changes = entry.changes.into_iter().map(|change| {
             let records = change.records.into_iter().map(Record::from_wire).collect::<Result<_, _>>()?;
             Ok(Change { cause: change.cause, records })
@@ -84,8 +82,15 @@ impl Record {
 
     pub(crate) fn to_wire(&self) -> wire::Record {
         let kind = match self {
-            Record::ClusterFounded { id, format } => {
-                Kind::ClusterFounded(wire::ClusterFounded { cluster_id: id.to_bytes(), format: *format })
+            Record::ClusterFounded { id, level } => {
+                Kind::ClusterFounded(wire::ClusterFounded { cluster_id: id.to_bytes(), level: level.0 })
+            }
+            Record::LevelRaised(level) => Kind::LevelRaised(level.0),
+            Record::ClusterSettingsSet(settings) => {
+                Kind::ClusterSettingsSet(wire::ClusterSettingsSet { settings: settings.clone() })
+            }
+            Record::GrowthSet { topic, grows } => {
+                Kind::GrowthSet(wire::GrowthSet { topic_id: topic.to_bytes(), grows: *grows })
             }
             Record::ControllerElected { id, epoch } => {
                 Kind::ControllerElected(wire::ControllerElected { id: id.0, epoch: epoch.0 })
@@ -106,7 +111,7 @@ impl Record {
             Record::TopicSet { id, name, settings } => Kind::TopicSet(wire::TopicSet {
                 id: id.to_bytes(),
                 name: name.clone(),
-                settings: settings.overrides().clone(),
+                settings: settings.clone(),
             }),
             Record::TopicDeleted(id) => Kind::TopicDeleted(wire::TopicDeleted { id: id.to_bytes() }),
             Record::PartitionsAdded { topic, replicas_each, replicas } => {
@@ -133,12 +138,14 @@ impl Record {
                 .kind
                 .ok_or_else(|| DecodeError::Malformed("a record is of an unknown kind".into()))?
             {
-                Kind::ClusterFounded(founded) => {
-                    check_format(founded.format)?;
-                    Record::ClusterFounded {
-                        id: ClusterId::from_bytes(&founded.cluster_id)?,
-                        format: founded.format,
-                    }
+                Kind::ClusterFounded(founded) => Record::ClusterFounded {
+                    id: ClusterId::from_bytes(&founded.cluster_id)?,
+                    level: readable(founded.level)?,
+                },
+                Kind::LevelRaised(level) => Record::LevelRaised(readable(level)?),
+                Kind::ClusterSettingsSet(set) => Record::ClusterSettingsSet(set.settings),
+                Kind::GrowthSet(set) => {
+                    Record::GrowthSet { topic: TopicId::from_bytes(&set.topic_id)?, grows: set.grows }
                 }
                 Kind::ControllerElected(elected) => Record::ControllerElected {
                     id: ControllerId(elected.id),
@@ -167,7 +174,7 @@ impl Record {
                 Kind::TopicSet(topic) => Record::TopicSet {
                     id: TopicId::from_bytes(&topic.id)?,
                     name: topic.name,
-                    settings: Settings::default().with(&topic.settings, &[])?,
+                    settings: topic.settings,
                 },
                 Kind::TopicDeleted(topic) => Record::TopicDeleted(TopicId::from_bytes(&topic.id)?),
                 Kind::PartitionsAdded(added) => Record::PartitionsAdded {
@@ -190,6 +197,7 @@ fn broker_to_wire(broker: &Broker) -> wire::BrokerSet {
         BrokerState::Active => State::Active,
         BrokerState::Stopping => State::Stopping,
     };
+    let (reason, silent_ms) = broker.reason.to_wire();
     wire::BrokerSet {
         id: broker.id.0,
         epoch: broker.epoch.0,
@@ -199,7 +207,9 @@ fn broker_to_wire(broker: &Broker) -> wire::BrokerSet {
         listeners: broker.listeners.clone(),
         rack: broker.rack.clone(),
         state: state.into(),
-        reason: broker.reason.clone(),
+        reason: reason.into(),
+        silent_ms,
+        reason_text: broker.reason.to_string(),
         draining: broker.draining,
     }
 }
@@ -215,10 +225,10 @@ fn broker_from_wire(broker: wire::BrokerSet) -> Result<Broker, DecodeError> {
             State::Active => BrokerState::Active,
             State::Stopping => BrokerState::Stopping,
         },
+        reason: Reason::from_wire(broker.reason(), broker.silent_ms, &broker.reason_text),
         address: broker.address,
         listeners: broker.listeners,
         rack: broker.rack,
-        reason: broker.reason,
         draining: broker.draining,
     })
 }

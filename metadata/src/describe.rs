@@ -3,9 +3,10 @@
 use raftline_proto::units::format_rate;
 use raftline_proto::{BrokerId, MetadataOffset, TopicId, ids, v1};
 
+use crate::settings::cluster::CLUSTER_TABLE;
 use crate::{
-    ApplyError, Broker, BrokerState, DEFAULT_THROTTLE, Delta, Entry, Image, Partition, Record, Settings,
-    settings,
+    ApplyError, Broker, BrokerState, ClusterSettings, DEFAULT_THROTTLE, Delta, Entry, Image, Partition,
+    Record, Settings, settings, view,
 };
 
 /// Describes an entry that was decided on `before`, and committed at `offset`.
@@ -40,6 +41,16 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
     let length = |id: &TopicId| before.topic(*id).map_or(0, |topic| topic.partitions.len());
     vec![match record {
         Record::ClusterFounded { id, .. } => event("cluster", format!("founded with id {id}")),
+        Record::LevelRaised(level) => event("cluster", format!("level {} -> {level}", before.level())),
+        Record::ClusterSettingsSet(values) => {
+            event("cluster", cluster_settings(before.settings(), &ClusterSettings::new(values.clone())))
+        }
+        Record::GrowthSet { topic, grows: true } => {
+            of_topic("topic", topic, "gains replicas as brokers join".into())
+        }
+        Record::GrowthSet { topic, grows: false } => {
+            of_topic("topic", topic, "keeps its number of replicas".into())
+        }
         Record::ControllerElected { id, epoch } => {
             event("controller", format!("{id} is active, in epoch {epoch}"))
         }
@@ -64,7 +75,8 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
         }
         Record::Access(record) => event("access", before.access().describe(record)),
         Record::TopicSet { id, name, settings } => {
-            let text = topic(before.topic(*id).map(|old| (&*old.settings, old.replica_count())), settings);
+            let old = before.topic(*id).map(|old| (&*old.settings, old.replica_count()));
+            let text = topic(old, &before.settings().of_topic(name, settings.clone()));
             v1::MetadataEvent { topic: Some(name.clone()), ..event("topic", text) }
         }
         Record::TopicDeleted(id) => of_topic("topic", id, "deleted".into()),
@@ -111,24 +123,33 @@ fn broker(old: Option<&Broker>, new: &Broker) -> String {
     }
 }
 
-/// `old` is the topic's settings and its number of replicas, if it existed.
-fn topic(old: Option<(&Settings, usize)>, new: &Settings) -> String {
-    let changes = settings::TABLE.iter().filter_map(|definition| {
+fn cluster_settings(old: &ClusterSettings, new: &ClusterSettings) -> String {
+    let changed = CLUSTER_TABLE.iter().filter(|it| old.values().get(it.name) != new.values().get(it.name));
+    ids::list(changed.map(|setting| {
+        let [old, new] = [old, new].map(|settings| view::cluster_setting(settings, setting).display);
+        format!("{} {old} -> {new}", setting.name)
+    }))
+}
+
+/// `old` is the topic's settings and its number of replicas, if it existed. Empty if nothing differs.
+pub fn topic(old: Option<(&Settings, usize)>, new: &Settings) -> String {
+    // Of a new topic, only what it has of its own.
+    let differs = |name: &str| match old {
+        Some((old, _)) => old.given(name) != new.given(name),
+        None => new.overrides().contains_key(name),
+    };
+    let changes = settings::TABLE.iter().filter(|definition| differs(definition.name)).map(|definition| {
         let name = definition.name;
-        let shown =
-            |settings: &Settings| definition.display(settings.value(definition, old.map_or(0, |old| old.1)));
-        let set = new.overrides().get(name);
+        let shown = |settings: &Settings| {
+            definition.kind.display(settings.value(definition, old.map_or(0, |old| old.1)))
+        };
         match old {
-            None => set.map(|_| format!("{name}={}", shown(new))),
-            Some((old, _)) => {
-                (old.overrides().get(name) != set).then(|| format!("{name} {} -> {}", shown(old), shown(new)))
-            }
+            None => format!("{name}={}", shown(new)),
+            Some((old, _)) => format!("{name} {} -> {}", shown(old), shown(new)),
         }
     });
-    let inert = settings::INERT.iter().filter_map(|inert| {
-        let set = new.overrides().get(inert.name);
-        (set != old.and_then(|(old, _)| old.overrides().get(inert.name)))
-            .then(|| format!("{}={}", inert.name, set.map_or(inert.default, String::as_str)))
+    let inert = settings::INERT.iter().filter(|inert| differs(inert.name)).map(|inert| {
+        format!("{}={}", inert.name, new.given(inert.name).map_or(inert.default, |(value, _)| value))
     });
     ids::list(old.is_none().then(|| "created".to_owned()).into_iter().chain(changes).chain(inert))
 }

@@ -18,8 +18,8 @@ pub fn between<'a>(
     }
     for topic in topics(new) {
         let before = old.topic(topic.id);
-        if before.is_none_or(|before| before.settings != topic.settings) {
-            let (name, settings) = (topic.name.to_string(), (*topic.settings).clone());
+        if before.is_none_or(|before| before.settings.overrides() != topic.settings.overrides()) {
+            let (name, settings) = (topic.name.to_string(), topic.settings.overrides().clone());
             events.extend(describe::record(old, &Record::TopicSet { id: topic.id, name, settings }));
         }
         let (had, has) = (before.map_or(0, |before| before.partitions.len()), topic.partitions.len());
@@ -44,6 +44,13 @@ fn nodes(old: &Image, new: &Image) -> Vec<v1::MetadataEvent> {
     }
     if old.voters() != new.voters() {
         events.extend(describe::record(old, &Record::QuorumSet(new.voters().to_vec())));
+    }
+    // An empty image has no level of its own.
+    if old.cluster_id().is_some() && old.level() != new.level() {
+        events.extend(describe::record(old, &Record::LevelRaised(new.level())));
+    }
+    if old.settings() != new.settings() {
+        events.extend(describe::record(old, &Record::ClusterSettingsSet(new.settings().values().clone())));
     }
     if old.throttle() != new.throttle() {
         events.extend(describe::record(old, &Record::ThrottleSet(new.chosen_throttle())));

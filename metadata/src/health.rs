@@ -8,6 +8,7 @@ use crate::access::{Operation, Resource, Rights};
 use crate::{Image, Members, Partition, Topic, ids_to_wire, view};
 
 const EXAMPLES: usize = 3;
+const EXAMPLE_TOPICS: usize = 10;
 
 /// The answer lacks the brokers' vitals, which are not in the metadata. It counts every partition, and
 /// names only those that the caller may see.
@@ -21,6 +22,8 @@ pub fn check(
         return Err(Error::new(ErrorCode::UnknownBroker, format!("broker {id} is not registered")));
     }
     let mut health = v1::CheckHealthResponse { cluster: Some(view::cluster(image)), ..Default::default() };
+    health.missing_brokers = image.missing_brokers() as u32;
+    health.few_replicas = few_replicas(image, rights);
     for topic in image.topics() {
         let is_seen = rights.sees_topic(&topic.name);
         for (id, partition) in topic.partitions_with_ids() {
@@ -49,6 +52,20 @@ pub fn check(
         }
     }
     Ok(health)
+}
+
+/// The topics with a partition that will have fewer replicas than a new topic would get.
+pub fn few_replicas(image: &Image, rights: &Rights) -> Option<v1::FewReplicas> {
+    let default = image.default_replicas();
+    let is_short =
+        |topic: &&Topic| topic.partitions.iter().any(|partition| partition.target().len() < default);
+    let short: Vec<_> = image.topics().filter(is_short).map(|topic| &topic.name).collect();
+    let seen = short.iter().filter(|name| rights.sees_topic(name));
+    (!short.is_empty()).then(|| v1::FewReplicas {
+        topics: short.len() as u64,
+        examples: seen.take(EXAMPLE_TOPICS).map(|name| name.to_string()).collect(),
+        default_replicas: default as u32,
+    })
 }
 
 fn add(finding: &mut v1::Finding, image: &Image, example: Option<PartitionId>, brokers: &[BrokerId]) {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::access::{Access, Identity, Rights};
 use crate::hosted::Hosted;
-use crate::{Generation, Settings};
+use crate::{ClusterSettings, Generation, Level, Reason, Settings};
 
 /// A list of a partition's brokers.
 pub type Members = SmallVec<[BrokerId; 4]>;
@@ -20,13 +20,17 @@ pub type Members = SmallVec<[BrokerId; 4]>;
 /// The bytes per second at which a broker sends old records to new replicas, unless a rate is set.
 pub const DEFAULT_THROTTLE: u64 = 64 << 20;
 
+/// The replicas of a topic that asks for no number, unless `default.replication.factor` is set.
+pub const DEFAULT_REPLICAS: usize = 3;
+
 /// Images share structure: a clone is free, and applying to it costs only what changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     pub(crate) offset: MetadataOffset,
     pub(crate) unix_ms: i64,
     pub(crate) cluster_id: Option<ClusterId>,
-    pub(crate) format: u32,
+    pub(crate) level: Level,
+    pub(crate) settings: Arc<ClusterSettings>,
     pub(crate) controller: Option<(ControllerId, ControllerEpoch)>,
     pub(crate) generation: Generation,
     pub(crate) voters: Arc<[Voter]>,
@@ -37,6 +41,7 @@ pub struct Image {
     pub(crate) partition_count: usize,
     pub(crate) hosted: Hosted,
     pub(crate) moving: OrdSet<PartitionId>,
+    pub(crate) growing: OrdSet<TopicId>,
     pub(crate) throttle: Option<u64>,
     pub(crate) access: Arc<Access>,
     /// The latest deletions, oldest first, and the same as a set.
@@ -86,7 +91,7 @@ pub struct Broker {
     pub rack: Option<String>,
     pub state: BrokerState,
     /// Why it is in that state. Whichever controller repairs its partitions gives this as the cause.
-    pub reason: String,
+    pub reason: Reason,
     /// It gets no new replicas. This outlasts its restarts.
     pub draining: bool,
 }
@@ -263,10 +268,41 @@ impl Image {
         self.broker(id).is_some_and(|broker| broker.state == BrokerState::Active)
     }
 
-    /// The number of replicas of a topic that asks for none. Brokers that are down count too, so that
-    /// an outage never lowers durability unasked. Those that are draining do not.
+    pub fn settings(&self) -> &ClusterSettings {
+        &self.settings
+    }
+
+    /// As many of `wanted` replicas as there are brokers for, and at least one. Brokers that are down
+    /// count too, so that an outage never lowers durability unasked. Those that are draining do not.
+    pub fn room_for_replicas(&self, wanted: usize) -> usize {
+        self.brokers().filter(|broker| !broker.draining).take(wanted).count().max(1)
+    }
+
+    /// The number of replicas that a topic with the default count can have now.
     pub fn default_replicas(&self) -> usize {
-        self.brokers().filter(|broker| !broker.draining).take(3).count().max(1)
+        self.room_for_replicas(self.settings.replication_factor().unwrap_or(DEFAULT_REPLICAS))
+    }
+
+    /// The same for the internal topics, which every group and transaction depends on, and which a low
+    /// `default.replication.factor` therefore does not weaken.
+    pub fn internal_replicas(&self) -> usize {
+        self.default_replicas().max(self.room_for_replicas(DEFAULT_REPLICAS))
+    }
+
+    /// How many more brokers must register before a topic with the default count can be created.
+    pub fn missing_brokers(&self) -> usize {
+        let least = self.settings.least_default_replicas();
+        least - self.brokers().filter(|broker| !broker.draining).take(least).count()
+    }
+
+    /// The topics that took the default number of replicas while there were too few brokers for it. They
+    /// gain replicas as brokers join.
+    pub fn growing(&self) -> impl Iterator<Item = &Topic> {
+        self.growing.iter().map(|id| self.topics[id].as_ref())
+    }
+
+    pub fn is_growing(&self, id: TopicId) -> bool {
+        self.growing.contains(&id)
     }
 
     /// The bytes per second at which each broker may send old records to replicas that are being added.

@@ -15,8 +15,10 @@ mod generation;
 pub mod health;
 mod hosted;
 mod image;
+pub mod level;
 mod name;
 pub mod problems;
+mod reason;
 mod record;
 mod select;
 pub mod settings;
@@ -27,14 +29,16 @@ pub mod verdict;
 pub mod view;
 
 pub use apply::{ApplyError, Delta};
-pub use codec::{DecodeError, FORMAT, ids_to_wire};
+pub use codec::{DecodeError, ids_to_wire};
 pub use generation::Generation;
 pub use image::{
-    Broker, BrokerState, Catalog, DEFAULT_THROTTLE, INTERNAL_PARTITIONS, INTERNAL_TOPICS, Image, Members,
-    Move, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic, Voter,
+    Broker, BrokerState, Catalog, DEFAULT_REPLICAS, DEFAULT_THROTTLE, INTERNAL_PARTITIONS, INTERNAL_TOPICS,
+    Image, Members, Move, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic, Voter,
 };
+pub use level::{Feature, Level, Release};
 pub use name::check_topic_name;
+pub use reason::Reason;
 pub use record::{Change, Entry, Record};
 pub use select::Selection;
-pub use settings::{Durability, Settings};
+pub use settings::{ClusterSettings, Durability, Settings, Values};
 pub use snapshot::SnapshotReader;

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use raftline_proto::v1::{BrokerState, CheckHealthResponse, ClusterSummary, Finding};
 use raftline_proto::{ids, v1};
 
-use crate::verdict;
+use crate::{Level, level, verdict};
 
 /// A disk with less than this share free is a problem.
 const LOW_DISK_PERCENT: u64 = 5;
@@ -83,6 +83,15 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
         note(Degraded, what.into(), START_CONTROLLERS.into());
     } else if cluster.brokers.is_empty() {
         note(Degraded, "no broker has registered".into(), "start one with `raftline broker`".into());
+    } else if let missing @ 1.. = health.missing_brokers {
+        let more = if missing == 1 { "1 more broker".into() } else { format!("{missing} more brokers") };
+        let advice = "start them, or lower default.replication.factor and min.insync.replicas with \
+                      `raftline cluster config set`";
+        note(
+            Degraded,
+            format!("new topics with the default number of replicas wait for {more}"),
+            advice.into(),
+        );
     }
     for broker in &cluster.brokers {
         let id = broker.id;
@@ -102,6 +111,28 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
         }
     }
     problems
+}
+
+/// What an operator should know, but may have chosen. It does not count for the verdict.
+pub fn notes(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Problem> {
+    let mut notes = Vec::new();
+    let mut note = |what, advice| notes.push(Problem { verdict: Verdict::Healthy, what, advice });
+    if let Some(v1::FewReplicas { topics, examples, default_replicas }) = &health.few_replicas {
+        let subject = if *topics == 1 { "1 topic has".into() } else { format!("{topics} topics have") };
+        let more = (*topics > examples.len() as u64).then_some("...");
+        let names = ids::list(examples.iter().map(String::as_str).chain(more));
+        note(
+            format!("{subject} fewer replicas than the default of {default_replicas} ({names})"),
+            format!("unless that is meant, run `raftline topic alter NAME --replicas {default_replicas}`"),
+        );
+    }
+    if let Some(higher) = level::upgradable_to(Level::of(cluster), &health.nodes) {
+        note(
+            format!("every node speaks level {higher}, and the cluster is at level {}", Level::of(cluster)),
+            "run `raftline cluster upgrade` once no node needs to go back to the older release".into(),
+        );
+    }
+    notes
 }
 
 /// `4 partitions (t/0, t/1, t/2, ...)`.

@@ -3,7 +3,7 @@
 use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, MetadataOffset, TopicId};
 
 use crate::access::AccessRecord;
-use crate::{Broker, Generation, Partition, Settings, Voter};
+use crate::{Broker, Generation, Level, Partition, Values, Voter};
 
 /// One entry of the log. It is applied whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,11 +25,14 @@ pub struct Change {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
-    /// The first record of every cluster. `format` is the highest that may be written in it.
+    /// The first record of every cluster.
     ClusterFounded {
         id: ClusterId,
-        format: u32,
+        level: Level,
     },
+    LevelRaised(Level),
+    /// Replaces the cluster's settings, and so the defaults of every topic.
+    ClusterSettingsSet(Values),
     ControllerElected {
         id: ControllerId,
         epoch: ControllerEpoch,
@@ -44,11 +47,16 @@ pub enum Record {
     /// Sets [`Image::throttle`](crate::Image::throttle), or puts it back to its default.
     ThrottleSet(Option<u64>),
     Access(AccessRecord),
-    /// Creates a topic, or replaces its settings.
+    /// Creates a topic, or replaces the settings that it has of its own.
     TopicSet {
         id: TopicId,
         name: String,
-        settings: Settings,
+        settings: Values,
+    },
+    /// Adds a topic to [`Image::growing`](crate::Image::growing), or takes it out.
+    GrowthSet {
+        topic: TopicId,
+        grows: bool,
     },
     TopicDeleted(TopicId),
     /// Adds a [`Image::new_partition`](crate::Image::new_partition) for each run of `replicas_each` brokers. The form is compact so that

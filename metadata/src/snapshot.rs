@@ -8,8 +8,8 @@ use prost::Message;
 use raftline_proto::{BrokerEpoch, MetadataOffset, TopicId, internal as wire};
 
 use crate::access::Access;
-use crate::codec::check_format;
-use crate::{DecodeError, Delta, FORMAT, Image, Record, Topic};
+use crate::codec::readable;
+use crate::{DecodeError, Delta, Image, Record, Topic};
 
 const CHUNK_BYTES: usize = 1 << 20;
 const PARTITIONS_PER_RECORD: usize = 2000;
@@ -22,7 +22,8 @@ impl Image {
         let mut records = self.records().map(|record| record.to_wire()).peekable();
         let mut next_index = Some(0);
         iter::from_fn(move || {
-            let mut chunk = wire::SnapshotChunk { format: FORMAT, index: next_index?, ..Default::default() };
+            let mut chunk =
+                wire::SnapshotChunk { level: self.level.0, index: next_index?, ..Default::default() };
             let mut size = 0;
             while let Some(record) = records.next_if(|_| size < CHUNK_BYTES) {
                 size += record.encoded_len();
@@ -41,23 +42,29 @@ impl Image {
 
     /// The records that make this image of an empty one.
     fn records(&self) -> impl Iterator<Item = Record> {
-        let founded = self.cluster_id.map(|id| Record::ClusterFounded { id, format: self.format });
+        let founded = self.cluster_id.map(|id| Record::ClusterFounded { id, level: self.level });
         let elected = self.controller.map(|(id, epoch)| Record::ControllerElected { id, epoch });
         let quorum = (!self.voters.is_empty()).then(|| Record::QuorumSet(self.voters.to_vec()));
         let recovered = (self.generation.number > 0).then_some(Record::QuorumRecovered(self.generation));
         let brokers = self.brokers().cloned().map(Record::BrokerSet);
-        [founded, recovered, elected, quorum, self.throttle.map(|rate| Record::ThrottleSet(Some(rate)))]
+        let throttle = self.throttle.map(|rate| Record::ThrottleSet(Some(rate)));
+        let settings = Some(self.settings.values()).filter(|values| !values.is_empty());
+        [founded, recovered, elected, quorum, throttle, settings.cloned().map(Record::ClusterSettingsSet)]
             .into_iter()
             .flatten()
             .chain(self.access.changes_since(&NO_ACCESS).map(Record::Access))
             .chain(brokers)
             .chain(self.topics().flat_map(topic_records))
+            .chain(self.growing().map(|topic| Record::GrowthSet { topic: topic.id, grows: true }))
     }
 }
 
 fn topic_records(topic: &Topic) -> impl Iterator<Item = Record> {
-    let set =
-        Record::TopicSet { id: topic.id, name: topic.name.to_string(), settings: (*topic.settings).clone() };
+    let set = Record::TopicSet {
+        id: topic.id,
+        name: topic.name.to_string(),
+        settings: topic.settings.overrides().clone(),
+    };
     let mut rest = (0..).zip(topic.partitions.iter().cloned());
     iter::once(set).chain(iter::from_fn(move || {
         let partitions: Vec<_> = rest.by_ref().take(PARTITIONS_PER_RECORD).collect();
@@ -76,7 +83,7 @@ pub struct SnapshotReader {
 impl SnapshotReader {
     pub fn push(&mut self, chunk: Bytes) -> Result<(), DecodeError> {
         let chunk = wire::SnapshotChunk::decode(chunk)?;
-        check_format(chunk.format)?;
+        readable(chunk.level)?;
         if self.complete || chunk.index != self.chunks {
             return Err(DecodeError::Malformed(format!("snapshot chunk {} is out of place", chunk.index)));
         }

@@ -15,13 +15,13 @@ fn broker(id: u32) -> Record {
         listeners: [("outside".into(), format!("host:{id}"))].into(),
         rack: (id == 1).then(|| "a".into()),
         state: BrokerState::Active,
-        reason: "it caught up".into(),
+        reason: Reason::CaughtUp,
         draining: false,
     })
 }
 
 fn topic(id: TopicId, name: &str, partitions: usize) -> Vec<Record> {
-    let settings = Settings::default().with(&[("retention.ms".into(), "1h".into())].into(), &[]).unwrap();
+    let settings = [("retention.ms".into(), "3600000".into())].into();
     let replicas = (0..partitions).flat_map(|_| [BrokerId(1), BrokerId(2)]).collect();
     vec![
         Record::TopicSet { id, name: name.into(), settings },
@@ -50,7 +50,7 @@ fn commit(image: &mut Image, records: Vec<Record>) -> Result<Delta, ApplyError> 
 fn cluster() -> Image {
     let mut image = Image::default();
     let founding = vec![
-        Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT },
+        Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level::NEWEST },
         Record::ControllerElected { id: ControllerId(1), epoch: ControllerEpoch(2) },
         Record::QuorumSet(vec![Voter { id: ControllerId(1), address: "127.0.0.1:9".into() }]),
         broker(1),
@@ -152,10 +152,58 @@ fn a_snapshot_of_several_chunks_rebuilds_the_same_image() {
 }
 
 #[test]
-fn a_newer_format_is_refused() {
+fn a_newer_level_is_refused() {
     use prost::Message;
-    let newer = internal::Entry { format: FORMAT + 1, ..Default::default() }.encode_to_vec();
-    assert_eq!(Entry::decode(newer.into()), Err(DecodeError::NewerFormat(FORMAT + 1)));
+    let level = Level(Level::NEWEST.0 + 1);
+    let newer = internal::Entry { level: level.0, ..Default::default() }.encode_to_vec();
+    assert_eq!(Entry::decode(newer.into()), Err(DecodeError::NewerLevel(level)));
+}
+
+#[test]
+fn entries_and_snapshots_carry_the_clusters_level_and_not_this_releases() {
+    use prost::Message;
+    let of_entry = |records| {
+        let changes = vec![Change { cause: String::new(), records }];
+        let entry = Entry { unix_ms: 0, decided_on: MetadataOffset(0), changes };
+        internal::Entry::decode(entry.encode()).unwrap().level
+    };
+    let of_snapshot = |image: &Image| {
+        internal::SnapshotChunk::decode(image.snapshot_chunks().next().unwrap()).unwrap().level
+    };
+    let founding =
+        vec![Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level(1) }, broker(1), broker(2)];
+    let old = [founding, topic(ORDERS, "orders", 1)].concat();
+    let new =
+        vec![Record::GrowthSet { topic: ORDERS, grows: true }, Record::ClusterSettingsSet(Values::new())];
+    let mut image = Image::default();
+    commit(&mut image, old.clone()).unwrap();
+    assert_eq!((of_entry(old), of_snapshot(&image)), (1, 1));
+    for record in new.clone() {
+        assert!(commit(&mut image, vec![record]).is_err());
+    }
+
+    let raise = vec![Record::LevelRaised(Level(2))];
+    commit(&mut image, [raise.clone(), new].concat()).unwrap();
+    assert_eq!((of_entry(raise.clone()), of_snapshot(&image)), (2, 2));
+    assert!(commit(&mut image, raise).is_err());
+}
+
+#[test]
+fn a_changed_default_touches_only_the_topics_that_take_it_and_survives_a_snapshot() {
+    let (mut image, plain) = (cluster(), TopicId::from_u128(8));
+    let mut records = topic(plain, "plain", 2);
+    records[0] = Record::TopicSet { id: plain, name: "plain".into(), settings: Values::new() };
+    records.push(Record::GrowthSet { topic: plain, grows: true });
+    commit(&mut image, records).unwrap();
+    let values = [("log.retention.ms", "5"), ("added.later", "on")].map(|(k, v)| (k.into(), v.into()));
+    let delta = commit(&mut image, vec![Record::ClusterSettingsSet(values.into())]).unwrap();
+    assert_eq!(delta.partitions.iter().map(|id| id.topic).collect::<Vec<_>>(), [plain; 2]);
+    let retention = |id| image.topic(id).unwrap().settings.retention_age.unwrap().as_millis();
+    assert_eq!([ORDERS, plain].map(retention), [3_600_000, 5]);
+
+    let mut reader = SnapshotReader::default();
+    image.snapshot_chunks().for_each(|chunk| reader.push(chunk).unwrap());
+    assert_eq!(reader.finish().unwrap(), image);
 }
 
 #[test]

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use crate::access::{Operation, Resource, Rights};
 use raftline_proto::Error;
+use raftline_proto::v1::SettingSource;
 use raftline_proto::{BrokerId, v1};
 
 use crate::codec::ids_to_wire;
-use crate::{BrokerState, Image, Topic, settings};
+use crate::settings::cluster::{CLUSTER_TABLE, ClusterSetting, Form};
+use crate::{BrokerState, ClusterSettings, DEFAULT_REPLICAS, Image, Topic, Values, settings};
 
 pub fn topic_summary(topic: &Topic) -> v1::TopicSummary {
     v1::TopicSummary {
@@ -21,26 +23,56 @@ pub fn topic_summary(topic: &Topic) -> v1::TopicSummary {
     }
 }
 
+/// Every setting that does something, and each of the others that is set.
 pub fn settings(topic: &Topic) -> Vec<v1::Setting> {
-    let settings = settings::TABLE.iter().map(|definition| {
+    let setting = |name: &str, value, display| {
+        let source = topic.settings.given(name).map_or(SettingSource::BuiltIn, |(_, source)| source);
+        let is_default = source != SettingSource::Topic;
+        v1::Setting { name: name.into(), value, display, is_default, source: source.into() }
+    };
+    let honoured = settings::TABLE.iter().map(|definition| {
         let value = topic.settings.value(definition, topic.replica_count());
-        v1::Setting {
-            name: definition.name.into(),
-            value: definition.canonical(value),
-            display: definition.display(value),
-            is_default: !topic.settings.overrides().contains_key(definition.name),
-        }
+        setting(definition.name, definition.kind.canonical(value), definition.kind.display(value))
     });
     let inert = settings::INERT.iter().filter_map(|inert| {
-        let value = topic.settings.overrides().get(inert.name)?;
-        Some(v1::Setting {
-            name: inert.name.into(),
-            value: value.clone(),
-            display: value.clone(),
-            is_default: false,
-        })
+        let (value, _) = topic.settings.given(inert.name)?;
+        Some(setting(inert.name, value.into(), value.into()))
     });
-    settings.chain(inert).collect()
+    honoured.chain(inert).collect()
+}
+
+/// The same for the cluster.
+pub fn cluster_settings(settings: &ClusterSettings) -> Vec<v1::Setting> {
+    let is_listed = |it: &&ClusterSetting| {
+        matches!(it.form, Form::Honoured { .. }) || settings.values().contains_key(it.name)
+    };
+    CLUSTER_TABLE.iter().filter(is_listed).map(|setting| cluster_setting(settings, setting)).collect()
+}
+
+pub fn cluster_setting(settings: &ClusterSettings, setting: &ClusterSetting) -> v1::Setting {
+    let set = settings.values().get(setting.name);
+    // The two with no fixed default are shown as a new topic gets them, given enough brokers.
+    let value = set.cloned().or_else(|| setting.built_in()).unwrap_or_else(|| {
+        let replicas = settings.replication_factor().unwrap_or(DEFAULT_REPLICAS);
+        let minimum = setting.topic_name.map(|_| settings.of_topic("", Values::new()).min_in_sync(replicas));
+        minimum.unwrap_or(replicas).to_string()
+    });
+    v1::Setting {
+        name: setting.name.into(),
+        display: setting.display(&value),
+        value,
+        is_default: set.is_none(),
+        source: if set.is_some() { SettingSource::Cluster } else { SettingSource::BuiltIn }.into(),
+    }
+}
+
+/// How the command line and the console name the source of a value.
+pub fn source_name(source: SettingSource) -> &'static str {
+    match source {
+        SettingSource::Topic => "topic",
+        SettingSource::Cluster => "cluster",
+        SettingSource::BuiltIn | SettingSource::Unspecified => "built-in",
+    }
 }
 
 pub fn topic(topic: &Topic) -> v1::Topic {
@@ -72,6 +104,7 @@ pub fn cluster(image: &Image) -> v1::ClusterSummary {
         topics: image.topic_count() as u64,
         partitions: image.partition_count() as u64,
         moving_partitions: image.moving().len() as u64,
+        level: Some(image.level().0),
         ..Default::default()
     };
     let mut leaders = BTreeMap::<BrokerId, u64>::new();
@@ -94,7 +127,7 @@ pub fn cluster(image: &Image) -> v1::ClusterSummary {
                 BrokerState::Fenced => v1::BrokerState::Fenced,
             }
             .into(),
-            reason: broker.reason.clone(),
+            reason: broker.reason.to_string(),
             address: broker.address.clone(),
             rack: broker.rack.clone(),
             epoch: broker.epoch.0,
@@ -129,4 +162,9 @@ pub fn describe_topic(
     rights.require(Operation::Describe, Resource::Topic(name))?;
     let state = image.topic_named(name).ok_or_else(|| Error::unknown_topic(name))?;
     Ok(v1::DescribeTopicResponse { topic: Some(topic_for(state, rights)) })
+}
+
+pub fn describe_settings(image: &Image, rights: &Rights) -> Result<v1::DescribeSettingsResponse, Error> {
+    rights.require(Operation::DescribeConfigs, Resource::Cluster)?;
+    Ok(v1::DescribeSettingsResponse { settings: cluster_settings(image.settings()) })
 }

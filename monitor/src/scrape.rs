@@ -11,7 +11,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::{MetricType, TypedMetric};
 use prometheus_client::registry::{Metric, Registry};
 use raftline_gate::Gate;
-use raftline_metadata::Image;
+use raftline_metadata::{Image, Level};
 
 use crate::Family;
 
@@ -89,6 +89,10 @@ impl Scrape {
     pub fn introduce(&mut self, role: &str, id: u32, image: &Image) {
         let identity = [role.into(), id.to_string(), env!("CARGO_PKG_VERSION").into()];
         self.gauges("node_info", "Which node this is", ["role", "id", "version"], [(identity, 1)]);
+        self.gauge("node_newest_level", "The highest level that this node speaks", Level::NEWEST.0.into());
+        if image.cluster_id().is_some() {
+            self.gauge("cluster_level", "The cluster's level, as known here", image.level().0.into());
+        }
         self.gauge("metadata_offset", "The last metadata entry applied", image.offset().0);
         let epoch = image.controller().map_or(0, |(_, epoch)| epoch.0);
         self.gauge("controller_epoch", "The epoch of the latest active controller known here", epoch);

@@ -54,7 +54,7 @@ impl Error {
 
     /// Whether the same request may succeed later, or at another node.
     pub fn is_retriable(&self) -> bool {
-        matches!(grpc_code(self.code), Code::Unavailable | Code::DeadlineExceeded)
+        is_retriable(grpc_code(self.code))
     }
 
     /// Whether it is about who the caller is, or what it may do.
@@ -63,14 +63,19 @@ impl Error {
     }
 }
 
+fn is_retriable(code: Code) -> bool {
+    matches!(code, Code::Unavailable | Code::DeadlineExceeded)
+}
+
 fn grpc_code(code: ErrorCode) -> Code {
     use ErrorCode::*;
     match code {
-        Unspecified => Code::Internal,
+        Unspecified | UnreadableMetadata => Code::Internal,
         Unavailable
         | NotActiveController
         | NoQuorum
         | NotLeader
+        | NotEnoughBrokers
         | NotEnoughReplicas
         | NotEnoughReplicasAfterAppend
         | OffsetNotAvailable
@@ -94,9 +99,10 @@ fn grpc_code(code: ErrorCode) -> Code {
         UnknownTransaction => Code::NotFound,
         NotMoving | ElectionNotNeeded | NoCandidate => Code::FailedPrecondition,
         LimitExceeded => Code::ResourceExhausted,
+        UnservedCall => Code::FailedPrecondition,
         Refused | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | OutOfOrderSequence
         | StaleProducerEpoch => Code::FailedPrecondition,
-        QuorumRecovered | AuthenticationOff => Code::FailedPrecondition,
+        QuorumRecovered | AuthenticationOff | UnsupportedLevel => Code::FailedPrecondition,
         Unauthenticated | TlsFailed => Code::Unauthenticated,
         TopicDenied | GroupDenied | ClusterDenied | TransactionalIdDenied => Code::PermissionDenied,
         UnknownBroker | UnknownTopic | UnknownPartition | UnknownUser => Code::NotFound,
@@ -128,6 +134,7 @@ impl std::error::Error for Error {}
 impl From<Error> for v1::Error {
     fn from(error: Error) -> Self {
         Self {
+            retriable: error.is_retriable(),
             code: error.code.into(),
             message: error.message,
             help: error.help.unwrap_or_default(),
@@ -139,8 +146,10 @@ impl From<Error> for v1::Error {
 impl From<v1::Error> for Error {
     fn from(error: v1::Error) -> Self {
         let present = |text: String| (!text.is_empty()).then_some(text);
+        // A newer release may have codes that this one lacks.
+        let unknown = if error.retriable { ErrorCode::Unavailable } else { ErrorCode::Unspecified };
         Self {
-            code: error.code(),
+            code: ErrorCode::try_from(error.code).unwrap_or(unknown),
             message: error.message,
             help: present(error.help),
             redirect: present(error.redirect),
@@ -172,7 +181,8 @@ impl From<Status> for Error {
     fn from(status: Status) -> Error {
         let trailer = status.metadata().get_bin(TRAILER).and_then(|value| value.to_bytes().ok());
         if let Some(error) = trailer.and_then(|bytes| v1::Error::decode(bytes).ok()) {
-            return error.into();
+            let retriable = error.retriable || is_retriable(status.code());
+            return v1::Error { retriable, ..error }.into();
         }
         // No raftline handler wrote this status, so it comes from the transport.
         let code = match status.code() {
@@ -180,8 +190,10 @@ impl From<Status> for Error {
             Code::OutOfRange => ErrorCode::LimitExceeded,
             Code::InvalidArgument => ErrorCode::InvalidRequest,
             Code::Unimplemented => {
-                return Error::new(ErrorCode::Refused, "the node does not serve this call")
-                    .with_help("check that the address is a broker's, and that it runs the same release");
+                return Error::new(ErrorCode::UnservedCall, "the node does not serve this call").with_help(
+                    "check that the address is a broker's; if a node runs an older release, upgrade every \
+                     node, and then run `raftline cluster upgrade`",
+                );
             }
             _ => ErrorCode::Unavailable,
         };
@@ -208,6 +220,20 @@ mod tests {
         let status = Status::from(Error::unknown_topic(&"\u{e9}".repeat(100_000)));
         assert!(status.message().len() < 1100);
         assert!(status.message().starts_with("topic") && status.message().ends_with("does not exist"));
+    }
+
+    #[test]
+    fn a_code_of_a_newer_release_is_retriable_if_its_status_or_its_flag_says_so() {
+        let newer = v1::Error { code: 9999, message: "later".into(), ..Default::default() };
+        let received = |code| {
+            let mut status = Status::new(code, "later");
+            status.metadata_mut().insert_bin(TRAILER, MetadataValue::from_bytes(&newer.encode_to_vec()));
+            Error::from(status)
+        };
+        assert_eq!(received(Code::Unavailable), Error::new(ErrorCode::Unavailable, "later"));
+        assert_eq!(received(Code::FailedPrecondition), Error::new(ErrorCode::Unspecified, "later"));
+        let of_partition = v1::Error { code: 9999, ..Error::new(ErrorCode::NotLeader, "").into() };
+        assert!(Error::from(of_partition).is_retriable());
     }
 
     #[test]

@@ -1,5 +1,8 @@
 //! Limits that both ends of a connection must agree on.
 
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 /// The largest gRPC message in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
@@ -27,3 +30,6 @@ pub const MAX_PARTITIONS_PER_REQUEST: usize = 250_000;
 pub const MAX_REPLICAS: u32 = 9;
 
 pub const MAX_TOPIC_NAME_BYTES: usize = 249;
+
+/// The bounds within which a cluster sets its own on the session timeouts of group members.
+pub const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(86_400);

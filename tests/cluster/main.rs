@@ -23,5 +23,6 @@ mod quorum;
 mod recover;
 mod security;
 mod servers;
+mod settings;
 mod storage;
 mod transactions;

@@ -207,6 +207,7 @@ impl World {
         let machine = self.machine(run.id);
         let Some(process) = &machine.process else { return };
         let registration = Registration {
+            release: raftline_metadata::Release::own(),
             cluster: None,
             broker: run.id,
             directory: machine.directory,

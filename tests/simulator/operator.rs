@@ -1,9 +1,9 @@
-//! Someone who creates, changes, moves, trims and deletes topics in the middle of the storm.
+//! Someone who creates, changes, moves, trims and deletes topics, and changes their defaults, in the middle of the storm.
 
 use std::collections::BTreeMap;
 
 use raftline_controller::decide::plan::{Plan, Retarget};
-use raftline_controller::decide::{AlterTopic, Command, CreateTopic, Operation};
+use raftline_controller::decide::{AlterSettings, AlterTopic, Command, CreateTopic, Operation};
 use raftline_proto::{Offset, TopicId};
 
 use crate::coordinator::OFFSETS;
@@ -12,6 +12,7 @@ use crate::transactions::TRANSACTIONS;
 use crate::world::{Host, World, ms};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
+const MINIMUM: &str = "min.insync.replicas";
 
 impl World {
     pub fn start_operator(&mut self) {
@@ -31,6 +32,14 @@ impl World {
                     Some(step) => Command::Operate(Operation::Move(Plan { moves: vec![step] })),
                     None => return,
                 },
+                18 => Command::AlterTopic(AlterTopic {
+                    name,
+                    reset: vec![MINIMUM.into()],
+                    ..Default::default()
+                }),
+                19..22 => {
+                    Command::AlterSettings(AlterSettings { set: world.minimum(3), ..Default::default() })
+                }
                 _ => return,
             };
             world.ask_controller(Host::Client, command, |_, _| {});
@@ -86,8 +95,7 @@ impl World {
 
     fn minimum(&mut self, replicas: u32) -> BTreeMap<String, String> {
         let least = if self.plan.losses == Losses::OneDisk { 2 } else { 1 };
-        [("min.insync.replicas".into(), self.rng.u32(least..=replicas).min(self.rng.u32(2..=3)).to_string())]
-            .into()
+        [(MINIMUM.into(), self.rng.u32(least..=replicas).min(self.rng.u32(2..=3)).to_string())].into()
     }
 
     fn delete_records(&mut self) {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use raftline_controller::decide::{Command, Decider, Effect, Event, Mandate, Reply, Round, Ticket};
+use raftline_controller::decide::{Command, Decider, Effect, Event, Founding, Mandate, Reply, Round, Ticket};
 use raftline_metadata::{Delta, Entry, Image, Partition, Record};
 use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, PartitionId};
 
@@ -42,7 +42,7 @@ impl World {
             epoch: self.quorum.epoch,
             voters: Vec::new(),
             first_access: None,
-            fresh_cluster_id: ClusterId::from_u128(1),
+            founding: Founding::new(ClusterId::from_u128(1)),
             session_timeout: self.plan.session_timeout,
             entry_bytes: self.plan.entry_bytes,
         };

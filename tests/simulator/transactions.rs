@@ -75,7 +75,7 @@ impl World {
         match &mut process.transactions {
             Some(Term { core: Some(core), .. }) => {
                 core.on_committed(bounds.high_watermark);
-                core.tick(now);
+                core.tick(&image, now);
                 while let Some(batch) = core.poll_write(now) {
                     core.on_append(process.replicas.append_under(led, batch, None, now), now);
                 }
@@ -166,7 +166,7 @@ impl World {
                 return world.reply(run, from, then, Err(Error::new(ErrorCode::NotCoordinator, "")));
             };
             let entered = match question {
-                Question::Init(name, init) => core.init(&name, init, fresh, ticket, now).map(Some),
+                Question::Init(name, init) => core.init(&name, init, fresh, ticket, &image, now).map(Some),
                 Question::End(name, end, _) => core.end(&name, end, fresh, ticket, now).map(Some),
                 Question::Owns(writer, partition) => {
                     core.owns(writer, partition, ticket).map(|owns| owns.then_some(writer))

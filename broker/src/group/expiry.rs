@@ -5,7 +5,6 @@ use std::time::Duration;
 use raftline_metadata::Image;
 use raftline_proto::Now;
 
-use super::limits::OFFSET_RETENTION;
 use super::record::Record;
 use super::state::{Group, Phase};
 use super::{Committed, Coordinator, Outbox};
@@ -14,10 +13,12 @@ pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
 
 impl Coordinator {
     pub(super) fn sweep(&mut self, image: &Image, now: Now) {
+        let next = now.uptime + SWEEP_INTERVAL.min(image.settings().offset_retention());
         if now.uptime < self.next_sweep {
+            self.next_sweep = self.next_sweep.min(next);
             return;
         }
-        self.next_sweep = now.uptime + SWEEP_INTERVAL;
+        self.next_sweep = next;
         // A tombstone must not land on top of a commit that is not visible yet.
         for group in self.groups.values_mut().filter(|group| group.unwritten == 0) {
             if self.out.journal.check_open().is_ok() {
@@ -29,12 +30,12 @@ impl Coordinator {
 
 impl Group {
     fn sweep(&mut self, image: &Image, out: &mut Outbox, now: Now) {
+        let retention = image.settings().offset_retention();
         let is_older =
             |unix_ms: i64, age: Duration| now.unix_ms.saturating_sub(unix_ms) >= age.as_millis() as i64;
         let unused_for =
             |age| self.phase == Phase::Empty && self.invited.is_empty() && is_older(self.empty_since_ms, age);
-        let has_expired =
-            |one: &Committed| unused_for(OFFSET_RETENTION) && is_older(one.unix_ms, OFFSET_RETENTION);
+        let has_expired = |one: &Committed| unused_for(retention) && is_older(one.unix_ms, retention);
         // The image holds this coordinator's election, and so every topic that an earlier one knew.
         // A topic that is missing from it has been deleted.
         let stale =

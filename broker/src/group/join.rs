@@ -64,7 +64,7 @@ pub struct Joined {
 impl Coordinator {
     /// Answered by [`Effect::Joined`].
     pub fn join(&mut self, join: Join, ticket: Ticket, image: &Image, now: Now) -> Result<(), Error> {
-        join.check()?;
+        join.check(image)?;
         self.out.journal.check_open()?;
         let name = join.group.clone();
         if join.member.id.is_empty() {
@@ -72,21 +72,27 @@ impl Coordinator {
         }
         let group = live(&mut self.groups, &name, ErrorCode::UnknownMember)?;
         let (ids, out) = (&mut self.member_ids, &mut self.out);
+        let (is_gathering, had) =
+            (group.phase == Phase::Empty || group.gathers_until.is_some(), group.members.len());
         let accepted = match group.phase {
             Phase::ServerSide => group.join_consumers(&join, ticket, ids, image, out, now),
             _ => group.join(join, ticket, ids, out, now),
         };
+        let delay = image.settings().initial_rebalance_delay();
+        if is_gathering && group.members.len() > had && !delay.is_zero() {
+            group.gathers_until = Some(now.uptime + delay);
+        }
         self.settle(&name, now);
         accepted
     }
 }
 
 impl Join {
-    fn check(&self) -> Result<(), Error> {
+    fn check(&self, image: &Image) -> Result<(), Error> {
         if self.group.is_empty() {
             return Err(Error::new(ErrorCode::InvalidGroupName, "a group's name cannot be empty"));
         }
-        limits::check_session_timeout(self.session_timeout)?;
+        limits::check_session_timeout(self.session_timeout, image.settings())?;
         if self.protocol_type.is_empty() || !(1..=MAX_PROTOCOLS).contains(&self.protocols.len()) {
             let message = format!("a member needs a protocol type, and 1 to {MAX_PROTOCOLS} protocols");
             return Err(Error::new(ErrorCode::InconsistentGroupProtocol, message));

@@ -1,14 +1,13 @@
 //! The limits on groups, and the errors that name them.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use raftline_metadata::ClusterSettings;
 use raftline_proto::units::{format_duration, format_size};
 use raftline_proto::{Error, ErrorCode};
 
 /// For group names, and for the other names in a join. The Kafka protocol can carry no more.
 pub const MAX_NAME_BYTES: usize = i16::MAX as usize;
-pub const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 60);
 pub const MAX_MEMBERS: usize = 10_000;
 pub const MAX_PROTOCOLS: usize = 64;
 pub const MAX_MEMBER_ID_BYTES: usize = 160;
@@ -23,9 +22,6 @@ pub const MAX_OFFSET_METADATA_BYTES: usize = 4096;
 pub const MAX_GROUPS: usize = 100_000;
 pub const MAX_OFFSET_BYTES: usize = 256 << 20;
 pub const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
-
-/// How long an offset outlives both its commit and the last member of its group.
-pub const OFFSET_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// The empty name passes: old Kafka consumers that join no group keep their offsets under it.
 pub fn check_name(group: &str) -> Result<(), Error> {
@@ -66,11 +62,12 @@ pub(super) fn too_many_offsets() -> Error {
 
 const DELETE_SOME: &str = "delete the groups that are no longer used, with `raftline group delete`";
 
-pub fn check_session_timeout(timeout: Duration) -> Result<(), Error> {
-    if SESSION_TIMEOUTS.contains(&timeout) {
+pub fn check_session_timeout(timeout: Duration, settings: &ClusterSettings) -> Result<(), Error> {
+    let allowed = settings.session_timeouts();
+    if allowed.contains(&timeout) {
         return Ok(());
     }
-    let [least, most] = [SESSION_TIMEOUTS.start(), SESSION_TIMEOUTS.end()].map(|&end| format_duration(end));
+    let [least, most] = [allowed.start(), allowed.end()].map(|&end| format_duration(end));
     let message = format!("a session timeout must be from {least} to {most}, not {} ms", timeout.as_millis());
     Err(Error::new(ErrorCode::InvalidSessionTimeout, message))
 }

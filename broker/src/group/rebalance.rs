@@ -63,6 +63,7 @@ impl Group {
     pub(super) fn complete_join_if_ready(&mut self, out: &mut Outbox, now: Now) {
         if matches!(self.phase, Phase::Preparing { .. })
             && self.invited.is_empty()
+            && self.gathers_until.is_none()
             && self.members.values().all(|member| member.joining.is_some())
         {
             self.complete_join(out, now);
@@ -71,6 +72,7 @@ impl Group {
 
     /// Starts the next generation with the members that have joined, and the static ones that have not.
     fn complete_join(&mut self, out: &mut Outbox, now: Now) {
+        self.gathers_until = None;
         let is_missing = |member: &Member| member.joining.is_none() && member.profile.instance.is_none();
         self.remove_all(is_missing, "did not join within the rebalance timeout", out, now);
         if self.members.is_empty() {
@@ -137,6 +139,7 @@ impl Group {
             .filter_map(Member::deadline)
             .chain(self.invited.values().copied())
             .chain(phase)
+            .chain(self.gathers_until)
             .chain(self.consumers.next_deadline())
             .min()
     }
@@ -145,6 +148,7 @@ impl Group {
     pub(super) fn expire(&mut self, out: &mut Outbox, now: Now) {
         let is_due = |deadline: Duration| deadline <= now.uptime;
         self.invited.retain(|_, lapses| !is_due(*lapses));
+        self.gathers_until.take_if(|until| is_due(*until));
         if self.sync_deadline.take_if(|deadline| is_due(*deadline)).is_some() {
             self.remove_all(|member| member.owes_sync, "did not sync within the rebalance timeout", out, now);
         }

@@ -57,6 +57,8 @@ pub(super) struct Group {
     pub instances: BTreeMap<String, String>,
     /// Ids that were given out and have yet to join, and when they lapse.
     pub invited: BTreeMap<String, Duration>,
+    /// The first rebalance of a group that was empty waits for more members until then, or until its deadline.
+    pub gathers_until: Option<Duration>,
     /// When the members that still owe a sync are removed.
     pub sync_deadline: Option<Duration>,
     pub empty_since_ms: i64,
@@ -141,6 +143,7 @@ impl Group {
             consumers: Consumers::default(),
             instances: BTreeMap::new(),
             invited: BTreeMap::new(),
+            gathers_until: None,
             sync_deadline: None,
             empty_since_ms: 0,
             offsets: BTreeMap::new(),

@@ -9,30 +9,34 @@ mod operations;
 mod quorum;
 mod records;
 mod replication;
+mod settings;
 mod topics;
 mod transactions;
 
-use raftline_proto::internal::coordination_server::CoordinationServer;
-use raftline_proto::v1::transactions_server::TransactionsServer;
 use std::io;
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use raftline_gate::Socket;
-use raftline_metadata::Broker;
+use raftline_metadata::{Broker, Image};
+use raftline_monitor::NodeService;
+use raftline_proto::internal::coordination_server::CoordinationServer;
 use raftline_proto::internal::monitor_server::MonitorServer;
 use raftline_proto::internal::replication_server::ReplicationServer;
-use raftline_proto::v1::BrokerAddress;
 use raftline_proto::v1::access_server::AccessServer;
 use raftline_proto::v1::cluster_server::ClusterServer;
 use raftline_proto::v1::direct_server::DirectServer;
 use raftline_proto::v1::group_admin_server::GroupAdminServer;
 use raftline_proto::v1::groups_server::GroupsServer;
+use raftline_proto::v1::nodes_server::NodesServer;
 use raftline_proto::v1::operations_server::OperationsServer;
 use raftline_proto::v1::quorum_server::QuorumServer;
 use raftline_proto::v1::records_server::RecordsServer;
+use raftline_proto::v1::settings_server::SettingsServer;
 use raftline_proto::v1::topics_server::TopicsServer;
+use raftline_proto::v1::transactions_server::TransactionsServer;
+use raftline_proto::v1::{BrokerAddress, NodeRole};
 use raftline_proto::{Error, ErrorCode, transport, with_limits};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
@@ -58,6 +62,9 @@ pub async fn serve(
     connections: impl Stream<Item = io::Result<Socket>>,
 ) {
     let api = Api { node: node.clone(), plain, listener };
+    let images = node.clone();
+    let image = move || images.image().map(|image| Image::clone(&image)).unwrap_or_default();
+    let nodes = NodeService::new(NodeRole::Broker, node.config.id.0, node.gate.dialer(), image);
     let (standard, health) = transport::standard_services(&[]).await;
     let _reporting = AbortOnDropHandle::new(tokio::spawn(report_health(node.clone(), health)));
     let served = transport::broker_server()
@@ -71,6 +78,8 @@ pub async fn serve(
         .add_service(with_limits!(DirectServer::new(api.clone())))
         .add_service(with_limits!(GroupsServer::new(api.clone())))
         .add_service(with_limits!(OperationsServer::new(api.clone())))
+        .add_service(NodesServer::new(nodes))
+        .add_service(SettingsServer::new(api.clone()))
         .add_service(TopicsServer::new(api.clone()))
         .add_service(TransactionsServer::new(api.clone()))
         .add_service(CoordinationServer::new(api.clone()))

@@ -64,6 +64,15 @@ impl Operations for Api {
         Ok(Response::new(self.node.controller.forward(&caller.identity, request, call).await?))
     }
 
+    async fn upgrade_cluster(
+        &self,
+        request: Request<UpgradeClusterRequest>,
+    ) -> Answer<UpgradeClusterResponse> {
+        let (caller, request) = Caller::of(request)?;
+        let call = |channel, request| async move { client(channel).upgrade_cluster(request).await };
+        Ok(Response::new(self.node.controller.forward(&caller.identity, request, call).await?))
+    }
+
     async fn elect_leaders(&self, request: Request<ElectLeadersRequest>) -> Answer<ElectLeadersResponse> {
         let (caller, request) = Caller::of(request)?;
         Ok(Response::new(self.node.elect_leaders(&caller.identity, request).await?))

@@ -1,12 +1,14 @@
 //! `raftline.internal.v1.Replication`, for other nodes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use raftline_metadata::{Entry, Image};
 use raftline_proto::internal::replication_server::Replication;
 use raftline_proto::internal::{
     BorrowMetadataRequest, FetchSnapshotResponse, FollowerMessage, GetLogEndsRequest, GetLogEndsResponse,
-    LeaderMessage, LogEnd,
+    LeaderMessage, LogEnd, PreviewDeletionRequest, PreviewDeletionResponse,
 };
 use raftline_proto::transport::shared;
 use raftline_proto::{BrokerId, Error, ErrorCode, MetadataOffset, PartitionId};
@@ -15,9 +17,17 @@ use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Api, Replies};
 use crate::node::control::peers;
-use crate::node::feeder;
+use crate::node::{blocking, feeder};
 
 const METADATA_WAIT: Duration = Duration::from_secs(5);
+
+impl Api {
+    async fn image_at(&self, offset: MetadataOffset) -> Result<Arc<Image>, Error> {
+        timeout(METADATA_WAIT, self.node.image_when(|image| image.offset() >= offset)).await.map_err(|_| {
+            Error::new(ErrorCode::Unavailable, format!("the broker has not applied offset {offset} yet"))
+        })
+    }
+}
 
 #[tonic::async_trait]
 impl Replication for Api {
@@ -36,13 +46,22 @@ impl Replication for Api {
         self.stream(peers::lend(&self.node, request.into_inner())?.map(Ok))
     }
 
+    async fn preview_deletion(
+        &self,
+        request: Request<PreviewDeletionRequest>,
+    ) -> Answer<PreviewDeletionResponse> {
+        let request = request.into_inner();
+        self.node.check_callee(&request.cluster_id, BrokerId(request.broker_id))?;
+        let entry = Entry::decode(request.entry)
+            .map_err(|error| Error::new(ErrorCode::InvalidRequest, error.to_string()))?;
+        let (image, node) = (self.image_at(entry.decided_on).await?, self.node.clone());
+        Ok(Response::new(blocking(move || node.preview_deletion(&image, &entry)).await?))
+    }
+
     async fn get_log_ends(&self, request: Request<GetLogEndsRequest>) -> Answer<GetLogEndsResponse> {
         let request = request.into_inner();
         self.node.check_callee(&request.cluster_id, BrokerId(request.broker_id))?;
-        let offset = MetadataOffset(request.metadata_offset.max(1));
-        timeout(METADATA_WAIT, self.node.image_when(|image| image.offset() >= offset)).await.map_err(
-            |_| Error::new(ErrorCode::Unavailable, format!("the broker has not applied offset {offset} yet")),
-        )?;
+        self.image_at(MetadataOffset(request.metadata_offset.max(1))).await?;
         let ids = request
             .partitions
             .iter()

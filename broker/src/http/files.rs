@@ -24,6 +24,7 @@ pub fn routes() -> Router {
         "overview.js",
         "records.js",
         "route.js",
+        "settings.js",
         "style.css",
         "timeline.js",
         "topics.js",

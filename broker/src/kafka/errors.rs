@@ -44,10 +44,9 @@ pub fn fields<T>(result: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
 pub fn kafka_code(code: ErrorCode) -> Kafka {
     use ErrorCode::*;
     match code {
-        Unspecified | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | QuorumRecovered => {
-            Kafka::UnknownServerError
-        }
-        InvalidRequest | Refused => Kafka::InvalidRequest,
+        Unspecified | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | QuorumRecovered
+        | UnreadableMetadata => Kafka::UnknownServerError,
+        InvalidRequest | Refused | UnservedCall | UnsupportedLevel => Kafka::InvalidRequest,
         // Every client retries this one, after it has asked for the metadata again.
         Unavailable | NotLeader => Kafka::NotLeaderOrFollower,
         TimedOut | NoQuorum | NotActiveController => Kafka::RequestTimedOut,
@@ -59,7 +58,7 @@ pub fn kafka_code(code: ErrorCode) -> Kafka {
         InvalidSetting => Kafka::InvalidConfig,
         InvalidPartitionCount => Kafka::InvalidPartitions,
         InvalidReplicaCount => Kafka::InvalidReplicationFactor,
-        NotEnoughReplicas => Kafka::NotEnoughReplicas,
+        NotEnoughReplicas | NotEnoughBrokers => Kafka::NotEnoughReplicas,
         NotEnoughReplicasAfterAppend => Kafka::NotEnoughReplicasAfterAppend,
         OffsetOutOfRange => Kafka::OffsetOutOfRange,
         OffsetNotAvailable => Kafka::OffsetNotAvailable,

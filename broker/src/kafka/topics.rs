@@ -12,7 +12,7 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::*;
-use raftline_metadata::Settings;
+use raftline_metadata::Values;
 use raftline_metadata::access::Operation;
 use raftline_proto::{Error, v1};
 use uuid::Uuid;
@@ -98,12 +98,12 @@ async fn create_topic(
         ..Default::default()
     };
     let created = client.node.create_topic(&client.caller.identity, request).await?.topic.unwrap_or_default();
-    let settings = Settings::default().with(&settings, &[])?;
+    let settings = client.image.settings().of_topic(&topic.name, Values::new()).with(&settings, &[])?;
     let configs = configs::of_topic(&settings, created.replicas as usize).map(|config| {
         CreatableTopicConfigs::default()
             .with_name(text(config.name))
-            .with_value(Some(text(config.value)))
-            .with_config_source(config.source)
+            .with_value(Some(text(config.value())))
+            .with_config_source(config.source())
     });
     Ok(CreatableTopicResult::default()
         .with_topic_id(Uuid::from_slice(&created.id).ok().filter(|_| !validate_only).unwrap_or_default())

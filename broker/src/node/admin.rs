@@ -1,11 +1,14 @@
-//! Changes to topics, replicas and access, passed on to the active controller, and deleting records.
+//! Changes to topics, settings, replicas and access, passed on to the active controller, and deleting records.
 
 use std::time::Duration;
 
 use raftline_metadata::access::Identity;
+use raftline_metadata::{Delta, Entry, Image};
+use raftline_proto::internal::PreviewDeletionResponse;
 use raftline_proto::transport::Channel;
 use raftline_proto::v1::access_client::AccessClient;
 use raftline_proto::v1::operations_client::OperationsClient;
+use raftline_proto::v1::settings_client::SettingsClient;
 use raftline_proto::v1::topics_client::TopicsClient;
 use raftline_proto::v1::*;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId, TopicId, with_limits};
@@ -50,6 +53,16 @@ impl Node {
             request.topic_id = topic.id.to_bytes();
         }
         let call = |channel, request| async move { TopicsClient::new(channel).delete_topic(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn alter_settings(
+        &self,
+        by: &Identity,
+        request: AlterSettingsRequest,
+    ) -> Result<AlterSettingsResponse, Error> {
+        let call =
+            |channel, request| async move { SettingsClient::new(channel).alter_settings(request).await };
         self.controller.forward(by, request, call).await
     }
 
@@ -125,6 +138,24 @@ impl Node {
     ) -> Result<DeleteAclsResponse, Error> {
         let call = |channel, request| async move { access(channel).delete_acls(request).await };
         self.controller.forward(by, request, call).await
+    }
+
+    /// What the settings in `entry` would delete from the partitions that this broker leads. It blocks, and holds
+    /// the replicas' lock for one topic at a time.
+    pub fn preview_deletion(&self, image: &Image, entry: &Entry) -> Result<PreviewDeletionResponse, Error> {
+        let mut after = image.clone();
+        after
+            .apply_records(entry.changes.iter().flat_map(|change| &change.records), &mut Delta::default())
+            .map_err(|error| Error::new(ErrorCode::Refused, error.to_string()))?;
+        let topics = image.topics().filter_map(|topic| {
+            let new = &after
+                .topic(topic.id)
+                .filter(|new| new.settings.deletes_more_than(&topic.settings))?
+                .settings;
+            let deletion = self.read(|replicas| replicas.preview_deletion(topic, new, self.clock.now()));
+            (deletion.led_partitions > 0).then_some(deletion)
+        });
+        Ok(PreviewDeletionResponse { topics: topics.collect() })
     }
 
     /// Returns the new start of the partition, once no in-sync replica could bring the records back.

@@ -14,15 +14,11 @@ use tokio::sync::Semaphore;
 use super::produce::MAX_RECORDS;
 use super::{Plain, from_client, invalid};
 use crate::node::peers::PATIENCE;
-use crate::transaction::limits::RETENTION;
 
 /// Further calls wait their turn.
 const MAX_PRODUCERS: usize = 256;
 /// How long readers are held up if this broker dies in the middle of a call.
 const TIMEOUT: Duration = Duration::from_secs(10);
-
-/// A coordinator forgets an id that is not used, so a producer is started again well before that can happen.
-const MAX_AGE: Duration = Duration::from_secs(RETENTION.as_secs() / 2);
 
 /// With when it was started.
 type Kept = Option<(TransactionalProducer, Instant)>;
@@ -73,9 +69,11 @@ impl Plain {
             return Err(invalid(format!("the time {unix_ms} is negative")));
         }
         let _turn = self.transacting.turns.acquire().await;
+        // A coordinator forgets an id that is not used, so a producer is started again well before that can happen.
+        let max_age = self.node.image()?.settings().transactional_id_expiry() / 2;
         let (number, sound) = self.transacting.idle.lock().pop().expect("there is one for each turn");
         let mut loan = Loan { from: &self.transacting, number, sound: None };
-        let (mut producer, started) = match sound.filter(|(_, started)| started.elapsed() < MAX_AGE) {
+        let (mut producer, started) = match sound.filter(|(_, started)| started.elapsed() < max_age) {
             Some(kept) => kept,
             None => (self.start_producer(number).await?, Instant::now()),
         };
@@ -86,8 +84,9 @@ impl Plain {
 
     async fn start_producer(&self, number: usize) -> Result<TransactionalProducer, Error> {
         let client = self.transacting_client.own(&self.node).await?;
+        let timeout = TIMEOUT.min(self.node.image()?.settings().max_transaction_timeout());
         let config =
-            TransactionConfig::new(format!("__broker-{}-{number}", self.node.config.id)).timeout(TIMEOUT);
+            TransactionConfig::new(format!("__broker-{}-{number}", self.node.config.id)).timeout(timeout);
         client
             .transactional_producer(config.producer(ProducerConfig::new().delivery_timeout(PATIENCE)))
             .await

@@ -1,7 +1,9 @@
 //! Removing records: by retention, by compaction, and on request.
 
+use raftline_metadata::{Settings, Topic};
+use raftline_proto::internal::TopicDeletion;
 use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
-use raftline_storage::{Compaction, Retention};
+use raftline_storage::{Compaction, Log, Retention};
 
 use super::{Effect, Replica, Replicas, Role};
 
@@ -17,9 +19,8 @@ impl Replicas {
                 Role::Follower(following) => following.held_by_all,
                 Role::Idle | Role::Damaged { .. } => continue,
             };
-            if settings.deletes && matches!(role, Role::Leader(_)) {
-                let retention = Retention { age: settings.retention_age, bytes: settings.retention_bytes };
-                self.advance_start(id, log.retention_start(retention, now));
+            if matches!(role, Role::Leader(_)) {
+                self.advance_start(id, retained_from(log, &settings, now));
             }
             if settings.compacts {
                 let policy = Compaction {
@@ -35,6 +36,25 @@ impl Replicas {
                 self.logs.compact(id, policy, now);
             }
         }
+    }
+
+    /// What `new` settings would delete from the partitions of `topic` that this broker leads.
+    pub fn preview_deletion(&self, topic: &Topic, new: &Settings, now: Now) -> TopicDeletion {
+        let mut sum = TopicDeletion { topic_id: topic.id.to_bytes(), ..Default::default() };
+        let hosted = self.image.hosted_from(self.id, PartitionId::new(topic.id, 0));
+        for id in hosted.take_while(|id| id.topic == topic.id).filter(|id| self.leader(*id).is_ok()) {
+            let log = self.logs.get(id);
+            let from = retained_from(log, &topic.settings, now);
+            let to = retained_from(log, new, now).max(from);
+            sum.led_partitions += 1;
+            sum.losing_partitions += u64::from(to > from);
+            sum.records += to.0 - from.0;
+            sum.bytes += log.size_before(to) - log.size_before(from);
+            if new.compacts && !topic.settings.compacts {
+                sum.compacted_bytes += log.size() - log.size_before(to);
+            }
+        }
+        sum
     }
 
     /// Deletes the records below `before`, or all committed ones, and returns the new start. They
@@ -67,4 +87,10 @@ impl Replicas {
             self.effects.push(Effect::Readable(id));
         }
     }
+}
+
+/// Where the log starts once retention has been applied with these settings.
+fn retained_from(log: &Log, settings: &Settings, now: Now) -> Offset {
+    let retention = Retention { age: settings.retention_age, bytes: settings.retention_bytes };
+    if settings.deletes { log.retention_start(retention, now) } else { log.start() }
 }

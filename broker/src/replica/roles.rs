@@ -18,6 +18,7 @@ impl Replicas {
             return;
         }
         let old = std::mem::replace(&mut self.image, image);
+        self.logs.set_producer_expiry(self.image.settings().producer_expiry());
         // A move that starts before the next tick must not spend what the old rate has saved up.
         if self.image.throttle() != old.throttle() {
             self.resume_throttled(now);

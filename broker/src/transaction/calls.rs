@@ -53,9 +53,12 @@ impl Coordinator {
         Init { timeout, continues, instance }: Init,
         fresh: impl FnOnce() -> Result<ProducerId, Error>,
         ticket: Ticket,
+        image: &Image,
         now: Now,
     ) -> Result<Writer, Error> {
-        limits::check_name(name).and(limits::check_timeout(timeout)).and(self.journal.check_open())?;
+        limits::check_name(name)
+            .and(limits::check_timeout(timeout, image.settings()))
+            .and(self.journal.check_open())?;
         let name = Arc::<str>::from(name);
         let writer = match self.transactors.get(&name) {
             None => {

@@ -1,15 +1,12 @@
-//! How large and how old transactions may get.
+//! How large transactions may get.
 
 use std::time::Duration;
 
+use raftline_metadata::ClusterSettings;
 use raftline_proto::units::format_duration;
 use raftline_proto::{Error, ErrorCode};
 
 const MAX_NAME_BYTES: usize = 1024;
-/// Kafka's `transaction.max.timeout.ms`. Readers of committed records may be held up for this long.
-pub const MAX_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-/// How long a transactional id is kept after its last use.
-pub const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 /// In one partition of `__transaction_state`.
 pub(super) const MAX_TRANSACTORS: usize = 100_000;
 pub(super) const MAX_PARTITIONS: usize = 20_000;
@@ -22,13 +19,15 @@ pub fn check_name(name: &str) -> Result<(), Error> {
     Err(Error::new(ErrorCode::InvalidRequest, message))
 }
 
-pub(super) fn check_timeout(timeout: Duration) -> Result<(), Error> {
-    if !timeout.is_zero() && timeout <= MAX_TIMEOUT {
+pub(super) fn check_timeout(timeout: Duration, settings: &ClusterSettings) -> Result<(), Error> {
+    let longest = settings.max_transaction_timeout();
+    if !timeout.is_zero() && timeout <= longest {
         return Ok(());
     }
-    let (most, given) = (format_duration(MAX_TIMEOUT), format_duration(timeout));
+    let (most, given) = (format_duration(longest), format_duration(timeout));
     let message = format!("a transaction's timeout is from 1ms to {most}, not {given}");
-    Err(Error::new(ErrorCode::InvalidTransactionTimeout, message))
+    Err(Error::new(ErrorCode::InvalidTransactionTimeout, message)
+        .with_help("the cluster's transaction.max.timeout.ms sets the limit"))
 }
 
 pub(super) fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Error> {

@@ -31,6 +31,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_metadata::Image;
 use raftline_proto::batch::{Marker, Writer};
 use raftline_proto::{Error, Now, PartitionId, ProducerId};
 
@@ -120,7 +121,7 @@ impl Coordinator {
             .min()
     }
 
-    pub fn tick(&mut self, now: Now) {
+    pub fn tick(&mut self, image: &Image, now: Now) {
         while let Some((_, name)) = self.deadlines.first().filter(|(at, _)| *at <= now.uptime).cloned() {
             tracing::info!("the transaction of {name:?} has timed out, and is aborted");
             let writer = self.transactors[&name].writer;
@@ -130,9 +131,12 @@ impl Coordinator {
                 (transactor.former, transactor.writer.epoch) = (Some(writer), writer.epoch + 1);
             });
         }
+        let expiry = image.settings().transactional_id_expiry();
+        let next_sweep = now.uptime + SWEEP_INTERVAL.min(expiry);
+        self.next_sweep = self.next_sweep.min(next_sweep);
         if now.uptime >= self.next_sweep {
-            self.next_sweep = now.uptime + SWEEP_INTERVAL;
-            let oldest_ms = now.unix_ms.saturating_sub(limits::RETENTION.as_millis() as i64);
+            self.next_sweep = next_sweep;
+            let oldest_ms = now.unix_ms.saturating_sub(expiry.as_millis() as i64);
             let is_unused =
                 |one: &Transactor| matches!(one.phase, Phase::Idle { .. }) && one.changed_ms <= oldest_ms;
             for (name, gone) in self.transactors.extract_if(.., |_, one| is_unused(one)) {

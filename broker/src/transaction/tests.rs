@@ -1,6 +1,6 @@
 //! Scenarios for one coordinator. The simulator has it among partitions, groups and faults.
 
-use raftline_metadata::{Delta, FORMAT, Image, Record, Settings};
+use raftline_metadata::{Delta, Image, Level, Record};
 use raftline_proto::ErrorCode::{self, *};
 use raftline_proto::batch::Batch;
 use raftline_proto::{ClusterId, LeaderEpoch, Offset, TopicId};
@@ -29,8 +29,8 @@ impl Rig {
     fn new() -> Rig {
         let mut image = Image::default();
         let records = [
-            Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT },
-            Record::TopicSet { id: P.topic, name: "t".into(), settings: Settings::default() },
+            Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level::NEWEST },
+            Record::TopicSet { id: P.topic, name: "t".into(), settings: Default::default() },
             Record::TopicDeleted(P.topic),
         ];
         image.apply_records(&records, &mut Delta::default()).unwrap();
@@ -49,7 +49,7 @@ impl Rig {
 
     fn run(&mut self) {
         let end = |log: &[Batch]| log.last().map_or(Offset(0), |last| last.header().end_offset());
-        self.core.tick(self.now);
+        self.core.tick(&self.image, self.now);
         while let Some(batch) = self.core.poll_write(self.now) {
             self.log.push(batch.stamp(end(&self.log), LeaderEpoch(0)));
             self.core.on_append(Ok(end(&self.log)), self.now);
@@ -76,8 +76,8 @@ impl Rig {
     }
 
     fn init(&mut self, continues: Option<Writer>, instance: u64) -> Result<Writer, ErrorCode> {
-        self.call(|core, _, now| {
-            core.init("a", Init { timeout: TIMEOUT, continues, instance }, fresh, Ticket(0), now)
+        self.call(|core, image, now| {
+            core.init("a", Init { timeout: TIMEOUT, continues, instance }, fresh, Ticket(0), image, now)
         })
     }
 
@@ -194,10 +194,10 @@ fn a_transaction_times_out_across_a_failover_and_its_producer_can_abort_but_not_
 #[test]
 fn what_is_outside_a_transaction_or_its_limits_is_refused() {
     let mut rig = Rig::new();
-    for timeout in [Duration::ZERO, limits::MAX_TIMEOUT + Duration::from_millis(1)] {
+    for timeout in [Duration::ZERO, Duration::from_secs(3600) + Duration::from_millis(1)] {
         let init = Init { timeout, continues: None, instance: 0 };
         assert_eq!(
-            rig.call(|core, _, now| core.init("a", init, fresh, Ticket(0), now)),
+            rig.call(|core, image, now| core.init("a", init, fresh, Ticket(0), image, now)),
             Err(InvalidTransactionTimeout)
         );
     }
@@ -243,8 +243,24 @@ fn the_epoch_that_is_kept_for_fencing_opens_no_transaction() {
 fn an_id_that_is_unused_for_a_week_is_forgotten_in_the_log_too() {
     let mut rig = Rig::new();
     rig.init(None, 0).unwrap();
-    rig.now = rig.now + limits::RETENTION;
+    rig.now = rig.now + Duration::from_secs(7 * 86_400);
     rig.run();
     rig.fail_over();
+    assert_eq!(rig.state(), None);
+}
+
+#[test]
+fn the_cluster_sets_the_longest_timeout_and_how_long_an_id_is_kept() {
+    let mut rig = Rig::new();
+    let init = Init { timeout: Duration::from_secs(3600), continues: None, instance: 0 };
+    let start =
+        |rig: &mut Rig| rig.call(|core, image, now| core.init("a", init, fresh, Ticket(0), image, now));
+    assert!(start(&mut rig).is_ok());
+    let values = [("transaction.max.timeout.ms", "60000"), ("transactional.id.expiration.ms", "5000")];
+    let set = Record::ClusterSettingsSet(values.map(|(name, value)| (name.into(), value.into())).into());
+    rig.image.apply_records([&set], &mut Delta::default()).unwrap();
+    assert_eq!(start(&mut rig), Err(InvalidTransactionTimeout));
+    rig.now = rig.now + Duration::from_secs(5);
+    rig.run();
     assert_eq!(rig.state(), None);
 }

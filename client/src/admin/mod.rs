@@ -12,6 +12,7 @@ use std::time::Duration;
 use raftline_proto::transport::Channel;
 use raftline_proto::transport::{Contacts, Patience};
 use raftline_proto::v1::cluster_client::ClusterClient;
+use raftline_proto::v1::settings_client::SettingsClient;
 use raftline_proto::v1::topics_client::TopicsClient;
 use raftline_proto::{self as proto, ErrorCode, TopicId, v1, with_limits};
 use tonic::{Response, Status};
@@ -19,9 +20,10 @@ use tonic::{Response, Status};
 pub use group_types::{
     Group, GroupMember, GroupPartition, GroupState, GroupSummary, GroupType, OffsetChange, OffsetReset,
 };
-pub use requests::{NewTopic, TopicChange};
+pub use requests::{ClusterChange, NewTopic, TopicChange};
 pub use types::{
-    Broker, BrokerState, ClusterStatus, Partition, QuorumMember, QuorumStatus, Setting, Topic, TopicSummary,
+    Broker, BrokerState, ClusterStatus, Deletion, Partition, QuorumMember, QuorumStatus, Setting,
+    SettingSource, Topic, TopicSummary,
 };
 
 use crate::cluster::{Cluster, UNREACHABLE};
@@ -60,6 +62,37 @@ impl Admin {
         let answer = self.call(|node| async { topics(node).alter_topic(request.clone()).await }).await?;
         self.reroute(name).await;
         TopicSummary::from_wire(present(answer.topic)?)
+    }
+
+    /// Checks a change to a topic and says what it would delete, without making it. `None` if that is not
+    /// known, because a node that the call passed through runs release 0.1.0.
+    pub async fn preview_topic_change(&self, name: &str, change: TopicChange) -> Result<Option<Deletion>> {
+        let request = &v1::AlterTopicRequest { validate_only: true, ..change.into_request(name) };
+        let answer = self.call(|node| async { topics(node).alter_topic(request.clone()).await }).await?;
+        Ok(answer.deletion.map(Deletion::from_wire))
+    }
+
+    /// Lists the settings of the whole cluster, in order of name.
+    pub async fn cluster_settings(&self) -> Result<Vec<Setting>> {
+        let request = v1::DescribeSettingsRequest {};
+        let answer =
+            self.call(|node| async move { SettingsClient::new(node).describe_settings(request).await });
+        Ok(answer.await?.settings.into_iter().map(Setting::from_wire).collect())
+    }
+
+    /// Makes all of the changes to the cluster's settings, or none. A changed default reaches every topic that
+    /// has no value of its own.
+    pub async fn alter_cluster_settings(&self, change: ClusterChange) -> Result<()> {
+        self.alter_settings(&change.into_request(false)).await.map(drop)
+    }
+
+    /// Checks a change to the cluster's settings and says what it would delete, without making it.
+    pub async fn preview_cluster_change(&self, change: ClusterChange) -> Result<Deletion> {
+        present(self.alter_settings(&change.into_request(true)).await?.deletion).map(Deletion::from_wire)
+    }
+
+    async fn alter_settings(&self, request: &v1::AlterSettingsRequest) -> Result<v1::AlterSettingsResponse> {
+        self.call(|node| async { SettingsClient::new(node).alter_settings(request.clone()).await }).await
     }
 
     /// Deletes a topic and its records.

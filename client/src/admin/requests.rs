@@ -20,12 +20,13 @@ impl NewTopic {
         Self { name: name.into(), partitions: None, replicas: None, settings: BTreeMap::new() }
     }
 
-    /// The number of partitions. Default 1; at most 100,000.
+    /// The number of partitions. Default: the cluster's `num.partitions`. At most 100,000.
     pub fn partitions(self, count: u32) -> Self {
         Self { partitions: Some(count), ..self }
     }
 
-    /// Copies of each partition. Default 3, or the number of brokers if there are fewer; at most 9.
+    /// Copies of each partition, at most 9. Default: the cluster's `default.replication.factor`. If that is not
+    /// set, 3, and with fewer brokers the topic grows to 3 as they join.
     pub fn replicas(self, count: u32) -> Self {
         Self { replicas: Some(count), ..self }
     }
@@ -84,5 +85,36 @@ impl TopicChange {
     pub(super) fn into_request(self, name: &str) -> v1::AlterTopicRequest {
         let Self { partitions, set, reset } = self;
         v1::AlterTopicRequest { name: name.to_owned(), partitions, set, reset, ..Default::default() }
+    }
+}
+
+/// Changes to the settings of the whole cluster.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClusterChange {
+    set: BTreeMap<String, String>,
+    reset: Vec<String>,
+}
+
+impl ClusterChange {
+    /// Changes nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives a setting a value, as in `set("log.retention.ms", "30d")`.
+    pub fn set(mut self, setting: impl Into<String>, value: impl Into<String>) -> Self {
+        self.set.insert(setting.into(), value.into());
+        self
+    }
+
+    /// Puts a setting back to its built-in value.
+    pub fn reset(mut self, setting: impl Into<String>) -> Self {
+        self.reset.push(setting.into());
+        self
+    }
+
+    pub(super) fn into_request(self, validate_only: bool) -> v1::AlterSettingsRequest {
+        v1::AlterSettingsRequest { set: self.set, reset: self.reset, validate_only }
     }
 }

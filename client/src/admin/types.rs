@@ -39,7 +39,7 @@ pub struct Topic {
     pub partitions: Vec<Partition>,
 }
 
-/// One setting of a topic.
+/// One setting of a topic, or of the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Setting {
@@ -49,8 +49,40 @@ pub struct Setting {
     pub value: String,
     /// The same value with a unit, such as `7d`.
     pub display: String,
-    /// Whether the topic has no value of its own.
+    /// Whether the topic, or for a cluster setting the cluster, has no value of its own.
     pub is_default: bool,
+    /// Where the value comes from.
+    pub source: SettingSource,
+}
+
+/// Where the value of a setting comes from. It displays in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SettingSource {
+    /// It is set on the topic.
+    Topic,
+    /// It is set for the whole cluster.
+    Cluster,
+    /// It is set nowhere.
+    BuiltIn,
+}
+
+/// What a change of settings would delete now, beyond what the present settings delete.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Deletion {
+    /// The offsets that retention would pass. A compacted topic has fewer records than offsets.
+    pub records: u64,
+    /// The bytes of one copy of them.
+    pub bytes: u64,
+    /// The partitions that would lose records.
+    pub partitions: u64,
+    /// Partitions that may lose records too, but whose leader did not answer.
+    pub unknown_partitions: u64,
+    /// The bytes in topics that would start to be compacted, and so keep only the last record of each key.
+    pub compacted_bytes: u64,
+    /// The 10 topics that it affects most.
+    pub topics: Vec<String>,
 }
 
 /// Where one partition lives. Brokers are given by id.
@@ -87,6 +119,8 @@ pub struct ClusterStatus {
     pub active_controller: Option<u32>,
     /// Rises with each election of a controller.
     pub controller_epoch: u64,
+    /// What the nodes speak to each other. `raftline cluster upgrade` raises it.
+    pub level: u32,
     /// Every registered broker.
     pub brokers: Vec<Broker>,
     /// The number of topics.
@@ -184,8 +218,6 @@ impl TopicSummary {
 
 impl Topic {
     pub(super) fn from_wire(topic: v1::Topic) -> Result<Self> {
-        let setting =
-            |v1::Setting { name, value, display, is_default }| Setting { name, value, display, is_default };
         let partition = |partition: v1::Partition| Partition {
             partition: partition.partition,
             leader: partition.leader,
@@ -198,9 +230,40 @@ impl Topic {
         Ok(Self {
             name: topic.name,
             id: TopicId::from_bytes(&topic.id).map_err(Error::from_wire)?.to_string(),
-            settings: topic.settings.into_iter().map(setting).collect(),
+            settings: topic.settings.into_iter().map(Setting::from_wire).collect(),
             partitions: topic.partitions.into_iter().map(partition).collect(),
         })
+    }
+}
+
+impl Setting {
+    pub(super) fn from_wire(setting: v1::Setting) -> Self {
+        let source = match setting.source() {
+            v1::SettingSource::Cluster => SettingSource::Cluster,
+            // Release 0.1.0 names no source.
+            _ if setting.is_default => SettingSource::BuiltIn,
+            _ => SettingSource::Topic,
+        };
+        let v1::Setting { name, value, display, is_default, .. } = setting;
+        Self { name, value, display, is_default, source }
+    }
+}
+
+impl fmt::Display for SettingSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Topic => "topic",
+            Self::Cluster => "cluster",
+            Self::BuiltIn => "built-in",
+        })
+    }
+}
+
+impl Deletion {
+    pub(crate) fn from_wire(deletion: v1::Deletion) -> Self {
+        let v1::Deletion { records, bytes, partitions, unknown_partitions, compacted_bytes, topics } =
+            deletion;
+        Self { records, bytes, partitions, unknown_partitions, compacted_bytes, topics }
     }
 }
 
@@ -212,6 +275,7 @@ impl ClusterStatus {
             metadata_unix_ms: cluster.metadata_unix_ms,
             active_controller: cluster.active_controller,
             controller_epoch: cluster.controller_epoch,
+            level: cluster.level.unwrap_or(1),
             brokers: cluster.brokers.into_iter().map(Broker::from_wire).collect(),
             topics: cluster.topics,
             partitions: cluster.partitions,

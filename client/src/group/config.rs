@@ -6,13 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_proto::TopicPattern;
+use raftline_proto::limits::SESSION_TIMEOUTS;
 
 use super::{Committer, Rebalance};
 use crate::pacing::FOREVER;
 use crate::{Assignor, ConsumerConfig, Error, ErrorKind, Position, RangeAssignor, Result, StickyAssignor};
-
-const SESSION_TIMEOUTS: std::ops::RangeInclusive<Duration> =
-    Duration::from_secs(1)..=Duration::from_secs(30 * 60);
 
 const LONGEST_REBALANCE_TIMEOUT: Duration = Duration::from_secs(86_400);
 
@@ -148,7 +146,7 @@ impl GroupConfig {
             return Err(invalid("an instance id cannot be empty".into()));
         } else if !SESSION_TIMEOUTS.contains(&self.session_timeout) {
             return Err(invalid(format!(
-                "a session timeout is 1 s to 30 min, not {:?}",
+                "a session timeout is 1 s to 1 day, not {:?}",
                 self.session_timeout
             )));
         }

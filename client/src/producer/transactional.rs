@@ -29,7 +29,8 @@ impl TransactionConfig {
         Self { id: id.into(), timeout: Duration::from_secs(60), producer: ProducerConfig::new() }
     }
 
-    /// A transaction that stays open for this long is aborted. Default 60 s, and at most 15 min.
+    /// A transaction that stays open for this long is aborted. Default 60 s, and at most the
+    /// cluster's `transaction.max.timeout.ms`, which is an hour unless it is set.
     ///
     /// Readers wait for an open transaction, so this is also how long a crashed producer holds them up.
     pub fn timeout(self, timeout: Duration) -> Self {

@@ -5,7 +5,7 @@
 //! leaderships, its places in ISRs, and the eligibility that the restart cost it. If the controller
 //! fails halfway, the broker has no answer yet, and asks the next controller.
 
-use raftline_metadata::{ApplyError, Broker, BrokerState, Image, Record};
+use raftline_metadata::{ApplyError, Broker, BrokerState, Image, Reason, Record, Release};
 use raftline_proto::ids::MAX_NODE_ID;
 use raftline_proto::{BrokerId, ClusterId, Error, ErrorCode, Now, transport};
 
@@ -19,18 +19,18 @@ const MAX_LISTENERS: usize = 16;
 const MAX_RACK_BYTES: usize = 255;
 const REMEMBERED_RUNS: usize = 10_000;
 
-/// The reason of a run that has not been active yet, and so may not know that it is registered.
-const STARTING: &str = "it is starting";
-
-/// The reason of a broker that has handed over. That run is never made active again.
-pub(super) const SHUT_DOWN: &str = "it shut down";
-
 /// A registration that waits for the sweep of its broker.
 #[derive(Debug)]
 pub(super) struct Arrival {
     registration: Registration,
     tickets: Vec<Ticket>,
     pub loss: Loss,
+}
+
+impl Arrival {
+    pub fn release(&self) -> &Release {
+        &self.registration.release
+    }
 }
 
 /// What a broker may have lost between two runs.
@@ -42,11 +42,11 @@ pub(super) enum Loss {
 }
 
 impl Loss {
-    pub fn reason(self) -> &'static str {
+    pub fn reason(self) -> Reason {
         match self {
-            Loss::Nothing => "it restarted",
-            Loss::Unsynced => "it restarted after an unclean stop",
-            Loss::Disk => "it restarted with a new data directory",
+            Loss::Nothing => Reason::Restarted,
+            Loss::Unsynced => Reason::RestartedUncleanly,
+            Loss::Disk => Reason::RestartedWithNewDisk,
         }
     }
 }
@@ -134,7 +134,7 @@ impl Decider {
         } else {
             Loss::Unsynced
         };
-        if old.reason != STARTING {
+        if old.reason != Reason::Starting {
             self.replaced_runs.push_front((id, old.run));
             self.replaced_runs.truncate(REMEMBERED_RUNS);
         }
@@ -173,7 +173,7 @@ impl Decider {
         &mut self,
         draft: &mut Draft,
         new: &Registration,
-        why: &str,
+        why: impl std::fmt::Display,
         now: Now,
     ) -> Result<Reply, ApplyError> {
         let broker = Broker {
@@ -185,7 +185,7 @@ impl Decider {
             listeners: new.listeners.clone(),
             rack: new.rack.clone(),
             state: BrokerState::Fenced,
-            reason: STARTING.into(),
+            reason: Reason::Starting,
             draining: draft.image().broker(new.broker).is_some_and(|old| old.draining),
         };
         // Any offset past the committed image includes this entry.
@@ -203,14 +203,14 @@ impl Decider {
         draft: &mut Draft,
         old: &Broker,
         state: BrokerState,
-        reason: &str,
+        reason: Reason,
     ) -> Result<(), ApplyError> {
         // Stopping and fenced brokers are barred from the same things.
         if (old.state == BrokerState::Active) != (state == BrokerState::Active) {
             self.sweeps.insert(old.id, Sweep::urgent());
         }
         self.sessions.entry(old.id).and_modify(Session::forget_progress);
-        let broker = Broker { state, reason: reason.into(), ..old.clone() };
+        let broker = Broker { state, reason, ..old.clone() };
         draft.push(cause(&broker), vec![Record::BrokerSet(broker)])
     }
 }
@@ -236,6 +236,7 @@ fn in_use(id: BrokerId, address: &str) -> Error {
 
 fn validate(image: &Image, new: &Registration) -> Result<(), Error> {
     new.cluster.map_or(Ok(()), |cluster| check_cluster(image, new.broker, cluster))?;
+    new.release.check_joins(image.level())?;
     transport::split_address(&new.address)?;
     for (name, address) in &new.listeners {
         transport::check_listener_name(name)?;

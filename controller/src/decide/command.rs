@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use raftline_metadata::access::AccessRecord;
-use raftline_metadata::{Entry, Members, Voter};
+use raftline_metadata::{ClusterSettings, Entry, Level, Members, Release, Values, Voter};
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, LeaderEpoch, MetadataOffset, Offset,
     PartitionEpoch, PartitionId, RunId, TopicId, v1,
 };
 
-use super::{AccessChange, Operation};
+use super::{AccessChange, Announcements, Operation};
 
 /// Ties a reply to its command. The caller chooses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +31,11 @@ pub enum Command {
     AlterPartitions {
         caller: Caller,
         proposals: Vec<Proposal>,
+    },
+    AlterSettings(AlterSettings),
+    Upgrade {
+        heard: Announcements,
+        dry_run: bool,
     },
     CreateTopic(CreateTopic),
     AlterTopic(AlterTopic),
@@ -66,6 +71,7 @@ pub struct Registration {
     pub address: String,
     pub listeners: BTreeMap<String, String>,
     pub rack: Option<String>,
+    pub release: Release,
     /// The epoch of the previous run, if that run synced everything before it stopped.
     pub clean_stop: Option<BrokerEpoch>,
     /// The partitions that have a log on its disk.
@@ -110,10 +116,23 @@ pub struct AlterTopic {
     pub validate_only: bool,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct AlterSettings {
+    pub set: Values,
+    pub reset: Vec<String>,
+    pub validate_only: bool,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Registered(Caller),
     Topic(v1::TopicSummary),
+    /// As they are after the change.
+    Settings(ClusterSettings),
+    Upgraded {
+        from: Level,
+        to: Level,
+    },
     /// What was changed.
     Access(Vec<AccessRecord>),
     Done,

@@ -25,7 +25,7 @@ pub(super) fn complete<'a>(image: &Image, request: &'a CreateTopic) -> Result<Co
     ];
     let whole = CreateTopic {
         partitions: Some(INTERNAL_PARTITIONS),
-        replicas: Some(image.default_replicas() as u32),
+        replicas: Some(image.internal_replicas() as u32),
         settings: settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
         ..request.clone()
     };

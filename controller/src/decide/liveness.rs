@@ -4,11 +4,9 @@
 
 use std::time::Duration;
 
-use raftline_metadata::{ApplyError, Broker, BrokerState, Image};
-use raftline_proto::units::format_duration;
+use raftline_metadata::{ApplyError, Broker, BrokerState, Image, Reason};
 use raftline_proto::{BrokerEpoch, BrokerId, MetadataOffset, Now};
 
-use super::brokers::SHUT_DOWN;
 use super::draft::Draft;
 use super::{Decider, Effect, Event};
 
@@ -18,14 +16,6 @@ const FIRST_PROBE_PAUSE: Duration = Duration::from_millis(5);
 /// What a new controller allows for each broker before it probes any. Most are on their way to it, and
 /// probes would only slow them down.
 const TIME_TO_RECONNECT: Duration = Duration::from_millis(1);
-
-const REFUSED: &str = "connection refused";
-const SILENT: &str = "no heartbeat for";
-
-/// Whether a broker is fenced because it crashed or fell silent, rather than as a matter of course.
-pub fn has_failed(broker: &Broker) -> bool {
-    broker.reason == REFUSED || broker.reason.starts_with(SILENT)
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Session {
@@ -93,7 +83,8 @@ impl Decider {
     pub(super) fn is_live(&self, broker: &Broker, now: Now) -> bool {
         let session = &self.sessions[&broker.id];
         let recent = session.heard.is_some_and(|heard| now.since(heard) < self.mandate.session_timeout);
-        broker.state != BrokerState::Fenced || (recent && !session.refused && broker.reason != SHUT_DOWN)
+        broker.state != BrokerState::Fenced
+            || (recent && !session.refused && broker.reason != Reason::ShutDown)
     }
 
     pub(super) fn review_sessions(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
@@ -120,14 +111,13 @@ impl Decider {
         let swept = !self.sweeps.contains_key(&id);
         match broker.state {
             BrokerState::Active | BrokerState::Stopping if session.refused => {
-                self.set_state(draft, broker, BrokerState::Fenced, REFUSED)
+                self.set_state(draft, broker, BrokerState::Fenced, Reason::ConnectionRefused)
             }
             BrokerState::Active | BrokerState::Stopping if now.uptime >= expires => {
-                let reason = format!("{SILENT} {}", format_duration(timeout));
-                self.set_state(draft, broker, BrokerState::Fenced, &reason)
+                self.set_state(draft, broker, BrokerState::Fenced, Reason::Silent(timeout))
             }
             BrokerState::Active if session.stopping => {
-                self.set_state(draft, broker, BrokerState::Stopping, "it asked to shut down")
+                self.set_state(draft, broker, BrokerState::Stopping, Reason::AskedToStop)
             }
             BrokerState::Active => {
                 self.wake_by(expires);
@@ -138,13 +128,13 @@ impl Decider {
             _ if !swept => Ok(()),
             _ if session.stopping || broker.state == BrokerState::Stopping => {
                 draft.effect(Effect::MayStop { broker: id, epoch: broker.epoch });
-                if broker.reason == SHUT_DOWN {
+                if broker.reason == Reason::ShutDown {
                     return Ok(());
                 }
-                self.set_state(draft, broker, BrokerState::Fenced, SHUT_DOWN)
+                self.set_state(draft, broker, BrokerState::Fenced, Reason::ShutDown)
             }
             _ if session.caught_up && self.is_live(broker, now) => {
-                self.set_state(draft, broker, BrokerState::Active, "it caught up with the metadata")
+                self.set_state(draft, broker, BrokerState::Active, Reason::CaughtUp)
             }
             _ => Ok(()),
         }

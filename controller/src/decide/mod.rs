@@ -14,6 +14,7 @@ mod brokers;
 mod command;
 mod draft;
 mod elections;
+mod growth;
 mod internal;
 mod leaders;
 mod liveness;
@@ -25,14 +26,16 @@ mod proposals;
 mod recovery;
 mod repair;
 mod salvage;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use raftline_metadata::{ApplyError, Broker, FORMAT, Image, Record, Voter};
+use raftline_metadata::{ApplyError, Broker, Feature, Image, Level, Record, Values, Voter};
 use raftline_proto::{
     BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, ErrorCode, Now, PartitionId, RunId, ids,
 };
@@ -40,13 +43,13 @@ use raftline_proto::{
 pub use access::{AccessChange, FirstAccess, SetUser};
 pub use brokers::verify;
 pub use command::{
-    AlterTopic, Caller, Command, CreateTopic, Effect, Event, LogEnd, Proposal, ProposalKind, Registration,
-    Reply, Round, Ticket,
+    AlterSettings, AlterTopic, Caller, Command, CreateTopic, Effect, Event, LogEnd, Proposal, ProposalKind,
+    Registration, Reply, Round, Ticket,
 };
 pub use leaders::Appointment;
-pub use liveness::has_failed;
 pub use operations::Operation;
 pub use proposals::MAX_PROPOSALS;
+pub use upgrade::Announcements;
 
 use self::brokers::Arrival;
 use self::draft::Draft;
@@ -68,12 +71,28 @@ pub struct Mandate {
     pub epoch: ControllerEpoch,
     pub voters: Vec<Voter>,
     /// Used only if the cluster has not been founded yet.
-    pub fresh_cluster_id: ClusterId,
+    pub founding: Founding,
     /// `None` if this controller does not authenticate.
     pub first_access: Option<FirstAccess>,
     pub session_timeout: Duration,
     /// [`ENTRY_BYTES`], or less to make small clusters work in slices too.
     pub entry_bytes: usize,
+}
+
+/// What a new cluster starts with.
+#[derive(Clone, Debug)]
+pub struct Founding {
+    pub id: ClusterId,
+    /// The highest that all of its controllers speak.
+    pub level: Level,
+    /// Checked, and in canonical form. At a level with no cluster settings they are left out.
+    pub settings: Values,
+}
+
+impl Founding {
+    pub fn new(id: ClusterId) -> Founding {
+        Founding { id, level: Level::NEWEST, settings: Values::new() }
+    }
 }
 
 #[derive(Debug)]
@@ -91,6 +110,7 @@ pub struct Decider {
     /// The moving partitions that may be able to take a step.
     stirred_moves: BTreeSet<PartitionId>,
     returns: Returns,
+    grown_in: Option<growth::Room>,
     /// Silence before this time does not count: this controller was not listening.
     listening_since: Duration,
     /// When a broker last registered.
@@ -124,6 +144,7 @@ impl Decider {
             placer: Placer::default(),
             stirred_moves: image.moving().collect(),
             returns: Returns::default(),
+            grown_in: None,
             listening_since: now.uptime,
             last_arrival: now.uptime,
             last_round: now.uptime,
@@ -156,7 +177,7 @@ impl Decider {
         self.run_commands(&mut draft, now)?;
         self.repair(&mut draft, now)?;
         self.recover(&mut draft, now)?;
-        self.grow_internal_topics(&mut draft)?;
+        self.grow_topics(&mut draft)?;
         self.note_changes(&mut draft, image, now);
         self.advance_moves(&mut draft)?;
         self.return_leaders(&mut draft, now)?;
@@ -181,10 +202,16 @@ impl Decider {
     }
 
     fn take_office(&mut self, draft: &mut Draft) -> Result<(), ApplyError> {
-        let Mandate { id, epoch, ref voters, fresh_cluster_id, .. } = self.mandate;
+        let Mandate { id, epoch, ref voters, ref founding, .. } = self.mandate;
         if draft.image().cluster_id().is_none() {
-            let founded = Record::ClusterFounded { id: fresh_cluster_id, format: FORMAT };
-            draft.push(format!("controller {id} founded the cluster"), vec![founded])?;
+            let cause = format!("controller {id} founded the cluster");
+            draft.push(
+                cause.clone(),
+                vec![Record::ClusterFounded { id: founding.id, level: founding.level }],
+            )?;
+            if !founding.settings.is_empty() && draft.image().has(Feature::ClusterSettings) {
+                draft.push(cause, vec![Record::ClusterSettingsSet(founding.settings.clone())])?;
+            }
         }
         if draft.image().controller() != Some((id, epoch)) {
             let cause = format!("controller {id} was elected in epoch {epoch}");
@@ -243,6 +270,8 @@ impl Decider {
                 self.alter_partitions(draft, caller, proposals, now)
             }
             Command::Operate(operation) => self.operate(draft, operation, now),
+            Command::AlterSettings(request) => settings::alter(draft, request),
+            Command::Upgrade { heard, dry_run } => self.upgrade(draft, heard, *dry_run),
             Command::CreateTopic(request) => self.create_topic(draft, request),
             Command::AlterTopic(request) => self.alter_topic(draft, request),
             Command::DeleteTopic { name, id } => self.delete_topic(draft, name, *id),

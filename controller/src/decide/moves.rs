@@ -20,13 +20,16 @@ use raftline_proto::{BrokerId, ErrorCode};
 use super::draft::Draft;
 use super::elections::Roster;
 use super::plan::{self, Plan, Retarget};
-use super::{Decider, Failure, Progress, Reply, refuse};
+use super::{Decider, Failure, Progress, Reply, growth, refuse};
 
 /// Bounds the time of a round in which few moves can take a step.
 const MOVES_PER_ROUND: usize = 50_000;
 
 impl Decider {
     pub(super) fn start_moves(&mut self, draft: &mut Draft, plan: &Plan) -> Result<Progress, Failure> {
+        for lowered in plan.moves.iter().filter(|wanted| wanted.to.len() < wanted.from.len()) {
+            growth::stop(draft, lowered.partition.topic, lowered.cause.to_string())?;
+        }
         match retarget_all(draft, plan)? {
             None => Ok(Progress::Again),
             Some(0) => Ok(Progress::Done(Reply::Done)),
@@ -37,14 +40,6 @@ impl Decider {
                 "run the command again",
             ),
         }
-    }
-
-    /// Gives the internal topics the replicas that new brokers make room for.
-    pub(super) fn grow_internal_topics(&mut self, draft: &mut Draft) -> Result<(), ApplyError> {
-        if let Some(plan) = plan::grow_internal(draft.image()) {
-            retarget_all(draft, &plan)?;
-        }
-        Ok(())
     }
 
     /// Takes the next step of each move whose partition has changed since it was last looked at.
@@ -70,7 +65,7 @@ impl Decider {
 }
 
 /// Returns how many of the moves no longer fit the image, or `None` if the entry had no room for all.
-fn retarget_all(draft: &mut Draft, plan: &Plan) -> Result<Option<usize>, ApplyError> {
+pub(super) fn retarget_all(draft: &mut Draft, plan: &Plan) -> Result<Option<usize>, ApplyError> {
     let image = draft.image().clone();
     let (mut slice, mut stale) = (draft.slice(), 0);
     let mut rest = plan.moves.iter().peekable();

@@ -7,7 +7,7 @@ use raftline_proto::{BrokerId, Error, ErrorCode, Now};
 use super::draft::Draft;
 use super::leaders::Appointment;
 use super::plan::Plan;
-use super::{Decider, Failure, Progress, Reply, refuse};
+use super::{Decider, Failure, Progress, Reply, growth, refuse};
 
 #[derive(Clone, Debug)]
 pub enum Operation {
@@ -15,6 +15,8 @@ pub enum Operation {
     /// Those that no longer fit the image are skipped.
     Elect(Vec<Appointment>),
     SetThrottle(Option<u64>),
+    /// An operator has chosen the topic's number of replicas, so it no longer grows by itself.
+    StopGrowth(String),
     SetDraining {
         broker: BrokerId,
         draining: bool,
@@ -44,6 +46,10 @@ impl Decider {
             Operation::Move(ref plan) => return self.start_moves(draft, plan),
             Operation::Elect(ref appointments) => return self.appoint(draft, appointments),
             Operation::SetThrottle(rate) => set_throttle(draft, rate)?,
+            Operation::StopGrowth(ref name) => {
+                let id = draft.image().topic_named(name).ok_or_else(|| Error::unknown_topic(name))?.id;
+                growth::stop(draft, id, format!("topic {name} was given a number of replicas"))?;
+            }
             Operation::SetDraining { broker, draining } => set_draining(draft, broker, draining)?,
             Operation::RemoveBroker { broker, dry_run } => self.remove_broker(draft, broker, dry_run, now)?,
         }

@@ -3,14 +3,15 @@
 //! A request is checked whole before anything is allocated or recorded, and may be repeated.
 
 use raftline_metadata::{
-    ApplyError, Image, Members, Partition, Record, Settings, Topic, check_topic_name, view,
+    ApplyError, Feature, INTERNAL_TOPICS, Image, Members, Partition, Record, Settings, Topic, Values,
+    check_topic_name, view,
 };
 use raftline_proto::limits::{MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_TOPIC, MAX_REPLICAS};
 use raftline_proto::{BrokerId, Error, ErrorCode, TopicId, ids, v1};
 
 use super::draft::Draft;
 use super::elections::Roster;
-use super::{AlterTopic, CreateTopic, Decider, Failure, Progress, Reply, internal, refuse};
+use super::{AlterTopic, CreateTopic, Decider, Failure, Progress, Reply, growth, internal, refuse};
 
 impl Decider {
     pub(super) fn create_topic(
@@ -34,12 +35,16 @@ impl Decider {
             let message = format!("{action}: topic id {id} is reserved or has been used");
             return refuse(ErrorCode::InvalidRequest, message, "send a new random id, or none");
         }
-        let settings = Settings::default().with(&request.settings, &[])?;
+        let settings = image.settings().of_topic(name, Values::new()).with(&request.settings, &[])?;
         let assignments = &request.assignments;
-        let partitions = request.partitions.unwrap_or(assignments.len().max(1) as u32);
+        let assigned = (!assignments.is_empty()).then_some(assignments.len() as u32);
+        let partitions = request.partitions.or(assigned).unwrap_or(image.settings().partitions());
         check_partitions(image, &action, 0, partitions)?;
-        let replicas = request.replicas.map(|n| n as usize).or(assignments.first().map(Members::len));
-        let replicas = replicas.unwrap_or(image.default_replicas());
+        let chosen = request.replicas.map(|n| n as usize).or(assignments.first().map(Members::len));
+        if chosen.is_none() || INTERNAL_TOPICS.contains(&name.as_str()) {
+            check_brokers(image, &action)?;
+        }
+        let replicas = chosen.unwrap_or(image.default_replicas());
         check_assignments(image, &action, assignments, partitions as usize, replicas)?;
         check_replicas(image, &action, replicas)?;
         check_minimum(&action, &settings, replicas)?;
@@ -54,8 +59,13 @@ impl Decider {
             })));
         }
         let cause = format!("topic {name} was created");
-        draft.push(cause.clone(), vec![Record::TopicSet { id: *id, name: name.clone(), settings }])?;
-        self.add_partitions(draft, cause, *id, partitions as usize, replicas, assignments)?;
+        let grows =
+            chosen.is_none() && replicas < growth::wanted_replicas(image) && image.has(Feature::TopicGrowth);
+        draft.push(cause.clone(), vec![settings_record(*id, name, &settings)])?;
+        self.add_partitions(draft, cause.clone(), *id, partitions as usize, replicas, assignments)?;
+        if grows {
+            draft.push(cause, vec![Record::GrowthSet { topic: *id, grows }])?;
+        }
         Ok(summary(draft.image(), *id))
     }
 
@@ -70,8 +80,7 @@ impl Decider {
         let action = format!("cannot alter topic {name:?}");
         let (had, replicas) = (topic.partitions.len(), topic.replica_count());
         let settings = topic.settings.with(&request.set, &request.reset)?;
-        let counts = topic.partitions.iter().flat_map(|it| [it.origin().len(), it.target().len()]);
-        check_minimum(&action, &settings, counts.min().unwrap_or(replicas))?;
+        check_settings(&action, topic, &settings)?;
         let wanted = request.partitions.unwrap_or(had as u32);
         if topic.is_internal() {
             internal::check_alteration(&action, &settings, wanted as usize != had)?;
@@ -90,8 +99,7 @@ impl Decider {
             return Ok(Progress::Again);
         }
         if settings != *topic.settings {
-            draft
-                .push(cause.clone(), vec![Record::TopicSet { id: topic.id, name: name.clone(), settings }])?;
+            draft.push(cause.clone(), vec![settings_record(topic.id, name, &settings)])?;
         }
         if added > 0 {
             self.add_partitions(draft, cause, topic.id, added, replicas, &request.assignments)?;
@@ -157,7 +165,12 @@ impl Decider {
 /// A leader whose ISR meets a new minimum commits without its eligible replicas, so they must go before
 /// it learns of that minimum. Any other partition keeps them: its leader reads the minimum before any
 /// later ISR. Returns whether the entry had room for all.
-fn clear_eligible(draft: &mut Draft, cause: &str, topic: &Topic, new: &Settings) -> Result<bool, ApplyError> {
+pub(super) fn clear_eligible(
+    draft: &mut Draft,
+    cause: &str,
+    topic: &Topic,
+    new: &Settings,
+) -> Result<bool, ApplyError> {
     let affected = |(_, partition): &(_, &Partition)| {
         partition.isr.len() >= new.min_in_sync(partition.origin().len())
             && !(partition.eligible.is_empty() && partition.former.is_empty())
@@ -173,6 +186,10 @@ fn clear_eligible(draft: &mut Draft, cause: &str, topic: &Topic, new: &Settings)
     }
     draft.push_slice(slice)?;
     Ok(rest.peek().is_none())
+}
+
+fn settings_record(id: TopicId, name: &str, settings: &Settings) -> Record {
+    Record::TopicSet { id, name: name.into(), settings: settings.overrides().clone() }
 }
 
 fn drafted(image: &Image, id: TopicId) -> &Topic {
@@ -207,6 +224,21 @@ fn check_partitions(image: &Image, action: &str, had: usize, wanted: u32) -> Res
         return Ok(());
     };
     refuse(code, format!("{action} with {}: {problem}", counted(wanted as usize, "partition")), help)
+}
+
+/// The cluster's settings may ask for more replicas than there are brokers yet. Whoever asks again gets the topic
+/// once those have registered.
+fn check_brokers(image: &Image, action: &str) -> Result<(), Error> {
+    let (least, missing) = (image.settings().least_default_replicas(), image.missing_brokers());
+    if missing == 0 {
+        return Ok(());
+    }
+    let message = format!(
+        "{action} yet: the cluster's settings ask for {}, and it has {}",
+        counted(least, "replica"),
+        counted(least - missing, "broker")
+    );
+    refuse(ErrorCode::NotEnoughBrokers, message, "start more brokers, or give the number of replicas")
 }
 
 pub(super) fn check_replicas(image: &Image, action: &str, replicas: usize) -> Result<(), Error> {
@@ -284,6 +316,13 @@ pub(super) fn check_replica_list(
         format!("{action}: {problem}"),
         "`raftline cluster status` lists the brokers",
     )
+}
+
+/// Checks that a topic that exists may have these settings.
+pub(super) fn check_settings(action: &str, topic: &Topic, settings: &Settings) -> Result<(), Error> {
+    settings.check().map_err(|error| Error { message: format!("{action}: {error}"), ..error })?;
+    let counts = topic.partitions.iter().flat_map(|it| [it.origin().len(), it.target().len()]);
+    check_minimum(action, settings, counts.min().unwrap_or(0))
 }
 
 pub(super) fn check_minimum(action: &str, settings: &Settings, replicas: usize) -> Result<(), Error> {

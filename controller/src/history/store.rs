@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
-use raftline_metadata::Image;
+use raftline_metadata::{Image, Level};
 use raftline_proto::MetadataOffset;
 use raftline_proto::internal::history_item::{BaseChunk, Kind};
 use raftline_proto::internal::{CommittedEntry, HistoryItem};
@@ -19,7 +19,8 @@ use raftline_storage::{EntryLog, Error, Fs};
 
 use crate::feed::Applied;
 
-pub const FORMAT: u32 = 1;
+/// An item carries the cluster's level, so an older release refuses the directory before it changes a file.
+pub const FORMAT: u32 = Level::NEWEST.0;
 const READ_BYTES: usize = 1 << 20;
 /// History is dropped an era at a time, so an era is a small part of each limit.
 const ERAS_PER_LIMIT: u32 = 8;
@@ -192,7 +193,7 @@ impl Store {
 
     fn write(&mut self, unix_ms: i64, kind: Kind) -> Result<(), Error> {
         let (index, item) =
-            (self.log.next_index(), HistoryItem { format: FORMAT, unix_ms, kind: Some(kind) });
+            (self.log.next_index(), HistoryItem { format: self.latest.level().0, unix_ms, kind: Some(kind) });
         self.log.append([item.encode_to_vec()])?;
         self.note(index, &item);
         Ok(())

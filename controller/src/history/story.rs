@@ -107,12 +107,20 @@ impl Teller<'_> {
         for ids in touched.chunk_by(|a, b| a.topic == b.topic) {
             let (was, is) = (before.topic(ids[0].topic), after.topic(ids[0].topic));
             let Some(topic) = is.or(was).map(|topic| &topic.name) else { continue };
+            // A changed default of the cluster has no record of its own for the topic.
+            let inherited = was.zip(is).filter(|_| !settings.contains_key(&**topic)).and_then(|(was, is)| {
+                let old = Some((&*was.settings, was.replica_count()));
+                (was.settings != is.settings).then(|| describe::topic(old, &is.settings))
+            });
+            inherited.iter().for_each(|text| self.tell(Subject::Topic(topic.clone()), || text.clone()));
             let mut changed = Vec::new();
             for id in ids {
                 let [old, new] = [was, is].map(|topic| topic?.partition(id.index));
                 self.tell(Subject::Partition(topic.clone(), id.index), || match (old, new) {
                     (_, None) => "deleted".into(),
-                    (_, Some(_)) if old == new => settings.get(&**topic).cloned().unwrap_or_default(),
+                    (_, Some(_)) if old == new => {
+                        settings.get(&**topic).or(inherited.as_ref()).cloned().unwrap_or_default()
+                    }
                     (_, Some(new)) => describe::partition(old, new),
                 });
                 changed.extend(old.zip(new).filter(|(old, new)| old != new).map(|pair| (id, pair)));

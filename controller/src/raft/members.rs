@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use openraft::{BasicNode, ChangeMembers};
-use raftline_metadata::{Generation, Voter};
+use raftline_metadata::{Generation, Release, Voter};
 use raftline_proto::{ClusterId, ControllerId, Error, ErrorCode, ids, internal as wire};
 use tokio::time::{sleep, timeout};
 
@@ -46,6 +46,9 @@ impl Node {
                 "check the id and the address",
             ));
         }
+        Release::from_wire(answer.release.as_ref())
+            .check_joins(self.feed.image().level())
+            .map_err(|error| Error { message: format!("cannot add controller {id}: {error}"), ..error })?;
         if let Some(member) = members.iter().find(|member| member.node == node) {
             let on_record = self.metrics().membership_config.get_node(&node).map(|node| node.addr.clone());
             if on_record.as_ref() != Some(address) {

@@ -12,6 +12,7 @@ mod log;
 mod machine;
 mod members;
 mod network;
+mod releases;
 mod service;
 mod survey;
 mod survivor;
@@ -33,6 +34,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 pub use leadership::Deposed;
+pub use releases::Ask;
 pub use survivor::Survivor;
 pub use types::FORMAT;
 

@@ -13,7 +13,7 @@ use openraft::raft::{
 };
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
-use raftline_metadata::{Image, Voter};
+use raftline_metadata::{Image, Release, Voter};
 use raftline_proto::internal::append_entries_response::Outcome;
 use raftline_proto::internal::raft_client::RaftClient;
 use raftline_proto::transport::Channel;
@@ -38,6 +38,8 @@ struct Shared {
     history: History,
     /// Where each node was last seen to answer, if that was not where it was expected.
     found: Mutex<BTreeMap<NodeId, String>>,
+    /// What each controller last announced, and from which data directory.
+    releases: Mutex<BTreeMap<ControllerId, (NodeId, Release)>>,
     /// The last refusal from each controller, so that it is logged once.
     refusals: Mutex<BTreeMap<ControllerId, String>>,
 }
@@ -56,6 +58,7 @@ impl Network {
             feed,
             history,
             found: Mutex::default(),
+            releases: Mutex::default(),
             refusals: Mutex::default(),
         }))
     }
@@ -85,7 +88,20 @@ impl Network {
 
     pub async fn identify(&self, address: &str, limit: Duration) -> Result<wire::IdentifyResponse, Error> {
         let mut client = RaftClient::new(self.0.feed.dialer().channel(address)?);
-        within(limit, client.identify(wire::IdentifyRequest {})).await
+        let answer = within(limit, client.identify(wire::IdentifyRequest {})).await?;
+        if let Ok(node) = NodeId::required(answer.node.clone()) {
+            self.0.releases.lock().insert(node.id(), (node, Release::from_wire(answer.release.as_ref())));
+        }
+        Ok(answer)
+    }
+
+    pub fn release_of(&self, node: NodeId) -> Option<Release> {
+        self.0
+            .releases
+            .lock()
+            .get(&node.id())
+            .filter(|(known, _)| *known == node)
+            .map(|(_, release)| release.clone())
     }
 }
 

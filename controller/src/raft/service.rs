@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
-use raftline_metadata::{Generation, SnapshotReader};
+use raftline_metadata::{Generation, Release, SnapshotReader};
 use raftline_proto::internal::append_entries_response::{Outcome, Partial};
 use raftline_proto::internal::raft_server;
 use raftline_proto::{ClusterId, Error, ErrorCode, internal as wire};
@@ -56,6 +56,7 @@ impl raft_server::Raft for Node {
             cluster_id: self.network.cluster_id().map(ClusterId::to_bytes).unwrap_or_default(),
             generation: self.feed.generation().to_wire(),
             applied_offset: self.feed.image().offset().0,
+            release: Some(Release::own().to_wire()),
         }))
     }
 

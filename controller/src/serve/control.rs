@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use raftline_metadata::Generation;
+use raftline_metadata::{Generation, Release};
 use raftline_proto::internal::control_server::Control;
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::transport::shared;
@@ -55,6 +55,7 @@ impl Control for Services {
             address: request.address,
             listeners: request.listeners,
             rack: request.rack,
+            release: Release::from_wire(request.release.as_ref()),
             clean_stop: request.clean_stop_epoch.map(BrokerEpoch),
         };
         let Reply::Registered(caller) = reign.submit(Command::Register(registration)).await? else {

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use raftline_gate::Gate;
 use raftline_metadata::access::Rights;
-use raftline_metadata::view;
+use raftline_metadata::{health, view};
 use raftline_monitor::{Front, Hosts, Monitored, Scrape};
 use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::{BrokerState, DescribeQuorumRequest, DescribeQuorumResponse};
@@ -175,6 +175,12 @@ fn report_cluster(scrape: &mut Scrape, reign: &Reign) {
     ] {
         scrape.gauge(name, help, value);
     }
+    let few = health::few_replicas(&image, &Rights::ALL).map_or(0, |few| few.topics);
+    scrape.gauge(
+        "cluster_topics_below_default_replicas",
+        "Topics with fewer replicas than a new one would get",
+        few,
+    );
     let lags = reign.vitals(&image).into_iter().map(|vitals| ([vitals.id.to_string()], vitals.metadata_lag));
     scrape.gauges("broker_metadata_lag", "Metadata offsets that a broker has yet to apply", ["broker"], lags);
 

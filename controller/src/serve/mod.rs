@@ -6,6 +6,7 @@ mod control;
 mod http;
 mod operations;
 mod quorum;
+mod settings;
 mod topics;
 
 use std::sync::Arc;
@@ -13,15 +14,17 @@ use std::sync::Arc;
 use crate::decide::{Command, Reply};
 use raftline_gate::{Caller, Gate, Socket, Speaks};
 use raftline_metadata::access::{Operation, Resource};
-use raftline_monitor::Front;
+use raftline_monitor::{Front, NodeService};
 use raftline_proto::internal::control_server::ControlServer;
 use raftline_proto::internal::raft_server::RaftServer;
 use raftline_proto::v1::access_server::AccessServer;
 use raftline_proto::v1::cluster_server::ClusterServer;
+use raftline_proto::v1::nodes_server::NodesServer;
 use raftline_proto::v1::operations_server::OperationsServer;
 use raftline_proto::v1::quorum_server::QuorumServer;
+use raftline_proto::v1::settings_server::SettingsServer;
 use raftline_proto::v1::topics_server::TopicsServer;
-use raftline_proto::v1::{direct_server, group_admin_server, groups_server, records_server};
+use raftline_proto::v1::{NodeRole, direct_server, group_admin_server, groups_server, records_server};
 use raftline_proto::{Error, transport, with_limits};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -66,6 +69,9 @@ impl Services {
         feed: Feed,
         close: CancellationToken,
     ) -> Result<(), Error> {
+        let images = feed.clone();
+        let nodes =
+            NodeService::new(NodeRole::Controller, self.node.id().0, feed.dialer(), move || images.image());
         let (standard, health) = transport::standard_services(&BROKERS_ONLY).await;
         let healthy_until_closed = async {
             if close.run_until_cancelled(feed.founded()).await.is_some() {
@@ -94,6 +100,8 @@ impl Services {
             .add_service(ClusterServer::new(self.clone()))
             .add_service(with_limits!(OperationsServer::new(self.clone())))
             .add_service(QuorumServer::new(self.clone()))
+            .add_service(NodesServer::new(nodes))
+            .add_service(SettingsServer::new(self.clone()))
             .add_service(TopicsServer::new(self))
             .serve_with_incoming_shutdown(ReceiverStream::new(sockets), healthy_until_closed)
             .await

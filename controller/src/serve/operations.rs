@@ -17,7 +17,9 @@ use tonic::{Request, Response, Result};
 use super::Services;
 use crate::active::Reign;
 use crate::decide::plan::{self, Forced, Plan};
-use crate::decide::{Appointment, Command, LogEnd, Operation};
+use crate::decide::{Appointment, Command, LogEnd, Operation, Reply};
+use crate::fault::fatal;
+use crate::raft::Ask;
 use crate::{blocking, effects};
 
 const LOG_ENDS_WAIT: Duration = Duration::from_secs(5);
@@ -32,10 +34,11 @@ impl Operations for Services {
         reign.confirm().await?;
         let image = reign.feed.image();
         let vitals = reign.vitals(&image);
+        let nodes = reign.announcements(Ask::Responsive).await.nodes(&image);
         let health =
             blocking(move || health::check(&image, request.without_broker.map(BrokerId), &caller.rights()))
                 .await?;
-        Ok(Response::new(v1::CheckHealthResponse { vitals, ..health }))
+        Ok(Response::new(v1::CheckHealthResponse { vitals, nodes, ..health }))
     }
 
     async fn start_moves(
@@ -57,6 +60,9 @@ impl Operations for Services {
             operate(&reign, &caller, Operation::SetDraining { broker: BrokerId(id), draining: true }).await?;
             // Up to that entry it could still be given replicas.
             (plan, told) = make_plan().await?;
+        }
+        if let Goal::ReplicaCount(wanted) = &goal {
+            operate(&reign, &caller, Operation::StopGrowth(wanted.topic.clone())).await?;
         }
         operate(&reign, &caller, Operation::Move(plan)).await?;
         // This comes last, so that a repeated request still finds the moves to cancel.
@@ -133,6 +139,21 @@ impl Operations for Services {
             outcomes.into_iter().map(|(id, outcome)| report(&image, after.as_ref(), id, outcome)).collect()
         });
         Ok(Response::new(v1::ElectLeadersResponse { elections: elections.await }))
+    }
+
+    async fn upgrade_cluster(
+        &self,
+        request: Request<v1::UpgradeClusterRequest>,
+    ) -> Result<Response<v1::UpgradeClusterResponse>> {
+        let (reign, caller, v1::UpgradeClusterRequest { dry_run }) = self.admit(request, Alter)?;
+        // So that no controller joins between the question and the decision.
+        let _membership = reign.changing_quorum.lock().await;
+        let heard = reign.announcements(Ask::All).await;
+        let Reply::Upgraded { from, to } = self.change(&caller, Command::Upgrade { heard, dry_run }).await?
+        else {
+            return Err(fatal("an upgrade got the wrong kind of reply").into());
+        };
+        Ok(Response::new(v1::UpgradeClusterResponse { from_level: from.0, to_level: to.0 }))
     }
 }
 

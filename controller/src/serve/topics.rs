@@ -2,14 +2,14 @@
 
 use raftline_gate::Caller;
 use raftline_metadata::access::{Operation, Resource};
-use raftline_metadata::{Members, view};
+use raftline_metadata::{Members, Record, view};
 use raftline_proto::v1::topics_server::Topics;
-use raftline_proto::{BrokerId, TopicId, v1};
+use raftline_proto::{BrokerId, Error, TopicId, v1};
 use tonic::{Request, Response, Result};
 
 use super::Services;
-use crate::blocking;
 use crate::decide::{AlterTopic, Command, CreateTopic, Reply};
+use crate::{blocking, deletion};
 
 fn summary(reply: Reply) -> Option<v1::TopicSummary> {
     if let Reply::Topic(summary) = reply { Some(summary) } else { None }
@@ -58,7 +58,7 @@ impl Topics for Services {
         &self,
         request: Request<v1::AlterTopicRequest>,
     ) -> Result<Response<v1::AlterTopicResponse>> {
-        let (_, (caller, request)) = (self.reign()?, Caller::of(request)?);
+        let (reign, (caller, request)) = (self.reign()?, Caller::of(request)?);
         let v1::AlterTopicRequest { name, partitions, set, reset, assignments, validate_only } = request;
         let grows = partitions.is_some() || !assignments.is_empty();
         if grows {
@@ -67,20 +67,18 @@ impl Topics for Services {
         if !grows || !set.is_empty() || !reset.is_empty() {
             caller.require(Operation::AlterConfigs, Resource::Topic(&name))?;
         }
-        let reply = self
-            .change(
-                &caller,
-                Command::AlterTopic(AlterTopic {
-                    name,
-                    partitions,
-                    set,
-                    reset,
-                    assignments: members(assignments),
-                    validate_only,
-                }),
-            )
-            .await?;
-        Ok(Response::new(v1::AlterTopicResponse { topic: summary(reply) }))
+        let change =
+            AlterTopic { name, partitions, set, reset, assignments: members(assignments), validate_only };
+        let reply = self.change(&caller, Command::AlterTopic(change.clone())).await?;
+        let mut deletion = None;
+        if validate_only {
+            let (image, AlterTopic { name, set, reset, .. }) = (reign.feed.image(), change);
+            let topic = image.topic_named(&name).ok_or_else(|| Error::unknown_topic(&name))?;
+            let settings = topic.settings.with(&set, &reset)?.overrides().clone();
+            let record = Record::TopicSet { id: topic.id, name, settings };
+            deletion = Some(deletion::preview(reign.feed.dialer(), image, record, caller.rights()).await?);
+        }
+        Ok(Response::new(v1::AlterTopicResponse { topic: summary(reply), deletion }))
     }
 
     async fn delete_topic(

@@ -11,6 +11,10 @@ clusterDomain: cluster.local
 # Pods of one role go on different machines: "required", or "preferred" for a cluster with too few.
 antiAffinity: required
 
+# The settings that a new cluster starts with, like `num.partitions: 6`. Change them later with
+# `raftline cluster config`. default.replication.factor is 3, or broker.replicas if that is less.
+clusterConfig: {}
+
 # Naming both Secrets turns TLS and logins on. They must be in the release's namespace.
 security:
   # Has tls.crt, tls.key and ca.crt, as cert-manager writes them. A renewal needs no restart.

@@ -4,7 +4,7 @@ use raftline_proto::{ClusterId, ErrorCode};
 
 use super::Operation::*;
 use super::*;
-use crate::{Delta, FORMAT, Image, Record, SnapshotReader};
+use crate::{Delta, Image, Level, Record, SnapshotReader};
 
 fn rule(user: &str, operation: Operation, name: &str) -> Acl {
     let (name, prefixed) = name.strip_suffix("..").map_or((name, false), |start| (start, true));
@@ -116,7 +116,7 @@ fn a_snapshot_keeps_everything_and_no_description_shows_a_verifier() {
         AccessRecord::AclAdded(rule("*", Read, "gone")),
         AccessRecord::AclRemoved(rule("*", Read, "gone")),
     ];
-    let founded = Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT };
+    let founded = Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level::NEWEST };
     let records: Vec<_> = [founded].into_iter().chain(records.map(Record::Access)).collect();
     let (mut image, mut reader) = (Image::default(), SnapshotReader::default());
     image.apply_records(&records, &mut Delta::default()).unwrap();

@@ -1,21 +1,27 @@
-//! Topic settings. One table drives their validation, their defaults, `describe` and the docs.
+//! The settings of topics and of the cluster. Tables drive their validation, defaults, `describe` and docs.
+//!
+//! A value is judged once, when a user gives it, and is then stored as text. Reading it from the metadata log
+//! never fails, so no later change of a name or a limit can make an old log unreadable.
 
+pub mod cluster;
 mod inert;
+mod kind;
 mod table;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
+use raftline_proto::v1::SettingSource;
 use raftline_proto::{Error, ErrorCode, ids};
 
+pub use cluster::ClusterSettings;
 pub use inert::{Accepts, INERT, Inert};
+pub use kind::Kind;
 pub use table::TABLE;
 
-/// How Kafka writes "no limit".
-const UNLIMITED: i64 = -1;
-/// A ratio is kept as a whole number of these parts.
-const RATIO_PARTS: f64 = 1e6;
+/// Settings by name, in the form in which they are stored.
+pub type Values = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Durability {
@@ -24,10 +30,12 @@ pub enum Durability {
     Replicated,
 }
 
-/// A topic's settings: the ones that were set, and the typed value of each.
+/// A topic's settings: the ones that were set, and the typed value in force for each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
-    overrides: BTreeMap<String, String>,
+    overrides: Values,
+    /// The cluster's, under the topic settings' names.
+    defaults: Arc<Values>,
     min_in_sync: Option<usize>,
     /// The two halves of `cleanup.policy`.
     pub deletes: bool,
@@ -48,32 +56,11 @@ pub struct Settings {
     pub segment_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Kind {
-    /// Milliseconds. A minimum of -1 allows "no limit".
-    Time {
-        min: i64,
-    },
-    /// Bytes. A minimum of -1 allows "no limit".
-    Size {
-        min: i64,
-        max: i64,
-    },
-    Count {
-        min: i64,
-        max: i64,
-    },
-    /// The value is the position of the choice.
-    Choice(&'static [&'static str]),
-    /// Any of the choices, with commas between them. The value has a bit for each.
-    List(&'static [&'static str]),
-    /// From 0 to 1.
-    Ratio,
-}
-
 #[derive(Debug)]
 pub struct Definition {
     pub name: &'static str,
+    /// The name of its cluster-wide default.
+    pub cluster_name: &'static str,
     pub kind: Kind,
     /// `None` if it depends on the topic.
     pub default: Option<i64>,
@@ -89,82 +76,42 @@ impl Definition {
             )
         })
     }
-
-    pub fn parse(&self, text: &str) -> Result<i64, Error> {
-        let invalid = |cause: String| {
-            Error::new(ErrorCode::InvalidSetting, format!("bad value for {}: {cause}", self.name))
-        };
-        let text = text.trim();
-        let (min, max) = match self.kind {
-            Kind::Time { min } => (min, i64::MAX),
-            Kind::Size { min, max } | Kind::Count { min, max } => (min, max),
-            Kind::Choice(choices) => return position(choices, text).map_err(invalid),
-            Kind::List(choices) => {
-                let mut items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-                return items
-                    .try_fold(0, |bits, item| Ok(bits | 1 << position(choices, item)?))
-                    .map_err(invalid);
-            }
-            Kind::Ratio => {
-                let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
-                let parts = ratio.map(|ratio| (ratio * RATIO_PARTS).round() as i64);
-                return parts.ok_or_else(|| invalid(format!("{text:?} is not a number from 0 to 1")));
-            }
-        };
-        let value = match (text.parse::<i128>(), self.kind) {
-            (Ok(number), _) => number,
-            _ if min == UNLIMITED && text.eq_ignore_ascii_case("unlimited") => UNLIMITED.into(),
-            (_, Kind::Time { .. }) if text.eq_ignore_ascii_case("unlimited") => i64::MAX.into(),
-            (_, Kind::Time { .. }) => parse_duration(text).map_err(invalid)?.as_millis() as i128,
-            (_, Kind::Size { .. }) => parse_size(text).map_err(invalid)?.into(),
-            _ => return Err(invalid(format!("{text:?} is not a whole number"))),
-        };
-        if value < min.into() {
-            let least = if min == UNLIMITED { "-1, which means no limit".into() } else { self.display(min) };
-            Err(invalid(format!("{text} is less than {least}")))
-        } else if value > max.into() {
-            Err(invalid(format!("{text} is more than {}", self.display(max))))
-        } else {
-            Ok(value as i64)
-        }
-    }
-
-    /// The value as it is stored, and as Kafka writes it.
-    pub fn canonical(&self, value: i64) -> String {
-        match self.kind {
-            Kind::Choice(choices) => choices[value as usize].to_owned(),
-            Kind::List(choices) => {
-                let chosen = choices.iter().enumerate().filter(|(bit, _)| value & 1 << bit != 0);
-                chosen.map(|(_, choice)| *choice).collect::<Vec<_>>().join(",")
-            }
-            Kind::Ratio => (value as f64 / RATIO_PARTS).to_string(),
-            _ => value.to_string(),
-        }
-    }
-
-    /// The value with a unit. It parses back to the same.
-    pub fn display(&self, value: i64) -> String {
-        match self.kind {
-            Kind::Time { .. } | Kind::Size { .. } if value == UNLIMITED => "unlimited".into(),
-            Kind::Time { .. } if value == i64::MAX => "unlimited".into(),
-            Kind::Time { .. } => format_duration(Duration::from_millis(value as u64)),
-            Kind::Size { .. } => format_size(value as u64),
-            _ => self.canonical(value),
-        }
-    }
 }
 
-fn position(choices: &[&str], text: &str) -> Result<i64, String> {
-    let position = choices.iter().position(|choice| choice.eq_ignore_ascii_case(text));
-    position
-        .map(|position| position as i64)
-        .ok_or_else(|| format!("{text:?} is not one of {}", ids::list(choices)))
+/// `old` with some values set and some taken out. `judge` gives the stored form of a new value, and
+/// `check_name` refuses a name that is unknown. What is neither set nor reset is kept as it is.
+fn edited(
+    old: &Values,
+    set: &Values,
+    reset: &[String],
+    check_name: impl Fn(&str) -> Result<(), Error>,
+    judge: impl Fn(&str, &str) -> Result<String, Error>,
+) -> Result<Values, Error> {
+    let mut values = old.clone();
+    for name in reset {
+        if set.contains_key(name) {
+            return Err(Error::new(ErrorCode::InvalidSetting, format!("{name} is both set and reset")));
+        } else if values.remove(name).is_none() {
+            check_name(name)?;
+        }
+    }
+    for (name, text) in set {
+        values.insert(name.clone(), judge(name, text)?);
+    }
+    Ok(values)
 }
 
 impl Default for Settings {
     fn default() -> Self {
+        Settings::new(Values::new(), Arc::default())
+    }
+}
+
+impl Settings {
+    fn new(overrides: Values, defaults: Arc<Values>) -> Settings {
         let mut settings = Settings {
-            overrides: BTreeMap::new(),
+            overrides,
+            defaults,
             min_in_sync: None,
             deletes: false,
             compacts: false,
@@ -183,43 +130,50 @@ impl Default for Settings {
             segment_bytes: 0,
         };
         for definition in TABLE {
-            if let Some(default) = definition.default {
-                (definition.store)(&mut settings, default);
+            if let Some(value) = settings.fixed_value(definition) {
+                (definition.store)(&mut settings, value);
             }
         }
         settings
     }
-}
 
-impl Settings {
     /// These settings with some set, and some back at their defaults.
-    pub fn with(&self, set: &BTreeMap<String, String>, reset: &[String]) -> Result<Settings, Error> {
-        for name in reset {
-            if Inert::named(name).is_none() {
-                Definition::named(name)?;
-            }
-            if set.contains_key(name) {
-                return Err(Error::new(ErrorCode::InvalidSetting, format!("{name} is both set and reset")));
-            }
-        }
-        let mut next = Settings::default();
-        for (name, text) in self.overrides.iter().filter(|(name, _)| !reset.contains(name)).chain(set) {
-            if let Some(inert) = Inert::named(name) {
-                next.overrides.insert(name.clone(), inert.check(text)?);
-                continue;
-            }
-            let definition = Definition::named(name)?;
-            let value = definition.parse(text)?;
-            (definition.store)(&mut next, value);
-            next.overrides.insert(name.clone(), definition.canonical(value));
-        }
-        inert::check_flushing(&next)?;
-        Ok(next)
+    pub fn with(&self, set: &Values, reset: &[String]) -> Result<Settings, Error> {
+        let check_name =
+            |name: &str| Inert::named(name).map_or_else(|| Definition::named(name).map(drop), |_| Ok(()));
+        let judge = |name: &str, text: &str| match Inert::named(name) {
+            Some(inert) => inert.check(name, text),
+            None => Definition::named(name).and_then(|it| Ok(it.kind.canonical(it.kind.parse(name, text)?))),
+        };
+        let next =
+            Settings::new(edited(&self.overrides, set, reset, check_name, judge)?, self.defaults.clone());
+        next.check().map(|()| next)
     }
 
-    /// The settings that were set, in canonical form.
-    pub fn overrides(&self) -> &BTreeMap<String, String> {
+    /// Checks that the values fit each other.
+    pub fn check(&self) -> Result<(), Error> {
+        inert::check_flushing(self)
+    }
+
+    /// The settings that the topic has of its own, in canonical form.
+    pub fn overrides(&self) -> &Values {
         &self.overrides
+    }
+
+    /// The settings that it has from the cluster.
+    pub fn inherited(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.defaults.iter().filter(|(name, _)| !self.overrides.contains_key(*name))
+    }
+
+    /// The cluster's default for a setting, whether or not the topic overrides it.
+    pub fn cluster_default(&self, name: &str) -> Option<&str> {
+        self.defaults.get(name).map(String::as_str)
+    }
+
+    /// The value that the topic or else the cluster gives a setting, and which of them does.
+    pub fn given(&self, name: &str) -> Option<(&str, SettingSource)> {
+        let own = self.overrides.get(name).map(|value| (value.as_str(), SettingSource::Topic));
+        own.or_else(|| Some((self.cluster_default(name)?, SettingSource::Cluster)))
     }
 
     /// `min.insync.replicas` for a partition with this many replicas.
@@ -228,13 +182,26 @@ impl Settings {
     }
 
     pub fn min_dirty_ratio(&self) -> f64 {
-        self.min_dirty_parts as f64 / RATIO_PARTS
+        self.min_dirty_parts as f64 / kind::RATIO_PARTS
+    }
+
+    /// Whether these settings may delete records that `old` keeps.
+    pub fn deletes_more_than(&self, old: &Settings) -> bool {
+        fn is_tighter<T: Ord>(new: Option<T>, old: Option<T>) -> bool {
+            new.is_some_and(|new| old.is_none_or(|old| new < old))
+        }
+        let age = is_tighter(self.retention_age, old.retention_age.filter(|_| old.deletes));
+        let size = is_tighter(self.retention_bytes, old.retention_bytes.filter(|_| old.deletes));
+        (self.deletes && (age || size)) || (self.compacts && !old.compacts)
     }
 
     /// The value in force for a topic with this many replicas.
     pub fn value(&self, definition: &Definition, replicas: usize) -> i64 {
-        let set = self.overrides.get(definition.name).and_then(|text| definition.parse(text).ok());
-        set.or(definition.default).unwrap_or(self.min_in_sync(replicas) as i64)
+        self.fixed_value(definition).unwrap_or(self.min_in_sync(replicas) as i64)
+    }
+
+    fn fixed_value(&self, definition: &Definition) -> Option<i64> {
+        self.given(definition.name).and_then(|(text, _)| definition.kind.stored(text)).or(definition.default)
     }
 }
 
@@ -297,6 +264,24 @@ mod tests {
     }
 
     #[test]
+    fn stored_values_are_kept_and_honoured_even_if_a_user_could_not_give_them() {
+        let stored = [("segment.bytes", "12"), ("added.later", "on")].map(|(k, v)| (k.into(), v.into()));
+        let settings = Settings::new(stored.into(), Arc::default());
+        let changed = settings.with(&[("retention.ms".into(), "1".into())].into(), &[]).unwrap();
+        assert_eq!((changed.segment_bytes, changed.overrides().len()), (12, 3));
+        assert_eq!(changed.with(&Values::new(), &["added.later".into()]).unwrap().overrides().len(), 2);
+    }
+
+    #[test]
+    fn only_a_tighter_limit_or_a_new_policy_deletes_more() {
+        let deletes_more = |name, value| with(name, value).unwrap().deletes_more_than(&Settings::default());
+        assert!(deletes_more("retention.ms", "1d") && deletes_more("retention.bytes", "1GiB"));
+        assert!(deletes_more("cleanup.policy", "compact"));
+        assert!(!deletes_more("retention.ms", "8d") && !deletes_more("retention.ms", "-1"));
+        assert!(Settings::default().deletes_more_than(&with("cleanup.policy", "compact").unwrap()));
+    }
+
+    #[test]
     fn a_reset_brings_back_the_default() {
         let changed = with("durability", "replicated").unwrap();
         assert_eq!(changed.with(&BTreeMap::new(), &["durability".into()]).unwrap(), Settings::default());
@@ -315,7 +300,7 @@ mod tests {
         let manual =
             std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/topics.md")).unwrap();
         let expected = TABLE.iter().map(|setting| {
-            let default = setting.default.map(|value| format!("`{}`", setting.display(value)));
+            let default = setting.default.map(|value| format!("`{}`", setting.kind.display(value)));
             format!("| `{}` | {} | {} |", setting.name, default.unwrap_or_default(), setting.doc)
         });
         let rows: Vec<_> = manual.lines().filter(|line| line.starts_with("| `")).collect();
@@ -326,7 +311,7 @@ mod tests {
     fn every_default_parses_back_from_how_it_is_shown() {
         for definition in TABLE {
             let value = Settings::default().value(definition, 3);
-            assert_eq!(definition.parse(&definition.display(value)), Ok(value), "{}", definition.name);
+            assert_eq!(definition.kind.parse(definition.name, &definition.kind.display(value)), Ok(value));
         }
     }
 }

@@ -1,18 +1,17 @@
-//! The settings that do something.
+//! The topic settings that do something.
 
 use std::time::Duration;
 
 use raftline_proto::limits::{BATCH_OVERHEAD_BYTES, MAX_BATCH_BYTES, MAX_REPLICAS};
 
-use super::{Definition, Durability, Kind, RATIO_PARTS, UNLIMITED};
-
-const HOUR_MS: i64 = 3_600_000;
-const DAY_MS: i64 = 24 * HOUR_MS;
+use super::kind::{DAY_MS, HOUR_MS, RATIO_PARTS, UNLIMITED};
+use super::{Definition, Durability, Kind};
 
 /// In order of name.
 pub static TABLE: &[Definition] = &[
     Definition {
         name: "cleanup.policy",
+        cluster_name: "log.cleanup.policy",
         kind: Kind::List(&["compact", "delete"]),
         default: Some(0b10),
         doc: "`delete` removes old segments by `retention.ms` and `retention.bytes`. `compact` keeps the last \
@@ -21,13 +20,15 @@ pub static TABLE: &[Definition] = &[
     },
     Definition {
         name: "delete.retention.ms",
-        kind: Kind::Time { min: 0 },
+        cluster_name: "log.cleaner.delete.retention.ms",
+        kind: Kind::time_from(0),
         default: Some(DAY_MS),
         doc: "How long compaction keeps a tombstone, which is a record with a key and no value.",
         store: |s, v| s.delete_retention = Duration::from_millis(v as u64),
     },
     Definition {
         name: "durability",
+        cluster_name: "log.durability",
         kind: Kind::Choice(&["fsync", "replicated"]),
         default: Some(0),
         doc: "With `fsync` a replica counts a record once it is on disk. With `replicated` it counts it once it is in \
@@ -36,13 +37,15 @@ pub static TABLE: &[Definition] = &[
     },
     Definition {
         name: "max.compaction.lag.ms",
-        kind: Kind::Time { min: 1 },
+        cluster_name: "log.cleaner.max.compaction.lag.ms",
+        kind: Kind::time_from(1),
         default: Some(i64::MAX),
         doc: "A record that has waited this long is compacted, whatever `min.cleanable.dirty.ratio` says.",
         store: |s, v| s.max_compaction_lag = (v < i64::MAX).then_some(Duration::from_millis(v as u64)),
     },
     Definition {
         name: "max.message.bytes",
+        cluster_name: "message.max.bytes",
         kind: Kind::Size { min: 100, max: MAX_BATCH_BYTES as i64 },
         default: Some((1 << 20) + BATCH_OVERHEAD_BYTES as i64),
         doc: "The largest batch, after compression. The default fits a record of 1 MiB.",
@@ -50,20 +53,23 @@ pub static TABLE: &[Definition] = &[
     },
     Definition {
         name: "message.timestamp.after.max.ms",
-        kind: Kind::Time { min: 0 },
+        cluster_name: "log.message.timestamp.after.max.ms",
+        kind: Kind::time_from(0),
         default: Some(HOUR_MS),
         doc: "A record whose time is further ahead of the broker's clock is refused: it would hold up retention.",
         store: |s, v| s.max_ms_ahead = v,
     },
     Definition {
         name: "message.timestamp.before.max.ms",
-        kind: Kind::Time { min: 0 },
+        cluster_name: "log.message.timestamp.before.max.ms",
+        kind: Kind::time_from(0),
         default: Some(i64::MAX),
         doc: "A record whose time is further behind the broker's clock is refused.",
         store: |s, v| s.max_ms_behind = v,
     },
     Definition {
         name: "message.timestamp.type",
+        cluster_name: "log.message.timestamp.type",
         kind: Kind::Choice(&["CreateTime", "LogAppendTime"]),
         default: Some(0),
         doc: "Whether a record has the time that its producer gave it, or the time at which the leader took it.",
@@ -71,6 +77,7 @@ pub static TABLE: &[Definition] = &[
     },
     Definition {
         name: "min.cleanable.dirty.ratio",
+        cluster_name: "log.cleaner.min.cleanable.ratio",
         kind: Kind::Ratio,
         default: Some(RATIO_PARTS as i64 / 2),
         doc: "A partition is compacted when this share of it has not been.",
@@ -78,13 +85,15 @@ pub static TABLE: &[Definition] = &[
     },
     Definition {
         name: "min.compaction.lag.ms",
-        kind: Kind::Time { min: 0 },
+        cluster_name: "log.cleaner.min.compaction.lag.ms",
+        kind: Kind::time_from(0),
         default: Some(0),
         doc: "Compaction leaves records alone until they are this old.",
         store: |s, v| s.min_compaction_lag = Duration::from_millis(v as u64),
     },
     Definition {
         name: "min.insync.replicas",
+        cluster_name: "min.insync.replicas",
         kind: Kind::Count { min: 1, max: MAX_REPLICAS as i64 },
         default: None,
         doc: "With fewer replicas in sync, a partition commits nothing and refuses `acks=all`. The default is half the \
@@ -93,6 +102,7 @@ pub static TABLE: &[Definition] = &[
     },
     Definition {
         name: "retention.bytes",
+        cluster_name: "log.retention.bytes",
         kind: Kind::Size { min: UNLIMITED, max: i64::MAX },
         default: Some(UNLIMITED),
         doc: "A partition deletes its oldest segment when the rest hold this much.",
@@ -100,13 +110,15 @@ pub static TABLE: &[Definition] = &[
     },
     Definition {
         name: "retention.ms",
-        kind: Kind::Time { min: UNLIMITED },
+        cluster_name: "log.retention.ms",
+        kind: Kind::time_from(UNLIMITED),
         default: Some(7 * DAY_MS),
         doc: "A segment is deleted when its newest record is this old.",
         store: |s, v| s.retention_age = u64::try_from(v).ok().map(Duration::from_millis),
     },
     Definition {
         name: "segment.bytes",
+        cluster_name: "log.segment.bytes",
         kind: Kind::Size { min: 1 << 10, max: i32::MAX as i64 },
         default: Some(1 << 30),
         doc: "A new segment file starts when the current one would pass this size.",
@@ -114,7 +126,8 @@ pub static TABLE: &[Definition] = &[
     },
     Definition {
         name: "segment.ms",
-        kind: Kind::Time { min: 1 },
+        cluster_name: "log.roll.ms",
+        kind: Kind::time_from(1),
         default: Some(7 * DAY_MS),
         doc: "A new segment file starts when the current one is this old.",
         store: |s, v| s.segment_age = Duration::from_millis(v as u64),

@@ -123,3 +123,8 @@ impl CheckpointJob {
         Ok(Checkpointed { sequence, journal, logs: logs.iter().map(StoredLog::id).collect() })
     }
 }
+
+/// Every start writes a checkpoint first, so this is also the version of the journal and of the segments.
+impl stored::Versioned for Checkpoint {
+    const VERSION: u32 = 1;
+}

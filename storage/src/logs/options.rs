@@ -23,8 +23,6 @@ pub struct Options {
     pub queue_bytes: u64,
     /// The free bytes below which the disk counts as full. The journal and checkpoints live on them.
     pub disk_reserve: u64,
-    /// A producer is forgotten this long after its last batch.
-    pub producer_expiry: Duration,
     /// Beyond this many producers in one partition, the longest silent are forgotten.
     pub max_producers: usize,
     /// Memory for the keys of one pass of compaction.
@@ -48,7 +46,6 @@ impl Default for Options {
             max_open_files: 256,
             queue_bytes: 128 << 20,
             disk_reserve: 256 << 20,
-            producer_expiry: Duration::from_secs(24 * 60 * 60),
             max_producers: 10_000,
             compaction_map_bytes: 64 << 20,
             scrub_rate: 8 << 20,

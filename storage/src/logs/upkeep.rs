@@ -44,7 +44,9 @@ pub struct Upkeep {
     freed: Vec<Garbage>,
     /// When each log was written up to which change, oldest first.
     written: VecDeque<(PartitionId, u64, Duration)>,
-    /// The Unix time at which each log may next have a producer to forget.
+    /// `None` until the owner knows it.
+    producer_expiry: Option<Duration>,
+    /// Each log that has producers, with the Unix time since which one of them has been silent.
     expiries: BTreeSet<(i64, PartitionId)>,
 }
 
@@ -160,22 +162,27 @@ impl Logs {
         }
     }
 
+    /// A producer is forgotten this long after its last batch. Until this is called, none is.
+    pub fn set_producer_expiry(&mut self, expiry: Duration) {
+        self.upkeep.producer_expiry = Some(expiry);
+    }
+
     pub(super) fn schedule_expiry(&mut self, id: PartitionId) {
         self.table.update(id, |log| {
             if !log.expiry_is_scheduled
                 && let Some(unix_ms) = log.producers.longest_silent_ms()
             {
-                // A little late, so that producers with nearly the same age go in one scan.
-                let expiry = self.options.producer_expiry;
-                self.upkeep.expiries.insert((after(after(unix_ms, expiry), expiry / 64), id));
+                self.upkeep.expiries.insert((unix_ms, id));
                 log.expiry_is_scheduled = true;
             }
         });
     }
 
     fn expire_producers(&mut self, now: Now) {
-        let cutoff = now.unix_ms.saturating_sub(after(0, self.options.producer_expiry));
-        let due = self.upkeep.expiries.iter().take_while(|&&(at, _)| at <= now.unix_ms);
+        let Some(expiry) = self.upkeep.producer_expiry else { return };
+        let cutoff = now.unix_ms.saturating_sub(after(0, expiry));
+        // A little late, so that producers with nearly the same age go in one scan.
+        let due = self.upkeep.expiries.iter().take_while(|&&(since, _)| after(since, expiry / 64) <= cutoff);
         for (at, id) in due.take(LOGS_PER_TICK).copied().collect::<Vec<_>>() {
             self.upkeep.expiries.remove(&(at, id));
             let expired = self.table.update(id, |log| {

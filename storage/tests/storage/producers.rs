@@ -39,7 +39,9 @@ fn the_last_five_batches_are_duplicates_and_a_new_epoch_starts_at_zero() {
 
 #[test]
 fn an_unknown_producer_starts_at_zero_until_the_partition_has_forgotten_one() {
-    let mut rig = Rig::with(Options { producer_expiry: Duration::from_secs(100), ..small_options() });
+    let mut rig = Rig::new();
+    let expiry = Duration::from_secs(100);
+    rig.logs.set_producer_expiry(expiry);
     rig.send(1, 0, 0);
     rig.wait(90);
     assert_eq!(
@@ -47,6 +49,10 @@ fn an_unknown_producer_starts_at_zero_until_the_partition_has_forgotten_one() {
         (duplicate(0), Sequence::OutOfOrder { expected: 0 })
     );
     rig.cut_power();
+    rig.wait(60);
+    // After a start none is forgotten until the owner knows the cluster's setting.
+    assert_eq!(rig.check(1, 0, 0), duplicate(0));
+    rig.logs.set_producer_expiry(expiry);
     rig.wait(60);
     rig.wait(60);
     rig.cut_power();

@@ -165,3 +165,25 @@ fn a_full_group_refuses_newcomers_but_not_those_it_has() {
     assert_eq!(rig.join(request("one too many")), Err(GroupFull));
     assert!(rig.join(again(&last)).is_ok());
 }
+
+#[test]
+fn with_an_initial_delay_members_that_start_together_share_the_first_generation() {
+    let mut rig = Rig::new();
+    rig.configure("group.initial.rebalance.delay.ms", "3000");
+    let first = rig.join(request("a")).unwrap();
+    rig.wait(2 * SECOND);
+    let second = rig.join(request("b")).unwrap();
+    rig.wait(2 * SECOND);
+    assert_eq!(rig.outcome(first), None);
+    rig.wait(SECOND);
+    assert_eq!((rig.joined(first).members.len(), rig.joined(second).generation), (2, 1));
+}
+
+#[test]
+fn the_cluster_sets_the_bounds_on_session_timeouts() {
+    let mut rig = Rig::new();
+    let patient = Join { session_timeout: 3600 * SECOND, ..request("a") };
+    assert_eq!(rig.join(patient.clone()), Err(InvalidSessionTimeout));
+    rig.configure("group.max.session.timeout.ms", "3600000");
+    assert!(rig.join(patient).is_ok());
+}

@@ -139,3 +139,14 @@ fn offsets_are_deleted_only_in_topics_to_which_no_member_subscribes() {
     rig.join(Join { protocol_type: "connect".into(), ..request("worker") }).unwrap();
     assert_eq!(delete(&mut rig), Err(GroupNotEmpty));
 }
+
+#[test]
+fn the_cluster_says_how_long_offsets_are_kept() {
+    let mut rig = Rig::new();
+    rig.configure("offsets.retention.minutes", "43200");
+    rig.commit(from_outside(vec![at("t", 0, 1)])).unwrap();
+    rig.wait(29 * DAY);
+    assert_eq!(rig.offset(), Some(1));
+    rig.wait(2 * DAY);
+    assert_eq!(rig.offset(), None);
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftline_metadata::{Broker, BrokerState, Change, Delta, Entry, FORMAT, Image, Record, Settings};
+use raftline_metadata::{Broker, BrokerState, Change, Delta, Entry, Image, Level, Reason, Record};
 pub use raftline_proto::ErrorCode::*;
 use raftline_proto::batch::Batch;
 use raftline_proto::consumer_protocol::Subscription;
@@ -97,11 +97,11 @@ impl Rig {
             rack: None,
             listeners: Default::default(),
             state: BrokerState::Active,
-            reason: String::new(),
+            reason: Reason::CaughtUp,
             draining: false,
         };
         rig.change(&[
-            Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT },
+            Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level::NEWEST },
             Record::BrokerSet(broker),
         ]);
         rig.create_topic("t", 1, 4);
@@ -114,10 +114,14 @@ impl Rig {
         self.image.apply(entry.decided_on.next(), &entry, &mut Delta::default()).unwrap();
     }
 
+    pub fn configure(&mut self, name: &str, value: &str) {
+        self.change(&[Record::ClusterSettingsSet([(name.into(), value.into())].into())]);
+    }
+
     pub fn create_topic(&mut self, name: &str, id: u128, partitions: usize) {
         let id = TopicId::from_u128(id);
         self.change(&[
-            Record::TopicSet { id, name: name.into(), settings: Settings::default() },
+            Record::TopicSet { id, name: name.into(), settings: Default::default() },
             Record::PartitionsAdded { topic: id, replicas_each: 1, replicas: vec![BrokerId(1); partitions] },
         ]);
     }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use raftline_metadata::access::{Operation, Resource};
-use raftline_metadata::problems::{Verdict, problems, state};
+use raftline_metadata::level::{Level, node_name};
+use raftline_metadata::problems::{Verdict, notes, problems, state};
 use raftline_proto::internal::Traffic;
 use raftline_proto::v1::cluster_server::Cluster;
 use raftline_proto::v1::operations_server::Operations;
@@ -28,7 +29,14 @@ pub async fn overview(api: &Api, query: &Query) -> Result<Value, Error> {
     let cluster = health.cluster.take().unwrap_or_default();
     let problems = problems(&cluster, &health);
     let verdict = Verdict::of(&problems);
-    let problems = problems.iter().map(|problem| json!({ "what": problem.what, "advice": problem.advice }));
+    let notes = notes(&cluster, &health);
+    let nodes = health.nodes.iter().map(|node| {
+        json!({ "name": node_name(node.node.unwrap_or_default()), "release": node.release, "level": node.level })
+    });
+    let problems = problems
+        .iter()
+        .chain(&notes)
+        .map(|problem| json!({ "what": problem.what, "advice": problem.advice }));
     let controllers: Value = match quorum.map(tonic::Response::into_inner) {
         Ok(quorum) => {
             let voters = quorum.voters.iter().map(|voter| controller(voter, true));
@@ -49,6 +57,8 @@ pub async fn overview(api: &Api, query: &Query) -> Result<Value, Error> {
         "meaning": verdict.meaning(),
         "problems": problems.collect::<Value>(),
         "controllers": controllers,
+        "level": Level::of(&cluster).0,
+        "nodes": nodes.collect::<Value>(),
         "cluster": summary(api, &cluster, &health.vitals)?,
     }))
 }

@@ -7,6 +7,7 @@ mod groups;
 mod history;
 mod map;
 mod records;
+mod settings;
 mod topics;
 mod transactions;
 
@@ -50,6 +51,7 @@ async fn answer(api: &Api, name: &str, query: &Query) -> Result<Option<Value>, E
         "overview" => cluster::overview(api, query).await?,
         "traffic" => cluster::traffic(api, query).await?,
         "map" => map::map(api, query).await?,
+        "settings" => settings::list(api, query)?,
         "topics" => topics::list(api, query).await?,
         "topic" => topics::describe(api, query).await?,
         "records" => records::read(api, query).await?,

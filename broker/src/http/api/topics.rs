@@ -67,9 +67,10 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
                 "end": ends.get(id),
             }))
         });
-        let settings = view::settings(&topic).into_iter().filter(|_| has_settings).map(|setting| {
-            json!({ "name": setting.name, "value": setting.display, "is_default": setting.is_default })
-        });
+        let settings = view::settings(&topic)
+            .into_iter()
+            .filter(|_| has_settings)
+            .map(|setting| super::settings::row(&setting));
         json!({
             "health": worst(&topic).name(),
             "total": topic.partitions.len(),

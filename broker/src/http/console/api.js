@@ -13,13 +13,15 @@ import { query } from "./route.js";
  *   brokers: Broker[]}} Cluster
  * @typedef {{id: number, address: string, votes: boolean, lag: ?number, silent_ms: ?number}} Controller
  * @typedef {{broker: number, version: string, applied_offset: number, verdict: string, meaning: string,
- *   problems: {what: string, advice: string}[], controllers: Controller[], cluster: Cluster}} Overview
+ *   problems: {what: string, advice: string}[], controllers: Controller[], cluster: Cluster, level: number,
+ *   nodes: {name: string, release: ?string, level: ?number}[]}} Overview
  * @typedef {{records: number, produced: number, fetched: number}} Rates
  * @typedef {{health: string, replicas: [number, string][]}} Layout
  * @typedef {{cluster: Cluster, layouts: Layout[], topics: [string, number][], partitions: number[]}} Placement
  * @typedef {{text: string, binary: boolean, bytes: number, cut: boolean}} Content
  * @typedef {{partition: number, offset: number, unix_ms: number, key: ?Content, value: ?Content,
  *   headers: {name: string, value: ?Content}[], header_count: number}} StoredRecord
+ * @typedef {{name: string, value: string, source: string}} Setting
  * @typedef {{partition: number, start: ?number, end: ?number}} Bounds
  * @typedef {{offset: number, unix_ms: number, cause: string, kind: string, count: number, examples: string[]}} Change
  *
@@ -27,10 +29,11 @@ import { query } from "./route.js";
  * @property {Overview} overview
  * @property {{seconds: Rates[], brokers: Record<string, Rates>, silent: number[]}} traffic
  * @property {Placement} map
+ * @property {{settings: Setting[]}} settings
  * @property {{total: number, topics: {name: string, health: string, partitions: number, replicas: number,
  *   offline: number, under_replicated: number}[]}} topics
  * @property {{health: string, total: number, page: number, replicas: number,
- *   settings: {name: string, value: string, is_default: boolean}[],
+ *   settings: Setting[],
  *   partitions: (Bounds & {health: string, leader: ?number, replicas: number[], isr: number[]})[]}} topic
  * @property {{records: StoredRecord[], partitions: Bounds[], total_partitions: number, page: number,
  *   cursor: string, skipped: number}} records

@@ -6,6 +6,7 @@ import { capital, time } from "./format.js";
 import { groupPage, groupsPage } from "./groups.js";
 import { overviewPage } from "./overview.js";
 import { current, link } from "./route.js";
+import { settingsPage } from "./settings.js";
 import { timelinePage } from "./timeline.js";
 import { topicPage, topicsPage } from "./topics.js";
 import { explain } from "./why.js";
@@ -26,6 +27,7 @@ const PAGES = new Map([
   ["groups", groupsPage],
   ["group", groupPage],
   ["timeline", timelinePage],
+  ["settings", settingsPage],
 ]);
 
 const nextPage = turns();

@@ -5,6 +5,7 @@ import { badge, card, empty, h, note, render, table } from "./dom.js";
 import { count, number } from "./format.js";
 import { recordBrowser } from "./records.js";
 import { changed, link } from "./route.js";
+import { settingsTable } from "./settings.js";
 import { whyPartition } from "./why.js";
 
 /** @type {import("./main.js").Page} */
@@ -99,11 +100,7 @@ export function topicPage(root, pageSignal, { name = "" }) {
           partitions,
           table(["Partition", "State", "Leader", "Replicas", "#Start", "#End", "History"], rows),
         );
-        const values = topic.settings.map(({ name, value, is_default }) => [
-          name,
-          h(is_default ? "span" : "mark", "", value),
-        ]);
-        render(settings, table(["Setting", "Value"], values));
+        render(settings, settingsTable(topic.settings));
       });
     },
   };

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_metadata::Release;
 use raftline_proto::internal::HeartbeatRequest;
 use raftline_proto::internal::control_client::ControlClient;
 use raftline_proto::transport::Channel;
@@ -157,6 +158,7 @@ fn request(node: &Node, stop: &CancellationToken) -> Result<HeartbeatRequest, Er
         log_bytes: disk.log_bytes,
         available_bytes: disk.available_bytes,
         total_bytes: disk.total_bytes,
+        release: Some(Release::own().to_wire()),
     })
 }
 

@@ -69,7 +69,7 @@ impl ControllerLink {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        timeout(patience, self.call_until_answered(|active| Ok(active.own), call))
+        timeout(patience, self.call_until_answered(|active| Ok(active.own), call, &mut None))
             .await
             .unwrap_or_else(|_| Err(Error::no_quorum()))
     }
@@ -79,7 +79,7 @@ impl ControllerLink {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        timeout(patience, self.call_until_answered(|active| Ok(active.for_clients), call))
+        timeout(patience, self.call_until_answered(|active| Ok(active.for_clients), call, &mut None))
             .await
             .unwrap_or_else(|_| Err(Error::no_quorum()))
     }
@@ -127,8 +127,14 @@ impl ControllerLink {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        let answer = self.call_until_answered(channel, |channel| call(channel.acting_for(acting_for(by))));
-        timeout(FORWARD_PATIENCE, answer).await.unwrap_or_else(|_| Err(self.why_unanswered(Instant::now())))
+        let mut last = None;
+        let answer =
+            self.call_until_answered(channel, |channel| call(channel.acting_for(acting_for(by))), &mut last);
+        let answer = timeout(FORWARD_PATIENCE, answer).await;
+        answer.unwrap_or_else(|_| {
+            let waits_for_brokers = last.filter(|error| error.code == ErrorCode::NotEnoughBrokers);
+            Err(waits_for_brokers.unwrap_or_else(|| self.why_unanswered(Instant::now())))
+        })
     }
 
     fn why_unanswered(&self, now: Instant) -> Error {
@@ -140,10 +146,12 @@ impl ControllerLink {
             .with_help("a change may still be made; look before repeating it")
     }
 
+    /// `last` gets each error that is retried.
     async fn call_until_answered<T, F>(
         &self,
         channel: impl Fn(Active) -> Result<Channel, Error>,
         mut call: impl FnMut(Channel) -> F,
+        last: &mut Option<Error>,
     ) -> Result<T, Error>
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
@@ -155,7 +163,7 @@ impl ControllerLink {
             let attempt = async {
                 if let Some(channel) = channel {
                     match call(channel).await.map_err(Error::from) {
-                        Err(error) if error.is_retriable() => {}
+                        Err(error) if error.is_retriable() => *last = Some(error),
                         answer => return Some(answer.map(tonic::Response::into_inner)),
                     }
                 }

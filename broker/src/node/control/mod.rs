@@ -10,7 +10,7 @@ mod puller;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_metadata::Generation;
+use raftline_metadata::{Generation, Release};
 use raftline_proto::internal::control_client::ControlClient;
 use raftline_proto::internal::{AlterPartitionsRequest, RegisterRequest, TopicLogs};
 use raftline_proto::transport::Patience;
@@ -91,6 +91,7 @@ async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Resul
         address: config.advertise.clone(),
         listeners: config.listeners.clone(),
         rack: config.rack.clone(),
+        release: Some(Release::own().to_wire()),
         clean_stop_epoch: storage.clean_epoch.map(|epoch| epoch.0),
         generation: memory.generation().to_wire(),
         logs: logs.collect(),

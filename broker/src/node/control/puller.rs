@@ -30,7 +30,9 @@ pub async fn run(node: &Arc<Node>, memory: &Memory) -> Result<Infallible, Error>
         let (next, delta) = match pulled {
             Ok(Some(pulled)) => pulled,
             Ok(None) => continue,
-            Err(error) if is_fatal(&error) || error.code == ErrorCode::Unspecified => return Err(error),
+            Err(error) if is_fatal(&error) || error.code == ErrorCode::UnreadableMetadata => {
+                return Err(error);
+            }
             Err(error) => {
                 tracing::debug!("cannot pull the metadata: {error}");
                 sleep(RETRY_PAUSE).await;
@@ -122,7 +124,7 @@ pub async fn read_snapshot(mut chunks: Streaming<FetchSnapshotResponse>) -> Resu
 
 /// Going on with metadata that no longer follows the log could break any promise.
 fn indigestible(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorCode::Unspecified, format!("cannot apply the metadata log: {cause}"))
+    Error::new(ErrorCode::UnreadableMetadata, format!("cannot apply the metadata log: {cause}"))
 }
 
 fn publish(node: &Node, image: Image, delta: Option<Delta>) {

@@ -184,8 +184,8 @@ impl Core for transaction::Coordinator {
         self.on_committed(log.bounds.high_watermark);
     }
 
-    fn advance(&mut self, _: &Image, _: Leadership, now: Now) -> Option<(ValidBatch, Option<Clearance>)> {
-        self.tick(now);
+    fn advance(&mut self, image: &Image, _: Leadership, now: Now) -> Option<(ValidBatch, Option<Clearance>)> {
+        self.tick(image, now);
         Some((self.poll_write(now)?, None))
     }
 

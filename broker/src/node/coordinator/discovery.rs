@@ -19,7 +19,8 @@ use crate::transaction;
 
 /// Most loads take milliseconds. Waiting for one is quicker than the client's pause before a retry.
 const LOAD_PATIENCE: Duration = Duration::from_millis(500);
-const CREATE_PATIENCE: Duration = Duration::from_secs(10);
+/// Just above the time for which a call to the controllers is tried, whose error says more.
+const CREATE_PATIENCE: Duration = Duration::from_millis(10_500);
 
 /// The leadership of partition `index`, if `broker` has it.
 pub(super) fn leadership<C: Core>(image: &Image, broker: BrokerId, index: u32) -> Option<Leadership> {

@@ -50,8 +50,10 @@ impl Node {
         let term = self.transactions_of(name).await?;
         settled(&term, name).await?;
         let fresh = || self.producer_id_for(name);
-        let asked = term
-            .ask(|waiting| &mut waiting.all, |core, ticket, now| core.init(name, init, fresh, ticket, now));
+        let asked = term.ask(
+            |waiting| &mut waiting.all,
+            |core, ticket, now| core.init(name, init, fresh, ticket, &*self.image()?, now),
+        );
         let writer = replicated(asked?).await?;
         settled(&term, name).await.map(|()| writer)
     }

@@ -33,7 +33,10 @@ fn a_log_that_the_metadata_does_not_know_is_set_aside() {
     rig.stale.extend([1, 2, 3]);
     rig.cut_off.extend([1, 2]);
     rig.image = Image::default();
-    rig.commit(vec![Record::ClusterFounded { id: ClusterId::from_u128(1), format: 1 }]);
+    rig.commit(vec![Record::ClusterFounded {
+        id: ClusterId::from_u128(1),
+        level: raftline_metadata::Level::NEWEST,
+    }]);
     rig.start(3);
     rig.wait(Duration::from_secs(40));
     assert_eq!((rig.brokers[&3].logs().ids().count(), set_aside(&rig, 3)), (0, 1));

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
-use raftline_metadata::{Broker, BrokerState, Delta, FORMAT, Image, Members, Partition, Record, Settings};
+use raftline_metadata::{
+    Broker, BrokerState, Delta, Image, Level, Members, Partition, Reason, Record, Settings,
+};
 use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, ValidBatch};
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::*;
@@ -56,7 +58,7 @@ impl Rig {
             results: BTreeMap::new(),
             tickets: 0,
         };
-        rig.commit(vec![Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT }]);
+        rig.commit(vec![Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level::NEWEST }]);
         (1..=3).for_each(|id| rig.start(id));
         rig.create(TOPIC, settings);
         rig
@@ -68,7 +70,7 @@ impl Rig {
             Record::TopicSet {
                 id,
                 name: "t".into(),
-                settings: Settings::default().with(&settings, &[]).unwrap(),
+                settings: Settings::default().with(&settings, &[]).unwrap().overrides().clone(),
             },
             Record::PartitionsAdded { topic: id, replicas_each: 3, replicas: members(&[1, 2, 3]).to_vec() },
         ]);
@@ -90,7 +92,7 @@ impl Rig {
             listeners: BTreeMap::new(),
             rack: None,
             state: BrokerState::Active,
-            reason: String::new(),
+            reason: Reason::CaughtUp,
             draining: false,
         })]);
         let options = Options {

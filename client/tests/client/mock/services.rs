@@ -211,7 +211,7 @@ impl topics_server::Topics for Service {
     async fn alter_topic(&self, request: Request<v1::AlterTopicRequest>) -> Reply<v1::AlterTopicResponse> {
         let mut state = self.shared.state.lock();
         let topic = state.grow(&request.get_ref().name, request.get_ref().partitions());
-        state.reply(v1::AlterTopicResponse { topic })
+        state.reply(v1::AlterTopicResponse { topic, deletion: None })
     }
 
     async fn delete_topic(&self, request: Request<v1::DeleteTopicRequest>) -> Reply<v1::DeleteTopicResponse> {

@@ -18,8 +18,8 @@ use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId, v1};
 
 pub use election::{Forced, elections, forced_candidates, forced_election, preferred_election};
 pub use rebalance::rebalance;
-pub(super) use resize::grow_internal;
 pub use resize::{drain, replica_count, undo_drain};
+pub(super) use resize::{grow, grow_internal};
 
 use self::layout::Layout;
 use super::refuse;
@@ -157,7 +157,7 @@ pub(super) fn check_target(
     check_replica_list(image, action, to, &state.replicas)?;
     check_minimum(action, &topic.settings, to.len())?;
     let added = to.iter().filter(|id| !state.replicas.contains(id)).count();
-    let internal_floor = || image.default_replicas().min(state.target().len());
+    let internal_floor = || image.internal_replicas().min(state.target().len());
     if topic.is_internal() && to.len() < internal_floor() {
         let message = format!("{action}: an internal topic keeps {} replicas", internal_floor());
         refuse(ErrorCode::InvalidReplicaCount, message, "it shrinks only when a drain leaves too few brokers")

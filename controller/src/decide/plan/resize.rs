@@ -70,7 +70,8 @@ pub fn replica_count(image: &Image, name: &str, count: usize) -> Result<Plan, Er
     if count == 0 || topic.partitions.iter().any(|partition| partition.target().len() < count) {
         check_replicas(image, &action, count)?;
     }
-    let plan = resize(image, topic, format!("topic {name} was set to {count} replicas").into(), |_| count);
+    let cause = format!("topic {name} was set to {count} replicas");
+    let plan = resize(&mut Layout::new(image), topic, cause.into(), |_| count);
     for wanted in &plan.moves {
         check_target(image, topic, &topic.partitions[wanted.partition.index as usize], &wanted.to, &action)?;
     }
@@ -87,20 +88,32 @@ pub fn replica_count(image: &Image, name: &str, count: usize) -> Result<Plan, Er
 /// It is asked in every round, and costs little unless there is something to do.
 pub fn grow_internal(image: &Image) -> Option<Plan> {
     let mut topics = INTERNAL_TOPICS.into_iter().filter_map(|name| image.topic_named(name));
-    let wanted = image.default_replicas();
-    let can_grow = |partition: &Partition| {
-        let target = partition.target();
-        target.len() < wanted && image.brokers().any(|new| new.takes_replicas() && !target.contains(&new.id))
-    };
-    topics.find(|topic| topic.partitions.iter().any(can_grow)).map(|topic| {
+    let wanted = image.internal_replicas();
+    topics.find(|topic| can_grow(image, topic, wanted)).map(|topic| {
         let cause = format!("internal topic {} grows to {wanted} replicas", topic.name);
-        resize(image, topic, cause.into(), |had| wanted.max(had))
+        resize(&mut Layout::new(image), topic, cause.into(), |had| wanted.max(had))
+    })
+}
+
+/// Brings each [growing](Image::growing) topic to the default number of replicas, as far as there are brokers.
+pub fn grow(image: &Image) -> Plan {
+    let (wanted, mut layout) = (image.default_replicas(), None);
+    let cause: Arc<str> = format!("topics with the default number of replicas grow to {wanted}").into();
+    let moves = image.growing().filter(|topic| can_grow(image, topic, wanted)).flat_map(|topic| {
+        let layout = layout.get_or_insert_with(|| Layout::new(image));
+        resize(layout, topic, cause.clone(), |had| wanted.max(had)).moves
+    });
+    Plan { moves: moves.collect() }
+}
+
+fn can_grow(image: &Image, topic: &Topic, wanted: usize) -> bool {
+    topic.partitions.iter().map(Partition::target).any(|target| {
+        target.len() < wanted && image.brokers().any(|new| new.takes_replicas() && !target.contains(&new.id))
     })
 }
 
 /// Brings each partition as close to `count(the number it has)` replicas as the brokers allow.
-fn resize(image: &Image, topic: &Topic, cause: Arc<str>, count: impl Fn(usize) -> usize) -> Plan {
-    let mut layout = Layout::new(image);
+fn resize(layout: &mut Layout, topic: &Topic, cause: Arc<str>, count: impl Fn(usize) -> usize) -> Plan {
     let mut rows = layout.rows(topic.partitions_with_ids());
     let mut of_topic = layout.tally(&rows, usize::MAX);
     for row in &mut rows {

@@ -73,7 +73,7 @@ fn a_broker_is_active_only_once_it_has_caught_up() {
     let registered = cluster.image.offset();
     cluster.tell(1, Event::Heartbeat { applied: MetadataOffset(0), stopping: false });
     cluster.restart(2);
-    assert_eq!(cluster.broker(1), (Fenced, "it is starting"));
+    assert_eq!(cluster.broker(1), (Fenced, Reason::Starting));
     cluster.tell(1, Event::Heartbeat { applied: registered, stopping: false });
     cluster.settle();
     assert_eq!(cluster.broker(1).0, Active);
@@ -184,7 +184,7 @@ fn a_broker_may_stop_only_when_everything_is_handed_over() {
     // A heartbeat from before the shutdown arrives late, at another controller.
     cluster.fail_over();
     cluster.pass(Duration::from_millis(200), &[1]);
-    assert_eq!(cluster.broker(1), (Fenced, "it shut down"));
+    assert_eq!(cluster.broker(1), (Fenced, Reason::ShutDown));
 }
 
 #[test]

@@ -2,13 +2,16 @@
 
 mod brokers;
 mod elections;
+mod growth;
 mod invariants;
 mod moves;
 mod rebalance;
 mod salvage;
+mod settings;
 mod topics;
+mod upgrade;
 
-use raftline_metadata::{BrokerState, Delta, Entry, Partition};
+use raftline_metadata::{BrokerState, Delta, Entry, Partition, Reason, Release};
 use raftline_proto::{DirectoryId, PartitionId, RunId, TopicId};
 
 use super::*;
@@ -36,7 +39,7 @@ fn mandate(epoch: u64, entry_bytes: usize) -> Mandate {
         epoch: ControllerEpoch(epoch),
         voters: vec![Voter { id: ControllerId(1), address: "controller:1".into() }],
         first_access: None,
-        fresh_cluster_id: ClusterId::from_u128(epoch.into()),
+        founding: Founding::new(ClusterId::from_u128(epoch.into())),
         session_timeout: SESSION,
         entry_bytes,
     }
@@ -60,8 +63,18 @@ impl Cluster {
     }
 
     fn with_entry_bytes(brokers: u32, entry_bytes: usize) -> Cluster {
+        Cluster::founded_by(mandate(1, entry_bytes), brokers)
+    }
+
+    fn at_level_one(brokers: u32) -> Cluster {
+        let mut mandate = mandate(1, ENTRY_BYTES);
+        mandate.founding.level = Level(1);
+        Cluster::founded_by(mandate, brokers)
+    }
+
+    fn founded_by(mandate: Mandate, brokers: u32) -> Cluster {
         let (image, now) = (Image::default(), Now::default());
-        let decider = Decider::new(mandate(1, entry_bytes), &image, now);
+        let decider = Decider::new(mandate, &image, now);
         let mut cluster = Cluster {
             image,
             decider,
@@ -156,6 +169,7 @@ impl Cluster {
             address: format!("broker:{id}"),
             listeners: Default::default(),
             rack: None,
+            release: Release::own(),
             logs: Vec::new(),
             clean_stop: None,
         }
@@ -223,6 +237,15 @@ impl Cluster {
         self.ask(Command::AlterTopic(AlterTopic { name: "t".into(), set, ..AlterTopic::default() }))
     }
 
+    fn create_with_defaults(&mut self, name: &str) -> Result<Reply, Error> {
+        let request = CreateTopic { partitions: None, replicas: None, ..self.creation(name, 0, 0, &[]) };
+        self.ask(Command::CreateTopic(request))
+    }
+
+    fn configure(&mut self, set: &[(&str, &str)]) -> Result<Reply, Error> {
+        self.ask(Command::AlterSettings(AlterSettings { set: settings(set), ..AlterSettings::default() }))
+    }
+
     fn proposal(&self, from: u32, partition: PartitionId, kind: ProposalKind) -> Command {
         let epoch = self.image.partition(partition).unwrap().1.epoch;
         Command::AlterPartitions {
@@ -262,9 +285,9 @@ impl Cluster {
         self.image.topics().flat_map(|topic| &topic.partitions)
     }
 
-    fn broker(&self, id: u32) -> (BrokerState, &str) {
+    fn broker(&self, id: u32) -> (BrokerState, Reason) {
         let broker = self.image.broker(BrokerId(id)).unwrap();
-        (broker.state, &broker.reason)
+        (broker.state, broker.reason)
     }
 
     fn last_cause(&self) -> &str {

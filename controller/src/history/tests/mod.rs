@@ -1,6 +1,6 @@
 mod questions;
 
-use raftline_metadata::{Change, Delta, Entry, FORMAT, Record};
+use raftline_metadata::{Change, Delta, Entry, Level, Record};
 use raftline_proto::{ClusterId, ControllerEpoch, ControllerId, MetadataOffset, v1};
 use raftline_storage::SimFs;
 
@@ -16,7 +16,7 @@ fn entries(count: u64) -> Vec<Applied> {
     let mut image = Image::default();
     let next = |n: u64| {
         let record = match n {
-            1 => Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT },
+            1 => Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level::NEWEST },
             _ => Record::ControllerElected { id: ControllerId(1), epoch: ControllerEpoch(n) },
         };
         let changes = vec![Change { cause: format!("cause {n}"), records: vec![record] }];

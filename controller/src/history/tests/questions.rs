@@ -20,7 +20,10 @@ impl Script {
     /// Brokers 101 to 103, and topic `t` with eight partitions on all of them, at offset 3.
     fn new() -> Script {
         let mut script = Script::default();
-        script.push("founded", vec![Record::ClusterFounded { id: ClusterId::from_u128(1), format: FORMAT }]);
+        script.push(
+            "founded",
+            vec![Record::ClusterFounded { id: ClusterId::from_u128(1), level: Level::NEWEST }],
+        );
         script.push("started", (101..=103).map(|id| broker(id, BrokerState::Active)).collect());
         script.create(1);
         script
@@ -76,7 +79,7 @@ fn broker(id: u32, state: BrokerState) -> Record {
         listeners: Default::default(),
         rack: None,
         state,
-        reason: "a test".into(),
+        reason: raftline_metadata::Reason::CaughtUp,
         draining: false,
     })
 }

@@ -101,6 +101,12 @@ spec:
             {{- range $flag, $value := $values.settings }}
             - {{ printf "--%s=%v" $flag (ternary (int64 $value) $value (kindIs "float64" $value)) | quote }}
             {{- end }}
+            {{- if eq $role "controller" }}
+            {{- $factor := dict "default.replication.factor" (min 3 $.Values.broker.replicas) }}
+            {{- range $name, $value := mustMergeOverwrite $factor (default dict $.Values.clusterConfig) }}
+            - {{ printf "--cluster-config=%s=%v" $name (ternary (int64 $value) $value (and (kindIs "float64" $value) (eq (floor $value) (float64 $value)))) | quote }}
+            {{- end }}
+            {{- end }}
           env:
             - name: RAFTLINE_ID
               valueFrom:

@@ -148,6 +148,11 @@ impl Log {
         expired.last().map_or(self.start, |segment| segment.end.max(self.start))
     }
 
+    /// The bytes of the segments that lie wholly below `offset`.
+    pub fn size_before(&self, offset: Offset) -> u64 {
+        self.segments.iter().take_while(|segment| segment.end <= offset).map(|segment| segment.size).sum()
+    }
+
     pub fn check_sequence(&self, header: &Header) -> Sequence {
         self.producers.check(header, self.end)
     }

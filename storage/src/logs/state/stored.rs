@@ -10,20 +10,26 @@ use super::{Epochs, Log, Producers, Segment, SegmentFile};
 use crate::Error;
 use crate::logs::compaction::Progress;
 
-/// The version of checkpoints and producer snapshots. Every start writes a checkpoint first, so it is
-/// also the version of the journal and of the segments.
-const VERSION: u32 = 1;
+/// A message that is stored or sent by itself.
+pub trait Versioned: Message + Default {
+    const VERSION: u32;
+}
 
-pub fn encode(message: &impl Message) -> Vec<u8> {
-    let mut bytes = VERSION.to_le_bytes().to_vec();
+pub fn encode<M: Versioned>(message: &M) -> Vec<u8> {
+    let mut bytes = M::VERSION.to_le_bytes().to_vec();
     message.encode(&mut bytes).expect("a vector grows as needed");
     bytes
 }
 
-pub fn decode<M: Message + Default>(mut bytes: &[u8], source: &Path) -> Result<M, Error> {
+pub fn decode<M: Versioned>(mut bytes: &[u8], source: &Path) -> Result<M, Error> {
     let version = bytes.try_get_u32_le().map_err(|_| Error::damaged(source, "it has no format version"))?;
-    Error::check_version(source, version, VERSION)?;
+    Error::check_version(source, version, M::VERSION)?;
     M::decode(bytes).map_err(|cause| Error::damaged(source, cause.to_string()))
+}
+
+/// A leader sends this to its followers, so unlike a checkpoint it can change only with the cluster's level.
+impl Versioned for StoredProducers {
+    const VERSION: u32 = 1;
 }
 
 #[derive(Clone, Message)]

@@ -1,0 +1,25 @@
+//! `raftline.v1.Settings`: reads from the broker's image, and changes through the active controller.
+
+use raftline_gate::Caller;
+use raftline_metadata::view;
+use raftline_proto::v1::settings_server::Settings;
+use raftline_proto::v1::*;
+use tonic::{Request, Response};
+
+use super::{Answer, Api};
+
+#[tonic::async_trait]
+impl Settings for Api {
+    async fn describe_settings(
+        &self,
+        request: Request<DescribeSettingsRequest>,
+    ) -> Answer<DescribeSettingsResponse> {
+        let (caller, _) = Caller::of(request)?;
+        Ok(Response::new(view::describe_settings(&*self.node.image()?, &caller.rights())?))
+    }
+
+    async fn alter_settings(&self, request: Request<AlterSettingsRequest>) -> Answer<AlterSettingsResponse> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.node.alter_settings(&caller.identity, request).await?))
+    }
+}

@@ -1,0 +1,71 @@
+//! Gives replicas to the topics that were created with too few, as brokers join.
+//!
+//! Those are the internal topics, and each topic that took the default count while the cluster had fewer
+//! brokers than that. Such a topic stops growing once it has the default, or an operator chooses its count.
+
+use raftline_metadata::{ApplyError, DEFAULT_REPLICAS, Image, Record, Topic};
+use raftline_proto::{BrokerId, TopicId};
+
+use super::draft::Draft;
+use super::moves::retarget_all;
+use super::{Decider, plan};
+
+/// All that decides how far users' topics can grow. While it stays the same they are not looked at again.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Room {
+    wanted: usize,
+    takers: Vec<BrokerId>,
+}
+
+impl Room {
+    fn of(image: &Image) -> Room {
+        let takers = image.brokers().filter(|broker| broker.takes_replicas()).map(|broker| broker.id);
+        Room { wanted: wanted_replicas(image), takers: takers.collect() }
+    }
+}
+
+/// The default number of replicas, given enough brokers.
+pub(super) fn wanted_replicas(image: &Image) -> usize {
+    image.settings().replication_factor().unwrap_or(DEFAULT_REPLICAS)
+}
+
+impl Decider {
+    pub(super) fn grow_topics(&mut self, draft: &mut Draft) -> Result<(), ApplyError> {
+        if let Some(plan) = plan::grow_internal(draft.image()) {
+            retarget_all(draft, &plan)?;
+        }
+        let room = draft.image().growing().next().map(|_| Room::of(draft.image()));
+        if room.is_none() || room == self.grown_in {
+            return Ok(());
+        }
+        if retarget_all(draft, &plan::grow(draft.image()))?.is_some() && end_growth(draft)? {
+            self.grown_in = room;
+        } else {
+            self.due = std::time::Duration::ZERO;
+        }
+        Ok(())
+    }
+}
+
+/// Of each topic that has the default, or is moving to it. Returns whether the entry had room for all.
+fn end_growth(draft: &mut Draft) -> Result<bool, ApplyError> {
+    let image = draft.image().clone();
+    let wanted = wanted_replicas(&image);
+    let is_grown =
+        |topic: &&Topic| topic.partitions.iter().all(|partition| partition.target().len() >= wanted);
+    for topic in image.growing().filter(is_grown) {
+        if draft.room() == 0 {
+            return Ok(false);
+        }
+        stop(draft, topic.id, format!("there are enough brokers for {wanted} replicas"))?;
+    }
+    Ok(true)
+}
+
+/// Does nothing if the topic is not growing.
+pub(super) fn stop(draft: &mut Draft, topic: TopicId, cause: String) -> Result<(), ApplyError> {
+    if !draft.image().is_growing(topic) {
+        return Ok(());
+    }
+    draft.push(cause, vec![Record::GrowthSet { topic, grows: false }])
+}
