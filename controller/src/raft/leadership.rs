@@ -3,7 +3,6 @@
 //! An isolated openraft leader stays in the leader state, so that state proves nothing. Here a node
 //! holds office only while a majority keeps answering it.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,9 +19,8 @@ use super::network::IDENTIFY_TIMEOUT;
 use super::types::{NodeId, Proposal, Types, Wire};
 
 pub const HEARTBEAT: Duration = Duration::from_millis(80);
-/// An answer to a heartbeat counts if it comes within this time.
-pub const HEARTBEAT_PATIENCE: Duration = Duration::from_millis(300);
-/// For this long after hearing from a leader, a voter grants no other a vote.
+/// For this long after hearing from a leader, or restarting as its follower, a voter grants no other
+/// candidate a vote.
 pub const LEASE: Duration = Duration::from_millis(400);
 /// A leader that no majority has answered for this long stops acting as one.
 const QUORUM_SILENCE: Duration = Duration::from_millis(800);
@@ -51,18 +49,6 @@ impl Node {
 
     pub async fn deposed(&self, epoch: ControllerEpoch) -> Deposed {
         self.watch(|metrics| (office(metrics) != Some(epoch)).then_some(Deposed)).await
-    }
-
-    /// openraft's own timer would wait for an answer only until the next heartbeat is due, and so
-    /// depose a leader whose followers are merely far away or busy.
-    pub(super) async fn send_heartbeats(&self) -> Infallible {
-        loop {
-            if self.raft.is_leader() {
-                // It fails only when Raft has, which `run` reports.
-                _ = self.raft.trigger().heartbeat().await;
-            }
-            sleep(HEARTBEAT).await;
-        }
     }
 
     /// Commits and applies an encoded entry. After an error it may or may not take effect.

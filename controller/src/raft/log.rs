@@ -9,6 +9,7 @@ use std::io;
 use std::ops::RangeBounds;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::TypeConfigExt;
@@ -34,19 +35,26 @@ pub struct Log {
 struct Memory {
     state: State,
     entries: BTreeMap<u64, Entry>,
+    vote_save_time: Duration,
 }
 
 impl Log {
     /// Blocks.
     pub fn open(fs: &Arc<dyn Fs>, dir: &Path, faults: Faults) -> Result<Log, Error> {
         let (disk, state, entries) = Disk::open(fs, dir)?;
-        Ok(Log { memory: Arc::new(Mutex::new(Memory { state, entries })), jobs: disk.spawn(faults)? })
+        let memory = Memory { state, entries, vote_save_time: Duration::ZERO };
+        Ok(Log { memory: Arc::new(Mutex::new(memory)), jobs: disk.spawn(faults)? })
     }
 
     /// Whether this node has never voted, and holds no entry.
     pub fn is_blank(&self) -> bool {
-        let Memory { state, entries } = &*self.memory.lock();
+        let Memory { state, entries, .. } = &*self.memory.lock();
         state.vote.is_none() && state.purged.is_none() && entries.is_empty()
+    }
+
+    /// How long the latest vote took to become durable.
+    pub fn vote_save_time(&self) -> Duration {
+        self.memory.lock().vote_save_time
     }
 
     /// Once this returns, the files are not touched again.
@@ -109,7 +117,7 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Log;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let Memory { state, entries } = &*self.memory.lock();
+        let Memory { state, entries, .. } = &*self.memory.lock();
         let last_log_id = entries.values().next_back().map(|entry| entry.log_id).or(state.purged);
         Ok(LogState { last_purged_log_id: state.purged, last_log_id })
     }
@@ -119,7 +127,10 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.write(self.update(|state| state.vote = Some(*vote))).await
+        let started = Instant::now();
+        self.write(self.update(|state| state.vote = Some(*vote))).await?;
+        self.memory.lock().vote_save_time = started.elapsed();
+        Ok(())
     }
 
     /// Not synced: if it is lost, the next leader says again how far the log is committed.
@@ -148,7 +159,7 @@ impl RaftLogStorage<Types> for Log {
     /// Does not wait for the disk: a snapshot that covers these entries is durable already, and later
     /// changes queue behind this one.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        let Memory { state, entries } = &mut *self.memory.lock();
+        let Memory { state, entries, .. } = &mut *self.memory.lock();
         *entries = entries.split_off(&(last.index + 1));
         state.purged = Some(last);
         self.submit(Change::Purge(state.clone()), None)

@@ -1,4 +1,4 @@
-//! Consensus. This module is the only one that knows openraft, whose API still moves.
+//! Consensus. This module is the only one that knows openraft.
 //!
 //! A [`Node`] replicates encoded metadata entries, applies the committed ones to the [`Feed`], and
 //! says when it holds office. It stores and sends only our own protobuf types. A node's identity is
@@ -38,7 +38,8 @@ pub use releases::Ask;
 pub use survivor::Survivor;
 pub use types::FORMAT;
 
-use self::leadership::{HEARTBEAT, HEARTBEAT_PATIENCE, LEASE};
+use self::campaign::Appends;
+use self::leadership::{HEARTBEAT, LEASE};
 use self::log::Log;
 use self::machine::{Machine, Snapshots};
 use self::network::Network;
@@ -75,6 +76,7 @@ pub struct Node {
     summoned: Arc<AtomicBool>,
     /// Notified by every message from a leader that this node follows.
     led: Arc<Notify>,
+    appends: Arc<Appends>,
 }
 
 struct Member {
@@ -113,6 +115,7 @@ impl Node {
                 left_out_at: Arc::default(),
                 summoned: Arc::default(),
                 led: Arc::default(),
+                appends: Arc::default(),
             }),
             Err(error) => {
                 log.close().await;
@@ -129,7 +132,7 @@ impl Node {
                 self.join().await;
                 self.campaign(restarted).await;
             };
-            tokio::join!(elections, self.beat_unless_deaf(), self.snapshot_by_size());
+            tokio::join!(elections, self.snapshot_by_size());
             std::future::pending().await
         };
         tokio::select! {
@@ -271,17 +274,18 @@ fn settings(config: &Config) -> openraft::Config {
     let ms = |duration: Duration| duration.as_millis() as u64;
     openraft::Config {
         cluster_name: "raftline".into(),
-        enable_heartbeat: false,
-        heartbeat_interval: ms(HEARTBEAT_PATIENCE),
-        // `campaign` starts the elections. That leaves these two as the time that a voter has to
-        // answer, and the lease.
+        // Each follower has one heartbeat in flight, whose answer counts however late it comes. So a
+        // leader that can send but hears no answers falls silent, and the others elect a new one.
+        heartbeat_interval: ms(HEARTBEAT),
+        // `campaign` starts the elections. That leaves the two timeouts as the time that a transfer
+        // waits for its successor's log, and the lease.
         enable_elect: false,
         election_timeout_min: ms(LEASE) - 1,
         election_timeout_max: ms(LEASE),
         enable_pre_vote: Some(true),
-        // A restarted leader must win a new term, since the term is the controller epoch.
+        // A restarted leader would campaign with no pre-vote, and could depose its successor.
         enable_leader_restore: Some(false),
-        backoff: "10ms 20ms ...200ms".into(),
+        backoff: Some("10ms 20ms ...200ms".into()),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(config.snapshot_every),
         max_in_snapshot_log_to_keep: MAX_ENTRIES_KEPT.min(config.snapshot_every / 2),
         api_channel_size: Some(QUEUE_LENGTH),

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
@@ -161,25 +161,24 @@ impl Peer {
         Unreachable::new(&error)
     }
 
-    async fn append(
-        &self,
-        request: AppendEntriesRequest<Types>,
-    ) -> Result<AppendEntriesResponse<Types>, Error> {
+    async fn append(&self, request: AppendEntriesRequest<Types>) -> Result<AppendResult<Types>, Error> {
+        let (previous, last) = (request.prev_log_id, request.last_log_id());
         let request = wire::AppendEntriesRequest {
             to: self.recipient(),
             vote: Some(request.vote.to_wire()),
-            previous: request.prev_log_id.as_ref().map(Wire::to_wire),
+            previous: previous.as_ref().map(Wire::to_wire),
             entries: request.entries.iter().map(Wire::to_wire).collect(),
             committed: request.leader_commit.as_ref().map(Wire::to_wire),
         };
         let response = within(CALL_TIMEOUT, self.client()?.append_entries(request)).await?;
         Ok(match response.outcome.ok_or_else(|| malformed("an append has no outcome"))? {
-            Outcome::Success(_) => AppendEntriesResponse::Success,
-            Outcome::Partial(partial) => {
-                AppendEntriesResponse::PartialSuccess(LogId::optional(partial.matched)?)
+            Outcome::Success(_) => Ok(last),
+            Outcome::Partial(partial) => Ok(LogId::optional(partial.matched)?),
+            Outcome::Conflict(_) => {
+                let log_id = previous.ok_or_else(|| malformed("an append at the log's start conflicts"))?;
+                Err(AppendError::Conflict { log_id, hint: None })
             }
-            Outcome::Conflict(_) => AppendEntriesResponse::Conflict,
-            Outcome::HigherVote(vote) => AppendEntriesResponse::HigherVote(Vote::from_wire(vote)?),
+            Outcome::HigherVote(vote) => Err(AppendError::HigherVote(Vote::from_wire(vote)?)),
         })
     }
 
@@ -193,7 +192,7 @@ impl Peer {
             vote: Some(request.vote.to_wire()),
             last: request.last_log_id.as_ref().map(Wire::to_wire),
             pre_vote,
-            transfer: request.leadership_transfer,
+            transfer: request.leadership_transfer_from.is_some(),
         };
         let response = within(CALL_TIMEOUT, self.client()?.request_vote(request)).await?;
         Ok(VoteResponse::new(
@@ -241,7 +240,7 @@ impl RaftNetworkV2<Types> for Peer {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Answer<AppendEntriesResponse<Types>> {
+    ) -> Answer<AppendResult<Types>> {
         self.append(request).await.map_err(|error| self.unreachable(error).into())
     }
 

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering;
 
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest};
 use raftline_metadata::{Generation, Release, SnapshotReader};
-use raftline_proto::internal::append_entries_response::{Outcome, Partial};
+use raftline_proto::internal::append_entries_response::Outcome;
 use raftline_proto::internal::raft_server;
 use raftline_proto::{ClusterId, Error, ErrorCode, internal as wire};
 use tonic::{Request, Response, Result, Streaming};
@@ -34,6 +34,15 @@ impl Node {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The vote of the leader that handed over to `candidate`, if that is the vote this node holds.
+    ///
+    /// The call need not carry it: a successor campaigns in the term after its leader's, and a term has
+    /// one leader. So a late transfer from an earlier leader cannot break the present leader's lease.
+    async fn transferring_leader(&self, candidate: Vote) -> Result<Option<Vote>, Error> {
+        let own = self.raft.with_raft_state(|state| *state.vote_ref()).await.map_err(unavailable)?;
+        Ok((candidate.leader_id.term.checked_sub(1) == Some(own.leader_id.term)).then_some(own))
     }
 }
 
@@ -72,15 +81,15 @@ impl raft_server::Raft for Node {
             entries: request.entries.into_iter().map(Entry::from_wire).collect::<Result<_, _>>()?,
             leader_commit: LogId::optional(request.committed)?,
         };
+        let append = self.appends.begin();
         let outcome = match self.raft.append_entries(request).await.map_err(unavailable)? {
-            AppendEntriesResponse::Success => Outcome::Success(true),
-            AppendEntriesResponse::PartialSuccess(matched) => {
-                Outcome::Partial(Partial { matched: matched.as_ref().map(Wire::to_wire) })
-            }
-            AppendEntriesResponse::Conflict => Outcome::Conflict(true),
-            AppendEntriesResponse::HigherVote(vote) => Outcome::HigherVote(vote.to_wire()),
+            // openraft accepts all of a call's entries or none.
+            Ok(_) => Outcome::Success(true),
+            Err(AppendError::Conflict { .. }) => Outcome::Conflict(true),
+            Err(AppendError::HigherVote(vote)) => Outcome::HigherVote(vote.to_wire()),
         };
         if !matches!(outcome, Outcome::HigherVote(_)) {
+            append.answer_leader();
             self.led.notify_waiters();
         }
         Ok(Response::new(wire::AppendEntriesResponse { outcome: Some(outcome) }))
@@ -92,10 +101,11 @@ impl raft_server::Raft for Node {
     ) -> Result<Response<wire::RequestVoteResponse>> {
         let wire::RequestVoteRequest { to, vote, last, pre_vote, transfer } = request.into_inner();
         self.check(to)?;
+        let vote = Vote::required(vote)?;
         let request = VoteRequest {
-            vote: Vote::required(vote)?,
+            vote,
             last_log_id: LogId::optional(last)?,
-            leadership_transfer: transfer,
+            leadership_transfer_from: if transfer { self.transferring_leader(vote).await? } else { None },
         };
         let response =
             if pre_vote { self.raft.pre_vote(request).await } else { self.raft.vote(request).await };
