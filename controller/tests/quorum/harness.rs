@@ -1,6 +1,7 @@
 //! Controllers in this process, on loopback, and as much of a broker as it takes to talk to them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use raftline_controller::{Config, run_on};
@@ -16,6 +17,7 @@ use raftline_proto::{
 use raftline_storage::{Fs, SimFs};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::{self, Runtime};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
@@ -79,6 +81,14 @@ impl Controller {
         self.running = Some((stop, tokio::spawn(run)));
     }
 
+    /// Starts it on a runtime of its own, so that it can be killed.
+    pub fn start_as_process(&mut self, disk: Arc<dyn Fs>) -> Process {
+        let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let _inside = runtime.enter();
+        self.start_on(disk);
+        Process(Some(runtime))
+    }
+
     pub async fn stop(&mut self) {
         self.running.as_ref().unwrap().0.cancel();
         self.exit().await.unwrap();
@@ -88,23 +98,22 @@ impl Controller {
         tokio::time::timeout(DEADLINE, self.running.take().unwrap().1).await.unwrap().unwrap()
     }
 
-    /// Routes its calls to the others through relays, which hold each answer for `delay`. Once the token
-    /// is cancelled, the calls still arrive, but their answers are lost.
-    pub async fn relay_calls(&mut self, delay: Duration) -> CancellationToken {
-        let deaf = CancellationToken::new();
+    /// Routes its calls to the others through relays, which hold each answer for `delay`.
+    pub async fn relay_calls(&mut self, delay: Duration) -> Arc<Relays> {
+        let relays = Arc::new(Relays { delay, ..Default::default() });
         for voter in &mut self.config.quorum {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let target = std::mem::replace(&mut voter.address, listener.local_addr().unwrap().to_string());
-            let deaf = deaf.clone();
+            let relays = relays.clone();
             tokio::spawn(async move {
                 while let Ok((near, _)) = listener.accept().await {
                     let Ok(far) = TcpStream::connect(&target).await else { continue };
                     near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
-                    tokio::spawn(relay(near, far, delay, deaf.clone()));
+                    tokio::spawn(relay(near, far, relays.clone()));
                 }
             });
         }
-        deaf
+        relays
     }
 
     pub fn channel(&self) -> Channel {
@@ -112,19 +121,50 @@ impl Controller {
     }
 }
 
-async fn relay(mut near: TcpStream, mut far: TcpStream, delay: Duration, deaf: CancellationToken) {
+/// Dropping it ends every task of a controller and closes its connections, as `kill -9` would.
+pub struct Process(Option<Runtime>);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.take().unwrap().shutdown_background();
+    }
+}
+
+/// The relays that carry one controller's calls.
+#[derive(Default)]
+pub struct Relays {
+    delay: Duration,
+    deaf: CancellationToken,
+    answers: AtomicUsize,
+}
+
+impl Relays {
+    /// From now on the calls still arrive, but their answers are lost.
+    pub fn deafen(&self) {
+        self.deaf.cancel();
+    }
+
+    /// How many answers, or parts of one, have been passed on.
+    pub fn answers(&self) -> usize {
+        self.answers.load(Ordering::Relaxed)
+    }
+}
+
+async fn relay(mut near: TcpStream, mut far: TcpStream, relays: Arc<Relays>) {
+    let Relays { delay, deaf, answers: passed_on } = &*relays;
     let ((mut calls, mut caller), (mut answers, mut callee)) = (near.split(), far.split());
     let (held, mut due) = mpsc::unbounded_channel();
     let hold = async move {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(len @ 1..) = answers.read(&mut buffer).await {
-            _ = held.send((tokio::time::Instant::now() + delay, buffer[..len].to_vec()));
+            _ = held.send((tokio::time::Instant::now() + *delay, buffer[..len].to_vec()));
         }
     };
     let pass_on = async {
         while let Some((at, bytes)) = due.recv().await {
             tokio::time::sleep_until(at).await;
             _ = caller.write_all(&bytes).await;
+            passed_on.fetch_add(1, Ordering::Relaxed);
         }
     };
     _ = tokio::join!(tokio::io::copy(&mut calls, &mut callee), deaf.run_until_cancelled(hold), pass_on);

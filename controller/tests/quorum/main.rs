@@ -1,10 +1,12 @@
 //! Real controllers in one process, with real connections and simulated disks.
 
 mod harness;
+mod slow;
 mod stall;
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::join_all;
 use raftline_metadata::Image;
 use raftline_proto::internal::raft_client::RaftClient;
@@ -12,8 +14,10 @@ use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::topics_client::TopicsClient;
 use raftline_proto::{BrokerId, ClusterId, ControllerId, Error, ErrorCode, internal as wire, v1};
 use raftline_storage::SimFs;
+use tonic::Streaming;
 
 use self::harness::{Controller, Quorum, eventually};
+use self::slow::SlowDisk;
 use self::stall::Stalling;
 
 async fn identify(controller: &Controller) -> wire::IdentifyResponse {
@@ -23,6 +27,13 @@ async fn identify(controller: &Controller) -> wire::IdentifyResponse {
 
 fn others(id: u32) -> [u32; 2] {
     [id % 3 + 1, (id + 1) % 3 + 1]
+}
+
+/// A controller ends its heartbeat streams when it loses office, even if it regains it in the same epoch.
+fn assert_still_open(heartbeats: &mut Streaming<wire::HeartbeatResponse>) {
+    while let Some(message) = heartbeats.message().now_or_never() {
+        assert!(matches!(message, Ok(Some(_))), "the heartbeat stream has ended: {message:?}");
+    }
 }
 
 #[tokio::test]
@@ -108,13 +119,13 @@ async fn an_isolated_leader_commits_nothing_and_sends_its_brokers_away() {
 #[tokio::test]
 async fn a_leader_that_can_send_but_not_hear_is_replaced() {
     let mut quorum = Quorum::blank(3);
-    let mut deafen = Vec::new();
+    let mut relays = Vec::new();
     for controller in quorum.all() {
-        deafen.push(controller.relay_calls(Duration::ZERO).await);
+        relays.push(controller.relay_calls(Duration::ZERO).await);
         controller.start();
     }
     let before = quorum.status().await;
-    deafen[before.leader as usize - 1].cancel();
+    relays[before.leader as usize - 1].deafen();
     let channels = others(before.leader).map(|id| quorum.node(id).channel());
     let ask = async |channel| ClusterClient::new(channel).describe_quorum(v1::DescribeQuorumRequest {}).await;
     let after = eventually(async || join_all(channels.clone().map(ask)).await.into_iter().flatten().next());
@@ -124,14 +135,71 @@ async fn a_leader_that_can_send_but_not_hear_is_replaced() {
 #[tokio::test]
 async fn an_idle_leader_keeps_its_office_when_answers_take_longer_than_a_heartbeat() {
     let mut quorum = Quorum::blank(3);
+    let mut relays = Vec::new();
     for controller in quorum.all() {
-        controller.relay_calls(Duration::from_millis(100)).await;
+        relays.push(controller.relay_calls(Duration::from_millis(100)).await);
         controller.start();
     }
-    quorum.status().await;
-    // Long enough to lose the office, were heartbeats not to count.
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    assert_eq!(quorum.status().await.voters.len(), 3);
+    let broker = quorum.broker(101).await;
+    let (_open, mut heartbeats) = broker.heartbeat(false).await;
+    let before = quorum.status().await;
+    // Two followers take seconds over these. The office would be lost sooner, were late answers not to count.
+    let answers = || relays.iter().map(|relays| relays.answers()).sum::<usize>();
+    let enough = answers() + 60;
+    eventually(async || (answers() >= enough).then_some(())).await;
+    let after = quorum.status().await;
+    assert_eq!((after.leader, after.epoch), (before.leader, before.epoch));
+    assert_still_open(&mut heartbeats);
+}
+
+#[tokio::test]
+async fn with_450_ms_added_to_every_sync_the_quorum_still_elects_and_commits() {
+    let mut quorum = Quorum::blank(3);
+    let start = |controller: &mut Controller| {
+        controller.start_as_process(SlowDisk::new(controller.disk.clone(), Duration::from_millis(450)))
+    };
+    let mut processes: Vec<_> = quorum.all().map(start).collect();
+    let first = quorum.status().await;
+    let broker = quorum.broker(101).await;
+    let commit_under = async |elected: &v1::DescribeQuorumResponse| {
+        let (_open, mut heartbeats) = broker.heartbeat(false).await;
+        for n in 0..4 {
+            quorum.create(&format!("t{}-{n}", elected.epoch)).await;
+        }
+        let now = quorum.status().await;
+        assert_eq!((now.leader, now.epoch), (elected.leader, elected.epoch));
+        assert_still_open(&mut heartbeats);
+    };
+    commit_under(&first).await;
+
+    drop(processes.remove(first.leader as usize - 1));
+    let second =
+        eventually(async || Some(quorum.status().await).filter(|now| now.leader != first.leader)).await;
+    commit_under(&second).await;
+    assert_eq!(quorum.show(None).await.1.len(), 8);
+}
+
+#[tokio::test]
+async fn only_a_transfer_from_the_present_leader_overrides_its_lease() {
+    let mut quorum = Quorum::start(3);
+    let [voter, successor] = others(quorum.status().await.leader);
+    let epoch = quorum.caught_up(voter).await.epoch;
+    let to = Some(wire::Recipient { node: identify(quorum.node(voter)).await.node, ..Default::default() });
+    let node = identify(quorum.node(successor)).await.node;
+    let mut raft = RaftClient::new(quorum.node(voter).channel());
+    let mut grants = async |term, transfer| {
+        let request = wire::RequestVoteRequest {
+            to: to.clone(),
+            vote: Some(wire::RaftVote { term, node: node.clone(), committed: false }),
+            last: Some(wire::RaftLogId { term: epoch, index: 1000 }),
+            pre_vote: false,
+            transfer,
+        };
+        raft.request_vote(request).await.unwrap().into_inner().granted
+    };
+    assert!(!grants(epoch + 1, false).await);
+    assert!(!grants(epoch + 2, true).await);
+    assert!(grants(epoch + 1, true).await);
 }
 
 #[tokio::test]
