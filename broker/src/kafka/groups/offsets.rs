@@ -84,7 +84,7 @@ pub async fn txn_offset_commit(
     let commit = Commit {
         group: request.group_id.to_string(),
         member: member(&request.member_id, &request.group_instance_id),
-        generation: Some(request.generation_id).filter(|&generation| generation >= 0),
+        generation: Some(request.generation_id_or_member_epoch).filter(|&generation| generation >= 0),
         offsets: offsets!(request),
         within: None,
     };
