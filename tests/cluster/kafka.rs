@@ -1,5 +1,6 @@
 //! The Kafka protocol, spoken directly. Real clients are in `tests/clients`.
 
+mod admin;
 mod bad_input;
 mod consumers;
 mod docs;
@@ -7,6 +8,7 @@ mod groups;
 mod records;
 mod routing;
 pub mod samples;
+mod topic_ids;
 mod transactions;
 mod versions;
 pub mod wire;

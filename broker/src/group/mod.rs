@@ -48,7 +48,8 @@ use raftline_proto::{Error, ErrorCode, Now};
 
 pub use admin::{Description, GroupState, GroupType, MemberDescription, Summary};
 pub use consumer::{
-    ConsumerAnswer, ConsumerBeat, ConsumerDescription, Matches, Partitions, ServerAssignor, indexes_by_topic,
+    ConsumerAnswer, ConsumerBeat, ConsumerDescription, Matches, Partitions, ServerAssignor, compile_pattern,
+    indexes_by_topic,
 };
 pub use join::{Join, JoinOutcome, Joined, Protocol};
 pub use load::Loader;

@@ -3,10 +3,7 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
-use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::messages::ApiKey;
 use raftline_proto::{Error, Rope};
 
 use super::decode::decode;
@@ -24,16 +21,16 @@ macro_rules! apis {
         /// librdkafka turns features off unless some of these start at versions that nobody sends.
         pub static APIS: &[Api] = &[
             Api { key: ApiKey::Produce, name: "Produce", versions: 0..=13 },
-            Api { key: ApiKey::ApiVersions, name: "ApiVersions", versions: 0..=4 },
             $(Api { key: ApiKey::$key, name: stringify!($key), versions: $versions },)*
         ];
 
         /// Answers any request but Produce. Bytes after its last field are ignored.
         pub async fn handle(client: &mut Client, mut body: Bytes, reply: Reply) -> Result<Rope, Error> {
             match reply.key {
+                ApiKey::ApiVersions if !is_served(reply) => api_versions::refuse_version(reply),
                 // Boxed, so that an idle connection does not carry the largest handler's state.
                 $(ApiKey::$key => Box::pin($handler(client, decode(&mut body, reply.version)?)).await?.respond(reply),)*
-                _ => api_versions(reply),
+                key => unreachable!("{key:?} has no handler in this list"),
             }
         }
 
@@ -48,19 +45,22 @@ macro_rules! apis {
                 decode::<T>(body, version).map(drop)
             }
             match reply.key {
+                ApiKey::ApiVersions if !is_served(reply) => api_versions::refuse_version(reply).map(drop),
                 $(ApiKey::$key => decode_for($handler, &mut body, reply.version),)*
-                _ => api_versions(reply).map(drop),
+                key => unreachable!("{key:?} has no handler in this list"),
             }
         }
     };
 }
 
+// Each ends at the newest version of Kafka 4.4, except that InitProducerId 6 is marked unstable there, and
+// only brokers send AddPartitionsToTxn 4 and 5.
 apis! {
     Fetch 4..=18 => fetch::fetch,
-    ListOffsets 1..=10 => offsets::list_offsets,
+    ListOffsets 1..=11 => offsets::list_offsets,
     Metadata 0..=13 => metadata::metadata,
-    OffsetCommit 2..=9 => groups::offsets::offset_commit,
-    OffsetFetch 1..=9 => groups::offsets::offset_fetch,
+    OffsetCommit 2..=10 => groups::offsets::offset_commit,
+    OffsetFetch 1..=10 => groups::offsets::offset_fetch,
     FindCoordinator 0..=6 => groups::membership::find_coordinator,
     JoinGroup 0..=9 => groups::membership::join_group,
     Heartbeat 0..=4 => groups::membership::heartbeat,
@@ -69,6 +69,7 @@ apis! {
     DescribeGroups 0..=6 => groups::admin::describe_groups,
     ListGroups 0..=5 => groups::admin::list_groups,
     SaslHandshake 0..=1 => access::sasl::handshake,
+    ApiVersions 0..=5 => api_versions::api_versions,
     CreateTopics 2..=7 => topics::create_topics,
     DeleteTopics 1..=6 => topics::delete_topics,
     DeleteRecords 0..=2 => offsets::delete_records,
@@ -77,16 +78,16 @@ apis! {
     AddPartitionsToTxn 0..=3 => transactions::add_partitions,
     AddOffsetsToTxn 0..=4 => transactions::add_offsets,
     EndTxn 0..=5 => transactions::end,
-    TxnOffsetCommit 0..=5 => groups::offsets::txn_offset_commit,
+    TxnOffsetCommit 0..=6 => groups::offsets::txn_offset_commit,
     DescribeAcls 1..=3 => access::acls::describe_acls,
     CreateAcls 1..=3 => access::acls::create_acls,
     DeleteAcls 1..=3 => access::acls::delete_acls,
     DescribeConfigs 1..=4 => configs::describe_configs,
     AlterConfigs 0..=2 => configs::alter_configs,
-    DescribeLogDirs 1..=4 => logs::describe_log_dirs,
+    DescribeLogDirs 1..=5 => logs::describe_log_dirs,
     SaslAuthenticate 0..=2 => access::sasl::authenticate,
     CreatePartitions 0..=3 => topics::create_partitions,
-    DeleteGroups 0..=2 => groups::admin::delete_groups,
+    DeleteGroups 0..=3 => groups::admin::delete_groups,
     ElectLeaders 0..=2 => moves::elect_leaders,
     IncrementalAlterConfigs 0..=1 => configs::incremental_alter_configs,
     AlterPartitionReassignments 0..=1 => moves::alter_partition_reassignments,
@@ -100,9 +101,10 @@ apis! {
     DescribeCluster 0..=2 => metadata::describe_cluster,
     DescribeProducers 0..=0 => logs::describe_producers,
     DescribeTransactions 0..=0 => transactions::describe,
-    ListTransactions 0..=1 => transactions::list,
+    ListTransactions 0..=2 => transactions::list,
     ConsumerGroupHeartbeat 0..=1 => groups::consumer::heartbeat,
     ConsumerGroupDescribe 0..=1 => groups::consumer::describe,
+    ListConfigResources 0..=1 => config_resources::list_config_resources,
     DescribeTopicPartitions 0..=0 => metadata::describe_topic_partitions,
 }
 
@@ -110,34 +112,6 @@ pub fn find(key: i16) -> Option<&'static Api> {
     APIS.iter().find(|api| api.key as i16 == key)
 }
 
-fn api_versions(reply: Reply) -> Result<Rope, Error> {
-    let mut listed: Vec<_> = APIS
-        .iter()
-        .map(|api| {
-            ApiVersion::default()
-                .with_api_key(api.key as i16)
-                .with_min_version(*api.versions.start())
-                .with_max_version(*api.versions.end())
-        })
-        .collect();
-    listed.sort_by_key(|api| api.api_key);
-    // By this, clients know that each transaction has an epoch of its own, and takes partitions as they are written.
-    let (name, level) = (StrBytes::from("transaction.version"), 2);
-    let supported =
-        SupportedFeatureKey::default().with_name(name.clone()).with_min_version(1).with_max_version(level);
-    let finalized = FinalizedFeatureKey::default()
-        .with_name(name)
-        .with_min_version_level(level)
-        .with_max_version_level(level);
-    let response = ApiVersionsResponse::default()
-        .with_api_keys(listed)
-        .with_supported_features(vec![supported])
-        .with_finalized_features(vec![finalized])
-        .with_finalized_features_epoch(1);
-    if find(reply.key as i16).is_some_and(|api| api.versions.contains(&reply.version)) {
-        response.respond(reply)
-    } else {
-        // A newer client reads the list from this, and asks again.
-        response.with_error_code(ResponseError::UnsupportedVersion.code()).respond(reply.at_version(0))
-    }
+fn is_served(reply: Reply) -> bool {
+    find(reply.key as i16).is_some_and(|api| api.versions.contains(&reply.version))
 }

@@ -57,7 +57,9 @@ pub async fn describe_log_dirs(
         .with_log_dir(text(node.data_dir()))
         .with_topics(topics.collect())
         .with_total_bytes(disk.total_bytes as i64)
-        .with_usable_bytes(disk.available_bytes as i64);
+        .with_usable_bytes(disk.available_bytes as i64)
+        // A cordoned directory (KIP-1066) gets no new replicas, and neither does a draining broker's only one.
+        .with_is_cordoned(image.broker(node.config.id).is_some_and(|broker| broker.draining));
     Ok(DescribeLogDirsResponse::default().with_results(vec![directory]))
 }
 

@@ -173,7 +173,7 @@ fn offline_replicas(image: &Image, partition: &Partition) -> Vec<messages::Broke
     )
 }
 
-fn cluster_id(image: &Image) -> StrBytes {
+pub(super) fn cluster_id(image: &Image) -> StrBytes {
     image.cluster_id().map(|id| text(id.to_string())).unwrap_or_default()
 }
 

@@ -5,7 +5,9 @@
 //! family of requests. A handler that returns an error closes its connection.
 
 mod access;
+mod api_versions;
 mod apis;
+mod config_resources;
 mod configs;
 mod connection;
 mod decode;

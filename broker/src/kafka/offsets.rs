@@ -63,8 +63,9 @@ async fn list_offset(
         // The second is the start of what is not in tiered storage, which is everything.
         -2 | -4 => Position::Start,
         -3 => Position::Newest,
-        // The end of tiered storage.
+        // The end of tiered storage, and the first offset that waits to go there (KIP-1023). Neither exists.
         -5 => return Ok(answer),
+        -6 if client.version >= 11 => return Ok(answer),
         ..0 => return Err(ResponseError::UnsupportedVersion),
         unix_ms => Position::Time(unix_ms),
     };

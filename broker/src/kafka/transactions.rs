@@ -17,6 +17,8 @@ use raftline_proto::{Error, ErrorCode};
 use super::errors::check_count;
 use super::groups::error_code;
 use super::{Client, find_partition, millis, text};
+use crate::group::compile_pattern;
+use crate::node::blocking;
 use crate::transaction::{Description, End, Init, State};
 
 const MAX_IDS_PER_REQUEST: usize = 10_000;
@@ -210,27 +212,38 @@ pub async fn list(
             && client.rights.allows(Operation::Describe, Resource::TransactionalId(&one.name))
     };
     let unknown = states.iter().filter(|state| !STATES.iter().any(|(_, name)| *name == state.as_str()));
-    let mut response =
-        ListTransactionsResponse::default().with_unknown_state_filters(unknown.cloned().collect());
+    let response = ListTransactionsResponse::default().with_unknown_state_filters(unknown.cloned().collect());
     let leads = |index: &u32| {
         let partition =
             client.image.topic_named(TRANSACTIONS_TOPIC).and_then(|topic| topic.partition(*index));
         partition.is_some_and(|partition| partition.leader == Some(client.node.config.id))
     };
+    let failed = |code| Ok(ListTransactionsResponse::default().with_error_code(code));
+    let mut found = Vec::new();
     for index in (0..INTERNAL_PARTITIONS).filter(leads) {
-        let listed = match client.node.list_transactions(index).await {
-            Ok(listed) => listed,
-            Err(_) => {
-                return Ok(ListTransactionsResponse::default()
-                    .with_error_code(ResponseError::CoordinatorLoadInProgress.code()));
-            }
-        };
-        response.transaction_states.extend(listed.into_iter().filter(&is_wanted).map(|one| {
-            list_transactions_response::TransactionState::default()
-                .with_transactional_id(text(&*one.name).into())
-                .with_producer_id(one.writer.id.0.into())
-                .with_transaction_state(state_name(one.state).into())
-        }));
+        match client.node.list_transactions(index).await {
+            Ok(listed) => found.extend(listed.into_iter().filter(&is_wanted)),
+            Err(_) => return failed(ResponseError::CoordinatorLoadInProgress.code()),
+        }
     }
-    Ok(response)
+    if let Some(pattern) = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty()) {
+        found = match blocking(move || matching(&pattern, found)).await {
+            Ok(matches) => matches,
+            Err(error) => return failed(error_code(&error)),
+        };
+    }
+    let states = found.into_iter().map(|one| {
+        list_transactions_response::TransactionState::default()
+            .with_transactional_id(text(&*one.name).into())
+            .with_producer_id(one.writer.id.0.into())
+            .with_transaction_state(state_name(one.state).into())
+    });
+    Ok(response.with_transaction_states(states.collect()))
+}
+
+/// The transactions whose whole transactional id matches `pattern` (KIP-1152).
+fn matching(pattern: &str, mut transactions: Vec<Description>) -> Result<Vec<Description>, Error> {
+    let pattern = compile_pattern(pattern)?;
+    transactions.retain(|one| pattern.matches_even_if_internal(&one.name));
+    Ok(transactions)
 }

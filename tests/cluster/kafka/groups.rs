@@ -36,6 +36,19 @@ fn a_commit_from_outside_a_live_group_or_from_an_old_generation_is_refused() {
 }
 
 #[test]
+fn a_group_that_cannot_be_deleted_comes_with_the_reason() {
+    let cluster = Cluster::start(1, 1);
+    let mut connection = Connection::to(&cluster, 101);
+    let subject = Subject::create(&mut connection, "t");
+    let names = vec![text(&subject.group), text(&subject.idle_group)];
+    let results = connection.call(3, &DeleteGroupsRequest::default().with_groups_names(names)).results;
+    assert_eq!(wire::errors(&results), [ResponseError::NonEmptyGroup]);
+    let reason = results[0].error_message.as_deref().unwrap();
+    assert!(reason.contains("group \"t\""), "{reason}");
+    assert_eq!(results[1].error_message, None);
+}
+
+#[test]
 fn a_coordinator_that_is_loading_gives_members_only_codes_that_they_survive() {
     let mut cluster = wire::patient_cluster(3);
     cluster.run("topic create t").ok();

@@ -85,7 +85,7 @@ impl Subject {
             consumer_group: format!("{name}-assigned"),
             ..Subject::missing(name)
         };
-        let outsider = Subject { group: subject.idle_group.clone(), generation: -1, ..subject.clone() };
+        let outsider = subject.outsider();
         for (subject, key) in [(&subject, ApiKey::Produce), (&outsider, ApiKey::OffsetCommit)] {
             wait_until("the subject to be ready", || {
                 subject.ask(connection, ApiKey::FindCoordinator, 3).is_empty()
@@ -176,6 +176,34 @@ impl Subject {
         })
     }
 
+    /// Commits an offset of `group` within the producer's transaction.
+    pub fn commit_within(&self) -> TxnOffsetCommitRequest {
+        let topic = message!(txn_offset_commit_request::TxnOffsetCommitRequestTopic {
+            name: text(&self.topic),
+            topic_id: self.topic_id,
+            partitions: vec![Default::default()]
+        });
+        message!(TxnOffsetCommitRequest {
+            transactional_id: text(&self.topic),
+            producer_id: self.producer.0,
+            producer_epoch: self.producer.1,
+            group_id: text(&self.group),
+            generation_id_or_member_epoch: self.generation,
+            member_id: self.member.clone(),
+            topics: vec![topic],
+        })
+    }
+
+    /// A committer from outside the idle group.
+    pub fn outsider(&self) -> Subject {
+        Subject {
+            group: self.idle_group.clone(),
+            member: StrBytes::default(),
+            generation: -1,
+            ..self.clone()
+        }
+    }
+
     pub fn commit(&self) -> OffsetCommitRequest {
         use offset_commit_request::*;
         let partition = message!(OffsetCommitRequestPartition {
@@ -189,6 +217,7 @@ impl Subject {
             member_id: self.member.clone(),
             topics: vec![message!(OffsetCommitRequestTopic {
                 name: text(&self.topic),
+                topic_id: self.topic_id,
                 partitions: vec![partition]
             })],
         })

@@ -6,7 +6,7 @@ use raftline_proto::batch::{ProducerStamp, set_producer, set_transactional};
 
 use super::samples::Subject;
 use super::wire::{self, Connection, text};
-use crate::harness::Cluster;
+use crate::harness::{Cluster, wait_until};
 
 fn produce(subject: &Subject, epoch: i16) -> ProduceRequest {
     produce_at(subject, epoch, 0)
@@ -81,7 +81,7 @@ fn a_reader_of_committed_records_is_held_at_an_open_transaction_and_then_told_th
     let abort =
         EndTxnRequest::default().with_transactional_id(text("t")).with_producer_id(subject.producer.0);
     assert_eq!(connection.call(5, &abort).producer_epoch, 1);
-    crate::harness::wait_until("the markers", || {
+    wait_until("the markers", || {
         wire::errors(&connection.call(7, &offsets)).is_empty() && fetch(&mut connection, 1).0 == 3
     });
     assert_eq!([fetch(&mut connection, 1), fetch(&mut connection, 0)], [(3, Some(vec![1])), (3, None)]);
@@ -107,5 +107,50 @@ fn a_partition_that_has_forgotten_a_producer_still_wants_a_transactions_first_ba
     assert_eq!(wire::errors(&connection.call(12, &produce_at(&subject, 0, 1))), [OutOfOrderSequenceNumber]);
     for sequence in [0, 1] {
         assert_eq!(wire::errors(&connection.call(12, &produce_at(&subject, 0, sequence))), []);
+    }
+}
+
+#[test]
+fn a_transactional_commit_names_a_stale_member_epoch_and_a_missing_group_only_from_version_6() {
+    let cluster = Cluster::start(1, 1);
+    let mut connection = Connection::to(&cluster, 101);
+    let subject = Subject::create(&mut connection, "t").begin(&mut connection, ApiKey::EndTxn);
+    let late = Subject { generation: subject.generation + 1, ..subject.clone() };
+    let stale = Subject { group: late.consumer_group.clone(), member: "first".into(), ..late.clone() };
+    let missing = Subject { group: "missing".into(), ..subject };
+    for (who, code) in [(late, IllegalGeneration), (stale, StaleMemberEpoch), (missing, GroupIdNotFound)] {
+        let codes = [5, 6].map(|version| wire::errors(&connection.call(version, &who.commit_within())));
+        assert_eq!(codes, [[IllegalGeneration], [code]]);
+    }
+}
+
+#[test]
+fn a_pattern_lists_the_transactional_ids_that_it_matches_whole_and_a_bad_one_is_refused() {
+    let cluster = Cluster::start(1, 1);
+    let mut connection = Connection::to(&cluster, 101);
+    let all = ["__pay", "pay-1", "repay-1"];
+    for name in all {
+        let init = InitProducerIdRequest::default().with_transactional_id(Some(text(name)));
+        wait_until("the coordinator", || {
+            connection.call(3, &FindCoordinatorRequest::default().with_key(text(name)).with_key_type(1));
+            connection.call(4, &init.clone().with_transaction_timeout_ms(60_000)).error_code == 0
+        });
+    }
+    let mut list = |pattern: Option<&str>| {
+        let request = ListTransactionsRequest::default().with_transactional_id_pattern(pattern.map(text));
+        let response = connection.call(2, &request);
+        let mut names =
+            Vec::from_iter(response.transaction_states.iter().map(|one| one.transactional_id.to_string()));
+        names.sort();
+        (names.join(" "), wire::errors(&response))
+    };
+    wait_until("every coordinator to load", || list(None) == (all.join(" "), vec![]));
+    for (pattern, expected) in
+        [("", "__pay pay-1 repay-1"), (r"pay-\d", "pay-1"), (".*y", "__pay"), ("pay", "")]
+    {
+        assert_eq!(list(Some(pattern)), (expected.into(), vec![]), "{pattern}");
+    }
+    for pattern in ["pay[", &"a".repeat(4097)] {
+        assert_eq!(list(Some(pattern)), (String::new(), vec![InvalidRegularExpression]));
     }
 }

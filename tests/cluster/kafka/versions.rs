@@ -47,6 +47,7 @@ fn every_version_of_every_api_answers_about_what_is_missing_misnamed_or_elsewher
                 | InitProducerId
                 | FindCoordinator
                 | ListGroups
+                | ListConfigResources
                 | ListTransactions
                 | DescribeLogDirs
                 | ListPartitionReassignments
@@ -104,6 +105,61 @@ fn the_oldest_versions_that_librdkafka_looks_for_are_advertised_and_a_newer_clie
     let from_zero =
         [Produce, Metadata, FindCoordinator, JoinGroup, SyncGroup, Heartbeat, LeaveGroup, InitProducerId];
     assert_eq!((from_zero.map(oldest), oldest(OffsetCommit), oldest(OffsetFetch)), ([0; 8], 2, 1));
+}
+
+#[test]
+fn every_api_is_served_up_to_kafkas_newest_version_that_is_stable_and_for_clients() {
+    let cluster = Cluster::start(1, 1);
+    let advertised = Connection::to(&cluster, 101).advertised().into_iter();
+    let behind: Vec<_> = advertised.filter(|(key, _, max)| *max != key.valid_versions().max).collect();
+    // Version 6 of the first is unstable. Only brokers send versions 4 and 5 of the second.
+    assert_eq!(behind, [(ApiKey::InitProducerId, 0, 5), (ApiKey::AddPartitionsToTxn, 0, 3)]);
+}
+
+#[test]
+fn a_client_that_expects_another_cluster_or_broker_is_told_to_bootstrap_again() {
+    use ResponseError::{InvalidRequest, RebootstrapRequired};
+    let cluster = Cluster::start(1, 1);
+    let mut connection = Connection::to(&cluster, 101);
+    let ours = connection.call(12, &MetadataRequest::default()).cluster_id;
+    let cases = [
+        (None, -1, None),
+        (ours.clone(), 101, None),
+        (ours.clone(), 102, Some(RebootstrapRequired)),
+        (Some("another".into()), 101, Some(RebootstrapRequired)),
+        (ours, -1, Some(InvalidRequest)),
+        (None, 101, Some(InvalidRequest)),
+    ];
+    for (cluster_id, node_id, error) in cases {
+        let request = ApiVersionsRequest::default().with_cluster_id(cluster_id).with_node_id(node_id);
+        let response = connection.call(5, &request);
+        assert_eq!(wire::errors(&response), Vec::from_iter(error), "{request:?}");
+        assert_eq!(response.api_keys.is_empty(), error.is_some());
+    }
+}
+
+#[test]
+fn every_feature_is_finalized_and_one_that_starts_at_level_0_is_supported_only_from_version_4() {
+    let cluster = Cluster::start(1, 1);
+    let mut connection = Connection::to(&cluster, 101);
+    let all = [
+        ("eligible.leader.replicas.version", 0, 1),
+        ("group.version", 0, 1),
+        ("metadata.version", 7, 33),
+        ("transaction.version", 0, 2),
+    ];
+    for (version, expected) in [(3, &all[2..3]), (4, &all), (5, &all)] {
+        let response = connection.call(version, &ApiVersionsRequest::default());
+        let supported = response.supported_features.iter();
+        let supported = supported.map(|one| (one.name.as_str(), one.min_version, one.max_version));
+        assert_eq!(Vec::from_iter(supported), expected);
+        let finalized = response.finalized_features.iter();
+        let finalized =
+            finalized.map(|one| (one.name.as_str(), one.min_version_level, one.max_version_level));
+        assert_eq!(Vec::from_iter(finalized), all.map(|(name, _, level)| (name, level, level)));
+        // raftline 0.1.0 announces fewer features, with epoch 1.
+        assert!(response.finalized_features_epoch > 1);
+    }
 }
 
 #[test]

@@ -205,6 +205,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Kafka(CreatePartitions), Rights(&[ALTER])),
     (Kafka(DescribeTopicPartitions), Rights(&[DESCRIBE])),
     (Kafka(DescribeConfigs), Rights(&[SEE_SETTINGS, SEE_CLUSTER_SETTINGS])),
+    (Kafka(ListConfigResources), Rights(&[SEE_CLUSTER_SETTINGS])),
     (Kafka(AlterConfigs), Rights(&[SET_SETTINGS])),
     (Kafka(IncrementalAlterConfigs), Rights(&[SET_SETTINGS])),
     (Kafka(DescribeLogDirs), Rights(&[DESCRIBE_CLUSTER, DESCRIBE])),

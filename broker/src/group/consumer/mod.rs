@@ -36,7 +36,7 @@ use raftline_proto::{MetadataOffset, PartitionId, TopicId};
 
 pub use describe::ConsumerDescription;
 pub use heartbeat::{ConsumerAnswer, ConsumerBeat};
-pub use pattern::Matches;
+pub use pattern::{Matches, compile_pattern};
 pub(super) use stored::StoredConsumers;
 pub use target::ServerAssignor;
 

@@ -24,13 +24,7 @@ pub struct Matches {
 impl Matches {
     /// `rights` are the member's in `image`.
     pub fn find(pattern: String, image: &Image, rights: &Rights) -> Result<Self, Error> {
-        if pattern.len() > MAX_PATTERN_BYTES {
-            let message =
-                format!("a pattern may have {MAX_PATTERN_BYTES} bytes, and this one has {}", pattern.len());
-            return Err(Error::new(ErrorCode::InvalidPattern, message));
-        }
-        let compiled = TopicPattern::new(&pattern)
-            .map_err(|error| Error { code: ErrorCode::InvalidPattern, ..error })?;
+        let compiled = compile_pattern(&pattern)?;
         let names = image.topics().map(|topic| &topic.name);
         let topics = names
             .filter(|name| compiled.matches_even_if_internal(name) && rights.sees_topic(name))
@@ -38,6 +32,17 @@ impl Matches {
             .collect();
         Ok(Self { pattern, catalog: image.catalog(), topics })
     }
+}
+
+/// Compiles a regular expression that a Kafka client has sent. It can take long, so it belongs off the
+/// async runtime.
+pub fn compile_pattern(pattern: &str) -> Result<TopicPattern, Error> {
+    if pattern.len() > MAX_PATTERN_BYTES {
+        let message =
+            format!("a pattern may have {MAX_PATTERN_BYTES} bytes, and this one has {}", pattern.len());
+        return Err(Error::new(ErrorCode::InvalidPattern, message));
+    }
+    TopicPattern::new(pattern).map_err(|error| Error { code: ErrorCode::InvalidPattern, ..error })
 }
 
 impl Coordinator {

@@ -110,8 +110,10 @@ pub async fn delete_groups(
     check_count(request.groups_names.len(), MAX_GROUPS_PER_REQUEST, "groups")?;
     let mut response = DeleteGroupsResponse::default();
     for name in IndexSet::<_>::from_iter(request.groups_names) {
-        let code = code_of(&client.node.delete_group(&client.rights, &name).await);
-        response.results.push(DeletableGroupResult::default().with_group_id(name).with_error_code(code));
+        let deleted = client.node.delete_group(&client.rights, &name).await;
+        let result = DeletableGroupResult::default().with_group_id(name).with_error_code(code_of(&deleted));
+        let message = deleted.err().and_then(|error| Refusal::from(error).message);
+        response.results.push(result.with_error_message(message));
     }
     Ok(response)
 }

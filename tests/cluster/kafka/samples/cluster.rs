@@ -10,6 +10,7 @@ impl Subject {
         let name: TopicName = text(&self.topic);
         Some(match key {
             ApiKey::ApiVersions => sample(v, ApiVersionsRequest::default()),
+            ApiKey::ListConfigResources => sample(v, ListConfigResourcesRequest::default()),
             ApiKey::Metadata => {
                 let mut request = wire::metadata(&self.topic).with_allow_auto_topic_creation(v < 4);
                 request.include_cluster_authorized_operations = (8..=10).contains(&v);

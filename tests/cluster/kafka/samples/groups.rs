@@ -48,7 +48,11 @@ impl Subject {
             }
             ApiKey::OffsetFetch => {
                 use offset_fetch_request::*;
-                let topic = message!(OffsetFetchRequestTopics { name: name, partition_indexes: vec![0, 1] });
+                let topic = message!(OffsetFetchRequestTopics {
+                    name: name,
+                    topic_id: self.topic_id,
+                    partition_indexes: vec![0, 1]
+                });
                 let some = message!(OffsetFetchRequestGroup { group_id: group, topics: Some(vec![topic]) });
                 let all = message!(OffsetFetchRequestGroup { group_id: idle, topics: None });
                 sample(v, message!(OffsetFetchRequest { groups: vec![some, all] }))

@@ -28,19 +28,7 @@ impl Subject {
                 let request = message!(AddOffsetsToTxnRequest { transactional_id: id, group_id: group });
                 sample(v, request.with_producer_id(producer).with_producer_epoch(epoch))
             }
-            ApiKey::TxnOffsetCommit => {
-                use txn_offset_commit_request::*;
-                let topic = message!(TxnOffsetCommitRequestTopic {
-                    name: name,
-                    partitions: vec![Default::default()]
-                });
-                let request = message!(TxnOffsetCommitRequest {
-                    transactional_id: id,
-                    group_id: group,
-                    topics: vec![topic]
-                });
-                sample(v, request.with_producer_id(producer).with_producer_epoch(epoch))
-            }
+            ApiKey::TxnOffsetCommit => sample(v, self.outsider().commit_within()),
             ApiKey::EndTxn => {
                 let request = message!(EndTxnRequest { transactional_id: id, committed: true });
                 sample(v, request.with_producer_id(producer).with_producer_epoch(epoch))
@@ -49,7 +37,8 @@ impl Subject {
                 sample(v, message!(DescribeTransactionsRequest { transactional_ids: vec![id] }))
             }
             ApiKey::ListTransactions => {
-                sample(v, message!(ListTransactionsRequest { state_filters: vec!["Ongoing".into()] }))
+                let request = message!(ListTransactionsRequest { state_filters: vec!["Ongoing".into()] });
+                sample(v, request.with_transactional_id_pattern((v >= 2).then(|| ".+".into())))
             }
             _ => return None,
         })

@@ -1,0 +1,59 @@
+//! ListConfigResources (KIP-1142): the resources that DescribeConfigs can be asked about.
+//!
+//! Version 0 is ListClientMetricsResources, which lists only subscriptions to client metrics.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
+use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
+use raftline_metadata::BrokerState;
+use raftline_metadata::access::{Operation, Resource};
+use raftline_proto::Error;
+
+use super::{Client, text};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
+const GROUP: i8 = 32;
+
+pub async fn list_config_resources(
+    client: &mut Client,
+    request: ListConfigResourcesRequest,
+) -> Result<ListConfigResourcesResponse, Error> {
+    let response = ListConfigResourcesResponse::default();
+    if !client.rights.allows(Operation::DescribeConfigs, Resource::Cluster) {
+        return Ok(response.with_error_code(ResponseError::ClusterAuthorizationFailed.code()));
+    }
+    let known: &[i8] = match client.version {
+        0 => &[CLIENT_METRICS],
+        _ => &[GROUP, CLIENT_METRICS, BROKER_LOGGER, BROKER, TOPIC],
+    };
+    let asked = request.resource_types;
+    if !asked.iter().all(|kind| known.contains(kind)) {
+        return Ok(response.with_error_code(ResponseError::UnsupportedVersion.code()));
+    }
+    let wanted = known.iter().filter(|kind| asked.is_empty() || asked.contains(kind));
+    let resources = wanted.flat_map(|&kind| {
+        let resource =
+            move |name| ConfigResource::default().with_resource_type(kind).with_resource_name(text(name));
+        names(client, kind).into_iter().map(resource)
+    });
+    Ok(response.with_config_resources(resources.collect()))
+}
+
+/// The brokers and topics are those that Metadata shows to this client.
+fn names(client: &Client, kind: i8) -> Vec<String> {
+    match kind {
+        TOPIC => {
+            let visible = client.image.topics().filter(|topic| client.rights.sees_topic(&topic.name));
+            visible.map(|topic| topic.name.to_string()).collect()
+        }
+        BROKER | BROKER_LOGGER => {
+            let live = client.image.brokers().filter(|broker| broker.state != BrokerState::Fenced);
+            live.filter_map(|broker| client.endpoint(broker)).map(|at| at.id.0.to_string()).collect()
+        }
+        // Kafka lists only the groups and the client metrics that have settings, and here none has any.
+        _ => Vec::new(),
+    }
+}
