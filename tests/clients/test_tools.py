@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
 from clients import committed, numbered, read_all, send, until
@@ -120,6 +121,32 @@ def test_metadata_quorum_command_shows_the_controllers(tool: Tool) -> None:
     assert ["LeaderId:", str(CONTROLLER)] in rows(status)
     replicas = rows(tool(f"{TOOLS}.MetadataQuorumCommand", "describe --replication"))
     assert (replicas[1][0], replicas[1][-1]) == (str(CONTROLLER), "Leader")
+
+
+def test_feature_command_shows_the_levels_of_kafka_4_4(tool: Tool) -> None:
+    features = [
+        dict(zip(row[::2], row[1::2], strict=True))
+        for row in rows(tool(f"{TOOLS}.FeatureCommand", "describe"))
+    ]
+    assert {one["Feature:"]: one["FinalizedVersionLevel:"] for one in features} == {
+        "eligible.leader.replicas.version": "1",
+        "group.version": "1",
+        "metadata.version": "4.4-IV2",
+        "transaction.version": "2",
+    }
+
+
+def test_the_java_tools_list_config_resources_and_transactions_by_pattern(
+    bootstrap: str, tool: Tool, name: str
+) -> None:
+    # The tool lists these with ListConfigResources, and fails if that is not served.
+    assert tool(f"{TOOLS}.ConfigCommand", "--describe --entity-type client-metrics") == ""
+    for suffix in ("a", "b"):
+        Producer({"bootstrap.servers": bootstrap, "transactional.id": f"{name}-{suffix}"}).init_transactions(
+            DEADLINE
+        )
+    listed = rows(tool(f"{TOOLS}.TransactionsCommand", f"list --transactional-id-pattern {name}-[a]"))
+    assert [row[0] for row in listed[1:]] == [f"{name}-a"]
 
 
 def test_the_console_clients_pass_lines_through(tool: Tool, create: Create) -> None:
