@@ -10,7 +10,7 @@ use crate::cluster::moves::{self, MoveFlags};
 use crate::connection::ClientFlags;
 use crate::deletion;
 use crate::failure::{Failure, Result};
-use crate::flags::key_value;
+use crate::flags::{self, key_value};
 use crate::output::{Output, count, id_list, or_dash};
 
 #[derive(Debug, clap::Subcommand)]
@@ -87,8 +87,9 @@ fn settings_help() -> String {
 pub async fn run(command: Command, out: &mut Output) -> Result {
     match command {
         Command::Create { name, partitions, replicas, set, client } => {
-            let topic =
-                set.into_iter().fold(NewTopic::new(name), |topic, (key, value)| topic.set(key, value));
+            let topic = flags::settings(set)?
+                .into_iter()
+                .fold(NewTopic::new(name), |topic, (key, value)| topic.set(key, value));
             let topic = partitions.into_iter().fold(topic, NewTopic::partitions);
             let topic = replicas.into_iter().fold(topic, NewTopic::replicas);
             changed(out, &client, "created", &client.admin().await?.create_topic(topic).await?)
@@ -107,13 +108,18 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
             Err(Failure::new("--no-wait and --throttle apply only to --replicas and --assign"))
         }
         Command::Alter { name, partitions, set, reset, flags, client, .. } => {
-            let changes_settings = !set.is_empty() || !reset.is_empty();
+            let (changes_settings, set) = (!set.is_empty() || !reset.is_empty(), flags::settings(set)?);
+            let steps =
+                (partitions.iter().map(|partitions| format!("have {}", count(*partitions, "partition"))))
+                    .chain(set.iter().map(|(key, value)| format!("set {key}={value}")))
+                    .chain(reset.iter().map(|key| format!("reset {key}")));
+            let plan = flags.dry_run.then(|| steps.collect::<Vec<_>>().join(", "));
             let change =
                 set.into_iter().fold(TopicChange::new(), |change, (key, value)| change.set(key, value));
             let change = reset.into_iter().fold(change, TopicChange::reset);
             let change = partitions.into_iter().fold(change, TopicChange::partitions);
             if changes_settings || flags.dry_run {
-                return alter_settings(out, &client, &name, change, flags.dry_run).await;
+                return alter_settings(out, &client, &name, change, plan).await;
             }
             changed(out, &client, "altered", &client.admin().await?.alter_topic(&name, change).await?)
         }
@@ -133,14 +139,15 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
     }
 }
 
+/// With a `plan` it is a dry run.
 async fn alter_settings(
     out: &mut Output,
     client: &ClientFlags,
     name: &str,
     change: TopicChange,
-    dry_run: bool,
+    plan: Option<String>,
 ) -> Result {
-    let admin = client.admin().await?;
+    let (admin, dry_run) = (client.admin().await?, plan.is_some());
     let deletion = admin.preview_topic_change(name, change.clone()).await?;
     let topic = if dry_run { None } else { Some(admin.alter_topic(name, change).await?) };
     if client.json {
@@ -149,6 +156,7 @@ async fn alter_settings(
         return out.json(&json);
     }
     topic.iter().try_for_each(|topic| changed(out, client, "altered", topic))?;
+    plan.iter().try_for_each(|plan| out.line(format!("topic {name} would {plan}")))?;
     deletion::show(out, deletion.as_ref(), dry_run)
 }
 

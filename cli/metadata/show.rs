@@ -103,6 +103,8 @@ fn image_json(cluster: &ClusterSummary, topics: &[Topic]) -> Result<Value> {
 
 /// The same form as `topic describe` has.
 fn topic_json(Topic { name, id, settings, partitions }: &Topic) -> Result<Value> {
+    let sources =
+        settings.iter().map(|it| (it.name.clone(), json!(raftline_metadata::view::source_name(it.source()))));
     let settings = settings.iter().map(|setting| (setting.name.clone(), json!(setting.value)));
     let partitions = partitions.iter().map(|p| {
         json!({
@@ -119,6 +121,7 @@ fn topic_json(Topic { name, id, settings, partitions }: &Topic) -> Result<Value>
         "name": name,
         "id": TopicId::from_bytes(id)?.to_string(),
         "settings": settings.collect::<Map<_, _>>(),
+        "sources": sources.collect::<Map<_, _>>(),
         "partitions": partitions.collect::<Value>(),
     }))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use raftline_gate::password;
-use raftline_metadata::{BrokerState, Entry, Image, Level, Record, Release};
+use raftline_metadata::{BrokerState, Entry, Feature, Image, Level, Record, Release};
 use raftline_proto::internal::HeartbeatRequest;
 use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, ControllerEpoch, Error, MetadataOffset, v1};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
@@ -288,10 +288,11 @@ async fn founding(config: &Config, node: &Node, image: &Image) -> Founding {
 fn report_unused_settings(config: &Config, image: &Image) {
     for (name, value) in config.founding_settings.values() {
         if image.settings().values().get(name) != Some(value) {
-            tracing::warn!(
-                "the cluster does not have {name}={value}: --cluster-config counts only when a cluster is founded; \
-                 use `raftline cluster config set`"
-            );
+            let why = match image.has(Feature::ClusterSettings) {
+                true => "--cluster-config counts only when a cluster is founded; use",
+                false => "its level has no cluster settings; after `raftline cluster upgrade`, use",
+            };
+            tracing::warn!("the cluster does not have {name}={value}: {why} `raftline cluster config set`");
         }
     }
 }

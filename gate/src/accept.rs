@@ -63,6 +63,7 @@ impl Gate {
             let (name, serve) = (name.clone(), serve.clone());
             tokio::spawn(ended.clone().run_until_cancelled_owned(async move {
                 let link = seat.link.clone();
+                tracing::debug!("accepted a connection from {}", link.peer);
                 // Boxed, so that an open connection does not carry the state of its handshake.
                 let greeting = link.until_closed(Box::pin(greet(connection, seat, name))).await;
                 match greeting {

@@ -57,9 +57,10 @@ pub fn cluster_setting(settings: &ClusterSettings, setting: &ClusterSetting) -> 
         let minimum = setting.topic_name.map(|_| settings.of_topic("", Values::new()).min_in_sync(replicas));
         minimum.unwrap_or(replicas).to_string()
     });
+    let bound = if set.is_none() && setting.built_in().is_none() { "up to " } else { "" };
     v1::Setting {
         name: setting.name.into(),
-        display: setting.display(&value),
+        display: format!("{bound}{}", setting.display(&value)),
         value,
         is_default: set.is_none(),
         source: if set.is_some() { SettingSource::Cluster } else { SettingSource::BuiltIn }.into(),

@@ -191,8 +191,8 @@ impl From<Status> for Error {
             Code::InvalidArgument => ErrorCode::InvalidRequest,
             Code::Unimplemented => {
                 return Error::new(ErrorCode::UnservedCall, "the node does not serve this call").with_help(
-                    "check that the address is a broker's; if a node runs an older release, upgrade every \
-                     node, and then run `raftline cluster upgrade`",
+                    "if it runs an older release, upgrade every node, and then run `raftline cluster upgrade`; \
+                     a call for records or groups needs a broker's address",
                 );
             }
             _ => ErrorCode::Unavailable,

@@ -109,7 +109,11 @@ async fn a_shorter_retention_says_what_it_deletes_and_a_dry_run_deletes_nothing(
             .text()
             .contains("would compact 9")
     );
-    assert!(cluster.run("topic alter own --set retention.ms=5d --dry-run").text().contains("no records"));
+    let harmless = cluster.run("topic alter own --partitions 3 --set retention.ms=5d --dry-run").text();
+    assert!(
+        harmless.starts_with("topic own would have 3 partitions, set retention.ms=5d\nthis would delete no")
+    );
+    cluster.run("topic alter own --set retention.ms=5d --set retention.ms=1").fails_with(&["is given twice"]);
     let retention =
         admin.describe_topic("t").await.unwrap().settings.into_iter().find(|it| it.name == "retention.ms");
     assert_eq!(retention.unwrap().source, SettingSource::BuiltIn);

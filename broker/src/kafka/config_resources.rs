@@ -9,13 +9,8 @@ use raftline_metadata::BrokerState;
 use raftline_metadata::access::{Operation, Resource};
 use raftline_proto::Error;
 
+use super::configs::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
 use super::{Client, text};
-
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
-const BROKER_LOGGER: i8 = 8;
-const CLIENT_METRICS: i8 = 16;
-const GROUP: i8 = 32;
 
 pub async fn list_config_resources(
     client: &mut Client,

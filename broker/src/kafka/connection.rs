@@ -93,6 +93,10 @@ async fn converse(client: &mut Client, socket: Socket) -> Result<(), Error> {
             .transpose()
             .inspect_err(|_| count(None, started, false))?;
         let api = request.as_ref().map(|request| request.api);
+        if let Some(request) = &request {
+            let (key, version) = (request.reply.key, request.reply.version);
+            tracing::trace!("{key:?} v{version} from Kafka client {:.200?} at {}", client.id, link.peer);
+        }
         if let Some(request) = request.as_ref().filter(|request| request.reply.key == ApiKey::Produce) {
             let appended = produce::start(client, request.body.clone(), request.reply).await;
             let response = appended.inspect_err(|_| count(api, started, false)).map_err(request.blame())?;

@@ -108,7 +108,8 @@ impl GroupConfig {
         Self { client_id: id.into(), ..self }
     }
 
-    /// How long the process may be silent before its partitions go to others. 1 s to 30 min; default 10 s.
+    /// How long the process may be silent before its partitions go to others. Default 10 s.
+    /// The cluster's settings bound it, to between 1 s and 30 min unless they are changed.
     pub fn session_timeout(self, timeout: Duration) -> Self {
         Self { session_timeout: timeout, ..self }
     }

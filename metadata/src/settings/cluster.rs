@@ -203,7 +203,8 @@ impl ClusterSettings {
         } else {
             return defaults.check();
         };
-        Err(Error::new(ErrorCode::InvalidSetting, problem).with_help("change both in one command"))
+        Err(Error::new(ErrorCode::InvalidSetting, problem)
+            .with_help("choose values that fit each other; one command can change both"))
     }
 
     /// The settings that were set, in canonical form.

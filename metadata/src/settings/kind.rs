@@ -7,6 +7,8 @@ use raftline_proto::{Error, ErrorCode, ids};
 
 /// How Kafka writes "no limit".
 pub(super) const UNLIMITED: i64 = -1;
+/// How an empty list is shown.
+const NO_CHOICE: &str = "none";
 /// A ratio is kept as a whole number of these parts.
 pub(super) const RATIO_PARTS: f64 = 1e6;
 pub(super) const MINUTE_MS: i64 = 60_000;
@@ -61,6 +63,7 @@ impl Kind {
                 format!("{text} is less than -1, which means no limit")
             }
             Ok(value) if value < min.into() => format!("{text} is less than {}", self.display(min)),
+            Ok(value) if value > i64::MAX.into() && max == i64::MAX => format!("{text} is too large"),
             Ok(value) if value > max.into() => format!("{text} is more than {}", self.display(max)),
             Ok(value) => return Ok(value as i64),
         };
@@ -77,6 +80,7 @@ impl Kind {
         let is_unlimited = text.eq_ignore_ascii_case("unlimited");
         match (self, text.parse::<i128>()) {
             (Kind::Choice(choices), _) => position(choices, text),
+            (Kind::List(_), _) if text.eq_ignore_ascii_case(NO_CHOICE) => Ok(0),
             (Kind::List(choices), _) => {
                 let mut items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
                 items.try_fold(0, |bits, item| Ok(bits | 1 << position(choices, item)?))
@@ -116,6 +120,7 @@ impl Kind {
     pub fn display(self, value: i64) -> String {
         match self {
             Kind::Time { .. } | Kind::Size { .. } if value == UNLIMITED => "unlimited".into(),
+            Kind::List(_) if value == 0 => NO_CHOICE.into(),
             Kind::Time { .. } if value == i64::MAX => "unlimited".into(),
             Kind::Time { .. } => format_duration(Duration::from_millis(value as u64)),
             Kind::Minutes => format_duration(Duration::from_millis(value.saturating_mul(MINUTE_MS) as u64)),

@@ -244,6 +244,7 @@ mod tests {
             (true, true, "compact,delete")
         );
         assert!(with("cleanup.policy", "compact,shred").is_err());
+        assert_eq!(with("cleanup.policy", "none").unwrap(), with("cleanup.policy", "").unwrap());
         assert_eq!(with("min.cleanable.dirty.ratio", "0.01").unwrap().min_dirty_ratio(), 0.01);
         for bad in ["1.5", "-0.1", "NaN", "half"] {
             assert!(with("min.cleanable.dirty.ratio", bad).is_err(), "{bad}");

@@ -15,7 +15,7 @@ pub static TABLE: &[Definition] = &[
         kind: Kind::List(&["compact", "delete"]),
         default: Some(0b10),
         doc: "`delete` removes old segments by `retention.ms` and `retention.bytes`. `compact` keeps the last \
-              record of each key, and refuses records with no key. `compact,delete` does both.",
+              record of each key, and refuses records with no key. `compact,delete` does both, and `none` or an empty value neither.",
         store: |s, v| (s.compacts, s.deletes) = (v & 0b01 != 0, v & 0b10 != 0),
     },
     Definition {

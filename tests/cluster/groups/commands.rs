@@ -118,7 +118,7 @@ fn a_group_may_have_any_name_and_a_terminal_shows_it_escaped() {
     consume("").fails_with(&["1 to 32767 bytes"]);
     cluster.run("consume u --group g").fails_with(&["\"u\" does not exist"]);
     cluster.run("consume t --group g --partition 0").fails_with(&["--partition"]);
-    cluster.run("consume t --group g --session-timeout 5ms").fails_with(&["1 s to 30 min"]);
+    cluster.run("consume t --group g --session-timeout 5ms").fails_with(&["1 s to 1 day"]);
 }
 
 #[test]

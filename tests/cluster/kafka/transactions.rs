@@ -36,10 +36,10 @@ fn a_write_outside_its_transaction_a_fenced_producer_and_a_long_timeout_get_thei
 
     let init = InitProducerIdRequest::default().with_transactional_id(Some(text("t")));
     assert_eq!(
-        wire::errors(&connection.call(4, &init.clone().with_transaction_timeout_ms(900_001))),
+        wire::errors(&connection.call(4, &init.clone().with_transaction_timeout_ms(3_600_001))),
         [InvalidTransactionTimeout]
     );
-    assert_eq!(connection.call(4, &init.with_transaction_timeout_ms(900_000)).producer_epoch, 1);
+    assert_eq!(connection.call(4, &init.with_transaction_timeout_ms(3_600_000)).producer_epoch, 1);
     assert_eq!(wire::errors(&connection.call(12, &produce(&subject, 0))), [InvalidProducerEpoch]);
     for (key, version, code) in [
         (ApiKey::EndTxn, 1, InvalidProducerEpoch),
