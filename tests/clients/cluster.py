@@ -49,16 +49,25 @@ class Cluster:
                 self.kill(node)
 
     def start_missing(self) -> None:
-        quorum = ",".join(f"{node}@{self.addresses[node]}" for node in self.controllers)
         for node in self.addresses.keys() - self.running.keys():
-            # A killed broker is noticed at once. The long session is for one that JVMs have starved.
-            role = ["controller", "--quorum", quorum, "--session-timeout", "30s"]
-            if node in BROKERS:
-                role = ["broker", "--controllers", ",".join(self.addresses[one] for one in self.controllers)]
-            place = ["--id", node, "--data-dir", self.folder / str(node), "--listen", self.addresses[node]]
-            command = [RAFTLINE, *role, *place, *self.node_flags(node)]
-            self.running[node] = Process(self.folder / f"node-{node}", command)
+            self.launch(node)
         until(lambda: all(self.sees_health(broker) for broker in BROKERS))
+
+    def launch(self, node: int) -> None:
+        command = [self.binary(node), *self.arguments(node, self.folder / str(node))]
+        self.running[node] = Process(self.folder / f"node-{node}", command)
+
+    def binary(self, node: int) -> str:
+        return RAFTLINE
+
+    def arguments(self, node: int, data_dir: Path) -> list[object]:
+        quorum = ",".join(f"{one}@{self.addresses[one]}" for one in self.controllers)
+        # A killed broker is noticed at once. The long session is for one that JVMs have starved.
+        role = ["controller", "--quorum", quorum, "--session-timeout", "30s"]
+        if node in BROKERS:
+            role = ["broker", "--controllers", ",".join(self.addresses[one] for one in self.controllers)]
+        place = ["--id", node, "--data-dir", data_dir, "--listen", self.addresses[node]]
+        return [*role, *place, *self.node_flags(node)]
 
     def node_flags(self, node: int) -> list[object]:
         return []

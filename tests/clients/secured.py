@@ -63,12 +63,13 @@ class Login:
 class SecuredCluster(Cluster):
     """Its commands run as the administrator. Each broker also has a listener without TLS."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: Path, controllers: tuple[int, ...] = (CONTROLLER,)) -> None:
+        super().__init__(folder, controllers)
         self.certs, self.password_file = folder / "certs", folder / "password"
         self.password_file.write_text(PASSWORD)
         self.admin = Login(self.certs, "admin")
-        spare = [address for address in free_addresses(7) if address not in self.addresses.values()]
+        free = free_addresses(len(self.addresses) + len(BROKERS))
+        spare = [address for address in free if address not in self.addresses.values()]
         self.without_tls = dict(zip(BROKERS, spare, strict=False))
         for node in self.addresses:
             run(RAFTLINE, "cert", "node", node, "--host", "127.0.0.1,localhost", "--dir", self.certs)
@@ -76,7 +77,7 @@ class SecuredCluster(Cluster):
     def node_flags(self, node: int) -> list[object]:
         own = ["--tls-cert", self.certs / f"{node}.pem", "--tls-key", self.certs / f"{node}.key"]
         role = ["--admin-password-file", str(self.password_file)]
-        if node != CONTROLLER:
+        if node in BROKERS:
             role = ["--listener", f"inside={self.without_tls[node]}", "--plaintext", "inside"]
         return [*own, "--tls-ca", self.certs / "ca.pem", *role]
 
