@@ -1,0 +1,95 @@
+"""What the cluster's level allows and refuses. The previous release speaks level 1, and the new one 2."""
+
+import json
+import re
+import subprocess
+from typing import Any
+
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from clients import settings, until
+from cluster import BROKERS
+from mixed import BINARIES, CONTROLLERS, NEW, OLD, MixedCluster, role
+from processes import DEADLINE, run
+
+FEATURE = "cluster config set num.partitions=4"
+
+
+def version(release: str) -> str:
+    return run(BINARIES[release], "--version").stdout.split()[1]
+
+
+def wait_for_status(cluster: MixedCluster, controller: int) -> None:
+    """Until the status at level 1, with this controller active, tells each node's release."""
+    # The previous release announces nothing, so it may show as unknown.
+    releases: dict[str, set[str | None]] = {OLD: {version(OLD), None}, NEW: {version(NEW)}}
+    levels: dict[str, set[int | None]] = {OLD: {1, None}, NEW: {2}}
+    listed = [(role(node), node) for node in cluster.releases] if cluster.releases[controller] == NEW else []
+
+    def is_right(node: Any) -> bool:
+        runs = cluster.releases[node["id"]]
+        return node["release"] in releases[runs] and node["level"] in levels[runs]
+
+    def is_told() -> bool:
+        cluster.activate(controller)
+        status = cluster.look("cluster status")
+        print({key: status[key] for key in ("level", "upgradable_to", "nodes")})
+        assert status["level"] == 1
+        return (
+            sorted((node["role"], node["id"]) for node in status["nodes"]) == sorted(listed)
+            and all(map(is_right, status["nodes"]))
+            and status["upgradable_to"] == (None if cluster.nodes_on(OLD) else 2)
+        )
+
+    until(is_told)
+
+
+def assert_refused(cluster: MixedCluster, command: str, via: tuple[int, ...]) -> str:
+    done = cluster.attempt(command, via=via)
+    assert done.returncode == 1, f"`{command}` ended with {done.returncode}: {done.stdout}{done.stderr}"
+    return done.stderr
+
+
+def assert_level_is_held(cluster: MixedCluster, controller: int) -> None:
+    """With this controller active, and while some node is old."""
+    wait_for_status(cluster, controller)
+    old = {f"{role(node)} {node}" for node in cluster.nodes_on(OLD)}
+    for via in (CONTROLLERS, BROKERS):
+        for command in ("cluster upgrade --dry-run", "cluster upgrade"):
+            refusal = assert_refused(cluster, command, via)
+            assert set(re.findall(r"(?:controller|broker) \d+", refusal)) == old, refusal
+        assert "raftline cluster upgrade" in assert_refused(cluster, FEATURE, via)
+    assert cluster.look("cluster status")["level"] == 1
+
+
+def raise_level(cluster: MixedCluster) -> None:
+    wait_for_status(cluster, cluster.look("quorum status")["leader"])
+    step = {"from": 1, "to": 2}
+    assert json.loads(cluster.output("cluster upgrade --dry-run --json")) == step | {"dry_run": True}
+    assert "raftline cluster upgrade" in assert_refused(cluster, FEATURE, BROKERS)
+    assert json.loads(cluster.output("cluster upgrade --json", via=BROKERS)) == step | {"dry_run": False}
+    status = cluster.look("cluster status")
+    assert (status["level"], status["upgradable_to"]) == (2, None)
+
+
+def assert_feature_works(cluster: MixedCluster, login: dict[str, str]) -> None:
+    cluster.output(FEATURE, via=BROKERS)
+    admin = AdminClient(settings(cluster.bootstrap, login))
+    admin.create_topics([NewTopic("by-default", -1, -1)])["by-default"].result(DEADLINE)
+    assert len(cluster.look("topic describe by-default", BROKERS)["partitions"]) == 4
+
+
+def membership(cluster: MixedCluster) -> object:
+    quorum = cluster.look("quorum status")
+    voters = [(voter["id"], voter["directory_id"]) for voter in quorum["voters"]]
+    return voters, quorum["learners"], cluster.broker_states(), cluster.look("cluster status")["level"]
+
+
+def assert_old_binary_is_refused(cluster: MixedCluster, node: int) -> None:
+    """In place of a node that is stopped: on its directory, and on an empty one."""
+    before = membership(cluster)
+    for data_dir in (str(node), f"{node}-empty"):
+        words = [BINARIES[OLD], *map(str, cluster.arguments(node, cluster.folder / data_dir))]
+        done = subprocess.run(words, capture_output=True, text=True, timeout=DEADLINE)
+        assert done.returncode == 1 and "error: " in done.stderr, done.stderr
+        assert membership(cluster) == before, f"the old {role(node)} on {data_dir} has changed the cluster"
