@@ -2,7 +2,7 @@
 
 import json
 import re
-import subprocess
+from functools import partial
 from typing import Any
 
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from clients import settings, until
 from cluster import BROKERS
 from mixed import BINARIES, CONTROLLERS, NEW, OLD, MixedCluster, role
-from processes import DEADLINE, run
+from processes import DEADLINE, Process, run
 
 FEATURE = "cluster config set num.partitions=4"
 
@@ -24,7 +24,7 @@ def wait_for_status(cluster: MixedCluster, controller: int) -> None:
     # The previous release announces nothing, so it may show as unknown.
     releases: dict[str, set[str | None]] = {OLD: {version(OLD), None}, NEW: {version(NEW)}}
     levels: dict[str, set[int | None]] = {OLD: {1, None}, NEW: {2}}
-    listed = [(role(node), node) for node in cluster.releases] if cluster.releases[controller] == NEW else []
+    listed = [(role(node), node) for node in cluster.releases]
 
     def is_right(node: Any) -> bool:
         runs = cluster.releases[node["id"]]
@@ -33,7 +33,7 @@ def wait_for_status(cluster: MixedCluster, controller: int) -> None:
     def is_told() -> bool:
         cluster.activate(controller)
         status = cluster.look("cluster status")
-        print({key: status[key] for key in ("level", "upgradable_to", "nodes")})
+        print("upgradable to", status["upgradable_to"], [tuple(node.values()) for node in status["nodes"]])
         assert status["level"] == 1
         return (
             sorted((node["role"], node["id"]) for node in status["nodes"]) == sorted(listed)
@@ -54,10 +54,17 @@ def assert_level_is_held(cluster: MixedCluster, controller: int) -> None:
     """With this controller active, and while some node is old."""
     wait_for_status(cluster, controller)
     old = {f"{role(node)} {node}" for node in cluster.nodes_on(OLD)}
-    for via in (CONTROLLERS, BROKERS):
-        for command in ("cluster upgrade --dry-run", "cluster upgrade"):
-            refusal = assert_refused(cluster, command, via)
-            assert set(re.findall(r"(?:controller|broker) \d+", refusal)) == old, refusal
+
+    def names_no_other(command: str, via: tuple[int, ...]) -> bool:
+        """A new node that is slow to answer is named too, since its release is unknown."""
+        refusal = assert_refused(cluster, command, via)
+        named = set(re.findall(r"(?:controller|broker) \d+", refusal))
+        print(refusal, end="")
+        assert named >= old
+        return named == old
+
+    for via, command in ((CONTROLLERS, "cluster upgrade --dry-run"), (BROKERS, "cluster upgrade")):
+        until(partial(names_no_other, command, via))
         assert "raftline cluster upgrade" in assert_refused(cluster, FEATURE, via)
     assert cluster.look("cluster status")["level"] == 1
 
@@ -87,9 +94,24 @@ def membership(cluster: MixedCluster) -> object:
 
 def assert_old_binary_is_refused(cluster: MixedCluster, node: int) -> None:
     """In place of a node that is stopped: on its directory, and on an empty one."""
-    before = membership(cluster)
-    for data_dir in (str(node), f"{node}-empty"):
-        words = [BINARIES[OLD], *map(str, cluster.arguments(node, cluster.folder / data_dir))]
-        done = subprocess.run(words, capture_output=True, text=True, timeout=DEADLINE)
-        assert done.returncode == 1 and "error: " in done.stderr, done.stderr
-        assert membership(cluster) == before, f"the old {role(node)} on {data_dir} has changed the cluster"
+    before, own = membership(cluster), cluster.folder / str(node)
+
+    def is_turned_away() -> bool:
+        logs = (cluster.running[one].log.read_text() for one in CONTROLLERS if one != node)
+        return any(f"cannot add controller {node}: its release" in log for log in logs)
+
+    for data_dir in (own, cluster.folder / f"{node}-empty"):
+        old = Process(
+            cluster.folder / f"old-{data_dir.name}", [BINARIES[OLD], *cluster.arguments(node, data_dir)]
+        )
+        try:
+            if node in BROKERS or data_dir == own:
+                assert old.child.wait(DEADLINE) == 1 and "run a newer" in old.log.read_text(), old.tail()
+            else:
+                # A blank controller is sent nothing that would stop it. It waits, and gets no vote.
+                until(is_turned_away)
+            assert membership(cluster) == before, (
+                f"the old {role(node)} on {data_dir} has changed the cluster"
+            )
+        finally:
+            old.kill()

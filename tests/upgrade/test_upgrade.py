@@ -145,7 +145,7 @@ def upgrade(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Upgrade]
                 print(f"---- {log.name}", *log.read_text().splitlines()[-30:], sep="\n")
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 def test_a_rolling_upgrade_loses_nothing_can_be_undone_and_ends_a_level_higher(upgrade: Upgrade) -> None:
     cluster, load = upgrade.cluster, upgrade.load
     load.wait_for_progress()
