@@ -53,6 +53,7 @@ impl LightBroker {
             directory_id: DirectoryId::random().to_bytes(),
             run_id: RunId::random().to_bytes(),
             address: listener.local_addr().expect("it is bound").to_string(),
+            release: Some(raftline_metadata::Release::own().to_wire()),
             ..Default::default()
         };
         let register = |channel| {
@@ -118,6 +119,7 @@ impl Run {
             IntervalStream::new(ticks).take_until(ended.cancelled_owned()).map(move |_| HeartbeatRequest {
                 caller: Some(caller.clone()),
                 applied_offset: seen.lock().offset,
+                release: Some(raftline_metadata::Release::own().to_wire()),
                 ..Default::default()
             });
         let mut client = ControlClient::new(channel);

@@ -65,8 +65,8 @@ fn a_new_instance_fences_the_old_and_a_producer_goes_on_after_its_transaction_ha
     assert_eq!(wait(new.commit()).unwrap_err().kind(), ErrorKind::Aborted);
     write(&mut new, "a", "again");
     wait(new.abort()).unwrap();
-    let too_long = wait(client.transactional_producer(config.timeout(Duration::from_secs(901))));
-    assert!(too_long.unwrap_err().message().contains("15m"));
+    let too_long = wait(client.transactional_producer(config.timeout(Duration::from_secs(3601))));
+    assert!(too_long.unwrap_err().message().contains("1h"));
 }
 
 #[test]

@@ -260,6 +260,7 @@ impl Quorum {
             directory_id: DirectoryId::random().to_bytes(),
             run_id: RunId::random().to_bytes(),
             address: port.address(),
+            release: Some(raftline_metadata::Release::own().to_wire()),
             ..Default::default()
         };
         let call = async |channel| ControlClient::new(channel).register(request.clone()).await;
@@ -348,6 +349,7 @@ impl Broker {
             caller,
             applied_offset: self.image().offset().0,
             stopping,
+            release: Some(raftline_metadata::Release::own().to_wire()),
             ..Default::default()
         };
         let call = async |channel| {
