@@ -69,9 +69,9 @@ need_python() {
 
 # Lints the current folder. The arguments are mypy's.
 lint_python() {
-    ruff format --check --quiet
-    ruff check --quiet
-    mypy --cache-dir "$tools/mypy/${PWD##*/}" "$@"
+    ruff format --check --quiet &&
+        ruff check --quiet &&
+        mypy --cache-dir "$tools/mypy/${PWD##*/}" "$@"
 }
 
 # Runs an example's two commands, $1 and $2, which know of one broker only. Two members, one after

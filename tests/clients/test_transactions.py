@@ -76,7 +76,7 @@ def test_a_timeout_frees_the_readers_and_has_a_limit(bootstrap: str, create: Cre
     until(lambda: visible(bootstrap, topic))
     assert visible(bootstrap, topic) == [b"behind it"]
     with pytest.raises(KafkaException) as refusal:
-        started(bootstrap, topic, transaction_timeout_ms=900_001)
+        started(bootstrap, topic, transaction_timeout_ms=3_600_001)
     assert refusal.value.args[0].code() == KafkaError.INVALID_TRANSACTION_TIMEOUT
 
 

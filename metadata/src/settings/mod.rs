@@ -233,7 +233,7 @@ mod tests {
             message("max.message.bytes", "1GiB"),
             "bad value for max.message.bytes: 1GiB is more than 32MiB"
         );
-        assert!(message("retention.ms", "99999999999999999999").contains("is more than"));
+        assert!(message("retention.ms", "99999999999999999999").contains("is too large"));
     }
 
     #[test]

@@ -17,7 +17,11 @@ export function settingsPage(root, signal) {
   });
   return {
     onOverview(overview) {
-      const rows = overview.nodes.map((node) => [capital(node.name), node.release ?? "unknown", node.level ?? "–"]);
+      const rows = overview.nodes.map((node) => [
+        capital(node.name),
+        node.release ?? "unknown",
+        node.level ?? "–",
+      ]);
       render(level, `The cluster is at level ${overview.level}`);
       render(
         releases,
