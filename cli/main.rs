@@ -35,7 +35,7 @@ use clap::{CommandFactory, FromArgMatches};
 
 use crate::failure::{Failure, Result};
 use crate::output::Output;
-use crate::server::config_file;
+use crate::server::{config_file, log_queue};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -137,7 +137,13 @@ impl Command {
 
 fn main() -> ExitCode {
     exit_on_panic();
-    Command::from_process().and_then(run).map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+    let outcome = Command::from_process().and_then(run);
+    match (log_queue::flush(), outcome) {
+        (_, Ok(())) => ExitCode::SUCCESS,
+        (true, Err(failure)) => failure.report(),
+        // The report would wait for ever behind the log, and the node would not be restarted.
+        (false, Err(_)) => ExitCode::FAILURE,
+    }
 }
 
 /// The command runs on the main thread, apart from the runtime's workers, so it may block on stdout.
@@ -156,7 +162,9 @@ fn run(command: Command) -> Result {
 fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
+        if log_queue::flush() {
+            report(panic);
+        }
         if !raftline_controller::history::is_index_thread() {
             std::process::exit(PANICKED);
         }

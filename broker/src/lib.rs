@@ -1,11 +1,12 @@
 //! The broker: it pulls the metadata from the controllers, and serves and copies partitions.
 //!
-//! [`replica`], [`group`] and [`transaction`] hold the rules, with no I/O. `node` is the shell around them: the disk
+//! [`replica`], [`group`], [`transaction`] and [`condition`] hold the rules, with no I/O. `node` is the shell around them: the disk
 //! threads, the streams to other brokers and the link to the controllers. `grpc`, `kafka` and `http`
 //! only translate.
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
+pub mod condition;
 pub mod group;
 mod grpc;
 mod http;

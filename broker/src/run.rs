@@ -17,9 +17,8 @@ const DRAIN: Duration = Duration::from_millis(200);
 
 /// Runs a broker until `stop`, or until a fault that it must not outlive.
 pub async fn run(config: Config, sockets: impl Into<Sockets>, stop: CancellationToken) -> Result<(), Error> {
-    let clock = raftline_proto::Clock::start();
     let (gate, opening) = (Gate::new(&config.gate)?, config.clone());
-    let (storage, logs) = blocking(move || Storage::open(&opening, clock.now())).await?;
+    let (storage, logs, clock) = blocking(move || Storage::open(&opening)).await?;
     let storage = Arc::new(storage);
     let (node, sources) = Node::new(config, gate.clone(), logs, clock)?;
 

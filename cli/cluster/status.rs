@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
+use raftline_metadata::Ailment;
 use raftline_metadata::level::{Level, node_name, role_name, upgradable_to};
 use raftline_metadata::problems::{
     Problem, START_CONTROLLERS, Verdict, brokers, notes, partitions, problems, state,
@@ -87,7 +88,7 @@ fn show_verdict(
     notes: &[Problem],
 ) -> Result {
     let verdict = Verdict::of(problems);
-    out.line(format!("{}: {}", verdict.name(), verdict.meaning()))?;
+    out.line(format!("{}: {}", verdict.name(), verdict.meaning(cluster)))?;
     for Problem { what, advice, .. } in problems.iter().chain(notes) {
         out.line(format!("  {what}"))?;
         out.line(format!("    to do: {advice}"))?;
@@ -130,7 +131,10 @@ fn show_cluster(out: &mut Output, cluster: &ClusterSummary, health: &CheckHealth
             or_dash(vitals.map(|vitals| vitals.metadata_lag)),
             size(vitals.map(|vitals| vitals.log_bytes)),
             size(vitals.map(|vitals| vitals.available_bytes)),
-            or_dash((broker.state() != BrokerState::Active).then_some(&broker.reason)),
+            match broker.state() {
+                BrokerState::Active => or_dash(Ailment::from_wire(broker.ailment())),
+                _ => broker.reason.clone(),
+            },
         ]
     };
     out.table(
@@ -174,6 +178,8 @@ fn status_json(
             "state": state(broker),
             "draining": broker.draining,
             "reason": broker.reason,
+            "set_aside_bytes": vitals.map(|vitals| vitals.kept_aside_bytes + vitals.replaced_aside_bytes),
+            "ailment": Ailment::from_wire(broker.ailment()).map(Ailment::name),
             "address": broker.address,
             "rack": broker.rack,
             "epoch": broker.epoch,
@@ -209,6 +215,7 @@ fn status_json(
         "offline_partitions": cluster.offline_partitions,
         "under_replicated_partitions": cluster.under_replicated_partitions,
         "under_min_isr_partitions": cluster.under_min_isr_partitions,
+        "stalled_partitions": cluster.stalled_partitions,
         "moving_partitions": cluster.moving_partitions,
         "brokers": brokers.collect::<Value>(),
     }))

@@ -1,7 +1,10 @@
 //! `raftline log dump`: records or batches, a line each. It reads on past damage, and then fails.
 
+use std::path::Path;
+
 use raftline_proto::batch::{Batch, Record};
 use raftline_proto::{Offset, PartitionId};
+use raftline_storage::{AsideSegment, Log, ReadError};
 use serde_json::json;
 
 use super::{Files, Flags};
@@ -23,15 +26,48 @@ pub struct Args {
     /// Print the batches' headers instead of the records
     #[arg(long)]
     batches: bool,
+    /// Print the segments in set-aside/ instead of the partitions' logs
+    #[arg(long)]
+    set_aside: bool,
+}
+
+/// A log, or one file that was set aside.
+struct Source<'a> {
+    id: PartitionId,
+    start: Offset,
+    file: Option<&'a Path>,
+    damage: Vec<String>,
+    batches: Box<dyn Iterator<Item = std::result::Result<Batch, ReadError>> + 'a>,
+}
+
+fn sources<'a>(files: &'a Files, args: &Args) -> Vec<Source<'a>> {
+    let from = Offset(args.from);
+    if args.set_aside {
+        let is_early = move |batch: &Batch| batch.header().end_offset() <= from;
+        let source = |segment: &'a AsideSegment| Source {
+            id: segment.partition(),
+            start: from,
+            file: Some(segment.path()),
+            damage: Vec::new(),
+            batches: Box::new(segment.batches().filter(move |batch| !batch.as_ref().is_ok_and(is_early))),
+        };
+        return files.set_aside().map(source).collect();
+    }
+    let source = |(id, log): (PartitionId, &Log)| Source {
+        id,
+        start: from.max(log.start()),
+        file: None,
+        damage: Vec::from_iter(log.damage().map(String::from)),
+        batches: Box::new(files.inspection.batches(id, from)),
+    };
+    files.logs().into_iter().map(source).collect()
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result {
-    let files = Files::open(&args.files)?;
-    let (from, mut room, mut faults) = (Offset(args.from), args.max.unwrap_or(u64::MAX), 0u64);
-    for (id, log) in files.logs() {
+    let files = Files::open(&args.files, args.set_aside)?;
+    let (mut room, mut faults) = (args.max.unwrap_or(u64::MAX), 0u64);
+    for Source { id, start, file, mut damage, mut batches } in sources(&files, args) {
         let mut printer = Printer { out, topic: files.topic(id.topic), id, json: args.files.json };
-        let mut damage: Vec<_> = log.damage().map(String::from).into_iter().collect();
-        let mut batches = files.inspection.batches(id, from);
         while room > 0
             && let Some(batch) = batches.next()
         {
@@ -41,11 +77,10 @@ pub fn run(args: &Args, out: &mut Output) -> Result {
                     printer.batch(&batch)?;
                     room -= 1;
                 }
-                Ok(batch) => match files.records(id, &batch) {
+                Ok(batch) => match files.records(id, &batch, file) {
                     Err(what) => damage.push(what),
                     Ok(records) => {
-                        let wanted =
-                            records.into_iter().filter(|record| record.offset >= from.max(log.start()));
+                        let wanted = records.into_iter().filter(|record| record.offset >= start);
                         for record in wanted.take(usize::try_from(room).unwrap_or(usize::MAX)) {
                             printer.record(record)?;
                             room -= 1;
@@ -62,18 +97,25 @@ pub fn run(args: &Args, out: &mut Output) -> Result {
         }
     }
     match faults {
-        0 => Ok(()),
+        0 if args.set_aside => Ok(()),
+        0 => out.flush().and_then(|()| files.check_whole()),
         _ => Err(files
             .damage(format!("records are missing from the output: damage in {}", count(faults, "place")))),
     }
 }
 
 impl Files {
-    /// The error says which batch cannot be read, and where it is.
-    pub(super) fn records(&self, id: PartitionId, batch: &Batch) -> std::result::Result<Vec<Record>, String> {
+    /// The error says which batch cannot be read, and where it is: in `file`, or else in the log.
+    pub(super) fn records(
+        &self,
+        id: PartitionId,
+        batch: &Batch,
+        file: Option<&Path>,
+    ) -> std::result::Result<Vec<Record>, String> {
         batch.records().and_then(Iterator::collect).map_err(|error| {
             let offset = batch.header().base_offset;
-            let file = self.inspection.file_of(id, offset).unwrap_or_default();
+            let file =
+                file.map(Path::to_owned).or_else(|| self.inspection.file_of(id, offset)).unwrap_or_default();
             format!("{file:?} is damaged at offset {offset}: {error}")
         })
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use raftline_controller::history::Archive;
 use raftline_metadata::Image;
 use raftline_proto::{Clock, PartitionId, TopicId};
-use raftline_storage::{Identity, Inspection, Log, OsFs, Role};
+use raftline_storage::{AsideSegment, Identity, Inspection, Log, OsFs, Role};
 
 use crate::failure::{Failure, Result};
 use crate::offline::{self, TopicOrPartition};
@@ -48,13 +48,15 @@ struct Flags {
 
 struct Files {
     inspection: Inspection,
+    /// Empty unless they were asked for.
+    set_aside: Vec<AsideSegment>,
     /// A broker's files know topics only by id. This is empty if no controller's are at hand.
     names: Image,
     only: Option<(TopicId, Option<u32>)>,
 }
 
 impl Files {
-    fn open(flags: &Flags) -> Result<Files> {
+    fn open(flags: &Flags, set_aside: bool) -> Result<Files> {
         let identity = offline::identity(&flags.data_dir, Role::Broker)?;
         let names = match &flags.names_from {
             Some(dir) => names_in(dir, &identity)?,
@@ -73,9 +75,11 @@ impl Files {
         };
         let only = flags.only.as_ref().map(find).transpose()?;
         let inspection = Inspection::open(Arc::new(OsFs), &flags.data_dir, Clock::start().now())?;
-        let files = Files { inspection, names, only };
+        let set_aside =
+            if set_aside { AsideSegment::list(Arc::new(OsFs), &flags.data_dir)? } else { Vec::new() };
+        let files = Files { inspection, set_aside, names, only };
         match &flags.only {
-            Some(only) if files.logs().is_empty() => {
+            Some(only) if files.logs().is_empty() && files.set_aside().next().is_none() => {
                 Err(Failure::new(format!("broker {} has no records of {only}", identity.node_id))
                     .help("with no topic, `raftline log verify` lists the partitions that it has"))
             }
@@ -83,13 +87,26 @@ impl Files {
         }
     }
 
+    fn is_wanted(&self, id: PartitionId) -> bool {
+        self.only
+            .is_none_or(|(topic, index)| topic == id.topic && index.is_none_or(|index| index == id.index))
+    }
+
+    fn set_aside(&self) -> impl Iterator<Item = &AsideSegment> {
+        self.set_aside.iter().filter(|segment| self.is_wanted(segment.partition()))
+    }
+
+    /// Fails if the journal or the checkpoints are damaged.
+    fn check_whole(&self) -> Result {
+        self.inspection.damage().map_or(Ok(()), |damage| {
+            Err(Failure::new(format!("{damage}; the latest records of any partition may be missing"))
+                .help("the broker rebuilds its logs from the segments when it starts"))
+        })
+    }
+
     /// The logs that were asked for, in order of name.
     fn logs(&self) -> Vec<(PartitionId, &Log)> {
-        let is_wanted = |id: &PartitionId| {
-            self.only
-                .is_none_or(|(topic, index)| topic == id.topic && index.is_none_or(|index| index == id.index))
-        };
-        let mut logs: Vec<_> = self.inspection.logs().filter(|(id, _)| is_wanted(id)).collect();
+        let mut logs: Vec<_> = self.inspection.logs().filter(|(id, _)| self.is_wanted(*id)).collect();
         logs.sort_by_key(|(id, _)| (self.names.topic(id.topic).map(|topic| &topic.name), *id));
         logs
     }

@@ -14,13 +14,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result {
-    let files = Files::open(&args.files)?;
+    let files = Files::open(&args.files, false)?;
     let (mut rows, mut findings) = (Vec::new(), Vec::new());
     let (logs, mut total, mut damaged) = (files.logs(), 0u64, 0u64);
     for &(id, log) in &logs {
         let (mut records, mut damage) = (0, Vec::from_iter(log.damage().map(String::from)));
         for batch in files.inspection.batches(id, log.start()) {
-            match batch.map_err(|error| error.to_string()).and_then(|batch| files.records(id, &batch)) {
+            match batch.map_err(|error| error.to_string()).and_then(|batch| files.records(id, &batch, None)) {
                 Ok(read) => {
                     records += read.iter().filter(|record| record.offset >= log.start()).count() as u64
                 }
@@ -58,11 +58,12 @@ pub fn run(args: &Args, out: &mut Output) -> Result {
             out.end_line()?;
         }
         findings.iter().try_for_each(|finding| out.line(finding))?;
-        if damaged == 0 {
+        if damaged == 0 && files.inspection.damage().is_none() {
             out.line(format!("no damage in {partitions} with {}", count(total, "record")))?;
         }
     }
     out.flush()?;
+    files.check_whole()?;
     if damaged == 0 {
         Ok(())
     } else {

@@ -1,6 +1,6 @@
 //! A node's log, as text for people or as JSON for collectors.
 
-use std::{fmt, io};
+use std::fmt;
 
 use raftline_monitor::log_level;
 use serde_json::{Map, Value};
@@ -12,6 +12,8 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{EnvFilter, reload};
 
+use super::log_queue;
+use crate::failure::{Failure, Result};
 use crate::output;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -20,16 +22,18 @@ pub enum Format {
     Json,
 }
 
-pub fn start(filter: &str, format: Format) {
+pub fn start(filter: &str, format: Format) -> Result {
+    log_queue::start().map_err(|error| Failure::new(format!("cannot start the log's thread: {error}")))?;
     let (reloadable, handle) = reload::Layer::new(EnvFilter::new(filter));
     // It fails only once the subscriber is gone.
     log_level::install(filter, move |filter| _ = handle.reload(EnvFilter::new(filter)));
     let logs = tracing_subscriber::registry().with(reloadable);
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| log_queue::Writer).log_internal_errors(false);
     match format {
         Format::Text => logs.with(lines.with_ansi(output::wants_colour()).with_target(false)).init(),
         Format::Json => logs.with(lines.event_format(Json)).init(),
     }
+    Ok(())
 }
 
 /// One flat object for each event.

@@ -6,6 +6,7 @@ pub mod controller;
 pub mod dev;
 mod dev_layout;
 mod gate;
+pub mod log_queue;
 mod logs;
 #[cfg(test)]
 mod reference;
@@ -47,7 +48,7 @@ impl ProcessFlags {
     /// Readies the process for running nodes, and returns the token that tells them to stop.
     fn prepare(&self, default_level: &str) -> Result<CancellationToken> {
         let filter = self.log.clone().unwrap_or_else(|| filter_for(default_level));
-        logs::start(&filter, self.log_format);
+        logs::start(&filter, self.log_format)?;
         raise_open_file_limit();
         signals::stop_token()
     }

@@ -42,6 +42,7 @@ fn cluster(topics: u32, old: u32, new: u32, racks: u32) -> Image {
             rack: Some((id % racks).to_string()),
             state: BrokerState::Active,
             reason: Reason::CaughtUp,
+            ailment: None,
             draining: false,
         })
     }));

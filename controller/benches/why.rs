@@ -64,6 +64,7 @@ async fn fill(history: History, topics: u32, changes: u32) -> Image {
             rack: None,
             state: BrokerState::Active,
             reason: Reason::CaughtUp,
+            ailment: None,
             draining: false,
         })
     });

@@ -45,6 +45,9 @@ pub struct Reign {
     pub may_stop: watch::Sender<BTreeMap<BrokerId, BrokerEpoch>>,
     /// Held for the length of a change of membership. It has the user who asked for the latest.
     pub changing_quorum: tokio::sync::Mutex<Option<Arc<str>>>,
+    /// The Unix time that most nodes agree on, less the uptime of `clock`.
+    pub agreed_origin_ms: parking_lot::Mutex<Option<i64>>,
+    clock: Clock,
     applied: watch::Sender<BTreeMap<BrokerId, MetadataOffset>>,
     heartbeats: parking_lot::Mutex<BTreeMap<BrokerId, HeartbeatRequest>>,
     turnstile: Semaphore,
@@ -102,15 +105,32 @@ impl Reign {
         self.heartbeats.lock().insert(broker, heartbeat);
     }
 
+    /// What most nodes' clocks show, if they agree.
+    pub fn agreed_unix_ms(&self) -> Option<i64> {
+        self.agreed_origin_ms.lock().map(|origin| origin + self.clock.now().uptime.as_millis() as i64)
+    }
+
     /// What the brokers of `image` last said of themselves.
     pub fn vitals(&self, image: &Image) -> Vec<v1::BrokerVitals> {
         let (heartbeats, polls) = (self.heartbeats.lock(), self.applied.borrow());
         let vitals = image.brokers().filter_map(|broker| {
-            let HeartbeatRequest { applied_offset, log_bytes, available_bytes, total_bytes, .. } =
-                *heartbeats.get(&broker.id)?;
+            let HeartbeatRequest {
+                applied_offset, log_bytes, available_bytes, total_bytes, condition, ..
+            } = *heartbeats.get(&broker.id)?;
             let applied = applied_offset.max(polls.get(&broker.id).map_or(0, |offset| offset.0));
             let metadata_lag = image.offset().0.saturating_sub(applied);
-            Some(v1::BrokerVitals { id: broker.id.0, metadata_lag, log_bytes, available_bytes, total_bytes })
+            let condition = condition.filter(|_| broker.state == BrokerState::Active).unwrap_or_default();
+            Some(v1::BrokerVitals {
+                id: broker.id.0,
+                metadata_lag,
+                log_bytes,
+                available_bytes,
+                total_bytes,
+                doubts_time: condition.doubts_time,
+                damaged_leaders: condition.damaged_leaders,
+                kept_aside_bytes: condition.kept_aside_bytes,
+                replaced_aside_bytes: condition.replaced_aside_bytes,
+            })
         });
         vitals.collect()
     }
@@ -154,6 +174,8 @@ pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne, met
             feed: feed.clone(),
             may_stop: watch::Sender::default(),
             changing_quorum: tokio::sync::Mutex::default(),
+            agreed_origin_ms: Default::default(),
+            clock: Clock::start(),
             applied: watch::Sender::default(),
             heartbeats: Default::default(),
             turnstile: Semaphore::new(POLLS_ANSWERED_AT_ONCE),
@@ -195,8 +217,7 @@ async fn rule(
     throne: &Throne,
     metrics: &Metrics,
 ) -> Result<std::convert::Infallible, End> {
-    let Reign { epoch, node, feed, .. } = &**reign;
-    let clock = Clock::start();
+    let Reign { epoch, node, feed, clock, .. } = &**reign;
     let mandate = Mandate {
         id: config.id,
         epoch: *epoch,
@@ -301,7 +322,7 @@ fn report_unused_settings(config: &Config, image: &Image) {
 fn log(entry: &Entry) {
     for change in &entry.changes {
         match change.records.iter().find(|record| !matches!(record, Record::PartitionsSet { .. })) {
-            Some(Record::BrokerSet(broker)) if broker.reason.is_failure() => {
+            Some(Record::BrokerSet(broker)) if broker.reason.is_failure() || broker.ailment.is_some() => {
                 tracing::warn!("{}", change.cause)
             }
             Some(_) => tracing::info!("{}", change.cause),

@@ -18,28 +18,32 @@ use crate::decide::{Effect, Event, LogEnd};
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn carry_out(reign: &Arc<Reign>, effect: Effect) {
-    if let Effect::MayStop { broker, epoch } = effect {
-        reign.may_stop.send_if_modified(|may_stop| may_stop.insert(broker, epoch) != Some(epoch));
-        return;
-    }
-    let reign = reign.clone();
-    tokio::spawn(tokio::time::timeout(TIMEOUT, async move {
-        let work = async {
-            match effect {
-                Effect::Probe { broker, epoch, address } => {
-                    // Any other failure may be the network's, and says nothing of the process.
-                    let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
-                    if TcpStream::connect(address).await.is_err_and(refused) {
-                        reign.report(broker, epoch, Event::Refused).await;
-                    }
-                }
-                Effect::AskLogEnds { broker, address, partitions } => {
-                    ask_log_ends(&reign, broker, &address, partitions).await?;
-                }
-                Effect::MayStop { .. } => {}
+    match effect {
+        Effect::MayStop { broker, epoch } => {
+            reign.may_stop.send_if_modified(|may_stop| may_stop.insert(broker, epoch) != Some(epoch));
+        }
+        Effect::AgreedTime { origin_ms } => *reign.agreed_origin_ms.lock() = origin_ms,
+        Effect::Probe { broker, epoch, address } => call_broker(reign, async move |reign| {
+            // Any other failure may be the network's, and says nothing of the process.
+            let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+            if TcpStream::connect(address).await.is_err_and(refused) {
+                reign.report(broker, epoch, Event::Refused).await;
             }
             Ok(())
-        };
+        }),
+        Effect::AskLogEnds { broker, address, partitions } => {
+            call_broker(reign, async move |reign| ask_log_ends(&reign, broker, &address, partitions).await);
+        }
+    }
+}
+
+fn call_broker<F>(reign: &Arc<Reign>, call: impl FnOnce(Arc<Reign>) -> F)
+where
+    F: Future<Output = Result<(), Error>> + Send + 'static,
+{
+    let work = call(reign.clone());
+    let reign = reign.clone();
+    tokio::spawn(tokio::time::timeout(TIMEOUT, async move {
         if let Err(error) = reign.during(work).await {
             tracing::debug!("a call to a broker failed: {error}");
         }
@@ -80,6 +84,7 @@ pub async fn log_ends(
     let ends = response.ends.into_iter().map(|log| LogEnd {
         last_epoch: log.last_epoch.map(LeaderEpoch),
         end: Offset(log.end),
+        high_watermark: Offset(log.high_watermark),
         damaged: log.damaged,
     });
     Ok((BrokerEpoch(response.broker_epoch), ends.collect()))

@@ -149,6 +149,7 @@ pub fn plan(
                     epoch,
                     isr: Members::new(),
                     eligible: Members::new(),
+                    restarted: Members::new(),
                     former: old.replicas.clone(),
                     ..old.clone()
                 };

@@ -288,3 +288,73 @@ tests:
             exp_annotations:
               summary: raftline has no active controller
               description: Nothing can fail over or change. Start a majority of the controllers.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_cluster_stalled_partitions{job="raftline",instance="b1"}
+        values: 0x19 4x40
+    alert_rule_test:
+      - {alertname: RaftlinePartitionsStalled, eval_time: 20m}
+      - alertname: RaftlinePartitionsStalled
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline}
+            exp_annotations:
+              summary: 4 partitions need a hung or full disk to take writes
+              description: "`raftline cluster status` names the brokers."
+
+  - interval: 1m
+    input_series:
+      - series: raftline_broker_damaged_leaders{job="raftline",instance="b1"}
+        values: 0x19 1x40
+    alert_rule_test:
+      - {alertname: RaftlineOnlyCopyDamaged, eval_time: 20m}
+      - alertname: RaftlineOnlyCopyDamaged
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 leads damaged partitions that have no other copy
+              description: "`raftline log verify` on its data directory says what is missing."
+
+  - interval: 1m
+    input_series:
+      - series: raftline_cluster_ailing_brokers{job="raftline",instance="b1",ailment="disk-hung"}
+        values: 0x19 1x40
+    alert_rule_test:
+      - {alertname: RaftlineBrokerAiling, eval_time: 20m}
+      - alertname: RaftlineBrokerAiling
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, ailment: disk-hung}
+            exp_annotations:
+              summary: 1 brokers give way because of disk-hung
+              description: "`raftline cluster status` names them, and says what to do."
+
+  - interval: 1m
+    input_series:
+      - series: raftline_broker_doubts_time{job="raftline",instance="b1"}
+        values: 0x19 1x40
+    alert_rule_test:
+      - {alertname: RaftlineTimeInDoubt, eval_time: 20m}
+      - alertname: RaftlineTimeInDoubt
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 deletes nothing by age
+              description: The nodes' clocks disagree, or keep jumping. Set them.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_disk_set_aside_bytes{job="raftline",instance="b1",kind="kept"}
+        values: 0x19 900x40
+    alert_rule_test:
+      - {alertname: RaftlineRecordsSetAside, eval_time: 20m}
+      - alertname: RaftlineRecordsSetAside
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1, kind: kept}
+            exp_annotations:
+              summary: b1 has set aside records that may have no other copy
+              description: Read them with `raftline log dump --set-aside`, and then remove them.

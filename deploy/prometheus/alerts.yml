@@ -26,6 +26,46 @@ groups:
           summary: "{{ $value }} partitions have too few in-sync replicas to take writes"
           description: "`raftline cluster status` names the brokers that must return."
 
+      - alert: RaftlinePartitionsStalled
+        expr: max by (job) (raftline_cluster_stalled_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions need a hung or full disk to take writes"
+          description: "`raftline cluster status` names the brokers."
+
+      - alert: RaftlineOnlyCopyDamaged
+        expr: raftline_broker_damaged_leaders > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} leads damaged partitions that have no other copy"
+          description: "`raftline log verify` on its data directory says what is missing."
+
+      - alert: RaftlineBrokerAiling
+        expr: max by (job, ailment) (raftline_cluster_ailing_brokers) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} brokers give way because of {{ $labels.ailment }}"
+          description: "`raftline cluster status` names them, and says what to do."
+
+      - alert: RaftlineTimeInDoubt
+        expr: raftline_broker_doubts_time > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} deletes nothing by age"
+          description: The nodes' clocks disagree, or keep jumping. Set them.
+
+      - alert: RaftlineRecordsSetAside
+        expr: raftline_disk_set_aside_bytes{kind="kept"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has set aside records that may have no other copy"
+          description: Read them with `raftline log dump --set-aside`, and then remove them.
+
       - alert: RaftlineDiskAlmostFull
         expr: raftline_disk_available_bytes / raftline_disk_size_bytes < 0.05
         for: 1m

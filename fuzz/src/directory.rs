@@ -15,7 +15,7 @@ use raftline_storage::{
 use crate::batches::sample;
 
 const DIR: &str = "/data";
-pub const NOW: Now = Now { uptime: Duration::ZERO, unix_ms: 1_000_000 };
+pub const NOW: Now = Now::new(Duration::ZERO, 1_000_000);
 const CONFIG: LogConfig = LogConfig {
     durability: Durability::Fsync,
     segment_bytes: 700,

@@ -38,6 +38,7 @@ fn broker(id: u32) -> Record {
         rack: Some("a".into()),
         state: BrokerState::Active,
         reason: Reason::CaughtUp,
+        ailment: None,
         draining: false,
     })
 }

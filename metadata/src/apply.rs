@@ -232,6 +232,8 @@ impl Image {
             Err("a broker is listed twice")
         } else if !sets().all(|id| replicas.contains(id)) {
             Err("a member is not a replica")
+        } else if !partition.restarted.iter().all(|id| eligible.contains(id)) {
+            Err("a restarted replica is not eligible")
         } else if leader.is_some_and(|leader| !isr.contains(&leader)) {
             Err("its leader is not in sync")
         } else if partition.moving.as_ref().is_some_and(|it| !is_part(&it.origin) || !is_part(&it.target)) {

@@ -13,7 +13,8 @@ use raftline_proto::{
 
 use crate::access::{AccessRecord, Acl, Secret};
 use crate::{
-    ApplyError, Broker, BrokerState, Change, Entry, Generation, Level, Move, Partition, Reason, Record, Voter,
+    Ailment, ApplyError, Broker, BrokerState, Change, Entry, Generation, Level, Move, Partition, Reason,
+    Record, Voter,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -209,6 +210,7 @@ fn broker_to_wire(broker: &Broker) -> wire::BrokerSet {
         state: state.into(),
         reason: reason.into(),
         silent_ms,
+        ailment: Ailment::to_wire(broker.ailment).into(),
         reason_text: broker.reason.to_string(),
         draining: broker.draining,
     }
@@ -225,6 +227,7 @@ fn broker_from_wire(broker: wire::BrokerSet) -> Result<Broker, DecodeError> {
             State::Active => BrokerState::Active,
             State::Stopping => BrokerState::Stopping,
         },
+        ailment: Ailment::from_wire(broker.ailment()),
         reason: Reason::from_wire(broker.reason(), broker.silent_ms, &broker.reason_text),
         address: broker.address,
         listeners: broker.listeners,
@@ -242,6 +245,7 @@ fn partition_to_wire(index: u32, partition: &Partition) -> wire::PartitionState 
         epoch: partition.epoch.0,
         isr: ids_to_wire(&partition.isr),
         eligible: ids_to_wire(&partition.eligible),
+        restarted: ids_to_wire(&partition.restarted),
         former: ids_to_wire(&partition.former),
         moving: partition.moving.as_ref().map(|moving| wire::Move {
             origin: ids_to_wire(&moving.origin),
@@ -259,6 +263,7 @@ fn partition_from_wire(state: wire::PartitionState) -> (u32, Partition) {
         epoch: PartitionEpoch(state.epoch),
         isr: ids_from_wire(state.isr),
         eligible: ids_from_wire(state.eligible),
+        restarted: ids_from_wire(state.restarted),
         former: ids_from_wire(state.former),
         moving: state.moving.map(|wire::Move { origin, target, cause }| {
             Arc::new(Move {

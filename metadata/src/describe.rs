@@ -114,6 +114,9 @@ fn broker(old: Option<&Broker>, new: &Broker) -> String {
         Some(old) if old.epoch == new.epoch && old.draining != new.draining => {
             if new.draining { "draining" } else { "no longer draining" }.into()
         }
+        Some(old) if old.epoch == new.epoch && old.ailment != new.ailment => {
+            new.ailment.map_or("healthy again".into(), |ailment| format!("gives way, since {ailment}"))
+        }
         Some(old) if old.epoch == new.epoch && old.state == new.state => format!("still {}", state(new)),
         Some(old) if old.epoch == new.epoch => format!("{} -> {}", state(old), state(new)),
         _ => {
@@ -185,6 +188,10 @@ pub fn partition(old: Option<&Partition>, new: &Partition) -> String {
         ("eligible", &old.eligible, &new.eligible),
         ("former", &old.former, &new.former),
     ];
+    let restarted: Vec<_> = new.restarted.iter().filter(|id| !old.restarted.contains(id)).copied().collect();
+    if !restarted.is_empty() {
+        parts.push(format!("the log on {} is unproven since a restart", members(&restarted)));
+    }
     for (name, old, new) in sets {
         for (verb, these, those) in [("loses", old, new), ("gains", new, old)] {
             let moved: Vec<_> = these.iter().filter(|id| !those.contains(id)).copied().collect();

@@ -5,7 +5,7 @@ use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId, ids, v1};
 
 use crate::access::{Operation, Resource, Rights};
-use crate::{Image, Members, Partition, Topic, ids_to_wire, view};
+use crate::{Ailment, Image, Members, Partition, Topic, ids_to_wire, verdict, view};
 
 const EXAMPLES: usize = 3;
 const EXAMPLE_TOPICS: usize = 10;
@@ -27,7 +27,7 @@ pub fn check(
     for topic in image.topics() {
         let is_seen = rights.sees_topic(&topic.name);
         for (id, partition) in topic.partitions_with_ids() {
-            let Partition { isr, eligible, former, .. } = partition;
+            let isr = &partition.isr;
             let note = |finding: &mut Option<v1::Finding>, brokers: &[BrokerId]| {
                 add(finding.get_or_insert_default(), image, is_seen.then_some(id), brokers);
             };
@@ -35,9 +35,11 @@ pub fn check(
                 || partition.origin().iter().copied().filter(|id| !isr.contains(id)).collect::<Members>();
             let minimum = topic.min_in_sync(partition);
             if partition.leader.is_none() {
-                note(&mut health.offline, if eligible.is_empty() { former } else { eligible });
+                note(&mut health.offline, &verdict::awaited(image, partition));
             } else if isr.len() < minimum {
                 note(&mut health.below_minimum, &missing());
+            } else if let stuck @ [_, ..] = &stuck_replicas(image, partition)[..] {
+                note(&mut health.stalled, stuck);
             } else if partition.is_under_replicated() {
                 note(&mut health.under_replicated, &missing());
             }
@@ -52,6 +54,13 @@ pub fn check(
         }
     }
     Ok(health)
+}
+
+/// The in-sync replicas that can store nothing. They are there only if the partition cannot do without them.
+pub(crate) fn stuck_replicas(image: &Image, partition: &Partition) -> Members {
+    let is_stuck =
+        |id: &BrokerId| image.broker(*id).and_then(|it| it.ailment).is_some_and(Ailment::stops_writes);
+    partition.isr.iter().copied().filter(is_stuck).collect()
 }
 
 /// The topics with a partition that will have fewer replicas than a new topic would get.

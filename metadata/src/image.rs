@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::access::{Access, Identity, Rights};
 use crate::hosted::Hosted;
-use crate::{ClusterSettings, Generation, Level, Reason, Settings};
+use crate::{Ailment, ClusterSettings, Generation, Level, Reason, Settings};
 
 /// A list of a partition's brokers.
 pub type Members = SmallVec<[BrokerId; 4]>;
@@ -92,6 +92,7 @@ pub struct Broker {
     pub state: BrokerState,
     /// Why it is in that state. Whichever controller repairs its partitions gives this as the cause.
     pub reason: Reason,
+    pub ailment: Option<Ailment>,
     /// It gets no new replicas. This outlasts its restarts.
     pub draining: bool,
 }
@@ -106,7 +107,7 @@ pub struct Topic {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
-    /// The first is the preferred leader. The three sets below are disjoint parts of this list.
+    /// The first is the preferred leader. The ISR, `eligible` and `former` are disjoint parts of this list.
     pub replicas: Members,
     /// Always in the ISR.
     pub leader: Option<BrokerId>,
@@ -116,8 +117,11 @@ pub struct Partition {
     /// Replicas that left the ISR when it fell below the minimum. Nothing has been committed since,
     /// so they hold every committed record and may lead.
     pub eligible: Members,
-    /// Replicas of a `durability=replicated` topic that were eligible until they stopped uncleanly,
-    /// and kept their disks. If nobody else is left, the one with the longest log leads.
+    /// The eligible replicas that have restarted since. Their disks may have lost something unnoticed, so one
+    /// of them leads only after its log has been compared with another's.
+    pub restarted: Members,
+    /// Replicas that were eligible until they may have lost the ends of their logs: in an unclean stop with
+    /// `durability=replicated`, or by going back to an older copy. One leads only if its log is the longest of all.
     pub former: Members,
     pub moving: Option<Arc<Move>>,
 }
@@ -154,6 +158,7 @@ impl Partition {
             epoch: PartitionEpoch(0),
             isr: replicas.clone(),
             eligible: Members::new(),
+            restarted: Members::new(),
             former: Members::new(),
             moving: None,
             replicas,
@@ -168,6 +173,11 @@ impl Partition {
     /// Its replicas after the move that is under way, if any.
     pub fn target(&self) -> &Members {
         self.moving.as_ref().map_or(&self.replicas, |moving| &moving.target)
+    }
+
+    /// The replicas outside the ISR that have a claim to lead.
+    pub fn claimants(&self) -> impl Iterator<Item = BrokerId> + Clone {
+        self.eligible.iter().chain(&self.former).copied()
     }
 
     /// Whether `id` is a replica only because of a move.
@@ -198,6 +208,14 @@ impl Topic {
     /// starting one neither stops writes nor weakens them.
     pub fn min_in_sync(&self, partition: &Partition) -> usize {
         self.settings.min_in_sync(partition.origin().len())
+    }
+
+    /// Whether `id` may be elected on its own word. After a restart it may not, unless the topic promises to
+    /// survive the loss of no disk, or no other replica has a claim.
+    pub fn trusts(&self, partition: &Partition, id: BrokerId) -> bool {
+        let is_alone = || partition.isr.is_empty() && partition.claimants().eq([id]);
+        partition.eligible.contains(&id)
+            && (!partition.restarted.contains(&id) || self.min_in_sync(partition) <= 1 || is_alone())
     }
 
     /// How many replicas of its target a moving partition needs in sync before the others go: the
@@ -266,6 +284,11 @@ impl Image {
 
     pub fn is_active(&self, id: BrokerId) -> bool {
         self.broker(id).is_some_and(|broker| broker.state == BrokerState::Active)
+    }
+
+    /// Whether it is active, and has no ailment.
+    pub fn is_healthy(&self, id: BrokerId) -> bool {
+        self.broker(id).is_some_and(|broker| broker.state == BrokerState::Active && broker.ailment.is_none())
     }
 
     pub fn settings(&self) -> &ClusterSettings {

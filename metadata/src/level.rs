@@ -6,7 +6,7 @@
 //! Every check of a level is here, so that a release that drops one finds all that it can delete. No encoder
 //! reads [`Level::NEWEST`]: an entry carries the level that its records need, and a snapshot that of its image.
 //!
-//! Level 2 adds metadata records only. Raft's entries, replication, producer snapshots and the coordinators'
+//! Level 2 adds only metadata, and fields that an older node may ignore. Raft's entries, replication, producer snapshots and the coordinators'
 //! records are the same at both levels, and a change to one of them needs a [`Feature`].
 
 use std::fmt;
@@ -49,12 +49,22 @@ pub enum Feature {
     ClusterSettings,
     /// A topic that got too few replicas by default gains them as brokers join.
     TopicGrowth,
+    /// A replica that has restarted leads only after a comparison of logs.
+    ComparedLogs,
+    /// A broker with a sick disk or a wrong clock gives way to the others.
+    Ailments,
+    /// A broker copies only the damaged part of a log again, and rebuilds what a damaged journal or checkpoint leaves.
+    Repairs,
 }
 
 impl Feature {
     fn level(self) -> Level {
         match self {
-            Feature::ClusterSettings | Feature::TopicGrowth => Level(2),
+            Feature::ClusterSettings
+            | Feature::TopicGrowth
+            | Feature::ComparedLogs
+            | Feature::Ailments
+            | Feature::Repairs => Level(2),
         }
     }
 
@@ -62,6 +72,9 @@ impl Feature {
         match self {
             Feature::ClusterSettings => "changing the cluster's settings",
             Feature::TopicGrowth => "the growth of topics",
+            Feature::ComparedLogs => "the comparison of logs after a restart",
+            Feature::Ailments => "relieving a sick broker",
+            Feature::Repairs => "repairing a part of a log",
         }
     }
 }
@@ -98,6 +111,12 @@ impl Record {
             Record::ClusterFounded { level, .. } | Record::LevelRaised(level) => *level,
             Record::ClusterSettingsSet(_) => Feature::ClusterSettings.level(),
             Record::GrowthSet { .. } => Feature::TopicGrowth.level(),
+            Record::BrokerSet(broker) if broker.ailment.is_some() => Feature::Ailments.level(),
+            Record::PartitionsSet { partitions, .. }
+                if partitions.iter().any(|(_, it)| !it.restarted.is_empty()) =>
+            {
+                Feature::ComparedLogs.level()
+            }
             Record::ControllerElected { .. }
             | Record::QuorumSet(_)
             | Record::QuorumRecovered(_)

@@ -7,6 +7,7 @@
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
 pub mod access;
+mod ailment;
 mod apply;
 mod codec;
 pub mod describe;
@@ -28,6 +29,7 @@ mod tests;
 pub mod verdict;
 pub mod view;
 
+pub use ailment::Ailment;
 pub use apply::{ApplyError, Delta};
 pub use codec::{DecodeError, ids_to_wire};
 pub use generation::Generation;

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use raftline_proto::v1::{BrokerState, CheckHealthResponse, ClusterSummary, Finding};
 use raftline_proto::{ids, v1};
 
-use crate::{Level, level, verdict};
+use crate::{Ailment, Level, level, verdict};
 
 /// A disk with less than this share free is a problem.
 const LOW_DISK_PERCENT: u64 = 5;
@@ -12,7 +12,7 @@ const LOW_DISK_PERCENT: u64 = 5;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Healthy,
-    /// Every partition takes writes.
+    /// No partition is known to refuse writes.
     Degraded,
     Unavailable,
 }
@@ -22,8 +22,12 @@ impl Verdict {
         problems.iter().map(|problem| problem.verdict).max().unwrap_or(Verdict::Healthy)
     }
 
-    pub fn meaning(self) -> &'static str {
+    pub fn meaning(self, cluster: &ClusterSummary) -> &'static str {
         match self {
+            // Nobody has fenced a broker that died since, so this view cannot tell.
+            Verdict::Degraded if cluster.active_controller.is_none() => {
+                "no controller is active, so it is not known whether every partition takes writes"
+            }
             Verdict::Healthy => "every partition has a leader, and all of its replicas in sync",
             Verdict::Degraded => "every partition takes writes, but something needs attention",
             Verdict::Unavailable => "some partitions take no writes",
@@ -78,6 +82,20 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
             note(verdict, format!("{} {state}", partitions(finding)), start(finding, otherwise));
         }
     }
+    if let Some(stalled) = &health.stalled {
+        let what = format!("{} taking no writes, for want of a working disk", partitions(stalled));
+        note(
+            Unavailable,
+            what,
+            format!("mend the disk of {}, or start another replica", brokers(&stalled.brokers, "", "")),
+        );
+    }
+    for v1::BrokerVitals { id, damaged_leaders, .. } in
+        health.vitals.iter().filter(|it| it.damaged_leaders > 0)
+    {
+        let what = format!("broker {id} leads partitions whose only copy is damaged: {damaged_leaders}");
+        note(Unavailable, what, "`raftline log verify` on its data directory says what is missing".into());
+    }
     if cluster.active_controller.is_none() {
         let what = "no controller is active: this is one broker's last view, and nothing can change";
         note(Degraded, what.into(), START_CONTROLLERS.into());
@@ -103,6 +121,12 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
                 what,
                 format!("start it, or run `raftline cluster remove {id}` if it is gone for good"),
             );
+        } else if let Some(ailment) = Ailment::from_wire(broker.ailment()) {
+            note(
+                Degraded,
+                format!("broker {id} gives way to the other replicas: {ailment}"),
+                ailment.remedy().into(),
+            );
         } else if let Some(disk) =
             vitals.filter(|it| it.available_bytes < it.total_bytes / 100 * LOW_DISK_PERCENT)
         {
@@ -110,6 +134,7 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
             note(Degraded, what, "shorten the retention, or add a broker and rebalance".into());
         }
     }
+    problems.sort_by_key(|problem| std::cmp::Reverse(problem.verdict));
     problems
 }
 
@@ -125,6 +150,36 @@ pub fn notes(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Prob
             format!("{subject} fewer replicas than the default of {default_replicas} ({names})"),
             format!("unless that is meant, run `raftline topic alter NAME --replicas {default_replicas}`"),
         );
+    }
+    let doubting: Vec<_> =
+        health.vitals.iter().filter(|vitals| vitals.doubts_time).map(|vitals| vitals.id).collect();
+    if !doubting.is_empty() {
+        note(
+            format!("{} nothing by age: the clocks disagree, or have jumped", brokers(&doubting, " deletes", " delete")),
+            "check the nodes' clocks; deletion resumes once they agree and have been steady for clock.steady.period.ms".into(),
+        );
+    }
+    for v1::BrokerVitals { id, kept_aside_bytes: kept, replaced_aside_bytes: replaced, .. } in &health.vitals
+    {
+        let read = "`raftline log dump --set-aside` reads them";
+        if *kept > 0 {
+            note(
+                format!(
+                    "broker {id} has set aside {} of segments that may be the only copy of their records",
+                    ByteSize(*kept)
+                ),
+                format!("{read}; then remove them from set-aside/ in its data directory"),
+            );
+        }
+        if *replaced > 0 {
+            note(
+                format!(
+                    "broker {id} has set aside {} of segments that it found damaged",
+                    ByteSize(*replaced)
+                ),
+                format!("check its disk; {read}, and they go by themselves when room is short"),
+            );
+        }
     }
     if let Some(higher) = level::upgradable_to(Level::of(cluster), &health.nodes) {
         note(

@@ -21,13 +21,15 @@ pub enum Reason {
     Restarted,
     RestartedUncleanly,
     RestartedWithNewDisk,
+    /// Its data directory is an older copy, or had to be rebuilt.
+    RestartedWithOlderDisk,
     MissingSinceRecovery,
     /// One that a later release has added.
     Unknown,
 }
 
 /// Release 0.1.0 stores and compares these texts, so they stay as they are while level 1 is spoken.
-const FORMS: [(Reason, Code, &str); 9] = [
+const FORMS: [(Reason, Code, &str); 10] = [
     (Reason::Starting, Code::Starting, "it is starting"),
     (Reason::CaughtUp, Code::CaughtUp, "it caught up with the metadata"),
     (Reason::AskedToStop, Code::AskedToStop, "it asked to shut down"),
@@ -36,6 +38,7 @@ const FORMS: [(Reason, Code, &str); 9] = [
     (Reason::Restarted, Code::Restarted, "it restarted"),
     (Reason::RestartedUncleanly, Code::RestartedUncleanly, "it restarted after an unclean stop"),
     (Reason::RestartedWithNewDisk, Code::RestartedWithNewDisk, "it restarted with a new data directory"),
+    (Reason::RestartedWithOlderDisk, Code::RestartedWithOlderDisk, "it restarted with older or damaged data"),
     (
         Reason::MissingSinceRecovery,
         Code::MissingSinceRecovery,

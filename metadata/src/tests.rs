@@ -16,6 +16,7 @@ fn broker(id: u32) -> Record {
         rack: (id == 1).then(|| "a".into()),
         state: BrokerState::Active,
         reason: Reason::CaughtUp,
+        ailment: None,
         draining: false,
     })
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use raftline_proto::units::format_duration;
 use raftline_proto::v1::Verdict;
 use raftline_proto::{BrokerId, ids};
 
@@ -91,7 +92,7 @@ pub fn partition(image: &Image, topic: &Topic, index: u32, partition: &Partition
         }
     } else {
         findings.push(format!("{name} is offline: it has no leader, so nothing can be read or written."));
-        let awaited = awaited(partition);
+        let awaited = awaited(image, partition);
         waiting_for.extend(awaited.iter().map(|id| id.0));
         let force = format!("`raftline cluster force-election {name}`");
         if awaited.is_empty() {
@@ -99,10 +100,20 @@ pub fn partition(image: &Image, topic: &Topic, index: u32, partition: &Partition
                 .push("No replica is known to hold every committed record, so none will be elected.".into());
             advice.push(format!("{force} makes the longest log lead. Records may be lost."));
         } else {
+            let back: Vec<_> =
+                partition.restarted.iter().copied().filter(|id| image.is_active(*id)).collect();
             advice.push(if partition.eligible.is_empty() && isr.is_empty() {
                 format!(
                     "{} must return: after an unclean stop, the longest of those logs leads.",
                     capital(brokers(&awaited, "and"))
+                )
+            } else if !back.is_empty() {
+                format!(
+                    "{} must return, for a comparison with the log of {}, which has restarted. After {} the \
+                     longest log that is back leads, unless it is known to lack committed records.",
+                    capital(brokers(&awaited, "or")),
+                    brokers(&back, "and"),
+                    format_duration(image.settings().absent_replica_wait())
                 )
             } else {
                 let it = if awaited.len() == 1 { "it holds" } else { "each holds" };
@@ -115,12 +126,19 @@ pub fn partition(image: &Image, topic: &Topic, index: u32, partition: &Partition
             }
         }
     }
+    findings.extend(
+        isr.iter().filter_map(|id| image.broker(*id)).filter(|it| it.ailment.is_some()).map(standing),
+    );
     if let Some(moving) = &partition.moving {
         let (from, to) = (ids::list(&moving.origin), ids::list(&moving.target));
         findings.push(format!("It is moving from {from} to {to} ({}).", moving.cause));
         advice.push("`raftline cluster moves` shows how far the move is.".into());
     }
     findings.extend(absent.iter().filter_map(|id| image.broker(*id)).map(|broker| match broker.state {
+        BrokerState::Active if broker.ailment.is_some() => standing(broker),
+        BrokerState::Active if partition.restarted.contains(&broker.id) && partition.leader.is_none() => {
+            format!("Broker {} is active, but has restarted since it was in sync.", broker.id)
+        }
         BrokerState::Active if partition.leader.is_some() => {
             format!("Broker {} is active, but not in sync.", broker.id)
         }
@@ -161,7 +179,7 @@ pub fn topic(image: &Image, topic: &Topic) -> Verdict {
         absent.copied().filter(|id| !image.is_active(*id)).collect::<BTreeSet<_>>().into_iter().collect();
     verdict.findings.extend(down.iter().filter_map(|id| image.broker(*id)).map(standing));
     let awaited: BTreeSet<_> =
-        topic.partitions.iter().filter(|p| p.leader.is_none()).flat_map(awaited).collect();
+        topic.partitions.iter().filter(|p| p.leader.is_none()).flat_map(|p| awaited(image, p)).collect();
     verdict.waiting_for.extend(awaited.iter().map(|id| id.0));
     if !awaited.is_empty() {
         let awaited = brokers(&Vec::from_iter(awaited), "and");
@@ -188,13 +206,14 @@ pub fn broker(image: &Image, broker: &Broker) -> Verdict {
     if broker.draining {
         verdict.findings.push("It is draining, and gets no new replicas.".into());
     }
-    let waiting = || hosted().filter(|(_, p)| p.leader.is_none() && awaited(p).contains(&id));
+    let waiting = || hosted().filter(|(_, p)| p.leader.is_none() && awaited(image, p).contains(&id));
     let count = waiting().count();
     if count > 0 && broker.state != BrokerState::Active {
         let named = some_of(waiting().map(|(key, _)| image.partition_name(key)), count);
         verdict.findings.push(format!("Offline, and waiting for it: {named}."));
         verdict.waiting_for.push(id.0);
     }
+    verdict.advice.extend(broker.ailment.map(|ailment| capital(format!("{}.", ailment.remedy()))));
     match broker.state {
         BrokerState::Fenced => verdict.advice.extend([
             "Start it, or restore its connection to the controllers.".into(),
@@ -202,7 +221,7 @@ pub fn broker(image: &Image, broker: &Broker) -> Verdict {
                 "If it is gone for good: `raftline cluster drain {id}`, then `raftline cluster remove {id}`."
             ),
         ]),
-        BrokerState::Active if in_sync < held => verdict
+        BrokerState::Active if in_sync < held && broker.ailment.is_none() => verdict
             .advice
             .push("Wait for it to catch up. If that does not happen, look at its disk and its log.".into()),
         BrokerState::Active | BrokerState::Stopping => {}
@@ -219,15 +238,25 @@ pub(crate) fn state(broker: &Broker) -> &'static str {
 }
 
 /// Who can end the outage of a partition with no leader.
-fn awaited(partition: &Partition) -> Vec<BrokerId> {
+pub(crate) fn awaited(image: &Image, partition: &Partition) -> Vec<BrokerId> {
     let complete = [&partition.isr[..], &partition.eligible[..]].concat();
-    let mut awaited = if complete.is_empty() { partition.former.to_vec() } else { complete };
+    let away: Vec<_> = partition.claimants().filter(|id| !image.is_active(*id)).collect();
+    let has_restarted = partition.restarted.iter().any(|id| image.is_active(*id));
+    let mut awaited = if has_restarted && !away.is_empty() {
+        away
+    } else if complete.is_empty() {
+        partition.former.to_vec()
+    } else {
+        complete
+    };
     awaited.sort_unstable();
     awaited
 }
 
 fn standing(broker: &Broker) -> String {
-    format!("Broker {}, at {}, is {} ({}).", broker.id, broker.address, state(broker), broker.reason)
+    let Broker { id, address, reason, ailment, .. } = broker;
+    let gives_way = ailment.map(|ailment| format!(" It gives way to the other replicas: {ailment}."));
+    format!("Broker {id}, at {address}, is {} ({reason}).{}", state(broker), gives_way.unwrap_or_default())
 }
 
 /// `broker 1`, `broker 1 or 2`, `brokers 1, 2 and 3`.

@@ -9,7 +9,9 @@ use raftline_proto::{BrokerId, v1};
 
 use crate::codec::ids_to_wire;
 use crate::settings::cluster::{CLUSTER_TABLE, ClusterSetting, Form};
-use crate::{BrokerState, ClusterSettings, DEFAULT_REPLICAS, Image, Topic, Values, settings};
+use crate::{
+    Ailment, BrokerState, ClusterSettings, DEFAULT_REPLICAS, Image, Topic, Values, health, settings,
+};
 
 pub fn topic_summary(topic: &Topic) -> v1::TopicSummary {
     v1::TopicSummary {
@@ -109,12 +111,15 @@ pub fn cluster(image: &Image) -> v1::ClusterSummary {
         ..Default::default()
     };
     let mut leaders = BTreeMap::<BrokerId, u64>::new();
+    let is_any_ailing = image.brokers().any(|broker| broker.ailment.is_some());
     for topic in image.topics() {
         for partition in &topic.partitions {
             match partition.leader {
                 Some(leader) => *leaders.entry(leader).or_default() += 1,
                 None => summary.offline_partitions += 1,
             }
+            summary.stalled_partitions +=
+                u64::from(is_any_ailing && !health::stuck_replicas(image, partition).is_empty());
             summary.under_replicated_partitions += u64::from(partition.is_under_replicated());
             summary.under_min_isr_partitions += u64::from(partition.isr.len() < topic.min_in_sync(partition));
         }
@@ -133,6 +138,7 @@ pub fn cluster(image: &Image) -> v1::ClusterSummary {
             rack: broker.rack.clone(),
             epoch: broker.epoch.0,
             draining: broker.draining,
+            ailment: Ailment::to_wire(broker.ailment).into(),
             replicas: image.hosted_count(broker.id) as u64,
             leaders: leaders.get(&broker.id).copied().unwrap_or(0),
         }

@@ -66,6 +66,10 @@ impl Scrape {
         self.0.register(name, help, ConstGauge::new(value));
     }
 
+    pub fn counter(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstCounter::new(value));
+    }
+
     pub fn seconds(&mut self, name: &str, help: &str, value: Duration) {
         self.0.register(name, help, ConstGauge::new(value.as_secs_f64()));
     }

@@ -16,8 +16,9 @@ pub use entry_log::EntryLog;
 pub use error::Error;
 pub use fs::{File, Fs, OsFs, SimFs};
 pub use logs::{
-    Aborted, Compaction, DiskRead, DiskUsage, Done, Durability, Inspection, Job, Lane, Log, LogConfig, Logs,
-    Options, Outcomes, ProducerSummary, Read, ReadError, Retention, Sequence, TimeSearch, Transaction,
+    Aborted, AsideSegment, Compaction, Damage, DiskRead, DiskUsage, Done, Durability, Inspection, Job, Lane,
+    Log, LogConfig, Logs, Options, Outcomes, ProducerSummary, Read, ReadError, Retention, Sequence, SetAside,
+    TimeSearch, Transaction,
 };
 
 /// The CRC32C of `parts`, one after the other.

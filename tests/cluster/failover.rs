@@ -76,6 +76,8 @@ fn a_frozen_leader_that_wakes_after_it_was_replaced_truncates() {
     cluster.run_with("produce t --acks 1", "only the old leader has this\n".repeat(50)).ok();
     assert_same(cluster.read_all("t"), numbered_lines(0..1000));
 
+    // The only other eligible replica restarts, and so leads only once it has waited for the old leader.
+    cluster.run("cluster config set election.absent.replica.wait.ms=1s").ok();
     cluster.freeze(Broker(old));
     cluster.launch_missing();
     cluster.partition_when("t", "a new leader", |p| p.leader == Some(second) && p.isr.contains(&first));

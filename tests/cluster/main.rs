@@ -7,6 +7,7 @@ mod bench;
 mod consume;
 mod coordinator;
 mod cut_off;
+mod damage;
 mod dev;
 mod failover;
 mod formats;
@@ -24,5 +25,7 @@ mod recover;
 mod security;
 mod servers;
 mod settings;
+#[cfg(target_os = "linux")]
+mod sick;
 mod storage;
 mod transactions;

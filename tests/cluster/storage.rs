@@ -119,9 +119,12 @@ fn a_follower_finds_rot_that_nobody_reads_and_heals_from_its_leader() {
     cluster.terminate(Broker(follower));
     let (path, rotten) = rot(&cluster, follower);
     cluster.launch_missing();
-    let kept = cluster.data_dir(Broker(follower)).join("set-aside").join(path.file_name().unwrap());
+    let kept = cluster.data_dir(Broker(follower)).join("set-aside/replaced").join(path.file_name().unwrap());
     assert_eq!(wait_for("the segment to be set aside", || std::fs::read(&kept).ok()), rotten);
     cluster.wait_until_healthy();
+    wait_until("the status to say so", || cluster.run("cluster status").text().contains("has set aside"));
+    let dump = cluster.run(&format!("log dump t --set-aside --max 1000 --data-dir broker-{follower}"));
+    assert_eq!(dump.text().lines().count(), 1000);
     cluster.kill(&[Broker(leader)]);
     assert_same(cluster.read_all("t"), numbered_lines(0..2000));
 }
@@ -135,6 +138,9 @@ fn a_sole_replica_reports_rot_and_deletes_nothing() {
     let (path, rotten) = rot(&cluster, 101);
     cluster.launch_missing();
     wait_until("the report", || cluster.logged(Broker(101), "is damaged near byte") > 0);
+    wait_until("the status to say so", || {
+        cluster.run("cluster status").text().contains("only copy is damaged: 1")
+    });
     assert_same(cluster.run("consume t --from-beginning --max 1000").ok(), numbered_lines(0..1000));
     cluster.terminate(Broker(101));
     assert_eq!(std::fs::read(path).unwrap(), rotten);

@@ -4,15 +4,15 @@ Each starts with a healthy cluster, undoes its harm, and says what it did. Where
 carry on, the fault lasts until it has.
 """
 
+import shutil
 import signal
 from collections.abc import Callable
 
 from cluster import DISK_RESERVE
-from commands import Failure, run, wait_for
-from history import KEYS
+from commands import run, wait_for
 from node import Node
 from scene import Scene
-from workload import PARTITIONS, TOPICS
+from workload import TOPICS
 
 Fault = Callable[[Scene], str]
 
@@ -149,27 +149,62 @@ def _reconnect(scene: Scene) -> None:
 
 
 def fill_disk_to_the_reserve(scene: Scene) -> str:
-    """The broker must refuse writes, serve reads, and go on unaided when there is room."""
-    cluster, workload, broker = scene.cluster, scene.workload, scene.leader()
+    broker = scene.leader()
     broker.disk.fill(leaving=DISK_RESERVE // 2)
-
-    def has_noticed() -> bool:
-        known = cluster.ask("cluster status").get("brokers", [])
-        return any(b["id"] == broker.id and 0 < (b["available_bytes"] or 0) < DISK_RESERVE for b in known)
-
-    def terms() -> set[tuple[int, int]]:
-        partitions = cluster.partitions("kept", [broker])
-        return {(p["partition"], p["leader_epoch"]) for p in partitions if p["leader"] == broker.id}
-
-    wait_for(f"{broker} to notice its full disk", has_noticed)
-    led, marks = terms(), workload.sent("kept")
-    wait_for("more writes", lambda: workload.sent("kept")["rust"] > marks["rust"] + 3 * KEYS)
-    for partition in range(PARTITIONS):
-        run(*cluster.command(f"consume kept --partition {partition} --from-beginning --max 10"))
-    refused = {partition for _, partition in workload.readers[0].lacks(marks)}
-    if taken := {partition for partition, _ in led & terms()} - refused:
-        raise Failure(f"{broker} took writes to partitions {taken} of kept with a full disk")
+    _wait_until_it_gives_way(scene, broker)
     broker.disk.free()
+    return str(broker)
+
+
+def hang_leaders_disk(scene: Scene) -> str:
+    broker = scene.leader()
+    with broker.sick_with("HungSyncs"):
+        _wait_until_it_gives_way(scene, broker)
+    return str(broker)
+
+
+def set_leaders_clock_ahead(scene: Scene) -> str:
+    broker = scene.leader()
+    with broker.sick_with("YearAhead"):
+        _wait_until_it_gives_way(scene, broker)
+    return str(broker)
+
+
+def _wait_until_it_gives_way(scene: Scene, broker: Node) -> None:
+    def leads_nothing() -> bool:
+        known = scene.cluster.ask("cluster status").get("brokers", [])
+        return any(b["id"] == broker.id and b["ailment"] and b["leaders"] == 0 for b in known)
+
+    wait_for(f"{broker} to give way", leads_nothing)
+    scene.workload.wait_for_progress()
+
+
+def hang_active_controllers_disk(scene: Scene) -> str:
+    controller = scene.cluster.active_controller()
+    with controller.sick_with("HungSyncs"):
+        _kill(scene, [scene.mortal(scene.cluster.brokers)])
+        wait_for(f"{controller} to give way", lambda: scene.cluster.active_controller() is not controller)
+    return str(controller)
+
+
+def put_directory_back(scene: Scene) -> str:
+    """All brokers that may be killed go down together, and the one with the older copy returns first."""
+    broker = scene.mortal(scene.cluster.brokers)
+    copy = broker.log.with_suffix(".copy")
+    broker.signal(signal.SIGSTOP)
+    shutil.copytree(broker.data, copy)
+    broker.signal(signal.SIGCONT)
+    scene.workload.wait_for_progress()
+    others = [node for node in scene.others(broker) if node not in scene.witnesses]
+    for node in [broker, *others]:
+        node.kill()
+    broker.wipe()
+    shutil.move(copy, broker.data)
+    run("sync", "--file-system", broker.data)
+    broker.start()
+    wait_for(f"{broker} to answer", lambda: scene.cluster.answers(broker))
+    for node in others:
+        node.start()
     return str(broker)
 
 
@@ -211,4 +246,8 @@ FAULTS: list[Fault] = [
     deafen_broker,
     fill_disk_to_the_reserve,
     fill_disks_to_the_brim,
+    hang_leaders_disk,
+    hang_active_controllers_disk,
+    set_leaders_clock_ahead,
+    put_directory_back,
 ]

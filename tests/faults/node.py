@@ -1,13 +1,18 @@
 """One controller or broker: its host, its disk and its process."""
 
+import os
 import shutil
 import signal
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from commands import Failure, wait_for
+from commands import Failure, run, wait_for
 from disk import Disk
 from network import Host
+
+SICKNESS = Path(__file__).resolve().parents[1] / "cluster/harness/sickness.c"
 
 
 class Node:
@@ -22,6 +27,10 @@ class Node:
         self.flags: list[str] = []
         self.process: subprocess.Popen[bytes] | None = None
         self._log_start = 0
+        self._symptoms, self._library = work / f"{self.name}-symptoms", work / "sickness.so"
+        self._symptoms.mkdir()
+        if not self._library.exists():
+            run("cc", "-shared", "-fPIC", "-o", self._library, SICKNESS, "-ldl")
 
     def __repr__(self) -> str:
         return self.name
@@ -31,7 +40,18 @@ class Node:
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             command = self.host.command(self.binary, self.role, *place, *self.flags)
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            env = os.environ | {"LD_PRELOAD": str(self._library), "SICKNESS": str(self._symptoms)}
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env
+            )
+
+    @contextmanager
+    def sick_with(self, symptom: str) -> Iterator[None]:
+        (self._symptoms / symptom).touch()
+        try:
+            yield
+        finally:
+            (self._symptoms / symptom).unlink()
 
     def signal(self, number: signal.Signals) -> None:
         assert self.process

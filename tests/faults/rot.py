@@ -13,8 +13,8 @@ from scene import Scene
 # The role, the files, and whether the node may refuse to start.
 KINDS = {
     "broker_identity": ("broker", "identity", True),
-    "journal": ("broker", "journal/*.journal", True),
-    "checkpoints": ("broker", "checkpoints/*.entries", True),
+    "journal": ("broker", "journal/*.journal", False),
+    "checkpoints": ("broker", "checkpoints/*.entries", False),
     "segment_index": ("broker", "logs/*.index", False),
     "known_controllers": ("broker", "controllers", False),
     "clean_epoch": ("broker", "clean-epoch", False),
@@ -56,7 +56,7 @@ def recent_record(scene: Scene, node: Node, pattern: str) -> tuple[Path, int] | 
 def rot_in_segment(scene: Scene) -> str:
     """Under a running broker, in a record that all readers have passed. Only the scrub can find it."""
     broker = scene.random.choice(scene.cluster.brokers)
-    aside = broker.data / "set-aside"
+    logs = broker.data / "logs"
 
     def damage() -> list[str]:
         # A truncation may have left a dead copy of the record as well.
@@ -69,7 +69,7 @@ def rot_in_segment(scene: Scene) -> str:
         return found
 
     names = wait_for(f"an old record in a segment of {broker}", damage)
-    wait_for(f"{broker} to set {names} aside", lambda: any((aside / name).exists() for name in names))
+    wait_for(f"{broker} to take {names} out", lambda: not all((logs / name).exists() for name in names))
     return str(broker)
 
 

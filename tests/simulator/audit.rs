@@ -23,7 +23,10 @@ impl World {
         let image = &self.quorum.image;
         for (id, partition) in image.topics().flat_map(Topic::partitions_with_ids) {
             let committed = self.ledger.committed_end(id);
-            for broker in partition.isr.iter().chain(&partition.eligible) {
+            let is_believed = |broker: &&BrokerId| {
+                !self.has_hidden_losses || image.topic(id.topic).unwrap().trusts(partition, **broker)
+            };
+            for broker in partition.isr.iter().chain(partition.eligible.iter().filter(is_believed)) {
                 let Some(Process { registration: Some((caller, _)), replicas, .. }) =
                     &self.machines[broker].process
                 else {
@@ -51,6 +54,9 @@ impl World {
         };
         if let Some((_, id, partition)) = partitions().find(|(_, _, partition)| !is_whole(partition)) {
             return Err(format!("{} is {partition:?}", image.partition_name(id)));
+        }
+        if let Some(broker) = image.brokers().find(|broker| !image.is_healthy(broker.id)) {
+            return Err(format!("{broker:?} is not healthy"));
         }
         if let Some(id) = self.unacknowledged() {
             return Err(format!("a write to {} is not acknowledged", image.partition_name(id)));

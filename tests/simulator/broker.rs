@@ -5,6 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use raftline_broker::condition::{AgreedClock, DiskPace};
 use raftline_broker::replica::{Effect, Leadership, Replicas, Ticket, Timings};
 use raftline_controller::decide::{
     Caller, Command, Event, LogEnd, Proposal, ProposalKind, Registration, Reply,
@@ -28,7 +29,20 @@ pub struct Machine {
     pub clock_error_ms: i64,
     /// The power is cut when the disk next fails.
     pub power_is_failing: bool,
+    /// Its disk does nothing until then.
+    pub hung_until: Duration,
+    /// Until when each of its disk jobs takes how much longer.
+    pub slow: (Duration, Duration),
+    pub backup: Option<(SimFs, Notes)>,
+    pub notes: Notes,
+}
+
+/// The small files beside the logs.
+#[derive(Clone, Copy, Default)]
+pub struct Notes {
     clean_epoch: Option<BrokerEpoch>,
+    last_epoch: Option<BrokerEpoch>,
+    is_rebuilt: bool,
 }
 
 pub struct Process {
@@ -44,6 +58,8 @@ pub struct Process {
     pub expected: BTreeMap<Ticket, Expected>,
     pub term: Option<Term>,
     pub transactions: Option<crate::transactions::Term>,
+    pub clock: AgreedClock,
+    pub pace: DiskPace,
     started: Duration,
     busy_lanes: BTreeSet<usize>,
 }
@@ -70,7 +86,10 @@ impl Machine {
             process: None,
             clock_error_ms: 0,
             power_is_failing: false,
-            clean_epoch: None,
+            hung_until: Duration::ZERO,
+            slow: Default::default(),
+            backup: None,
+            notes: Notes::default(),
         }
     }
 }
@@ -94,15 +113,21 @@ impl World {
         Some(self.quorum.log[last].0.clone())
     }
 
+    /// By the machine's clocks, right or wrong.
+    pub fn own_time(&mut self, run: Run) -> Now {
+        let started = self.process(run).map_or(Duration::ZERO, |process| process.started);
+        Now::new(self.time - started, self.now().unix_ms + self.machine(run.id).clock_error_ms)
+    }
+
     /// Takes a step in a process as soon as it is not paused, and carries out what its core asks for.
     pub fn in_process(&mut self, run: Run, step: impl FnOnce(&mut World, Now) + 'static) {
-        let (time, unix_ms) = (self.time, self.now().unix_ms + self.machine(run.id).clock_error_ms);
+        let (time, own) = (self.time, self.own_time(run));
         let Some(process) = self.process(run) else { return };
         if let Some(pause) = process.paused_until.checked_sub(time).filter(|pause| !pause.is_zero()) {
             let jitter = self.delay(ms(2));
             return self.after(pause + jitter, move |world| world.in_process(run, step));
         }
-        let now = Now { uptime: time - process.started, unix_ms };
+        let now = process.clock.now(own);
         step(self, now);
         self.coordinate(run, now);
         self.coordinate_transactions(run, now);
@@ -133,21 +158,26 @@ impl World {
             return;
         }
         let (run, started) = (Run { id, serial: self.serial() }, self.time);
-        let now =
-            Now { uptime: Duration::ZERO, unix_ms: self.now().unix_ms + self.machine(id).clock_error_ms };
+        let own = Now::new(Duration::ZERO, self.now().unix_ms + self.machine(id).clock_error_ms);
+        let clock = AgreedClock::new(own, None);
+        let now = clock.now(own);
         let timings = Timings { replica_lag: self.plan.replica_lag, retention_check: ms(300) };
-        let logs = match Logs::open(
-            self.machines[&id].disk.shared(),
-            Path::new("/"),
-            self.plan.storage.clone(),
-            now,
-        ) {
+        let (disk, options) = (self.machines[&id].disk.shared(), self.plan.storage.clone());
+        let opened = match Logs::open(disk.clone(), Path::new("/"), options.clone(), now) {
+            Err(error @ raftline_storage::Error::Damaged { .. }) if self.has_hidden_losses => {
+                self.trace(format_args!("broker {id} rebuilds: {error}"));
+                self.machine(id).notes.is_rebuilt = true;
+                Logs::rebuild(disk, Path::new("/"), options, now)
+            }
+            opened => opened,
+        };
+        let logs = match opened {
             Ok(logs) => logs,
             Err(error) => return self.on_disk_failure(id, &error),
         };
         self.trace(format_args!("broker {id} starts"));
         let machine = self.machine(id);
-        machine.clean_epoch = machine.clean_epoch.filter(|_| logs.stopped_cleanly());
+        machine.notes.clean_epoch = machine.notes.clean_epoch.filter(|_| logs.stopped_cleanly());
         machine.process = Some(Process {
             run,
             replicas: Replicas::new(id, logs, timings, now),
@@ -158,6 +188,8 @@ impl World {
             expected: BTreeMap::new(),
             transactions: None,
             term: None,
+            clock,
+            pace: DiskPace::default(),
             started,
             busy_lanes: BTreeSet::new(),
         });
@@ -195,7 +227,10 @@ impl World {
     fn tick(&mut self, run: Run, now: Now) {
         self.core(run).tick(now);
         match self.process(run).unwrap().registration {
-            Some(_) => self.heartbeat(run),
+            Some((caller, _)) => {
+                self.report_symptoms(run, caller.epoch);
+                self.heartbeat(run);
+            }
             None => self.register(run),
         }
         self.offer_metadata(run.id);
@@ -215,7 +250,9 @@ impl World {
             address: format!("broker:{}", run.id),
             listeners: BTreeMap::new(),
             rack: None,
-            clean_stop: machine.clean_epoch,
+            last_epoch: machine.notes.last_epoch,
+            is_rebuilt: machine.notes.is_rebuilt,
+            clean_stop: machine.notes.clean_epoch,
             logs: process.replicas.logs().ids().collect(),
         };
         self.ask_controller(run.host(), Command::Register(registration), move |world, reply| {
@@ -226,7 +263,9 @@ impl World {
             let log = &world.quorum.log;
             let entries = log.iter().position(has_it).map_or(log.len(), |position| position + 1);
             if let Some(process) = world.process(run) {
-                process.registration.get_or_insert((caller, entries));
+                let last_epoch = Some(process.registration.get_or_insert((caller, entries)).0.epoch);
+                let notes = &mut world.machine(run.id).notes;
+                *notes = Notes { last_epoch, is_rebuilt: false, ..*notes };
                 world.offer_metadata(run.id);
             }
         });
@@ -311,7 +350,12 @@ impl World {
                 (
                     partition,
                     epoch,
-                    LogEnd { last_epoch: log.last_epoch(), end: log.end(), damaged: log.damage().is_some() },
+                    LogEnd {
+                        last_epoch: log.last_epoch(),
+                        end: log.end(),
+                        high_watermark: log.high_watermark(),
+                        damaged: log.damage().is_some(),
+                    },
                 )
             });
             let event = Event::LogEnds(ends.collect());
@@ -349,7 +393,7 @@ impl World {
             }
             world.trace(format_args!("broker {} has stopped cleanly", run.id));
             let machine = world.machine(run.id);
-            machine.clean_epoch = epoch.or(machine.clean_epoch);
+            machine.notes.clean_epoch = epoch.or(machine.notes.clean_epoch);
             // After a clean stop even a topic that does not sync must survive this.
             world.end_process(run.id, true);
         });
@@ -420,11 +464,17 @@ impl World {
         }
         let Some(job) = process.replicas.logs_mut().take_job(Lane::ALL[lane]) else { return };
         process.busy_lanes.insert(lane);
+        let (uptime, time, machine) = (self.own_time(run).uptime, self.time, self.machine(run.id));
+        let lag = machine.hung_until.saturating_sub(time)
+            + if time < machine.slow.0 { machine.slow.1 } else { ms(0) };
+        self.process(run).unwrap().pace.on_start(Lane::ALL[lane], uptime);
         let [before, after] = [(); 2].map(|()| self.delay(self.plan.disk_delay));
-        self.later_in(run, before, move |world, _| match job.run() {
+        self.later_in(run, lag + before, move |world, _| match job.run() {
             Err(error) => world.on_disk_failure(run.id, &error),
             Ok(done) => world.later_in(run, after, move |world, now| {
-                world.process(run).unwrap().busy_lanes.remove(&lane);
+                let process = world.process(run).unwrap();
+                process.busy_lanes.remove(&lane);
+                process.pace.on_finish(Lane::ALL[lane], now.uptime);
                 world.core(run).on_disk_done(done, now);
             }),
         });

@@ -24,8 +24,17 @@ pub enum Fault {
     FullDisk,
     WipedDisk,
     Rot,
+    /// A block of the journal turns to zeros while the broker is down.
+    LostBlock,
+    /// The data directory is copied, or an earlier copy takes its place.
+    PutBack,
+    HungDisk,
+    SlowDisk,
     Pause,
+    /// By up to two minutes, which is not noticed.
     ClockJump,
+    /// By a year.
+    WrongClock,
     BrokenStream,
     OneWayCut,
     /// A broker is cut off from the other brokers, from the controller, or from both.
@@ -34,7 +43,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Fault; 15] = {
+    pub const ALL: [Fault; 20] = {
         use Fault::*;
         [
             Crash,
@@ -46,8 +55,13 @@ impl Fault {
             FullDisk,
             WipedDisk,
             Rot,
+            LostBlock,
+            PutBack,
+            HungDisk,
+            SlowDisk,
             Pause,
             ClockJump,
+            WrongClock,
             BrokenStream,
             OneWayCut,
             Isolation,
@@ -95,7 +109,8 @@ impl World {
         self.storm = false;
         self.blocked.clear();
         self.elect_controller();
-        for machine in self.machines.values() {
+        for machine in self.machines.values_mut() {
+            machine.clock_error_ms = 0;
             machine.disk.set_capacity(None);
         }
     }
@@ -114,10 +129,12 @@ impl World {
     fn allows(&mut self, fault: Fault, id: BrokerId) -> bool {
         use Fault::*;
         match (self.plan.losses, fault) {
-            (Losses::Power, WipedDisk | Rot) | (Losses::OneDisk, PowerCutEverywhere) => false,
-            (Losses::OneDisk, PowerCut | PowerCutMidWrite | FailedSync | WipedDisk | Rot) => {
-                self.claim_victim(fault, id)
-            }
+            (Losses::Power, WipedDisk | Rot | LostBlock | PutBack)
+            | (Losses::OneDisk, PowerCutEverywhere) => false,
+            (
+                Losses::OneDisk,
+                PowerCut | PowerCutMidWrite | FailedSync | WipedDisk | Rot | LostBlock | PutBack,
+            ) => self.claim_victim(fault, id),
             _ => true,
         }
     }
@@ -133,8 +150,11 @@ impl World {
                 let registered = machine.process.as_ref().and_then(|process| process.registration);
                 registered.is_some_and(|(caller, _)| caller.epoch > epoch)
                     && !machine.power_is_failing
-                    && partitions
-                        .all(|(_, partition)| partition.former.is_empty() && partition.isr.len() >= 2)
+                    && partitions.all(|(_, partition)| {
+                        partition.former.is_empty()
+                            && partition.restarted.is_empty()
+                            && partition.isr.len() >= 2
+                    })
             }
         };
         if has_recovered {
@@ -182,11 +202,16 @@ impl World {
                 *self.machine(id) = Machine::blank(self.rng.u64(..));
             }
             Fault::Rot => self.rot(id),
+            Fault::LostBlock => self.lose_block(id),
+            Fault::PutBack => self.put_back(id),
+            Fault::HungDisk => self.machine(id).hung_until = self.time + 2 * span,
+            Fault::SlowDisk => self.machine(id).slow = (self.time + 2 * span, span / 2),
+            Fault::WrongClock => self.make_clock_wrong(id, span),
             Fault::Pause => {
                 let until = self.time + span;
                 self.machine(id).process.iter_mut().for_each(|process| process.paused_until = until);
             }
-            Fault::ClockJump => self.machine(id).clock_error_ms = self.rng.i64(-600_000..600_000),
+            Fault::ClockJump => self.machine(id).clock_error_ms = self.rng.i64(-120_000..120_000),
             Fault::BrokenStream => self.break_any_stream(),
             Fault::OneWayCut | Fault::Isolation => {
                 let brokers = self.broker_ids().into_iter().map(Host::Broker);

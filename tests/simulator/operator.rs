@@ -40,6 +40,17 @@ impl World {
                 19..22 => {
                     Command::AlterSettings(AlterSettings { set: world.minimum(3), ..Default::default() })
                 }
+                22 if world.plan.losses == Losses::OneDisk => {
+                    let durability = world.pick(vec!["replicated", "fsync"]).unwrap();
+                    world.has_hidden_losses = true;
+                    let set = [("durability".into(), durability.into())].into();
+                    Command::AlterTopic(AlterTopic { name, set, ..Default::default() })
+                }
+                // Where no disk loses anything, a lone replica is right to lead.
+                22 => {
+                    let set = [("election.absent.replica.wait.ms".into(), "1s".into())].into();
+                    Command::AlterSettings(AlterSettings { set, ..Default::default() })
+                }
                 _ => return,
             };
             world.ask_controller(Host::Client, command, |_, _| {});
@@ -61,7 +72,7 @@ impl World {
                 ("min.cleanable.dirty.ratio", "0.1"),
             ],
             1 => &[("retention.bytes", "1024"), ("retention.ms", "1500")],
-            _ => &[("retention.ms", "-1")],
+            _ => &[("retention.ms", "30d")],
         };
         let durability =
             if self.plan.losses == Losses::OneDisk && self.rng.bool() { "replicated" } else { "fsync" };

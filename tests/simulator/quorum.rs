@@ -18,6 +18,8 @@ pub struct Quorum {
     pub image: Image,
     /// Each committed entry's image, and what the entry touched.
     pub log: Vec<(Rc<Image>, Delta)>,
+    /// What the last controller said of the time that most nodes agree on.
+    pub agreed_origin_ms: Option<i64>,
     epoch: ControllerEpoch,
     reign: Option<Reign>,
 }
@@ -36,7 +38,7 @@ impl World {
         if self.quorum.reign.is_some() {
             return;
         }
-        self.quorum.epoch = self.quorum.epoch.next();
+        (self.quorum.epoch, self.quorum.agreed_origin_ms) = (self.quorum.epoch.next(), None);
         let mandate = Mandate {
             id: ControllerId(1),
             epoch: self.quorum.epoch,
@@ -142,6 +144,7 @@ impl World {
             match effect {
                 Effect::Probe { broker, epoch, .. } => self.probe(broker, epoch),
                 Effect::AskLogEnds { broker, partitions, .. } => self.ask_log_ends(broker, partitions),
+                Effect::AgreedTime { origin_ms } => self.quorum.agreed_origin_ms = origin_ms,
                 Effect::MayStop { broker, epoch } => self.allow_stop(broker, epoch),
             }
         }
@@ -171,12 +174,13 @@ impl World {
 
 fn describe(partition: &Partition) -> impl fmt::Display {
     fmt::from_fn(move |out| {
-        let Partition { replicas, leader, leader_epoch, isr, eligible, former, .. } = partition;
+        let Partition { replicas, leader, leader_epoch, isr, eligible, restarted, former, .. } = partition;
         write!(out, "epoch {leader_epoch}")?;
         let sets = [
             ("leader", leader.as_slice()),
             ("ISR", isr),
             ("eligible", eligible),
+            ("restarted", restarted),
             ("former", former),
             ("replicas", replicas),
         ];

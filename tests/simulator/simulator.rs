@@ -22,6 +22,7 @@ mod operator;
 mod ownership;
 mod plan;
 mod quorum;
+mod sickness;
 mod streams;
 mod transactions;
 mod transactors;

@@ -42,6 +42,8 @@ pub struct World {
     /// Messages from the first to the second are lost.
     pub blocked: BTreeSet<(Host, Host)>,
     pub victim: Option<Victim>,
+    /// Some replica may be eligible without all that is committed, until logs are compared.
+    pub has_hidden_losses: bool,
     pub quorum: Quorum,
     pub machines: BTreeMap<BrokerId, Machine>,
     pub streams: Streams,
@@ -74,6 +76,7 @@ impl World {
             storm: true,
             blocked: BTreeSet::new(),
             victim: None,
+            has_hidden_losses: false,
             quorum: Quorum::default(),
             streams: Streams::default(),
             clients: Clients::default(),
@@ -112,11 +115,12 @@ impl World {
             assert!(self.time < deadline, "the cluster is stuck: {waiting_for}");
             self.run_until(self.time + ms(500));
         }
+        self.audit_sickness();
         (self.last_serial, self.rng.u64(..)).hash(&mut self.digest);
         self.digest.finish()
     }
 
-    fn run_until(&mut self, end: Duration) {
+    pub fn run_until(&mut self, end: Duration) {
         while let Some(next) = self.steps.first_entry().filter(|next| next.key().0 <= end) {
             self.time = next.key().0;
             next.remove()(self);
@@ -131,7 +135,7 @@ impl World {
     }
 
     pub fn now(&self) -> Now {
-        Now { uptime: self.time, unix_ms: START_UNIX_MS + self.time.as_millis() as i64 }
+        Now::new(self.time, START_UNIX_MS + self.time.as_millis() as i64)
     }
 
     pub fn after(&mut self, delay: Duration, step: impl FnOnce(&mut World) + 'static) {

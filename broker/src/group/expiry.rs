@@ -32,7 +32,7 @@ impl Group {
     fn sweep(&mut self, image: &Image, out: &mut Outbox, now: Now) {
         let retention = image.settings().offset_retention();
         let is_older =
-            |unix_ms: i64, age: Duration| now.unix_ms.saturating_sub(unix_ms) >= age.as_millis() as i64;
+            |unix_ms: i64, age: Duration| now.expiry_ms().saturating_sub(unix_ms) >= age.as_millis() as i64;
         let unused_for =
             |age| self.phase == Phase::Empty && self.invited.is_empty() && is_older(self.empty_since_ms, age);
         let has_expired = |one: &Committed| unused_for(retention) && is_older(one.unix_ms, retention);

@@ -71,6 +71,7 @@ impl Replication for Api {
             let end = |log: &raftline_storage::Log| LogEnd {
                 last_epoch: log.last_epoch().map(|epoch| epoch.0),
                 end: log.end().0,
+                high_watermark: log.high_watermark().0,
                 damaged: log.damage().is_some(),
             };
             ids.into_iter().map(|id| end(replicas.logs().get(id))).collect()

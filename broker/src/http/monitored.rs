@@ -24,7 +24,11 @@ impl Monitored for Api {
         let (id, image) = (self.node.config.id, self.node.image().map_err(|error| error.message)?);
         match image.broker(id) {
             _ if self.node.closing.is_cancelled() => Err(format!("broker {id} is stopping")),
-            Some(broker) if broker.state == BrokerState::Active => Ok(()),
+            // While it leads what no other broker can, clients must still find it.
+            Some(broker) if broker.state == BrokerState::Active => match broker.ailment {
+                Some(ailment) if !leads_any(id, &image) => Err(format!("broker {id} gives way: {ailment}")),
+                _ => Ok(()),
+            },
             Some(broker) => Err(format!("broker {id} is not active: {}", broker.reason)),
             None => Err(format!("broker {id} is not registered")),
         }
@@ -60,6 +64,12 @@ impl Monitored for Api {
             );
             let oldest = ages.into_iter().max().unwrap_or_default();
             scrape.gauge("oldest_transaction_seconds", "The age of the oldest of those", oldest.as_secs());
+            let doubts = node.clock.now().is_doubted;
+            scrape.gauge(
+                "broker_doubts_time",
+                "Whether nothing expires, because the time is in doubt",
+                doubts.into(),
+            );
             let disk = node.disk_usage();
             scrape.gauge("disk_log_bytes", "The size of the logs", disk.log_bytes);
             scrape.gauge(
@@ -68,6 +78,22 @@ impl Monitored for Api {
                 disk.available_bytes,
             );
             scrape.gauge("disk_size_bytes", "The size of the data directory's disk", disk.total_bytes);
+            let aside = [("kept", disk.set_aside.kept_bytes), ("replaced", disk.set_aside.replaced_bytes)];
+            let aside = aside.map(|(kind, bytes)| ([kind.to_owned()], bytes));
+            scrape.gauges("disk_set_aside_bytes", "The size of the segments in set-aside/", ["kind"], aside);
+            let (expired, damaged) =
+                node.with(|replicas, _| (replicas.expired(), replicas.damaged_leaders()));
+            scrape.counter(
+                "retention_deleted_records",
+                "Offsets that retention deleted from partitions led here",
+                expired.offsets,
+            );
+            scrape.counter("retention_deleted_bytes", "The size of those, in one copy", expired.bytes);
+            scrape.gauge(
+                "broker_damaged_leaders",
+                "Partitions led here whose only copy is damaged",
+                damaged as u64,
+            );
             let Holdings { led, behind } = Holdings::of(id, &image);
             scrape.gauge("broker_replicas", "Partitions with a replica here", image.hosted_count(id) as u64);
             scrape.gauge("broker_leaders", "Partitions led here", led.len() as u64);
@@ -83,6 +109,10 @@ impl Monitored for Api {
         })
         .await
     }
+}
+
+fn leads_any(broker: BrokerId, image: &Image) -> bool {
+    image.hosted_by(broker).any(|id| image.partition(id).is_some_and(|(_, it)| it.leader == Some(broker)))
 }
 
 #[derive(Default)]

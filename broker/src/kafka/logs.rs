@@ -83,7 +83,7 @@ pub async fn describe_producers(
                 .with_producer_id(producer.id.0.into())
                 .with_producer_epoch(producer.epoch.into())
                 .with_last_sequence(producer.last_sequence)
-                .with_last_timestamp(producer.last_unix_ms)
+                .with_last_timestamp(producer.last_unix_ms.min(client.node.clock.now().unix_ms))
                 .with_coordinator_epoch(-1)
                 .with_current_txn_start_offset(open.map_or(-1, |open| open.first.0 as i64))
         });

@@ -203,7 +203,7 @@ pub async fn list(
 ) -> Result<ListTransactionsResponse, Error> {
     let (states, ids) =
         (BTreeSet::from_iter(request.state_filters), BTreeSet::from_iter(request.producer_id_filters));
-    let now = raftline_proto::time::unix_ms();
+    let now = client.node.clock.now().unix_ms;
     let is_wanted = |one: &Description| {
         (states.is_empty() || states.contains(&StrBytes::from(state_name(one.state))))
             && (ids.is_empty() || ids.contains(&kafka_protocol::messages::ProducerId(one.writer.id.0)))

@@ -51,7 +51,13 @@ fn work(node: &Node, lane: Lane, wake: &Condvar) -> Result<(), Error> {
         };
         // Taking a job may have given another lane one.
         node.dispatch(&mut state);
-        match MutexGuard::unlocked(&mut state, || node.metrics.time_job(lane, || job.run())) {
+        let run = || {
+            node.disk_pace.lock().on_start(lane, node.clock.own().uptime);
+            let done = node.metrics.time_job(lane, || job.run());
+            node.disk_pace.lock().on_finish(lane, node.clock.own().uptime);
+            done
+        };
+        match MutexGuard::unlocked(&mut state, run) {
             Ok(done) => state.replicas.on_disk_done(done, node.clock.now()),
             // A sync that is tried again may succeed with the pages gone, so no lane goes on.
             Err(error) => {

@@ -1,6 +1,7 @@
 //! The way out for batches: long polls, and looking offsets up.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,9 @@ pub const MAX_FETCH_WAIT: Duration = Duration::from_secs(60);
 
 /// A caller who is past its quota waits at least this long for an empty answer.
 const LEAST_THROTTLE: Duration = Duration::from_millis(100);
+const SLOW_READ: Duration = Duration::from_millis(500);
+/// Bounds the threads and the memory that reads take while the disk hangs. Further ones wait their turn.
+pub(super) const DISK_READS_AT_ONCE: usize = 32;
 
 pub struct Fetch {
     pub partitions: Vec<Wanted>,
@@ -134,7 +138,14 @@ impl Node {
         if let Some(rate) = caller.rate(Flow::Out) {
             if timeout(wait.max(LEAST_THROTTLE), caller.pace(Flow::Out, 0)).await.is_err() {
                 return (
-                    self.read_all(&caller.rights(), &fetch.partitions, 0, fetch.isolation).await,
+                    self.read_all(
+                        &caller.rights(),
+                        &fetch.partitions,
+                        0,
+                        fetch.isolation,
+                        &mut Hold::default(),
+                    )
+                    .await,
                     Hold::default(),
                 );
             }
@@ -147,9 +158,11 @@ impl Node {
         // Watching first means that no change can slip in between a read and the wait.
         let (watch, mut has_lapsed) = (Watch::new(self, &fetch.partitions), false);
         loop {
-            let (room, reserved) =
+            let (room, mut reserved) =
                 if fetch.peeks { Default::default() } else { caller.link.prepare(max_bytes).await };
-            let found = self.read_all(&caller.rights(), &fetch.partitions, room, fetch.isolation).await;
+            let found = self
+                .read_all(&caller.rights(), &fetch.partitions, room, fetch.isolation, &mut reserved)
+                .await;
             let size = size_of(&found);
             let is_over = has_lapsed || Instant::now() >= deadline || self.closing.is_cancelled();
             if is_over || is_enough(fetch, &found) {
@@ -169,12 +182,15 @@ impl Node {
         }
     }
 
+    /// A read that the disk holds up must not keep `reserved` from other fetches, which memory could serve. So the
+    /// answer ends before it. If it is the first, it is awaited without the reservation, and the answer ends after it.
     pub(super) async fn read_all(
         &self,
         rights: &Rights,
         partitions: &[Wanted],
-        max_bytes: usize,
+        mut max_bytes: usize,
         isolation: Isolation,
+        reserved: &mut Hold,
     ) -> Vec<Result<Found, Error>> {
         let (image, mut size) = (self.image.borrow().clone(), 0);
         let mut found = Vec::with_capacity(partitions.len());
@@ -184,8 +200,19 @@ impl Node {
                 continue;
             }
             let room = max_bytes.saturating_sub(size);
-            let mut one =
-                self.read_one(wanted, (room > 0).then(|| room.min(wanted.max_bytes)), isolation).await;
+            let mut read =
+                pin!(self.read_one(wanted, (room > 0).then(|| room.min(wanted.max_bytes)), isolation));
+            let mut one = match timeout(SLOW_READ, &mut read).await {
+                Ok(one) => one,
+                Err(_) if size > 0 => {
+                    max_bytes = 0;
+                    self.read_one(wanted, None, isolation).await
+                }
+                Err(_) => {
+                    (*reserved, max_bytes) = (Hold::default(), 0);
+                    read.await
+                }
+            };
             if let Ok(Found { batches, .. }) = &mut one {
                 let bytes: usize = batches.iter().map(|batch| batch.header().len).sum();
                 // Only the response's first batch may pass its limit, so that it cannot be starved.
@@ -251,12 +278,14 @@ impl Node {
         id: PartitionId,
         read: impl FnOnce() -> Result<T, ReadError> + Send + 'static,
     ) -> Result<Option<T>, Error> {
-        let (code, cause) = match blocking(read).await {
+        // The thread keeps the turn, since it goes on if the caller gives up.
+        let turn = self.disk_reads.clone().acquire_owned().await;
+        let (code, cause) = match blocking(move || (read(), turn).0).await {
             Ok(found) => return Ok(Some(found)),
             Err(ReadError::Stale) => return Ok(None),
             Err(ReadError::Damaged(what)) => {
                 self.with(|replicas, now| replicas.on_damage(id, what.clone(), now));
-                (ErrorCode::DamagedLog, what)
+                (ErrorCode::DamagedLog, what.to_string())
             }
             Err(error) => (ErrorCode::Unavailable, error.to_string()),
         };

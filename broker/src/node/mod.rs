@@ -4,6 +4,7 @@
 //! bookkeeping only: checksums, decompression and all I/O happen outside it.
 
 mod admin;
+mod clock;
 pub mod control;
 pub mod coordinator;
 pub mod copier;
@@ -17,21 +18,23 @@ pub mod storage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 use raftline_gate::Gate;
 use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_metadata::{Generation, Image};
 use raftline_proto::TopicId;
-use raftline_proto::internal::Caller;
-use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, Error, ErrorCode, MetadataOffset, Now};
+use raftline_proto::internal::{Caller, Condition};
+use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, Error, ErrorCode, MetadataOffset, Now};
 use raftline_storage::{DiskUsage, Lane, Logs};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
+pub use self::clock::Clock;
 use crate::Config;
+use crate::condition::DiskPace;
 use crate::replica::{Effect, Replicas, Ticket, Timings, missing_topic};
 
 pub struct Node {
@@ -41,7 +44,7 @@ pub struct Node {
     /// Ends every stream and long poll.
     pub closing: CancellationToken,
     pub metrics: metrics::Metrics,
-    clock: Clock,
+    pub clock: Clock,
     state: Mutex<State>,
     /// Wakes the thread of each of `Lane::ALL`.
     lanes: Vec<Condvar>,
@@ -55,8 +58,11 @@ pub struct Node {
     disk_room: Notify,
     /// Producers wait for that in turn, so that fast ones cannot starve the others.
     disk_turn: tokio::sync::Mutex<()>,
+    disk_reads: Arc<Semaphore>,
     /// A copy for heartbeats, which must not wait for the core.
     disk_usage: Mutex<DiskUsage>,
+    damaged_leaders: AtomicU64,
+    disk_pace: Mutex<DiskPace>,
     producer_ids: AtomicU64,
     coordinating: coordinator::Coordinating,
 }
@@ -116,7 +122,10 @@ impl Node {
             proposals_ready: Notify::new(),
             disk_room: Notify::new(),
             disk_turn: tokio::sync::Mutex::default(),
+            disk_reads: Arc::new(Semaphore::new(fetch::DISK_READS_AT_ONCE)),
             disk_usage,
+            damaged_leaders: AtomicU64::new(0),
+            disk_pace: Mutex::default(),
             producer_ids: AtomicU64::new(0),
             coordinating: Default::default(),
         };
@@ -178,6 +187,7 @@ impl Node {
             ticks.tick().await;
             let usage = self.with(|replicas, now| {
                 replicas.tick(now);
+                self.damaged_leaders.store(replicas.damaged_leaders() as u64, Ordering::Relaxed);
                 replicas.logs().disk_usage()
             });
             *self.disk_usage.lock() = usage;
@@ -199,6 +209,20 @@ impl Node {
 
     pub fn disk_usage(&self) -> DiskUsage {
         *self.disk_usage.lock()
+    }
+
+    /// For heartbeats. It waits neither for the core nor for the disk.
+    fn condition(&self) -> Condition {
+        let (own, disk) = (self.clock.own(), self.disk_usage());
+        Condition {
+            disk_delay_ms: self.disk_pace.lock().delay(own.uptime).as_millis() as u64,
+            disk_is_full: disk.available_bytes < self.config.disk_reserve,
+            wall_unix_ms: own.unix_ms,
+            doubts_time: self.clock.now().is_doubted,
+            damaged_leaders: self.damaged_leaders.load(Ordering::Relaxed),
+            kept_aside_bytes: disk.set_aside.kept_bytes,
+            replaced_aside_bytes: disk.set_aside.replaced_bytes,
+        }
     }
 
     /// The absolute path of the data directory, for display.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use raftline_proto::internal::KnownQuorum;
-use raftline_proto::{BrokerEpoch, DirectoryId, Error, Now};
+use raftline_proto::{BrokerEpoch, DirectoryId, Error};
 use raftline_storage::{DataDir, Logs, Options, OsFs, Role, whole_file};
 
-use super::{Node, control};
+use super::{Clock, Node, control};
 use crate::Config;
 
 /// Names the registration whose records were all on disk when the logs were last closed.
@@ -23,7 +23,7 @@ pub struct Storage {
 
 impl Storage {
     /// Blocks until the logs have been recovered.
-    pub fn open(config: &Config, now: Now) -> Result<(Storage, Logs), Error> {
+    pub fn open(config: &Config) -> Result<(Storage, Logs, Clock), Error> {
         let dir = DataDir::open(
             Arc::new(OsFs),
             &config.data_dir,
@@ -35,11 +35,25 @@ impl Storage {
         let epoch =
             read_hint(&dir, CLEAN_EPOCH_FILE, CLEAN_EPOCH_VERSION, "the last stop counts as unclean")?
                 .and_then(|bytes| Some(BrokerEpoch(u64::from_be_bytes(bytes[..].try_into().ok()?))));
-        let known_quorum = control::recall(&dir)?;
+        let mut known_quorum = control::recall(&dir)?;
         let Config { disk_reserve, scrub_rate, scrub_interval, .. } = *config;
         let options = Options { disk_reserve, scrub_rate, scrub_interval, ..Options::default() };
-        let logs = Logs::open(dir.fs().clone(), dir.path(), options, now)?;
-        Ok((Storage { clean_epoch: epoch.filter(|_| logs.stopped_cleanly()), known_quorum, dir }, logs))
+        let clock = Clock::start(known_quorum.agreed_unix_ms);
+        let logs = match Logs::open(dir.fs().clone(), dir.path(), options.clone(), clock.now()) {
+            Err(error @ raftline_storage::Error::Damaged { .. }) if known_quorum.may_rebuild => {
+                tracing::error!("{error}; rebuilding the logs, any of which may lack its latest records");
+                // First, so that the controller hears of it even if this run does not get that far.
+                known_quorum.is_rebuilt = true;
+                control::remember(&dir, &known_quorum)?;
+                Logs::rebuild(dir.fs().clone(), dir.path(), options, clock.now())?
+            }
+            opened => opened?,
+        };
+        Ok((
+            Storage { clean_epoch: epoch.filter(|_| logs.stopped_cleanly()), known_quorum, dir },
+            logs,
+            clock,
+        ))
     }
 
     /// Blocks. The disk threads must have stopped.

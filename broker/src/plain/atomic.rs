@@ -77,7 +77,7 @@ impl Plain {
             Some(kept) => kept,
             None => (self.start_producer(number).await?, Instant::now()),
         };
-        let outcome = write(&mut producer, &request).await;
+        let outcome = write(&mut producer, &request, self.node.clock.now().unix_ms).await;
         loan.sound = producer.abort().await.is_ok().then_some((producer, started));
         Ok(v1::ProduceAtomicallyResponse { results: outcome.map_err(explain)? })
     }
@@ -111,6 +111,7 @@ fn explain(error: raftline_client::Error) -> Error {
 async fn write(
     producer: &mut TransactionalProducer,
     request: &v1::ProduceAtomicallyRequest,
+    now_ms: i64,
 ) -> raftline_client::Result<Vec<v1::RecordResult>> {
     let mut deliveries = Vec::new();
     for v1::TopicRecords { topic, records } in &request.topics {
@@ -123,7 +124,7 @@ async fn write(
             let headers: Vec<_> = headers.iter().map(header).collect();
             let mut record = ProducerRecord::new(topic).headers(&headers);
             (record.key, record.value, record.timestamp, record.partition) =
-                (key.as_deref(), value.as_deref(), *unix_ms, *partition);
+                (key.as_deref(), value.as_deref(), unix_ms.or(Some(now_ms)), *partition);
             deliveries.push(producer.send(record).await?);
         }
     }

@@ -5,7 +5,15 @@ use raftline_proto::internal::TopicDeletion;
 use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
 use raftline_storage::{Compaction, Log, Retention};
 
+use super::digest::Event;
 use super::{Effect, Replica, Replicas, Role};
+
+/// What retention has deleted in this run, from the partitions that were led here.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Expired {
+    pub offsets: u64,
+    pub bytes: u64,
+}
 
 impl Replicas {
     /// Only leaders decide what expires, so that replicas agree on where a log starts. Each replica
@@ -19,8 +27,18 @@ impl Replicas {
                 Role::Follower(following) => following.held_by_all,
                 Role::Idle | Role::Damaged { .. } => continue,
             };
-            if matches!(role, Role::Leader(_)) {
-                self.advance_start(id, retained_from(log, &settings, now));
+            let start = if matches!(role, Role::Leader(_)) {
+                retained_from(log, &settings, now)
+            } else {
+                log.start()
+            };
+            if start > log.start() {
+                self.expired.offsets += start.0 - log.start().0;
+                self.expired.bytes += log.size_before(start);
+                self.digest.note(Event::Expired, || {
+                    format!("{} from offset {} to {start}", self.image.partition_name(id), log.start())
+                });
+                self.advance_start(id, start);
             }
             if settings.compacts {
                 let policy = Compaction {

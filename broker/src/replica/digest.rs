@@ -9,6 +9,9 @@ pub(super) enum Event {
     Damaged,
     Recopied,
     Unknown,
+    Disowned,
+    Lost,
+    Expired,
 }
 
 /// For each event, how often it happened and its first instance.
@@ -32,9 +35,16 @@ impl Digest {
                 }
                 Event::Damaged => tracing::error!("found a damaged log: {which}"),
                 Event::Recopied => {
-                    tracing::warn!("set a damaged log aside, to copy it from the leader: {which}")
+                    tracing::warn!("set damaged segments aside, to copy them from the leader: {which}")
                 }
                 Event::Unknown => tracing::warn!("set aside a log that the metadata does not know: {which}"),
+                Event::Disowned => {
+                    tracing::error!("set aside committed records that the leader does not have: {which}")
+                }
+                Event::Lost => {
+                    tracing::error!("a rebuilt log has no other copy, and goes on as it is: {which}")
+                }
+                Event::Expired => tracing::info!("retention deleted records: {which}"),
             }
         }
     }

@@ -128,8 +128,8 @@ impl Link {
     }
 }
 
-fn restart(log: &Log) -> Ending {
-    Ending::Restart(Restart { producers: log.producer_snapshot() })
+fn restart(log: &Log, disowns: bool) -> Ending {
+    Ending::Restart(Restart { producers: log.producer_snapshot(), disowns })
 }
 
 /// What a follower must do before it can continue from where its log ends, if anything.
@@ -137,7 +137,7 @@ fn compare_logs(follow: &Follow, log: &Log) -> Option<Ending> {
     let end = Offset(follow.end);
     let Some(last_epoch) = follow.last_epoch.map(LeaderEpoch) else {
         // An empty log may start later than ours. It must not go back: it could be elected meanwhile.
-        return (end > log.end()).then(|| restart(log));
+        return (end > log.end()).then(|| restart(log, false));
     };
     match log.epoch_end(last_epoch) {
         (Some(epoch), epoch_end) if epoch < last_epoch || epoch_end < end => {
@@ -145,7 +145,7 @@ fn compare_logs(follow: &Follow, log: &Log) -> Option<Ending> {
         }
         (Some(_), _) => None,
         // The two logs have no record in common.
-        (None, _) => Some(restart(log)),
+        (None, _) => Some(restart(log, true)),
     }
 }
 
@@ -276,7 +276,7 @@ impl Replicas {
             allowance: Allowance::default(),
         };
         if let Some(ending) =
-            compare_logs(&follow, log).or_else(|| link.has_missed_records(log).then(|| restart(log)))
+            compare_logs(&follow, log).or_else(|| link.has_missed_records(log).then(|| restart(log, false)))
         {
             feed.end_follow(id, follow.token, log, ending);
             self.effects.push(Effect::FeedReady(from));
@@ -385,7 +385,7 @@ impl Replicas {
             let throttled = follower.is_throttled(can_commit);
             let Some(link) = follower.link.as_mut().filter(|link| link.busy) else { continue };
             if link.has_missed_records(log) {
-                feed.end_follow(partition, link.token, log, restart(log));
+                feed.end_follow(partition, link.token, log, restart(log, false));
                 follower.reset();
             } else if link.next == log.end() {
                 feed.send(partition, link, log, marks, Vec::new());

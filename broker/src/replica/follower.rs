@@ -229,14 +229,25 @@ impl Replicas {
                     (Some(epoch), end) if epoch.0 < diverged.epoch => end,
                     (_, end) => end.min(Offset(diverged.end)),
                 };
-                self.logs.truncate(id, end);
-                self.digest.note(Event::Truncated, || {
+                // Only a forced election, or more faults than the topic survives, takes back a commit.
+                let event = if end.max(log.start()) < log.high_watermark() {
+                    self.logs.set_aside_from(id, end);
+                    Event::Disowned
+                } else {
+                    self.logs.truncate(id, end);
+                    Event::Truncated
+                };
+                self.digest.note(event, || {
                     format!("{} from offset {old_end} to {end}", self.image.partition_name(id))
                 });
             }
             Ending::Restart(restart) => {
-                if self.logs.get(id).size() > 0 {
-                    let event = if self.logs.get(id).end() > leader_start {
+                let log = self.logs.get(id);
+                let is_disowned = restart.disowns && leader_start.max(log.start()) < log.high_watermark();
+                if log.size() > 0 {
+                    let event = if is_disowned {
+                        Event::Disowned
+                    } else if log.end() > leader_start {
                         Event::Truncated
                     } else {
                         Event::Restarted
@@ -246,7 +257,7 @@ impl Replicas {
                     });
                 }
                 // It may hold the records of a partition that the recovered metadata had lost.
-                if self.predates_recovery(id) && self.logs.get(id).end() > leader_start {
+                if is_disowned || (self.predates_recovery(id) && log.end() > leader_start) {
                     self.logs.set_aside(id);
                 }
                 self.logs.restart_at(id, leader_start, restart.producers)?;

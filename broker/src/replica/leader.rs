@@ -128,7 +128,8 @@ impl Leader {
                 Some(position) => old.swap_remove(position),
                 None => Follower::new(id, log, now),
             };
-            follower.eligible = partition.eligible.contains(&id);
+            // One that has restarted could not be handed the partition.
+            follower.eligible = partition.eligible.contains(&id) && !partition.restarted.contains(&id);
             follower.adding = partition.is_adding(id);
             follower.standing = match follower.standing {
                 _ if partition.isr.contains(&id) => Standing::InSync,
@@ -184,9 +185,10 @@ impl Leader {
 
     /// Decides whether the ISR should change, and if so counts the change as proposed.
     pub fn review(&mut self, log: &Log, around: &Surroundings<'_>, now: Now) -> Option<Kind> {
+        let is_needed = !self.can_commit();
         for follower in self.followers.iter_mut().filter(|follower| follower.standing == Standing::Closing) {
             let slow = follower.behind.is_some_and(|behind| now.since(behind.since) > 2 * CLOSING_LAG);
-            if slow || follower.joining_epoch(around.image).is_none() {
+            if slow || follower.joining_epoch(around.image, is_needed).is_none() {
                 follower.standing = Standing::Out;
             }
         }
@@ -199,7 +201,7 @@ impl Leader {
     }
 
     fn change_isr(&mut self, log: &Log, around: &Surroundings<'_>) -> Option<Kind> {
-        let required = log.high_watermark().max(self.epoch_start);
+        let (required, is_needed) = (log.high_watermark().max(self.epoch_start), !self.can_commit());
         let leaves = |follower: &Follower| {
             follower.standing == Standing::InSync
                 && follower.behind.is_some_and(|behind| around.is_overdue(behind.since))
@@ -208,7 +210,7 @@ impl Leader {
             let caught_up = follower.standing != Standing::InSync
                 && follower.durable >= Some(required)
                 && !follower.behind.is_some_and(|behind| around.is_overdue(behind.since));
-            caught_up.then(|| follower.joining_epoch(around.image)).flatten()
+            caught_up.then(|| follower.joining_epoch(around.image, is_needed)).flatten()
         };
         if !self.followers.iter().any(|follower| leaves(follower) || joins(follower).is_some()) {
             return None;
@@ -274,7 +276,7 @@ impl Follower {
             return;
         }
         let close = self.behind.is_some_and(|behind| now.since(behind.since) <= CLOSING_LAG);
-        if close && self.standing == Standing::Out && self.joining_epoch(image).is_some() {
+        if close && self.standing == Standing::Out && self.joining_epoch(image, false).is_some() {
             self.standing = Standing::Closing;
         }
         self.behind = (durable < log.end()).then_some(Behind { target: log.end(), since: now.uptime });
@@ -290,9 +292,11 @@ impl Follower {
         (self.link, self.durable) = (None, None);
     }
 
-    /// The registration under which it may join the ISR: the one on its stream, if that is current.
-    fn joining_epoch(&self, image: &Image) -> Option<BrokerEpoch> {
+    /// The registration under which it may join the ISR: the one on its stream, if that is current. A broker
+    /// with an ailment joins only if it `is_needed` to commit.
+    fn joining_epoch(&self, image: &Image, is_needed: bool) -> Option<BrokerEpoch> {
         let epoch = self.link.as_ref()?.broker_epoch;
-        (image.is_active(self.id) && image.broker(self.id)?.epoch == epoch).then_some(epoch)
+        let is_fit = if is_needed { image.is_active(self.id) } else { image.is_healthy(self.id) };
+        (is_fit && image.broker(self.id)?.epoch == epoch).then_some(epoch)
     }
 }

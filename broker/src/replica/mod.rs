@@ -24,6 +24,7 @@ mod follower;
 mod leader;
 mod produce;
 mod read;
+mod refusals;
 mod roles;
 #[cfg(test)]
 mod tests;
@@ -38,7 +39,7 @@ use std::time::Duration;
 use raftline_metadata::{Image, Settings};
 use raftline_proto::internal::PartitionProposal;
 use raftline_proto::{BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
-use raftline_storage::{Done, Durability, LogConfig, Logs};
+use raftline_storage::{Damage, Done, Durability, LogConfig, Logs};
 
 pub use admit::{admit, missing_topic};
 pub use coordinated::{Leadership, LogBounds};
@@ -48,6 +49,7 @@ pub use produce::{Acks, Ticket};
 pub use read::{Fetched, Isolation, OffsetLookup, Position};
 pub use transactions::{Clearance, Verdict};
 
+pub use cleanup::Expired;
 use digest::Digest;
 use feed::Feed;
 use follower::{Following, Source};
@@ -105,7 +107,11 @@ pub struct Replicas {
     replicas: BTreeMap<PartitionId, Replica>,
     /// The led partitions that `tick` must look at.
     unsettled: BTreeSet<PartitionId>,
+    /// Those that it should lead, but whose logs are damaged.
+    damaged_leaders: BTreeSet<PartitionId>,
+    expired: Expired,
     waiters: Waiters,
+    refusals: refusals::Refusals,
     /// The streams from followers, and to leaders.
     feeds: BTreeMap<BrokerId, Feed>,
     sources: BTreeMap<BrokerId, Source>,
@@ -135,7 +141,10 @@ impl Replicas {
             logs,
             replicas: BTreeMap::new(),
             unsettled: BTreeSet::new(),
+            damaged_leaders: BTreeSet::new(),
+            expired: Expired::default(),
             waiters: Waiters::default(),
+            refusals: Default::default(),
             feeds: BTreeMap::new(),
             sources: BTreeMap::new(),
             throttle: Throttle::new(now),
@@ -153,6 +162,14 @@ impl Replicas {
 
     pub fn logs(&self) -> &Logs {
         &self.logs
+    }
+
+    pub fn damaged_leaders(&self) -> usize {
+        self.damaged_leaders.len()
+    }
+
+    pub fn expired(&self) -> Expired {
+        self.expired
     }
 
     /// For taking disk jobs, and for closing.
@@ -176,8 +193,8 @@ impl Replicas {
     }
 
     /// A read found that the log of `id` is damaged.
-    pub fn on_damage(&mut self, id: PartitionId, what: String, now: Now) {
-        self.logs.mark_damaged(id, what);
+    pub fn on_damage(&mut self, id: PartitionId, damage: Damage, now: Now) {
+        self.logs.mark_damaged(id, damage);
         self.reconcile(id, now);
     }
 

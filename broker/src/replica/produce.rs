@@ -47,7 +47,7 @@ fn keys(id: PartitionId, acks: RangeInclusive<Acks>, until: Offset) -> RangeIncl
 impl Replicas {
     /// Appends a batch. Exactly one [`Effect::Produced`] follows, now or later.
     pub fn produce(&mut self, id: PartitionId, batch: ValidBatch, acks: Acks, ticket: Ticket, now: Now) {
-        let appended = self.append(id, batch, acks, None, now);
+        let appended = self.append_sent(id, batch, acks, None, now);
         self.answer(id, appended, acks, ticket, now);
     }
 
@@ -60,8 +60,24 @@ impl Replicas {
         ticket: Ticket,
         now: Now,
     ) {
-        let appended = self.append(id, batch, Acks::All, Some(clearance), now);
+        let appended = self.append_sent(id, batch, Acks::All, Some(clearance), now);
         self.answer(id, appended, Acks::All, ticket, now);
+    }
+
+    /// As [`append`](Self::append), for a batch that a client may have sent others behind.
+    fn append_sent(
+        &mut self,
+        id: PartitionId,
+        batch: ValidBatch,
+        acks: Acks,
+        clearance: Option<Clearance>,
+        now: Now,
+    ) -> Result<(Offset, Offset), Error> {
+        let Some(stamp) = batch.header().producer else {
+            return self.append(id, batch, acks, clearance, now);
+        };
+        let appended = self.append(id, batch, acks, clearance, now);
+        self.refusals.review(id, stamp, appended, now)
     }
 
     pub(super) fn answer(

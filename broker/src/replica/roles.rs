@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use raftline_metadata::{Delta, Image, Partition};
+use raftline_metadata::{Delta, Feature, Image, Partition};
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::{BrokerId, Now, PartitionId};
 
@@ -19,6 +19,9 @@ impl Replicas {
         }
         let old = std::mem::replace(&mut self.image, image);
         self.logs.set_producer_expiry(self.image.settings().producer_expiry());
+        if self.image.has(Feature::Repairs) {
+            self.logs.allow_cuts();
+        }
         // A move that starts before the next tick must not spend what the old rate has saved up.
         if self.image.throttle() != old.throttle() {
             self.resume_throttled(now);
@@ -84,6 +87,7 @@ impl Replicas {
         });
         let (old_settings, old) =
             self.replicas.remove(&id).map(|replica| (replica.settings, replica.role)).unzip();
+        self.damaged_leaders.remove(&id);
         let epoch = hosted.as_ref().map(|(_, _, partition)| partition.epoch.0);
         if self.proposals.get(&id).is_some_and(|proposal| Some(proposal.partition_epoch) != epoch) {
             self.proposals.remove(&id);
@@ -116,6 +120,11 @@ impl Replicas {
             Some(Role::Damaged { credited_in }) => *credited_in,
             Some(Role::Idle) | None => None,
         };
+        if partition.replicas.len() == 1
+            && let Some(gap) = self.logs.accept_gap(id)
+        {
+            self.digest.note(Event::Lost, || format!("{}: {gap}", self.image.partition_name(id)));
+        }
         let damage = self.logs.get(id).damage().map(str::to_owned);
         match old {
             Some(Role::Leader(leader)) if damage.is_none() && leader.epoch == partition.leader_epoch => {
@@ -141,10 +150,11 @@ impl Replicas {
             if electable {
                 self.propose(id, partition.epoch, Kind::Damaged(damage));
             }
+            self.damaged_leaders.extend((partition.leader == Some(self.id)).then_some(id));
             if electable || partition.leader.is_none() {
                 return Role::Damaged { credited_in };
             }
-            self.logs.set_aside(id);
+            self.logs.cut_damage(id);
             self.digest.note(Event::Recopied, || self.image.partition_name(id));
         }
         match partition.leader {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use raftline_metadata::Ailment;
 use raftline_proto::internal::PartitionProposal;
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::{Error, ErrorCode, Now, PartitionEpoch, PartitionId};
@@ -57,6 +58,15 @@ impl Replicas {
         self.resume_throttled(now);
         if due(&mut self.schedule.last_slow_tick, SLOW_INTERVAL, now) {
             self.expire_waiters(now);
+            self.refusals.expire(now);
+            // With no work left, only this shows whether the disk is still slow.
+            if self
+                .image
+                .broker(self.id)
+                .is_some_and(|me| matches!(me.ailment, Some(Ailment::DiskSlow | Ailment::DiskHung)))
+            {
+                self.logs.exercise_disk();
+            }
             self.unsent_proposals.extend(self.proposals.keys());
             if !self.unsent_proposals.is_empty() {
                 self.effects.push(Effect::ProposalsReady);

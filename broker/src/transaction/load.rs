@@ -59,7 +59,7 @@ impl Loader {
         for (name, mut transactor) in self.transactors {
             if let Phase::Open { since_ms, deadline, .. } = &mut transactor.phase {
                 // The time is another broker's, so it may shorten the wait and never lengthen it.
-                let age = Duration::from_millis(now.unix_ms.saturating_sub(*since_ms).max(0) as u64);
+                let age = Duration::from_millis(now.expiry_ms().saturating_sub(*since_ms).max(0) as u64);
                 *deadline = now.uptime + transactor.timeout.saturating_sub(age);
             }
             coordinator.admit(name, transactor);

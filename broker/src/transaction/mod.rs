@@ -136,7 +136,7 @@ impl Coordinator {
         self.next_sweep = self.next_sweep.min(next_sweep);
         if now.uptime >= self.next_sweep {
             self.next_sweep = next_sweep;
-            let oldest_ms = now.unix_ms.saturating_sub(expiry.as_millis() as i64);
+            let oldest_ms = now.expiry_ms().saturating_sub(expiry.as_millis() as i64);
             let is_unused =
                 |one: &Transactor| matches!(one.phase, Phase::Idle { .. }) && one.changed_ms <= oldest_ms;
             for (name, gone) in self.transactors.extract_if(.., |_, one| is_unused(one)) {

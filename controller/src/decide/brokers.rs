@@ -5,7 +5,7 @@
 //! leaderships, its places in ISRs, and the eligibility that the restart cost it. If the controller
 //! fails halfway, the broker has no answer yet, and asks the next controller.
 
-use raftline_metadata::{ApplyError, Broker, BrokerState, Image, Reason, Record, Release};
+use raftline_metadata::{ApplyError, Broker, BrokerState, Feature, Image, Reason, Record, Release};
 use raftline_proto::ids::MAX_NODE_ID;
 use raftline_proto::{BrokerId, ClusterId, Error, ErrorCode, Now, transport};
 
@@ -38,6 +38,8 @@ impl Arrival {
 pub(super) enum Loss {
     Nothing,
     Unsynced,
+    /// Its data directory is an older copy, or was rebuilt.
+    Recent,
     Disk,
 }
 
@@ -46,6 +48,7 @@ impl Loss {
         match self {
             Loss::Nothing => Reason::Restarted,
             Loss::Unsynced => Reason::RestartedUncleanly,
+            Loss::Recent => Reason::RestartedWithOlderDisk,
             Loss::Disk => Reason::RestartedWithNewDisk,
         }
     }
@@ -83,6 +86,9 @@ fn check_cluster(image: &Image, broker: BrokerId, cluster: ClusterId) -> Result<
 pub(super) fn cause(broker: &Broker) -> String {
     let Broker { id, reason, .. } = broker;
     match broker.state {
+        BrokerState::Active if let Some(ailment) = broker.ailment => {
+            format!("broker {id} gives way ({ailment})")
+        }
         BrokerState::Active => format!("broker {id} became active ({reason})"),
         BrokerState::Stopping => format!("broker {id} is stopping ({reason})"),
         BrokerState::Fenced => format!("broker {id} was fenced ({reason})"),
@@ -123,12 +129,17 @@ impl Decider {
                 return Ok(Progress::Parked);
             }
         }
-        // The same directory needs no wait: its lock shows that the earlier run has ended.
-        if old.directory != new.directory && self.is_live(&old, now) {
+        // A restart in place needs no wait: the directory's lock shows that the earlier run has ended. A copy of
+        // the directory has the same id, but another address, or a rival that still sends heartbeats.
+        let is_in_place =
+            (old.directory, &old.address) == (new.directory, &new.address) && !self.is_heard(id, now);
+        if !is_in_place && self.is_live(&old, now) {
             return Err(in_use(id, &old.address).into());
         }
         let loss = if old.directory != new.directory && !salvage::changed_disk_unseen(draft.image(), new) {
             Loss::Disk
+        } else if new.is_rebuilt || went_back(draft.image(), &old, new) {
+            Loss::Recent
         } else if new.clean_stop == Some(old.epoch) {
             Loss::Nothing
         } else {
@@ -186,12 +197,14 @@ impl Decider {
             rack: new.rack.clone(),
             state: BrokerState::Fenced,
             reason: Reason::Starting,
+            ailment: None,
             draining: draft.image().broker(new.broker).is_some_and(|old| old.draining),
         };
         // Any offset past the committed image includes this entry.
         self.sessions
             .insert(broker.id, Session::registered(broker.epoch, draft.image().offset().next(), now));
         self.last_arrival = now.uptime;
+        self.ward.forget(broker.id);
         let reply = registered(draft.image(), &broker);
         draft.push(format!("broker {} registered ({why})", broker.id), vec![Record::BrokerSet(broker)])?;
         Ok(reply)
@@ -213,6 +226,13 @@ impl Decider {
         let broker = Broker { state, reason, ..old.clone() };
         draft.push(cause(&broker), vec![Record::BrokerSet(broker)])
     }
+}
+
+/// Whether the directory knows nothing of a registration that it must have stored before that became active.
+fn went_back(image: &Image, old: &Broker, new: &Registration) -> bool {
+    image.has(Feature::ComparedLogs)
+        && !matches!(old.reason, Reason::Starting | Reason::MissingSinceRecovery)
+        && new.last_epoch.is_some_and(|last| last < old.epoch)
 }
 
 /// Answers a broker that is on record, once the metadata accounts for its logs.

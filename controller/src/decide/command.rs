@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use raftline_metadata::access::AccessRecord;
 use raftline_metadata::{ClusterSettings, Entry, Level, Members, Release, Values, Voter};
+use raftline_proto::internal::Condition;
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, LeaderEpoch, MetadataOffset, Offset,
     PartitionEpoch, PartitionId, RunId, TopicId, v1,
@@ -74,6 +76,10 @@ pub struct Registration {
     pub release: Release,
     /// The epoch of the previous run, if that run synced everything before it stopped.
     pub clean_stop: Option<BrokerEpoch>,
+    /// The last registration that its data directory knows of.
+    pub last_epoch: Option<BrokerEpoch>,
+    /// Its logs were rebuilt after damage, and may lack synced records.
+    pub is_rebuilt: bool,
     /// The partitions that have a log on its disk.
     pub logs: Vec<PartitionId>,
 }
@@ -149,16 +155,35 @@ pub enum Event {
         applied: MetadataOffset,
         stopping: bool,
     },
+    /// From a heartbeat.
+    Symptoms(Symptoms),
     /// The outcome of an [`Effect::Probe`] whose connection was refused.
     Refused,
     /// The answer to an [`Effect::AskLogEnds`], with the leader epochs that it named.
     LogEnds(Vec<(PartitionId, LeaderEpoch, LogEnd)>),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Symptoms {
+    /// How long the slowest recent write or sync has taken, or is taking.
+    pub disk_delay: Duration,
+    pub disk_is_full: bool,
+    /// By the machine's own clock, right or wrong.
+    pub wall_unix_ms: i64,
+}
+
+impl From<Condition> for Symptoms {
+    fn from(Condition { disk_delay_ms, disk_is_full, wall_unix_ms, .. }: Condition) -> Symptoms {
+        Symptoms { disk_delay: Duration::from_millis(disk_delay_ms), disk_is_full, wall_unix_ms }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogEnd {
     pub last_epoch: Option<LeaderEpoch>,
     pub end: Offset,
+    /// As far as the replica remembers. It may be lower than it was.
+    pub high_watermark: Offset,
     pub damaged: bool,
 }
 
@@ -169,6 +194,8 @@ pub enum Effect {
     Probe { broker: BrokerId, epoch: BrokerEpoch, address: String },
     /// The broker must answer only once it has applied this round.
     AskLogEnds { broker: BrokerId, address: String, partitions: Vec<(PartitionId, LeaderEpoch)> },
+    /// Tell the brokers from now on that most clocks show this plus the controller's uptime, or that they disagree.
+    AgreedTime { origin_ms: Option<i64> },
     /// This registration has handed everything over.
     MayStop { broker: BrokerId, epoch: BrokerEpoch },
 }

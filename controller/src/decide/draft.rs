@@ -111,7 +111,9 @@ impl Slice {
     /// Adds the next state of a partition, and raises its epoch.
     pub fn set(&mut self, cause: &str, id: PartitionId, mut partition: Partition) {
         partition.epoch = partition.epoch.next();
-        let mut bytes = FRAMING_BYTES + 2 * partition.replicas.len() * BROKER_ID_BYTES;
+        partition.restarted.retain(|id| partition.eligible.contains(id));
+        let mut bytes =
+            FRAMING_BYTES + (2 * partition.replicas.len() + partition.restarted.len()) * BROKER_ID_BYTES;
         if let Some(moving) = &partition.moving {
             bytes += FRAMING_BYTES + moving.cause.len() + 2 * partition.replicas.len() * BROKER_ID_BYTES;
         }

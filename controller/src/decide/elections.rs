@@ -4,10 +4,16 @@
 //! which ends below the minimum holds every committed record for as long as the ISR stays there: it
 //! is *eligible*. Only in-sync and eligible replicas are elected here, in replica order, which
 //! placement varies so that the partitions of a failed leader spread over the other brokers.
+//!
+//! An eligible replica that restarts is no longer believed on its own word: its disk may have been damaged or
+//! put back meanwhile. [`recovery`](super::recovery) compares its log with the others' first.
+//!
+//! A broker with an [ailment](super::ailments) leads only if no healthy replica is in sync, and stays in an ISR only
+//! if that would fall below the minimum without it.
 
 use std::collections::BTreeMap;
 
-use raftline_metadata::{Durability, Image, Members, Partition, Topic};
+use raftline_metadata::{Durability, Feature, Image, Members, Partition, Topic};
 use raftline_proto::BrokerId;
 
 use super::brokers::{Arrival, Loss};
@@ -25,27 +31,37 @@ impl Roster<'_> {
     pub fn settle(self, topic: &Topic, old: &Partition, mut next: Partition) -> Partition {
         // All at once, so that brokers that failed together all stay eligible.
         keep_in_sync(&mut next, |id| self.image.is_active(id));
-        for id in next.eligible.iter().chain(&next.former).copied().collect::<Members>() {
+        let is_healthy = |id: BrokerId| self.image.is_healthy(id);
+        if next.isr.iter().filter(|id| is_healthy(**id)).count() >= topic.min_in_sync(&next) {
+            keep_in_sync(&mut next, is_healthy);
+        }
+        for id in next.claimants().collect::<Members>() {
             match self.arrivals.get(&id).map(|arrival| arrival.loss) {
                 Some(Loss::Disk) => expel(&mut next, id),
+                Some(Loss::Recent) => demote(&mut next, id),
                 Some(Loss::Unsynced) if topic.settings.durability == Durability::Replicated => {
-                    remove(&mut next.eligible, id);
-                    add(&mut next.former, id);
+                    demote(&mut next, id)
+                }
+                Some(Loss::Nothing | Loss::Unsynced) if self.image.has(Feature::ComparedLogs) => {
+                    add(&mut next.restarted, id);
                 }
                 _ => {}
             }
         }
-        if !next.leader.is_some_and(|leader| next.isr.contains(&leader)) {
-            let in_sync = next.replicas.iter().copied().find(|id| next.isr.contains(id));
-            next.leader = in_sync.or_else(|| self.active_eligible(&next));
-            if let Some(leader) = next.leader {
-                admit(&mut next, leader);
-            }
+        let present = next.leader.filter(|leader| next.isr.contains(leader));
+        let in_sync =
+            present.into_iter().chain(next.replicas.iter().copied().filter(|id| next.isr.contains(id)));
+        // Of equals, the first.
+        next.leader =
+            in_sync.min_by_key(|id| !is_healthy(*id)).or_else(|| self.active_eligible(topic, &next));
+        if let Some(leader) = next.leader.filter(|leader| Some(*leader) != present) {
+            admit(&mut next, leader);
         }
         if next.isr.len() >= topic.min_in_sync(&next) {
             next.eligible.clear();
             next.former.clear();
         }
+        next.restarted.retain(|id| next.eligible.contains(id));
         if next.leader != old.leader {
             next.leader_epoch = old.leader_epoch.next();
         }
@@ -56,9 +72,10 @@ impl Roster<'_> {
         self.settle(topic, partition, partition.clone()) == *partition
     }
 
-    pub fn active_eligible(self, partition: &Partition) -> Option<BrokerId> {
-        let fit = |id: &BrokerId| partition.eligible.contains(id) && self.image.is_active(*id);
-        partition.replicas.iter().copied().find(fit)
+    /// An eligible replica that can lead at once.
+    pub fn active_eligible(self, topic: &Topic, partition: &Partition) -> Option<BrokerId> {
+        let fit = |id: &BrokerId| topic.trusts(partition, *id) && self.image.is_active(*id);
+        partition.replicas.iter().copied().filter(fit).min_by_key(|id| !self.image.is_healthy(*id))
     }
 }
 
@@ -73,6 +90,12 @@ pub(super) fn admit(partition: &mut Partition, id: BrokerId) {
     expel(partition, id);
     let in_sync = |replica: &BrokerId| *replica == id || partition.isr.contains(replica);
     partition.isr = partition.replicas.iter().copied().filter(in_sync).collect();
+}
+
+/// Leaves a replica only the claim to lead if its log is the longest of all.
+pub(super) fn demote(partition: &mut Partition, id: BrokerId) {
+    remove(&mut partition.eligible, id);
+    add(&mut partition.former, id);
 }
 
 /// Takes away every claim that a replica has to lead.

@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use raftline_metadata::{ApplyError, Image, Members, Partition};
+use raftline_metadata::{ApplyError, Image, Members, Partition, Topic};
 use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, PartitionId};
 
 use super::draft::Draft;
@@ -29,8 +29,8 @@ pub struct Appointment {
     /// It is void once the partition has had another leader.
     pub leader_epoch: LeaderEpoch,
     pub leader: BrokerId,
-    /// For a forced election: the registration whose log was the longest.
-    pub forced: Option<BrokerEpoch>,
+    /// For a forced election: the registration whose log was the longest, and how many logs were compared.
+    pub forced: Option<(BrokerEpoch, usize)>,
 }
 
 /// The partitions whose preferred replica is in sync and does not lead.
@@ -102,7 +102,9 @@ impl Decider {
             looked_at += 1;
             returns.waiting.remove(&id);
             let settled = image.partition(id).filter(|(topic, old)| roster.is_settled(topic, old));
-            let Some((old, broker)) = settled.and_then(|(_, old)| Some((old, rightful_leader(old)?))) else {
+            let rightful = settled.and_then(|(_, old)| Some((old, rightful_leader(old)?)));
+            // The sweep that follows a recovery from an ailment brings the partition back here.
+            let Some((old, broker)) = rightful.filter(|(_, broker)| image.is_healthy(*broker)) else {
                 continue;
             };
             match returns.shunned.get(&broker).map(|shun| shun.since + shun.length) {
@@ -133,7 +135,7 @@ impl Decider {
         while let Some(appointment) = rest.next_if(|_| !slice.is_full()) {
             let Appointment { partition: id, leader, .. } = *appointment;
             let Some((topic, old)) = image.partition(id) else { continue };
-            if !appointment.fits(&image, old) || !done.insert(id) {
+            if !appointment.fits(&image, topic, old) || !done.insert(id) {
                 continue;
             }
             let mut next = led_by(old, leader);
@@ -156,13 +158,22 @@ impl Decider {
 }
 
 impl Appointment {
-    fn fits(&self, image: &Image, partition: &Partition) -> bool {
+    fn fits(&self, image: &Image, topic: &Topic, partition: &Partition) -> bool {
         let is_fit = match self.forced {
-            None => partition.isr.contains(&self.leader) && partition.leader != Some(self.leader),
-            Some(epoch) => {
+            None => {
+                partition.isr.contains(&self.leader)
+                    && partition.leader != Some(self.leader)
+                    && image.is_healthy(self.leader)
+            }
+            Some((epoch, compared)) => {
+                let has_grown =
+                    partition.replicas.iter().filter(|id| image.is_active(**id)).count() > compared;
                 partition.leader.is_none()
                     && partition.replicas.contains(&self.leader)
-                    && !partition.eligible.iter().any(|id| image.is_active(*id))
+                    && !partition
+                        .eligible
+                        .iter()
+                        .any(|id| image.is_active(*id) && (has_grown || topic.trusts(partition, *id)))
                     && image.broker(self.leader).is_some_and(|broker| broker.epoch == epoch)
             }
         };

@@ -16,6 +16,8 @@ const FIRST_PROBE_PAUSE: Duration = Duration::from_millis(5);
 /// What a new controller allows for each broker before it probes any. Most are on their way to it, and
 /// probes would only slow them down.
 const TIME_TO_RECONNECT: Duration = Duration::from_millis(1);
+/// A few heartbeats.
+const RECENTLY_HEARD: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct Session {
@@ -73,6 +75,13 @@ impl Decider {
                 }
                 session.caught_up = applied >= *session.catch_up_to.get_or_insert(image.offset());
             }
+            Event::Symptoms(symptoms) => {
+                if !self.ward.record(id, symptoms, now)
+                    && image.broker(id).is_some_and(|it| it.ailment.is_none())
+                {
+                    return;
+                }
+            }
             Event::Refused => session.refused = session.streams == 0,
             Event::LogEnds(ends) => self.recovery.record(id, epoch, ends),
         }
@@ -85,6 +94,12 @@ impl Decider {
         let recent = session.heard.is_some_and(|heard| now.since(heard) < self.mandate.session_timeout);
         broker.state != BrokerState::Fenced
             || (recent && !session.refused && broker.reason != Reason::ShutDown)
+    }
+
+    /// Whether a heartbeat stream of this broker is open, and has been used lately.
+    pub(super) fn is_heard(&self, id: BrokerId, now: Now) -> bool {
+        let session = &self.sessions[&id];
+        session.streams > 0 && session.heard.is_some_and(|heard| now.since(heard) < RECENTLY_HEARD)
     }
 
     pub(super) fn review_sessions(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {

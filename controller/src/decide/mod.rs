@@ -10,6 +10,7 @@
 //! predecessor left half done.
 
 mod access;
+mod ailments;
 mod brokers;
 mod command;
 mod draft;
@@ -44,7 +45,7 @@ pub use access::{AccessChange, FirstAccess, SetUser};
 pub use brokers::verify;
 pub use command::{
     AlterSettings, AlterTopic, Caller, Command, CreateTopic, Effect, Event, LogEnd, Proposal, ProposalKind,
-    Registration, Reply, Round, Ticket,
+    Registration, Reply, Round, Symptoms, Ticket,
 };
 pub use leaders::Appointment;
 pub use operations::Operation;
@@ -106,6 +107,7 @@ pub struct Decider {
     replaced_runs: VecDeque<(BrokerId, RunId)>,
     sweeps: BTreeMap<BrokerId, Sweep>,
     recovery: Recovery,
+    ward: ailments::Ward,
     placer: Placer,
     /// The moving partitions that may be able to take a step.
     stirred_moves: BTreeSet<PartitionId>,
@@ -141,6 +143,7 @@ impl Decider {
             replaced_runs: VecDeque::new(),
             sweeps: image.brokers().map(|broker| (broker.id, Sweep::audit(broker))).collect(),
             recovery: Recovery::default(),
+            ward: Default::default(),
             placer: Placer::default(),
             stirred_moves: image.moving().collect(),
             returns: Returns::default(),
@@ -174,8 +177,10 @@ impl Decider {
         let mut draft = Draft::new(image, self.mandate.entry_bytes);
         self.take_office(&mut draft)?;
         self.review_sessions(&mut draft, now)?;
+        self.review_health(&mut draft, now)?;
         self.run_commands(&mut draft, now)?;
         self.repair(&mut draft, now)?;
+        self.note_changes(&mut draft, image, now);
         self.recover(&mut draft, now)?;
         self.grow_topics(&mut draft)?;
         self.note_changes(&mut draft, image, now);
@@ -185,7 +190,7 @@ impl Decider {
         if !self.queue.is_empty() || !self.sweeps.is_empty() || !self.stirred_moves.is_empty() {
             self.due = Duration::ZERO;
         }
-        Ok(draft.finish(now))
+        Ok(draft.finish(self.ward.time(now)))
     }
 
     /// Passes the partitions that the draft has changed on to whatever waits for such changes.
@@ -193,6 +198,7 @@ impl Decider {
         for id in draft.take_changed() {
             let Some((_, partition)) = draft.image().partition(id) else { continue };
             self.returns.consider(id, partition, now);
+            self.recovery.consider(draft.image(), id, partition, now);
             if partition.moving.is_some() {
                 self.stirred_moves.insert(id);
             } else if before.partition(id).is_none_or(|(_, old)| old.replicas[0] != partition.replicas[0]) {

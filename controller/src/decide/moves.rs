@@ -57,7 +57,7 @@ impl Decider {
                 && roster.is_settled(topic, old)
                 && let Some(next) = finish(topic, old, moving).or_else(|| drop_strays(old, moving))
             {
-                slice.set(&moving.cause, id, next);
+                slice.set(&moving.cause, id, roster.settle(topic, old, next));
             }
         }
         draft.push_slice(slice)

@@ -80,6 +80,7 @@ impl Decider {
         }
         self.sessions.remove(&id);
         self.sweeps.remove(&id);
+        self.ward.forget(id);
         Ok(draft.push(format!("broker {id} was removed"), vec![Record::BrokerRemoved(id)])?)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use raftline_metadata::Partition;
+use raftline_metadata::{Partition, Topic};
 use raftline_proto::{BrokerEpoch, BrokerId, ErrorCode, Now, ids};
 
 use super::draft::Draft;
@@ -47,14 +47,13 @@ impl Decider {
                 _ if old.leader != Some(from) || !image.is_active(from) => Err("it does not lead".into()),
                 ProposalKind::Isr(members) => new_isr(roster, old, from, members),
                 ProposalKind::HandOver => {
-                    hand_over(roster, old, from).inspect(|_| self.returns.shun(from, now))
+                    hand_over(roster, topic, old, from).inspect(|_| self.returns.shun(from, now))
                 }
             };
             let (next, cause) = verdict.unwrap_or_else(|why| {
                 (old.clone(), format!("a proposal of broker {from} was refused ({why})"))
             });
             let next = roster.settle(topic, old, next);
-            self.recovery.consider(&image, *id, &next);
             slice.set(&cause, *id, next);
             moved.insert(*id);
         }
@@ -97,8 +96,8 @@ fn new_isr(
     Ok((next, format!("leader {leader} reported that {news}")))
 }
 
-fn hand_over(roster: Roster, old: &Partition, leader: BrokerId) -> Verdict {
-    let successor = roster.active_eligible(old).ok_or("no eligible replica is active to take over")?;
+fn hand_over(roster: Roster, topic: &Topic, old: &Partition, leader: BrokerId) -> Verdict {
+    let successor = roster.active_eligible(topic, old).ok_or("no eligible replica is active to take over")?;
     let mut next = old.clone();
     keep_in_sync(&mut next, |_| false);
     admit(&mut next, successor);

@@ -67,7 +67,7 @@ impl Decider {
             *visits -= 1;
             let Some((topic, old)) = image.partition(id) else { continue };
             let next = roster.settle(topic, old, old.clone());
-            self.recovery.consider(&image, id, &next);
+            self.recovery.consider(&image, id, &next, now);
             self.returns.consider(id, &next, now);
             if next.moving.is_some() {
                 self.stirred_moves.insert(id);
@@ -85,12 +85,14 @@ impl Decider {
 /// The brokers whose states explain a repair, in order of id.
 fn culprits(roster: Roster, old: &Partition, next: &Partition) -> Members {
     let place = |partition: &Partition, id: &BrokerId| {
-        [&partition.isr, &partition.eligible, &partition.former].map(|set| set.contains(id))
+        [&partition.isr, &partition.eligible, &partition.restarted, &partition.former]
+            .map(|set| set.contains(id))
     };
     let is_culprit = |id: &BrokerId| {
         let returned = old.leader.is_none() && next.leader == Some(*id);
         let failed = old.isr.contains(id) || roster.arrivals.contains_key(id);
-        returned || (failed && place(old, id) != place(next, id))
+        let gave_way = old.leader == Some(*id) && next.leader != old.leader;
+        returned || gave_way || (failed && place(old, id) != place(next, id))
     };
     let mut culprits: Members = old.replicas.iter().filter(|id| is_culprit(id)).copied().collect();
     culprits.sort_unstable();

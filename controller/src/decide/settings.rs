@@ -7,7 +7,7 @@ use raftline_metadata::{Feature, Record};
 use raftline_proto::Error;
 
 use super::draft::Draft;
-use super::topics::{check_settings, clear_eligible};
+use super::topics::{check_settings, revise_claims};
 use super::{AlterSettings, Failure, Progress, Reply};
 
 const CAUSE: &str = "the cluster's settings were changed";
@@ -34,7 +34,7 @@ pub(super) fn alter(draft: &mut Draft, request: &AlterSettings) -> Result<Progre
     }
     if !request.validate_only && next != *image.settings() {
         for (topic, settings) in &changed {
-            if !clear_eligible(draft, CAUSE, topic, settings)? {
+            if !revise_claims(draft, CAUSE, topic, settings)? {
                 return Ok(Progress::Again);
             }
         }

@@ -3,14 +3,14 @@
 //! A request is checked whole before anything is allocated or recorded, and may be repeated.
 
 use raftline_metadata::{
-    ApplyError, Feature, INTERNAL_TOPICS, Image, Members, Partition, Record, Settings, Topic, Values,
+    ApplyError, Durability, Feature, INTERNAL_TOPICS, Image, Members, Record, Settings, Topic, Values,
     check_topic_name, view,
 };
 use raftline_proto::limits::{MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_TOPIC, MAX_REPLICAS};
 use raftline_proto::{BrokerId, Error, ErrorCode, TopicId, ids, v1};
 
 use super::draft::Draft;
-use super::elections::Roster;
+use super::elections::{Roster, demote};
 use super::{AlterTopic, CreateTopic, Decider, Failure, Progress, Reply, growth, internal, refuse};
 
 impl Decider {
@@ -95,7 +95,7 @@ impl Decider {
             return Ok(summary(&image, topic.id));
         }
         let cause = format!("topic {name} was altered");
-        if !clear_eligible(draft, &cause, topic, &settings)? {
+        if !revise_claims(draft, &cause, topic, &settings)? {
             return Ok(Progress::Again);
         }
         if settings != *topic.settings {
@@ -147,7 +147,7 @@ impl Decider {
             [] => self.placer.place(image, topic, count, each),
             _ => self.placer.adopt(assignments),
         };
-        let record = if replicas.iter().all(|id| image.is_active(*id)) {
+        let record = if replicas.iter().all(|id| image.is_healthy(*id)) {
             Record::PartitionsAdded { topic: id, replicas_each: each, replicas }
         } else {
             let roster = Roster { image, arrivals: &self.arrivals };
@@ -162,27 +162,36 @@ impl Decider {
     }
 }
 
-/// A leader whose ISR meets a new minimum commits without its eligible replicas, so they must go before
-/// it learns of that minimum. Any other partition keeps them: its leader reads the minimum before any
-/// later ISR. Returns whether the entry had room for all.
-pub(super) fn clear_eligible(
+/// Takes away the claims to lead that new settings would make unsound. Returns whether the entry had room for all.
+///
+/// A leader whose ISR meets a new minimum commits without its eligible replicas, so they must go before it learns
+/// of that minimum. Any other partition keeps them: its leader reads the minimum before any later ISR.
+///
+/// A replica that is away while its topic starts to sync may have lost what it did not sync, and its return will be
+/// judged by the new setting. So it is judged now.
+pub(super) fn revise_claims(
     draft: &mut Draft,
     cause: &str,
     topic: &Topic,
     new: &Settings,
 ) -> Result<bool, ApplyError> {
-    let affected = |(_, partition): &(_, &Partition)| {
-        partition.isr.len() >= new.min_in_sync(partition.origin().len())
-            && !(partition.eligible.is_empty() && partition.former.is_empty())
-    };
-    let mut slice = draft.slice();
-    let mut rest = topic.partitions_with_ids().filter(affected).peekable();
-    while let Some((id, old)) = rest.next_if(|_| !slice.is_full()) {
-        slice.set(
-            cause,
-            id,
-            Partition { eligible: Default::default(), former: Default::default(), ..old.clone() },
-        );
+    let image = draft.image().clone();
+    let starts_to_sync =
+        topic.settings.durability == Durability::Replicated && new.durability == Durability::Fsync;
+    let revised = topic.partitions_with_ids().filter(|(_, old)| old.claimants().next().is_some()).filter_map(
+        |(id, old)| {
+            let mut next = old.clone();
+            if old.isr.len() >= new.min_in_sync(old.origin().len()) {
+                (next.eligible, next.former) = Default::default();
+            } else if starts_to_sync {
+                old.eligible.iter().filter(|id| !image.is_active(**id)).for_each(|id| demote(&mut next, *id));
+            }
+            (next != *old).then_some((id, next))
+        },
+    );
+    let (mut slice, mut rest) = (draft.slice(), revised.peekable());
+    while let Some((id, next)) = rest.next_if(|_| !slice.is_full()) {
+        slice.set(cause, id, next);
     }
     draft.push_slice(slice)?;
     Ok(rest.peek().is_none())

@@ -162,6 +162,8 @@ impl Store {
 
     /// Drops eras until the limits are met, but never the current one.
     pub fn trim(&mut self, now_unix_ms: i64) -> Result<(), Error> {
+        // An entry has the time that the cluster agreed on, so this node's clock alone drops nothing.
+        let now_unix_ms = now_unix_ms.min(self.eras.back().map_or(0, |era| era.last.unix_ms));
         let size = |era: &Era| era.base_bytes + era.entry_bytes;
         let (mut bytes, count): (u64, _) = (self.eras.iter().map(size).sum(), self.eras.len());
         while self.eras.len() > 1

@@ -15,6 +15,7 @@ use prost::Message;
 use raftline_proto::{Error, internal as wire};
 use raftline_storage::{EntryLog, Fs};
 
+use super::slow_disk::Pace;
 use super::types::{Entry, FORMAT, LogId, Types, Vote, Wire, check_format, malformed};
 use super::{LOG_DIR, STATE_DIR};
 use crate::fault::{Faults, fatal};
@@ -67,17 +68,17 @@ impl Disk {
         Ok((disk, state, entries))
     }
 
-    pub fn spawn(self, faults: Faults) -> Result<mpsc::Sender<Job>, Error> {
+    pub fn spawn(self, pace: Pace, faults: Faults) -> Result<mpsc::Sender<Job>, Error> {
         let (sender, jobs) = mpsc::channel();
         let thread = std::thread::Builder::new().name("raft-log".into());
-        thread.spawn(move || self.work(&jobs, &faults)).map_err(fatal)?;
+        thread.spawn(move || self.work(&jobs, &pace, &faults)).map_err(fatal)?;
         Ok(sender)
     }
 
-    fn work(mut self, jobs: &mpsc::Receiver<Job>, faults: &Faults) {
+    fn work(mut self, jobs: &mpsc::Receiver<Job>, pace: &Pace, faults: &Faults) {
         while let Ok(first) = jobs.recv() {
             let batch: Vec<_> = std::iter::once(first).chain(jobs.try_iter()).collect();
-            let outcome = self.write(&batch).map_err(|error| faults.report(fatal(error)));
+            let outcome = pace.time(|| self.write(&batch)).map_err(|error| faults.report(fatal(error)));
             let closing = batch.iter().any(|job| matches!(job.change, Change::Close));
             for done in batch.into_iter().filter_map(|job| job.done) {
                 done.io_completed(outcome.clone().map_err(io::Error::other));

@@ -31,6 +31,14 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug)]
 pub struct Deposed;
 
+/// Which voters a leader may hand over to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Successor {
+    Any,
+    Only(ControllerId),
+    WithWorkingDisk,
+}
+
 fn office(metrics: &RaftMetrics<Types>) -> Option<ControllerEpoch> {
     let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
     let backed = alone || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE);
@@ -96,14 +104,14 @@ impl Node {
     /// If this node leads, passes that on, for as long as some voter is there to take it.
     pub async fn hand_over(&self) {
         let has_peers = self.metrics().membership_config.voter_ids().any(|voter| voter != self.id);
-        if self.raft.is_leader() && has_peers && !self.pass_lead(None, IDENTIFY_TIMEOUT).await {
+        if self.raft.is_leader() && has_peers && !self.pass_lead(Successor::Any, IDENTIFY_TIMEOUT).await {
             tracing::info!("controller {} stops with no successor", self.id.id());
         }
     }
 
-    /// Offers the lead to `to`, or to any voter, that answers within `patience`. Returns whether
+    /// Offers the lead to a voter that answers within `patience`. Returns whether
     /// another node has it now.
-    pub(super) async fn pass_lead(&self, to: Option<ControllerId>, patience: Duration) -> bool {
+    pub(super) async fn pass_lead(&self, to: Successor, patience: Duration) -> bool {
         let succeeded = self.watch(|metrics| metrics.current_leader.filter(|leader| *leader != self.id));
         let offer = async {
             let mut offered: Option<Instant> = None;
@@ -123,16 +131,19 @@ impl Node {
         timeout(HAND_OVER_LIMIT, either).await.unwrap_or(false)
     }
 
-    /// The voter with the longest log among those that are up, and are not stopping too.
-    async fn successor(&self, only: Option<ControllerId>, patience: Duration) -> Option<NodeId> {
+    /// The voter with the longest log among those that are up, and are not stopping too. A slow disk comes last.
+    async fn successor(&self, to: Successor, patience: Duration) -> Option<NodeId> {
         let others = self.members(&self.metrics()).into_iter().filter(|member| {
-            member.votes && member.node != self.id && only.is_none_or(|id| id == member.node.id())
+            member.votes
+                && member.node != self.id
+                && !matches!(to, Successor::Only(id) if id != member.node.id())
         });
         let willing = others.map(async |member| {
             let answer = self.network.identify(&member.address, patience).await.ok()?;
             let is_fit = answer.node == Some(member.node.to_wire()) && !answer.stopping && !answer.blank;
-            is_fit.then_some((member.matched, member.node))
+            let is_passed_over = answer.has_slow_disk && to == Successor::WithWorkingDisk;
+            (is_fit && !is_passed_over).then_some((!answer.has_slow_disk, member.matched, member.node))
         });
-        join_all(willing).await.into_iter().flatten().max().map(|(_, node)| node)
+        join_all(willing).await.into_iter().flatten().max().map(|(.., node)| node)
     }
 }

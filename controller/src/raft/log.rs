@@ -19,6 +19,7 @@ use raftline_proto::Error;
 use raftline_storage::Fs;
 
 use super::disk::{Change, Disk, Job, State};
+use super::slow_disk::Pace;
 use super::types::{Entry, LogId, Types, Vote};
 use crate::fault::Faults;
 
@@ -30,6 +31,7 @@ pub struct Log {
     memory: Arc<Mutex<Memory>>,
     /// Its length is bounded by openraft, which waits for what it has written.
     jobs: mpsc::Sender<Job>,
+    pace: Pace,
 }
 
 struct Memory {
@@ -43,7 +45,12 @@ impl Log {
     pub fn open(fs: &Arc<dyn Fs>, dir: &Path, faults: Faults) -> Result<Log, Error> {
         let (disk, state, entries) = Disk::open(fs, dir)?;
         let memory = Memory { state, entries, vote_save_time: Duration::ZERO };
-        Ok(Log { memory: Arc::new(Mutex::new(memory)), jobs: disk.spawn(faults)? })
+        let pace = Pace::default();
+        Ok(Log { memory: Arc::new(Mutex::new(memory)), jobs: disk.spawn(pace.clone(), faults)?, pace })
+    }
+
+    pub fn pace(&self) -> &Pace {
+        &self.pace
     }
 
     /// Whether this node has never voted, and holds no entry.

@@ -13,7 +13,7 @@ use raftline_metadata::{Generation, Release, Voter};
 use raftline_proto::{ClusterId, ControllerId, Error, ErrorCode, ids, internal as wire};
 use tokio::time::{sleep, timeout};
 
-use super::leadership::LEASE;
+use super::leadership::{LEASE, Successor};
 use super::network::Network;
 use super::types::{Membership, NodeId, Wire};
 use super::{Member, Node};
@@ -129,7 +129,7 @@ impl Node {
             let voters = ids::list(voters.iter().map(|voter| voter.node.id()));
             return refused(format!("controller {id} is not a voter: the voters are {voters}"), status);
         }
-        if self.pass_lead(to, ANSWER_LIMIT).await {
+        if self.pass_lead(to.map_or(Successor::Any, Successor::Only), ANSWER_LIMIT).await {
             return self.redirect();
         }
         let why = to.map_or("no other voter takes".into(), |id| format!("controller {id} does not take"));

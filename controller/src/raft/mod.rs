@@ -14,6 +14,7 @@ mod members;
 mod network;
 mod releases;
 mod service;
+mod slow_disk;
 mod survey;
 mod survivor;
 #[cfg(test)]
@@ -132,7 +133,7 @@ impl Node {
                 self.join().await;
                 self.campaign(restarted).await;
             };
-            tokio::join!(elections, self.snapshot_by_size());
+            tokio::join!(elections, self.snapshot_by_size(), self.give_way_when_slow());
             std::future::pending().await
         };
         tokio::select! {

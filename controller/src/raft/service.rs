@@ -65,6 +65,7 @@ impl raft_server::Raft for Node {
             cluster_id: self.network.cluster_id().map(ClusterId::to_bytes).unwrap_or_default(),
             generation: self.feed.generation().to_wire(),
             applied_offset: self.feed.image().offset().0,
+            has_slow_disk: self.has_slow_disk(),
             release: Some(Release::own().to_wire()),
         }))
     }

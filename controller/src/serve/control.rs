@@ -56,6 +56,8 @@ impl Control for Services {
             listeners: request.listeners,
             rack: request.rack,
             release: Release::from_wire(request.release.as_ref()),
+            last_epoch: request.last_epoch.map(BrokerEpoch),
+            is_rebuilt: request.is_rebuilt,
             clean_stop: request.clean_stop_epoch.map(BrokerEpoch),
         };
         let Reply::Registered(caller) = reign.submit(Command::Register(registration)).await? else {
@@ -171,13 +173,18 @@ async fn answer_heartbeats(
     reign.report(broker, epoch, Event::Connected).await;
     let _connection = Connection { reign: reign.clone(), caller: from };
     let mut released = reign.may_stop.subscribe();
-    let respond =
-        |may_stop| outbox.send(wire::HeartbeatResponse { controller_epoch: reign.epoch.0, may_stop });
+    let respond = |may_stop| {
+        let time = Some(wire::ClusterTime { unix_ms: reign.agreed_unix_ms() });
+        outbox.send(wire::HeartbeatResponse { controller_epoch: reign.epoch.0, may_stop, time })
+    };
     loop {
         let may_stop = released.borrow().get(&broker) == Some(&epoch);
         respond(may_stop).await;
         reign.note_heartbeat(broker, request.clone());
         let applied = MetadataOffset(request.applied_offset);
+        if let Some(condition) = request.condition {
+            reign.report(broker, epoch, Event::Symptoms(condition.into())).await;
+        }
         reign.report(broker, epoch, Event::Heartbeat { applied, stopping: request.stopping }).await;
         let announce = async {
             if !may_stop && released.wait_for(|released| released.get(&broker) == Some(&epoch)).await.is_ok()

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use raftline_gate::Gate;
 use raftline_metadata::access::Rights;
-use raftline_metadata::{health, view};
+use raftline_metadata::{Ailment, health, view};
 use raftline_monitor::{Front, Hosts, Monitored, Scrape};
 use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::{BrokerState, DescribeQuorumRequest, DescribeQuorumResponse};
@@ -66,6 +66,8 @@ impl Monitored for Controller {
     fn ready(&self) -> Result<(), String> {
         if self.stop.is_cancelled() {
             Err(format!("controller {} is stopping", self.config.id))
+        } else if self.services.node.has_hung_disk() {
+            Err(format!("the disk of controller {} is hung", self.config.id))
         } else {
             Ok(())
         }
@@ -157,7 +159,17 @@ fn report_cluster(scrape: &mut Scrape, reign: &Reign) {
         ([name.to_owned()], cluster.brokers.iter().filter(|broker| broker.state() == state).count() as u64)
     });
     scrape.gauges("cluster_brokers", "Brokers in each state", ["state"], brokers);
+    let ailing = Ailment::all().map(|ailment| {
+        let count = image.brokers().filter(|broker| broker.ailment == Some(ailment)).count();
+        ([ailment.name().to_owned()], count as u64)
+    });
+    scrape.gauges("cluster_ailing_brokers", "Brokers that give way to the others", ["ailment"], ailing);
     for (name, help, value) in [
+        (
+            "cluster_stalled_partitions",
+            "Partitions that need a hung or full disk",
+            cluster.stalled_partitions,
+        ),
         ("cluster_topics", "Topics", cluster.topics),
         ("cluster_partitions", "Partitions", cluster.partitions),
         ("cluster_offline_partitions", "Partitions with no leader", cluster.offline_partitions),

@@ -48,6 +48,20 @@ const REPLICATION_FACTOR: ClusterSetting = own(
     "The replicas of a new topic that asks for no number. Its creation waits until that many brokers have \
      registered. If this is not set, the topic gets 3, or one on each broker and the rest as brokers join.",
 );
+const ABSENT_REPLICA_WAIT: ClusterSetting = own(
+    "election.absent.replica.wait.ms",
+    Kind::time_from(1000),
+    Some(5 * MINUTE_MS),
+    "When all in-sync replicas of a partition were down and one is back, how long it waits for another to compare \
+     logs with. After that it leads, unless there is evidence that it has lost records.",
+);
+const STEADY_PERIOD: ClusterSetting = own(
+    "clock.steady.period.ms",
+    Kind::Time { min: 0, max: DAY_MS },
+    Some(10 * MINUTE_MS),
+    "How long a broker deletes nothing by age after the clocks of most nodes have jumped together, or after it \
+     starts more than 2 hours later than it last ran.",
+);
 const INITIAL_DELAY: ClusterSetting = own(
     "group.initial.rebalance.delay.ms",
     Kind::Time { min: 0, max: 2 * MINUTE_MS },
@@ -103,7 +117,9 @@ const TRANSACTIONAL_ID_EXPIRY: ClusterSetting = own(
 /// In order of name.
 pub static CLUSTER_TABLE: LazyLock<Vec<ClusterSetting>> = LazyLock::new(|| {
     let mut all = vec![
+        STEADY_PERIOD,
         REPLICATION_FACTOR,
+        ABSENT_REPLICA_WAIT,
         INITIAL_DELAY,
         MAX_SESSION,
         MIN_SESSION,
@@ -232,6 +248,14 @@ impl ClusterSettings {
     /// The fewest replicas with which a topic that takes the default count is created, or 0 for any.
     pub fn least_default_replicas(&self) -> usize {
         self.replication_factor().unwrap_or_else(|| self.of_topic("", Values::new()).min_in_sync(0))
+    }
+
+    pub fn absent_replica_wait(&self) -> Duration {
+        self.time(&ABSENT_REPLICA_WAIT)
+    }
+
+    pub fn steady_clock_period(&self) -> Duration {
+        self.time(&STEADY_PERIOD)
     }
 
     pub fn initial_rebalance_delay(&self) -> Duration {

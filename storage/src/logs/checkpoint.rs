@@ -15,6 +15,7 @@ use super::disk::Disk;
 use super::journal::Resume;
 use super::state::stored::{self, StoredLog};
 use super::state::{Segment, Write};
+use crate::error::Context;
 use crate::{EntryLog, Error};
 
 #[derive(Clone, Message)]
@@ -37,6 +38,9 @@ pub struct Checkpoint {
     /// The serials of files that belong to no log, and must be moved rather than removed.
     #[prost(uint64, repeated, tag = "7")]
     pub set_aside: Vec<u64>,
+    /// The journal after it may hold cuts, which makes this version 2.
+    #[prost(bool, tag = "8")]
+    pub allows_cuts: bool,
 }
 
 /// Folds the entries into one complete checkpoint. `None` if there are none.
@@ -75,6 +79,15 @@ impl Store {
     pub fn open(disk: &Disk, file_bytes: u64, complete_bytes: u64) -> Result<Store, Error> {
         let entries = EntryLog::open(disk.fs.clone(), disk.root.join(Self::DIR), file_bytes)?;
         Ok(Store { entries, file_bytes, complete_bytes })
+    }
+
+    /// Removes the oldest first, so that what a crash leaves is never taken for an earlier state.
+    pub fn erase(disk: &Disk) -> Result<(), Error> {
+        let dir = disk.root.join(Self::DIR);
+        for name in disk.fs.list(&dir).optional("list", &dir)?.unwrap_or_default() {
+            disk.fs.remove(&dir.join(name)).and_then(|()| disk.fs.sync_dir(&dir)).context("empty", &dir)?;
+        }
+        Ok(())
     }
 
     pub fn save(&mut self, disk: &Disk, checkpoint: &Checkpoint) -> Result<(), Error> {
@@ -126,5 +139,9 @@ impl CheckpointJob {
 
 /// Every start writes a checkpoint first, so this is also the version of the journal and of the segments.
 impl stored::Versioned for Checkpoint {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+
+    fn version(&self) -> u32 {
+        if self.allows_cuts { 2 } else { 1 }
+    }
 }

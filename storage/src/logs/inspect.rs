@@ -9,6 +9,8 @@ use std::sync::Arc;
 use raftline_proto::batch::Batch;
 use raftline_proto::{Now, Offset, PartitionId};
 
+use super::disk::aside::AsideFile;
+use super::disk::{Cursor, Disk, Fate, Place};
 use super::state::FileKind;
 use super::{Log, Logs, Options, Read, ReadError};
 use crate::fs::Overlay;
@@ -17,30 +19,44 @@ use crate::{Error, Fs};
 const READ_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
-pub struct Inspection(Logs);
+pub struct Inspection {
+    logs: Logs,
+    damage: Option<Error>,
+}
 
 impl Inspection {
-    /// Damage to the journal or the checkpoints is an error, as it is for the broker.
     pub fn open(fs: Arc<dyn Fs>, dir: &Path, now: Now) -> Result<Inspection, Error> {
-        Logs::open(Arc::new(Overlay::new(fs)), dir, Options::default(), now).map(Inspection)
+        let overlay = || Arc::new(Overlay::new(fs.clone()));
+        match Logs::open(overlay(), dir, Options::default(), now) {
+            Err(damage @ Error::Damaged { .. }) => Ok(Inspection {
+                logs: Logs::rebuild(overlay(), dir, Options::default(), now)?,
+                damage: Some(damage),
+            }),
+            opened => Ok(Inspection { logs: opened?, damage: None }),
+        }
+    }
+
+    /// Damage to the journal or the checkpoints. The logs are then as a rebuild finds them.
+    pub fn damage(&self) -> Option<&Error> {
+        self.damage.as_ref()
     }
 
     /// False after a crash, and while the broker runs.
     pub fn stopped_cleanly(&self) -> bool {
-        self.0.stopped_cleanly()
+        self.logs.stopped_cleanly()
     }
 
     pub fn logs(&self) -> impl Iterator<Item = (PartitionId, &Log)> {
-        self.0.ids().map(|id| (id, self.0.get(id)))
+        self.logs.ids().map(|id| (id, self.logs.get(id)))
     }
 
     /// The batches from the one that holds `from`, each verified. After damage, which names its file
     /// and position, it goes on with the next segment.
     pub fn batches(&self, id: PartitionId, from: Offset) -> impl Iterator<Item = Result<Batch, ReadError>> {
-        let log = self.0.get(id);
+        let log = self.logs.get(id);
         let mut next = from.max(log.start);
         let reads = std::iter::from_fn(move || {
-            let read = match self.0.read(id, next, log.end, READ_BYTES) {
+            let read = match self.logs.read(id, next, log.end, READ_BYTES) {
                 Read::Ready(batches) => Ok(batches),
                 Read::Disk(read) => read.run(),
             };
@@ -60,7 +76,52 @@ impl Inspection {
 
     /// The segment that holds an offset, or will once the journal is written out.
     pub fn file_of(&self, id: PartitionId, offset: Offset) -> Option<std::path::PathBuf> {
-        let segment = self.0.get(id).segments.iter().find(|segment| segment.end > offset)?;
-        Some(self.0.disk.path(&segment.file, FileKind::Log))
+        let segment = self.logs.get(id).segments.iter().find(|segment| segment.end > offset)?;
+        Some(self.logs.disk.path(&segment.file, FileKind::Log))
+    }
+}
+
+/// One file in `set-aside/`.
+#[derive(Debug)]
+pub struct AsideSegment {
+    found: AsideFile,
+    /// One whose segments are in the file's folder.
+    disk: Disk,
+}
+
+impl AsideSegment {
+    /// In order of partition and offset.
+    pub fn list(fs: Arc<dyn Fs>, dir: &Path) -> Result<Vec<AsideSegment>, Error> {
+        let disk = || Disk::new(Arc::new(Overlay::new(fs.clone())), dir, 2);
+        let mut all = disk().list_aside(Fate::Kept)?;
+        all.extend(disk().list_aside(Fate::Replaced)?);
+        all.sort_by_key(|one| (one.file.partition, one.file.base));
+        let segment = |found: AsideFile| {
+            let mut disk = disk();
+            disk.logs = crate::fs::parent(&found.path).into();
+            AsideSegment { found, disk }
+        };
+        Ok(all.into_iter().map(segment).collect())
+    }
+
+    pub fn partition(&self) -> PartitionId {
+        self.found.file.partition
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.found.path
+    }
+
+    /// Each verified, up to the first damage.
+    pub fn batches(&self) -> impl Iterator<Item = Result<Batch, ReadError>> {
+        let AsideFile { file, size, .. } = &self.found;
+        let mut rest = Some(Cursor::new(&self.disk, file, Place::first(file), *size));
+        std::iter::from_fn(move || match rest.take()? {
+            Ok(cursor) if cursor.place().position == *size => None,
+            Ok(mut cursor) => {
+                Some(cursor.take().map(|entry| entry.batch).inspect(|_| rest = Some(Ok(cursor))))
+            }
+            Err(error) => Some(Err(error)),
+        })
     }
 }

@@ -20,6 +20,7 @@ mod job;
 mod journal;
 mod options;
 mod read;
+mod rebuild;
 mod recovery;
 mod replay;
 mod schedule;
@@ -36,15 +37,16 @@ use raftline_proto::batch::Batch;
 use raftline_proto::{Now, Offset, PartitionId};
 
 pub use self::compaction::Compaction;
-use self::disk::Disk;
-pub use self::inspect::Inspection;
+pub use self::disk::aside::SetAside;
+use self::disk::{Disk, Fate};
+pub use self::inspect::{AsideSegment, Inspection};
 pub use self::job::{Done, Job, Lane};
 use self::journal::{Change, Journal, Op};
 pub use self::options::{Durability, LogConfig, Options, Retention};
 pub use self::read::{DiskRead, Read, ReadError, TimeSearch};
 use self::schedule::Schedule;
 use self::scrub::Scrub;
-pub use self::state::{Aborted, Log, Outcomes, ProducerSummary, Sequence, Transaction};
+pub use self::state::{Aborted, Damage, Log, Outcomes, ProducerSummary, Sequence, Transaction};
 use self::state::{Need, Producers, SegmentFile};
 use self::table::Table;
 pub use self::upkeep::DiskUsage;
@@ -68,6 +70,7 @@ pub struct Logs {
     /// The serial of the last segment.
     last_serial: u64,
     stopped_cleanly: bool,
+    allows_cuts: bool,
 }
 
 impl Logs {
@@ -118,7 +121,7 @@ impl Logs {
         let (sequence, max_producers) = (self.sequence, self.options.max_producers);
         let change = (need == Need::Journal).then(|| Change::Append(batch.clone()));
         let segment_size = self.table.change(id, |log| {
-            let write = log.add(sequence, batch, now.unix_ms);
+            let write = log.add(sequence, batch, now.birth_ms());
             log.producers.limit(max_producers);
             write.file.is_copy.store(config.is_copy, Ordering::Relaxed);
             let (position, start, end) = (write.entry.position, log.start, log.end);
@@ -153,7 +156,7 @@ impl Logs {
     pub fn truncate(&mut self, id: PartitionId, end: Offset) {
         if end < self.get(id).end {
             let removed = self.record(id, Change::Truncate(end), |log| log.truncate(end));
-            self.table.discard(removed, false);
+            self.table.discard(removed, Fate::Removed);
         }
     }
 
@@ -161,7 +164,7 @@ impl Logs {
     /// durable end is zero until that is on disk. The files of a damaged log are set aside.
     pub fn restart_at(&mut self, id: PartitionId, start: Offset, producers: Bytes) -> Result<(), Error> {
         let restarted = Log::restarted(start, Producers::from_snapshot(&producers)?);
-        self.remove(id, self.get(id).damage.is_some());
+        self.remove(id, if self.get(id).damage.is_some() { Fate::Kept } else { Fate::Removed });
         self.record(id, Change::Restart { start, producers }, |log| *log = restarted);
         self.schedule_expiry(id);
         Ok(())
@@ -182,32 +185,71 @@ impl Logs {
         let start = start.min(log.high_watermark);
         if start > log.start {
             let removed = self.record(id, Change::AdvanceStart(start), |log| log.advance_start(start));
-            self.table.discard(removed, false);
+            self.table.discard(removed, Fate::Removed);
         }
     }
 
     /// Deletes a log. The partition may be written again at once.
     pub fn delete(&mut self, id: PartitionId) {
-        self.remove(id, false);
+        self.remove(id, Fate::Removed);
     }
 
-    /// Like [`delete`](Self::delete), but the segments move to `set-aside/`.
+    /// Like [`delete`](Self::delete), but the segments move to `set-aside/`, and stay there.
     pub fn set_aside(&mut self, id: PartitionId) {
-        self.remove(id, true);
+        self.remove(id, Fate::Kept);
     }
 
-    /// Records what a read found, for [`Log::damage`]. The first report stays.
-    pub fn mark_damaged(&mut self, id: PartitionId, what: String) {
-        if self.table.get(id).is_some_and(|log| log.damage.is_none()) {
-            self.table.change(id, |log| log.mark_damaged(what));
+    /// Moves the segment that holds `offset` to `set-aside/`, with those after it. They stay there.
+    pub fn set_aside_from(&mut self, id: PartitionId, offset: Offset) {
+        self.cut(id, offset, Fate::Kept);
+    }
+
+    /// Takes out a damaged segment and those after it, so that they can be copied again.
+    pub fn cut_damage(&mut self, id: PartitionId) {
+        if let Some(from) = self.get(id).damage.as_ref().map(|damage| damage.from) {
+            self.cut(id, from, Fate::Replaced);
+        }
+    }
+
+    /// Lets a rebuilt log go on without the offsets that it lacks, and says which those are. Other damage stays.
+    pub fn accept_gap(&mut self, id: PartitionId) -> Option<Damage> {
+        self.get(id).damage.as_ref().filter(|damage| damage.is_gap)?;
+        self.checkpoint_now();
+        self.table.change(id, |log| log.damage.take().map(|damage| *damage))
+    }
+
+    /// Raises the format to version 2, for good. Until then a log is set aside only as a whole.
+    pub fn allow_cuts(&mut self) {
+        if !std::mem::replace(&mut self.allows_cuts, true) {
             self.checkpoint_now();
         }
     }
 
-    fn remove(&mut self, id: PartitionId, set_aside: bool) {
+    /// Records what a read found, for [`Log::damage`]. The first report stays.
+    pub fn mark_damaged(&mut self, id: PartitionId, damage: Damage) {
+        if self.table.get(id).is_some_and(|log| log.damage.is_none()) {
+            self.table.change(id, |log| log.mark_damaged(damage));
+            self.checkpoint_now();
+        }
+    }
+
+    fn cut(&mut self, id: PartitionId, offset: Offset, fate: Fate) {
+        match self.get(id).boundary_before(offset).filter(|_| self.allows_cuts) {
+            Some(end) => {
+                self.table.complete_files(id, end, fate);
+                let removed = self.record(id, Change::Cut(end, fate), |log| log.cut(end));
+                self.table.discard(removed, fate);
+            }
+            None => self.remove(id, fate),
+        }
+        // The copy that follows may need the room.
+        self.checkpoint_now();
+    }
+
+    fn remove(&mut self, id: PartitionId, fate: Fate) {
         if self.contains(id) {
-            self.journal_change(id, Change::Remove { set_aside });
-            self.table.remove(id, set_aside);
+            self.journal_change(id, Change::Remove(fate));
+            self.table.remove(id, fate);
         }
     }
 

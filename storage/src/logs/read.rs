@@ -6,7 +6,7 @@ use raftline_proto::batch::{Batch, Header};
 use raftline_proto::{Offset, PartitionId};
 
 use super::disk::{Cursor, Disk, Place, index};
-use super::state::{Epochs, Segment, SegmentFile, Write};
+use super::state::{Damage, Epochs, Segment, SegmentFile, Write};
 use super::{Log, Logs};
 use crate::Error;
 
@@ -24,7 +24,7 @@ pub enum ReadError {
     #[error("the log changed during the read")]
     Stale,
     #[error("{0}")]
-    Damaged(String),
+    Damaged(Damage),
     #[error(transparent)]
     Io(#[from] Error),
 }
@@ -288,7 +288,8 @@ fn may_hold_time(header: &Header, unix_ms: i64) -> bool {
 }
 
 pub(super) fn unreadable(batch: &Batch, error: impl std::fmt::Display) -> ReadError {
-    ReadError::Damaged(format!("at offset {}, {error}", batch.header().base_offset))
+    let offset = batch.header().base_offset;
+    ReadError::Damaged(Damage::new(offset, format!("at offset {offset}, {error}")))
 }
 
 fn unless_stale<T>(extents: &[Extent], result: Result<T, ReadError>) -> Result<T, ReadError> {

@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use raftline_proto::{LeaderEpoch, Now, PartitionId};
 
-use super::disk::{Cursor, Disk, Place};
+use super::disk::{Cursor, Disk, Fate, Place};
 use super::journal::{Change, Op};
-use super::state::{Entry, FileKind, Producers, Segment, SegmentFile, Write};
+use super::state::{Damage, Entry, FileKind, Producers, Segment, SegmentFile, Write};
 use super::table::Table;
-use super::{Log, Options, ReadError};
+use super::{Log, ReadError};
 use crate::Error;
 use crate::error::Context;
 use crate::fs::Mode;
@@ -22,7 +22,7 @@ use crate::fs::Mode;
 struct Break {
     /// The serial and the position.
     at: (u64, u64),
-    what: String,
+    damage: Damage,
     /// The segment that later batches were meant for.
     file: Arc<SegmentFile>,
     /// Those batches, which a damaged log keeps in its files.
@@ -33,16 +33,17 @@ struct Break {
 pub struct Replay<'a> {
     disk: &'a Disk,
     table: &'a mut Table,
-    options: &'a Options,
     now: Now,
     /// The epoch of a log's next batch, if the journal gave one.
     epochs: BTreeMap<PartitionId, LeaderEpoch>,
     breaks: BTreeMap<PartitionId, Break>,
+    /// The rest of the journal is lost, and the later epochs with it.
+    is_cut_short: bool,
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(disk: &'a Disk, table: &'a mut Table, options: &'a Options, now: Now) -> Self {
-        Self { disk, table, options, now, epochs: BTreeMap::new(), breaks: BTreeMap::new() }
+    pub fn new(disk: &'a Disk, table: &'a mut Table, now: Now) -> Self {
+        Self { disk, table, now, epochs: BTreeMap::new(), breaks: BTreeMap::new(), is_cut_short: false }
     }
 
     pub fn apply(&mut self, Op { sequence, partition: id, segment_size, change }: Op) -> Result<(), Error> {
@@ -58,7 +59,7 @@ impl<'a> Replay<'a> {
                     return Err(self.misfit(id));
                 }
                 self.table.change(id, |log| {
-                    let write = log.add(sequence, batch, self.now.unix_ms);
+                    let write = log.add(sequence, batch, self.now.birth_ms());
                     log.pipeline().push_write(write);
                 });
             }
@@ -93,32 +94,42 @@ impl<'a> Replay<'a> {
             (Change::TombstonesRemoved(until), _) => {
                 self.table.change(id, |log| log.note_tombstones_removed(until))
             }
-            (Change::ProducersForgotten, _) => self.table.change(id, |log| log.producers.note_forgotten()),
+            (Change::ProducersForgotten, _) => {
+                self.table.change(id, |log| log.producers.set_forgot_some(true))
+            }
             (Change::Truncate(to), _) if to <= end => {
                 self.breaks.remove(&id);
                 let removed = self.table.change(id, |log| log.truncate(to));
-                self.table.discard(removed, false);
+                self.table.discard(removed, Fate::Removed);
             }
-            (Change::Truncate(_), _) => {}
+            (Change::Cut(to, fate), _) if to <= end => {
+                self.breaks.remove(&id);
+                self.drop_empty_segment(id);
+                self.table.complete_files(id, to, fate);
+                let removed = self.table.change(id, |log| log.cut(to));
+                self.table.discard(removed, fate);
+            }
+            (Change::Truncate(_) | Change::Cut(..), _) => {}
             (Change::AdvanceStart(start), _) => {
                 let removed = self.table.change(id, |log| log.advance_start(start.min(end).max(log.start)));
-                self.table.discard(removed, false);
+                self.table.discard(removed, Fate::Removed);
             }
             (Change::Restart { start, producers }, _) => {
                 let producers = Producers::from_snapshot(&producers)?;
                 self.table.change(id, |log| *log = Log::restarted(start, producers));
             }
-            (Change::Remove { set_aside }, _) => {
+            (Change::Remove(fate), _) => {
                 self.breaks.remove(&id);
                 self.drop_empty_segment(id);
-                self.table.remove(id, set_aside);
+                self.table.remove(id, fate);
             }
         }
         Ok(())
     }
 
     /// Reads what each log's segment holds beyond the journal.
-    pub fn finish(mut self) -> Result<(), Error> {
+    pub fn finish(mut self, is_cut_short: bool) -> Result<(), Error> {
+        self.is_cut_short = is_cut_short;
         for id in self.table.ids().collect::<Vec<_>>() {
             if let Some(open) = self.table.get(id).and_then(Log::open_segment) {
                 let path = self.disk.path(&open.file, FileKind::Log);
@@ -135,14 +146,8 @@ impl<'a> Replay<'a> {
             if broken.is_damage {
                 self.disk.write(&broken.salvage)?;
                 self.disk.sync(&broken.salvage.iter().map(|write| &*write.file).collect::<Vec<_>>())?;
-                self.table.change(id, |log| log.mark_damaged(broken.what));
+                self.table.change(id, |log| log.mark_damaged(broken.damage));
             }
-        }
-        for id in self.table.dirty.clone() {
-            self.table.update(id, |log| {
-                log.producers.limit(self.options.max_producers);
-                (log.durable_start, log.durable_end) = (log.start, log.end);
-            });
         }
         Ok(())
     }
@@ -162,10 +167,11 @@ impl<'a> Replay<'a> {
             let mut cursor = Cursor::new(self.disk, &file, place, size)?;
             while reached < size {
                 let batch = cursor.take()?.batch;
-                if Some(batch.header().leader_epoch) != epoch {
+                let found = Some(batch.header().leader_epoch);
+                if if self.is_cut_short { found < log.last_epoch() } else { found != epoch } {
                     return Err(cursor.damaged("a batch has the wrong leader epoch"));
                 }
-                let entry = log.add(0, batch, self.now.unix_ms).entry;
+                let entry = log.add(0, batch, self.now.birth_ms()).entry;
                 self.disk.write_index(&file, [&entry])?;
                 reached = entry.end_position();
                 // The tail must stay a suffix of the log, and nothing is read before the checkpoint.
@@ -177,8 +183,8 @@ impl<'a> Replay<'a> {
             Err(ReadError::Io(error)) => return Err(error),
             Err(error) => {
                 self.table.change(id, Log::seal);
-                let (at, what) = ((file.serial, reached), error.to_string());
-                self.breaks.insert(id, Break { at, what, file, salvage: Vec::new(), is_damage: false });
+                let (at, damage) = ((file.serial, reached), Damage::new(file.base, error.to_string()));
+                self.breaks.insert(id, Break { at, damage, file, salvage: Vec::new(), is_damage: false });
             }
             Ok(()) => {}
         }

@@ -35,6 +35,8 @@ pub struct Schedule {
     lazy: Turns,
     to_sync: Turns,
     store: Arc<Mutex<Store>>,
+    /// The store has no checkpoint, so the next lists every log.
+    is_first: bool,
     checkpoint_is_due: bool,
     /// When a tick first saw a change that no checkpoint has begun on.
     dirty_since: Option<Duration>,
@@ -48,7 +50,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(store: Store) -> Schedule {
+    pub fn new(store: Store, is_first: bool) -> Schedule {
         Schedule {
             busy: Default::default(),
             closed: false,
@@ -57,6 +59,7 @@ impl Schedule {
             lazy: Turns::default(),
             to_sync: Turns::default(),
             store: Arc::new(Mutex::new(store)),
+            is_first,
             checkpoint_is_due: false,
             dirty_since: None,
             appended: 0,
@@ -109,6 +112,11 @@ impl Logs {
             self.schedule.checkpoint_is_due |= waited >= self.options.checkpoint_interval
                 || (waited >= GARBAGE_DELAY && !self.table.garbage.is_empty());
         }
+    }
+
+    /// Has the journal written and synced once more, so that the owner can time it.
+    pub fn exercise_disk(&mut self) {
+        self.journal.prompt();
     }
 
     /// Makes a checkpoint the next job of its lane.
@@ -266,7 +274,8 @@ impl Logs {
             last_serial: self.last_serial,
             journal: self.journal.resume(),
             clean,
-            complete: false,
+            complete: std::mem::take(&mut schedule.is_first),
+            allows_cuts: self.allows_cuts,
             logs,
             set_aside: self.table.setting_aside.iter().copied().collect(),
         };

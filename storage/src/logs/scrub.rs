@@ -10,7 +10,7 @@ use raftline_proto::{Now, Offset, PartitionId};
 use rustix::io::Errno;
 
 use super::table::Table;
-use super::{DiskRead, Logs, Options, Read, ReadError};
+use super::{Damage, DiskRead, Logs, Options, Read, ReadError};
 use crate::Error;
 
 /// The wait for the first pass, which leaves the disk to the catching up that follows a start.
@@ -121,7 +121,7 @@ impl Logs {
                 return None;
             }
             Err(ReadError::Damaged(what)) => what,
-            Err(error) if is_bad_sector(&error) => error.to_string(),
+            Err(error) if is_bad_sector(&error) => Damage::new(unread.start, error.to_string()),
             // Such as a lack of file descriptors, which says nothing about the log.
             Err(error) => {
                 tracing::warn!(partition = %id, "the scrub leaves a log for its next pass: {error}");

@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use raftline_proto::PartitionId;
+use raftline_proto::{Offset, PartitionId};
 
 use super::Log;
-use super::disk::Garbage;
+use super::disk::{Fate, Garbage};
 use super::state::stored::StoredLog;
-use super::state::{Segment, Usage, Write};
+use super::state::{Segment, SegmentFile, Usage, Write};
 
 #[derive(Debug, Default)]
 pub struct Table {
@@ -64,23 +64,32 @@ impl Table {
         Some(tracked(&mut self.usage, self.logs.get_mut(&id)?, update))
     }
 
-    pub fn remove(&mut self, id: PartitionId, set_aside: bool) {
+    pub fn remove(&mut self, id: PartitionId, fate: Fate) {
+        self.complete_files(id, Offset(0), fate);
         let Some(log) = self.logs.remove(&id) else { return };
         self.usage.replace(log.usage(), Usage::default());
         self.dirty.insert(id);
-        if set_aside {
-            self.aside_writes.extend(live_writes(&log));
-            self.aside_segments.extend(log.segments.iter().filter(|segment| segment.dirty).cloned());
-        }
-        self.discard(log.segments, set_aside);
+        self.discard(log.segments, fate);
     }
 
-    pub fn discard(&mut self, segments: Vec<Segment>, set_aside: bool) {
+    /// Has the segments from `base` on written in full, if they are about to be set aside.
+    pub fn complete_files(&mut self, id: PartitionId, base: Offset, fate: Fate) {
+        let Some(log) = self.logs.get(&id).filter(|_| fate != Fate::Removed) else { return };
+        self.aside_writes.extend(live_writes(log).filter(|write| write.file.base >= base));
+        let unsynced = log.segments.iter().filter(|segment| segment.dirty && segment.file.base >= base);
+        self.aside_segments.extend(unsynced.cloned());
+    }
+
+    pub fn discard(&mut self, segments: Vec<Segment>, fate: Fate) {
         for Segment { file, .. } in segments {
             file.invalidate_reads();
-            self.setting_aside.extend(set_aside.then_some(file.serial));
-            self.garbage.push(Garbage { file, set_aside });
+            self.throw_out(file, fate);
         }
+    }
+
+    pub fn throw_out(&mut self, file: Arc<SegmentFile>, fate: Fate) {
+        self.setting_aside.extend((fate != Fate::Removed).then_some(file.serial));
+        self.garbage.push(Garbage { file, fate });
     }
 
     /// The changed logs, what must be written for them, and the segments to sync after that.
@@ -105,6 +114,7 @@ fn tracked<T>(total: &mut Usage, log: &mut Log, change: impl FnOnce(&mut Log) ->
     let before = log.usage();
     let result = change(log);
     total.replace(before, log.usage());
+    debug_assert!(log.durable_end <= log.end, "a log is durable past its end");
     result
 }
 

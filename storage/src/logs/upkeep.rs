@@ -9,14 +9,16 @@ use std::time::Duration;
 use raftline_proto::{Now, PartitionId};
 
 use super::Logs;
-use super::disk::{Disk, Garbage};
+use super::disk::aside::SetAside;
+use super::disk::{Disk, Fate, Garbage};
 use super::journal::files::{JournalFile, Prepare};
 use super::options::after;
 use crate::Error;
-use crate::error::Context;
 use crate::fs::Space;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// How soon it shows that an operator has emptied `set-aside/`.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a written batch stays in memory when nothing pushes it out.
 const TAIL_AGE: Duration = Duration::from_secs(5);
 /// The least space that a file takes.
@@ -30,6 +32,7 @@ pub struct DiskUsage {
     pub log_bytes: u64,
     pub available_bytes: u64,
     pub total_bytes: u64,
+    pub set_aside: SetAside,
 }
 
 #[derive(Debug, Default)]
@@ -37,6 +40,9 @@ pub struct Upkeep {
     is_due: bool,
     last_probe: Duration,
     space: Space,
+    /// `None` when `set-aside/` is due for a look.
+    last_survey: Option<Duration>,
+    set_aside: SetAside,
     /// The bytes appended in this run, and how many of them the last probe saw on disk.
     consumed: u64,
     probed: u64,
@@ -78,6 +84,8 @@ pub struct UpkeepJob {
     spare: Option<Prepare>,
     garbage: Vec<Garbage>,
     written: u64,
+    /// The free space to keep, if the job is to look at `set-aside/`.
+    reserve: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -86,14 +94,23 @@ pub struct UpkeepDone {
     garbage: Vec<Garbage>,
     written: u64,
     space: Space,
+    set_aside: Option<SetAside>,
 }
 
 impl UpkeepJob {
     pub fn run(self, disk: &Disk) -> Result<UpkeepDone, Error> {
         let spare = self.spare.map(|prepare| prepare.run(&*disk.fs)).transpose()?;
         disk.dispose(&self.garbage)?;
-        let space = disk.fs.space(&disk.root).context("measure the free space of", &disk.root)?;
-        Ok(UpkeepDone { spare, garbage: self.garbage, written: self.written, space })
+        // Someone may have put anything there, which must not stop the broker.
+        let trim = |reserve| disk.trim_aside(reserve).inspect_err(|error| tracing::warn!("{error}")).ok();
+        let set_aside = self.reserve.and_then(trim);
+        Ok(UpkeepDone {
+            spare,
+            garbage: self.garbage,
+            written: self.written,
+            space: disk.space()?,
+            set_aside,
+        })
     }
 }
 
@@ -105,11 +122,12 @@ impl Logs {
 
     /// The free space is that of the last probe, less what was appended since.
     pub fn disk_usage(&self) -> DiskUsage {
-        let Upkeep { space, consumed, probed, .. } = self.upkeep;
+        let Upkeep { space, consumed, probed, set_aside, .. } = self.upkeep;
         DiskUsage {
             log_bytes: self.table.usage.stored,
             available_bytes: space.available_bytes.saturating_sub(consumed - probed),
             total_bytes: space.total_bytes,
+            set_aside,
         }
     }
 
@@ -117,18 +135,25 @@ impl Logs {
         if now.since(self.upkeep.last_probe) >= PROBE_INTERVAL {
             (self.upkeep.last_probe, self.upkeep.is_due) = (now.uptime, true);
         }
+        self.upkeep.last_survey.take_if(|last| now.since(*last) >= SURVEY_INTERVAL);
         self.trim_tails(now);
         self.expire_producers(now);
     }
 
     pub(super) fn take_upkeep(&mut self) -> UpkeepJob {
         let max_capacity = self.options.journal_file_bytes.min(self.disk_usage().available_bytes / 16);
+        let (available, reserve) = (self.disk_usage().available_bytes, self.options.disk_reserve);
         let upkeep = &mut self.upkeep;
         // A job that still holds a file could create it again. It goes with a later probe.
         let unused = upkeep.freed.extract_if(.., |garbage| Arc::strong_count(&garbage.file) == 1);
         let garbage: Vec<_> = unused.take(FILES_PER_JOB).collect();
         upkeep.is_due = garbage.len() == FILES_PER_JOB;
+        let surveys = upkeep.last_survey.is_none()
+            || upkeep.set_aside.replaced_bytes > available.saturating_sub(reserve)
+            || garbage.iter().any(|garbage| garbage.fate != Fate::Removed);
+        upkeep.last_survey.get_or_insert(upkeep.last_probe);
         UpkeepJob {
+            reserve: surveys.then_some(reserve),
             spare: self.journal.wants_spare().then(|| self.journal.prepare_spare(max_capacity)),
             garbage,
             written: upkeep.consumed.saturating_sub(self.table.usage.unwritten),
@@ -137,6 +162,7 @@ impl Logs {
 
     pub(super) fn on_upkeep(&mut self, done: UpkeepDone) {
         (self.upkeep.space, self.upkeep.probed) = (done.space, done.written);
+        self.upkeep.set_aside = done.set_aside.unwrap_or(self.upkeep.set_aside);
         for garbage in &done.garbage {
             self.table.setting_aside.remove(&garbage.file.serial);
         }
@@ -179,15 +205,16 @@ impl Logs {
     }
 
     fn expire_producers(&mut self, now: Now) {
-        let Some(expiry) = self.upkeep.producer_expiry else { return };
+        let Some(expiry) = self.upkeep.producer_expiry.filter(|_| !now.is_doubted) else { return };
         let cutoff = now.unix_ms.saturating_sub(after(0, expiry));
         // A little late, so that producers with nearly the same age go in one scan.
         let due = self.upkeep.expiries.iter().take_while(|&&(since, _)| after(since, expiry / 64) <= cutoff);
-        for (at, id) in due.take(LOGS_PER_TICK).copied().collect::<Vec<_>>() {
+        let untimed = self.upkeep.expiries.iter().rev().take_while(|&&(since, _)| since == i64::MAX);
+        for (at, id) in due.chain(untimed).take(LOGS_PER_TICK).copied().collect::<Vec<_>>() {
             self.upkeep.expiries.remove(&(at, id));
             let expired = self.table.update(id, |log| {
                 log.expiry_is_scheduled = false;
-                log.producers.expire(cutoff)
+                log.producers.settle_times(now.unix_ms) | log.producers.expire(cutoff)
             });
             if expired == Some(true) {
                 self.table.dirty.insert(id);

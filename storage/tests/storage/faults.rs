@@ -222,8 +222,8 @@ fn a_newer_checkpoint_is_refused_untouched() {
     let rig = Rig::new();
     let mut checkpoints =
         EntryLog::open(rig.fs.shared(), Path::new(DIR).join("checkpoints"), 1 << 20).unwrap();
-    checkpoints.append([2u32.to_le_bytes()]).unwrap();
+    checkpoints.append([3u32.to_le_bytes()]).unwrap();
     let before = rig.fs.operations();
-    assert!(matches!(rig.try_open(), Err(Error::NewerFormat { found: 2, .. })));
+    assert!(matches!(rig.try_open(), Err(Error::NewerFormat { found: 3, .. })));
     assert_eq!(rig.fs.operations(), before);
 }

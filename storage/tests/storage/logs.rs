@@ -32,7 +32,8 @@ fn first_writes_to_ten_thousand_partitions_share_one_sync() {
 #[test]
 fn bulk_data_is_written_once_even_if_it_comes_in_small_batches() {
     for len in [16 << 10, 1 << 20] {
-        let mut rig = Rig::new();
+        // With room in the journal, so that preparing its next file does not count.
+        let mut rig = Rig::with(Options::default());
         let before = rig.fs.bytes_written();
         (0..(4 << 20) / len).for_each(|_| drop(rig.append(P, record(0, &vec![1; len], None))));
         rig.wait(60);

@@ -9,5 +9,6 @@ mod logs;
 mod model;
 mod power_cut;
 mod producers;
+mod repair;
 mod rig;
 mod scrub;

@@ -148,3 +148,16 @@ fn a_bad_snapshot_is_refused_and_the_log_stays() {
     assert!(matches!(refusal(&mut rig, b"\x01\0\0\0\x0a\x7f"), Error::Damaged { .. }));
     assert_eq!(rig.log().end(), Offset(1));
 }
+
+#[test]
+fn a_producer_that_was_seen_while_the_time_was_in_doubt_ages_from_when_it_is_known() {
+    let mut rig = Rig::new();
+    rig.logs.set_producer_expiry(Duration::from_secs(100));
+    rig.now.is_doubted = true;
+    rig.append(P, record(0, b"v", stamp(1, 0, 0)));
+    (rig.now.is_doubted, rig.now.unix_ms) = (false, rig.now.unix_ms + 365 * 86_400_000);
+    rig.wait(100);
+    assert_eq!(rig.log().producers().count(), 1);
+    rig.wait(100);
+    assert_eq!(rig.log().producers().count(), 0);
+}

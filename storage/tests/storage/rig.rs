@@ -8,7 +8,7 @@ use raftline_proto::{LeaderEpoch, Now, Offset, PartitionId, ProducerId, TopicId}
 use raftline_storage::{Durability, Error, Fs, Lane, Log, LogConfig, Logs, Options, Read, ReadError, SimFs};
 
 pub const DIR: &str = "/data";
-pub const START: Now = Now { uptime: Duration::ZERO, unix_ms: 1_000_000 };
+pub const START: Now = Now::new(Duration::ZERO, 1_000_000);
 pub const FSYNC: LogConfig = LogConfig {
     durability: Durability::Fsync,
     segment_bytes: 1 << 30,
@@ -126,6 +126,10 @@ impl Rig {
 
     pub fn try_open(&self) -> Result<Logs, Error> {
         Logs::open(self.fs.shared(), Path::new(DIR), self.options.clone(), self.now)
+    }
+
+    pub fn try_rebuild(&self) -> Result<Logs, Error> {
+        Logs::rebuild(self.fs.shared(), Path::new(DIR), self.options.clone(), self.now)
     }
 
     pub fn cut_power(&mut self) {

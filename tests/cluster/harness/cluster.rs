@@ -59,6 +59,7 @@ pub struct Cluster {
     pub controller_flags: String,
     pub broker_flags: String,
     pub(super) is_secured: bool,
+    pub(super) preload: Option<PathBuf>,
     pub sandbox: Sandbox,
 }
 
@@ -73,6 +74,7 @@ impl Cluster {
             controller_flags: String::new(),
             broker_flags: String::new(),
             is_secured: false,
+            preload: None,
             sandbox: Sandbox::new(),
         }
     }
@@ -149,7 +151,18 @@ impl Cluster {
     }
 
     pub fn launch_with(&mut self, node: Node, arguments: &str) {
-        let process = self.sandbox.spawn(&node.to_string(), &mut self.sandbox.command(arguments));
+        let mut command = self.sandbox.command(arguments);
+        if let Some(library) = &self.preload {
+            command.env("LD_PRELOAD", library).env("SICKNESS", self.symptoms_of(node));
+        }
+        self.adopt(node, self.sandbox.spawn(&node.to_string(), &mut command));
+    }
+
+    pub(super) fn symptoms_of(&self, node: Node) -> PathBuf {
+        self.sandbox.path(&format!("{node}-symptoms"))
+    }
+
+    pub fn adopt(&mut self, node: Node, process: Process) {
         assert!(self.running.insert(node, process).is_none(), "{node} was running");
     }
 

@@ -9,6 +9,9 @@ mod load;
 mod process;
 mod sandbox;
 mod secured;
+#[cfg(target_os = "linux")]
+#[allow(dead_code, reason = "the benchmarks do not use it")]
+pub mod sickness;
 mod terminal;
 mod text;
 

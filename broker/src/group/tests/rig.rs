@@ -74,7 +74,7 @@ pub fn codes(verdicts: Verdicts) -> Vec<Result<(), ErrorCode>> {
 impl Rig {
     /// Topic `t` has four partitions.
     pub fn new() -> Rig {
-        let now = Now { uptime: Duration::ZERO, unix_ms: 1_800_000_000_000 };
+        let now = Now::new(Duration::ZERO, 1_800_000_000_000);
         let mut rig = Rig {
             core: Loader::default().finish(TopicId::from_u128(0), LeaderEpoch(0), now),
             image: Image::default(),
@@ -98,6 +98,7 @@ impl Rig {
             listeners: Default::default(),
             state: BrokerState::Active,
             reason: Reason::CaughtUp,
+            ailment: None,
             draining: false,
         };
         rig.change(&[

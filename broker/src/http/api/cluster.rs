@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use raftline_metadata::Ailment;
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::level::{Level, node_name};
 use raftline_metadata::problems::{Verdict, notes, problems, state};
@@ -54,7 +55,7 @@ pub async fn overview(api: &Api, query: &Query) -> Result<Value, Error> {
         "version": env!("CARGO_PKG_VERSION"),
         "applied_offset": image.offset().0,
         "verdict": verdict.name(),
-        "meaning": verdict.meaning(),
+        "meaning": verdict.meaning(&cluster),
         "problems": problems.collect::<Value>(),
         "controllers": controllers,
         "level": Level::of(&cluster).0,
@@ -85,6 +86,7 @@ pub fn summary(api: &Api, cluster: &ClusterSummary, vitals: &[BrokerVitals]) -> 
             "id": broker.id,
             "state": state(broker),
             "reason": broker.reason,
+            "ailment": Ailment::from_wire(broker.ailment()).map(|ailment| ailment.to_string()),
             // On the listener that the browser came through, so that it can follow a link there.
             "address": known.and_then(|known| known.address_on(api.listener.as_deref())).unwrap_or(&broker.address),
             "rack": broker.rack,

@@ -1,6 +1,6 @@
 //! The transactions that are open or ending.
 
-use raftline_proto::{Error, time};
+use raftline_proto::Error;
 use serde_json::{Value, json};
 
 use super::Query;
@@ -15,7 +15,7 @@ pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
         json!({
             "id": one.transactional_id,
             "state": one.state().as_str_name().trim_start_matches("TRANSACTION_STATE_").to_lowercase(),
-            "age_ms": (time::unix_ms() - one.since_unix_ms()).max(0),
+            "age_ms": (api.node.clock.now().unix_ms - one.since_unix_ms()).max(0),
             "timeout_ms": one.timeout_ms,
             "coordinator": one.coordinator,
         })

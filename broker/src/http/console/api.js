@@ -6,8 +6,8 @@ import { query } from "./route.js";
 
 /**
  * @typedef {{metadata_lag: number, log_bytes: number, available_bytes: number, total_bytes: number}} Vitals
- * @typedef {{id: number, state: string, reason: string, address: string, rack: ?string, draining: boolean,
- *   replicas: number, leaders: number, vitals: ?Vitals}} Broker
+ * @typedef {{id: number, state: string, reason: string, ailment: ?string, address: string, rack: ?string,
+ *   draining: boolean, replicas: number, leaders: number, vitals: ?Vitals}} Broker
  * @typedef {{id: ?string, offset: number, unix_ms: number, controller: ?number, epoch: number, topics: number,
  *   partitions: number, offline: number, below_minimum: number, under_replicated: number, moving: number,
  *   brokers: Broker[]}} Cluster

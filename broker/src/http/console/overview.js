@@ -117,7 +117,9 @@ function showQuorum({ controllers, cluster }) {
 /** @param {import("./api.js").Broker[]} brokers @param {BrokerRates} rates */
 function showBrokers(brokers, rates) {
   if (!brokers.length) return empty("No broker has registered");
-  const rows = brokers.map(({ id, state, reason, draining, address, rack, leaders, replicas, vitals }) => {
+  const rows = brokers.map((broker) => {
+    const { id, state, reason, ailment, draining, address, rack, leaders, replicas, vitals } = broker;
+    const trouble = state === "active" ? ailment : reason;
     const own = rates[id];
     const disk = vitals && [
       bar("Disk in use", vitals.total_bytes - vitals.available_bytes, vitals.total_bytes),
@@ -125,7 +127,7 @@ function showBrokers(brokers, rates) {
     ];
     return [
       h("a", { href: whyBroker(id) }, `Broker ${id}`),
-      [badge(state), draining && badge("draining"), state !== "active" && h("small", "", reason)],
+      [badge(state), draining && badge("draining"), trouble && h("small", "", trouble)],
       rack ? `${address} (${rack})` : address,
       number(leaders),
       number(replicas),

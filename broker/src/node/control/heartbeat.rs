@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::Release;
-use raftline_proto::internal::HeartbeatRequest;
 use raftline_proto::internal::control_client::ControlClient;
+use raftline_proto::internal::{ClusterTime, HeartbeatRequest};
 use raftline_proto::transport::Channel;
 use raftline_proto::{Error, ErrorCode};
 use tokio::runtime::{self, Handle};
@@ -130,7 +130,10 @@ async fn beat(
             biased;
             response = responses.message() => {
                 let response = response?.ok_or_else(|| Error::new(ErrorCode::Unavailable, "the stream ended"))?;
-                unanswered_since = None;
+                // An answer that has lain in a buffer while this process stood still tells an old time.
+                if unanswered_since.take().is_some_and(|asked| asked.elapsed() < ANSWER_LIMIT) {
+                    note_time(node, response.time);
+                }
                 session.on_answer(node, address, response.controller_epoch)?;
                 if response.may_stop && said_stopping {
                     return Ok(());
@@ -159,7 +162,16 @@ fn request(node: &Node, stop: &CancellationToken) -> Result<HeartbeatRequest, Er
         available_bytes: disk.available_bytes,
         total_bytes: disk.total_bytes,
         release: Some(Release::own().to_wire()),
+        condition: Some(node.condition()),
     })
+}
+
+fn note_time(node: &Node, time: Option<ClusterTime>) {
+    // A controller of release 0.1.0 compares no clocks, so only a jump of this broker's own is noticed.
+    if let Some(unix_ms) = time.map_or(Some(node.clock.own().unix_ms), |time| time.unix_ms) {
+        let steady = node.image.borrow().settings().steady_clock_period();
+        node.clock.on_agreed(unix_ms, steady);
+    }
 }
 
 impl Session {
@@ -191,7 +203,7 @@ mod tests {
     use std::net::TcpListener;
 
     use futures::FutureExt;
-    use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, MetadataOffset};
+    use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, MetadataOffset};
 
     use super::*;
     use crate::Config;
@@ -200,11 +212,11 @@ mod tests {
 
     #[tokio::test]
     async fn heartbeats_go_out_while_the_core_and_every_worker_are_busy() {
-        let (folder, clock) = (tempfile::tempdir().unwrap(), Clock::start());
+        let folder = tempfile::tempdir().unwrap();
         let controller = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = controller.local_addr().unwrap().to_string();
         let config = Config::new(BrokerId(1), folder.path().into(), address.clone(), vec![address]);
-        let (_storage, logs) = Storage::open(&config, clock.now()).unwrap();
+        let (_storage, logs, clock) = Storage::open(&config).unwrap();
         let gate = raftline_gate::Gate::new(&Default::default()).unwrap();
         let (node, _) = Node::new(config, gate, logs, clock).unwrap();
         *node.registration.lock() = Some(Registration {

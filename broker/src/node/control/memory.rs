@@ -1,14 +1,15 @@
 //! What a broker remembers of the quorum across restarts: where the controllers are, since those in
 //! its flags may all have been replaced, and the latest generation, since controllers of an earlier
-//! one may come back.
+//! one may come back. Also its last registration and a recent time, which show if the directory was put
+//! back or the clock has jumped.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prost::Message;
-use raftline_metadata::{Generation, Voter};
-use raftline_proto::Error;
+use raftline_metadata::{Feature, Generation, Image};
 use raftline_proto::internal::KnownQuorum;
+use raftline_proto::{BrokerEpoch, Error, Now};
 use raftline_storage::{DataDir, whole_file};
 
 use crate::node::blocking;
@@ -16,10 +17,12 @@ use crate::node::storage::{Storage, read_hint};
 
 const FILE: &str = "controllers";
 const VERSION: u32 = 1;
+const TIME_STEP_MS: u64 = 10 * 60_000;
 
 pub struct Memory {
     storage: Arc<Storage>,
     known: Mutex<KnownQuorum>,
+    writing: tokio::sync::Mutex<()>,
 }
 
 /// Blocks.
@@ -28,9 +31,18 @@ pub fn recall(dir: &DataDir) -> Result<KnownQuorum, Error> {
     Ok(stored.and_then(|bytes| KnownQuorum::decode(bytes).ok()).unwrap_or_default())
 }
 
+/// Blocks.
+pub fn remember(dir: &DataDir, known: &KnownQuorum) -> Result<(), Error> {
+    Ok(whole_file::write(&**dir.fs(), &dir.path().join(FILE), VERSION, &known.encode_to_vec())?)
+}
+
 impl Memory {
     pub fn new(storage: &Arc<Storage>) -> Memory {
-        Memory { storage: storage.clone(), known: Mutex::new(storage.known_quorum.clone()) }
+        Memory {
+            storage: storage.clone(),
+            known: Mutex::new(storage.known_quorum.clone()),
+            writing: Default::default(),
+        }
     }
 
     pub fn addresses(&self) -> Vec<String> {
@@ -41,24 +53,54 @@ impl Memory {
         Generation::from_wire(self.known.lock().generation)
     }
 
-    pub async fn note_voters(&self, voters: &[Voter]) -> Result<(), Error> {
-        let addresses = voters.iter().map(|voter| voter.address.clone()).collect();
-        self.store(KnownQuorum { addresses, generation: self.generation().to_wire() }).await
+    pub fn is_rebuilt(&self) -> bool {
+        self.known.lock().is_rebuilt
     }
 
-    pub async fn note_generation(&self, generation: Generation) -> Result<(), Error> {
-        self.store(KnownQuorum { addresses: self.addresses(), generation: generation.to_wire() }).await
+    pub fn last_epoch(&self) -> Option<u64> {
+        self.known.lock().broker_epoch
     }
 
-    async fn store(&self, next: KnownQuorum) -> Result<(), Error> {
-        if *self.known.lock() == next {
+    pub async fn note_image(&self, image: &Image) -> Result<(), Error> {
+        self.store(|known| {
+            known.addresses = image.voters().iter().map(|voter| voter.address.clone()).collect();
+            known.may_rebuild = image.has(Feature::Repairs);
+        })
+        .await
+    }
+
+    pub async fn note_registration(&self, generation: Generation, epoch: BrokerEpoch) -> Result<(), Error> {
+        self.store(|known| {
+            (known.generation, known.broker_epoch, known.is_rebuilt) =
+                (generation.to_wire(), Some(epoch.0), false)
+        })
+        .await
+    }
+
+    /// It writes only now and then, and only a time that is not in doubt.
+    pub async fn note_time(&self, now: Now) -> Result<(), Error> {
+        let stored = self.known.lock().agreed_unix_ms;
+        if now.is_doubted || stored.is_some_and(|stored| stored.abs_diff(now.unix_ms) < TIME_STEP_MS) {
             return Ok(());
         }
-        let (storage, bytes) = (self.storage.clone(), next.encode_to_vec());
-        blocking(move || {
-            whole_file::write(&**storage.dir.fs(), &storage.dir.path().join(FILE), VERSION, &bytes)
-        })
-        .await?;
+        self.store(|known| known.agreed_unix_ms = Some(now.unix_ms)).await
+    }
+
+    /// A change that changes nothing waits for no other, which may be stuck on a hung disk.
+    async fn store(&self, change: impl Fn(&mut KnownQuorum)) -> Result<(), Error> {
+        let changed = || {
+            let known = self.known.lock();
+            let mut next = known.clone();
+            change(&mut next);
+            (next != *known).then_some(next)
+        };
+        if changed().is_none() {
+            return Ok(());
+        }
+        let _turn = self.writing.lock().await;
+        let Some(next) = changed() else { return Ok(()) };
+        let (storage, stored) = (self.storage.clone(), next.clone());
+        blocking(move || remember(&storage.dir, &stored)).await?;
         *self.known.lock() = next;
         Ok(())
     }

@@ -18,8 +18,8 @@ use raftline_proto::{BrokerEpoch, ClusterId, Error, ErrorCode, MetadataOffset, R
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+pub use self::memory::{recall, remember};
 pub use link::ControllerLink;
-pub use memory::recall;
 
 use self::memory::Memory;
 use super::storage::Storage;
@@ -28,6 +28,7 @@ use super::{Node, Registration, blocking};
 /// A registration with 100,000 partitions to clean up takes a second or two, and a repeat is harmless.
 const REGISTER: Patience = Patience::new(Duration::from_secs(2), Duration::from_secs(5));
 const ID_IN_USE_PAUSE: Duration = Duration::from_millis(250);
+const TIME_CHECK: Duration = Duration::from_millis(500);
 const PROPOSAL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How long a stopping broker waits for its partitions to be handed over, and then to read of that.
@@ -71,6 +72,7 @@ async fn stay_registered(node: &Arc<Node>, memory: &Memory, stop: &CancellationT
         outcome = leave => outcome,
         Err(error) = puller::run(node, memory) => Err(error),
         Err(error) = send_proposals(node) => Err(error),
+        never = remember_time(node, memory) => match never {},
         () = give_up => Ok(()),
     }
 }
@@ -92,6 +94,8 @@ async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Resul
         listeners: config.listeners.clone(),
         rack: config.rack.clone(),
         release: Some(Release::own().to_wire()),
+        last_epoch: memory.last_epoch(),
+        is_rebuilt: memory.is_rebuilt(),
         clean_stop_epoch: storage.clean_epoch.map(|epoch| epoch.0),
         generation: memory.generation().to_wire(),
         logs: logs.collect(),
@@ -124,13 +128,23 @@ async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Resul
     let storage = storage.clone();
     blocking(move || storage.dir.set_cluster_id(cluster)).await?;
     let generation = Generation::from_wire(response.generation);
-    memory.note_generation(generation).await?;
+    memory.note_registration(generation, BrokerEpoch(response.broker_epoch)).await?;
     Ok(Registration {
         generation,
         cluster,
         epoch: BrokerEpoch(response.broker_epoch),
         offset: MetadataOffset(response.metadata_offset),
     })
+}
+
+async fn remember_time(node: &Node, memory: &Memory) -> std::convert::Infallible {
+    loop {
+        // A time that is not stored only makes the next start more careful.
+        if let Err(error) = memory.note_time(node.clock.now()).await {
+            tracing::debug!("cannot store the time: {error}");
+        }
+        sleep(TIME_CHECK).await;
+    }
 }
 
 async fn send_proposals(node: &Node) -> Result<std::convert::Infallible, Error> {

@@ -50,7 +50,7 @@ pub async fn run(node: &Arc<Node>, memory: &Memory) -> Result<Infallible, Error>
             return Err(Error::new(ErrorCode::StaleBrokerEpoch, message));
         }
         // Before the next poll, which tells the controller that a change of voters has arrived.
-        memory.note_voters(image.voters()).await?;
+        memory.note_image(&image).await?;
         let (node, image) = (node.clone(), image.clone());
         blocking(move || publish(&node, image, delta)).await;
     }

@@ -48,7 +48,8 @@ async fn coordinate<C: Core>(node: Arc<Node>, index: u32) -> Infallible {
         let over = || node.image_when(|image| leadership::<C>(image, me, index) != Some(led));
         match load::<C>(&node, led, &watch.changed).await {
             Ok(core) => {
-                let term = Serving::new(slot, Term::new(core, led, node.clock, watch.changed.clone()));
+                let term =
+                    Serving::new(slot, Term::new(core, led, node.clock.clone(), watch.changed.clone()));
                 let Err(cause) = serve(&node, &term.term, &watch.changed).await;
                 tracing::debug!("broker {me} stops coordinating {topic}/{index}: {cause}");
             }
@@ -112,7 +113,13 @@ async fn load<C: Core>(node: &Node, led: Leadership, changed: &Notify) -> Result
     while let Some(offset) = C::wanted(&loader) {
         let wanted = [Wanted { id: led.partition, offset, max_bytes: LOAD_PIECE_BYTES }];
         let batches = node
-            .read_all(&Rights::ALL, &wanted, LOAD_PIECE_BYTES, Isolation::Uncommitted)
+            .read_all(
+                &Rights::ALL,
+                &wanted,
+                LOAD_PIECE_BYTES,
+                Isolation::Uncommitted,
+                &mut Default::default(),
+            )
             .await
             .remove(0)?
             .batches;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use raftline_proto::{Clock, Error, ErrorCode, Now};
+use raftline_proto::{Error, ErrorCode, Now};
 use tokio::sync::{Notify, oneshot};
 
 use super::cores::Core;
+use crate::node::Clock;
 use crate::replica::{Leadership, Ticket};
 
 pub(super) struct Term<C: Core> {

@@ -17,7 +17,7 @@ use raftline_metadata::access::Operation;
 use raftline_proto::batch::Compression;
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use raftline_proto::v1::{self, ProduceRecordsRequest as Request, ProduceRecordsResponse as Response};
-use raftline_proto::{Error, ErrorCode, PartitionId, TopicId, time};
+use raftline_proto::{Error, ErrorCode, PartitionId, TopicId};
 
 use self::producer::{Draft, Place, Producer};
 use super::{Plain, invalid};
@@ -131,11 +131,11 @@ impl Plain {
             }
             None => self.lend(topic)?,
         };
-        let (id, compression) = (topic.id, session.compression);
+        let (id, compression, unix_ms) = (topic.id, session.compression, self.node.clock.now().unix_ms);
         let (producer, plans, batches) = blocking(move || {
             let (mut producer, mut drafts) = (producer, Vec::new());
             let plan = if is_kept { plan_apart } else { plan_together };
-            let plans = plan(&mut producer, &requests, &mut drafts)?;
+            let plans = plan(&mut producer, &requests, unix_ms, &mut drafts)?;
             let finish = |draft: Draft| {
                 (
                     PartitionId::new(id, draft.partition),
@@ -191,11 +191,12 @@ struct Plan {
 fn plan_apart(
     producer: &mut Producer,
     requests: &[Request],
+    unix_ms: i64,
     drafts: &mut Vec<Draft>,
 ) -> Result<Vec<Plan>, Error> {
     let plan = |request: &Request| {
         let first = drafts.len();
-        let places = producer.place(&request.records, time::unix_ms(), drafts);
+        let places = producer.place(&request.records, unix_ms, drafts);
         let mut counts = BTreeMap::<u32, usize>::new();
         drafts[first..].iter().for_each(|draft| *counts.entry(draft.partition).or_default() += 1);
         match counts.into_iter().find(|&(_, count)| count > MAX_BATCHES_IN_FLIGHT) {
@@ -215,10 +216,11 @@ fn plan_apart(
 fn plan_together(
     producer: &mut Producer,
     requests: &[Request],
+    unix_ms: i64,
     drafts: &mut Vec<Draft>,
 ) -> Result<Vec<Plan>, Error> {
     let records = requests.iter().flat_map(|request| &request.records);
-    let mut places = producer.place(records, time::unix_ms(), drafts).into_iter();
+    let mut places = producer.place(records, unix_ms, drafts).into_iter();
     let plan = |request: &Request| Plan {
         places: places.by_ref().take(request.records.len()).collect(),
         token: Bytes::new(),

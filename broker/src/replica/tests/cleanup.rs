@@ -60,8 +60,9 @@ fn followers_reach_a_leaders_end_that_lies_in_a_gap() {
     rig.produce(1, "b=2");
     rig.wait(SEVERAL_PASSES);
     rig.set_state(3, BrokerState::Active);
-    // A forced election takes the log back to before the record that replaced `b=1`.
+    // As release 0.1.0 left it after a forced election: back to before the record that replaced `b=1`.
     rig.set(&[3], &[]);
+    rig.brokers.get_mut(&1).unwrap().logs_mut().truncate(P, Offset(2));
     rig.heal();
     assert_eq!((rig.stored(1), rig.log(1).end()), (vec!["a=1".to_owned()], Offset(2)));
     rig.set(&[1, 3], &[]);

@@ -7,6 +7,7 @@ mod failover;
 mod isr;
 mod lifecycle;
 mod producers;
+mod refusals;
 mod rig;
 mod throttle;
 mod transactions;

@@ -48,7 +48,7 @@ impl Rig {
             brokers: BTreeMap::new(),
             disks: (1..=3).map(|id| (id, SimFs::new(id.into()))).collect(),
             image: Image::default(),
-            now: Now { uptime: Duration::ZERO, unix_ms: 1_000_000 },
+            now: Now::new(Duration::ZERO, 1_000_000),
             cut_off: BTreeSet::new(),
             stalled_disks: BTreeSet::new(),
             stale: BTreeSet::new(),
@@ -93,6 +93,7 @@ impl Rig {
             rack: None,
             state: BrokerState::Active,
             reason: Reason::CaughtUp,
+            ailment: None,
             draining: false,
         })]);
         let options = Options {

@@ -39,6 +39,9 @@ pub fn preferred_election(image: &Image, id: PartitionId) -> Result<Appointment,
     } else if !state.isr.contains(&leader) {
         let message = format!("the preferred replica of {}, broker {leader}, is not in sync", name());
         refuse(ErrorCode::NoCandidate, message, "it leads by itself soon after it has caught up")
+    } else if let Some(ailment) = image.broker(leader).and_then(|broker| broker.ailment) {
+        let message = format!("the preferred replica of {}, broker {leader}, gives way: {ailment}", name());
+        refuse(ErrorCode::NoCandidate, message, "it leads by itself soon after that has ended")
     } else {
         Ok(Appointment { partition: id, leader_epoch: state.leader_epoch, leader, forced: None })
     }
@@ -46,12 +49,12 @@ pub fn preferred_election(image: &Image, id: PartitionId) -> Result<Appointment,
 
 /// The replicas that a forced election must hear from, or why there can be none.
 pub fn forced_candidates(image: &Image, id: PartitionId) -> Result<Members, Error> {
-    let (_, state) = partition(image, id)?;
+    let (topic, state) = partition(image, id)?;
     let action = || format!("cannot force an election in {}", image.partition_name(id));
     let live: Members = state.replicas.iter().copied().filter(|id| image.is_active(*id)).collect();
     if let Some(leader) = state.leader {
         Err(Error::new(ErrorCode::ElectionNotNeeded, format!("{}: broker {leader} leads it", action())))
-    } else if let Some(fit) = live.iter().find(|id| state.eligible.contains(id)) {
+    } else if let Some(fit) = live.iter().find(|id| topic.trusts(state, **id)) {
         let message = format!("{}: broker {fit} is active and has every committed record", action());
         refuse(ErrorCode::ElectionNotNeeded, message, "it is about to be elected")
     } else if live.is_empty() {
@@ -77,8 +80,12 @@ pub fn forced_election(
         let message = format!("cannot force an election in {name}: the log of every live replica is damaged");
         return refuse(ErrorCode::NoCandidate, message, "start another of its replicas");
     };
-    let appointment =
-        Appointment { partition: id, leader_epoch: state.leader_epoch, leader, forced: Some(epoch) };
+    let appointment = Appointment {
+        partition: id,
+        leader_epoch: state.leader_epoch,
+        leader,
+        forced: Some((epoch, ends.len())),
+    };
     Ok(Forced { appointment, end: log.end, loss: loss(image, state, log) })
 }
 
@@ -88,7 +95,7 @@ fn loss(image: &Image, state: &Partition, log: LogEnd) -> String {
         _ => format!("records from offset {} on", log.end),
     };
     let down = |list: &Members| list.iter().copied().filter(|id| !image.is_active(*id)).collect::<Members>();
-    let holders = match (&state.eligible[..], &down(&state.former)[..]) {
+    let holders = match (&down(&state.eligible)[..], &down(&state.former)[..]) {
         ([], []) => "no replica is known to have them all".to_owned(),
         ([], former) => format!("they may be on broker {}", ids::list(former)),
         (eligible, _) => format!("waiting for broker {} would lose nothing", ids::list(eligible)),

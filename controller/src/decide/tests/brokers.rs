@@ -40,6 +40,7 @@ fn a_record_that_cannot_be_applied_never_enters_an_entry() {
 #[test]
 fn a_repeated_registration_gets_the_same_epoch() {
     let mut cluster = Cluster::new(1);
+    cluster.tell(1, Event::Disconnected);
     let register = Command::Register(cluster.registration(1));
     let (first, second) = (cluster.submit(register.clone()), cluster.submit(register.clone()));
     cluster.settle();

@@ -1,19 +1,6 @@
 //! Leaders, in-sync sets, and who is eligible.
 
-use raftline_proto::{LeaderEpoch, Offset};
-
 use super::*;
-
-fn answer(cluster: &mut Cluster, id: u32, last_epoch: impl Into<Option<u32>>, end: u64) {
-    let asked = cluster.effects.iter().rev().find_map(|effect| match effect {
-        Effect::AskLogEnds { broker, partitions, .. } if broker.0 == id => Some(partitions[0]),
-        _ => None,
-    });
-    let (partition, leader_epoch) = asked.expect("the broker was asked");
-    let end = LogEnd { last_epoch: last_epoch.into().map(LeaderEpoch), end: Offset(end), damaged: false };
-    cluster.tell(id, Event::LogEnds(vec![(partition, leader_epoch, end)]));
-    cluster.settle();
-}
 
 #[test]
 fn the_leader_epoch_rises_with_every_change_of_leader_and_only_then() {
@@ -39,10 +26,10 @@ fn a_restarted_sole_replica_leads_again_only_in_a_new_epoch() {
 fn a_replica_that_left_above_the_minimum_is_never_elected() {
     let mut cluster = Cluster::with_partition(&[]);
     cluster.crash(&[3]);
-    cluster.crash(&[1, 2]);
+    cluster.pass(SESSION, &[]);
     cluster.restart(3);
     assert_eq!(cluster.state(), "offline, eligible [1, 2]");
-    cluster.restart(2);
+    cluster.pass(Duration::from_millis(100), &[2, 3]);
     assert_eq!(cluster.state(), "leader 2, isr [2], eligible [1]");
     assert_eq!(cluster.last_cause(), "broker 2 became active (it caught up with the metadata)");
     cluster.propose(2, cluster.isr(&[2, 3]));
@@ -137,10 +124,10 @@ fn a_damaged_replica_loses_every_claim_unless_it_is_the_only_copy() {
 #[test]
 fn a_new_minimum_clears_the_eligible_set_only_where_the_isr_meets_it() {
     let mut cluster = Cluster::with_partition(&[]);
-    cluster.crash(&[1, 2, 3]);
+    cluster.pass(SESSION, &[]);
     cluster.set("min.insync.replicas", "3").unwrap();
     assert_eq!(cluster.state(), "offline, eligible [1, 2, 3]");
-    cluster.restart(1);
+    cluster.pass(Duration::from_millis(100), &[1]);
     cluster.set("retention.ms", "1h").unwrap();
     cluster.set("min.insync.replicas", "2").unwrap();
     assert_eq!(cluster.state(), "leader 1, isr [1], eligible [2, 3]");
@@ -156,7 +143,7 @@ fn a_clean_stop_keeps_a_replicated_topic_eligible_only_with_the_epoch_on_record(
         let clean = Registration { clean_stop: Some(cluster.caller(2).epoch), ..cluster.registration(id) };
         cluster.join(clean);
     }
-    assert_eq!(cluster.state(), "leader 2, isr [2], eligible [3], former [1]");
+    assert_eq!(cluster.state(), "offline, eligible [2, 3], former [1]");
 }
 
 #[test]
@@ -164,10 +151,10 @@ fn a_winner_that_finds_damage_gives_way_to_the_other_former_members() {
     let mut cluster = Cluster::with_partition(REPLICATED);
     cluster.crash(&[1, 2, 3]);
     [1, 2, 3].into_iter().for_each(|id| cluster.restart(id));
-    [1, 2, 3].into_iter().for_each(|id| answer(&mut cluster, id, 0, 9));
+    [1, 2, 3].into_iter().for_each(|id| cluster.answer(id, 0, 9));
     assert_eq!(cluster.state(), "leader 1, isr [1], former [2, 3]");
     cluster.propose(1, ProposalKind::Damaged("rot".into()));
-    [2, 3].into_iter().for_each(|id| answer(&mut cluster, id, 0, 9));
+    [2, 3].into_iter().for_each(|id| cluster.answer(id, 0, 9));
     assert_eq!(cluster.state(), "leader 2, isr [2], former [3]");
 }
 
@@ -179,10 +166,10 @@ fn after_unclean_stops_the_highest_epoch_wins_and_then_the_longest_log() {
     assert_eq!(cluster.state(), "offline, eligible [3], former [1, 2]");
     assert_eq!(cluster.effects, []);
     cluster.restart(3);
-    answer(&mut cluster, 1, 0, 900);
-    answer(&mut cluster, 3, 1, 500);
+    cluster.answer(1, 0, 900);
+    cluster.answer(3, 1, 500);
     assert_eq!(cluster.state(), "offline, former [1, 2, 3]");
-    answer(&mut cluster, 2, 1, 400);
+    cluster.answer(2, 1, 400);
     assert_eq!(cluster.state(), "leader 3, isr [3], former [1, 2]");
 }
 
@@ -192,9 +179,9 @@ fn a_log_trimmed_to_nothing_beats_one_that_ends_before_it_and_no_other() {
         let mut cluster = Cluster::with_partition(REPLICATED);
         cluster.crash(&[1, 2, 3]);
         [1, 2, 3].into_iter().for_each(|id| cluster.restart(id));
-        answer(&mut cluster, 1, 0, end);
-        answer(&mut cluster, 2, None, 8);
-        answer(&mut cluster, 3, None, 0);
+        cluster.answer(1, 0, end);
+        cluster.answer(2, None, 8);
+        cluster.answer(3, None, 0);
         assert!(cluster.state().starts_with(&format!("leader {leader},")), "{}", cluster.state());
     }
 }
@@ -204,12 +191,12 @@ fn a_log_end_from_an_earlier_run_does_not_count_and_a_wiped_member_is_not_awaite
     let mut cluster = Cluster::with_partition(REPLICATED);
     cluster.crash(&[1, 2, 3]);
     [1, 2, 3].into_iter().for_each(|id| cluster.restart(id));
-    answer(&mut cluster, 1, 0, 900);
+    cluster.answer(1, 0, 900);
     cluster.restart(1);
     cluster.crash(&[3]);
     cluster.return_wiped(3);
-    answer(&mut cluster, 2, 0, 400);
+    cluster.answer(2, 0, 400);
     assert_eq!(cluster.state(), "offline, former [1, 2]");
-    answer(&mut cluster, 1, 0, 100);
+    cluster.answer(1, 0, 100);
     assert_eq!(cluster.state(), "leader 2, isr [2], former [1]");
 }

@@ -129,6 +129,7 @@ impl World {
         let directory = if wipe { self.cluster.wiped(id).directory } else { self.runs[&id].directory };
         self.runs.insert(id, Registration { directory, ..self.cluster.registration(id) });
         self.dead.remove(&id);
+        self.cluster.tell(id, Event::Disconnected);
         // Requests of the earlier run die with it.
         self.cluster
             .decider
@@ -172,7 +173,12 @@ impl World {
         }
         for effect in std::mem::take(&mut self.cluster.effects) {
             if let Effect::AskLogEnds { broker, partitions, .. } = effect {
-                let end = LogEnd { last_epoch: None, end: Offset(broker.0.into()), damaged: false };
+                let end = LogEnd {
+                    last_epoch: None,
+                    end: Offset(broker.0.into()),
+                    high_watermark: Offset(0),
+                    damaged: false,
+                };
                 let ends = partitions.into_iter().map(|(id, epoch)| (id, epoch, end));
                 self.cluster.tell(broker.0, Event::LogEnds(ends.collect()));
             }
@@ -246,9 +252,9 @@ proptest! {
         actions.into_iter().for_each(|action| world.act(action));
         world.settle();
         let image = &world.cluster.image;
-        for partition in world.cluster.partitions() {
+        for (topic, partition) in image.topics().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it))) {
             prop_assert!(partition.isr.iter().all(|id| image.is_active(*id)), "{partition:?}");
-            let electable = partition.eligible.iter().any(|id| image.is_active(*id));
+            let electable = partition.eligible.iter().any(|id| image.is_active(*id) && topic.trusts(partition, *id));
             prop_assert!(partition.leader.is_some() || !electable, "{partition:?}");
         }
         world.heal();

@@ -1,6 +1,8 @@
 //! Scenarios for the decider, told against a model of the quorum that commits every entry.
 
+mod ailments;
 mod brokers;
+mod claimants;
 mod elections;
 mod growth;
 mod invariants;
@@ -12,7 +14,7 @@ mod topics;
 mod upgrade;
 
 use raftline_metadata::{BrokerState, Delta, Entry, Partition, Reason, Release};
-use raftline_proto::{DirectoryId, PartitionId, RunId, TopicId};
+use raftline_proto::{DirectoryId, LeaderEpoch, Offset, PartitionId, RunId, TopicId};
 
 use super::*;
 
@@ -172,6 +174,8 @@ impl Cluster {
             release: Release::own(),
             logs: Vec::new(),
             clean_stop: None,
+            last_epoch: None,
+            is_rebuilt: false,
         }
     }
 
@@ -182,6 +186,9 @@ impl Cluster {
 
     fn join(&mut self, registration: Registration) {
         let id = registration.broker.0;
+        if self.image.broker(registration.broker).is_some() {
+            self.tell(id, Event::Disconnected);
+        }
         self.ask(Command::Register(registration)).unwrap();
         self.tell(id, Event::Connected);
         self.heartbeat(id, false);
@@ -204,6 +211,25 @@ impl Cluster {
             self.tell(*id, Event::Disconnected);
             self.tell(*id, Event::Refused);
         }
+        self.settle();
+    }
+
+    /// Says where a broker's log of the first partition ends.
+    fn answer(&mut self, id: u32, last_epoch: impl Into<Option<u32>>, end: u64) {
+        let last_epoch = last_epoch.into().map(LeaderEpoch);
+        self.answer_with(
+            id,
+            LogEnd { last_epoch, end: Offset(end), high_watermark: Offset(0), damaged: false },
+        );
+    }
+
+    fn answer_with(&mut self, id: u32, end: LogEnd) {
+        let asked = self.effects.iter().rev().find_map(|effect| match effect {
+            Effect::AskLogEnds { broker, partitions, .. } if broker.0 == id => Some(partitions[0]),
+            _ => None,
+        });
+        let (partition, leader_epoch) = asked.expect("the broker was asked");
+        self.tell(id, Event::LogEnds(vec![(partition, leader_epoch, end)]));
         self.settle();
     }
 

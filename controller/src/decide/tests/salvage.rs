@@ -31,7 +31,12 @@ fn bring_log(cluster: &mut Cluster, registration: Registration) {
 }
 
 fn answer(cluster: &mut Cluster, id: u32, last_epoch: Option<u32>) {
-    let end = LogEnd { last_epoch: last_epoch.map(LeaderEpoch), end: Offset(9), damaged: false };
+    let end = LogEnd {
+        last_epoch: last_epoch.map(LeaderEpoch),
+        end: Offset(9),
+        high_watermark: Offset(0),
+        damaged: false,
+    };
     cluster.tell(id, Event::LogEnds(vec![(FIRST, cluster.first().leader_epoch, end)]));
     cluster.settle();
 }

@@ -60,6 +60,7 @@ fn what_a_broker_announced_ends_when_it_goes_back_to_the_old_release() {
     for is_in_the_same_round in [false, true] {
         let mut cluster = Cluster::at_level_one(2);
         let (heard, old) = (cluster.heard(), cluster.old_run(2));
+        cluster.tell(2, Event::Disconnected);
         cluster.submit(Command::Register(old));
         if !is_in_the_same_round {
             cluster.settle();

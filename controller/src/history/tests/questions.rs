@@ -80,6 +80,7 @@ fn broker(id: u32, state: BrokerState) -> Record {
         rack: None,
         state,
         reason: raftline_metadata::Reason::CaughtUp,
+        ailment: None,
         draining: false,
     })
 }

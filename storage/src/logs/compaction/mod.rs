@@ -24,7 +24,7 @@ use raftline_proto::{Now, Offset, PartitionId};
 use self::pass::Input;
 pub(super) use self::pass::{Pass, Passed};
 pub(super) use self::progress::Progress;
-use super::disk::Garbage;
+use super::disk::{Fate, Garbage};
 use super::journal::Change;
 use super::options::after;
 use super::read::Extent;
@@ -105,6 +105,10 @@ impl Log {
 impl Logs {
     /// Queues a pass over a log if one is due. It costs no I/O otherwise, so it suits a periodic sweep.
     pub fn compact(&mut self, id: PartitionId, policy: Compaction, now: Now) {
+        // A pass records when it saw each tombstone.
+        if now.is_doubted {
+            return;
+        }
         let max_age = policy.segment_age.min(policy.max_lag.unwrap_or(Duration::MAX));
         if self.get(id).open_segment().is_some_and(|open| after(open.created_ms, max_age) <= now.unix_ms) {
             self.record(id, Change::Seal, Log::seal);
@@ -126,7 +130,7 @@ impl Logs {
     /// Takes over a leader's [`Log::has_forgotten_producers`]. It is durable before any later batch.
     pub fn inherit_forgotten_producers(&mut self, id: PartitionId) {
         if !self.get(id).has_forgotten_producers() {
-            self.record(id, Change::ProducersForgotten, |log| log.producers.note_forgotten());
+            self.record(id, Change::ProducersForgotten, |log| log.producers.set_forgot_some(true));
         }
     }
 
@@ -188,7 +192,7 @@ impl Logs {
                     log.compaction.get_or_insert_default().on_pass(&result.summary, now);
                     replaced
                 });
-                self.table.discard(replaced, false);
+                self.table.discard(replaced, Fate::Removed);
             }
             Err(Some(what)) if is_current => {
                 self.mark_damaged(id, what);
@@ -196,7 +200,7 @@ impl Logs {
             }
             _ => {}
         }
-        self.upkeep.on_freed(created.into_iter().map(|file| Garbage { file, set_aside: false }).collect());
+        self.upkeep.on_freed(created.into_iter().map(|file| Garbage { file, fate: Fate::Removed }).collect());
         damaged
     }
 }

@@ -69,7 +69,7 @@ pub struct Passed {
     /// Every file that the pass may have created.
     pub created: Vec<Arc<SegmentFile>>,
     /// If the pass gave up, the damage that made it.
-    pub result: Result<Rewritten, Option<String>>,
+    pub result: Result<Rewritten, Option<crate::Damage>>,
 }
 
 /// Why a pass ends early.

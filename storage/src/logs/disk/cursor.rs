@@ -17,7 +17,7 @@ use crate::File;
 use crate::error::Context;
 use crate::fs::Mode;
 use crate::logs::ReadError;
-use crate::logs::state::{Entry, FileKind, GAP_LEN, SegmentFile, gap_marker};
+use crate::logs::state::{Damage, Entry, FileKind, GAP_LEN, SegmentFile, gap_marker};
 
 /// The start of an entry, in the terms of [`Entry`].
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +50,7 @@ impl<'a> Cursor<'a> {
         let handle = match disk.open(file, FileKind::Log, Mode::Write) {
             Ok(handle) => handle,
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                return Err(ReadError::Damaged(format!("{:?} is missing", disk.path(file, FileKind::Log))));
+                return Err(ReadError::Damaged(disk.missing(file)));
             }
             Err(cause) => Err(cause).context("open", &disk.path(file, FileKind::Log))?,
         };
@@ -104,7 +104,8 @@ impl<'a> Cursor<'a> {
 
     pub fn damaged(&self, what: impl std::fmt::Display) -> ReadError {
         let path = self.disk.path(self.file, FileKind::Log);
-        ReadError::Damaged(format!("{path:?} is damaged near byte {}: {what}", self.place.position))
+        let what = format!("{path:?} is damaged near byte {}: {what}", self.place.position);
+        ReadError::Damaged(Damage::new(self.file.base, what))
     }
 
     fn gap_len(&self) -> usize {

@@ -2,6 +2,7 @@
 //!
 //! Everything in this module blocks, and runs in jobs and reads only.
 
+pub(super) mod aside;
 mod cursor;
 pub(super) mod index;
 
@@ -14,9 +15,10 @@ use std::sync::{Arc, OnceLock};
 pub(super) use cursor::{Cursor, Place};
 use parking_lot::Mutex;
 
-use super::state::{Entry, FileKind, Segment, SegmentFile, Write};
+pub use self::aside::{Fate, Garbage};
+use super::state::{Damage, Entry, FileKind, Segment, SegmentFile, Write};
 use crate::error::Context;
-use crate::fs::{self, Mode, Volume};
+use crate::fs::{Mode, Space, Volume};
 use crate::{Error, File, Fs};
 
 /// From this many files on, syncing the whole volume is faster than syncing each alone.
@@ -39,29 +41,28 @@ pub struct Disk {
     pub failure: OnceLock<String>,
 }
 
-/// The files of a segment that has left its log.
-#[derive(Debug)]
-pub struct Garbage {
-    pub file: Arc<SegmentFile>,
-    pub set_aside: bool,
-}
-
 impl Disk {
     pub fn new(fs: Arc<dyn Fs>, root: &Path, max_open_files: usize) -> Disk {
         let (open, failure) = Default::default();
-        Disk {
-            volume: fs.volume(root),
-            fs,
-            root: root.into(),
-            logs: root.join("logs"),
-            open,
-            max_open_files,
-            failure,
-        }
+        // It may be a mount or a link. If it does not exist yet, it will be made on the volume of `root`.
+        let logs = root.join("logs");
+        let volume = fs.volume(if fs.space(&logs).is_ok() { &logs } else { root });
+        Disk { volume, fs, root: root.into(), logs, open, max_open_files, failure }
+    }
+
+    /// Of the fuller volume, if the segments and the journal are not on the same.
+    pub fn space(&self) -> Result<Space, Error> {
+        let [logs, root] =
+            [&self.logs, &self.root].map(|dir| self.fs.space(dir).context("measure the free space of", dir));
+        Ok(std::cmp::min_by_key(logs?, root?, |space| space.available_bytes))
     }
 
     pub fn path(&self, file: &SegmentFile, kind: FileKind) -> PathBuf {
         self.logs.join(file.name(kind))
+    }
+
+    pub fn missing(&self, file: &SegmentFile) -> Damage {
+        Damage::new(file.base, format!("{:?} is missing", self.path(file, FileKind::Log)))
     }
 
     pub fn open(&self, file: &SegmentFile, kind: FileKind, mode: Mode) -> io::Result<Arc<dyn File>> {
@@ -179,7 +180,7 @@ impl Disk {
         let Some(volume) = self.volume.as_ref().filter(|_| segments.len() >= MANY_FILES) else {
             return self.sync_each(segments);
         };
-        let synced = volume.sync().context("sync the volume of", &self.root);
+        let synced = volume.sync().context("sync the volume of", &self.logs);
         if synced.is_err() || segments.iter().any(|segment| segment.file.sync_failure.lock().is_some()) {
             // This names the file that failed, and drops its unwritten pages from the cache.
             self.sync_each(segments)?;
@@ -198,29 +199,5 @@ impl Disk {
 
     pub fn sync_names(&self) -> Result<(), Error> {
         self.fs.sync_dir(&self.logs).context("sync", &self.logs)
-    }
-
-    /// Removes files, or moves them to `set-aside/`. A removal that a crash undoes is repeated by recovery.
-    pub fn dispose(&self, garbage: &[Garbage]) -> Result<(), Error> {
-        let aside = garbage.iter().any(|garbage| garbage.set_aside).then(|| self.root.join("set-aside"));
-        aside.iter().try_for_each(|aside| fs::create_dirs(&*self.fs, aside))?;
-        for Garbage { file, set_aside } in garbage {
-            for kind in [FileKind::Index, FileKind::Log] {
-                let path = self.path(file, kind);
-                match aside.as_ref().filter(|_| *set_aside && kind == FileKind::Log) {
-                    Some(aside) => {
-                        self.fs.rename(&path, &aside.join(file.name(kind))).optional("move", &path)?
-                    }
-                    None => self.fs.remove(&path).optional("remove", &path)?,
-                };
-            }
-        }
-        if !garbage.is_empty() {
-            // An open file keeps its space.
-            self.close_files();
-        }
-        let Some(aside) = aside else { return Ok(()) };
-        self.fs.sync_dir(&aside).context("sync", &aside)?;
-        self.sync_names()
     }
 }

@@ -103,29 +103,65 @@ impl Prepare {
     }
 }
 
-/// Reads the ops of all whole rounds from `resume` on.
-pub fn read(fs: &dyn Fs, dir: &Path, generations: &[u64], resume: Resume) -> Result<Vec<Op>, Error> {
-    let (mut ops, mut expected) = (Vec::new(), resume.round);
+/// The header of a round, which is not confirmed yet.
+struct Header {
+    number: u64,
+    len: usize,
+    body_crc: u32,
+    /// Its checksum, less that of its fields with `salt`: zero if the salt is right. Since a CRC is linear, any other
+    /// salt leaves the same residue in all rounds of a file.
+    residue: u32,
+}
+
+impl Header {
+    fn at(bytes: &[u8], position: usize, generation: u64, salt: u64) -> Option<Header> {
+        let (mut fields, mut crc) = bytes.get(position..position + HEADER_LEN)?.split_at(HEADER_LEN - 4);
+        let residue = crc.get_u32_le() ^ header_checksum(salt, generation, position as u64, fields);
+        Some(Header {
+            number: fields.get_u64_le(),
+            len: fields.get_u64_le() as usize,
+            body_crc: fields.get_u32_le(),
+            residue,
+        })
+    }
+
+    fn body(&self, bytes: &Bytes, position: usize) -> Option<Bytes> {
+        let body = bytes[position + HEADER_LEN..].get(..self.len)?;
+        (checksum(&[body]) == self.body_crc).then(|| bytes.slice_ref(body))
+    }
+
+    fn room(&self) -> usize {
+        (HEADER_LEN + self.len).next_multiple_of(SECTOR)
+    }
+}
+
+fn read_file(fs: &dyn Fs, path: &Path) -> Result<Bytes, Error> {
+    let file = fs.open(path, Mode::Read).optional("open", path)?;
+    Ok(file.ok_or_else(|| Error::damaged(path, "it is missing"))?.read_all().context("read", path)?.into())
+}
+
+/// Adds the ops of all whole rounds from `resume` on. After an error `ops` has those before the damage.
+pub fn read(
+    fs: &dyn Fs,
+    dir: &Path,
+    generations: &[u64],
+    resume: Resume,
+    ops: &mut Vec<Op>,
+) -> Result<(), Error> {
+    let mut expected = resume.round;
     for generation in resume.generation..=generations.last().copied().unwrap_or(0).max(resume.generation) {
         let path = path(dir, generation);
-        let file = fs.open(&path, Mode::Read).optional("open", &path)?;
-        let file = file.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
-        let bytes = Bytes::from(file.read_all().context("read", &path)?);
+        let bytes = read_file(fs, &path)?;
         let mut position = if generation == resume.generation { resume.position as usize } else { 0 };
-        while let Some(header) = bytes.get(position..position + HEADER_LEN) {
-            let (mut fields, crc) = header.split_at(HEADER_LEN - 4);
-            if crc != header_checksum(resume.salt, generation, position as u64, fields).to_le_bytes() {
-                position += SECTOR;
-                continue;
-            }
-            let (number, len, crc) = (fields.get_u64_le(), fields.get_u64_le() as usize, fields.get_u32_le());
-            if number != expected {
+        while let Some(header) = Header::at(&bytes, position, generation, resume.salt) {
+            let number = header.number;
+            if header.residue == 0 && number != expected {
                 let what =
                     format!("round {number} is at byte {position}, but round {expected} is unreadable");
                 return Err(Error::damaged(&path, what));
             }
-            let body = bytes[position + HEADER_LEN..].get(..len).filter(|body| checksum(&[body]) == crc);
-            let Some(mut body) = body.map(|body| bytes.slice_ref(body)) else {
+            let Some(mut body) = (header.residue == 0).then(|| header.body(&bytes, position)).flatten()
+            else {
                 position += SECTOR;
                 continue;
             };
@@ -134,8 +170,28 @@ pub fn read(fs: &dyn Fs, dir: &Path, generations: &[u64], resume: Resume) -> Res
                 ops.push(Op::decode(&mut body).ok_or_else(unknown)?);
             }
             expected += 1;
-            position += (HEADER_LEN + len).next_multiple_of(SECTOR);
+            position += header.room();
         }
     }
+    Ok(())
+}
+
+/// The ops of every round that is whole, in order, whatever is missing between them.
+///
+/// With the checkpoints the `salt` may be lost. A file's first round then shows which others belong with it.
+pub fn salvage(fs: &dyn Fs, dir: &Path, generations: &[u64], salt: Option<u64>) -> Result<Vec<Op>, Error> {
+    let mut ops = Vec::new();
+    for &generation in generations {
+        let (bytes, mut position) = (read_file(fs, &path(dir, generation))?, 0);
+        let header_at = |position| Header::at(&bytes, position, generation, salt.unwrap_or(0));
+        let residue = if salt.is_some() { Some(0) } else { header_at(0).map(|first| first.residue) };
+        while let Some(header) = header_at(position) {
+            let body = (Some(header.residue) == residue).then(|| header.body(&bytes, position)).flatten();
+            position += if body.is_some() { header.room() } else { SECTOR };
+            let mut body = body.unwrap_or_default();
+            ops.extend(std::iter::from_fn(|| Op::decode(&mut body)));
+        }
+    }
+    ops.sort_by_key(|op| op.sequence);
     Ok(ops)
 }

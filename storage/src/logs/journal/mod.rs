@@ -13,6 +13,8 @@ pub(super) use self::op::{Change, Op};
 
 /// Obsolete files beyond these are removed rather than kept for recycling.
 const MAX_OBSOLETE_FILES: usize = 6;
+/// What a disk or a file system loses at once.
+const BLOCK_BYTES: u64 = 4096;
 
 /// Where the next round goes, and so where recovery starts to read.
 #[derive(Clone, Copy, prost::Message)]
@@ -76,6 +78,11 @@ impl Journal {
         self.is_due |= is_quiet && self.is_open_ended;
     }
 
+    /// Asks for a round, even with no ops.
+    pub fn prompt(&mut self) {
+        self.is_due = true;
+    }
+
     pub fn is_due(&self) -> bool {
         self.is_due
     }
@@ -84,8 +91,12 @@ impl Journal {
     pub fn take_round(&mut self, keep: impl FnMut(&Op) -> bool) -> Round {
         let mut ops = std::mem::take(&mut self.queue);
         ops.retain(keep);
+        let Resume { mut position, round: number, salt, .. } = self.next;
+        if ops.is_empty() && self.is_open_ended {
+            // This round vouches for the last, so the two must not be lost together.
+            position = position.next_multiple_of(BLOCK_BYTES);
+        }
         (self.is_due, self.is_open_ended) = (false, !ops.is_empty());
-        let Resume { position, round: number, salt, .. } = self.next;
         let mut round = Round { file: self.current.clone(), salt, position, number, ops };
         let room = round.room();
         if let Some(spare) = self.spare.take_if(|_| position + room > self.current.capacity) {

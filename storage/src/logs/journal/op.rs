@@ -4,6 +4,10 @@ use bytes::{Buf, BufMut, Bytes};
 use raftline_proto::batch::Batch;
 use raftline_proto::{LeaderEpoch, Offset, PartitionId, TopicId};
 
+use crate::logs::disk::Fate;
+
+const FATES: [Fate; 3] = [Fate::Removed, Fate::Kept, Fate::Replaced];
+
 #[derive(Clone, Debug)]
 pub struct Op {
     pub sequence: u64,
@@ -40,9 +44,9 @@ pub enum Change {
         start: Offset,
         producers: Bytes,
     },
-    Remove {
-        set_aside: bool,
-    },
+    Remove(Fate),
+    /// Takes out the segments from this offset on, which are to be copied again. From version 2 on.
+    Cut(Offset, Fate),
 }
 
 impl Op {
@@ -67,7 +71,8 @@ impl Op {
             Change::Truncate(end) => put(5, &[end.0], &[]),
             Change::AdvanceStart(start) => put(6, &[start.0], &[]),
             Change::Restart { start, producers } => put(7, &[start.0, producers.len() as u64], producers),
-            Change::Remove { set_aside } => put(8, &[(*set_aside).into()], &[]),
+            Change::Remove(fate) => put(8, &[*fate as u64], &[]),
+            Change::Cut(end, fate) => put(12, &[end.0, *fate as u64], &[]),
         }
     }
 
@@ -92,10 +97,11 @@ impl Op {
                 let (start, len) = (Offset(number()?), number()? as usize);
                 Change::Restart { start, producers: (len <= bytes.len()).then(|| bytes.split_to(len))? }
             }
-            8 => Change::Remove { set_aside: number()? != 0 },
+            8 => Change::Remove(*FATES.get(number()? as usize)?),
             9 => Change::Seal,
             10 => Change::TombstonesRemoved(Offset(number()?)),
             11 => Change::ProducersForgotten,
+            12 => Change::Cut(Offset(number()?), *FATES.get(number()? as usize)?),
             _ => return None,
         };
         Some(Op { sequence, partition, segment_size, change })

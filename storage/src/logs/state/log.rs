@@ -8,8 +8,8 @@ use raftline_proto::{LeaderEpoch, Now, Offset, ProducerId};
 
 use super::pipeline::Pipeline;
 use super::{
-    Aborted, Epochs, Outcomes, ProducerSummary, Producers, Segment, SegmentFile, Sequence, Transaction,
-    Usage, Write, stored,
+    Aborted, Damage, Epochs, Outcomes, ProducerSummary, Producers, Segment, SegmentFile, Sequence,
+    Transaction, Usage, Write, stored,
 };
 use crate::logs::compaction::Progress;
 use crate::logs::options::{Retention, after};
@@ -28,7 +28,7 @@ pub struct Log {
     pub(crate) producers: Producers,
     /// Whether the expiry of producers has this log in its schedule.
     pub(crate) expiry_is_scheduled: bool,
-    pub(crate) damage: Option<Box<str>>,
+    pub(crate) damage: Option<Box<Damage>>,
     pub(crate) compaction: Option<Box<Progress>>,
     /// `None` while the log is idle.
     pub(crate) pipeline: Option<Box<Pipeline>>,
@@ -62,9 +62,9 @@ impl Log {
         self.size
     }
 
-    /// What is wrong with the log's files. It lasts until the log is deleted, set aside or restarted.
+    /// What is wrong with the log's files. It lasts until the log is cut, deleted, set aside or restarted.
     pub fn damage(&self) -> Option<&str> {
-        self.damage.as_deref()
+        self.damage.as_ref().map(|damage| &damage.what[..])
     }
 
     /// The epoch of the last batch, even if retention has taken that batch.
@@ -141,7 +141,7 @@ impl Log {
         let mut rest = self.size;
         let expired = self.segments.iter().take_while(|segment| {
             rest -= segment.size;
-            let too_old = retention.age.is_some_and(|age| after(segment.newest_ms(), age) < now.unix_ms);
+            let too_old = retention.age.is_some_and(|age| after(segment.newest_ms(), age) < now.expiry_ms());
             segment.end <= self.high_watermark
                 && (too_old || retention.bytes.is_some_and(|limit| rest >= limit))
         });
@@ -167,8 +167,8 @@ impl Log {
         Log { start, end: start, high_watermark: start, producers, ..Log::default() }
     }
 
-    pub(crate) fn mark_damaged(&mut self, what: String) {
-        self.damage.get_or_insert(what.into());
+    pub(crate) fn mark_damaged(&mut self, damage: Damage) {
+        self.damage.get_or_insert(damage.into());
     }
 
     pub(crate) fn pipeline(&mut self) -> &mut Pipeline {
@@ -235,6 +235,20 @@ impl Log {
             pipeline.truncate(end);
             pipeline.evict(|_| kept == 0);
         }
+        removed
+    }
+
+    /// The end of the last segment that ends by `offset`.
+    pub(crate) fn boundary_before(&self, offset: Offset) -> Option<Offset> {
+        self.segments.iter().map(|segment| segment.end).take_while(|end| *end <= offset).last()
+    }
+
+    /// A truncation of batches that will be copied again, and their producers with them.
+    pub(crate) fn cut(&mut self, end: Offset) -> Vec<Segment> {
+        let forgot_some = self.producers.forgot_some();
+        let removed = self.truncate(end);
+        self.producers.set_forgot_some(forgot_some);
+        self.damage.take_if(|damage| damage.from >= end);
         removed
     }
 

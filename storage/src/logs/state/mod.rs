@@ -1,5 +1,6 @@
 //! What is known about one partition's log. Memory only.
 
+mod damage;
 mod epochs;
 mod log;
 mod pipeline;
@@ -8,6 +9,7 @@ mod segment;
 pub(super) mod stored;
 mod transactions;
 
+pub use damage::Damage;
 pub(super) use epochs::Epochs;
 pub use log::Log;
 pub(super) use pipeline::{Need, Unsynced, Usage, Write};

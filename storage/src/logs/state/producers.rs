@@ -30,7 +30,7 @@ pub struct ProducerSummary {
     pub epoch: i16,
     /// The sequence number of its last record.
     pub last_sequence: i32,
-    /// When this replica last appended a batch of it.
+    /// When this replica last appended a batch of it, or `i64::MAX` if the time was in doubt.
     pub last_unix_ms: i64,
 }
 
@@ -172,8 +172,8 @@ impl Producers {
         self.forgot_some
     }
 
-    pub fn note_forgotten(&mut self) {
-        self.forgot_some = true;
+    pub fn set_forgot_some(&mut self, forgot_some: bool) {
+        self.forgot_some = forgot_some;
     }
 
     pub fn truncate(&mut self, end: Offset) {
@@ -185,6 +185,12 @@ impl Producers {
             producer.end().is_some()
         });
         self.transactions.iter_mut().for_each(|transactions| transactions.truncate(end));
+    }
+
+    /// A producer whose last batch has a later time than `unix_ms` counts as seen now. Says whether there was any.
+    pub fn settle_times(&mut self, unix_ms: i64) -> bool {
+        let later = self.by_id.values_mut().filter(|producer| producer.last_seen_ms > unix_ms);
+        later.map(|producer| producer.last_seen_ms = unix_ms).count() > 0
     }
 
     /// Forgets the producers that were last seen at or before `unix_ms`, and says whether there were any.
@@ -228,8 +234,10 @@ impl Producers {
         self.by_id.values().flat_map(|producer| &producer.batches).map(|sent| sent.base_offset).chain(markers)
     }
 
+    /// If some producer was seen while the time was in doubt, its [time](raftline_proto::Now::birth_ms) comes first.
     pub fn longest_silent_ms(&self) -> Option<i64> {
-        self.by_id.values().map(|producer| producer.last_seen_ms).min()
+        let times = || self.by_id.values().map(|producer| producer.last_seen_ms);
+        times().find(|unix_ms| *unix_ms == i64::MAX).or_else(|| times().min())
     }
 
     pub fn trim(&mut self, committed: Offset) {

@@ -6,17 +6,22 @@ use bytes::Buf;
 use prost::Message;
 use raftline_proto::{LeaderEpoch, Offset, PartitionId, TopicId};
 
-use super::{Epochs, Log, Producers, Segment, SegmentFile};
+use super::{Damage, Epochs, Log, Producers, Segment, SegmentFile};
 use crate::Error;
 use crate::logs::compaction::Progress;
 
 /// A message that is stored or sent by itself.
 pub trait Versioned: Message + Default {
+    /// The newest that can be read.
     const VERSION: u32;
+
+    fn version(&self) -> u32 {
+        Self::VERSION
+    }
 }
 
 pub fn encode<M: Versioned>(message: &M) -> Vec<u8> {
-    let mut bytes = M::VERSION.to_le_bytes().to_vec();
+    let mut bytes = message.version().to_le_bytes().to_vec();
     message.encode(&mut bytes).expect("a vector grows as needed");
     bytes
 }
@@ -58,6 +63,10 @@ pub struct StoredLog {
     damage: Option<String>,
     #[prost(message, optional, boxed, tag = "12")]
     compaction: Option<Box<Progress>>,
+    #[prost(uint64, tag = "13")]
+    damaged_from: u64,
+    #[prost(bool, tag = "14")]
+    damage_is_gap: bool,
 }
 
 #[derive(Clone, Message)]
@@ -186,6 +195,8 @@ impl StoredLog {
                 .collect(),
             producers: log.producers.store(),
             damage: log.damage().map(String::from),
+            damaged_from: log.damage.as_ref().map_or(0, |damage| damage.from.0),
+            damage_is_gap: log.damage.as_ref().is_some_and(|damage| damage.is_gap),
             compaction: log.compaction.clone(),
             ..named
         }
@@ -217,7 +228,9 @@ impl StoredLog {
             size: self.segments.iter().map(|segment| segment.size).sum(),
             epochs: Epochs(self.epochs.iter().map(|e| (LeaderEpoch(e.epoch), Offset(e.start))).collect()),
             producers: Producers::load(self.producers),
-            damage: self.damage.map(Into::into),
+            damage: self.damage.map(|what| {
+                Box::new(Damage { what, from: Offset(self.damaged_from), is_gap: self.damage_is_gap })
+            }),
             compaction: self.compaction,
             expiry_is_scheduled: false,
             pipeline: None,

@@ -1,0 +1,124 @@
+//! Cutting damage out of a log, and rebuilding logs without their journal or checkpoints.
+
+use std::path::Path;
+
+use raftline_proto::Offset;
+use raftline_proto::batch::Batch;
+use raftline_storage::fs::Mode;
+use raftline_storage::{AsideSegment, Damage, Error, Fs, Options, Sequence};
+
+use crate::rig::{DIR, P, Rig, record, small_options, stamp};
+
+const BULK: usize = 300 << 10;
+
+fn spoil(rig: &Rig, folder: &str, position: u64) {
+    rig.fs.cut_power();
+    rig.fs.flip_byte(&rig.files(folder, "")[0], position).unwrap();
+    assert!(matches!(rig.try_open(), Err(Error::Damaged { .. })));
+}
+
+fn set_aside(rig: &Rig) -> Vec<Batch> {
+    let segments = AsideSegment::list(rig.fs.shared(), Path::new(DIR)).unwrap();
+    segments.iter().flat_map(AsideSegment::batches).map(Result::unwrap).collect()
+}
+
+#[test]
+fn the_loss_of_the_journals_last_block_of_records_is_noticed() {
+    let mut rig = Rig::new();
+    rig.fill(11, 10);
+    rig.wait(1);
+    rig.fs.cut_power();
+    rig.fs.open(&rig.files("journal", "")[0], Mode::Write).unwrap().write_at(4096, &[&[0; 4096]]).unwrap();
+    assert!(matches!(rig.try_open(), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn a_damaged_journal_costs_only_the_batches_in_the_damaged_round() {
+    let mut rig = Rig::new();
+    let mut sent = rig.fill(5, 10);
+    spoil(&rig, "journal", 2 * 512 + 100);
+    rig.logs = rig.try_rebuild().unwrap();
+    rig.cut_power();
+    sent.remove(2);
+    assert_eq!(rig.read_all().unwrap(), sent);
+    assert_eq!(rig.logs.accept_gap(P).unwrap().what, "offsets 2 to 2 could not be rebuilt");
+    sent.extend(rig.fill(1, 10));
+    rig.cut_power();
+    assert_eq!((rig.read_all().unwrap(), rig.log().damage()), (sent, None));
+}
+
+#[test]
+fn a_log_is_doubted_if_the_journal_may_have_lost_its_truncation() {
+    let mut rig = Rig::new();
+    rig.fill(2, 10);
+    rig.logs.truncate(P, Offset(1));
+    rig.epoch = rig.epoch.next();
+    rig.fill(2, 20);
+    spoil(&rig, "journal", 2 * 512 + 30);
+    assert_eq!(
+        rig.try_rebuild().unwrap().get(P).damage(),
+        Some("the journal may have lost a truncation before offset 2")
+    );
+}
+
+#[test]
+fn without_checkpoints_every_batch_is_found_wherever_the_power_is_cut() {
+    let mut rig = Rig::new();
+    rig.config.segment_bytes = 2 * BULK as u64 + 1000;
+    let mut sent = rig.fill(5, BULK);
+    rig.logs.truncate(P, Offset(3));
+    sent.truncate(3);
+    rig.epoch = rig.epoch.next();
+    sent.extend(rig.fill(1, BULK));
+    sent.extend(rig.fill(3, 10));
+    spoil(&rig, "checkpoints", 40);
+    let damaged = rig.fs.clone();
+    for operations in 0.. {
+        rig.fs = damaged.fork(operations);
+        rig.fs.halt_after(operations);
+        let is_whole = rig.try_rebuild().is_ok();
+        rig.fs.cut_power();
+        rig.logs = rig.try_open().or_else(|_| rig.try_rebuild()).unwrap();
+        assert!(
+            rig.read_all().unwrap() == sent && rig.log().damage().is_none(),
+            "after {operations} operations"
+        );
+        if is_whole {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_cut_keeps_the_earlier_segments_and_the_rules_for_producers_through_a_crash() {
+    let mut rig = Rig::new();
+    rig.config.segment_bytes = 1500;
+    rig.logs.allow_cuts();
+    let mut sent = rig.fill(1, 1000);
+    sent.extend((0..8).map(|sequence| rig.append(P, record(0, &[0; 1000], stamp(1, 0, sequence)))));
+    rig.commit();
+    rig.logs.mark_damaged(P, Damage::new(Offset(1), "rot"));
+    rig.settle();
+    rig.logs.cut_damage(P);
+    rig.run(raftline_storage::Lane::Journal).unwrap();
+    rig.cut_power();
+    assert_eq!((rig.read_all().unwrap(), rig.log().damage()), (sent[..1].to_vec(), None));
+    assert_eq!(set_aside(&rig), sent[1..]);
+    assert_eq!(rig.log().check_sequence(sent[5].header()), Sequence::OutOfOrder { expected: 0 });
+}
+
+#[test]
+fn replaced_segments_go_when_room_is_short_and_kept_ones_never() {
+    let mut rig = Rig::with(Options { disk_reserve: 1 << 20, ..small_options() });
+    let kept = rig.fill(2, BULK);
+    rig.logs.set_aside(P);
+    rig.fill(4, BULK);
+    rig.logs.mark_damaged(P, Damage::new(Offset(0), "rot"));
+    rig.logs.cut_damage(P);
+    rig.wait(4);
+    assert_eq!(rig.logs.disk_usage().set_aside.replaced_bytes / BULK as u64, 4);
+    rig.fs.set_capacity(Some(3 << 20));
+    rig.wait(4);
+    assert_eq!((rig.logs.disk_usage().set_aside.replaced_bytes, rig.logs.is_full()), (0, false));
+    assert_eq!(set_aside(&rig), kept);
+}

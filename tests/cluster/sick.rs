@@ -1,0 +1,123 @@
+//! One machine runs, but its disk, its clock or its log is sick.
+
+use std::io::Write;
+
+use crate::harness::Node::{Broker, Controller};
+use crate::harness::sickness::Symptom;
+use crate::harness::{Cluster, Load, Process, assert_same, numbered_lines, wait_until};
+
+fn leader_of(cluster: &Cluster, topic: &str) -> u32 {
+    cluster.partitions(topic)[0].leader.unwrap()
+}
+
+#[track_caller]
+fn wait_for_status(cluster: &Cluster, text: &str) {
+    wait_until(text, || String::from_utf8_lossy(&cluster.run("cluster status").stdout).contains(text));
+}
+
+#[test]
+fn a_leader_whose_syncs_hang_gives_way_and_comes_back_unaided() {
+    let mut cluster = Cluster::plan(1, 3).frail().started();
+    cluster.run("topic create t --partitions 3").ok();
+    let (mut load, sick) = (Load::start(&cluster, "t"), leader_of(&cluster, "t"));
+    cluster.sicken(Broker(sick), Symptom::HungSyncs);
+    load.wait_for_progress();
+    wait_for_status(&cluster, &format!("broker {sick} gives way to the other replicas: its disk is"));
+    assert!(cluster.partitions("t").iter().all(|partition| !partition.isr.contains(&sick)));
+    cluster.run(&format!("probe {}", cluster.address(Broker(sick)))).fails_with(&["gives way"]);
+    assert!(cluster.run(&format!("metadata why --broker {sick}")).text().contains("gives way"));
+    cluster.cure(Broker(sick));
+    cluster.wait_until_healthy();
+    load.verify(&cluster);
+}
+
+#[test]
+fn a_broker_whose_disk_is_full_leads_nothing() {
+    let mut cluster = Cluster::start(1, 3);
+    cluster.terminate(Broker(101));
+    cluster
+        .launch_with(Broker(101), &format!("{} --disk-reserve 1000000GiB", cluster.arguments(Broker(101))));
+    wait_for_status(&cluster, "broker 101 gives way to the other replicas: its disk is full");
+    cluster.run("topic create t --partitions 3").ok();
+    Load::start(&cluster, "t").verify(&cluster);
+}
+
+#[test]
+fn a_clock_that_is_a_year_ahead_deletes_nothing_even_from_the_start() {
+    let mut cluster = Cluster::plan(1, 3).frail().with_broker_flags("--retention-check 100ms").started();
+    cluster.run("topic create t --partitions 3 --replicas 1").ok();
+    let (mut load, sick) = (Load::start(&cluster, "t"), Broker(101));
+    cluster.sicken(sick, Symptom::YearAhead);
+    for _ in 0..2 {
+        wait_for_status(&cluster, "broker 101 gives way to the other replicas: its clock disagrees");
+        load.wait_for_progress();
+        cluster.kill(&[sick]);
+        cluster.wait_for_state(101, "fenced");
+        cluster.launch_missing();
+    }
+    load.verify(&cluster);
+}
+
+#[test]
+fn an_active_controller_whose_syncs_hang_gives_way() {
+    let mut cluster = Cluster::plan(3, 3).frail().with_controller_flags("--snapshot-every 4").started();
+    let sick = cluster.quorum().leader;
+    cluster.sicken(Controller(sick), Symptom::HungSyncs);
+    for topic in ["a", "b", "c", "d", "e", "t"] {
+        cluster.run(&format!("topic create {topic}")).ok();
+    }
+    wait_until("another controller", || cluster.quorum().leader != sick);
+    let mut load = Load::start(&cluster, "t");
+    cluster.kill(&[Broker(leader_of(&cluster, "t"))]);
+    load.wait_for_progress();
+    cluster.cure(Controller(sick));
+    load.verify(&cluster);
+}
+
+#[test]
+fn a_controller_whose_stderr_is_a_full_pipe_goes_on() {
+    let mut cluster = Cluster::plan(1, 3);
+    let (_unread, mut pipe) = std::io::pipe().unwrap();
+    let mut command = cluster.sandbox.command(&cluster.arguments(Controller(1)));
+    cluster.adopt(Controller(1), Process::spawn_as_is(command.stderr(pipe.try_clone().unwrap())));
+    std::thread::spawn(move || while pipe.write_all(b"\n").is_ok() {});
+    let mut cluster = cluster.started();
+    cluster.run("topic create t --partitions 3").ok();
+    let load = Load::start(&cluster, "t");
+    cluster.kill(&[Broker(101)]);
+    cluster.launch_missing();
+    cluster.wait_until_healthy();
+    load.verify(&cluster);
+}
+
+#[test]
+fn reads_that_the_disk_holds_up_keep_nobody_from_reading_memory() {
+    let mut cluster = Cluster::plan(1, 1).frail().started();
+    for topic in ["old", "new"] {
+        cluster.run(&format!("topic create {topic}")).ok();
+    }
+    cluster.run_with("produce old", numbered_lines(0..1000)).ok();
+    cluster.terminate(Broker(101));
+    cluster.launch_missing();
+    cluster.wait_until_healthy();
+    cluster.sicken(Broker(101), Symptom::HungReads);
+    let read = |nth| {
+        cluster
+            .sandbox
+            .spawn(&format!("reader-{nth}"), &mut cluster.command("consume old --from-beginning --until-end"))
+    };
+    let readers: Vec<_> = (0..10).map(read).collect();
+    let mut load = Load::start(&cluster, "new");
+    load.wait_for_progress();
+    cluster.cure(Broker(101));
+    load.verify(&cluster);
+    readers.into_iter().for_each(|reader| assert_same(reader.wait().ok(), numbered_lines(0..1000)));
+}
+
+#[test]
+fn without_a_quorum_the_status_does_not_vouch_for_the_partitions() {
+    let mut cluster = Cluster::start(1, 2);
+    cluster.run("topic create t --partitions 2 --replicas 1").ok();
+    cluster.kill(&[Controller(1), Broker(102)]);
+    wait_for_status(&cluster, "it is not known whether every partition takes writes");
+}
