@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use raftline_metadata::access::Rights;
 use raftline_metadata::{
-    Broker, BrokerState, Change, Delta, Entry, Level, Image, Move, Partition, Reason, Record,
-    SnapshotReader, Voter, health, verdict, view,
+    Broker, BrokerState, Change, Delta, Entry, Image, Level, Move, Partition, Reason, Record, SnapshotReader,
+    Voter, health, verdict, view,
 };
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, LeaderEpoch,
