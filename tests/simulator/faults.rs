@@ -195,7 +195,8 @@ impl World {
             Fault::FullDisk => {
                 let disk = self.machine(id).disk.clone();
                 disk.set_capacity(Some(self.plan.storage.disk_reserve));
-                self.after(span, move |_| disk.set_capacity(None));
+                // The end of the storm frees it too, and a later check may fill it for good.
+                self.after(span, move |world| _ = world.storm.then(|| disk.set_capacity(None)));
             }
             Fault::WipedDisk => {
                 self.end_process(id, true);
