@@ -303,7 +303,7 @@ impl Image {
 
     /// The number of replicas that a topic with the default count can have now.
     pub fn default_replicas(&self) -> usize {
-        self.room_for_replicas(self.settings.replication_factor().unwrap_or(DEFAULT_REPLICAS))
+        self.room_for_replicas(self.settings.wanted_replicas())
     }
 
     /// The same for the internal topics, which every group and transaction depends on, and which a low

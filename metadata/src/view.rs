@@ -9,9 +9,7 @@ use raftline_proto::{BrokerId, v1};
 
 use crate::codec::ids_to_wire;
 use crate::settings::cluster::{CLUSTER_TABLE, ClusterSetting, Form};
-use crate::{
-    Ailment, BrokerState, ClusterSettings, DEFAULT_REPLICAS, Image, Topic, Values, health, settings,
-};
+use crate::{Ailment, BrokerState, ClusterSettings, Image, Topic, Values, health, settings};
 
 pub fn topic_summary(topic: &Topic) -> v1::TopicSummary {
     v1::TopicSummary {
@@ -55,7 +53,7 @@ pub fn cluster_setting(settings: &ClusterSettings, setting: &ClusterSetting) -> 
     let set = settings.values().get(setting.name);
     // The two with no fixed default are shown as a new topic gets them, given enough brokers.
     let value = set.cloned().or_else(|| setting.built_in()).unwrap_or_else(|| {
-        let replicas = settings.replication_factor().unwrap_or(DEFAULT_REPLICAS);
+        let replicas = settings.wanted_replicas();
         let minimum = setting.topic_name.map(|_| settings.of_topic("", Values::new()).min_in_sync(replicas));
         minimum.unwrap_or(replicas).to_string()
     });

@@ -1,10 +1,13 @@
 //! One machine runs, but its disk, its clock or its log is sick.
 
-use std::io::Write;
+use kafka_protocol::ResponseError;
+use raftline_proto::ProducerId;
+use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp};
 
 use crate::harness::Node::{Broker, Controller};
 use crate::harness::sickness::Symptom;
-use crate::harness::{Cluster, Load, Process, assert_same, numbered_lines, wait_until};
+use crate::harness::{Cluster, Load, assert_same, numbered_lines, wait_until};
+use crate::kafka::wire::{self, Connection};
 
 fn leader_of(cluster: &Cluster, topic: &str) -> u32 {
     cluster.partitions(topic)[0].leader.unwrap()
@@ -13,6 +16,17 @@ fn leader_of(cluster: &Cluster, topic: &str) -> u32 {
 #[track_caller]
 fn wait_for_status(cluster: &Cluster, text: &str) {
     wait_until(text, || String::from_utf8_lossy(&cluster.run("cluster status").stdout).contains(text));
+}
+
+/// Sends one record of an idempotent producer to topic `t`, and returns its offset.
+fn send(connection: &mut Connection, base_sequence: i32) -> Result<i64, ResponseError> {
+    let mut batch = BatchBuilder::default();
+    batch.push(jiff::Timestamp::now().as_millisecond(), None, Some(b"record"), &[]);
+    let batch =
+        batch.finish(Compression::None, Some(ProducerStamp { id: ProducerId(1), epoch: 0, base_sequence }));
+    let response = connection.call(9, &wire::produce("t", [batch.freeze()]));
+    let answer = &response.responses[0].partition_responses[0];
+    ResponseError::try_from_code(answer.error_code).map_or(Ok(answer.base_offset), Err)
 }
 
 #[test]
@@ -40,6 +54,31 @@ fn a_broker_whose_disk_is_full_leads_nothing() {
     wait_for_status(&cluster, "broker 101 gives way to the other replicas: its disk is full");
     cluster.run("topic create t --partitions 3").ok();
     Load::start(&cluster, "t").verify(&cluster);
+}
+
+#[test]
+fn batches_behind_one_that_a_full_disk_refused_are_not_called_out_of_order() {
+    let cluster = Cluster::plan(1, 1).with_broker_flags("--disk-reserve 1000000GiB").started();
+    cluster.run("topic create t").ok();
+    let mut connection = Connection::to(&cluster, 101);
+    assert_eq!(
+        [0, 1, 2].map(|sequence| send(&mut connection, sequence)),
+        [Err(ResponseError::KafkaStorageError); 3]
+    );
+}
+
+#[test]
+fn a_retry_is_stored_once_though_the_leaders_clock_has_jumped_in_between() {
+    let cluster = Cluster::plan(1, 3).frail().started();
+    cluster.run("topic create t --replicas 1").ok();
+    let leader = leader_of(&cluster, "t");
+    let mut connection = Connection::to(&cluster, leader);
+    assert_eq!(send(&mut connection, 0), Ok(0));
+    cluster.sicken(Broker(leader), Symptom::YearAhead);
+    // The fault is a jump of this length, which spans ten of the broker's ticks.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    cluster.cure(Broker(leader));
+    assert_eq!(send(&mut connection, 0), Ok(0));
 }
 
 #[test]
@@ -77,10 +116,7 @@ fn an_active_controller_whose_syncs_hang_gives_way() {
 #[test]
 fn a_controller_whose_stderr_is_a_full_pipe_goes_on() {
     let mut cluster = Cluster::plan(1, 3);
-    let (_unread, mut pipe) = std::io::pipe().unwrap();
-    let mut command = cluster.sandbox.command(&cluster.arguments(Controller(1)));
-    cluster.adopt(Controller(1), Process::spawn_as_is(command.stderr(pipe.try_clone().unwrap())));
-    std::thread::spawn(move || while pipe.write_all(b"\n").is_ok() {});
+    let _unread = cluster.launch_with_full_pipe(Controller(1));
     let mut cluster = cluster.started();
     cluster.run("topic create t --partitions 3").ok();
     let load = Load::start(&cluster, "t");
@@ -109,6 +145,7 @@ fn reads_that_the_disk_holds_up_keep_nobody_from_reading_memory() {
     let readers: Vec<_> = (0..10).map(read).collect();
     let mut load = Load::start(&cluster, "new");
     load.wait_for_progress();
+    assert!(readers.iter().all(|reader| reader.output().is_empty()), "the disk has not held the reads up");
     cluster.cure(Broker(101));
     load.verify(&cluster);
     readers.into_iter().for_each(|reader| assert_same(reader.wait().ok(), numbered_lines(0..1000)));

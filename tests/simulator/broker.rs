@@ -1,4 +1,4 @@
-//! A broker's machine, and what the shell of its process does: disk threads, timers and the control plane.
+//! A broker's machine, and what the shell of its process does: starts, stops, timers and disk threads.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,15 +6,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use raftline_broker::condition::{AgreedClock, DiskPace};
-use raftline_broker::replica::{Effect, Leadership, Replicas, Ticket, Timings};
-use raftline_controller::decide::{
-    Caller, Command, Event, LogEnd, Proposal, ProposalKind, Registration, Reply,
-};
-use raftline_metadata::{Delta, Image, Topic};
+use raftline_broker::replica::{Effect, Replicas, Ticket, Timings};
+use raftline_controller::decide::{Caller, Event};
+use raftline_metadata::Image;
 use raftline_proto::batch::Batch;
-use raftline_proto::{
-    BrokerEpoch, BrokerId, DirectoryId, Error, LeaderEpoch, MetadataOffset, Now, Offset, PartitionId, RunId,
-};
+use raftline_proto::{BrokerEpoch, BrokerId, DirectoryId, Error, Now, Offset, PartitionId, ProducerId};
 use raftline_storage::{Lane, Logs, Read, ReadError, SimFs};
 
 use crate::coordinator::Term;
@@ -40,9 +36,9 @@ pub struct Machine {
 /// The small files beside the logs.
 #[derive(Clone, Copy, Default)]
 pub struct Notes {
-    clean_epoch: Option<BrokerEpoch>,
-    last_epoch: Option<BrokerEpoch>,
-    is_rebuilt: bool,
+    pub clean_epoch: Option<BrokerEpoch>,
+    pub last_epoch: Option<BrokerEpoch>,
+    pub is_rebuilt: bool,
 }
 
 pub struct Process {
@@ -60,6 +56,10 @@ pub struct Process {
     pub transactions: Option<crate::transactions::Term>,
     pub clock: AgreedClock,
     pub pace: DiskPace,
+    /// The producers whose next batch it has refused for now.
+    pub refused: BTreeSet<(PartitionId, ProducerId)>,
+    /// `None` while the journal is being written.
+    pub journal_idle_since: Option<Duration>,
     started: Duration,
     busy_lanes: BTreeSet<usize>,
 }
@@ -68,7 +68,7 @@ pub struct Process {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Run {
     pub id: BrokerId,
-    serial: u64,
+    pub serial: u64,
 }
 
 impl Run {
@@ -190,6 +190,8 @@ impl World {
             term: None,
             clock,
             pace: DiskPace::default(),
+            refused: BTreeSet::new(),
+            journal_idle_since: Some(started),
             started,
             busy_lanes: BTreeSet::new(),
         });
@@ -236,144 +238,6 @@ impl World {
         self.offer_metadata(run.id);
         self.ping_streams(run);
         self.later_in(run, Replicas::TICK, move |world, now| world.tick(run, now));
-    }
-
-    fn register(&mut self, run: Run) {
-        let machine = self.machine(run.id);
-        let Some(process) = &machine.process else { return };
-        let registration = Registration {
-            release: raftline_metadata::Release::own(),
-            cluster: None,
-            broker: run.id,
-            directory: machine.directory,
-            run: RunId::from_u128(run.serial.into()),
-            address: format!("broker:{}", run.id),
-            listeners: BTreeMap::new(),
-            rack: None,
-            last_epoch: machine.notes.last_epoch,
-            is_rebuilt: machine.notes.is_rebuilt,
-            clean_stop: machine.notes.clean_epoch,
-            logs: process.replicas.logs().ids().collect(),
-        };
-        self.ask_controller(run.host(), Command::Register(registration), move |world, reply| {
-            let Ok(Reply::Registered(caller)) = reply else { return };
-            let has_it = |(image, _): &(Rc<Image>, _)| {
-                image.broker(run.id).is_some_and(|broker| broker.epoch == caller.epoch)
-            };
-            let log = &world.quorum.log;
-            let entries = log.iter().position(has_it).map_or(log.len(), |position| position + 1);
-            if let Some(process) = world.process(run) {
-                let last_epoch = Some(process.registration.get_or_insert((caller, entries)).0.epoch);
-                let notes = &mut world.machine(run.id).notes;
-                *notes = Notes { last_epoch, is_rebuilt: false, ..*notes };
-                world.offer_metadata(run.id);
-            }
-        });
-    }
-
-    fn heartbeat(&mut self, run: Run) {
-        let Some(&mut Process { registration: Some((caller, _)), applied, stopping, .. }) = self.process(run)
-        else {
-            return;
-        };
-        let event = Event::Heartbeat { applied: MetadataOffset(applied as u64), stopping };
-        self.send(run.host(), Host::Controller, move |world| {
-            world.tell_controller(run.id, caller.epoch, event)
-        });
-    }
-
-    /// Answers the broker's long poll, if there is anything new for it.
-    pub fn offer_metadata(&mut self, id: BrokerId) {
-        let entries = self.quorum.log.len();
-        let Some(Process { run, registration: Some((_, needed)), applied, .. }) = self.machines[&id].process
-        else {
-            return;
-        };
-        if self.has_controller() && entries > applied && entries >= needed {
-            self.send(Host::Controller, run.host(), move |world| {
-                world.in_process(run, move |world, now| world.apply_metadata(run, entries, now))
-            });
-        }
-    }
-
-    fn apply_metadata(&mut self, run: Run, entries: usize, now: Now) {
-        let Some(&mut Process { registration: Some((caller, _)), applied, .. }) =
-            self.process(run).filter(|process| process.applied < entries)
-        else {
-            return;
-        };
-        let image = self.quorum.log[entries - 1].0.clone();
-        if image.broker(run.id).is_none_or(|broker| broker.epoch != caller.epoch) {
-            self.trace(format_args!(
-                "broker {} stops: a late registration of an earlier run has replaced it",
-                run.id
-            ));
-            return self.end_process(run.id, false);
-        }
-        let mut delta = Delta::default();
-        for (_, touched) in &self.quorum.log[applied..entries] {
-            delta.brokers.extend(&touched.brokers);
-            delta.partitions.extend(&touched.partitions);
-        }
-        let as_snapshot = applied == 0 || self.chance(0.1);
-        self.process(run).unwrap().applied = entries;
-        self.core(run).on_metadata(Image::clone(&image), Some(&delta).filter(|_| !as_snapshot), now);
-        for (partition, state) in image.topics().flat_map(Topic::partitions_with_ids) {
-            let epoch = state.leader_epoch;
-            if self.core(run).bounds(Leadership { partition, epoch }).is_ok() {
-                self.ledger.on_led(partition, epoch, run);
-            }
-        }
-        self.heartbeat(run);
-    }
-
-    pub fn probe(&mut self, id: BrokerId, epoch: BrokerEpoch) {
-        self.send(Host::Controller, Host::Broker(id), move |world| {
-            if world.current_run(id).is_none() {
-                world.send(Host::Broker(id), Host::Controller, move |world| {
-                    world.tell_controller(id, epoch, Event::Refused)
-                });
-            }
-        });
-    }
-
-    pub fn ask_log_ends(&mut self, id: BrokerId, partitions: Vec<(PartitionId, LeaderEpoch)>) {
-        let entries = self.quorum.log.len();
-        self.send(Host::Controller, Host::Broker(id), move |world| {
-            let Some(Process { registration: Some((caller, _)), applied, ref replicas, .. }) =
-                world.machines[&id].process
-            else {
-                return;
-            };
-            let ends = partitions.into_iter().map(|(partition, epoch)| {
-                let log = replicas.logs().get(partition);
-                (
-                    partition,
-                    epoch,
-                    LogEnd {
-                        last_epoch: log.last_epoch(),
-                        end: log.end(),
-                        high_watermark: log.high_watermark(),
-                        damaged: log.damage().is_some(),
-                    },
-                )
-            });
-            let event = Event::LogEnds(ends.collect());
-            if applied >= entries {
-                world.send(Host::Broker(id), Host::Controller, move |world| {
-                    world.tell_controller(id, caller.epoch, event)
-                });
-            }
-        });
-    }
-
-    pub fn allow_stop(&mut self, id: BrokerId, epoch: BrokerEpoch) {
-        let Some(Process { run, registration: Some((caller, _)), .. }) = self.machines[&id].process else {
-            return;
-        };
-        if caller.epoch == epoch {
-            self.send(Host::Controller, run.host(), move |world| world.stop_cleanly(run));
-        }
     }
 
     /// Waits for the running disk jobs, and closes the logs.
@@ -441,21 +305,6 @@ impl World {
         (0..Lane::ALL.len()).for_each(|lane| self.start_job(run, lane));
     }
 
-    fn send_proposals(&mut self, run: Run) {
-        let process = self.process(run).unwrap();
-        let proposals: Vec<Proposal> =
-            process.replicas.poll_proposals().into_iter().map(|wire| wire.try_into().unwrap()).collect();
-        let Some((caller, _)) = process.registration.filter(|_| !proposals.is_empty()) else { return };
-        let newcomer = proposals.iter().find_map(|proposal| match &proposal.kind {
-            ProposalKind::Isr(members) => members.iter().find(|(_, epoch)| epoch.is_some()),
-            _ => None,
-        });
-        let delay = newcomer.map_or(Duration::ZERO, |&(follower, _)| self.ambush(run.id, follower));
-        self.after(delay, move |world| {
-            world.ask_controller(run.host(), Command::AlterPartitions { caller, proposals }, |_, _| {})
-        });
-    }
-
     /// A job is taken, run and finished at three different times, with anything in between.
     fn start_job(&mut self, run: Run, lane: usize) {
         let process = self.process(run).unwrap();
@@ -464,6 +313,7 @@ impl World {
         }
         let Some(job) = process.replicas.logs_mut().take_job(Lane::ALL[lane]) else { return };
         process.busy_lanes.insert(lane);
+        process.journal_idle_since.take_if(|_| Lane::ALL[lane] == Lane::Journal);
         let (uptime, time, machine) = (self.own_time(run).uptime, self.time, self.machine(run.id));
         let lag = machine.hung_until.saturating_sub(time)
             + if time < machine.slow.0 { machine.slow.1 } else { ms(0) };
@@ -472,8 +322,11 @@ impl World {
         self.later_in(run, lag + before, move |world, _| match job.run() {
             Err(error) => world.on_disk_failure(run.id, &error),
             Ok(done) => world.later_in(run, after, move |world, now| {
-                let process = world.process(run).unwrap();
+                let (time, process) = (world.time, world.process(run).unwrap());
                 process.busy_lanes.remove(&lane);
+                if Lane::ALL[lane] == Lane::Journal {
+                    process.journal_idle_since = Some(time);
+                }
                 process.pace.on_finish(Lane::ALL[lane], now.uptime);
                 world.core(run).on_disk_done(done, now);
             }),

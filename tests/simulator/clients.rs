@@ -7,7 +7,8 @@ use bytes::Bytes;
 use raftline_broker::replica::{Acks, Isolation, OffsetLookup, Position};
 use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, ValidBatch};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
-use raftline_proto::{BrokerId, Error, Offset, PartitionId, ProducerId};
+use raftline_proto::{BrokerId, Error, ErrorCode, Offset, PartitionId, ProducerId};
+use raftline_storage::Sequence;
 
 use crate::broker::Run;
 use crate::ledger::Content;
@@ -133,11 +134,39 @@ impl World {
                 let (partition, batch) =
                     (write.partition, ValidBatch::new(&write.bytes, usize::MAX).unwrap());
                 let acks = if write.producer.is_some() { Acks::All } else { Acks::Leader };
-                let ticket = world.expect(run, move |world, result| world.on_produced(run, write, result));
+                let process = world.process(run).unwrap();
+                let sequence = process.replicas.logs().get(partition).check_sequence(batch.header());
+                if let Some(stamp) =
+                    write.producer.filter(|_| !matches!(sequence, Sequence::OutOfOrder { .. }))
+                {
+                    process.refused.remove(&(partition, stamp.id));
+                }
+                let ticket = world.expect(run, move |world, result| {
+                    world.check_refusal(run, &write, sequence, &result);
+                    world.on_produced(run, write, result);
+                });
                 world.core(run).produce(partition, batch, acks, ticket, now);
             });
         };
         if is_repeatable { self.send(Host::Client, run.host(), arrive) } else { arrive(self) }
+    }
+
+    /// A producer that hears "out of order" after a refusal that was only for now would start a new epoch.
+    fn check_refusal(&mut self, run: Run, write: &Write, sequence: Sequence, result: &Result<Offset, Error>) {
+        let (Err(error), Some(stamp)) = (result, write.producer) else { return };
+        let (refused, producer) = (&mut self.process(run).unwrap().refused, (write.partition, stamp.id));
+        match error.code {
+            ErrorCode::DiskFull | ErrorCode::NotEnoughReplicas if sequence == Sequence::New => {
+                _ = refused.insert(producer)
+            }
+            ErrorCode::OutOfOrderSequence => {
+                assert!(
+                    !refused.contains(&producer),
+                    "a batch is out of order behind one that was refused for now"
+                );
+            }
+            _ => {}
+        }
     }
 
     fn on_produced(&mut self, run: Run, write: Write, result: Result<Offset, Error>) {

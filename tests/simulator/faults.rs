@@ -24,7 +24,7 @@ pub enum Fault {
     FullDisk,
     WipedDisk,
     Rot,
-    /// A block of the journal turns to zeros while the broker is down.
+    /// A block of the journal or the checkpoints turns to zeros while the broker is down.
     LostBlock,
     /// The data directory is copied, or an earlier copy takes its place.
     PutBack,

@@ -4,17 +4,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use raftline_controller::decide::{Event, Symptoms};
-use raftline_metadata::Topic;
-use raftline_proto::{BrokerEpoch, BrokerId};
-use raftline_storage::Fs;
+use raftline_metadata::{Durability, Topic};
+use raftline_proto::{BrokerEpoch, BrokerId, Offset, PartitionId};
 use raftline_storage::fs::Mode;
+use raftline_storage::{Fs, Logs};
 
-use crate::broker::Run;
+use crate::broker::{Process, Run};
 use crate::faults::Fault;
 use crate::world::{Host, World, ms};
 
 const YEAR_MS: i64 = 365 * 86_400_000;
 const BLOCK: usize = 4096;
+const SEALED_AFTER: Duration = Duration::from_millis(210);
 const GIVE_WAY_LIMIT: Duration = Duration::from_secs(4);
 
 impl World {
@@ -43,17 +44,50 @@ impl World {
         }
     }
 
+    /// Zeroes one of the last blocks that were written to a file of the journal or the checkpoints.
     pub fn lose_block(&mut self, id: BrokerId) {
         self.has_hidden_losses = true;
+        let vouched = self.sealed_ends(id);
         self.end_process(id, true);
-        let (disk, dir) = (self.machine(id).disk.clone(), Path::new("/journal"));
-        for name in disk.list(dir).unwrap_or_default() {
+        let is_journal = self.chance(0.8);
+        let (disk, dir) =
+            (self.machine(id).disk.clone(), Path::new(if is_journal { "/journal" } else { "/checkpoints" }));
+        let written = disk.list(dir).unwrap_or_default().into_iter().filter_map(|name| {
             let file = disk.open(&dir.join(name), Mode::Write).unwrap();
-            let Some(last) = file.read_all().unwrap().iter().rposition(|byte| *byte != 0) else { continue };
-            let block = (last / BLOCK).saturating_sub(self.rng.usize(..3));
-            // It fails only if the disk is full.
-            _ = file.write_at((block * BLOCK) as u64, &[&[0; BLOCK]]).and_then(|()| file.sync());
+            let bytes = file.read_all().unwrap();
+            Some((bytes.iter().rposition(|byte| *byte != 0)?, bytes.len(), file))
+        });
+        let Some((last, size, file)) = self.pick(written.collect()) else { return };
+        let from = (last / BLOCK).saturating_sub(self.rng.usize(..3)) * BLOCK;
+        // It fails only if the disk is full.
+        _ = file.write_at(from as u64, &[&[0; BLOCK][..BLOCK.min(size - from)]]).and_then(|()| file.sync());
+
+        let (copy, options) = (disk.fork(0), self.plan.storage.clone());
+        if is_journal && let Ok(logs) = Logs::open(copy.shared(), Path::new("/"), options, self.now()) {
+            for (partition, end) in vouched {
+                let log = logs.get(partition);
+                assert!(
+                    log.end() >= end || log.damage().is_some(),
+                    "broker {id} does not notice a loss in {partition}"
+                );
+            }
         }
+    }
+
+    /// How far the logs that sync are durable, if the journal has been idle for long enough to be sealed.
+    fn sealed_ends(&self, id: BrokerId) -> Vec<(PartitionId, Offset)> {
+        let is_sealed = |process: &&Process| {
+            process
+                .journal_idle_since
+                .is_some_and(|since| since.max(process.paused_until) + SEALED_AFTER < self.time)
+        };
+        let Some(process) = self.machines[&id].process.as_ref().filter(is_sealed) else { return Vec::new() };
+        let logs = process.replicas.logs();
+        let has_always_synced = |id: &PartitionId| {
+            let mut topics = self.quorum.log.iter().filter_map(|(image, _)| image.topic(id.topic));
+            topics.all(|topic| topic.settings.durability == Durability::Fsync)
+        };
+        logs.ids().filter(has_always_synced).map(|id| (id, logs.get(id).durable_end())).collect()
     }
 
     pub fn put_back(&mut self, id: BrokerId) {

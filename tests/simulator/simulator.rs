@@ -13,6 +13,7 @@ mod broker;
 mod clients;
 mod commits;
 mod consumers;
+mod control;
 mod coordinator;
 mod fates;
 mod faults;

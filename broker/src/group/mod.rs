@@ -155,6 +155,7 @@ impl Coordinator {
         group.turn_classic_if_ready(&mut self.out, now);
         group.wake_classic_consumers(&mut self.out);
         group.complete_join_if_ready(&mut self.out, now);
+        group.assert_invariants();
         let deadline = group.next_deadline();
         if deadline != group.timer {
             if let Some(old) = std::mem::replace(&mut group.timer, deadline) {

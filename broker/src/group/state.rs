@@ -158,6 +158,20 @@ impl Group {
         is_gone && self.invited.is_empty() && self.offsets.is_empty() && self.unwritten == 0
     }
 
+    pub fn assert_invariants(&self) {
+        let (name, classic, others) = (&self.name, self.members.len(), self.consumers.count());
+        let has_its_members = match self.phase {
+            Phase::Empty | Phase::Dead => classic + others == 0,
+            Phase::Preparing { .. } => others == 0,
+            Phase::Completing { .. } | Phase::Stable => {
+                others == 0 && self.members.contains_key(&self.leader)
+            }
+            Phase::ServerSide => classic == 0 && others > 0 && self.kind == GroupType::Consumer,
+        };
+        assert!(has_its_members, "group {name:?} is {:?} with {classic} and {others} members", self.phase);
+        assert!(self.instances.len() <= classic + others, "an instance id of group {name:?} has no member");
+    }
+
     pub fn insert(&mut self, id: String, member: Member) {
         self.instances.extend(member.profile.instance.clone().map(|instance| (instance, id.clone())));
         self.members.insert(id, member);

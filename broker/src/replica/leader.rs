@@ -154,6 +154,24 @@ impl Leader {
         self.in_sync() >= self.min_in_sync
     }
 
+    pub fn assert_invariants(&self, log: &Log) {
+        assert!(log.end() >= self.epoch_start, "a leader has truncated its log");
+        assert!(log.last_epoch() <= Some(self.epoch), "a leader's log has a batch of a later epoch");
+        for follower in &self.followers {
+            let sent = follower.link.as_ref().map_or(log.end(), |link| link.next);
+            assert!(sent <= log.end(), "follower {} was sent offsets that its leader lacks", follower.id);
+            assert!(
+                follower.durable <= Some(sent),
+                "follower {} counts for offsets that it was not sent",
+                follower.id
+            );
+            assert!(
+                follower.standing != Standing::Joining || self.proposed,
+                "a follower joins without a proposal"
+            );
+        }
+    }
+
     /// How far the log is committed, if that is known.
     pub fn committed(&self, log: &Log) -> Option<Offset> {
         let mut counted = self.followers.iter().filter(|follower| follower.standing != Standing::Out);

@@ -73,10 +73,9 @@ impl Replicas {
         clearance: Option<Clearance>,
         now: Now,
     ) -> Result<(Offset, Offset), Error> {
-        let Some(stamp) = batch.header().producer else {
-            return self.append(id, batch, acks, clearance, now);
-        };
+        let producer = batch.header().producer;
         let appended = self.append(id, batch, acks, clearance, now);
+        let Some(stamp) = producer else { return appended };
         self.refusals.review(id, stamp, appended, now)
     }
 

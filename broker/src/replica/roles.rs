@@ -18,6 +18,8 @@ impl Replicas {
             return;
         }
         let old = std::mem::replace(&mut self.image, image);
+        let position = |image: &Image| (image.generation().number, image.offset());
+        assert!(position(&self.image) >= position(&old), "the metadata has gone back");
         self.logs.set_producer_expiry(self.image.settings().producer_expiry());
         if self.image.has(Feature::Repairs) {
             self.logs.allow_cuts();

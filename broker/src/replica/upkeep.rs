@@ -111,6 +111,7 @@ impl Replicas {
         };
         // The review comes first, so that the watermark never passes a follower that is joining.
         let proposal = leader.review(log, &around, now).map(|kind| (leader.partition_epoch, kind));
+        leader.assert_invariants(log);
         let can_commit = leader.can_commit();
         if let Some(committed) = leader.committed(log).filter(|&committed| committed > log.high_watermark()) {
             self.logs.set_high_watermark(id, committed);

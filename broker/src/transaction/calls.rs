@@ -176,7 +176,7 @@ impl Coordinator {
     ) -> Result<Writer, Error> {
         self.journal.check_open()?;
         let (name, transactor) = self.find(name, writer)?;
-        let (current, is_open) = (transactor.writer, matches!(transactor.phase, Phase::Open { .. }));
+        let (current, is_open) = (transactor.writer, transactor.is_open());
         let last = match transactor.phase {
             Phase::Idle { committed } => committed,
             Phase::Open { .. } => None,

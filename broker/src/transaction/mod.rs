@@ -167,7 +167,19 @@ impl Coordinator {
         if let Phase::Open { deadline, .. } = transactor.phase {
             self.deadlines.remove(&(deadline, name.clone()));
         }
+        let (writer, verdict, was_open) = (transactor.writer, transactor.verdict(), transactor.is_open());
         change(&mut transactor);
+        let is_earlier = transactor.writer.id == writer.id && transactor.writer.epoch < writer.epoch;
+        assert!(!is_earlier, "the epoch of {name:?} has gone back");
+        assert!(
+            !was_open || transactor.is_open() || transactor.verdict().is_some(),
+            "{name:?} ends without markers"
+        );
+        assert!(
+            verdict.is_none()
+                || (!transactor.is_open() && transactor.verdict().is_none_or(|new| Some(new) == verdict)),
+            "the decision of {name:?} has changed"
+        );
         transactor.changed_ms = now.unix_ms;
         transactor.written = self.journal.write(name, Some(transactor.stored()));
         self.admit(name.clone(), transactor);
@@ -189,13 +201,17 @@ impl Coordinator {
 }
 
 impl Transactor {
+    fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open { .. })
+    }
+
+    /// Of the transaction that is ending.
+    fn verdict(&self) -> Option<Verdict> {
+        if let Phase::Ending { verdict, .. } = self.phase { Some(verdict) } else { None }
+    }
+
     fn producer_ids(&self) -> impl Iterator<Item = ProducerId> + use<> {
-        let ending = if let Phase::Ending { verdict, .. } = &self.phase {
-            Some(verdict.marker.writer.id)
-        } else {
-            None
-        };
-        ending.into_iter().chain([self.writer.id])
+        self.verdict().map(|verdict| verdict.marker.writer.id).into_iter().chain([self.writer.id])
     }
 
     /// Ends the open transaction. If it `fences`, its markers shut out what is still on its way in its epoch.

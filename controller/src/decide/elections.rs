@@ -62,6 +62,11 @@ impl Roster<'_> {
             next.former.clear();
         }
         next.restarted.retain(|id| next.eligible.contains(id));
+        assert!(
+            next.leader.is_some() || next.isr.is_empty(),
+            "a partition has an in-sync replica and no leader"
+        );
+        assert!(next.isr.iter().all(|id| self.image.is_active(*id)), "a fenced broker stays in sync");
         if next.leader != old.leader {
             next.leader_epoch = old.leader_epoch.next();
         }

@@ -3,7 +3,7 @@
 //! Those are the internal topics, and each topic that took the default count while the cluster had fewer
 //! brokers than that. Such a topic stops growing once it has the default, or an operator chooses its count.
 
-use raftline_metadata::{ApplyError, DEFAULT_REPLICAS, Image, Record, Topic};
+use raftline_metadata::{ApplyError, Image, Record, Topic};
 use raftline_proto::{BrokerId, TopicId};
 
 use super::draft::Draft;
@@ -20,13 +20,8 @@ pub(super) struct Room {
 impl Room {
     fn of(image: &Image) -> Room {
         let takers = image.brokers().filter(|broker| broker.takes_replicas()).map(|broker| broker.id);
-        Room { wanted: wanted_replicas(image), takers: takers.collect() }
+        Room { wanted: image.settings().wanted_replicas(), takers: takers.collect() }
     }
-}
-
-/// The default number of replicas, given enough brokers.
-pub(super) fn wanted_replicas(image: &Image) -> usize {
-    image.settings().replication_factor().unwrap_or(DEFAULT_REPLICAS)
 }
 
 impl Decider {
@@ -50,7 +45,7 @@ impl Decider {
 /// Of each topic that has the default, or is moving to it. Returns whether the entry had room for all.
 fn end_growth(draft: &mut Draft) -> Result<bool, ApplyError> {
     let image = draft.image().clone();
-    let wanted = wanted_replicas(&image);
+    let wanted = image.settings().wanted_replicas();
     let is_grown =
         |topic: &&Topic| topic.partitions.iter().all(|partition| partition.target().len() >= wanted);
     for topic in image.growing().filter(is_grown) {

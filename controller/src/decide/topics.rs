@@ -11,7 +11,7 @@ use raftline_proto::{BrokerId, Error, ErrorCode, TopicId, ids, v1};
 
 use super::draft::Draft;
 use super::elections::{Roster, demote};
-use super::{AlterTopic, CreateTopic, Decider, Failure, Progress, Reply, growth, internal, refuse};
+use super::{AlterTopic, CreateTopic, Decider, Failure, Progress, Reply, internal, refuse};
 
 impl Decider {
     pub(super) fn create_topic(
@@ -59,8 +59,9 @@ impl Decider {
             })));
         }
         let cause = format!("topic {name} was created");
-        let grows =
-            chosen.is_none() && replicas < growth::wanted_replicas(image) && image.has(Feature::TopicGrowth);
+        let grows = chosen.is_none()
+            && replicas < image.settings().wanted_replicas()
+            && image.has(Feature::TopicGrowth);
         draft.push(cause.clone(), vec![settings_record(*id, name, &settings)])?;
         self.add_partitions(draft, cause.clone(), *id, partitions as usize, replicas, assignments)?;
         if grows {

@@ -1,8 +1,7 @@
 //! Real controllers in one process, with real connections and simulated disks.
 
+mod disks;
 mod harness;
-mod slow;
-mod stall;
 
 use std::time::Duration;
 
@@ -14,11 +13,10 @@ use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::topics_client::TopicsClient;
 use raftline_proto::{BrokerId, ClusterId, ControllerId, Error, ErrorCode, internal as wire, v1};
 use raftline_storage::SimFs;
+use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
 use self::harness::{Controller, Quorum, eventually};
-use self::slow::SlowDisk;
-use self::stall::Stalling;
 
 async fn identify(controller: &Controller) -> wire::IdentifyResponse {
     let ask = async || RaftClient::new(controller.channel()).identify(wire::IdentifyRequest {}).await.ok();
@@ -156,7 +154,8 @@ async fn an_idle_leader_keeps_its_office_when_answers_take_longer_than_a_heartbe
 async fn with_450_ms_added_to_every_sync_the_quorum_still_elects_and_commits() {
     let mut quorum = Quorum::blank(3);
     let start = |controller: &mut Controller| {
-        controller.start_as_process(SlowDisk::new(controller.disk.clone(), Duration::from_millis(450)))
+        controller
+            .start_as_process(disks::with_slow_syncs(controller.disk.clone(), Duration::from_millis(450)))
     };
     let mut processes: Vec<_> = quorum.all().map(start).collect();
     let first = quorum.status().await;
@@ -282,14 +281,15 @@ async fn a_controller_and_a_broker_that_are_far_behind_catch_up_from_a_snapshot(
 #[tokio::test]
 async fn decisions_and_heartbeats_go_on_while_a_snapshot_hangs() {
     let mut quorum = Quorum::blank(1);
-    let (disk, hold) = Stalling::new(quorum.node(1).disk.clone());
+    let stalled = CancellationToken::new();
+    let (disk, hold) = disks::with_hung_snapshot(quorum.node(1).disk.clone(), stalled.clone());
     quorum.node(1).config.snapshot_every = 8;
     quorum.node(1).start_on(disk.clone());
     let _first = quorum.broker(101).await;
     for n in 0..8 {
         quorum.create(&format!("t{n}")).await;
     }
-    eventually(async || disk.stalled.is_cancelled().then_some(())).await;
+    eventually(async || stalled.is_cancelled().then_some(())).await;
     let _second = quorum.broker(102).await;
     quorum.create("meanwhile").await;
     assert_eq!(quorum.show(None).await.1.len(), 9);

@@ -207,7 +207,7 @@ impl ClusterSettings {
 
     fn check(&self) -> Result<(), Error> {
         let defaults = self.of_topic("", Values::new());
-        let replicas = self.replication_factor().unwrap_or(DEFAULT_REPLICAS);
+        let replicas = self.wanted_replicas();
         let minimum = defaults.min_in_sync(replicas);
         let problem = if minimum > replicas {
             format!(
@@ -243,6 +243,11 @@ impl ClusterSettings {
 
     pub fn replication_factor(&self) -> Option<usize> {
         self.get(&REPLICATION_FACTOR).map(|count| count as usize)
+    }
+
+    /// The default number of replicas, given enough brokers.
+    pub fn wanted_replicas(&self) -> usize {
+        self.replication_factor().unwrap_or(DEFAULT_REPLICAS)
     }
 
     /// The fewest replicas with which a topic that takes the default count is created, or 0 for any.

@@ -4,6 +4,7 @@
 //! a name once its directory was. Until then either may be lost, torn, or kept out of order. A rename
 //! is atomic, and a write never harms bytes outside its own range.
 
+mod hooked;
 mod os;
 mod overlay;
 mod sim;
@@ -16,6 +17,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use hooked::{Call, HookedFs};
 pub use os::OsFs;
 pub(crate) use overlay::Overlay;
 pub use sim::SimFs;

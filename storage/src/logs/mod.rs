@@ -127,6 +127,7 @@ impl Logs {
             let (position, start, end) = (write.entry.position, log.start, log.end);
             log.pipeline().push_write(write);
             log.pipeline().push_step(sequence, need, len, start, end);
+            log.assert_invariants();
             position
         });
         if let Some(change) = change {
@@ -260,6 +261,7 @@ impl Logs {
             let result = apply(log);
             let (start, end) = (log.start, log.end);
             log.pipeline().push_step(sequence, Need::Journal, 0, start, end);
+            log.assert_invariants();
             result
         })
     }

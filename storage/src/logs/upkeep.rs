@@ -141,8 +141,8 @@ impl Logs {
     }
 
     pub(super) fn take_upkeep(&mut self) -> UpkeepJob {
-        let max_capacity = self.options.journal_file_bytes.min(self.disk_usage().available_bytes / 16);
         let (available, reserve) = (self.disk_usage().available_bytes, self.options.disk_reserve);
+        let max_capacity = self.options.journal_file_bytes.min(available / 16);
         let upkeep = &mut self.upkeep;
         // A job that still holds a file could create it again. It goes with a later probe.
         let unused = upkeep.freed.extract_if(.., |garbage| Arc::strong_count(&garbage.file) == 1);

@@ -1,11 +1,12 @@
 //! Cutting damage out of a log, and rebuilding logs without their journal or checkpoints.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use raftline_proto::Offset;
 use raftline_proto::batch::Batch;
-use raftline_storage::fs::Mode;
-use raftline_storage::{AsideSegment, Damage, Error, Fs, Options, Sequence};
+use raftline_storage::fs::{Call, HookedFs, Mode, Space};
+use raftline_storage::{AsideSegment, Damage, Error, Fs, Logs, Options, Sequence};
 
 use crate::rig::{DIR, P, Rig, record, small_options, stamp};
 
@@ -121,4 +122,25 @@ fn replaced_segments_go_when_room_is_short_and_kept_ones_never() {
     rig.wait(4);
     assert_eq!((rig.logs.disk_usage().set_aside.replaced_bytes, rig.logs.is_full()), (0, false));
     assert_eq!(set_aside(&rig), kept);
+}
+
+#[test]
+fn logs_on_a_volume_of_their_own_are_synced_measured_and_set_aside_there() {
+    let mut rig = Rig::new();
+    let sent = rig.fill(2, BULK);
+    rig.fs.crash_process();
+    let (logs, synced) = (Path::new(DIR).join("logs"), Arc::new(Mutex::new(PathBuf::new())));
+    let noted = synced.clone();
+    let disk = HookedFs::new(rig.fs.clone(), move |call| {
+        if let Call::Volume { dir } = call {
+            *noted.lock().unwrap() = dir.into();
+        }
+    });
+    let disk = disk.with_mount(&logs, Space { available_bytes: 1000, total_bytes: 1 << 30 });
+    rig.logs = Logs::open(Arc::new(disk), Path::new(DIR), small_options(), rig.now).unwrap();
+    rig.logs.set_aside(P);
+    rig.wait(40);
+    assert_eq!(*synced.lock().unwrap(), logs);
+    assert_eq!((rig.logs.disk_usage().available_bytes, rig.logs.is_full()), (1000, true));
+    assert_eq!((rig.files("logs/set-aside", ".log").len(), set_aside(&rig)), (1, sent));
 }

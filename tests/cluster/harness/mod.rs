@@ -10,7 +10,7 @@ mod process;
 mod sandbox;
 mod secured;
 #[cfg(target_os = "linux")]
-#[allow(dead_code, reason = "the benchmarks do not use it")]
+#[allow(dead_code, reason = "the benchmarks do not use all of it")]
 pub mod sickness;
 mod terminal;
 mod text;

@@ -1,9 +1,12 @@
 /* Preloaded into a node. Each file in the folder $SICKNESS gives it one symptom, for as long as the file exists. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -33,10 +36,15 @@ int fdatasync(int file) {
     return original(file);
 }
 
-ssize_t pread64(int file, void *buffer, size_t size, off64_t position) {
-    ORIGINAL(pread64);
-    hang_while("HungReads");
-    return original(file, buffer, size, position);
+/* Reads go to the kernel directly, so this holds up the opening of a segment for one. */
+int open64(const char *path, int flags, ...) {
+    ORIGINAL(open64);
+    va_list rest;
+    va_start(rest, flags);
+    int mode = va_arg(rest, int);
+    va_end(rest);
+    if (!(flags & O_CREAT) && strstr(path, "/logs/")) hang_while("HungReads");
+    return original(path, flags, mode);
 }
 
 int clock_gettime(clockid_t clock, struct timespec *reading) {

@@ -1,8 +1,9 @@
-//! Gives a running node a hung disk or a wrong clock, through a preloaded library.
+//! Gives a running node a hung disk or a wrong clock, through a preloaded library, or a log that nobody reads.
 
 use std::fs;
+use std::io::{PipeReader, Write};
 
-use super::{Cluster, Node};
+use super::{Cluster, Node, Process};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Symptom {
@@ -26,6 +27,15 @@ impl Cluster {
     pub fn sicken(&self, node: Node, symptom: Symptom) {
         fs::create_dir_all(self.symptoms_of(node)).unwrap();
         fs::write(self.symptoms_of(node).join(format!("{symptom:?}")), "").unwrap();
+    }
+
+    /// Starts a node whose stderr is a full pipe, for as long as the result is kept.
+    pub fn launch_with_full_pipe(&mut self, node: Node) -> PipeReader {
+        let (unread, mut pipe) = std::io::pipe().unwrap();
+        let mut command = self.sandbox.command(&self.arguments(node));
+        self.adopt(node, Process::spawn_as_is(command.stderr(pipe.try_clone().unwrap())));
+        std::thread::spawn(move || while pipe.write_all(b"\n").is_ok() {});
+        unread
     }
 
     pub fn cure(&self, node: Node) {

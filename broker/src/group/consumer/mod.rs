@@ -74,6 +74,10 @@ impl Consumers {
         self.members.values().map(Consumer::deadline).chain(self.is_stale.then_some(self.rests_until)).min()
     }
 
+    pub fn count(&self) -> usize {
+        self.members.len()
+    }
+
     /// The id and host of each member.
     pub fn hosts(&self) -> impl Iterator<Item = (&String, &String)> {
         self.members.iter().map(|(id, member)| (id, &member.profile.client_host))

@@ -167,6 +167,21 @@ impl Log {
         Log { start, end: start, high_watermark: start, producers, ..Log::default() }
     }
 
+    /// Takes constant time, so it runs after every change of a log that is in use.
+    pub(crate) fn assert_invariants(&self) {
+        let Log { start, high_watermark, end, durable_start, durable_end, .. } = *self;
+        assert!(
+            start <= high_watermark && high_watermark <= end,
+            "a log from {start} to {end} has committed {high_watermark}"
+        );
+        assert!(durable_start <= start, "a log starts at {start}, and durably at {durable_start}");
+        assert!(durable_end <= end, "a log ends at {end}, and durably at {durable_end}");
+        assert!(
+            self.segments.last().is_none_or(|last| last.end <= end),
+            "a segment goes on past its log's end"
+        );
+    }
+
     pub(crate) fn mark_damaged(&mut self, damage: Damage) {
         self.damage.get_or_insert(damage.into());
     }

@@ -1,0 +1,168 @@
+//! What a broker's shell says to the controller and hears from it: registration, heartbeats, metadata and proposals.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use raftline_broker::replica::Leadership;
+use raftline_controller::decide::{Command, Event, LogEnd, Proposal, ProposalKind, Registration, Reply};
+use raftline_metadata::{Delta, Image, Topic};
+use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, MetadataOffset, Now, PartitionId, RunId};
+
+use crate::broker::{Notes, Process, Run};
+use crate::world::{Host, World};
+
+impl World {
+    pub fn register(&mut self, run: Run) {
+        let machine = self.machine(run.id);
+        let Some(process) = &machine.process else { return };
+        let registration = Registration {
+            release: raftline_metadata::Release::own(),
+            cluster: None,
+            broker: run.id,
+            directory: machine.directory,
+            run: RunId::from_u128(run.serial.into()),
+            address: format!("broker:{}", run.id),
+            listeners: BTreeMap::new(),
+            rack: None,
+            last_epoch: machine.notes.last_epoch,
+            is_rebuilt: machine.notes.is_rebuilt,
+            clean_stop: machine.notes.clean_epoch,
+            logs: process.replicas.logs().ids().collect(),
+        };
+        self.ask_controller(run.host(), Command::Register(registration), move |world, reply| {
+            let Ok(Reply::Registered(caller)) = reply else { return };
+            let has_it = |(image, _): &(Rc<Image>, _)| {
+                image.broker(run.id).is_some_and(|broker| broker.epoch == caller.epoch)
+            };
+            let log = &world.quorum.log;
+            let entries = log.iter().position(has_it).map_or(log.len(), |position| position + 1);
+            if let Some(process) = world.process(run) {
+                let last_epoch = Some(process.registration.get_or_insert((caller, entries)).0.epoch);
+                let notes = &mut world.machine(run.id).notes;
+                *notes = Notes { last_epoch, is_rebuilt: false, ..*notes };
+                world.offer_metadata(run.id);
+            }
+        });
+    }
+
+    pub fn heartbeat(&mut self, run: Run) {
+        let Some(&mut Process { registration: Some((caller, _)), applied, stopping, .. }) = self.process(run)
+        else {
+            return;
+        };
+        let event = Event::Heartbeat { applied: MetadataOffset(applied as u64), stopping };
+        self.send(run.host(), Host::Controller, move |world| {
+            world.tell_controller(run.id, caller.epoch, event)
+        });
+    }
+
+    /// Answers the broker's long poll, if there is anything new for it.
+    pub fn offer_metadata(&mut self, id: BrokerId) {
+        let entries = self.quorum.log.len();
+        let Some(Process { run, registration: Some((_, needed)), applied, .. }) = self.machines[&id].process
+        else {
+            return;
+        };
+        if self.has_controller() && entries > applied && entries >= needed {
+            self.send(Host::Controller, run.host(), move |world| {
+                world.in_process(run, move |world, now| world.apply_metadata(run, entries, now))
+            });
+        }
+    }
+
+    fn apply_metadata(&mut self, run: Run, entries: usize, now: Now) {
+        let Some(&mut Process { registration: Some((caller, _)), applied, .. }) =
+            self.process(run).filter(|process| process.applied < entries)
+        else {
+            return;
+        };
+        let image = self.quorum.log[entries - 1].0.clone();
+        if image.broker(run.id).is_none_or(|broker| broker.epoch != caller.epoch) {
+            self.trace(format_args!(
+                "broker {} stops: a late registration of an earlier run has replaced it",
+                run.id
+            ));
+            return self.end_process(run.id, false);
+        }
+        let mut delta = Delta::default();
+        for (_, touched) in &self.quorum.log[applied..entries] {
+            delta.brokers.extend(&touched.brokers);
+            delta.partitions.extend(&touched.partitions);
+        }
+        let as_snapshot = applied == 0 || self.chance(0.1);
+        self.process(run).unwrap().applied = entries;
+        self.core(run).on_metadata(Image::clone(&image), Some(&delta).filter(|_| !as_snapshot), now);
+        for (partition, state) in image.topics().flat_map(Topic::partitions_with_ids) {
+            let epoch = state.leader_epoch;
+            if self.core(run).bounds(Leadership { partition, epoch }).is_ok() {
+                self.ledger.on_led(partition, epoch, run);
+            }
+        }
+        self.heartbeat(run);
+    }
+
+    pub fn probe(&mut self, id: BrokerId, epoch: BrokerEpoch) {
+        self.send(Host::Controller, Host::Broker(id), move |world| {
+            if world.current_run(id).is_none() {
+                world.send(Host::Broker(id), Host::Controller, move |world| {
+                    world.tell_controller(id, epoch, Event::Refused)
+                });
+            }
+        });
+    }
+
+    pub fn ask_log_ends(&mut self, id: BrokerId, partitions: Vec<(PartitionId, LeaderEpoch)>) {
+        let entries = self.quorum.log.len();
+        self.send(Host::Controller, Host::Broker(id), move |world| {
+            let Some(Process { registration: Some((caller, _)), applied, ref replicas, .. }) =
+                world.machines[&id].process
+            else {
+                return;
+            };
+            let ends = partitions.into_iter().map(|(partition, epoch)| {
+                let log = replicas.logs().get(partition);
+                (
+                    partition,
+                    epoch,
+                    LogEnd {
+                        last_epoch: log.last_epoch(),
+                        end: log.end(),
+                        high_watermark: log.high_watermark(),
+                        damaged: log.damage().is_some(),
+                    },
+                )
+            });
+            let event = Event::LogEnds(ends.collect());
+            if applied >= entries {
+                world.send(Host::Broker(id), Host::Controller, move |world| {
+                    world.tell_controller(id, caller.epoch, event)
+                });
+            }
+        });
+    }
+
+    pub fn allow_stop(&mut self, id: BrokerId, epoch: BrokerEpoch) {
+        let Some(Process { run, registration: Some((caller, _)), .. }) = self.machines[&id].process else {
+            return;
+        };
+        if caller.epoch == epoch {
+            self.send(Host::Controller, run.host(), move |world| world.stop_cleanly(run));
+        }
+    }
+
+    pub fn send_proposals(&mut self, run: Run) {
+        let process = self.process(run).unwrap();
+        let proposals: Vec<Proposal> =
+            process.replicas.poll_proposals().into_iter().map(|wire| wire.try_into().unwrap()).collect();
+        let Some((caller, _)) = process.registration.filter(|_| !proposals.is_empty()) else { return };
+        let newcomer = proposals.iter().find_map(|proposal| match &proposal.kind {
+            ProposalKind::Isr(members) => members.iter().find(|(_, epoch)| epoch.is_some()),
+            _ => None,
+        });
+        let delay = newcomer.map_or(Duration::ZERO, |&(follower, _)| self.ambush(run.id, follower));
+        self.after(delay, move |world| {
+            world.ask_controller(run.host(), Command::AlterPartitions { caller, proposals }, |_, _| {})
+        });
+    }
+}
