@@ -6,6 +6,7 @@
 
 x-broker: &broker
   environment: &tls
+    RAFTLINE_AUTH: "true"
     RAFTLINE_TLS_CERT: /etc/raftline/node.pem
     RAFTLINE_TLS_KEY: /etc/raftline/node.key
     RAFTLINE_TLS_CA: /etc/raftline/ca.pem

@@ -29,8 +29,14 @@ x-controller: &controller
     <<: *health
     test: [CMD, raftline, probe, --in-sync, "127.0.0.1:9192"]
 
-x-controller-settings: &controller-settings
+x-settings: &settings
+  RAFTLINE_AUTH: "false"
+  # Leaving compose.secure.yaml out by mistake must not open a cluster that has had logins.
+  RAFTLINE_MAY_REOPEN: "false"
   RAFTLINE_DATA_DIR: /var/lib/raftline
+
+x-controller-settings: &controller-settings
+  <<: *settings
   RAFTLINE_LISTEN: 0.0.0.0:9192
   # A topic that a client asks for early waits until all three brokers have registered.
   RAFTLINE_CLUSTER_CONFIG: default.replication.factor=3
@@ -46,7 +52,7 @@ x-broker: &broker
     test: [CMD, raftline, probe, --in-sync, "127.0.0.1:9092"]
 
 x-broker-settings: &broker-settings
-  RAFTLINE_DATA_DIR: /var/lib/raftline
+  <<: *settings
   RAFTLINE_LISTEN: 0.0.0.0:9092
   RAFTLINE_LISTENER: host=0.0.0.0:19092
   RAFTLINE_CONTROLLERS: *quorum

@@ -14,6 +14,7 @@ from commands import DEPLOY, run
 
 CHART = DEPLOY / "helm/raftline"
 SECURITY = 'security={"tlsSecret": "events-tls", "adminSecret": "events-admin"}'
+OPEN = "security.enabled=false"
 
 
 @dataclass
@@ -83,7 +84,10 @@ def chart_notes(work: Path, *settings: str) -> str:
 
 
 def chart(*settings: str) -> list[Node]:
-    objects = chart_objects(*settings)
+    return pods(chart_objects(*settings))
+
+
+def pods(objects: list[dict[str, Any]]) -> list[Node]:
     services = {each["metadata"]["name"]: each["spec"] for each in objects if each["kind"] == "Service"}
     nodes = []
     for stateful_set in (each for each in objects if each["kind"] == "StatefulSet"):
@@ -127,12 +131,15 @@ def _pod(stateful_set: dict[str, Any], ordinal: int) -> Node:
 
 
 def systemd() -> list[Node]:
-    """Each unit's command, with its config file changed only where the file says that it must be."""
+    """Each unit's command, with its config file changed only where the file says that it must be.
+
+    Of the two ways to start that the file shows, this takes the one without logins.
+    """
     nodes = []
     for role, port, first in (("controller", 9192, 1), ("broker", 9092, 101)):
         unit = (DEPLOY / f"systemd/raftline-{role}.service").read_text()
         command = shlex.split(re.findall("^ExecStart=(.*)", unit, re.MULTILINE)[0])
-        config = (DEPLOY / f"systemd/{role}.toml").read_text()
+        config = (DEPLOY / f"systemd/{role}.toml").read_text().replace("#   auth = ", "auth = ")
         state = re.findall("^StateDirectory=(.*)", unit, re.MULTILINE)[0]
         assert f'data-dir = "/var/lib/{state}"' in config
         for number in range(first, first + 3):

@@ -1,11 +1,13 @@
 """The secured variants of the manifests, with their keys and passwords put in place as a user would."""
 
+import base64
 import os
 import re
 import secrets
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import manifests
 from cluster import Cluster
@@ -35,26 +37,13 @@ class SecuredCompose(Cluster):
 
 
 class SecuredChart(Cluster):
-    def __init__(self, network: Network, image: Image) -> None:
-        # The certificate gets only the names that the chart's notes ask for.
-        notes = manifests.chart_notes(network.work, manifests.SECURITY)
-        self.names = re.findall(r"^  (\S+\.cluster\.local)$", notes, re.MULTILINE)
-        [self.service] = re.findall(r"connect to (\S+):9092", notes)
-        super().__init__(network, image, manifests.chart(manifests.SECURITY), f"{self.service}:9092")
-        self.certs = network.work / "certs"
-        password = secrets.token_hex(16)
-        self.write_secret("events-admin", {"password": password})
-        self.issue_certificate(days=90)
-        self.log_in("admin", password, self.certs / "ca.pem")
+    def __init__(self, network: Network, image: Image, objects: list[dict[str, Any]]) -> None:
+        self.service = "events-raftline-bootstrap.shop.svc.cluster.local"
+        super().__init__(network, image, manifests.pods(objects), f"{self.service}:9092")
 
     def publish(self) -> None:
         names = {name: host.address for name, host in self.hosts.items()}
         self.network.publish(names | {self.service: names[self.brokers[0].name]})
-
-    def issue_certificate(self, days: int) -> None:
-        make_certificate(self.image, self.certs, "node", *self.names, days=days)
-        files = {"tls.crt": "node.pem", "tls.key": "node.key", "ca.crt": "ca.pem"}
-        self.write_secret("events-tls", {key: (self.certs / name).read_text() for key, name in files.items()})
 
     def write_secret(self, name: str, data: dict[str, str]) -> None:
         """As the kubelet does: each file is a link through `..data`, which is switched in one step."""
@@ -76,6 +65,38 @@ class SecuredChart(Cluster):
                 (mount / "..next").replace(mount / "..data")
 
 
+class DefaultChart(SecuredChart):
+    def __init__(self, network: Network, image: Image) -> None:
+        objects = manifests.chart_objects()
+        super().__init__(network, image, objects)
+        made = {}
+        for secret in (each for each in objects if each["kind"] == "Secret"):
+            data = {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
+            self.write_secret(secret["metadata"]["name"], data)
+            made |= data
+        (network.work / "ca.pem").write_text(made["ca.crt"])
+        self.log_in("admin", made["password"], network.work / "ca.pem")
+
+
+class ChartWithOwnSecrets(SecuredChart):
+    def __init__(self, network: Network, image: Image) -> None:
+        super().__init__(network, image, manifests.chart_objects(manifests.SECURITY))
+        # The certificate gets only the names that the chart's notes ask for.
+        notes = manifests.chart_notes(network.work, manifests.SECURITY)
+        assert f"connect to {self.service}:9092" in notes
+        self.names = re.findall(r"^  (\S+\.cluster\.local)$", notes, re.MULTILINE)
+        self.certs = network.work / "certs"
+        password = secrets.token_hex(16)
+        self.write_secret("events-admin", {"password": password})
+        self.issue_certificate(days=90)
+        self.log_in("admin", password, self.certs / "ca.pem")
+
+    def issue_certificate(self, days: int) -> None:
+        make_certificate(self.image, self.certs, "node", *self.names, days=days)
+        files = {"tls.crt": "node.pem", "tls.key": "node.key", "ca.crt": "ca.pem"}
+        self.write_secret("events-tls", {key: (self.certs / name).read_text() for key, name in files.items()})
+
+
 def secure_machines(cluster: Cluster) -> None:
     """Does on each machine of a systemd cluster what the manual and the config files say."""
     certs, password = cluster.network.work / "certs", secrets.token_hex(16)
@@ -87,7 +108,9 @@ def secure_machines(cluster: Cluster) -> None:
         if node.role == "controller":
             files["admin-password"] = password
         for name, text in node.config_files.items():
-            files[name] = re.sub(r"^# ([\w-]+ = )", r"\1", text, flags=re.MULTILINE)
+            files[name] = re.sub(
+                r"^# ([\w-]+ = )", r"\1", text.replace("auth = false", ""), flags=re.MULTILINE
+            )
         for name, text in files.items():
             path = cluster.config_of(node) / name
             path.write_text(text)

@@ -17,7 +17,7 @@ from prometheus import Prometheus
 
 
 def chart_cluster(network: Network, image: Image) -> Cluster:
-    nodes = manifests.chart()
+    nodes = manifests.chart(manifests.OPEN)
     bootstrap = ",".join(node.variables["RAFTLINE_ADVERTISE"] for node in nodes if node.role == "broker")
     return Cluster(network, image, nodes, bootstrap)
 

@@ -33,7 +33,7 @@ def test_the_chart_renders_objects_that_kubernetes_accepts(
     objects = [each for each in manifests.chart_objects(*settings) if each["kind"] != "PodMonitor"]
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(objects))
     report = run("kubernetes-validate", "--strict", "-k", kubernetes, tmp_path / "all.yaml")
-    assert report.count("passed for") == len(objects) == 7
+    assert report.count("passed for") == len(objects) == (7 if settings else 9)
 
 
 @pytest.mark.parametrize("settings", [[], EVERY_OPTION], ids=["defaults", "every option"])
@@ -55,8 +55,7 @@ def test_the_chart_has_the_version_of_the_binary() -> None:
         "controller.replicas=11",
         'antiAffinity="yes"',
         'security.tlsSercet="tls"',
-        'security.tlsSecret="alone"',
-        'security.adminSecret="alone"',
+        'security.enabled="no"',
     ],
 )
 def test_the_chart_refuses_a_bad_value_by_name(setting: str) -> None:

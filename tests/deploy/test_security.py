@@ -11,7 +11,7 @@ from commands import refusal, run, succeeds, wait_until
 from image import Image
 from manifests import Node
 from network import Network
-from secured import SecuredChart, SecuredCompose, secure_machines
+from secured import ChartWithOwnSecrets, DefaultChart, SecuredCompose, secure_machines
 
 
 def address_of(node: Node) -> str:
@@ -61,10 +61,17 @@ def test_secured_compose_serves_only_those_who_log_in_and_takes_a_renewal(
     main_job(cluster.publish_ports(), "from-the-host")
 
 
+def test_the_chart_is_secured_by_default(network: Network, image: Image) -> None:
+    cluster = DefaultChart(network, image)
+    cluster.start_all()
+    check_that_strangers_are_refused(cluster)
+    main_job(cluster.client, "text")
+
+
 def test_the_secured_chart_serves_only_those_who_log_in_and_takes_a_renewal(
     network: Network, image: Image
 ) -> None:
-    cluster = SecuredChart(network, image)
+    cluster = ChartWithOwnSecrets(network, image)
     cluster.start_all()
     check_that_strangers_are_refused(cluster)
     cluster.issue_certificate(days=91)

@@ -39,7 +39,7 @@ class Node:
         place = ["--id", self.id, "--data-dir", self.data, "--listen", self.address]
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            command = self.host.command(self.binary, self.role, *place, *self.flags)
+            command = self.host.command(self.binary, self.role, *place, "--auth=false", *self.flags)
             env = os.environ | {"LD_PRELOAD": str(self._library), "SICKNESS": str(self._symptoms)}
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env

@@ -15,12 +15,14 @@ antiAffinity: required
 # `raftline cluster config`. default.replication.factor is 3, or broker.replicas if that is less.
 clusterConfig: {}
 
-# Naming both Secrets turns TLS and logins on. They must be in the release's namespace.
 security:
-  # Has tls.crt, tls.key and ca.crt, as cert-manager writes them. A renewal needs no restart.
-  # docs/deploy.md lists the names that the certificate needs.
+  # TLS and logins. With false, any pod that reaches the nodes can read, write and delete.
+  enabled: true
+  # A Secret of the release's namespace with tls.crt, tls.key and ca.crt, as cert-manager writes them.
+  # docs/deploy.md lists the names that the certificate needs. If empty, the chart makes one and keeps it.
   tlsSecret: ""
-  # Its key `password` is for the first administrator, `admin`, and is used only while there is none.
+  # A Secret whose key `password` is for the first administrator, `admin`, and is used only while there is none.
+  # If empty, the chart makes one and keeps it.
   adminSecret: ""
 
 # Creates a PodMonitor, which needs the Prometheus operator.

@@ -30,10 +30,32 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 {{- end -}}
 
-{{/* Not empty if TLS and logins are on. Half of the settings must not pass for a secured cluster. */}}
+{{/* Not empty if TLS and logins are on. Values that are reused from an older release lack `enabled`. */}}
 {{- define "raftline.secured" -}}
-{{- if ne (empty .Values.security.tlsSecret) (empty .Values.security.adminSecret) -}}
-{{- fail "security.tlsSecret and security.adminSecret go together: set both" -}}
+{{- if ne (toString .Values.security.enabled) "false" -}}
+true
+{{- else if or .Values.security.tlsSecret .Values.security.adminSecret -}}
+{{- fail "security.enabled=false contradicts security.tlsSecret and security.adminSecret: leave one side out" -}}
 {{- end -}}
-{{- if .Values.security.tlsSecret }}true{{ end -}}
+{{- end -}}
+
+{{- define "raftline.tlsSecret" -}}
+{{ .Values.security.tlsSecret | default (printf "%s-node-tls" (include "raftline.name" .)) }}
+{{- end -}}
+
+{{- define "raftline.adminSecret" -}}
+{{ .Values.security.adminSecret | default (printf "%s-admin-password" (include "raftline.name" .)) }}
+{{- end -}}
+
+{{/* The names that the nodes' certificate needs, one on each line. */}}
+{{- define "raftline.certificateNames" -}}
+{{- $name := include "raftline.name" . -}}
+node.raftline.internal
+*.{{ $name }}-controller.{{ include "raftline.domain" . }}
+*.{{ $name }}-broker.{{ include "raftline.domain" . }}
+{{ $name }}-bootstrap.{{ include "raftline.domain" . }}
+{{ $name }}-bootstrap.{{ .Release.Namespace }}.svc
+{{ $name }}-bootstrap.{{ .Release.Namespace }}
+{{ $name }}-bootstrap
+localhost
 {{- end -}}

@@ -130,6 +130,10 @@ spec:
             {{- if eq $role "controller" }}
             - {name: RAFTLINE_ADMIN_PASSWORD_FILE, value: /etc/raftline/admin/password}
             {{- end }}
+            {{- else }}
+            - {name: RAFTLINE_AUTH, value: "false"}
+            # Volumes that a secured release has left stay closed.
+            - {name: RAFTLINE_MAY_REOPEN, value: "false"}
             {{- end }}
             # For `kubectl exec POD -- raftline ...`. With TLS, it must be a name in the certificate.
             - name: RAFTLINE_BOOTSTRAP
@@ -169,7 +173,7 @@ spec:
       volumes:
         - name: tls
           secret:
-            secretName: {{ quote $.Values.security.tlsSecret }}
+            secretName: {{ include "raftline.tlsSecret" $ | quote }}
             defaultMode: 0440
             items:
               {{- range list "tls.crt" "tls.key" "ca.crt" }}
@@ -178,7 +182,7 @@ spec:
         {{- if eq $role "controller" }}
         - name: admin
           secret:
-            secretName: {{ quote $.Values.security.adminSecret }}
+            secretName: {{ include "raftline.adminSecret" $ | quote }}
             defaultMode: 0440
             items:
               - {key: password, path: password}

@@ -18,7 +18,7 @@ spec:
       scheme: https
       tlsConfig:
         ca:
-          secret: {name: {{ quote .Values.security.tlsSecret }}, key: ca.crt}
+          secret: {name: {{ include "raftline.tlsSecret" . | quote }}, key: ca.crt}
         # Pods are scraped by address, and every node's certificate has this name.
         serverName: node.raftline.internal
       basicAuth:
