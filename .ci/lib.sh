@@ -88,4 +88,11 @@ check_example() {
     done
     sort -n "$work/received" | cmp - "$work/sent"
     echo "5000 records came back once each"
+    # The input stays open until the one line has come back.
+    "$raftline" topic create slow
+    {
+        echo "key:alone"
+        timeout 120 "$raftline" consume slow --from-beginning --max 1 >"$work/alone"
+    } | timeout 120 "${produce[@]}" --broker "$BROKER" slow
+    grep -qx alone "$work/alone"
 }

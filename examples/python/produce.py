@@ -1,9 +1,10 @@
 """Stores each line of standard input once, even if calls fail on the way. A line is KEY:VALUE, or a value."""
 
 import argparse
-import itertools
+import os
 import sys
 import time
+from collections.abc import Iterator
 
 import grpc
 
@@ -12,11 +13,24 @@ from raftline.v1.records_pb2_grpc import RecordsStub
 
 RETRIABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 ATTEMPTS = 10
+READ_BYTES = 1 << 16
+RECORDS_PER_REQUEST = 1000
 
 
 def to_record(line: bytes) -> pb.NewRecord:
     key, colon, value = line.rstrip(b"\r\n").partition(b":")
     return pb.NewRecord(key=key, value=value) if colon else pb.NewRecord(value=key)
+
+
+def arrivals() -> Iterator[list[bytes]]:
+    """The whole lines of standard input, as soon as they have come."""
+    rest = b""
+    while chunk := os.read(sys.stdin.fileno(), READ_BYTES):
+        *lines, rest = (rest + chunk).split(b"\n")
+        for start in range(0, len(lines), RECORDS_PER_REQUEST):
+            yield lines[start : start + RECORDS_PER_REQUEST]
+    if rest:
+        yield [rest]
 
 
 def send(records: RecordsStub, request: pb.ProduceRecordsRequest) -> pb.ProduceRecordsResponse:
@@ -34,7 +48,7 @@ def send(records: RecordsStub, request: pb.ProduceRecordsRequest) -> pb.ProduceR
 def produce(records: RecordsStub, topic: str) -> bool:
     producer = records.OpenProducer(pb.OpenProducerRequest(topic=topic), timeout=60).producer
     stored = failed = 0
-    while lines := list(itertools.islice(sys.stdin.buffer, 100)):
+    for lines in arrivals():
         request = pb.ProduceRecordsRequest(topic=topic, producer=producer, records=map(to_record, lines))
         response = send(records, request)
         producer = response.producer

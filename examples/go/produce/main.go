@@ -49,8 +49,15 @@ func produce(records pb.RecordsClient, topic string) error {
 	}
 	lines := bufio.NewScanner(os.Stdin)
 	lines.Buffer(nil, longestLine)
+	arrived := make(chan *pb.NewRecord, recordsPerRequest)
+	go read(lines, arrived)
 	producer, sent, failed := opened.Producer, 0, 0
-	for next := read(lines); len(next) > 0; next = read(lines) {
+	for first := range arrived {
+		// A request takes what has come, and waits for nothing more.
+		next := []*pb.NewRecord{first}
+		for len(arrived) > 0 && len(next) < recordsPerRequest {
+			next = append(next, <-arrived)
+		}
 		response, err := send(records, &pb.ProduceRecordsRequest{Topic: topic, Producer: producer, Records: next})
 		if err != nil {
 			return err
@@ -71,16 +78,15 @@ func produce(records pb.RecordsClient, topic string) error {
 	return lines.Err()
 }
 
-func read(lines *bufio.Scanner) []*pb.NewRecord {
-	var records []*pb.NewRecord
-	for len(records) < recordsPerRequest && lines.Scan() {
+func read(lines *bufio.Scanner, arrived chan<- *pb.NewRecord) {
+	defer close(arrived)
+	for lines.Scan() {
 		record := &pb.NewRecord{Value: bytes.Clone(lines.Bytes())}
 		if key, value, found := bytes.Cut(record.Value, []byte(":")); found {
 			record.Key, record.Value = key, value
 		}
-		records = append(records, record)
+		arrived <- record
 	}
-	return records
 }
 
 // send repeats the very same request, which its producer makes safe.
