@@ -6,9 +6,17 @@ use raftline_client::{
 use serde_json::{Value, json};
 
 use crate::connection::ClientFlags;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::moment::Moment;
 use crate::output::{Output, count, or_dash};
+
+/// Where a reset goes.
+#[derive(Clone, Debug)]
+pub struct Target {
+    reset: OffsetReset,
+    /// An offset that also reads as a date, or as a Unix time in seconds or milliseconds.
+    doubtful: Option<u64>,
+}
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -26,9 +34,10 @@ pub enum Command {
     /// Move the offsets of a group that has no members
     Reset {
         group: String,
-        /// start, end, an offset, a time like "2026-03-01 14:02" or RFC 3339, or a while ago, like 10m
-        #[arg(long, value_name = "WHERE", value_parser = position)]
-        to: Position,
+        /// start, end, an offset, +N or -N from each commit, a time like "2026-03-01 14:02" or RFC 3339, or a while
+        /// ago, like 10m
+        #[arg(long, value_name = "WHERE", value_parser = target, allow_hyphen_values = true)]
+        to: Target,
         /// A topic, or one partition as TOPIC/N [default: every topic that the group has read]
         #[arg(long, value_name = "TOPIC", value_parser = scope)]
         topic: Vec<(String, Option<u32>)>,
@@ -46,14 +55,23 @@ pub enum Command {
     },
 }
 
-fn position(text: &str) -> std::result::Result<Position, String> {
-    match text.trim() {
-        "start" | "beginning" | "earliest" => Ok(Position::Start),
-        "end" | "latest" => Ok(Position::End),
+fn target(text: &str) -> std::result::Result<Target, String> {
+    let mut doubtful = None;
+    let reset = match text.trim() {
+        "start" | "beginning" | "earliest" => OffsetReset::to(Position::Start),
+        "end" | "latest" => OffsetReset::to(Position::End),
+        signed if signed.starts_with(['+', '-']) => OffsetReset::shift(signed.parse().map_err(|_| {
+            "with a sign it is a number of offsets, like +1 or -100; for a while ago write 10m, with none"
+        })?),
         _ => {
-            Moment::parse(text).map(Position::from).map_err(|error| format!("{error}; or write start or end"))
+            let moment = Moment::parse(text).map_err(|error| format!("{error}; or write start or end"))?;
+            if let Moment::Offset(number @ (20_000_101..21_000_000 | 1_000_000_000..)) = moment {
+                doubtful = Some(number);
+            }
+            OffsetReset::to(moment.into())
         }
-    }
+    };
+    Ok(Target { reset, doubtful })
 }
 
 fn scope(text: &str) -> std::result::Result<(String, Option<u32>), String> {
@@ -70,12 +88,24 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
             if client.json { out.json(&group_json(&group)) } else { describe(out, &group) }
         }
         Command::Reset { group, to, topic, dry_run, client } => {
-            let reset =
-                topic.into_iter().fold(OffsetReset::to(to), |reset, (topic, partition)| match partition {
-                    Some(partition) => reset.partition(topic, partition),
-                    None => reset.topic(topic),
-                });
-            let changes = client.admin().await?.reset_group(&group, reset.dry_run(dry_run)).await?;
+            let reset = topic.into_iter().fold(to.reset, |reset, (topic, partition)| match partition {
+                Some(partition) => reset.partition(topic, partition),
+                None => reset.topic(topic),
+            });
+            let admin = client.admin().await?;
+            if let Some(number) = to.doubtful
+                && admin
+                    .reset_group(&group, reset.clone().dry_run(true))
+                    .await?
+                    .iter()
+                    .all(|it| it.to < number)
+            {
+                return Err(Failure::new(format!(
+                    "no partition has offset {number}, which could be a date or a Unix time"
+                ))
+                .help("write a time like 2026-03-01T14:02:00Z, or `end`"));
+            }
+            let changes = admin.reset_group(&group, reset.dry_run(dry_run)).await?;
             if client.json {
                 let partitions: Vec<_> = changes.iter().map(change_json).collect();
                 return out.json(&json!({ "name": group, "dry_run": dry_run, "partitions": partitions }));

@@ -1,5 +1,7 @@
 //! Points in a log as people write them: an offset, a date and time, or a while ago.
 
+use std::time::Duration;
+
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use raftline_client::Position;
@@ -28,7 +30,7 @@ impl Moment {
             zone.to_ambiguous_timestamp(local).unambiguous().map_err(|_| {
                 "the local clock skipped or repeated that time; add a zone, like +01:00 or Z".to_owned()
             })?
-        } else if let Ok(ago) = parse_duration(text.strip_suffix("ago").unwrap_or(text)) {
+        } else if let Some(ago) = length_of_time(text.strip_suffix("ago").unwrap_or(text).trim()) {
             now.checked_sub(ago).map_err(|_| "that is too long ago".to_owned())?
         } else {
             return Err(
@@ -39,6 +41,13 @@ impl Moment {
         };
         Ok(Moment::UnixMs(time.as_millisecond()))
     }
+}
+
+/// It must have a unit and no sign, or it could as well be meant as an offset, or as a time to come.
+fn length_of_time(text: &str) -> Option<Duration> {
+    let is_plain =
+        text.starts_with(|first: char| first.is_ascii_digit()) && text.ends_with(char::is_alphabetic);
+    parse_duration(text).ok().filter(|_| is_plain)
 }
 
 impl From<Moment> for Position {
@@ -99,7 +108,18 @@ mod tests {
 
     #[test]
     fn nonsense_is_refused() {
-        for text in ["", "-5", "yesterday", "99999999999999999999999", "999999999y", "2026-02-30"] {
+        for text in [
+            "",
+            "-5",
+            "+1",
+            "+10m",
+            "10 ago",
+            "1.5",
+            "yesterday",
+            "99999999999999999999999",
+            "999999999y",
+            "2026-02-30",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

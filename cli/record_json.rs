@@ -34,6 +34,9 @@ pub struct Written<'a> {
     pub key: Option<Data>,
     pub value: Option<Data>,
     pub headers: Vec<Header>,
+    /// Why no consumer of committed records gets it. `produce` refuses such a line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<&'static str>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -46,22 +49,26 @@ pub struct Read {
     #[serde(default)]
     pub headers: Vec<Header>,
     pub timestamp: Option<i64>,
-    // Where a record came from does not decide where it goes.
+    /// Its producer may have had a partitioner of its own, so a copy keeps this.
+    pub partition: Option<u32>,
     #[serde(rename = "topic")]
     _topic: Option<IgnoredAny>,
-    #[serde(rename = "partition")]
-    _partition: Option<IgnoredAny>,
     #[serde(rename = "offset")]
     _offset: Option<IgnoredAny>,
+    hidden: Option<String>,
 }
 
 impl Read {
     pub fn parse(line: &[u8]) -> Result<Read> {
         // Left to itself, serde would also take an array of the fields in order.
-        let parsed = match line.trim_ascii_start() {
+        let parsed: serde_json::Result<Read> = match line.trim_ascii_start() {
             [b'{', ..] => serde_json::from_slice(line),
             _ => Err(de::Error::custom("expected a JSON object")),
         };
+        if let Ok(Read { hidden: Some(why), .. }) = parsed {
+            return Err(Failure::new(format!("it is marked {why:?}, and no consumer would get it"))
+                .help("run `log dump` without --all"));
+        }
         parsed.map_err(|error| {
             Failure::new(format!("it is not a record: {error}").replace(" at line 1 column", " at column")).help(
                 r#"with --json each line is like {"key": "k", "value": "v"}; without it, any line is sent as it is"#,
@@ -124,7 +131,16 @@ mod tests {
     fn binary_empty_and_null_stay_apart() {
         for (key, value) in [(None, data(b"")), (data(b"\xff\0"), None), (data(b"a\n\0"), data(b"\x80"))] {
             let headers = vec![Header { key: Data(Bytes::from_static(b"\xfe")), value: None }];
-            let written = Written { topic: "t", partition: 1, offset: 2, timestamp: 3, key, value, headers };
+            let written = Written {
+                topic: "t",
+                partition: 1,
+                offset: 2,
+                timestamp: 3,
+                key,
+                value,
+                headers,
+                hidden: None,
+            };
             let read = Read::parse(&serde_json::to_vec(&written).unwrap()).unwrap();
             assert_eq!((read.key, read.value), (written.key, written.value));
             assert_eq!((read.headers, read.timestamp), (written.headers, Some(3)));

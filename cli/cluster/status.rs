@@ -121,9 +121,15 @@ fn show_cluster(out: &mut Output, cluster: &ClusterSummary, health: &CheckHealth
         let vitals = health.vitals.iter().find(|vitals| vitals.id == broker.id);
         let size =
             |bytes: Option<u64>| or_dash(bytes.map(|bytes| ByteSize(bytes).to_string().replace(' ', "")));
+        // Only a controller would notice that a broker has died.
+        let is_unknown = cluster.active_controller.is_none() && broker.state() == BrokerState::Active;
         [
             broker.id.to_string(),
-            format!("{}{}", state(broker), if broker.draining { ",draining" } else { "" }),
+            format!(
+                "{}{}",
+                if is_unknown { "unknown".into() } else { state(broker) },
+                if broker.draining { ",draining" } else { "" }
+            ),
             broker.address.clone(),
             or_dash(broker.rack.as_ref()),
             broker.replicas.to_string(),

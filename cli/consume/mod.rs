@@ -121,7 +121,16 @@ fn print(out: &mut Output, args: &Args, record: ConsumerRecord) -> Result {
         let headers =
             headers.into_iter().map(|h| Header { key: Data(h.key), value: h.value.map(Data) }).collect();
         let (key, value) = (key.map(Data), value.map(Data));
-        return out.json(&Written { topic: &topic, partition, offset, timestamp, key, value, headers });
+        return out.json(&Written {
+            topic: &topic,
+            partition,
+            offset,
+            timestamp,
+            key,
+            value,
+            headers,
+            hidden: None,
+        });
     }
     if args.headers {
         for (position, header) in headers.iter().enumerate() {

@@ -1,12 +1,15 @@
 //! `raftline log dump`: records or batches, a line each. It reads on past damage, and then fails.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
 
 use raftline_proto::batch::{Batch, Record};
 use raftline_proto::{Offset, PartitionId};
 use raftline_storage::{AsideSegment, Log, ReadError};
 use serde_json::json;
 
+use super::hidden::{Hidden, Outcomes};
 use super::{Files, Flags};
 use crate::failure::{Result, warn};
 use crate::moment::local_time;
@@ -26,6 +29,9 @@ pub struct Args {
     /// Print the batches' headers instead of the records
     #[arg(long)]
     batches: bool,
+    /// Also print what a consumer does not get, marked: aborted and undecided records, and transaction markers
+    #[arg(long, conflicts_with = "batches")]
+    all: bool,
     /// Print the segments in set-aside/ instead of the partitions' logs
     #[arg(long)]
     set_aside: bool,
@@ -37,6 +43,7 @@ struct Source<'a> {
     start: Offset,
     file: Option<&'a Path>,
     damage: Vec<String>,
+    outcomes: Rc<Outcomes<'a>>,
     batches: Box<dyn Iterator<Item = std::result::Result<Batch, ReadError>> + 'a>,
 }
 
@@ -44,7 +51,15 @@ fn sources<'a>(files: &'a Files, args: &Args) -> Vec<Source<'a>> {
     let from = Offset(args.from);
     if args.set_aside {
         let is_early = move |batch: &Batch| batch.header().end_offset() <= from;
+        let mut segments = BTreeMap::<_, Vec<_>>::new();
+        files.set_aside().for_each(|segment| segments.entry(segment.partition()).or_default().push(segment));
+        let outcomes = |segments: Vec<&AsideSegment>| {
+            Rc::new(Outcomes::of_markers(segments.into_iter().flat_map(AsideSegment::batches).flatten()))
+        };
+        let outcomes: BTreeMap<_, _> =
+            segments.into_iter().map(|(id, segments)| (id, outcomes(segments))).collect();
         let source = |segment: &'a AsideSegment| Source {
+            outcomes: outcomes[&segment.partition()].clone(),
             id: segment.partition(),
             start: from,
             file: Some(segment.path()),
@@ -53,7 +68,8 @@ fn sources<'a>(files: &'a Files, args: &Args) -> Vec<Source<'a>> {
         };
         return files.set_aside().map(source).collect();
     }
-    let source = |(id, log): (PartitionId, &Log)| Source {
+    let source = |(id, log): (PartitionId, &'a Log)| Source {
+        outcomes: Rc::new(Outcomes::Log(log)),
         id,
         start: from.max(log.start()),
         file: None,
@@ -66,7 +82,8 @@ fn sources<'a>(files: &'a Files, args: &Args) -> Vec<Source<'a>> {
 pub fn run(args: &Args, out: &mut Output) -> Result {
     let files = Files::open(&args.files, args.set_aside)?;
     let (mut room, mut faults) = (args.max.unwrap_or(u64::MAX), 0u64);
-    for Source { id, start, file, mut damage, mut batches } in sources(&files, args) {
+    let mut undecided = 0u64;
+    for Source { id, start, file, mut damage, outcomes, mut batches } in sources(&files, args) {
         let mut printer = Printer { out, topic: files.topic(id.topic), id, json: args.files.json };
         while room > 0
             && let Some(batch) = batches.next()
@@ -80,9 +97,15 @@ pub fn run(args: &Args, out: &mut Output) -> Result {
                 Ok(batch) => match files.records(id, &batch, file) {
                     Err(what) => damage.push(what),
                     Ok(records) => {
+                        let hidden = outcomes.hides(&batch);
                         let wanted = records.into_iter().filter(|record| record.offset >= start);
+                        if hidden.is_some() && !args.all {
+                            undecided +=
+                                if hidden == Some(Hidden::Undecided) { wanted.count() as u64 } else { 0 };
+                            continue;
+                        }
                         for record in wanted.take(usize::try_from(room).unwrap_or(usize::MAX)) {
-                            printer.record(record)?;
+                            printer.record(record, hidden.map(Hidden::name))?;
                             room -= 1;
                         }
                     }
@@ -95,6 +118,13 @@ pub fn run(args: &Args, out: &mut Output) -> Result {
             warn(&format!("{}: {what}", files.names.partition_name(id)));
             faults += 1;
         }
+    }
+    if undecided > 0 {
+        out.flush()?;
+        warn(&format!(
+            "left out {} of transactions that have not ended in these files; --all prints them",
+            count(undecided, "record")
+        ));
     }
     match faults {
         0 if args.set_aside => Ok(()),
@@ -129,7 +159,11 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    fn record(&mut self, Record { offset, timestamp, key, value, headers }: Record) -> Result {
+    fn record(
+        &mut self,
+        Record { offset, timestamp, key, value, headers }: Record,
+        hidden: Option<&'static str>,
+    ) -> Result {
         let (topic, partition) = (self.topic.as_str(), self.id.index);
         if self.json {
             let headers = headers.into_iter().map(|h| Header { key: Data(h.key), value: h.value.map(Data) });
@@ -142,6 +176,7 @@ impl Printer<'_> {
                 key,
                 value,
                 headers,
+                hidden,
             });
         }
         self.out.data(format!("{topic}/{partition}\t{offset}\t{}", local_time(timestamp)).as_bytes())?;
@@ -149,6 +184,7 @@ impl Printer<'_> {
             self.out.data(b"\t")?;
             self.out.data(field.as_deref().unwrap_or(b"null"))?;
         }
+        hidden.into_iter().try_for_each(|why| self.out.data(format!("\t({why})").as_bytes()))?;
         self.out.end_line()
     }
 

@@ -1,6 +1,7 @@
 //! `raftline log`: the records in a broker's files, read offline. No file is changed or locked.
 
 mod dump;
+mod hidden;
 mod verify;
 
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ use crate::output::Output;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Print the records in a broker's data directory
+    /// Print the records in a broker's data directory, without markers and what is aborted or undecided
     Dump(dump::Args),
     /// Check every record in a broker's data directory, and say where any damage is
     Verify(verify::Args),

@@ -18,6 +18,7 @@ pub struct Parsed {
     pub value: Option<Bytes>,
     pub headers: Vec<Header>,
     pub timestamp: Option<i64>,
+    pub partition: Option<u32>,
 }
 
 pub struct Format {
@@ -53,7 +54,13 @@ impl Format {
 
     /// `None` for a blank line between lines of JSON. In plain text that is an empty record.
     pub fn parse(&mut self, line: Bytes) -> Result<Option<Parsed>> {
-        let mut record = Parsed { key: None, value: None, headers: self.headers.clone(), timestamp: None };
+        let mut record = Parsed {
+            key: None,
+            value: None,
+            headers: self.headers.clone(),
+            timestamp: None,
+            partition: None,
+        };
         match &mut self.kind {
             Kind::Value { first_has_cr } => {
                 first_has_cr.get_or_insert_with(|| line.contains(&b'\r'));
@@ -73,8 +80,8 @@ impl Format {
                     Some(value) => Header::new(header.key.0, value.0),
                     None => Header::without_value(header.key.0),
                 }));
-                (record.key, record.value, record.timestamp) =
-                    (bytes(read.key), bytes(read.value), read.timestamp);
+                (record.key, record.value, record.timestamp, record.partition) =
+                    (bytes(read.key), bytes(read.value), read.timestamp, read.partition);
             }
         }
         Ok(Some(record))

@@ -1,11 +1,12 @@
 //! Splits input into lines, holding no more than the longest allowed line and one read.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 
 use bytes::{Bytes, BytesMut};
 
-use crate::encoding::Decoder;
 use crate::failure::Failure;
+
+const READ_BYTES: usize = 128 << 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum LineError {
@@ -14,15 +15,15 @@ pub enum LineError {
 }
 
 pub struct Lines<R> {
-    decoder: Decoder<R>,
+    input: BufReader<R>,
     max_line_bytes: usize,
     /// The start of a line whose end is still to come.
     rest: BytesMut,
 }
 
 impl<R: Read> Lines<R> {
-    pub fn new(decoder: Decoder<R>, max_line_bytes: usize) -> Self {
-        Lines { decoder, max_line_bytes, rest: BytesMut::new() }
+    pub fn new(input: R, max_line_bytes: usize) -> Self {
+        Lines { input: BufReader::with_capacity(READ_BYTES, input), max_line_bytes, rest: BytesMut::new() }
     }
 
     /// All the whole lines that have arrived, as soon as there is one. `None` at the end.
@@ -36,9 +37,15 @@ impl<R: Read> Lines<R> {
             if searched > self.max_line_bytes + 1 {
                 return Err(LineError::TooLong);
             }
-            if !self.decoder.read_into(&mut self.rest).map_err(LineError::Unreadable)? {
-                return Ok((searched > 0).then(|| Block(self.rest.split().freeze())));
+            match self.input.fill_buf() {
+                Ok([]) => return Ok((searched > 0).then(|| Block(self.rest.split().freeze()))),
+                Ok(read) => self.rest.extend_from_slice(read),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => {
+                    return Err(LineError::Unreadable(Failure::new(format!("cannot read it: {error}"))));
+                }
             }
+            self.input.consume(self.rest.len() - searched);
             if let Some(last) = memchr::memrchr(b'\n', &self.rest[searched..]) {
                 return Ok(Some(Block(self.rest.split_to(searched + last + 1).freeze())));
             }
@@ -68,11 +75,18 @@ mod tests {
     use std::io;
 
     use super::*;
-    use crate::encoding::Choice;
-    use crate::encoding::tests::Trickle;
+
+    /// Gives one byte per read, like the slowest of pipes.
+    struct Trickle<'a>(&'a [u8]);
+
+    impl Read for Trickle<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.read(&mut buffer[..1])
+        }
+    }
 
     fn split(input: impl Read, max_line_bytes: usize) -> (Vec<Bytes>, Option<LineError>) {
-        let mut reader = Lines::new(Decoder::new(input, Choice::Auto), max_line_bytes);
+        let mut reader = Lines::new(input, max_line_bytes);
         let mut lines = Vec::new();
         loop {
             match reader.next_block() {
@@ -84,13 +98,12 @@ mod tests {
 
     #[test]
     fn only_line_ends_are_dropped() {
-        let cases: [(&str, &[&str]); 6] = [
+        let cases: [(&str, &[&str]); 5] = [
             ("", &[]),
             ("\n", &[""]),
             ("a\r\n\r\n\nb", &["a", "", "", "b"]),
             ("a\rb\r\r\n", &["a\rb\r"]),
             (" a\t\n", &[" a\t"]),
-            ("\u{feff}", &[]),
         ];
         for (input, expected) in cases {
             assert_eq!(split(input.as_bytes(), 100).0, expected, "{input:?}");

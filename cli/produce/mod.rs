@@ -20,11 +20,10 @@ use tokio::sync::mpsc;
 use self::format::Format;
 use self::lines::{Block, LineError, Lines};
 use crate::connection::ClientFlags;
-use crate::encoding::{self, Decoder};
 use crate::failure::{Failure, Result, warn};
 use crate::flags::{self, AcksFlag, DeliveryFlags};
 use crate::output::{Output, count};
-use crate::signals;
+use crate::{encoding, signals};
 
 /// Blocks of lines that are read but not sent yet.
 const QUEUED_BLOCKS: usize = 4;
@@ -37,9 +36,13 @@ pub struct Args {
     /// Take what comes before the first S on a line as the key; \t is a tab
     #[arg(long, value_name = "S", value_parser = flags::separator, conflicts_with = "json", allow_hyphen_values = true)]
     key_separator: Option<String>,
-    /// Send everything to this partition [default: by the hash of the key, or else spread out]
+    /// Send everything to this partition [default: the one that a line of JSON names, if the topic has it;
+    /// else by the hash of the key, or spread out]
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
+    /// Ignore the partitions that lines of JSON name
+    #[arg(long, requires = "json")]
+    repartition: bool,
     /// Add a header to every record
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_value)]
     header: Vec<(String, String)>,
@@ -57,14 +60,17 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
     let config = args.delivery.applied_to(ProducerConfig::new()).stop_on_failure(true);
     let producer = args.client.connect().await?.producer(config);
     let max_record_bytes = producer.max_record_bytes(&args.topic).await?;
+    let partitions = producer.partition_count(&args.topic).await?;
     let headers = args.header.iter().map(|(key, value)| Header::new(key.clone(), value.clone())).collect();
     let format = Format::new(args.client.json, args.key_separator.clone(), headers);
     let stop = signals::stop_token()?;
 
     let progress = progress_bar(&input);
-    let decoder = Decoder::new(progress.wrap_read(input), args.encoding);
-    let blocks = read_in_background(Lines::new(decoder, format.max_line_bytes(max_record_bytes)));
-    let mut sender = Sender { args: &args, producer: &producer, format, max_record_bytes, lines: 0 };
+    let (input, choice, limit) =
+        (progress.wrap_read(input), args.encoding, format.max_line_bytes(max_record_bytes));
+    let blocks = read_in_background(move || Lines::new(encoding::decoded(input, choice), limit));
+    let mut sender =
+        Sender { args: &args, producer: &producer, format, max_record_bytes, partitions, lines: 0 };
     let sent = stop.run_until_cancelled(sender.send_all(blocks)).await;
     let flushed = producer.flush().await;
     progress.finish_and_clear();
@@ -119,9 +125,10 @@ fn progress_bar(input: &File) -> ProgressBar {
 type Blocks = mpsc::Receiver<std::result::Result<Block, LineError>>;
 
 /// A read from a pipe or a terminal may block for ever, so it gets a thread that nothing waits for.
-fn read_in_background(mut lines: Lines<impl Read + Send + 'static>) -> Blocks {
+fn read_in_background<R: Read>(open: impl FnOnce() -> Lines<R> + Send + 'static) -> Blocks {
     let (queue, blocks) = mpsc::channel(QUEUED_BLOCKS);
     std::thread::spawn(move || {
+        let mut lines = open();
         while let Some(block) = lines.next_block().transpose() {
             let is_last = block.is_err();
             if queue.blocking_send(block).is_err() || is_last {
@@ -137,6 +144,7 @@ struct Sender<'a> {
     producer: &'a Producer,
     format: Format,
     max_record_bytes: usize,
+    partitions: u32,
     /// The number of lines that the producer has taken.
     lines: u64,
 }
@@ -163,7 +171,8 @@ impl Sender<'_> {
         record = parsed.key.iter().fold(record, |record, key| record.key(key));
         record = parsed.value.iter().fold(record, |record, value| record.value(value));
         record = parsed.timestamp.into_iter().fold(record, ProducerRecord::timestamp);
-        record = self.args.partition.into_iter().fold(record, ProducerRecord::partition);
+        let own = parsed.partition.filter(|own| *own < self.partitions && !self.args.repartition);
+        record = self.args.partition.or(own).into_iter().fold(record, ProducerRecord::partition);
         match self.producer.send(record).await {
             // The flush at the end reports on every record.
             Ok(_delivery) => Ok(()),

@@ -133,6 +133,7 @@ fn named(
 pub async fn run(args: Args) -> Result {
     let stop = args.process.prepare("info")?;
     let (main, advertise) = bind(&args.listen, args.advertise, "--advertise ").await?;
+    args.security.check_exposure(&main)?;
     let mut sockets = Sockets::from(main);
     let mut config = Config {
         gate: args.security.config(&args.limits)?,
@@ -146,6 +147,7 @@ pub async fn run(args: Args) -> Result {
         }
         let (socket, advertise) =
             bind(&address, advertised.remove(&name), &format!("--advertise-listener {name}=")).await?;
+        args.security.check_exposure(&socket)?;
         sockets.named.insert(name.clone(), socket);
         config.listeners.insert(name, advertise);
     }

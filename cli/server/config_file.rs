@@ -13,7 +13,7 @@ use clap::{Arg, ArgAction, Command};
 use raftline_proto::ids;
 use toml::de::{DeTable, DeValue};
 
-use crate::encoding::{self, Decoder};
+use crate::encoding;
 use crate::failure::{Failure, Result};
 
 const CONFIG: &str = "config";
@@ -64,13 +64,13 @@ fn variable_for(flag: &str) -> String {
 
 fn read(path: &Path) -> Result<String> {
     let file = File::open(path).map_err(|error| Failure::new(error.to_string()))?;
-    let mut decoder = Decoder::new(file.take(MAX_FILE_BYTES + 1), encoding::Choice::Auto);
-    let mut bytes = bytes::BytesMut::new();
-    while decoder.read_into(&mut bytes)? {}
+    let (mut text, mut bytes) =
+        (encoding::decoded(file, encoding::Choice::Auto).take(MAX_FILE_BYTES + 1), Vec::new());
+    text.read_to_end(&mut bytes).map_err(|error| Failure::new(format!("cannot read it: {error}")))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Failure::new("it is larger than 1MiB"));
     }
-    String::from_utf8(bytes.into()).map_err(|error| {
+    String::from_utf8(bytes).map_err(|error| {
         let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
         Failure::new(format!("line {line}: it is not UTF-8")).help("save the file as UTF-8")
     })

@@ -101,6 +101,7 @@ pub async fn run(args: Args) -> Result {
     let own = own_entry(id, &args.quorum)?;
     let stop = args.process.prepare("info")?;
     let listener = listen(args.listen.as_ref().unwrap_or(&own.address), LISTEN_ELSEWHERE).await?;
+    args.security.check_exposure(&listener)?;
     let gate = args.security.config(&args.limits)?;
     let config = Config {
         first_admin: args.admin.first_admin(&gate)?,

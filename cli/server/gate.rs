@@ -8,6 +8,7 @@ use raftline_gate::{Config, KeyFiles, Limits, NodeFiles, password};
 use raftline_metadata::access::{User, check_user_name};
 use raftline_proto::transport::tls::read_password;
 use raftline_proto::units::{format_duration, format_size, parse_size};
+use tokio::net::TcpListener;
 
 use super::interval;
 use crate::failure::{Failure, Result};
@@ -28,12 +29,29 @@ pub(super) struct SecurityFlags {
     /// The authorities that sign the certificates of nodes and of users
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
-    /// Make clients log in, and hold them to the ACLs. All nodes need the same [default: on with --tls-cert]
+    /// Make clients log in, and hold them to the ACLs. All nodes need the same. A node that listens beyond loopback
+    /// runs without logins only if this is false [default: on with --tls-cert]
     #[arg(long, value_name = "BOOL")]
     auth: Option<bool>,
+    /// Let --auth false open a cluster that has had logins. Otherwise the node stops in such a cluster
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, default_value_t = true)]
+    may_reopen: bool,
 }
 
 impl SecurityFlags {
+    /// Refuses a port that other machines reach, if nobody would log in and nobody has asked for that.
+    pub fn check_exposure(&self, socket: &TcpListener) -> Result {
+        let address = socket.local_addr().ok().filter(|address| !address.ip().to_canonical().is_loopback());
+        match address {
+            Some(address) if self.auth.is_none() && self.tls_cert.is_none() => Err(Failure::new(format!(
+                "there is no authentication on {address}: whoever reaches that port could read, change and delete everything"
+            ))
+            .help("pass --tls-cert, --tls-key and --tls-ca to make clients log in; docs/security.md shows how")
+            .help("or pass --auth false, if you trust the whole network")),
+            _ => Ok(()),
+        }
+    }
+
     pub fn config(&self, limits: &LimitFlags) -> Result<Config> {
         let node = match (self.tls_cert.clone(), self.tls_key.clone(), self.tls_ca.clone()) {
             (None, None, None) => None,
@@ -49,7 +67,7 @@ impl SecurityFlags {
         Ok(Config {
             node,
             authenticates,
-            may_reopen: self.auth == Some(false),
+            may_reopen: self.auth == Some(false) && self.may_reopen,
             listeners: BTreeMap::new(),
             limits: limits.limits(),
         })

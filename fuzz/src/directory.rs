@@ -73,7 +73,6 @@ pub static CRASHED: LazyLock<Directory> = LazyLock::new(|| {
     logs.advance_start(truncated, Offset(3));
     logs.restart_at(restarted, Offset(50), logs.get(truncated).producer_snapshot()).unwrap();
     logs.inherit_tombstones_removed_until(restarted, Offset(40));
-    logs.inherit_forgotten_producers(restarted);
     append(&mut logs, restarted, Compression::None, 5, CONFIG);
     append(&mut logs, deleted, Compression::None, 0, CONFIG);
     logs.delete(deleted);

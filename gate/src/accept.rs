@@ -13,8 +13,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-use crate::certificates::Holder;
 use crate::config::STRANGER_TIME;
+use crate::holder::Holder;
 use crate::link::Transport;
 use crate::register::Seat;
 use crate::{Gate, STRANGER_BYTES, Socket};
@@ -46,15 +46,6 @@ impl Gate {
         name: Option<Arc<str>>,
         serve: impl FnOnce(Socket, Speaks) -> F + Clone + Send + 'static,
     ) {
-        if let Ok(address) = listener.local_addr()
-            && !self.authenticates
-            && !address.ip().to_canonical().is_loopback()
-        {
-            tracing::warn!(
-                "NO AUTHENTICATION on {address}: anyone who reaches this port can read, change and delete \
-                 everything in the cluster; see docs/security.md"
-            );
-        }
         let ended = CancellationToken::new();
         let _ends = ended.clone().drop_guard();
         let mut connections = pin!(transport::incoming(listener));

@@ -12,8 +12,11 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::{Request, Response};
 
-use crate::framing::Framing;
+use crate::framing::{Announced, Framing};
+use crate::gzip::Inflated;
 use crate::{Busy, Caller, Hold, Link};
+
+const ENCODING: &str = "grpc-encoding";
 
 /// What a call holds for its latest message. A handler may have that until it has answered.
 #[derive(Clone, Default)]
@@ -24,6 +27,10 @@ impl Received {
     pub fn take(&self) -> Hold {
         let mut hold = self.0.lock();
         if hold.is_owed() { Hold::default() } else { std::mem::take(&mut hold) }
+    }
+
+    pub(crate) fn shrink_to(&self, bytes: usize) {
+        self.0.lock().shrink_to(bytes);
     }
 }
 
@@ -41,6 +48,17 @@ pub fn meter_request(request: &mut Request<Body>, caller: &Caller, produces: boo
             received: received.clone(),
             waiting: None,
             rest: None,
+        });
+    }
+    if request.headers().get(ENCODING).is_some_and(|encoding| encoding == "gzip") {
+        request.headers_mut().remove(ENCODING);
+        *request.body_mut() = Body::new(Inflated {
+            body: std::mem::take(request.body_mut()),
+            path: request.uri().path().to_owned(),
+            producer: produces.then(|| caller.clone()),
+            received: received.clone(),
+            arrived: Default::default(),
+            inflating: None,
         });
     }
     request.extensions_mut().insert(received.clone());
@@ -96,13 +114,15 @@ impl http_body::Body for Incoming {
             {
                 this.rest = Some(data.split_off(this.framing.missing));
             }
-            let bytes = frame.data_ref().map_or(Ok(0), |data| this.framing.scan(data))?;
+            let Announced { bytes, memory } =
+                frame.data_ref().map_or(Ok(Announced::default()), |data| this.framing.scan(data))?;
             if bytes == 0 {
                 break frame;
             }
             // Whoever waits holds nothing, or all could wait for each other.
             *hold = Hold::default();
-            this.waiting = Some((frame, Box::pin(this.caller.clone().admit(bytes, this.produces))));
+            this.waiting =
+                Some((frame, Box::pin(this.caller.clone().admit_expanding(bytes, memory, this.produces))));
         };
         if this.framing.missing == 0 {
             hold.arrived();

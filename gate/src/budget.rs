@@ -171,6 +171,14 @@ impl Hold {
         }
     }
 
+    /// Gives back what a request that has arrived turns out not to need.
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        if let Some(held) = self.0.as_mut().filter(|held| !held.is_owed && held.bytes > bytes) {
+            held.link.pool(held.flow).give_back(&held.party, held.bytes - bytes);
+            held.bytes = bytes;
+        }
+    }
+
     pub(crate) fn is_owed(&self) -> bool {
         self.0.as_ref().is_some_and(|held| held.is_owed)
     }

@@ -94,10 +94,15 @@ impl Caller {
 
     /// Waits until a request of this size may be read: for the quota if it `produces`, and then for memory.
     pub async fn admit(self, bytes: usize, produces: bool) -> Hold {
+        self.admit_expanding(bytes, bytes, produces).await
+    }
+
+    /// As [`admit`](Self::admit), for a request that may take more `memory` than it has bytes.
+    pub(crate) async fn admit_expanding(self, bytes: usize, memory: usize, produces: bool) -> Hold {
         if produces {
             self.pace(Flow::In, bytes).await;
         }
-        self.link.receive(bytes).await
+        self.link.receive(memory).await
     }
 
     /// Counts `bytes`, and waits until what came before them is paid for, or the quota is changed.

@@ -1,5 +1,4 @@
-//! A node's certificates: checked when they are read, read again when their files change, and what
-//! the certificate of a peer says about it.
+//! A node's certificates: checked when they are read, and read again when their files change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,39 +7,18 @@ use parking_lot::Mutex;
 use raftline_proto::Error;
 use raftline_proto::transport::Dialer;
 use raftline_proto::transport::tls::{NODE_NAME, Pem, certified_key, client_config, failure, flaw, provider};
+use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, ServerConfig};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
+use crate::holder::NodeVerifier;
 use crate::{Config, KeyFiles};
-
-/// Whose certificate a peer has shown.
-pub(crate) enum Holder {
-    Node,
-    /// Its subject, written as in RFC 4514.
-    User(Arc<str>),
-}
-
-impl Holder {
-    /// The certificate must have been verified.
-    pub fn of(certificate: &CertificateDer) -> Option<Holder> {
-        if verify_server_name(&ParsedCertificate::try_from(certificate).ok()?, &node_name()).is_ok() {
-            return Some(Holder::Node);
-        }
-        let subject = Certificate::from_der(certificate).ok()?.tbs_certificate.subject.to_string();
-        raftline_metadata::access::check_user_name(&subject).ok().map(|()| Holder::User(subject.into()))
-    }
-}
-
-fn node_name() -> ServerName<'static> {
-    ServerName::try_from(NODE_NAME).expect("it is a DNS name")
-}
 
 pub(crate) struct Certificates {
     config: Config,
@@ -136,8 +114,12 @@ impl Files {
         let mut clients = WebPkiClientVerifier::no_client_auth();
         if let Some([certificate, key, authorities]) = &self.node {
             let own = loaded.admit(certificate, key)?;
-            clients = check_node(&own, certificate, authorities)?;
-            loaded.outgoing = Some(client_config(Some(authorities), Some(own.clone()))?);
+            let servers;
+            (servers, clients) = check_node(&own, certificate, authorities)?;
+            let mut outgoing = Arc::unwrap_or_clone(client_config(Some(authorities), Some(own.clone()))?);
+            outgoing.dangerous().set_certificate_verifier(Arc::new(servers));
+            loaded.outgoing = Some(Arc::new(outgoing));
+            loaded.note_expiry(&authorities.certificates()?, authorities)?;
             loaded.main = Some(server_config(own, clients.clone())?);
         }
         for (name, files) in &self.listeners {
@@ -152,39 +134,51 @@ impl Files {
 impl Loaded {
     fn admit(&mut self, certificate: &Pem, key: &Pem) -> Result<Arc<CertifiedKey>, Error> {
         let own = certified_key(certificate, key)?;
-        let parsed = Certificate::from_der(&own.cert[0]).map_err(|error| {
-            failure(format!("the certificate in {} is damaged: {error}", certificate.name))
-        })?;
-        let not_after = parsed.tbs_certificate.validity.not_after.to_unix_duration();
-        let (time, not_after) = (UnixTime::now(), UnixTime::since_unix_epoch(not_after));
+        self.note_expiry(&own.cert, certificate)?;
+        let (time, not_after) = (UnixTime::now(), not_after(&own.cert[0], certificate)?);
         if not_after < time {
             return Err(unusable(certificate, &CertificateError::ExpiredContext { time, not_after }));
         }
-        self.expiry = Some(not_after.as_secs().min(self.expiry.unwrap_or(u64::MAX)));
         Ok(own)
     }
+
+    fn note_expiry(&mut self, certificates: &[CertificateDer], file: &Pem) -> Result<(), Error> {
+        for certificate in certificates {
+            self.expiry = Some(not_after(certificate, file)?.as_secs().min(self.expiry.unwrap_or(u64::MAX)));
+        }
+        Ok(())
+    }
+}
+
+fn not_after(certificate: &CertificateDer, file: &Pem) -> Result<UnixTime, Error> {
+    let parsed = Certificate::from_der(certificate)
+        .map_err(|error| failure(format!("the certificate in {} is damaged: {error}", file.name)))?;
+    Ok(UnixTime::since_unix_epoch(parsed.tbs_certificate.validity.not_after.to_unix_duration()))
 }
 
 fn unusable(certificate: &Pem, error: &CertificateError) -> Error {
     failure(format!("the certificate in {} {}", certificate.name, flaw(error)))
 }
 
-/// Checks a node's own certificate as the other nodes will, and returns the check for those of peers.
+/// Checks a node's own certificate as the other nodes will, and returns the checks for those of peers.
 fn check_node(
     own: &CertifiedKey,
     certificate: &Pem,
     authorities: &Pem,
-) -> Result<Arc<dyn ClientCertVerifier>, Error> {
+) -> Result<(NodeVerifier, Arc<dyn ClientCertVerifier>), Error> {
     let roots = Arc::new(authorities.authorities()?);
     let unfit = |error| failure(format!("{}: {error}", authorities.name));
-    let servers =
-        WebPkiServerVerifier::builder_with_provider(roots.clone(), provider()).build().map_err(unfit)?;
+    let servers = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider())
+        .build()
+        .map(NodeVerifier)
+        .map_err(unfit)?;
     let clients = WebPkiClientVerifier::builder_with_provider(roots, provider());
     let clients = clients.allow_unauthenticated().build().map_err(unfit)?;
     let (first, rest, now) = (&own.cert[0], &own.cert[1..], UnixTime::now());
-    let as_server = servers.verify_server_cert(first, rest, &node_name(), &[], now);
+    let name = ServerName::try_from(NODE_NAME).expect("it is a DNS name");
+    let as_server = servers.verify_server_cert(first, rest, &name, &[], now);
     match as_server.and_then(|_| clients.verify_client_cert(first, rest, now)) {
-        Ok(_) => Ok(clients),
+        Ok(_) => Ok((servers, clients)),
         Err(rustls::Error::InvalidCertificate(error)) => Err(unusable(certificate, &error).with_help(format!(
             "a node's certificate is signed by an authority in {}, has the DNS name {NODE_NAME}, and is for \
              both servers and clients; `raftline cert node` makes one",

@@ -13,6 +13,10 @@ use raftline_proto::limits::{MAX_MESSAGE_BYTES, MAX_PARTITIONS_PER_REQUEST};
 use raftline_proto::transport::DESCRIPTORS;
 use raftline_proto::{Error, ErrorCode};
 
+use crate::gzip;
+
+/// Whether the message is compressed, and its length.
+pub(crate) const PREFIX_BYTES: usize = 5;
 const MAX_ITEMS: usize = 2 * MAX_PARTITIONS_PER_REQUEST;
 /// A number in a packed list grows far less than a message does.
 const PACKED_BYTES_PER_ITEM: usize = 16;
@@ -76,6 +80,14 @@ pub(crate) struct Framing {
     fields: Fields,
 }
 
+/// The messages that start in some bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Announced {
+    pub bytes: usize,
+    /// What they may take once they are decompressed.
+    pub memory: usize,
+}
+
 /// A walk through one message. It takes a malformed one any way at all, since the decoder will refuse it.
 #[derive(Default)]
 struct Fields {
@@ -95,23 +107,28 @@ impl Framing {
         Framing { request, prefix: Vec::new(), missing: 0, fields: Fields::default() }
     }
 
-    /// Returns the size of the messages that start in `bytes`.
-    pub fn scan(&mut self, mut bytes: &[u8]) -> Result<usize, Error> {
-        let mut announced = 0;
+    /// The items of a compressed message are not counted here.
+    pub fn scan(&mut self, mut bytes: &[u8]) -> Result<Announced, Error> {
+        let mut announced = Announced::default();
         loop {
             let (body, rest) = bytes.split_at(self.missing.min(bytes.len()));
             self.missing -= body.len();
             self.fields.walk(body, self.missing)?;
-            let (start, rest) = rest.split_at((5 - self.prefix.len()).min(rest.len()));
+            let (start, rest) = rest.split_at((PREFIX_BYTES - self.prefix.len()).min(rest.len()));
             self.prefix.extend_from_slice(start);
             bytes = rest;
-            let [_, a, b, c, d] = self.prefix[..] else { return Ok(announced) };
+            let [is_compressed, a, b, c, d] = self.prefix[..] else { return Ok(announced) };
             self.prefix.clear();
             self.missing = u32::from_be_bytes([a, b, c, d]) as usize;
-            self.fields =
-                Fields { inside: Vec::from_iter(self.request.map(|at| (at, 0))), ..Fields::default() };
+            let (inside, skip) = (
+                Vec::from_iter(self.request.map(|at| (at, 0))),
+                if is_compressed == 0 { 0 } else { self.missing },
+            );
+            self.fields = Fields { inside, skip, ..Fields::default() };
             // The decoder refuses a larger one before it reads it.
-            announced += if self.missing <= MAX_MESSAGE_BYTES { self.missing } else { 0 };
+            let size = if self.missing <= MAX_MESSAGE_BYTES { self.missing } else { 0 };
+            announced.bytes += size;
+            announced.memory += if is_compressed == 0 { size } else { gzip::worst_case(size) };
         }
     }
 }
@@ -189,7 +206,7 @@ mod tests {
             [framed(vec![with_headers(9)]), vec![0; 5], framed(vec![record, with_headers(0)])].concat();
         for size in 1..=stream.len() {
             let mut framing = Framing::new("/raftline.v1.Records/ProduceStream");
-            let announced: usize = stream.chunks(size).map(|frame| framing.scan(frame).unwrap()).sum();
+            let announced: usize = stream.chunks(size).map(|frame| framing.scan(frame).unwrap().bytes).sum();
             assert_eq!((announced, framing.missing, framing.fields.items), (stream.len() - 15, 0, 4));
         }
     }

@@ -16,6 +16,8 @@ mod caller;
 mod certificates;
 mod config;
 mod framing;
+mod gzip;
+mod holder;
 mod link;
 mod login;
 pub mod password;
@@ -79,7 +81,7 @@ pub struct Figures {
     pub dropped_connections: u64,
     pub failed_logins: u64,
     pub in_flight_bytes: u64,
-    /// Of the certificate that expires first, in Unix seconds.
+    /// Of the certificate that expires first, among its own and its authorities', in Unix seconds.
     pub certificate_expiry: Option<u64>,
 }
 

@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::codegen::http::HeaderValue;
 
 use crate::budget::Party;
-use crate::certificates::Holder;
 use crate::config::STRANGER_CALLS;
+use crate::holder::Holder;
 use crate::{Flow, Gate, STRANGER_BYTES};
 
 pub(crate) enum Transport {

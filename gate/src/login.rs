@@ -16,7 +16,7 @@ use tonic::codegen::http::header::AUTHORIZATION;
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
 use crate::caller::acted_for;
-use crate::certificates::Holder;
+use crate::holder::Holder;
 use crate::{Caller, HASH_LINES, Link, password};
 
 /// How long a caller is kept waiting by a node that is starting.

@@ -7,13 +7,15 @@
 //! reads [`Level::NEWEST`]: an entry carries the level that its records need, and a snapshot that of its image.
 //!
 //! Level 2 adds only metadata, and fields that an older node may ignore. Raft's entries, replication, producer snapshots and the coordinators'
-//! records are the same at both levels, and a change to one of them needs a [`Feature`].
+//! records gain only such fields, and any other change to one of them needs a [`Feature`].
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use raftline_proto::{Error, ErrorCode, ids, internal as wire, v1};
 
-use crate::{Image, Record};
+use crate::settings::RETIRED;
+use crate::{Image, Record, Values};
 
 const MAX_VERSION_CHARS: usize = 64;
 
@@ -55,6 +57,10 @@ pub enum Feature {
     Ailments,
     /// A broker copies only the damaged part of a log again, and rebuilds what a damaged journal or checkpoint leaves.
     Repairs,
+    /// A leader asks its followers whether it still leads, before it tells where a log ends or what a group has committed.
+    ConfirmedReads,
+    /// A topic takes the names and values that Kafka accepts, and release 0.1.0 could not read.
+    KafkaSettings,
 }
 
 impl Feature {
@@ -64,7 +70,9 @@ impl Feature {
             | Feature::TopicGrowth
             | Feature::ComparedLogs
             | Feature::Ailments
-            | Feature::Repairs => Level(2),
+            | Feature::Repairs
+            | Feature::ConfirmedReads
+            | Feature::KafkaSettings => Level(2),
         }
     }
 
@@ -75,6 +83,8 @@ impl Feature {
             Feature::ComparedLogs => "the comparison of logs after a restart",
             Feature::Ailments => "relieving a sick broker",
             Feature::Repairs => "repairing a part of a log",
+            Feature::ConfirmedReads => "confirming a leadership",
+            Feature::KafkaSettings => "this value",
         }
     }
 }
@@ -104,6 +114,23 @@ impl Image {
     }
 }
 
+/// One of a topic's settings that needs [`Feature::KafkaSettings`], if there is any.
+pub fn beyond_level_1(values: &Values) -> Option<(&String, &String)> {
+    values.iter().find(|(name, value)| {
+        let outside =
+            |range: RangeInclusive<i64>| value.parse().is_ok_and(|number: i64| !range.contains(&number));
+        match name.as_str() {
+            "max.decompressed.message.bytes" => *value != "2147483639",
+            "max.message.bytes" => outside(100..=32 << 20),
+            "min.insync.replicas" => outside(1..=9),
+            "remote.storage.enable" => *value != "false",
+            "retention.bytes" => outside(-1..=i64::MAX),
+            "segment.bytes" => outside(1024..=i64::MAX),
+            name => RETIRED.contains(&name),
+        }
+    })
+}
+
 impl Record {
     /// The lowest level at which every node can apply it.
     pub fn level(&self) -> Level {
@@ -111,6 +138,9 @@ impl Record {
             Record::ClusterFounded { level, .. } | Record::LevelRaised(level) => *level,
             Record::ClusterSettingsSet(_) => Feature::ClusterSettings.level(),
             Record::GrowthSet { .. } => Feature::TopicGrowth.level(),
+            Record::TopicSet { settings, .. } if beyond_level_1(settings).is_some() => {
+                Feature::KafkaSettings.level()
+            }
             Record::BrokerSet(broker) if broker.ailment.is_some() => Feature::Ailments.level(),
             Record::PartitionsSet { partitions, .. }
                 if partitions.iter().any(|(_, it)| !it.restarted.is_empty()) =>

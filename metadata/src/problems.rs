@@ -67,7 +67,8 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
         [] => format!("wait for {}", brokers(&finding.brokers, "", "")),
         down => format!("start {}, or else {otherwise}", brokers(down, "", "")),
     };
-    let force = "accept a loss of records with `raftline cluster force-election`";
+    let force = "see whether `raftline metadata why TOPIC` names a wait that will end, before you accept a loss of \
+                 records with `raftline cluster force-election`";
     let replace = "run `raftline cluster drain ID` for one that is gone for good";
     let findings = [
         (&health.offline, Unavailable, "offline", force),

@@ -54,7 +54,8 @@ pub fn cluster_setting(settings: &ClusterSettings, setting: &ClusterSetting) -> 
     // The two with no fixed default are shown as a new topic gets them, given enough brokers.
     let value = set.cloned().or_else(|| setting.built_in()).unwrap_or_else(|| {
         let replicas = settings.wanted_replicas();
-        let minimum = setting.topic_name.map(|_| settings.of_topic("", Values::new()).min_in_sync(replicas));
+        let minimum =
+            setting.topic_name.map(|_| settings.of_topic("", Values::new()).wanted_in_sync(replicas));
         minimum.unwrap_or(replicas).to_string()
     });
     let bound = if set.is_none() && setting.built_in().is_none() { "up to " } else { "" };

@@ -6,7 +6,7 @@ use std::time::Duration;
 /// The largest gRPC message in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-/// The most that a topic's `max.message.bytes` may be set to.
+/// The largest batch, however high a topic's `max.message.bytes` is.
 pub const MAX_BATCH_BYTES: usize = 32 << 20;
 
 /// What `max.message.bytes` leaves for the framing of a batch with one record. The key, value and

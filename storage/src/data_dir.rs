@@ -130,6 +130,7 @@ impl DataDir {
                 identity
             }
         };
+        make_private(&*fs, &path)?;
         Ok(DataDir { fs, path, identity: Mutex::new(identity), _lock: lock })
     }
 
@@ -162,6 +163,19 @@ impl DataDir {
     pub fn fs(&self) -> &Arc<dyn Fs> {
         &self.fs
     }
+}
+
+/// The directory holds records or password verifiers. It may be a volume that belongs to another user, so what is
+/// directly in it is closed too.
+fn make_private(fs: &dyn Fs, dir: &Path) -> Result<(), Error> {
+    let is_closed = fs.make_private(dir).is_ok();
+    for name in fs.list(dir).context("list", dir)?.iter().filter(|name| !may_be_in_a_blank_directory(name)) {
+        let path = dir.join(name);
+        if let (Err(cause), false) = (fs.make_private(&path), is_closed) {
+            tracing::warn!("other users may read {path:?}, since its mode cannot be changed: {cause}");
+        }
+    }
+    Ok(())
 }
 
 fn may_be_in_a_blank_directory(name: &str) -> bool {

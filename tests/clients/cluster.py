@@ -66,6 +66,7 @@ class Cluster:
         role = ["controller", "--quorum", quorum, "--session-timeout", "30s"]
         if node in BROKERS:
             role = ["broker", "--controllers", ",".join(self.addresses[one] for one in self.controllers)]
+            role += ["--retention-check", "500ms"]
         place = ["--id", node, "--data-dir", data_dir, "--listen", self.addresses[node]]
         return [*role, *place, *self.node_flags(node)]
 

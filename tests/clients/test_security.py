@@ -342,3 +342,16 @@ def test_a_client_over_its_quota_is_told_to_pause_and_loses_nothing(
     pauses.clear()
     assert values(read_all(cluster.bootstrap, name, 1, max_partition_fetch_bytes=150_000, **watched)) == sent
     assert any(pause.throttle_time > 0 for pause in pauses)
+
+
+def test_a_java_consumer_logs_in_again_when_its_password_is_set_again(
+    cluster: SecuredCluster, spawn: Spawn, topic: str
+) -> None:
+    login = cluster.enrol(topic, SCRAM_512, f"read --topic {topic}", f"read --group {topic}")
+    member = spawn(*consuming(cluster, "java", login, topic))
+    cluster.run("produce", topic, stdin="before\n")
+    until(member.lines)
+    cluster.change(f"user alter {topic} --new-password-file {cluster.password_file}")
+    cluster.run("produce", topic, stdin="after\n")
+    until(lambda: any(line.endswith("after") for line in member.lines()))
+    member.finish()

@@ -49,14 +49,9 @@ fn bytes_that_are_not_utf8_are_kept() {
 }
 
 #[test]
-fn utf16_with_no_mark_is_refused_by_name_until_it_is_named() {
+fn utf16_with_no_mark_is_converted_when_it_is_named() {
     let cluster = with_topic();
     let input = utf16("one\ntwo\n", u16::to_le_bytes);
-    cluster.run_with("produce t", &input).fails_with(&[
-        "UTF-16",
-        "--encoding utf-16le",
-        "nothing was stored",
-    ]);
     cluster.run_with("produce t --encoding utf-16le", &input).ok();
     assert_same(cluster.read_all("t"), "one\ntwo\n");
 }
@@ -190,6 +185,26 @@ fn json_lines_copy_a_topic_exactly() {
         "JSON",
         "1 record was",
     ]);
+}
+
+#[test]
+fn a_copy_through_json_keeps_each_record_in_its_partition_where_the_target_has_that() {
+    let cluster = Cluster::start(1, 1);
+    let place = |topic: &str| {
+        let read = cluster.run(&format!("consume {topic} --from-beginning --until-end --json"));
+        let mut places: Vec<_> =
+            read.json_lines::<Value>().iter().map(|it| it["partition"].as_u64().unwrap()).collect();
+        places.sort();
+        places
+    };
+    let input: String =
+        (0..4).map(|n| format!("{}\n", json!({ "key": "k", "value": "", "partition": n }))).collect();
+    for (topic, partitions, flags) in [("same", 4, ""), ("by-key", 4, "--repartition"), ("one", 1, "")] {
+        cluster.run(&format!("topic create {topic} --partitions {partitions}")).ok();
+        cluster.run_with(&format!("produce {topic} --json {flags}"), &input).ok();
+    }
+    assert_eq!([place("same"), place("one")], [[0, 1, 2, 3], [0; 4]]);
+    assert_eq!(place("by-key"), [place("by-key")[0]; 4]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use raftline_client::{
     Client, ErrorKind, GroupConfig, ProducerRecord, TransactionConfig, TransactionalProducer,
 };
 use raftline_proto::transport::Dialer;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::Node::Broker;
 use crate::harness::{Cluster, assert_same, numbered_lines, wait_until};
@@ -47,6 +47,26 @@ fn readers_get_committed_transactions_whole_and_wait_at_an_open_one_which_the_co
     wait(producer.commit()).unwrap();
     assert_eq!(cluster.read_all("a"), b"kept\nopen\nplain\n");
     assert_eq!(cluster.run("transaction list").text(), "no transaction is open\n");
+}
+
+#[test]
+fn a_dump_has_what_a_consumer_gets_and_the_rest_marked_on_request() {
+    let (mut cluster, client) = cluster_with(&["a --replicas 3"]);
+    let mut producer = wait(client.transactional_producer(TransactionConfig::new("pay"))).unwrap();
+    write(&mut producer, "a", "dropped");
+    wait(producer.abort()).unwrap();
+    write(&mut producer, "a", "kept");
+    wait(producer.commit()).unwrap();
+    write(&mut producer, "a", "open");
+    let consumed = cluster.run("consume a --from-beginning --until-end --json").text();
+    cluster.terminate(Broker(101));
+
+    let dump = cluster.run("log dump a --data-dir broker-101 --json");
+    assert_eq!((dump.text(), dump.stderr.contains("left out 1 record")), (consumed, true));
+    let all = cluster.run("log dump a --data-dir broker-101 --json --all");
+    let marks: Vec<_> = all.json_lines::<Value>().iter().map(|line| line["hidden"].clone()).collect();
+    assert_eq!(Value::from(marks), json!(["aborted", "abort-marker", null, "commit-marker", "undecided"]));
+    cluster.run_with("produce a --json", all.ok()).fails_with(&["line 1", "aborted", "nothing was stored"]);
 }
 
 #[test]

@@ -285,7 +285,7 @@ impl World {
         });
     }
 
-    fn dispatch(&mut self, run: Run) {
+    pub fn dispatch(&mut self, run: Run) {
         let Some(process) = self.process(run) else { return };
         for effect in process.replicas.take_effects().collect::<Vec<_>>() {
             match effect {

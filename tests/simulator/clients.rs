@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftline_broker::replica::{Acks, Isolation, OffsetLookup, Position};
+use raftline_broker::replica::{Acks, Isolation, OffsetLookup, Position, Probe, Proof};
 use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, ValidBatch};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
-use raftline_proto::{BrokerId, Error, ErrorCode, Offset, PartitionId, ProducerId};
+use raftline_proto::{BrokerId, Error, ErrorCode, Now, Offset, PartitionId, ProducerId};
 use raftline_storage::Sequence;
 
 use crate::broker::Run;
@@ -16,6 +16,7 @@ use crate::world::{Host, World, ms};
 
 const RETRY_AFTER: Duration = Duration::from_millis(150);
 const PRODUCERS_PER_PARTITION: i64 = 2;
+const PROOF_CHECKS: u32 = 5;
 const KEYS: u8 = 8;
 
 #[derive(Default)]
@@ -88,7 +89,7 @@ impl World {
             producer.next_sequence += write.records.len() as i32;
             producer.window.push_back((write.clone(), Some(self.time)));
         }
-        self.send_write(write);
+        self.send_writes(vec![write], false);
     }
 
     pub fn some_records(&mut self, compacts: bool) -> (BatchBuilder, Vec<Content>) {
@@ -106,17 +107,20 @@ impl World {
         (builder, records)
     }
 
+    /// As real producers do, each starts again from its oldest batch, on one connection.
     fn retry_writes(&mut self) {
         let (time, image) = (self.time, &self.quorum.image);
         self.clients.producers.retain(|(partition, _), _| !image.was_deleted(partition.topic));
         let mut due = Vec::new();
-        for (write, sent) in self.clients.producers.values_mut().flat_map(|producer| &mut producer.window) {
-            if sent.is_some_and(|sent| time - sent >= RETRY_AFTER) {
-                *sent = Some(time);
-                due.push(write.clone());
+        for Producer { window, .. } in self.clients.producers.values_mut() {
+            if window.front().and_then(|(_, sent)| *sent).is_some_and(|sent| time - sent >= RETRY_AFTER) {
+                let open = window.iter_mut().filter_map(|(write, sent)| {
+                    sent.as_mut().map(|sent| *sent = time).map(|()| write.clone())
+                });
+                due.push(open.collect());
             }
         }
-        due.into_iter().for_each(|write| self.send_write(write));
+        due.into_iter().for_each(|writes| self.send_writes(writes, true));
     }
 
     /// The leader by the latest metadata, or any broker: one of them may still think that it leads.
@@ -125,30 +129,35 @@ impl World {
         leader.filter(|_| !self.chance(0.2)).or_else(|| self.pick(self.broker_ids()))
     }
 
-    fn send_write(&mut self, write: Write) {
-        let Some(run) = self.route(write.partition).and_then(|id| self.current_run(id)) else { return };
-        // Nothing promises to store a batch once if it names no producer.
-        let is_repeatable = write.producer.is_some();
+    /// A batch comes twice only as part of a retry.
+    fn send_writes(&mut self, writes: Vec<Write>, is_retry: bool) {
+        let Some(run) = self.route(writes[0].partition).and_then(|id| self.current_run(id)) else { return };
         let arrive = move |world: &mut World| {
             world.in_process(run, move |world, now| {
-                let (partition, batch) =
-                    (write.partition, ValidBatch::new(&write.bytes, usize::MAX).unwrap());
-                let acks = if write.producer.is_some() { Acks::All } else { Acks::Leader };
-                let process = world.process(run).unwrap();
-                let sequence = process.replicas.logs().get(partition).check_sequence(batch.header());
-                if let Some(stamp) =
-                    write.producer.filter(|_| !matches!(sequence, Sequence::OutOfOrder { .. }))
-                {
-                    process.refused.remove(&(partition, stamp.id));
-                }
-                let ticket = world.expect(run, move |world, result| {
-                    world.check_refusal(run, &write, sequence, &result);
-                    world.on_produced(run, write, result);
-                });
-                world.core(run).produce(partition, batch, acks, ticket, now);
+                writes.into_iter().for_each(|write| world.produce(run, write, now))
             });
         };
-        if is_repeatable { self.send(Host::Client, run.host(), arrive) } else { arrive(self) }
+        if is_retry {
+            self.send(Host::Client, run.host(), arrive)
+        } else {
+            self.send_once(Host::Client, run.host(), arrive)
+        }
+    }
+
+    fn produce(&mut self, run: Run, write: Write, now: Now) {
+        let (partition, batch) = (write.partition, ValidBatch::new(&write.bytes, usize::MAX).unwrap());
+        let acks = if write.producer.is_some() { Acks::All } else { Acks::Leader };
+        let process = self.process(run).unwrap();
+        let sequence = process.replicas.logs().get(partition).check_sequence(batch.header());
+        if let Some(stamp) = write.producer.filter(|_| !matches!(sequence, Sequence::OutOfOrder { .. })) {
+            process.refused.remove(&(partition, stamp.id));
+        }
+        let ticket = self.expect(run, move |world, result| {
+            world.check_refusal(run, &write, sequence, &result);
+            world.on_produced(run, write, result);
+        });
+        self.core(run).produce(partition, batch, acks, ticket, now);
+        self.dispatch(run);
     }
 
     /// A producer that hears "out of order" after a refusal that was only for now would start a new epoch.
@@ -204,6 +213,10 @@ impl World {
                 let leads = world.leads_now(run, partition);
                 world.ledger.on_end_reported(partition, end, leads);
             }
+            if let Ok(probe) = world.core(run).probe(partition) {
+                let acknowledged = world.ledger.committed_end(partition);
+                world.await_proof(run, partition, probe, acknowledged, PROOF_CHECKS);
+            }
             let isolation = if world.rng.bool() { Isolation::Committed } else { Isolation::Uncommitted };
             let Ok(fetched) = world.core(run).fetch(partition, from, Some(2000), isolation) else { return };
             let compacts = world.quorum.image.topic(partition.topic).is_none_or(|one| one.settings.compacts);
@@ -215,6 +228,33 @@ impl World {
                 }
             });
         });
+    }
+
+    /// A leader that has proved that it leads has all that was `acknowledged` before it set out to.
+    fn await_proof(
+        &mut self,
+        run: Run,
+        partition: PartitionId,
+        probe: Probe,
+        acknowledged: Offset,
+        checks: u32,
+    ) {
+        match self.core(run).proof(probe) {
+            Ok(Proof::Given) => {
+                let end = self.core(run).logs().get(partition).high_watermark();
+                assert!(
+                    end >= acknowledged,
+                    "broker {} confirms that {partition} ends at {end}, before {acknowledged}",
+                    run.id
+                );
+            }
+            Ok(Proof::Awaited) if checks > 0 => {
+                self.later_in(run, ms(30), move |world, _| {
+                    world.await_proof(run, partition, probe, acknowledged, checks - 1)
+                });
+            }
+            _ => {}
+        }
     }
 
     /// Whether this process leads by the latest metadata, and has applied all of it.

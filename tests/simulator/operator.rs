@@ -86,6 +86,7 @@ impl World {
             settings,
             assignments: Vec::new(),
             validate_only: false,
+            is_automatic: false,
         })
     }
 

@@ -176,12 +176,17 @@ impl World {
 
     /// Sends one request or reply, which may be lost, late, overtaken or repeated.
     pub fn send(&mut self, from: Host, to: Host, arrive: impl FnOnce(&mut World) + Clone + 'static) {
-        if self.blocked.contains(&(from, to)) || (self.storm && self.chance(self.plan.loss)) {
-            return;
-        }
-        if self.storm && self.chance(self.plan.repeats) {
+        if self.storm && self.chance(self.plan.repeats) && !self.blocked.contains(&(from, to)) {
             let delay = self.span(0..3000);
             self.after(delay, arrive.clone());
+        }
+        self.send_once(from, to, arrive);
+    }
+
+    /// As [`send`](Self::send), but it is not repeated.
+    pub fn send_once(&mut self, from: Host, to: Host, arrive: impl FnOnce(&mut World) + 'static) {
+        if self.blocked.contains(&(from, to)) || (self.storm && self.chance(self.plan.loss)) {
+            return;
         }
         let delay = self.delay(self.plan.network_delay);
         self.after(delay, arrive);

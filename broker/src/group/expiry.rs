@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use raftline_metadata::Image;
-use raftline_proto::Now;
+use raftline_proto::{Now, PartitionId, TopicId};
 
 use super::record::Record;
 use super::state::{Group, Phase};
 use super::{Committed, Coordinator, Outbox};
 
 pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
+/// A topic is not left because the only member that reads it is down for a while.
+const LEFT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Coordinator {
     pub(super) fn sweep(&mut self, image: &Image, now: Now) {
@@ -30,21 +32,38 @@ impl Coordinator {
 
 impl Group {
     fn sweep(&mut self, image: &Image, out: &mut Outbox, now: Now) {
+        self.note_left_topics(image, now);
         let retention = image.settings().offset_retention();
         let is_older =
             |unix_ms: i64, age: Duration| now.expiry_ms().saturating_sub(unix_ms) >= age.as_millis() as i64;
         let unused_for =
             |age| self.phase == Phase::Empty && self.invited.is_empty() && is_older(self.empty_since_ms, age);
-        let has_expired = |one: &Committed| unused_for(retention) && is_older(one.unix_ms, retention);
+        let has_left = |topic| {
+            self.left_topics.get(&topic).is_some_and(|since| now.since(*since) >= LEFT_FOR.min(retention))
+        };
+        let has_expired = |id: &PartitionId, one: &Committed| {
+            (unused_for(retention) || has_left(id.topic)) && is_older(one.unix_ms, retention)
+        };
         // The image holds this coordinator's election, and so every topic that an earlier one knew.
         // A topic that is missing from it has been deleted.
         let stale =
-            self.offsets.iter().filter(|(id, one)| image.topic(id.topic).is_none() || has_expired(one));
+            self.offsets.iter().filter(|(id, one)| image.topic(id.topic).is_none() || has_expired(id, one));
         let mut tombstones: Vec<_> = stale.map(|(&id, _)| Record::Offset(id, None)).collect();
         if tombstones.len() == self.offsets.len() && unused_for(SWEEP_INTERVAL) {
             tracing::info!("group {:?} is deleted: it has no members, and no offsets to keep", self.name);
             tombstones = self.die(out);
         }
         tombstones.into_iter().for_each(|record| self.write(record, out));
+    }
+
+    fn note_left_topics(&mut self, image: &Image, now: Now) {
+        let has_members = !matches!(self.phase, Phase::Empty | Phase::Dead);
+        let Some(subscribed) = self.subscribed_topics().filter(|_| has_members) else {
+            return self.left_topics.clear();
+        };
+        let is_left = |id: &TopicId| image.topic(*id).is_some_and(|topic| !subscribed.contains(&*topic.name));
+        let left = self.offsets.keys().map(|id| id.topic).filter(is_left);
+        self.left_topics =
+            left.map(|id| (id, self.left_topics.get(&id).copied().unwrap_or(now.uptime))).collect();
     }
 }

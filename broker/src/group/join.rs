@@ -1,9 +1,11 @@
 //! Joining: new members, members that join again, and static members that return.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 use raftline_metadata::Image;
+use raftline_proto::consumer_protocol::{PROTOCOL_TYPE, Subscription};
 use raftline_proto::{Error, ErrorCode, Now, ids};
 
 use super::journal::Then;
@@ -248,12 +250,19 @@ impl Group {
     ) {
         let mut old = self.members.remove(old_id).expect("every instance id names a member");
         old.dismiss(&self.fenced(member.profile.instance.as_deref().unwrap_or_default()), out);
+        // The rest of the metadata, such as what it owns, differs with every start.
+        let topics = |member: &Member| {
+            let metadata =
+                member.profile.metadata(&self.protocol).filter(|_| self.protocol_type == PROTOCOL_TYPE)?;
+            Subscription::decode_topics(metadata).ok().map(BTreeSet::from_iter)
+        };
+        let keeps_its_topics = topics(&old) == topics(&member);
         self.insert(id.clone(), Member { assignment: old.assignment, ..member });
         let old_leader = self.leader.clone();
         if self.leader == old_id {
             self.leader = id.clone();
         }
-        if self.phase == Phase::Stable && self.select_protocol() == self.protocol {
+        if self.phase == Phase::Stable && keeps_its_topics && self.select_protocol() == self.protocol {
             self.write(Record::Group(Some(self.stored())), out);
             out.journal.then(Then::Welcome { id, pose_as_leader: (!can_skip).then_some(old_leader) });
         } else {

@@ -68,7 +68,7 @@ impl Coordinator {
             self.create(&commit.group)?;
         }
         let group = live(&mut self.groups, &commit.group, ErrorCode::IllegalGeneration)?;
-        group.check_committer(commit, now)?;
+        group.check_committer(commit, image, now)?;
 
         let mut room = MAX_OFFSET_BYTES.saturating_sub(self.offset_bytes + self.out.journal.bytes());
         let mut accepted = BTreeMap::new();
@@ -93,7 +93,7 @@ impl Coordinator {
     }
 
     /// Once [`Effect::Done`](super::Effect::Done) follows, [`offsets`](Self::offsets) has every commit
-    /// that was acknowledged before this call. The proof is a write, which a deposed coordinator cannot
+    /// that was accepted before this call. The proof is a write, which a deposed coordinator cannot
     /// get committed: it deletes an offset that never exists.
     pub fn confirm(&mut self, name: &str, ticket: Ticket) -> Result<(), Error> {
         self.out.journal.check_open()?;
@@ -196,7 +196,7 @@ fn locate(image: &Image, name: &str, meant: Option<TopicId>, index: u32) -> Resu
 
 impl Group {
     /// Checks a committer's member id, and its generation or epoch, in a group of either type.
-    pub(super) fn check_committer(&mut self, commit: &Commit, now: Now) -> Result<(), Error> {
+    pub(super) fn check_committer(&mut self, commit: &Commit, image: &Image, now: Now) -> Result<(), Error> {
         let phase = self.phase;
         match commit.generation {
             None if phase == Phase::Empty => return Ok(()),
@@ -204,7 +204,11 @@ impl Group {
             None if commit.within.is_some() && commit.member == MemberRef::default() => return Ok(()),
             None if commit.member == MemberRef::default() => return Err(self.not_empty("set the offsets of")),
             epoch if phase == Phase::ServerSide => {
-                return self.check_committing_consumer(&commit.member, epoch.unwrap_or(-1), now);
+                let partitions = commit
+                    .offsets
+                    .iter()
+                    .filter_map(|one| locate(image, &one.topic, one.topic_id, one.partition).ok());
+                return self.check_committing_consumer(&commit.member, epoch.unwrap_or(-1), partitions, now);
             }
             _ => {}
         }
@@ -220,7 +224,7 @@ impl Group {
     }
 
     /// `None` if that cannot be told from the members' metadata.
-    fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
+    pub(super) fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         if !self.members.is_empty() && self.protocol_type != PROTOCOL_TYPE {
             return None;
         }

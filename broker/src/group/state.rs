@@ -64,6 +64,8 @@ pub(super) struct Group {
     pub empty_since_ms: i64,
     /// Only those that the log has committed.
     pub offsets: BTreeMap<PartitionId, Committed>,
+    /// The topics with offsets to which no member subscribes, and the uptime of the sweep that first saw that.
+    pub left_topics: BTreeMap<TopicId, Duration>,
     /// The number of its records that the log has not committed yet.
     pub unwritten: usize,
     /// Its entry among the coordinator's timers.
@@ -147,6 +149,7 @@ impl Group {
             sync_deadline: None,
             empty_since_ms: 0,
             offsets: BTreeMap::new(),
+            left_topics: BTreeMap::new(),
             unwritten: 0,
             timer: None,
         }

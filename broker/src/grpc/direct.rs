@@ -115,6 +115,7 @@ impl Direct for Api {
             max_wait: Duration::from_millis(request.max_wait_ms.into()),
             peeks: request.peek,
             isolation: isolation(request.read_uncommitted),
+            is_strict: false,
         };
         let (found, hold) = self.node.fetch(&caller, &fetch).await;
         let partitions = request.partitions.into_iter().zip(found).filter_map(|(wanted, found)| {
@@ -143,26 +144,28 @@ impl Direct for Api {
         let (queries, isolation) = (request.queries, isolation(request.read_uncommitted));
         check_count(queries.len())?;
         let (image, rights) = (self.node.image()?, caller.rights());
-        let mut results = Vec::with_capacity(queries.len());
-        for query in queries {
+        let parse = |query: OffsetQuery| {
             let position = match query.position {
                 Some(offset_query::Position::Start(_)) => Position::Start,
                 Some(offset_query::Position::End(_)) => Position::End,
                 Some(offset_query::Position::UnixMs(unix_ms)) => Position::Time(unix_ms),
                 None => {
-                    return Err(
-                        Error::new(ErrorCode::InvalidRequest, "an offset query needs a position").into()
-                    );
+                    return Err(Error::new(ErrorCode::InvalidRequest, "an offset query needs a position"));
                 }
             };
             let id = PartitionId::from_wire(&query.topic_id, query.partition)?;
-            let found = async {
-                permit(&image, &rights, Describe, id.topic)?;
-                self.node.find_offset(id, position, isolation).await
-            };
-            let (offset, error) = split(found.await.map(|found| found.offset));
-            results.push(OffsetResult { offset, error });
-        }
+            Ok(permit(&image, &rights, Describe, id.topic).map(|()| (id, position)))
+        };
+        let queries = queries.into_iter().map(parse).collect::<Result<Vec<_>, Error>>()?;
+        let allowed: Vec<_> = queries.iter().flatten().copied().collect();
+        let mut found = self.node.find_offsets(&allowed, isolation).await.into_iter();
+        let result = |query: Result<_, Error>| {
+            let (offset, error) = split(
+                query.and_then(|_| found.next().expect("there is one for each")).map(|found| found.offset),
+            );
+            OffsetResult { offset, error }
+        };
+        let results = queries.into_iter().map(result).collect();
         Ok(Response::new(ListOffsetsResponse { results }))
     }
 }

@@ -29,7 +29,7 @@ macro_rules! apis {
             match reply.key {
                 ApiKey::ApiVersions if !is_served(reply) => api_versions::refuse_version(reply),
                 // Boxed, so that an idle connection does not carry the largest handler's state.
-                $(ApiKey::$key => Box::pin($handler(client, decode(&mut body, reply.version)?)).await?.respond(reply),)*
+                $(ApiKey::$key => Box::pin($handler(client, decode(&mut body, reply)?)).await?.respond(reply),)*
                 key => unreachable!("{key:?} has no handler in this list"),
             }
         }
@@ -40,13 +40,13 @@ macro_rules! apis {
             fn decode_for<T: kafka_protocol::protocol::Decodable, R>(
                 _handler: impl AsyncFn(&mut Client, T) -> R,
                 body: &mut Bytes,
-                version: i16,
+                reply: Reply,
             ) -> Result<(), Error> {
-                decode::<T>(body, version).map(drop)
+                decode::<T>(body, reply).map(drop)
             }
             match reply.key {
                 ApiKey::ApiVersions if !is_served(reply) => api_versions::refuse_version(reply).map(drop),
-                $(ApiKey::$key => decode_for($handler, &mut body, reply.version),)*
+                $(ApiKey::$key => decode_for($handler, &mut body, reply),)*
                 key => unreachable!("{key:?} has no handler in this list"),
             }
         }

@@ -20,7 +20,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use super::access::sasl::{self, Login};
-use super::decode::decode;
+use super::decode::decode_text;
 use super::errors::bad_request;
 use super::frames::Frames;
 use super::reply::Reply;
@@ -46,6 +46,7 @@ pub async fn serve(node: Arc<Node>, listener: Option<Arc<str>>, socket: Socket) 
         version: 0,
         image,
         fetch_session: None,
+        confirmed_ends: Default::default(),
         hold: None,
     };
     match link.until_closed(converse(&mut client, socket)).await {
@@ -114,11 +115,21 @@ async fn converse(client: &mut Client, socket: Socket) -> Result<(), Error> {
         let blame = request.blame();
         let response = apis::handle(client, request.body, request.reply).await;
         count(api, started, response.is_ok());
+        // Clients take an error about their login in any other response for a fatal one. Closed, they log in again.
+        if !matches!(request.reply.key, ApiKey::AlterUserScramCredentials)
+            && !leads_up_to_login(request.reply.key)
+        {
+            client.caller.rights().check_login()?;
+        }
         // A peer that never reads its answer is idle too.
         drop((received, busy));
         send(Some(response.map_err(blame)?), client.hold.take()).await?;
     }
     Ok(())
+}
+
+fn leads_up_to_login(key: ApiKey) -> bool {
+    matches!(key, ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate)
 }
 
 impl Client {
@@ -128,7 +139,7 @@ impl Client {
         (self.version, self.image, self.rights) =
             (request.reply.version, self.node.image()?, self.caller.rights());
         match request.reply.key {
-            ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => {}
+            key if leads_up_to_login(key) => {}
             key if self.caller.identity == Identity::Stranger => {
                 let message = format!("it sent {key:?} without logging in, by SASL or with a certificate");
                 return Err(Error::new(ErrorCode::Unauthenticated, message));
@@ -152,7 +163,7 @@ impl Request {
         let api = apis::find(key).ok_or_else(|| bad_request(format!("API key {key} is not served")))?;
         let reply = Reply { key: api.key, version, correlation };
         if api.versions.contains(&version) {
-            let header: RequestHeader = decode(&mut frame, api.key.request_header_version(version))?;
+            let header: RequestHeader = decode_text(&mut frame, api.key.request_header_version(version))?;
             // A copy, so that the whole read buffer is not kept for it.
             if header.client_id.as_ref().is_some_and(|id| id != client_id) {
                 *client_id = super::text(header.client_id.as_deref().unwrap_or_default());

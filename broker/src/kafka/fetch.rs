@@ -18,7 +18,7 @@ use super::errors::{check_count, kafka_code};
 use super::fetch_response::Fetched;
 use super::fetch_session::{Session, Tracked};
 use super::{Client, TopicRef, find_partition, isolation, leader_hint, millis, node_id, throttle_ms};
-use crate::node::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
+use crate::node::fetch::{CONFIRMATION_WAIT, Fetch, Found, Wanted};
 use crate::replica::Isolation;
 
 pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched, Error> {
@@ -29,6 +29,7 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
         max_wait: millis(request.max_wait_ms),
         peeks: false,
         isolation: isolation(request.isolation_level),
+        is_strict: true,
     };
     let mut session = match Session::resume(&mut client.fetch_session, request, client.version >= 13) {
         Ok(session) => session,
@@ -39,19 +40,14 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
     };
     check_count(session.partitions.len(), MAX_PARTITIONS_PER_REQUEST, "partitions")?;
 
+    let mut plans: Vec<_> =
+        session.partitions.iter().map(|((topic, _), tracked)| plan(client, topic, tracked)).collect();
+    Box::pin(confirm_ends(client, &mut plans, fetch.isolation)).await;
     // The partitions that are answered without a read.
-    let mut settled = Vec::with_capacity(session.partitions.len());
-    for ((topic, _), tracked) in &session.partitions {
-        match plan(client, topic, tracked) {
-            Ok(wanted) => {
-                fetch.partitions.push(wanted);
-                settled.push(None);
-            }
-            Err(answer) => {
-                fetch.max_wait = Duration::ZERO;
-                settled.push(Some(answer));
-            }
-        }
+    let settled: Vec<_> =
+        plans.into_iter().map(|plan| plan.map(|wanted| fetch.partitions.push(wanted)).err()).collect();
+    if fetch.partitions.is_empty() || fetch.partitions.len() < settled.len() {
+        fetch.max_wait = Duration::ZERO;
     }
     let (found, hold) = client.node.fetch(&client.caller, &fetch).await;
     let mut found = found.into_iter();
@@ -61,10 +57,8 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
         .with_session_id(session.id)
         .with_throttle_time_ms(throttle_ms(client.caller.charge(Flow::Out, 0)));
     let mut batches = Vec::new();
-    let (mut leaders, mut last_topic, mut served, mut size) = (BTreeMap::new(), None, 0, 0);
-    for (position, (((topic, index), tracked), settled)) in
-        session.partitions.iter_mut().zip(settled).enumerate()
-    {
+    let (mut leaders, mut last_topic) = (BTreeMap::new(), None);
+    for (((topic, index), tracked), settled) in session.partitions.iter_mut().zip(settled) {
         let read = || found.next().map(|found| answer(found, client.version));
         let Some((mut data, records)) = settled.map(|answer| (*answer, Vec::new())).or_else(read) else {
             continue;
@@ -76,12 +70,9 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
             data.log_start_offset,
         ]);
         let is_old_news = bytes == 0 && told.is_some() && told == tracked.told;
-        tracked.told = told;
+        (tracked.told, tracked.was_served) = (told, bytes > 0);
         if session.is_incremental && is_old_news {
             continue;
-        }
-        if bytes > 0 {
-            (served, size) = (position + 1, size + bytes);
         }
         data.partition_index = *index;
         data.aborted_transactions.take_if(|_| fetch.isolation == Isolation::Uncommitted);
@@ -106,18 +97,44 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
     }));
     client.hold = Some(hold);
     if session.id != 0 {
-        // A large response may have crowded the rest out, so they go first next time.
-        if size >= fetch.max_bytes.min(MAX_FETCH_BYTES) / 2 {
-            let mut rest = session.partitions.split_off(served);
-            rest.append(&mut session.partitions);
-            session.partitions = rest;
-        }
+        // Those that were served may have crowded the rest out, which go first next time.
+        session.partitions.sort_by(|_, a, _, b| a.was_served.cmp(&b.was_served));
         client.fetch_session = Some(session);
     }
     Ok(Fetched { response, batches })
 }
 
-fn plan(client: &Client, topic: &TopicRef, tracked: &Tracked) -> Result<Wanted, Box<PartitionData>> {
+/// A partition's read, or its answer if it needs none.
+type Plan = Result<Wanted, Box<PartitionData>>;
+
+/// Clients take a fetch that finds nothing for the end of a partition. So the first time that a connection gets there,
+/// this broker confirms that it still leads.
+async fn confirm_ends(client: &mut Client, plans: &mut [Plan], isolation: Isolation) {
+    let mut ends: Vec<_> =
+        plans.iter().flatten().filter(|wanted| !client.confirmed_ends.contains(&wanted.id)).collect();
+    if ends.is_empty() {
+        return;
+    }
+    client.node.read(|replicas| {
+        ends.retain(|wanted| {
+            let log = replicas.logs().get(wanted.id);
+            wanted.offset >= isolation.choose(log.high_watermark(), log.last_stable())
+        })
+    });
+    let ends: Vec<_> = ends.into_iter().map(|wanted| wanted.id).collect();
+    let deposed = client.node.confirm_leading(ends.clone(), CONFIRMATION_WAIT).await;
+    if client.confirmed_ends.len() > MAX_PARTITIONS_PER_REQUEST {
+        client.confirmed_ends.clear();
+    }
+    client.confirmed_ends.extend(ends.into_iter().filter(|id| !deposed.contains_key(id)));
+    for plan in plans {
+        if let Some(error) = plan.as_ref().ok().and_then(|wanted| deposed.get(&wanted.id)) {
+            *plan = Err(Box::new(failed(kafka_code(error.code))));
+        }
+    }
+}
+
+fn plan(client: &Client, topic: &TopicRef, tracked: &Tracked) -> Plan {
     let wanted = &tracked.wanted;
     let (id, _) =
         find_partition(client.find(Operation::Read, topic), wanted.partition, wanted.current_leader_epoch)

@@ -29,6 +29,8 @@ pub struct Tracked {
     pub wanted: FetchPartition,
     /// The high watermark and log start that the client was last told.
     pub told: Option<[i64; 3]>,
+    /// The last response had records of it.
+    pub was_served: bool,
 }
 
 impl Session {
@@ -73,7 +75,10 @@ impl Session {
             let name = owned(&topic.topic, topic.topic_id);
             for mut wanted in topic.partitions {
                 wanted.unknown_tagged_fields.clear();
-                session.partitions.insert((name.clone(), wanted.partition), Tracked { wanted, told: None });
+                session.partitions.insert(
+                    (name.clone(), wanted.partition),
+                    Tracked { wanted, told: None, was_served: false },
+                );
             }
         }
         Ok(session)

@@ -117,7 +117,10 @@ async fn create_missing(client: &Client, wanted: &IndexSet<TopicRef>) -> HashMap
             topic,
             client
                 .node
-                .create_topic(&client.caller.identity, v1::CreateTopicRequest { name, ..Default::default() })
+                .create_topic(
+                    &client.caller.identity,
+                    v1::CreateTopicRequest { name, automatic: true, ..Default::default() },
+                )
                 .await,
         )
     };

@@ -29,6 +29,7 @@ mod reply;
 mod topics;
 mod transactions;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -59,6 +60,8 @@ struct Client {
     image: Arc<Image>,
     rights: Rights,
     fetch_session: Option<fetch_session::Session>,
+    /// The partitions whose end a fetch has been told of.
+    confirmed_ends: HashSet<PartitionId>,
     /// The memory of the response that is being made, if its handler has counted it.
     hold: Option<Hold>,
 }

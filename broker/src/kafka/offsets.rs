@@ -15,11 +15,12 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::*;
 use raftline_metadata::access::Operation;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
-use raftline_proto::{Error, LeaderEpoch, Offset};
+use raftline_proto::{Error, LeaderEpoch, Offset, PartitionId};
 
 use super::errors::{check_count, kafka_code};
 use super::{Client, find_partition, isolation, millis};
-use crate::replica::{Isolation, Position};
+use crate::node::fetch::FoundOffset;
+use crate::replica::Position;
 
 pub async fn list_offsets(
     client: &mut Client,
@@ -30,57 +31,73 @@ pub async fn list_offsets(
         MAX_PARTITIONS_PER_REQUEST,
         "partitions",
     )?;
-    let mut response = ListOffsetsResponse::default();
-    for topic in request.topics {
-        let mut partitions = Vec::new();
-        for wanted in &topic.partitions {
-            let answer = list_offset(client, &topic.name, wanted, isolation(request.isolation_level)).await;
+    let queries: Vec<_> = (request.topics.iter())
+        .flat_map(|topic| topic.partitions.iter().map(|wanted| query(client, &topic.name, wanted)))
+        .collect();
+    let sought: Vec<_> = queries.iter().flatten().flatten().map(|query| (query.id, query.position)).collect();
+    let mut found = client.node.find_offsets(&sought, isolation(request.isolation_level)).await.into_iter();
+    let mut answers = queries.into_iter().map(|query| match query? {
+        Some(query) => answer(client, &query, found.next().expect("there is one for each")),
+        None => Ok(ListOffsetsPartitionResponse::default()),
+    });
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut answers).map(|(wanted, answer)| {
             let failed =
                 |error: ResponseError| ListOffsetsPartitionResponse::default().with_error_code(error.code());
-            partitions.push(answer.unwrap_or_else(failed).with_partition_index(wanted.partition_index));
-        }
-        response
-            .topics
-            .push(ListOffsetsTopicResponse::default().with_name(topic.name).with_partitions(partitions));
-    }
-    Ok(response)
+            answer.unwrap_or_else(failed).with_partition_index(wanted.partition_index)
+        });
+        ListOffsetsTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    Ok(ListOffsetsResponse::default().with_topics(topics.collect()))
 }
 
-async fn list_offset(
+struct Query {
+    id: PartitionId,
+    position: Position,
+    leader_epoch: LeaderEpoch,
+}
+
+/// `None` for an offset that never exists.
+fn query(
     client: &Client,
     topic: &str,
     wanted: &ListOffsetsPartition,
-    isolation: Isolation,
-) -> Result<ListOffsetsPartitionResponse, ResponseError> {
+) -> Result<Option<Query>, ResponseError> {
     let (id, partition) = find_partition(
         client.topic(Operation::Describe, topic),
         wanted.partition_index,
         wanted.current_leader_epoch,
     )?;
-    let mut answer = ListOffsetsPartitionResponse::default();
     let position = match wanted.timestamp {
         -1 => Position::End,
         // The second is the start of what is not in tiered storage, which is everything.
         -2 | -4 => Position::Start,
         -3 => Position::Newest,
-        // The end of tiered storage, and the first offset that waits to go there (KIP-1023). Neither exists.
-        -5 => return Ok(answer),
-        -6 if client.version >= 11 => return Ok(answer),
+        // The end of tiered storage, and the first offset that waits to go there (KIP-1023).
+        -5 => return Ok(None),
+        -6 if client.version >= 11 => return Ok(None),
         ..0 => return Err(ResponseError::UnsupportedVersion),
         unix_ms => Position::Time(unix_ms),
     };
-    let found = client.node.find_offset(id, position, isolation).await.map_err(|error| {
-        match kafka_code(error.code) {
-            ResponseError::OffsetNotAvailable if client.version < 5 => ResponseError::LeaderNotAvailable,
-            code => code,
-        }
+    Ok(Some(Query { id, position, leader_epoch: partition.leader_epoch }))
+}
+
+fn answer(
+    client: &Client,
+    &Query { id, position, leader_epoch }: &Query,
+    found: Result<FoundOffset, Error>,
+) -> Result<ListOffsetsPartitionResponse, ResponseError> {
+    let found = found.map_err(|error| match kafka_code(error.code) {
+        ResponseError::OffsetNotAvailable if client.version < 5 => ResponseError::LeaderNotAvailable,
+        code => code,
     })?;
+    let mut answer = ListOffsetsPartitionResponse::default();
     if found.unix_ms.is_some() || matches!(position, Position::Start | Position::End) {
         (answer.offset, answer.timestamp) = (found.offset.0 as i64, found.unix_ms.unwrap_or(-1));
         if client.version >= 4 {
             let epoch = client.node.read(|replicas| replicas.logs().get(id).epoch_at(found.offset));
             answer.leader_epoch =
-                epoch.filter(|_| position != Position::End).unwrap_or(partition.leader_epoch).0 as i32;
+                epoch.filter(|_| position != Position::End).unwrap_or(leader_epoch).0 as i32;
         }
     }
     Ok(answer)

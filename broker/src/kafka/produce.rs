@@ -10,13 +10,14 @@ use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::messages::produce_response::{
-    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 use raftline_gate::Flow;
 use raftline_metadata::access::Operation;
+use raftline_proto::batch::Header;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
-use raftline_proto::{Error, ErrorCode, Offset, PartitionId, Rope};
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId, Rope};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
@@ -24,10 +25,13 @@ use uuid::Uuid;
 use super::errors::{self, Refusal, bad_request};
 use super::reply::{Reply, Respond};
 use super::{Client, TopicRef, endpoint, find_partition, leader_hint, millis, node_id, throttle_ms};
-use crate::node::Node;
 use crate::node::coordinator::Claim;
 use crate::node::produce::Incoming;
-use crate::replica::Acks;
+use crate::node::{Node, blocking};
+use crate::replica::{Acks, faulty_records};
+
+/// The most records of one batch that an answer names as its cause (KIP-467).
+const MAX_RECORD_ERRORS: usize = 100;
 
 /// One partition of a request, and what has become of it.
 struct Slot {
@@ -36,7 +40,10 @@ struct Slot {
     index: i32,
     /// The partition, and whether it stamps records with the time of their append.
     target: Option<(PartitionId, bool)>,
+    producer: Option<ProducerId>,
     result: Result<Offset, Refusal>,
+    /// The records for which its batch was refused.
+    faults: Vec<(u32, String)>,
 }
 
 /// Appends the request's batches. The returned future waits for them, and gives the response.
@@ -52,18 +59,20 @@ pub async fn start(
         -1 => Ok(Acks::All),
         _ => Err(ResponseError::InvalidRequiredAcks),
     };
-    let (mut topics, mut slots, mut batches) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut topics, mut slots, mut batches, mut sent) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (topic, partitions) in request.topics {
         let found = acks.and_then(|_| client.find(Operation::Write, &topic));
         for (index, batch) in partitions {
             let partition = find_partition(found, index, -1).map(|(id, _)| id);
+            let producer = Header::parse(&batch).ok().and_then(|header| Some(header.producer?.id));
+            sent.push(batch.clone());
             if let Ok(partition) = partition {
                 batches.push(Incoming { tag: slots.len() as u64, partition, batch });
             }
             let target =
                 partition.ok().map(|id| (id, found.is_ok_and(|topic| topic.settings.log_append_time)));
             let result = Err(partition.err().unwrap_or(ResponseError::RequestTimedOut).into());
-            slots.push(Slot { topic: topics.len(), index, target, result });
+            slots.push(Slot { topic: topics.len(), index, target, producer, result, faults: Vec::new() });
         }
         topics.push(topic);
     }
@@ -74,6 +83,19 @@ pub async fn start(
     let append_time = node
         .produce(client.rights.clone(), batches, acks.unwrap_or(Acks::None), claim.as_ref(), &sender)
         .await;
+    // A batch that is not valid has its outcome by now.
+    while let Ok((tag, result)) = outcomes.try_recv() {
+        let slot = &mut slots[tag as usize];
+        if let (Err(Error { code: ErrorCode::InvalidRecord | ErrorCode::InvalidTimestamp, .. }), 8..) =
+            (&result, reply.version)
+            && let Some(topic) = slot.target.and_then(|(id, _)| client.image.topic(id.topic))
+        {
+            let (settings, batch) = (topic.settings.clone(), sent[tag as usize].clone());
+            slot.faults =
+                blocking(move || faulty_records(&settings, &batch, append_time, MAX_RECORD_ERRORS)).await;
+        }
+        slot.result = result.map_err(refusal);
+    }
     let deadline = Instant::now() + millis(request.timeout_ms);
     Ok(async move {
         let collect = async {
@@ -122,8 +144,17 @@ fn respond(
     version: i16,
 ) -> Result<ProduceResponse, Error> {
     let image = node.image()?;
-    let starts: Vec<_> = node.read(|replicas| {
-        slots.iter().map(|slot| slot.target.map(|(id, _)| replicas.logs().get(id).start())).collect()
+    // A retry is answered with the time of its original.
+    let stored: Vec<_> = node.read(|replicas| {
+        let look_up = |slot: &Slot| {
+            let (offset, (id, stamps_time)) = (*slot.result.as_ref().ok()?, slot.target?);
+            let log = replicas.logs().get(id);
+            let time = || {
+                slot.producer.and_then(|producer| log.append_time(producer, offset)).unwrap_or(append_time)
+            };
+            Some((offset, log.start(), stamps_time.then(time)))
+        };
+        slots.iter().map(look_up).collect()
     });
     let mut response = ProduceResponse::default();
     response.responses.extend(topics.iter().map(|topic| {
@@ -131,13 +162,18 @@ fn respond(
         TopicProduceResponse::default().with_name(name).with_topic_id(id)
     }));
     let mut leaders = BTreeMap::new();
-    for (slot, start) in slots.iter().zip(starts) {
+    for (slot, stored) in slots.iter().zip(stored) {
         let mut partition = PartitionProduceResponse::default().with_index(slot.index).with_base_offset(-1);
         (partition.error_code, partition.error_message) = errors::fields(&slot.result);
-        if let (Ok(offset), Some((_, stamps_time))) = (&slot.result, slot.target) {
+        partition.record_errors.extend(slot.faults.iter().map(|(index, why)| {
+            BatchIndexAndErrorMessage::default()
+                .with_batch_index(*index as i32)
+                .with_batch_index_error_message(Some(super::text(why)))
+        }));
+        if let Some((offset, start, append_time)) = stored {
             partition.base_offset = offset.0 as i64;
-            partition.log_start_offset = start.map_or(-1, |start| start.0 as i64);
-            partition.log_append_time_ms = if stamps_time { append_time } else { -1 };
+            partition.log_start_offset = start.0 as i64;
+            partition.log_append_time_ms = append_time.unwrap_or(-1);
         } else if version >= 10
             && let Some((leader, epoch)) =
                 leader_hint(&image, &topics[slot.topic], slot.index, partition.error_code)

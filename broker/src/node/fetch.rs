@@ -14,11 +14,14 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Node, blocking, permit};
+use super::{Node, blocking, confirm, permit};
 use crate::replica::{Isolation, OffsetLookup, Position};
 
 pub const MAX_FETCH_BYTES: usize = 16 << 20;
 pub const MAX_FETCH_WAIT: Duration = Duration::from_secs(60);
+
+/// How long a fetch waits to [confirm](super::confirm) a leadership, while its other partitions wait too.
+pub const CONFIRMATION_WAIT: Duration = Duration::from_secs(1);
 
 /// A caller who is past its quota waits at least this long for an empty answer.
 const LEAST_THROTTLE: Duration = Duration::from_millis(100);
@@ -35,6 +38,8 @@ pub struct Fetch {
     /// It waits for a batch, and reads none.
     pub peeks: bool,
     pub isolation: Isolation,
+    /// As in Kafka, only the first batch of the answer may pass its partition's limit. Otherwise the first of each may.
+    pub is_strict: bool,
 }
 
 pub struct Wanted {
@@ -137,17 +142,8 @@ impl Node {
         let mut max_bytes = fetch.max_bytes.clamp(1, MAX_FETCH_BYTES);
         if let Some(rate) = caller.rate(Flow::Out) {
             if timeout(wait.max(LEAST_THROTTLE), caller.pace(Flow::Out, 0)).await.is_err() {
-                return (
-                    self.read_all(
-                        &caller.rights(),
-                        &fetch.partitions,
-                        0,
-                        fetch.isolation,
-                        &mut Hold::default(),
-                    )
-                    .await,
-                    Hold::default(),
-                );
+                let found = self.read_all(&caller.rights(), fetch, 0, &mut Hold::default()).await;
+                return (found, Hold::default());
             }
             max_bytes = max_bytes.min(rate as usize);
         }
@@ -160,9 +156,7 @@ impl Node {
         loop {
             let (room, mut reserved) =
                 if fetch.peeks { Default::default() } else { caller.link.prepare(max_bytes).await };
-            let found = self
-                .read_all(&caller.rights(), &fetch.partitions, room, fetch.isolation, &mut reserved)
-                .await;
+            let found = self.read_all(&caller.rights(), fetch, room, &mut reserved).await;
             let size = size_of(&found);
             let is_over = has_lapsed || Instant::now() >= deadline || self.closing.is_cancelled();
             if is_over || is_enough(fetch, &found) {
@@ -184,12 +178,11 @@ impl Node {
 
     /// A read that the disk holds up must not keep `reserved` from other fetches, which memory could serve. So the
     /// answer ends before it. If it is the first, it is awaited without the reservation, and the answer ends after it.
-    pub(super) async fn read_all(
+    async fn read_all(
         &self,
         rights: &Rights,
-        partitions: &[Wanted],
+        Fetch { partitions, isolation, is_strict, .. }: &Fetch,
         mut max_bytes: usize,
-        isolation: Isolation,
         reserved: &mut Hold,
     ) -> Vec<Result<Found, Error>> {
         let (image, mut size) = (self.image.borrow().clone(), 0);
@@ -201,12 +194,12 @@ impl Node {
             }
             let room = max_bytes.saturating_sub(size);
             let mut read =
-                pin!(self.read_one(wanted, (room > 0).then(|| room.min(wanted.max_bytes)), isolation));
+                pin!(self.read_one(wanted, (room > 0).then(|| room.min(wanted.max_bytes)), *isolation));
             let mut one = match timeout(SLOW_READ, &mut read).await {
                 Ok(one) => one,
                 Err(_) if size > 0 => {
                     max_bytes = 0;
-                    self.read_one(wanted, None, isolation).await
+                    self.read_one(wanted, None, *isolation).await
                 }
                 Err(_) => {
                     (*reserved, max_bytes) = (Hold::default(), 0);
@@ -216,17 +209,27 @@ impl Node {
             if let Ok(Found { batches, .. }) = &mut one {
                 let bytes: usize = batches.iter().map(|batch| batch.header().len).sum();
                 // Only the response's first batch may pass its limit, so that it cannot be starved.
-                if size > 0 && bytes > room {
+                if size > 0 && (bytes > room || (*is_strict && bytes > wanted.max_bytes)) {
                     batches.clear();
                 }
                 size += bytes;
             }
             found.push(one);
         }
+        // A reader that is past the end of a deposed leader's log must not be told to start over.
+        let is_astray = |one: &Result<Found, Error>| {
+            one.as_ref().is_err_and(|error| error.code == ErrorCode::OffsetOutOfRange)
+        };
+        let astray =
+            partitions.iter().zip(&found).filter(|(_, one)| is_astray(one)).map(|(wanted, _)| wanted.id);
+        let deposed = Box::pin(self.confirm_leading(astray.collect::<Vec<_>>(), CONFIRMATION_WAIT)).await;
+        for (wanted, one) in partitions.iter().zip(&mut found).filter(|_| !deposed.is_empty()) {
+            deposed.get(&wanted.id).into_iter().for_each(|error| *one = Err(error.clone()));
+        }
         found
     }
 
-    async fn read_one(
+    pub(super) async fn read_one(
         &self,
         wanted: &Wanted,
         max_bytes: Option<usize>,
@@ -252,7 +255,26 @@ impl Node {
         }
     }
 
-    pub async fn find_offset(
+    /// Answers each query, in order. Any position but the start depends on where the log ends, so the leadership
+    /// is confirmed first.
+    pub async fn find_offsets(
+        &self,
+        queries: &[(PartitionId, Position)],
+        isolation: Isolation,
+    ) -> Vec<Result<FoundOffset, Error>> {
+        let ends: Vec<_> =
+            queries.iter().filter(|(_, position)| *position != Position::Start).map(|(id, _)| *id).collect();
+        let (deposed, mut found) = (self.confirm_leading(ends, confirm::PATIENCE).await, Vec::new());
+        for &(id, position) in queries {
+            found.push(match deposed.get(&id) {
+                Some(error) => Err(error.clone()),
+                None => self.find_offset(id, position, isolation).await,
+            });
+        }
+        found
+    }
+
+    async fn find_offset(
         &self,
         id: PartitionId,
         position: Position,
@@ -273,7 +295,7 @@ impl Node {
     }
 
     /// Returns `None` if the log changed under the read, which must then be planned again.
-    async fn read_disk<T: Send + 'static>(
+    pub(super) async fn read_disk<T: Send + 'static>(
         &self,
         id: PartitionId,
         read: impl FnOnce() -> Result<T, ReadError> + Send + 'static,

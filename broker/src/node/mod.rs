@@ -5,6 +5,7 @@
 
 mod admin;
 mod clock;
+pub mod confirm;
 pub mod control;
 pub mod coordinator;
 pub mod copier;

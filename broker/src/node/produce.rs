@@ -7,8 +7,9 @@ use std::time::Instant;
 use bytes::Bytes;
 use raftline_metadata::Image;
 use raftline_metadata::access::{Operation, Resource, Rights};
-use raftline_proto::batch::{Compression, Header, ValidBatch};
-use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId};
+use raftline_proto::batch::{Batch, Compression, Header, ProducerStamp, ValidBatch};
+use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId, ProducerId};
+use raftline_storage::Read;
 use tokio::sync::mpsc;
 
 use super::coordinator::Claim;
@@ -60,8 +61,11 @@ impl State {
 struct Checked {
     tag: u64,
     partition: PartitionId,
+    producer: Option<ProducerStamp>,
     batch: Result<ValidBatch, Error>,
     clearance: Option<Clearance>,
+    /// It repeats a stored batch, and was found to have the same records.
+    is_true_repeat: bool,
 }
 
 impl Node {
@@ -85,7 +89,7 @@ impl Node {
         let allowed = claim.map(|claim| {
             rights.require(Operation::Write, Resource::TransactionalId(&claim.name)).map(|()| claim)
         });
-        let mut checked = if is_quick_to_check(&batches) {
+        let mut checked = if is_quick_to_check(&batches, &image) {
             check(batches, &image, &rights, unix_ms)
         } else {
             blocking(move || check(batches, &image, &rights, unix_ms)).await
@@ -93,25 +97,75 @@ impl Node {
         if let Some(claim) = allowed {
             Box::pin(self.clear(claim, acks, &mut checked)).await;
         }
-        self.with_state(|state, now| {
-            for Checked { tag, partition, batch, clearance } in checked {
-                let size = |header: &Header| (header.record_count.into(), header.len as u64);
-                let (records, bytes) = batch.as_ref().map_or((0, 0), |batch| size(batch.header()));
-                let arrival = Arrival { at, records, bytes };
-                match batch {
-                    Ok(batch) => match (state.expect(tag, outcomes, arrival), clearance) {
-                        (ticket, Some(clearance)) => {
-                            state.replicas.produce_within(partition, batch, clearance, ticket, now)
-                        }
-                        (ticket, None) => state.replicas.produce(partition, batch, acks, ticket, now),
-                    },
-                    Err(error) => {
-                        Reply { tag, to: outcomes.clone(), arrival }.send(Err(error), &self.metrics)
+        while !checked.is_empty() {
+            let repeats = self.with_state(|state, now| {
+                let mut repeats = Vec::new();
+                for one in checked.drain(..) {
+                    let unchecked = one.batch.as_ref().ok().filter(|_| !one.is_true_repeat);
+                    match unchecked
+                        .and_then(|batch| state.replicas.original_of(one.partition, batch.header()))
+                    {
+                        Some(original) => repeats.push((one, original)),
+                        None => self.append(state, one, acks, at, outcomes, now),
                     }
                 }
+                repeats
+            });
+            for (repeat, (base_offset, original)) in repeats {
+                checked.push(Box::pin(self.compare(repeat, base_offset, original)).await);
             }
-        });
+        }
         unix_ms
+    }
+
+    fn append(
+        &self,
+        state: &mut State,
+        one: Checked,
+        acks: Acks,
+        at: Instant,
+        outcomes: &mpsc::UnboundedSender<Outcome>,
+        now: Now,
+    ) {
+        let Checked { tag, partition, producer, batch, clearance, .. } = one;
+        let size = |header: &Header| (header.record_count.into(), header.len as u64);
+        let (records, bytes) = batch.as_ref().map_or((0, 0), |batch| size(batch.header()));
+        let arrival = Arrival { at, records, bytes };
+        match batch {
+            Ok(batch) => match (state.expect(tag, outcomes, arrival), clearance) {
+                (ticket, Some(clearance)) => {
+                    state.replicas.produce_within(partition, batch, clearance, ticket, now)
+                }
+                (ticket, None) => state.replicas.produce(partition, batch, acks, ticket, now),
+            },
+            Err(error) => {
+                producer
+                    .into_iter()
+                    .for_each(|stamp| state.replicas.on_refused(partition, stamp, &error, now));
+                Reply { tag, to: outcomes.clone(), arrival }.send(Err(error), &self.metrics)
+            }
+        }
+    }
+
+    /// Refuses a batch that has the sequence numbers of a stored one and other records: it would be acknowledged, and
+    /// not stored. What has been deleted, or cannot be read, counts as the same.
+    async fn compare(&self, mut repeat: Checked, base_offset: Offset, original: Read) -> Checked {
+        let stored = match original {
+            Read::Ready(batches) => batches,
+            Read::Disk(read) => {
+                self.read_disk(repeat.partition, move || read.run()).await.ok().flatten().unwrap_or_default()
+            }
+        };
+        blocking(move || {
+            let sent = repeat.batch.clone().map(|batch| batch.stamp(base_offset, LeaderEpoch(0)));
+            if sent.is_ok_and(|sent| stored.first().is_some_and(|stored| !has_all_of(&sent, stored))) {
+                let message =
+                    "this producer has already stored other records under the same sequence numbers";
+                repeat.batch = Err(Error::new(ErrorCode::OutOfOrderSequence, message));
+            }
+            Checked { is_true_repeat: true, ..repeat }
+        })
+        .await
     }
 
     /// Gives each transactional batch its clearance, or the reason why its coordinator does not vouch for it.
@@ -157,7 +211,7 @@ impl Node {
                 batches.iter_mut().filter(|one| one.clearance.is_some() && unknown.contains(&one.partition));
             refused.for_each(|one| one.batch = Err(error.clone()));
         }
-        // A partition that has forgotten some producer would take a second batch whose first was refused.
+        // With an epoch for each transaction, no batch but the first can open one.
         let is_later =
             |batch: &ValidBatch| batch.header().producer.is_some_and(|stamp| stamp.base_sequence != 0);
         for one in batches.iter_mut().filter(|one| joins && unknown.contains(&one.partition)) {
@@ -192,12 +246,29 @@ impl Node {
     }
 }
 
-fn is_quick_to_check(batches: &[Incoming]) -> bool {
-    let sizes = || batches.iter().map(|incoming| &incoming.batch);
-    let is_compressed =
-        |batch: &&Bytes| Header::parse(batch).is_ok_and(|header| header.compression != Compression::None);
-    sizes().map(Bytes::len).sum::<usize>() <= INLINE_BYTES
-        && sizes().filter(is_compressed).map(Bytes::len).sum::<usize>() <= INLINE_COMPRESSED_BYTES
+/// Compaction may have taken records from `stored`. Times do not count, since a broker gives each attempt its own.
+fn has_all_of(sent: &Batch, stored: &Batch) -> bool {
+    let records = |batch: &Batch| batch.records().into_iter().flatten().map_while(Result::ok);
+    let mut sent = records(sent);
+    records(stored).all(|kept| {
+        let again = sent.find(|record| record.offset == kept.offset);
+        again.is_some_and(|again| {
+            (again.key, again.value, again.headers) == (kept.key, kept.value, kept.headers)
+        })
+    })
+}
+
+fn is_quick_to_check(batches: &[Incoming], image: &Image) -> bool {
+    let (mut bytes, mut compressed_bytes) = (0, 0);
+    for Incoming { partition, batch, .. } in batches {
+        let codec = Header::parse(batch).map_or(Compression::None, |header| header.compression);
+        if image.topic(partition.topic).is_some_and(|topic| topic.settings.conversion(codec).is_some()) {
+            return false;
+        }
+        bytes += batch.len();
+        compressed_bytes += if codec == Compression::None { 0 } else { batch.len() };
+    }
+    bytes <= INLINE_BYTES && compressed_bytes <= INLINE_COMPRESSED_BYTES
 }
 
 fn check(batches: Vec<Incoming>, image: &Image, rights: &Rights, unix_ms: i64) -> Vec<Checked> {
@@ -206,7 +277,8 @@ fn check(batches: Vec<Incoming>, image: &Image, rights: &Rights, unix_ms: i64) -
         .map(|Incoming { tag, partition, batch }| {
             let permitted = permit(image, rights, Operation::Write, partition.topic);
             let batch = permitted.and_then(|()| admit(image, partition.topic, &batch, unix_ms));
-            Checked { tag, partition, batch, clearance: None }
+            let producer = batch.as_ref().ok().and_then(|batch| batch.header().producer);
+            Checked { tag, partition, producer, batch, clearance: None, is_true_repeat: false }
         })
         .collect()
 }

@@ -53,8 +53,11 @@ impl Plain {
         caller: &Caller,
         request: v1::ResetGroupRequest,
     ) -> Result<v1::ResetGroupResponse, Error> {
-        let to = position(request.to).ok_or_else(|| invalid("a reset needs a position in `to`"))?;
-        let mut reset = OffsetReset::to(to).dry_run(request.dry_run);
+        let mut reset = match (position(request.to), request.shift) {
+            (Some(to), None) => OffsetReset::to(to).dry_run(request.dry_run),
+            (None, Some(offsets)) => OffsetReset::shift(offsets).dry_run(request.dry_run),
+            _ => return Err(invalid("a reset needs a position in `to`, or else a `shift`")),
+        };
         for v1::GroupPartitions { topic, partitions } in request.topics {
             // The name is copied for each partition, so it must not be just any text.
             self.topic(caller, Operation::Read, &topic)?;

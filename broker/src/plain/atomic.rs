@@ -8,6 +8,7 @@ use raftline_client::{
     ErrorKind, Header, ProducerConfig, ProducerRecord, TransactionConfig, TransactionalProducer, internal,
 };
 use raftline_gate::Caller;
+use raftline_metadata::access::BROKER_ID_PREFIX;
 use raftline_proto::{Error, ErrorCode, v1};
 use tokio::sync::Semaphore;
 
@@ -85,8 +86,8 @@ impl Plain {
     async fn start_producer(&self, number: usize) -> Result<TransactionalProducer, Error> {
         let client = self.transacting_client.own(&self.node).await?;
         let timeout = TIMEOUT.min(self.node.image()?.settings().max_transaction_timeout());
-        let config =
-            TransactionConfig::new(format!("__broker-{}-{number}", self.node.config.id)).timeout(timeout);
+        let config = TransactionConfig::new(format!("{BROKER_ID_PREFIX}{}-{number}", self.node.config.id))
+            .timeout(timeout);
         client
             .transactional_producer(config.producer(ProducerConfig::new().delivery_timeout(PATIENCE)))
             .await

@@ -21,6 +21,7 @@ impl Replicas {
     pub(super) fn clean_logs(&mut self, now: Now) {
         for id in self.logs.ids().collect::<Vec<_>>() {
             let Some(Replica { settings, role }) = self.replicas.get(&id) else { continue };
+            self.logs.settle_times(id, now);
             let (settings, log) = (settings.clone(), self.logs.get(id));
             let held_by_all = match role {
                 Role::Leader(leader) => leader.marks(log).held_by_all,

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::update::Ending;
-use raftline_proto::internal::{Diverged, Follow, FollowerMessage, Restart, Update};
+use raftline_proto::internal::{Diverged, Follow, FollowerMessage, Progress, Restart, Update};
 use raftline_proto::limits::MAX_PARTITIONS_PER_CLUSTER;
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
 use raftline_storage::{DiskRead, Log, Read, ReadError};
@@ -91,8 +91,7 @@ impl Feed {
             self.ready.push_back(id);
         }
         let batches = batches.into_iter().map(Batch::into_bytes).collect();
-        let forgot_producers = log.has_forgotten_producers();
-        self.outbox.push_back(Update { from: from.0, batches, forgot_producers, ..link.update(id) });
+        self.outbox.push_back(Update { from: from.0, batches, forgot_producers: true, ..link.update(id) });
     }
 
     fn end_follow(&mut self, id: PartitionId, token: u64, log: &Log, ending: Ending) {
@@ -115,6 +114,7 @@ impl Link {
             high_watermark: self.told.high_watermark.0,
             log_start: self.told.start.0,
             held_by_all: self.told.held_by_all.0,
+            probe: self.told.probe,
             tombstones_removed_until: self.tombstones_removed_until.0,
             ..update(id, self.token)
         }
@@ -235,6 +235,7 @@ impl Replicas {
         }
         for progress in message.progress {
             let partition = PartitionId::from_wire(&progress.topic_id, progress.partition)?;
+            self.on_answer(id.follower, partition, &progress);
             self.on_progress(
                 id.follower,
                 partition,
@@ -275,16 +276,32 @@ impl Replicas {
             busy: false,
             allowance: Allowance::default(),
         };
+        // The replica that it copied from may have kept a transaction's records, where this one has removed the marker.
+        let may_miss_a_marker = follow.has_open_transaction
+            && !follower.copies_this_log
+            && link.next < log.tombstones_removed_until();
+        let starts_afresh = may_miss_a_marker || link.has_missed_records(log);
         if let Some(ending) =
-            compare_logs(&follow, log).or_else(|| link.has_missed_records(log).then(|| restart(log, false)))
+            compare_logs(&follow, log).or_else(|| starts_afresh.then(|| restart(log, false)))
         {
             feed.end_follow(id, follow.token, log, ending);
             self.effects.push(Effect::FeedReady(from));
             return;
         }
-        follower.link = Some(link);
+        (follower.link, follower.copies_this_log) = (Some(link), true);
         self.on_progress(from, id, follow.token, Offset(follow.durable_start)..Offset(follow.durable), now);
         self.offer_to_followers(id);
+    }
+
+    fn on_answer(&mut self, from: BrokerId, id: PartitionId, progress: &Progress) {
+        if let Some(follower) =
+            leader_mut(&mut self.replicas, id).and_then(|leader| leader.follower_mut(from))
+            && follower.link.as_ref().is_some_and(|link| link.token == progress.token)
+            && progress.probe > follower.answered
+        {
+            follower.answered = progress.probe;
+            self.effects.push(Effect::Readable(id));
+        }
     }
 
     fn on_progress(&mut self, from: BrokerId, id: PartitionId, token: u64, held: Range<Offset>, now: Now) {
@@ -340,7 +357,7 @@ impl Replicas {
             }
             if link.busy {
                 // A follower whose disk is full gives no credit, and needs retention most of all.
-                if feed.credit <= 0 && link.told.start < marks.start {
+                if feed.credit <= 0 && (link.told.start < marks.start || link.told.probe < marks.probe) {
                     link.told = marks;
                     feed.outbox.push_back(link.update(id));
                     self.effects.push(Effect::FeedReady(follower.id));

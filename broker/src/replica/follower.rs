@@ -21,15 +21,16 @@ const MESSAGE_PARTITIONS: usize = 10_000;
 pub(super) struct Following {
     pub leader: BrokerId,
     pub epoch: LeaderEpoch,
-    /// The Follow that stands with the leader, and the durable offsets last reported under it.
-    standing: Option<(u64, Range<Offset>)>,
-    /// As the leader last said.
+    /// The Follow that stands with the leader, and the durable offsets and the probe last reported under it.
+    standing: Option<(u64, (Range<Offset>, u64))>,
+    /// These two are as the leader last said.
     pub held_by_all: Offset,
+    probe: u64,
 }
 
 impl Following {
     pub fn new(leader: BrokerId, epoch: LeaderEpoch) -> Self {
-        Self { leader, epoch, standing: None, held_by_all: Offset(0) }
+        Self { leader, epoch, standing: None, held_by_all: Offset(0), probe: 0 }
     }
 }
 
@@ -136,22 +137,23 @@ impl Replicas {
             let log = self.logs.get(id);
             let (topic_id, partition, held) =
                 (id.topic.to_bytes(), id.index, log.durable_start()..log.durable_end());
-            let (durable_start, durable) = (held.start.0, held.end.0);
+            let (durable_start, durable, probe) = (held.start.0, held.end.0, following.probe);
             match &mut following.standing {
-                Some((_, reported)) if *reported == held => {}
+                Some((_, reported)) if reported.0 == held && reported.1 == probe => {}
                 Some((token, reported)) => {
-                    *reported = held;
+                    *reported = (held, probe);
                     message.progress.push(Progress {
                         topic_id,
                         partition,
                         token: *token,
                         durable,
                         durable_start,
+                        probe,
                     });
                 }
                 None => {
                     self.last_token += 1;
-                    following.standing = Some((self.last_token, held));
+                    following.standing = Some((self.last_token, (held, 0)));
                     message.follows.push(Follow {
                         topic_id,
                         partition,
@@ -162,6 +164,7 @@ impl Replicas {
                         durable,
                         durable_start,
                         tombstones_removed_until: log.tombstones_removed_until().0,
+                        has_open_transaction: log.open_transactions().next().is_some(),
                     });
                 }
             }
@@ -193,6 +196,9 @@ impl Replicas {
                 continue;
             }
             following.held_by_all = Offset(update.held_by_all);
+            following.probe = following.probe.max(update.probe);
+            let owes_an_answer =
+                following.standing.as_ref().is_some_and(|(_, (_, answered))| *answered < update.probe);
             let (epoch, config) = (following.epoch, LogConfig { is_copy: true, ..log_config(settings) });
             if let Some(ending) = update.ending {
                 self.on_ending(id, ending, Offset(update.log_start))?;
@@ -206,13 +212,13 @@ impl Replicas {
                 self.logs.inherit_tombstones_removed_until(id, Offset(update.tombstones_removed_until));
             }
             for batch in batches {
-                if update.forgot_producers && batch.header().base_offset > self.logs.get(id).end() {
-                    self.logs.inherit_forgotten_producers(id);
-                }
                 self.append_copy(id, batch, epoch, config, now)?;
             }
             self.logs.set_high_watermark(id, Offset(update.high_watermark));
             self.logs.advance_start(id, Offset(update.log_start));
+            if owes_an_answer {
+                self.report_progress(id);
+            }
         }
         self.offer_credit();
         Ok(())

@@ -24,6 +24,8 @@ pub(super) struct Leader {
     /// A read for a follower has found that no batch ends here, where the log did.
     pub bare_end: Option<Offset>,
     pub min_in_sync: usize,
+    /// The number of the last [probe](super::probe).
+    pub last_probe: u64,
     pub followers: SmallVec<[Follower; 2]>,
     since: Duration,
     /// A change has been proposed at this partition epoch. Only one may be.
@@ -41,6 +43,10 @@ pub(super) struct Follower {
     durable: Option<Offset>,
     durable_start: Offset,
     behind: Option<Behind>,
+    /// The last probe that it has answered.
+    pub answered: u64,
+    /// It has copied from this leader, and compaction has since removed nothing that it lacks.
+    pub copies_this_log: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,13 +81,14 @@ pub(super) struct Link {
     pub allowance: Allowance,
 }
 
-/// The offsets that a leader passes on to its followers.
+/// What a leader passes on to its followers, besides batches.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Marks {
     pub high_watermark: Offset,
     pub start: Offset,
     /// The lowest durable offset of all replicas, in sync or not.
     pub held_by_all: Offset,
+    pub probe: u64,
 }
 
 /// What a review of the ISR needs to know beyond the partition.
@@ -103,6 +110,7 @@ impl Leader {
             epoch_start: log.end(),
             bare_end: None,
             min_in_sync: 0,
+            last_probe: 0,
             followers: SmallVec::new(),
             since: now.uptime,
             proposed: false,
@@ -180,10 +188,22 @@ impl Leader {
         lowest.filter(|_| self.can_commit())
     }
 
+    /// Whether every follower that could be elected has answered a probe.
+    pub fn all_have_answered(&self, probe: u64) -> bool {
+        let is_electable =
+            |follower: &&Follower| matches!(follower.standing, Standing::InSync | Standing::Joining);
+        self.followers.iter().filter(is_electable).all(|follower| follower.answered >= probe)
+    }
+
     pub fn marks(&self, log: &Log) -> Marks {
         let durable = self.followers.iter().map(|follower| follower.durable.unwrap_or_default());
         let high_watermark = log.high_watermark();
-        Marks { high_watermark, start: log.start(), held_by_all: durable.fold(high_watermark, Offset::min) }
+        Marks {
+            high_watermark,
+            start: log.start(),
+            held_by_all: durable.fold(high_watermark, Offset::min),
+            probe: self.last_probe,
+        }
     }
 
     /// Where the log starts on whichever in-sync replica could lead next.
@@ -284,6 +304,8 @@ impl Follower {
             durable: None,
             durable_start: Offset(0),
             behind,
+            answered: 0,
+            copies_this_log: false,
         }
     }
 
@@ -298,6 +320,15 @@ impl Follower {
             self.standing = Standing::Closing;
         }
         self.behind = (durable < log.end()).then_some(Behind { target: log.end(), since: now.uptime });
+    }
+
+    /// Compaction has removed tombstones or markers below `until`. A pass that began before this follower started
+    /// afresh may remove some that it has yet to copy.
+    pub fn on_removal(&mut self, until: Offset) {
+        self.copies_this_log &= self.durable >= Some(until);
+        if let Some(link) = self.link.as_mut().filter(|link| link.next < until) {
+            link.tombstones_removed_until = Offset(0);
+        }
     }
 
     /// Only a new replica that no write waits for is held to the throttle.

@@ -22,6 +22,7 @@ mod digest;
 mod feed;
 mod follower;
 mod leader;
+mod probe;
 mod produce;
 mod read;
 mod refusals;
@@ -41,10 +42,11 @@ use raftline_proto::internal::PartitionProposal;
 use raftline_proto::{BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
 use raftline_storage::{Damage, Done, Durability, LogConfig, Logs};
 
-pub use admit::{admit, missing_topic};
+pub use admit::{admit, faulty_records, missing_topic};
 pub use coordinated::{Leadership, LogBounds};
 pub use feed::{FeedId, FeedOutput, FeedRead, FeedReadDone};
 pub use follower::VerifiedUpdate;
+pub use probe::{Probe, Proof};
 pub use produce::{Acks, Ticket};
 pub use read::{Fetched, Isolation, OffsetLookup, Position};
 pub use transactions::{Clearance, Verdict};
@@ -185,6 +187,11 @@ impl Replicas {
         for id in self.logs.finish(done, now) {
             if self.logs.get(id).damage().is_some() {
                 self.reconcile(id, now);
+            }
+            if let (Some(until), Some(leader)) =
+                (self.logs.take_removal(id), leader_mut(&mut self.replicas, id))
+            {
+                leader.followers.iter_mut().for_each(|follower| follower.on_removal(until));
             }
             self.settle(id, now);
             self.report_progress(id);

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use raftline_proto::batch::{Batch, ValidBatch};
+use raftline_proto::batch::{Batch, Header, ProducerStamp, ValidBatch};
 use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
-use raftline_storage::{LogConfig, Sequence};
+use raftline_storage::{LogConfig, Read, Sequence};
 
 use super::{Clearance, Effect, Replicas, leader_mut, log_config};
 
@@ -64,6 +64,21 @@ impl Replicas {
         self.answer(id, appended, Acks::All, ticket, now);
     }
 
+    /// A batch was refused before it got here, which matters to those that its producer has sent behind it.
+    pub fn on_refused(&mut self, id: PartitionId, stamp: ProducerStamp, error: &Error, now: Now) {
+        if self.replicas.contains_key(&id) {
+            self.refusals.note(id, stamp, error, now);
+        }
+    }
+
+    /// If a batch has the sequence numbers of one that is stored, a read of that one.
+    pub fn original_of(&self, id: PartitionId, header: &Header) -> Option<(Offset, Read)> {
+        let Sequence::Duplicate { base_offset, end } = self.logs.get(id).check_sequence(header) else {
+            return None;
+        };
+        self.leader(id).is_ok().then(|| (base_offset, self.logs.read(id, base_offset, end, 0)))
+    }
+
     /// As [`append`](Self::append), for a batch that a client may have sent others behind.
     fn append_sent(
         &mut self,
@@ -110,7 +125,7 @@ impl Replicas {
         now: Now,
     ) -> Result<(Offset, Offset), Error> {
         let (leader, settings) = self.leader(id)?;
-        let log = self.logs.get(id);
+        let (epoch, config, log) = (leader.epoch, log_config(settings), self.logs.get(id));
         let refuse = |code, why: String| {
             Err(Error::new(code, format!("cannot write to {}: {why}", self.image.partition_name(id))))
         };
@@ -125,6 +140,9 @@ impl Replicas {
         }
         match log.check_sequence(batch.header()) {
             Sequence::New => {}
+            Sequence::Unknown => {
+                batch.header().producer.map_or(Ok(()), |stamp| self.refusals.admit_unknown(id, stamp, now))?
+            }
             Sequence::Duplicate { base_offset, end } => return Ok((base_offset, end)),
             Sequence::OutOfOrder { expected } => {
                 return refuse(
@@ -142,8 +160,7 @@ impl Replicas {
         if self.logs.is_full() {
             return refuse(ErrorCode::DiskFull, format!("the disk of broker {} is almost full", self.id));
         }
-        let (epoch, config, mut end, header) =
-            (leader.epoch, log_config(settings), log.end(), batch.header());
+        let (mut end, header) = (log.end(), batch.header());
         if header.transactional
             || header.producer.is_some_and(|stamp| log.open_transaction(stamp.id).is_some())
         {

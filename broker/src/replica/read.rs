@@ -91,14 +91,12 @@ impl Replicas {
             return self.check_readable(id, true).map(|()| OffsetLookup::Found(log.start()));
         }
         let end = isolation.choose(self.committed_end(id)?, log.last_stable());
-        let time = match position {
-            Position::Time(unix_ms) => Some(unix_ms),
-            Position::Newest => log.max_timestamp(),
-            Position::Start | Position::End => None,
-        };
-        Ok(match time {
-            Some(unix_ms) => OffsetLookup::Search { search: self.logs.find_time(id, unix_ms, end), end },
-            None => OffsetLookup::Found(end),
+        Ok(match position {
+            Position::Time(unix_ms) => {
+                OffsetLookup::Search { search: self.logs.find_time(id, unix_ms, end), end }
+            }
+            Position::Newest => OffsetLookup::Search { search: self.logs.find_newest(id, end), end },
+            Position::Start | Position::End => OffsetLookup::Found(end),
         })
     }
 

@@ -108,9 +108,15 @@ pub struct GroupPartition {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct OffsetReset {
-    pub(super) to: Position,
+    pub(super) to: Target,
     pub(super) topics: Vec<(String, Option<u32>)>,
     pub(super) dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Target {
+    Position(Position),
+    Shift(i64),
 }
 
 /// What a reset does to one partition.
@@ -136,7 +142,13 @@ impl OffsetReset {
     /// Moves to `position`, by default in every topic for which the group has a commit. An offset that a
     /// partition does not have becomes its start or its end, whichever is nearer.
     pub fn to(position: Position) -> Self {
-        Self { to: position, topics: Vec::new(), dry_run: false }
+        Self { to: Target::Position(position), topics: Vec::new(), dry_run: false }
+    }
+
+    /// Moves each commit on by this many offsets, or back, within its partition. Partitions with no commit are left
+    /// out, and it fails if that leaves none of a topic or partition that is named.
+    pub fn shift(offsets: i64) -> Self {
+        Self { to: Target::Shift(offsets), topics: Vec::new(), dry_run: false }
     }
 
     /// Names a topic to reset, in place of the default. The group need not exist yet.

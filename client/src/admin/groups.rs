@@ -7,6 +7,7 @@ use futures::future::{join_all, try_join_all};
 use raftline_proto::{self as proto, ErrorCode, v1};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::group_types::Target;
 use super::{
     Admin, Group, GroupMember, GroupPartition, GroupSummary, OffsetChange, OffsetReset, PATIENCE, present,
 };
@@ -78,7 +79,7 @@ impl Admin {
     pub async fn reset_group(&self, group: &str, reset: OffsetReset) -> Result<Vec<OffsetChange>> {
         let coordinator = Coordinator::new(self.cluster.clone(), group)?;
         let before = commits(&coordinator).await?;
-        let mut topics = BTreeSet::from_iter(reset.topics);
+        let (are_named, mut topics) = (!reset.topics.is_empty(), BTreeSet::from_iter(reset.topics));
         if topics.is_empty() {
             let members = describe(&coordinator).await?.members.into_iter().map(GroupMember::from_wire);
             let used = members.flat_map(|member| member.partitions).chain(before.keys().cloned());
@@ -90,10 +91,28 @@ impl Admin {
             if let Some(partition) = partition.filter(|partition| !route.partitions().contains(partition)) {
                 return Err(Error::no_such_partition(&topic, partition, route.leaders.len()));
             }
-            let partitions = partition.map_or_else(|| route.partitions().collect(), |one| vec![one]);
-            for (&partition, offset) in
-                partitions.iter().zip(self.nearest(&route, &partitions, reset.to).await?)
-            {
+            let mut partitions = partition.map_or_else(|| route.partitions().collect(), |one| vec![one]);
+            let commit_in =
+                |partition: u32| before.get(&TopicPartition::new(route.name.clone(), partition)).copied();
+            let offsets = match reset.to {
+                Target::Position(Position::Offset(offset)) => {
+                    self.nearest(&route, &partitions, |_| offset).await?
+                }
+                Target::Position(position) => self.find(&route, &partitions, position).await?,
+                Target::Shift(by) => {
+                    partitions.retain(|partition| commit_in(*partition).is_some());
+                    if partitions.is_empty() && are_named {
+                        let message = format!(
+                            "cannot shift group {group:?} in topic {topic:?}: it has no commit there"
+                        );
+                        return Err(Error::from_wire(proto::Error::new(ErrorCode::Refused, message)));
+                    }
+                    let shifted =
+                        |partition| commit_in(partition).unwrap_or_default().saturating_add_signed(by);
+                    self.nearest(&route, &partitions, shifted).await?
+                }
+            };
+            for (&partition, offset) in partitions.iter().zip(offsets) {
                 targets.insert(TopicPartition::new(route.name.clone(), partition), (route.id, offset));
             }
         }
@@ -181,13 +200,23 @@ impl Admin {
         Ok(answers.filter_map(|(partition, end)| Some((partition, end.ok()?))).collect())
     }
 
-    async fn nearest(&self, route: &Arc<Route>, partitions: &[u32], position: Position) -> Result<Vec<u64>> {
-        let find = |position| {
-            offsets::resolve(&self.cluster, route.clone(), partitions, position, false, PATIENCE.total)
-        };
-        let Position::Offset(offset) = position else { return find(position).await };
-        let (starts, ends) = tokio::try_join!(find(Position::Start), find(Position::End))?;
-        Ok(starts.into_iter().zip(ends).map(|(start, end)| offset.min(end).max(start)).collect())
+    async fn find(&self, route: &Arc<Route>, partitions: &[u32], position: Position) -> Result<Vec<u64>> {
+        offsets::resolve(&self.cluster, route.clone(), partitions, position, false, PATIENCE.total).await
+    }
+
+    /// For each partition, the offset that it has which is nearest to the one that is `wanted` there.
+    async fn nearest(
+        &self,
+        route: &Arc<Route>,
+        partitions: &[u32],
+        wanted: impl Fn(u32) -> u64,
+    ) -> Result<Vec<u64>> {
+        let (starts, ends) = tokio::try_join!(
+            self.find(route, partitions, Position::Start),
+            self.find(route, partitions, Position::End)
+        )?;
+        let bounds = partitions.iter().zip(starts).zip(ends);
+        Ok(bounds.map(|((&partition, start), end)| wanted(partition).min(end).max(start)).collect())
     }
 }
 

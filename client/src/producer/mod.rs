@@ -132,6 +132,11 @@ impl Producer {
         Ok(sender::max_record_bytes(&*self.shared().learn(topic).await?))
     }
 
+    /// The number of partitions that a topic has, as far as this producer knows.
+    pub async fn partition_count(&self, topic: &str) -> Result<u32> {
+        Ok(self.shared().learn(topic).await?.leaders.len() as u32)
+    }
+
     /// The number of records that have been acknowledged.
     pub fn acknowledged(&self) -> u64 {
         self.shared().state.lock().sender.acknowledged()

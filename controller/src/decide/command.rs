@@ -109,6 +109,8 @@ pub struct CreateTopic {
     /// The brokers of each partition, in place of the two counts.
     pub assignments: Vec<Members>,
     pub validate_only: bool,
+    /// A client has only used the name.
+    pub is_automatic: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -25,6 +25,7 @@ mod placement;
 pub mod plan;
 mod proposals;
 mod recovery;
+mod refused;
 mod repair;
 mod salvage;
 mod settings;
@@ -113,6 +114,7 @@ pub struct Decider {
     stirred_moves: BTreeSet<PartitionId>,
     returns: Returns,
     grown_in: Option<growth::Room>,
+    refused_topics: refused::RefusedTopics,
     /// Silence before this time does not count: this controller was not listening.
     listening_since: Duration,
     /// When a broker last registered.
@@ -148,6 +150,7 @@ impl Decider {
             stirred_moves: image.moving().collect(),
             returns: Returns::default(),
             grown_in: None,
+            refused_topics: Default::default(),
             listening_since: now.uptime,
             last_arrival: now.uptime,
             last_round: now.uptime,
@@ -278,7 +281,7 @@ impl Decider {
             Command::Operate(operation) => self.operate(draft, operation, now),
             Command::AlterSettings(request) => settings::alter(draft, request),
             Command::Upgrade { heard, dry_run } => self.upgrade(draft, heard, *dry_run),
-            Command::CreateTopic(request) => self.create_topic(draft, request),
+            Command::CreateTopic(request) => self.create_topic(draft, request, now),
             Command::AlterTopic(request) => self.alter_topic(draft, request),
             Command::DeleteTopic { name, id } => self.delete_topic(draft, name, *id),
         }

@@ -7,7 +7,7 @@ use raftline_metadata::{Feature, Record};
 use raftline_proto::Error;
 
 use super::draft::Draft;
-use super::topics::{check_settings, revise_claims};
+use super::topics::revise_claims;
 use super::{AlterSettings, Failure, Progress, Reply};
 
 const CAUSE: &str = "the cluster's settings were changed";
@@ -26,10 +26,10 @@ pub(super) fn alter(draft: &mut Draft, request: &AlterSettings) -> Result<Progre
     for (topic, settings) in &changed {
         let name = &topic.name;
         let action = format!("cannot change the defaults of topic {name:?}");
-        check_settings(&action, topic, settings).map_err(|error| {
+        settings.check().map_err(|error| {
             let help =
                 format!("give that topic a value of its own first, with `raftline topic alter {name} --set`");
-            Error::with_help(error, help)
+            Error { message: format!("{action}: {error}"), ..error }.with_help(help)
         })?;
     }
     if !request.validate_only && next != *image.settings() {

@@ -4,10 +4,10 @@
 
 use raftline_metadata::{
     ApplyError, Durability, Feature, INTERNAL_TOPICS, Image, Members, Record, Settings, Topic, Values,
-    check_topic_name, view,
+    check_topic_name, level, view,
 };
 use raftline_proto::limits::{MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_TOPIC, MAX_REPLICAS};
-use raftline_proto::{BrokerId, Error, ErrorCode, TopicId, ids, v1};
+use raftline_proto::{BrokerId, Error, ErrorCode, Now, TopicId, ids, v1};
 
 use super::draft::Draft;
 use super::elections::{Roster, demote};
@@ -18,7 +18,19 @@ impl Decider {
         &mut self,
         draft: &mut Draft,
         request: &CreateTopic,
+        now: Now,
     ) -> Result<Progress, Failure> {
+        self.refused_topics.check(request, now)?;
+        let outcome = self.try_to_create_topic(draft, request);
+        match &outcome {
+            Ok(_) => self.refused_topics.note(request, None, now),
+            Err(Failure::Refused(error)) => self.refused_topics.note(request, Some(error), now),
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    fn try_to_create_topic(&mut self, draft: &mut Draft, request: &CreateTopic) -> Result<Progress, Failure> {
         let request = &*internal::complete(draft.image(), request)?;
         let CreateTopic { name, id, .. } = request;
         let image = draft.image();
@@ -47,7 +59,7 @@ impl Decider {
         let replicas = chosen.unwrap_or(image.default_replicas());
         check_assignments(image, &action, assignments, partitions as usize, replicas)?;
         check_replicas(image, &action, replicas)?;
-        check_minimum(&action, &settings, replicas)?;
+        check_level(image, &action, &settings, replicas)?;
         if request.validate_only {
             let (name, id, replicas) = (name.clone(), id.to_bytes(), replicas as u32);
             return Ok(Progress::Done(Reply::Topic(v1::TopicSummary {
@@ -81,7 +93,8 @@ impl Decider {
         let action = format!("cannot alter topic {name:?}");
         let (had, replicas) = (topic.partitions.len(), topic.replica_count());
         let settings = topic.settings.with(&request.set, &request.reset)?;
-        check_settings(&action, topic, &settings)?;
+        let counts = topic.partitions.iter().flat_map(|it| [it.origin().len(), it.target().len()]);
+        check_level(&image, &action, &settings, counts.min().unwrap_or(0))?;
         let wanted = request.partitions.unwrap_or(had as u32);
         if topic.is_internal() {
             internal::check_alteration(&action, &settings, wanted as usize != had)?;
@@ -328,20 +341,31 @@ pub(super) fn check_replica_list(
     )
 }
 
-/// Checks that a topic that exists may have these settings.
-pub(super) fn check_settings(action: &str, topic: &Topic, settings: &Settings) -> Result<(), Error> {
-    settings.check().map_err(|error| Error { message: format!("{action}: {error}"), ..error })?;
-    let counts = topic.partitions.iter().flat_map(|it| [it.origin().len(), it.target().len()]);
-    check_minimum(action, settings, counts.min().unwrap_or(0))
+/// Checks that every node can go by the settings of a topic whose smallest partition has this many replicas.
+fn check_level(image: &Image, action: &str, settings: &Settings, replicas: usize) -> Result<(), Error> {
+    let too_high = settings
+        .overrides()
+        .get_key_value("min.insync.replicas")
+        .filter(|_| settings.wanted_in_sync(replicas) > replicas);
+    let Some((name, value)) = level::beyond_level_1(settings.overrides()).or(too_high) else { return Ok(()) };
+    image.require(Feature::KafkaSettings).map_err(|error| {
+        Error::new(ErrorCode::InvalidSetting, format!("{action} with {name}={value}: {error}"))
+    })
 }
 
-pub(super) fn check_minimum(action: &str, settings: &Settings, replicas: usize) -> Result<(), Error> {
-    let minimum = settings.min_in_sync(replicas);
-    if minimum <= replicas {
+/// Checks that a partition may go from `had` replicas to `replicas`, without losing what its minimum stands for.
+pub(super) fn check_minimum(
+    action: &str,
+    settings: &Settings,
+    had: usize,
+    replicas: usize,
+) -> Result<(), Error> {
+    let minimum = settings.wanted_in_sync(replicas);
+    if minimum.min(had) <= replicas {
         return Ok(());
     }
     let message = format!(
-        "{action}: with min.insync.replicas={minimum} and {}, no record could ever be committed",
+        "{action}: {} would be fewer than min.insync.replicas={minimum}",
         counted(replicas, "replica")
     );
     refuse(ErrorCode::InvalidSetting, message, format!("set min.insync.replicas to {replicas} or less"))

@@ -35,6 +35,7 @@ impl Topics for Services {
             topic_id,
             assignments,
             validate_only,
+            automatic,
         } = request;
         let id = TopicId::from_optional_bytes(&topic_id)?.unwrap_or_else(TopicId::random);
         let reply = self
@@ -48,6 +49,7 @@ impl Topics for Services {
                     settings,
                     assignments: members(assignments),
                     validate_only,
+                    is_automatic: automatic,
                 }),
             )
             .await?;

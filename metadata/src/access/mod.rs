@@ -18,7 +18,7 @@ use raftline_proto::{Error, v1};
 
 pub use acl::{ANY, Acl, CLUSTER_NAME, Filter, kind_name, operation_name, operations_on};
 pub use raftline_proto::v1::{Mechanism, Operation, Quota, ResourceKind};
-pub use rights::{Identity, Login, Resource, Rights};
+pub use rights::{BROKER_ID_PREFIX, Identity, Login, Resource, Rights};
 pub use user::{MECHANISMS, Secret, User, Verifier, check_user_name, mechanism_name};
 
 pub const MAX_USERS: usize = 100_000;

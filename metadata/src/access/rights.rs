@@ -9,6 +9,9 @@ use super::{
     ANY, Access, Acl, CLUSTER_NAME, Operation, ResourceKind, Rules, Verifier, kind_name, operation_name,
 };
 
+/// Starts the transactional ids that brokers use themselves.
+pub const BROKER_ID_PREFIX: &str = "__broker-";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Identity {
     /// Whoever has yet to log in.
@@ -66,7 +69,9 @@ pub struct Rights(Standing);
 
 #[derive(Clone, Debug)]
 enum Standing {
+    /// A node, or anybody where there is no authentication.
     All,
+    Administrator,
     ByRules(Arc<Login>, Arc<Access>),
     Ended,
 }
@@ -83,13 +88,13 @@ impl Rights {
         let user = access.user(&login.name);
         Rights(match &login.verifier {
             Some(used) if user.is_none_or(|user| !user.verifiers.contains(used)) => Standing::Ended,
-            _ if user.is_some_and(|user| user.admin) => Standing::All,
+            _ if user.is_some_and(|user| user.admin) => Standing::Administrator,
             _ => Standing::ByRules(login.clone(), access.clone()),
         })
     }
 
     pub fn are_all(&self) -> bool {
-        matches!(self.0, Standing::All)
+        matches!(self.0, Standing::All | Standing::Administrator)
     }
 
     /// Fails once the user has been deleted, or has another password.
@@ -105,24 +110,29 @@ impl Rights {
 
     pub fn allows(&self, operation: Operation, resource: Resource) -> bool {
         let (kind, name, _) = resource.parts();
-        self.by_rules(|login, access| {
-            let rules = [&*login.name, ANY].into_iter().filter_map(|user| access.rules.get(user));
-            let mut allowed = false;
-            for acl in rules.flat_map(|rules| candidates(rules, name)) {
-                if applies(acl, login, kind, operation) && acl.covers(name) {
-                    if acl.deny {
-                        return false;
+        !self.is_kept_from(operation, resource)
+            && self.by_rules(|login, access| {
+                let rules = [&*login.name, ANY].into_iter().filter_map(|user| access.rules.get(user));
+                let mut allowed = false;
+                for acl in rules.flat_map(|rules| candidates(rules, name)) {
+                    if applies(acl, login, kind, operation) && acl.covers(name) {
+                        if acl.deny {
+                            return false;
+                        }
+                        allowed = true;
                     }
-                    allowed = true;
                 }
-            }
-            allowed
-        })
+                allowed
+            })
     }
 
     pub fn require(&self, operation: Operation, resource: Resource) -> Result<(), Error> {
         let (kind, name, code) = resource.parts();
         match &self.0 {
+            _ if self.is_kept_from(operation, resource) => Err(Error::new(
+                code,
+                format!("transactional ids that start with {BROKER_ID_PREFIX} are the brokers' own"),
+            )),
             Standing::ByRules(login, _) if !self.allows(operation, resource) => {
                 let (user, operation) = (&login.name, operation_name(operation));
                 let what = match resource {
@@ -134,6 +144,13 @@ impl Rights {
             }
             _ => self.check_login(),
         }
+    }
+
+    /// No right of a user lets it fence the producers with which brokers write for others.
+    fn is_kept_from(&self, operation: Operation, resource: Resource) -> bool {
+        matches!(self.0, Standing::Administrator | Standing::ByRules(..))
+            && operation == Operation::Write
+            && matches!(resource, Resource::TransactionalId(name) if name.starts_with(BROKER_ID_PREFIX))
     }
 
     /// The right to create a topic may be on its name, or on the cluster.
@@ -202,7 +219,7 @@ impl Rights {
 
     fn by_rules(&self, judge: impl FnOnce(&Login, &Access) -> bool) -> bool {
         match &self.0 {
-            Standing::All => true,
+            Standing::All | Standing::Administrator => true,
             Standing::ByRules(login, access) => judge(login, access),
             Standing::Ended => false,
         }

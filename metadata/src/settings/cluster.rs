@@ -91,7 +91,8 @@ const OFFSET_RETENTION: ClusterSetting = own(
     "offsets.retention.minutes",
     Kind::Minutes,
     Some(7 * DAY_MS / MINUTE_MS),
-    "How long a committed offset outlives both its commit and the last member of its group.",
+    "How long a committed offset outlives both its commit and the last member of its group. In a live group, an offset \
+     that is this old goes once no member has subscribed to its topic for a day, or for this long if that is shorter.",
 );
 const PRODUCER_EXPIRY: ClusterSetting = own(
     "producer.id.expiration.ms",
@@ -173,7 +174,7 @@ impl ClusterSetting {
     /// Checks what a user gives, and returns it as it is stored.
     pub fn judge(&self, text: &str) -> Result<String, Error> {
         match self.form {
-            Form::Honoured { kind, .. } => Ok(kind.canonical(kind.parse(self.name, text)?)),
+            Form::Honoured { kind, .. } => kind.judge(self.name, text),
             Form::Inert(inert) => inert.check(self.name, text),
         }
     }
@@ -206,19 +207,10 @@ impl ClusterSettings {
     }
 
     fn check(&self) -> Result<(), Error> {
-        let defaults = self.of_topic("", Values::new());
-        let replicas = self.wanted_replicas();
-        let minimum = defaults.min_in_sync(replicas);
-        let problem = if minimum > replicas {
-            format!(
-                "{MIN_IN_SYNC} would be {minimum} and {} {replicas}, so a new topic could commit no record",
-                REPLICATION_FACTOR.name
-            )
-        } else if self.session_timeouts().is_empty() {
-            format!("{} would be more than {}", MIN_SESSION.name, MAX_SESSION.name)
-        } else {
-            return defaults.check();
-        };
+        if !self.session_timeouts().is_empty() {
+            return self.of_topic("", Values::new()).check();
+        }
+        let problem = format!("{} would be more than {}", MIN_SESSION.name, MAX_SESSION.name);
         Err(Error::new(ErrorCode::InvalidSetting, problem)
             .with_help("choose values that fit each other; one command can change both"))
     }
@@ -252,7 +244,8 @@ impl ClusterSettings {
 
     /// The fewest replicas with which a topic that takes the default count is created, or 0 for any.
     pub fn least_default_replicas(&self) -> usize {
-        self.replication_factor().unwrap_or_else(|| self.of_topic("", Values::new()).min_in_sync(0))
+        let minimum = || self.of_topic("", Values::new()).wanted_in_sync(0).min(DEFAULT_REPLICAS);
+        self.replication_factor().unwrap_or_else(minimum)
     }
 
     pub fn absent_replica_wait(&self) -> Duration {
@@ -349,8 +342,6 @@ mod tests {
 
     #[test]
     fn settings_that_contradict_each_other_are_refused() {
-        assert!(with(&[(MIN_IN_SYNC, "4")]).is_err());
-        assert!(with(&[(MIN_IN_SYNC, "4"), ("default.replication.factor", "5")]).is_ok());
         assert!(with(&[("group.min.session.timeout.ms", "1h")]).is_err());
         assert!(with(&[("log.flush.interval.messages", "1"), ("log.durability", "replicated")]).is_err());
     }

@@ -1,11 +1,12 @@
 //! Kafka's topic settings that have no use here. Applications set them, so each is accepted and kept
 //! where ignoring it is harmless, and refused by name where it is not.
 
-use raftline_proto::{Error, ErrorCode, ids};
+use raftline_proto::{Error, ErrorCode};
 
 use super::{Durability, Settings};
 
 const MAX_LIST_BYTES: usize = 256 << 10;
+const MAX_VERSION_BYTES: usize = 32;
 const NEVER: &str = "9223372036854775807";
 
 #[derive(Debug)]
@@ -23,7 +24,9 @@ pub struct Inert {
 #[derive(Clone, Copy, Debug)]
 pub enum Accepts {
     Number,
-    OneOf(&'static [&'static str]),
+    Boolean,
+    /// A release of Kafka, like `2.8` or `3.0-IV1`.
+    Version,
     /// Numbers, colons, commas and stars.
     ReplicaList,
     /// Any other value would promise something that does not happen.
@@ -34,22 +37,16 @@ const fn inert(name: &'static str, default: &'static str, accepts: Accepts, doc:
     Inert { name, cluster_name: None, default, accepts, doc }
 }
 
-const BOOLEAN: Accepts = Accepts::OneOf(&["true", "false"]);
-const CODECS: Accepts = Accepts::OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]);
-const AS_SENT: &str = "Batches are stored as their producer compressed them.";
+const ONE_FORMAT: &str = "Every batch has the format of Kafka 0.11 and later, and none is converted.";
 const FLUSHED: &str =
     "Every record is synced before it is acknowledged. Refused with `durability=replicated`.";
 const THROTTLED: &str = "Every move of a replica is throttled, and nothing else.";
-const NO_TIERS: &str = "There is no tiered storage.";
+const NO_TIERS: &str = "There is no tiered storage: the brokers keep every record for the whole retention.";
 const OWN_FILES: &str = "It tunes Kafka's files, and ours differ.";
 
 /// In order of name.
 pub static INERT: &[Inert] = &[
-    inert("compression.gzip.level", "-1", Accepts::Number, AS_SENT).or_cluster("compression.gzip.level"),
-    inert("compression.lz4.level", "9", Accepts::Number, AS_SENT).or_cluster("compression.lz4.level"),
-    inert("compression.type", "producer", CODECS, AS_SENT).or_cluster("compression.type"),
-    inert("compression.zstd.level", "3", Accepts::Number, AS_SENT).or_cluster("compression.zstd.level"),
-    inert("errors.deadletterqueue.group.enable", "false", BOOLEAN, "There are no share groups."),
+    inert("errors.deadletterqueue.group.enable", "false", Accepts::Boolean, "There are no share groups."),
     inert("file.delete.delay.ms", "60000", Accepts::Number, OWN_FILES)
         .or_cluster("log.segment.delete.delay.ms"),
     inert("flush.messages", NEVER, Accepts::Number, FLUSHED).or_cluster("log.flush.interval.messages"),
@@ -59,18 +56,16 @@ pub static INERT: &[Inert] = &[
     inert("leader.replication.throttled.replicas", "", Accepts::ReplicaList, THROTTLED),
     inert("local.retention.bytes", "-2", Accepts::Number, NO_TIERS).or_cluster("log.local.retention.bytes"),
     inert("local.retention.ms", "-2", Accepts::Number, NO_TIERS).or_cluster("log.local.retention.ms"),
-    inert(
-        "max.decompressed.message.bytes",
-        "2147483639",
-        Accepts::DefaultOnly,
-        "The only such limit is that a batch may expand to 64 MiB.",
-    ),
-    inert("preallocate", "false", BOOLEAN, OWN_FILES).or_cluster("log.preallocate"),
+    inert("message.downconversion.enable", "true", Accepts::Boolean, ONE_FORMAT)
+        .or_cluster("log.message.downconversion.enable"),
+    inert("message.format.version", "3.0-IV1", Accepts::Version, ONE_FORMAT)
+        .or_cluster("log.message.format.version"),
+    inert("preallocate", "false", Accepts::Boolean, OWN_FILES).or_cluster("log.preallocate"),
     inert("remote.copy.lag.bytes", "-1", Accepts::Number, NO_TIERS),
     inert("remote.copy.lag.ms", "0", Accepts::Number, NO_TIERS),
-    inert("remote.log.copy.disable", "false", BOOLEAN, NO_TIERS),
-    inert("remote.log.delete.on.disable", "false", BOOLEAN, NO_TIERS),
-    inert("remote.storage.enable", "false", Accepts::DefaultOnly, NO_TIERS),
+    inert("remote.log.copy.disable", "false", Accepts::Boolean, NO_TIERS),
+    inert("remote.log.delete.on.disable", "false", Accepts::Boolean, NO_TIERS),
+    inert("remote.storage.enable", "false", Accepts::Boolean, NO_TIERS),
     inert("segment.index.bytes", "10485760", Accepts::Number, OWN_FILES)
         .or_cluster("log.index.size.max.bytes"),
     inert("segment.jitter.ms", "0", Accepts::Number, OWN_FILES).or_cluster("log.roll.jitter.ms"),
@@ -98,18 +93,26 @@ impl Inert {
         let is_list = || {
             value.len() <= MAX_LIST_BYTES && value.bytes().all(|b| b.is_ascii_digit() || b":,* ".contains(&b))
         };
+        let is_version = || {
+            value.len() <= MAX_VERSION_BYTES
+                && value.starts_with(|first: char| first.is_ascii_digit())
+                && value.bytes().all(|b| b.is_ascii_digit() || b".-iv".contains(&b))
+        };
         let problem = match self.accepts {
-            Accepts::Number if value.parse::<i64>().is_err() => format!("{text:?} is not a whole number"),
-            Accepts::OneOf(choices) if !choices.contains(&value.as_str()) => {
-                format!("{text:?} is not one of {}", ids::list(choices))
-            }
-            Accepts::ReplicaList if !is_list() => {
+            Accepts::Number => match value.parse::<i64>() {
+                Ok(number) => return Ok(number.to_string()),
+                Err(_) => format!("{text:?} is not a whole number"),
+            },
+            Accepts::Boolean if value == "true" || value == "false" => return Ok(value),
+            Accepts::Boolean => format!("{text:?} is not one of true, false"),
+            Accepts::Version if is_version() => return Ok(value.to_ascii_uppercase()),
+            Accepts::Version => format!("{text:?} is not a release of Kafka, like 2.8"),
+            Accepts::ReplicaList if is_list() => return Ok(value.replace(' ', "")),
+            Accepts::ReplicaList => {
                 format!("it must be a list of PARTITION:BROKER, of at most {MAX_LIST_BYTES} bytes")
             }
-            Accepts::DefaultOnly if value != self.default => {
-                format!("it can only be {}. {}", self.default, self.doc)
-            }
-            _ => return Ok(value),
+            Accepts::DefaultOnly if value == self.default => return Ok(value),
+            Accepts::DefaultOnly => format!("it can only be {}. {}", self.default, self.doc),
         };
         Err(Error::new(ErrorCode::InvalidSetting, format!("bad value for {name}: {problem}")))
     }

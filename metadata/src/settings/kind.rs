@@ -70,6 +70,23 @@ impl Kind {
         Err(Error::new(ErrorCode::InvalidSetting, format!("bad value for {name}: {problem}")))
     }
 
+    /// Checks what a user gives, and returns it as it is stored. Tools compare that text with what they sent, so a list
+    /// keeps its order, and a ratio its digits.
+    pub fn judge(self, name: &str, text: &str) -> Result<String, Error> {
+        let value = self.parse(name, text)?;
+        Ok(match (self, text.trim().parse::<f64>()) {
+            (Kind::Ratio, Ok(ratio)) => ratio.abs().to_string(),
+            (Kind::List(choices), _) => {
+                let mut items = Vec::new();
+                for item in text.split(',').filter_map(|item| position(choices, item.trim()).ok()) {
+                    items.extend(Some(choices[item as usize]).filter(|item| !items.contains(item)));
+                }
+                items.join(",")
+            }
+            _ => self.canonical(value),
+        })
+    }
+
     /// Reads a value from the metadata log. Its bounds are not checked: the release that stored it may have
     /// had others.
     pub(super) fn stored(self, text: &str) -> Option<i64> {
@@ -91,7 +108,9 @@ impl Kind {
                 parts.ok_or_else(|| format!("{text:?} is not a number from 0 to 1"))
             }
             (_, Ok(number)) => Ok(number),
-            _ if is_unlimited && self.bounds().0 == UNLIMITED => Ok(UNLIMITED.into()),
+            (Kind::Time { min, .. } | Kind::Size { min, .. }, _) if is_unlimited && min <= UNLIMITED => {
+                Ok(UNLIMITED.into())
+            }
             (Kind::Time { .. }, _) if is_unlimited => Ok(i64::MAX.into()),
             (Kind::Time { .. }, _) => Ok(parse_duration(text)?.as_millis() as i128),
             (Kind::Minutes, _) => match (parse_duration(text)?.as_millis() as i128, i128::from(MINUTE_MS)) {
@@ -103,7 +122,7 @@ impl Kind {
         }
     }
 
-    /// The value as it is stored, and as Kafka writes it.
+    /// The value with no unit.
     pub fn canonical(self, value: i64) -> String {
         match self {
             Kind::Choice(choices) => choices[value as usize].to_owned(),
@@ -119,7 +138,7 @@ impl Kind {
     /// The value with a unit. It parses back to the same.
     pub fn display(self, value: i64) -> String {
         match self {
-            Kind::Time { .. } | Kind::Size { .. } if value == UNLIMITED => "unlimited".into(),
+            Kind::Time { .. } | Kind::Size { .. } if value <= UNLIMITED => "unlimited".into(),
             Kind::List(_) if value == 0 => NO_CHOICE.into(),
             Kind::Time { .. } if value == i64::MAX => "unlimited".into(),
             Kind::Time { .. } => format_duration(Duration::from_millis(value as u64)),

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_proto::batch::Compression;
 use raftline_proto::v1::SettingSource;
 use raftline_proto::{Error, ErrorCode, ids};
 
@@ -19,6 +20,10 @@ pub use cluster::ClusterSettings;
 pub use inert::{Accepts, INERT, Inert};
 pub use kind::Kind;
 pub use table::TABLE;
+
+/// Kafka 4 has dropped these. Its clients are shown one only where it is set.
+pub const RETIRED: [&str; 3] =
+    ["message.downconversion.enable", "message.format.version", "message.timestamp.difference.max.ms"];
 
 /// Settings by name, in the form in which they are stored.
 pub type Values = BTreeMap<String, String>;
@@ -45,7 +50,14 @@ pub struct Settings {
     pub max_compaction_lag: Option<Duration>,
     min_dirty_parts: i64,
     pub durability: Durability,
+    /// `None` keeps each producer's.
+    codec: Option<Compression>,
+    gzip_level: i32,
+    lz4_level: i32,
+    zstd_level: i32,
     pub max_batch_bytes: usize,
+    /// Within a compressed batch.
+    pub max_record_bytes: usize,
     pub log_append_time: bool,
     /// How far a record's time may be from the broker's.
     pub max_ms_ahead: i64,
@@ -120,7 +132,12 @@ impl Settings {
             max_compaction_lag: None,
             min_dirty_parts: 0,
             durability: Durability::default(),
+            codec: None,
+            gzip_level: 0,
+            lz4_level: 0,
+            zstd_level: 0,
             max_batch_bytes: 0,
+            max_record_bytes: 0,
             log_append_time: false,
             max_ms_ahead: 0,
             max_ms_behind: 0,
@@ -143,7 +160,7 @@ impl Settings {
             |name: &str| Inert::named(name).map_or_else(|| Definition::named(name).map(drop), |_| Ok(()));
         let judge = |name: &str, text: &str| match Inert::named(name) {
             Some(inert) => inert.check(name, text),
-            None => Definition::named(name).and_then(|it| Ok(it.kind.canonical(it.kind.parse(name, text)?))),
+            None => Definition::named(name).and_then(|it| it.kind.judge(name, text)),
         };
         let next =
             Settings::new(edited(&self.overrides, set, reset, check_name, judge)?, self.defaults.clone());
@@ -176,9 +193,26 @@ impl Settings {
         own.or_else(|| Some((self.cluster_default(name)?, SettingSource::Cluster)))
     }
 
-    /// `min.insync.replicas` for a partition with this many replicas.
+    /// How many of a partition's `replicas` must be in sync for it to commit.
     pub fn min_in_sync(&self, replicas: usize) -> usize {
+        self.wanted_in_sync(replicas).min(replicas)
+    }
+
+    /// `min.insync.replicas`, which may be more than there are `replicas`.
+    pub fn wanted_in_sync(&self, replicas: usize) -> usize {
         self.min_in_sync.unwrap_or(replicas.div_ceil(2))
+    }
+
+    /// The codec and level to which a batch with the codec `sent` is converted, if any.
+    pub fn conversion(&self, sent: Compression) -> Option<(Compression, Option<i32>)> {
+        let codec = self.codec.filter(|codec| *codec != sent)?;
+        let level = match codec {
+            Compression::Gzip => Some(self.gzip_level),
+            Compression::Lz4 => Some(self.lz4_level),
+            Compression::Zstd => Some(self.zstd_level),
+            Compression::None | Compression::Snappy => None,
+        };
+        Some((codec, level))
     }
 
     pub fn min_dirty_ratio(&self) -> f64 {
@@ -197,7 +231,7 @@ impl Settings {
 
     /// The value in force for a topic with this many replicas.
     pub fn value(&self, definition: &Definition, replicas: usize) -> i64 {
-        self.fixed_value(definition).unwrap_or(self.min_in_sync(replicas) as i64)
+        self.fixed_value(definition).unwrap_or(self.wanted_in_sync(replicas) as i64)
     }
 
     fn fixed_value(&self, definition: &Definition) -> Option<i64> {
@@ -228,10 +262,10 @@ mod tests {
             message("durability", "fast"),
             "bad value for durability: \"fast\" is not one of fsync, replicated"
         );
-        assert_eq!(message("segment.bytes", "12"), "bad value for segment.bytes: 12 is less than 1KiB");
+        assert_eq!(message("segment.bytes", "12"), "bad value for segment.bytes: 12 is less than 14B");
         assert_eq!(
-            message("max.message.bytes", "1GiB"),
-            "bad value for max.message.bytes: 1GiB is more than 32MiB"
+            message("compression.zstd.level", "23"),
+            "bad value for compression.zstd.level: 23 is more than 22"
         );
         assert!(message("retention.ms", "99999999999999999999").contains("is too large"));
     }
@@ -241,7 +275,7 @@ mod tests {
         let both = with("cleanup.policy", "delete, compact").unwrap();
         assert_eq!(
             (both.compacts, both.deletes, both.overrides()["cleanup.policy"].as_str()),
-            (true, true, "compact,delete")
+            (true, true, "delete,compact")
         );
         assert!(with("cleanup.policy", "compact,shred").is_err());
         assert_eq!(with("cleanup.policy", "none").unwrap(), with("cleanup.policy", "").unwrap());
@@ -262,6 +296,34 @@ mod tests {
         }
         let flushed = with("flush.messages", "1").unwrap();
         assert!(flushed.with(&[("durability".into(), "replicated".into())].into(), &[]).is_err());
+    }
+
+    #[test]
+    fn what_any_kafka_from_2_8_on_accepts_is_kept_as_it_was_given() {
+        for (name, value) in [
+            ("max.message.bytes", "2147483647"),
+            ("max.message.bytes", "0"),
+            ("segment.bytes", "14"),
+            ("retention.bytes", "-2"),
+            ("min.insync.replicas", "100"),
+            ("min.cleanable.dirty.ratio", "0.00000001"),
+            ("message.format.version", "0.10.2-IV0"),
+            ("message.downconversion.enable", "false"),
+            ("remote.storage.enable", "true"),
+            ("compression.zstd.level", "-131072"),
+        ] {
+            assert_eq!(with(name, value).unwrap().overrides()[name], value);
+        }
+        assert_eq!(with("max.message.bytes", "50MiB").unwrap().max_batch_bytes, 32 << 20);
+        assert_eq!(with("retention.bytes", "-2").unwrap().retention_bytes, None);
+        assert_eq!(with("min.insync.replicas", "100").unwrap().min_in_sync(3), 3);
+    }
+
+    #[test]
+    fn the_old_limit_on_timestamps_stands_in_for_each_new_one_that_is_not_set() {
+        let old = with("message.timestamp.difference.max.ms", "5").unwrap();
+        let both = old.with(&[("message.timestamp.after.max.ms".into(), "7".into())].into(), &[]).unwrap();
+        assert_eq!([old, both].map(|it| (it.max_ms_behind, it.max_ms_ahead)), [(5, 5), (5, 7)]);
     }
 
     #[test]

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use raftline_proto::limits::{BATCH_OVERHEAD_BYTES, MAX_BATCH_BYTES, MAX_REPLICAS};
+use raftline_proto::batch::Compression;
+use raftline_proto::limits::{BATCH_OVERHEAD_BYTES, MAX_BATCH_BYTES};
 
 use super::kind::{DAY_MS, HOUR_MS, RATIO_PARTS, UNLIMITED};
 use super::{Definition, Durability, Kind};
+
+const INT_MAX: i64 = i32::MAX as i64;
 
 /// In order of name.
 pub static TABLE: &[Definition] = &[
@@ -17,6 +20,39 @@ pub static TABLE: &[Definition] = &[
         doc: "`delete` removes old segments by `retention.ms` and `retention.bytes`. `compact` keeps the last \
               record of each key, and refuses records with no key. `compact,delete` does both, and `none` or an empty value neither.",
         store: |s, v| (s.compacts, s.deletes) = (v & 0b01 != 0, v & 0b10 != 0),
+    },
+    Definition {
+        name: "compression.gzip.level",
+        cluster_name: "compression.gzip.level",
+        kind: Kind::Count { min: -1, max: 9 },
+        default: Some(-1),
+        doc: "The level with `compression.type=gzip`: 1 to 9, or -1 for gzip's default.",
+        store: |s, v| s.gzip_level = v as i32,
+    },
+    Definition {
+        name: "compression.lz4.level",
+        cluster_name: "compression.lz4.level",
+        kind: Kind::Count { min: 1, max: 17 },
+        default: Some(9),
+        doc: "The level with `compression.type=lz4`. As in Kafka, 9 is the fast compressor, and any other from 1 to 17 a dense one.",
+        store: |s, v| s.lz4_level = v as i32,
+    },
+    Definition {
+        name: "compression.type",
+        cluster_name: "compression.type",
+        kind: Kind::Choice(&["uncompressed", "gzip", "snappy", "lz4", "zstd", "producer"]),
+        default: Some(5),
+        doc: "With `producer` a batch is stored as it came. With `gzip`, `snappy`, `lz4`, `zstd` or `uncompressed`, the \
+              leader converts each batch that has another codec.",
+        store: |s, v| s.codec = Compression::ALL.get(v as usize).copied(),
+    },
+    Definition {
+        name: "compression.zstd.level",
+        cluster_name: "compression.zstd.level",
+        kind: Kind::Count { min: -131_072, max: 22 },
+        default: Some(3),
+        doc: "The level with `compression.type=zstd`, up to 22.",
+        store: |s, v| s.zstd_level = v as i32,
     },
     Definition {
         name: "delete.retention.ms",
@@ -44,12 +80,21 @@ pub static TABLE: &[Definition] = &[
         store: |s, v| s.max_compaction_lag = (v < i64::MAX).then_some(Duration::from_millis(v as u64)),
     },
     Definition {
+        name: "max.decompressed.message.bytes",
+        cluster_name: "max.decompressed.message.bytes",
+        kind: Kind::Size { min: 1, max: INT_MAX },
+        default: Some(INT_MAX - 8),
+        doc: "The largest record in a compressed batch. Whatever this says, a batch may expand to 64 MiB at most.",
+        store: |s, v| s.max_record_bytes = v as usize,
+    },
+    Definition {
         name: "max.message.bytes",
         cluster_name: "message.max.bytes",
-        kind: Kind::Size { min: 100, max: MAX_BATCH_BYTES as i64 },
+        kind: Kind::Size { min: 0, max: INT_MAX },
         default: Some((1 << 20) + BATCH_OVERHEAD_BYTES as i64),
-        doc: "The largest batch, after compression. The default fits a record of 1 MiB.",
-        store: |s, v| s.max_batch_bytes = v as usize,
+        doc: "The largest batch, after compression. The default fits a record of 1 MiB. A higher value than 32 MiB is \
+              accepted, and a larger batch is not.",
+        store: |s, v| s.max_batch_bytes = (v as usize).min(MAX_BATCH_BYTES),
     },
     Definition {
         name: "message.timestamp.after.max.ms",
@@ -66,6 +111,21 @@ pub static TABLE: &[Definition] = &[
         default: Some(i64::MAX),
         doc: "A record whose time is further behind the broker's clock is refused.",
         store: |s, v| s.max_ms_behind = v,
+    },
+    Definition {
+        name: "message.timestamp.difference.max.ms",
+        cluster_name: "log.message.timestamp.difference.max.ms",
+        kind: Kind::time_from(0),
+        default: Some(i64::MAX),
+        doc: "Kafka 3's name for both limits above. It stands in for each that is not set.",
+        store: |s, v| {
+            let is_set = |side: &str| s.given(&format!("message.timestamp.{side}.max.ms")).is_some();
+            let (ahead, behind) = (is_set("after"), is_set("before"));
+            if v < i64::MAX {
+                s.max_ms_ahead = if ahead { s.max_ms_ahead } else { v };
+                s.max_ms_behind = if behind { s.max_ms_behind } else { v };
+            }
+        },
     },
     Definition {
         name: "message.timestamp.type",
@@ -94,16 +154,16 @@ pub static TABLE: &[Definition] = &[
     Definition {
         name: "min.insync.replicas",
         cluster_name: "min.insync.replicas",
-        kind: Kind::Count { min: 1, max: MAX_REPLICAS as i64 },
+        kind: Kind::Count { min: 1, max: INT_MAX },
         default: None,
         doc: "With fewer replicas in sync, a partition commits nothing and refuses `acks=all`. The default is half the \
-              replicas, rounded up.",
+              replicas, rounded up. As in Kafka, a value above the number of replicas asks for all of them.",
         store: |s, v| s.min_in_sync = Some(v as usize),
     },
     Definition {
         name: "retention.bytes",
         cluster_name: "log.retention.bytes",
-        kind: Kind::Size { min: UNLIMITED, max: i64::MAX },
+        kind: Kind::Size { min: i64::MIN, max: i64::MAX },
         default: Some(UNLIMITED),
         doc: "A partition deletes its oldest segment when the rest hold this much.",
         store: |s, v| s.retention_bytes = u64::try_from(v).ok(),
@@ -113,13 +173,13 @@ pub static TABLE: &[Definition] = &[
         cluster_name: "log.retention.ms",
         kind: Kind::time_from(UNLIMITED),
         default: Some(7 * DAY_MS),
-        doc: "A segment is deleted when its newest record is this old.",
+        doc: "A segment is deleted when its newest record is this old. A batch with no timestamps counts from its append.",
         store: |s, v| s.retention_age = u64::try_from(v).ok().map(Duration::from_millis),
     },
     Definition {
         name: "segment.bytes",
         cluster_name: "log.segment.bytes",
-        kind: Kind::Size { min: 1 << 10, max: i32::MAX as i64 },
+        kind: Kind::Size { min: 14, max: INT_MAX },
         default: Some(1 << 30),
         doc: "A new segment file starts when the current one would pass this size.",
         store: |s, v| s.segment_bytes = v as u64,
@@ -129,7 +189,7 @@ pub static TABLE: &[Definition] = &[
         cluster_name: "log.roll.ms",
         kind: Kind::time_from(1),
         default: Some(7 * DAY_MS),
-        doc: "A new segment file starts when the current one is this old.",
+        doc: "A new segment file starts when a record is this much later than the first in the current one, or that file is this old.",
         store: |s, v| s.segment_age = Duration::from_millis(v as u64),
     },
 ];

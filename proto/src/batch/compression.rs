@@ -21,6 +21,12 @@ pub enum Compression {
 /// goes on with two version numbers. Other clients send one raw block.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_LEN: usize = 16;
+const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
+const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
+/// As in Kafka, this level is the fast compressor, and every other is one of the slow, dense one.
+const FAST_LZ4_LEVEL: i32 = 9;
+/// Bounds the memory of zstd's highest levels, here and in readers.
+const ZSTD_WINDOW_LOG: u32 = 23;
 
 impl Compression {
     pub const ALL: [Compression; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
@@ -31,24 +37,38 @@ impl Compression {
 
     /// Compresses `records`, unless that would not make them smaller.
     pub(super) fn shrink(self, records: &[u8]) -> Option<Vec<u8>> {
+        let compressed = (self != Self::None).then(|| self.compress(records, None));
+        compressed.filter(|compressed| compressed.len() < records.len())
+    }
+
+    /// `level` is as Kafka's settings give it.
+    pub(super) fn compress(self, records: &[u8], level: Option<i32>) -> Vec<u8> {
         let compressed = match self {
-            Self::None => return None,
+            Self::None => Ok(records.to_vec()),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+                let level = level
+                    .filter(|level| *level > 0)
+                    .map(|level| flate2::Compression::new(level.min(9) as u32));
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level.unwrap_or_default());
                 encoder.write_all(records).and_then(|()| encoder.finish())
             }
             Self::Snappy => snap::raw::Encoder::new().compress_vec(records).map_err(io::Error::from),
-            Self::Lz4 => {
-                // Kafka's Java client reads independent blocks only.
-                let frame = lz4_flex::frame::FrameInfo::new()
-                    .block_mode(lz4_flex::frame::BlockMode::Independent)
-                    .block_size(lz4_flex::frame::BlockSize::Max64KB);
-                let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, Vec::new());
-                encoder.write_all(records).and_then(|()| Ok(encoder.finish()?))
-            }
-            Self::Zstd => zstd::bulk::compress(records, zstd::DEFAULT_COMPRESSION_LEVEL),
+            Self::Lz4 => write_lz4(records, level.unwrap_or(FAST_LZ4_LEVEL)),
+            Self::Zstd => write_zstd(records, level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL)),
         };
-        compressed.ok().filter(|compressed| compressed.len() < records.len())
+        compressed.expect("a batch is within every codec's limits, and a vector grows as needed")
+    }
+
+    /// Checks that Kafka's Java client can read `body`, where that is stricter than our decoder.
+    pub(super) fn check_framing(self, body: &[u8]) -> Result<(), BatchError> {
+        let flags = body.strip_prefix(LZ4_MAGIC).and_then(<[u8]>::first);
+        if self == Self::Lz4 && flags.is_none_or(|flags| flags & LZ4_INDEPENDENT_BLOCKS == 0) {
+            return Err(BatchError::Decompression {
+                codec: self,
+                cause: "it is no frame of independent blocks".into(),
+            });
+        }
+        Ok(())
     }
 
     pub(super) fn decompress(self, body: &[u8]) -> Result<Vec<u8>, BatchError> {
@@ -69,6 +89,34 @@ impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(["none", "gzip", "snappy", "lz4", "zstd"][*self as usize])
     }
+}
+
+fn write_lz4(records: &[u8], level: i32) -> io::Result<Vec<u8>> {
+    if level == FAST_LZ4_LEVEL {
+        let frame = lz4_flex::frame::FrameInfo::new()
+            .block_mode(lz4_flex::frame::BlockMode::Independent)
+            .block_size(lz4_flex::frame::BlockSize::Max64KB);
+        let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, Vec::new());
+        return encoder.write_all(records).and_then(|()| Ok(encoder.finish()?));
+    }
+    let mut encoder = lz4::EncoderBuilder::new()
+        .level(level.clamp(3, 12) as u32)
+        .block_mode(lz4::BlockMode::Independent)
+        .block_size(lz4::BlockSize::Max64KB)
+        .block_checksum(lz4::liblz4::BlockChecksum::NoBlockChecksum)
+        .checksum(lz4::ContentChecksum::NoChecksum)
+        .build(Vec::new())?;
+    encoder.write_all(records)?;
+    let (frame, outcome) = encoder.finish();
+    outcome.map(|()| frame)
+}
+
+fn write_zstd(records: &[u8], level: i32) -> io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(level)?;
+    if records.len() > 1 << ZSTD_WINDOW_LOG && level > 19 {
+        compressor.window_log(ZSTD_WINDOW_LOG)?;
+    }
+    compressor.compress(records)
 }
 
 /// Returns `None` once the output passes the cap.

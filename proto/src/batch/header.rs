@@ -125,6 +125,11 @@ impl Header {
         self.last_offset_delta + 1
     }
 
+    /// Whether the header shows that some record has no timestamp.
+    pub fn has_untimed_record(&self) -> bool {
+        self.record_count > 0 && !self.log_append_time && self.first_timestamp.min(self.max_timestamp) < 0
+    }
+
     /// One past the last offset of the batch.
     pub fn end_offset(&self) -> Offset {
         self.base_offset + u64::from(self.span())

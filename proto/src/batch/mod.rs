@@ -41,7 +41,7 @@ pub enum BatchError {
     Malformed(&'static str),
     #[error("the batch cannot be decompressed with {codec}: {cause}")]
     Decompression { codec: Compression, cause: String },
-    #[error("the batch has {size} bytes, and the topic's max.message.bytes is {limit}")]
+    #[error("the batch has {size} bytes, and the topic's max.message.bytes allows {limit}")]
     TooLarge { size: usize, limit: usize },
     #[error("the batch decompresses to more than the limit of {limit} bytes")]
     ExpandsTooFar { limit: usize },

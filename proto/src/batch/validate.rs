@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::{Bytes, BytesMut};
 
-use super::header::{self, LOG_APPEND_TIME, at, put};
+use super::header::{self, CODEC_MASK, LOG_APPEND_TIME, at, put};
 use super::record::RawRecord;
 use super::{Batch, BatchError, Compression, HEADER_LEN, Header, ProducerStamp, Writer, set_producer};
 use crate::{LeaderEpoch, Offset};
@@ -16,6 +16,7 @@ pub struct ValidBatch {
     bytes: BytesMut,
     keyless: bool,
     min_timestamp: Option<i64>,
+    largest_record: usize,
 }
 
 impl ValidBatch {
@@ -43,7 +44,7 @@ impl ValidBatch {
         let body = &bytes[HEADER_LEN..];
         let found = match header.compression {
             Compression::None => scan(&header, body)?,
-            codec => scan(&header, &codec.decompress(body)?)?,
+            codec => scan(&header, &codec.check_framing(body).and_then(|()| codec.decompress(body))?)?,
         };
         let mut bytes = BytesMut::from(bytes);
         // Some producers leave this field unset, and retention and seeking by time depend on it.
@@ -52,7 +53,8 @@ impl ValidBatch {
             put(&mut bytes, at::MAX_TIMESTAMP, found.max_timestamp.to_be_bytes());
             header::seal(&mut bytes);
         }
-        Ok(ValidBatch { header, bytes, keyless: found.keyless, min_timestamp: found.min_timestamp })
+        let Scan { keyless, min_timestamp, largest_record, .. } = found;
+        Ok(ValidBatch { header, bytes, keyless, min_timestamp, largest_record })
     }
 
     /// The header as it came; its offset and leader epoch mean nothing yet.
@@ -68,6 +70,33 @@ impl ValidBatch {
     /// From the earliest time of a record to the latest, unless no record has a time.
     pub fn timestamps(&self) -> Option<RangeInclusive<i64>> {
         Some(self.min_timestamp?..=self.header.max_timestamp)
+    }
+
+    /// The bytes of its largest record, uncompressed.
+    pub fn largest_record(&self) -> usize {
+        self.largest_record
+    }
+
+    /// Gives the records another codec. It fails if that makes the batch larger than `limit`.
+    pub fn recompress(
+        &mut self,
+        codec: Compression,
+        level: Option<i32>,
+        limit: usize,
+    ) -> Result<(), BatchError> {
+        let body = codec.compress(&self.header.compression.decompress(&self.bytes[HEADER_LEN..])?, level);
+        let size = HEADER_LEN + body.len();
+        if size > limit {
+            return Err(BatchError::TooLarge { size, limit });
+        }
+        // A new buffer, so that the old one's size is not kept in memory.
+        let mut bytes = BytesMut::with_capacity(size);
+        bytes.extend_from_slice(&self.bytes[..HEADER_LEN]);
+        bytes.extend_from_slice(&body);
+        bytes[at::ATTRIBUTES + 1] = bytes[at::ATTRIBUTES + 1] & !(CODEC_MASK as u8) | codec as u8;
+        header::seal(&mut bytes);
+        (self.bytes, self.header.len, self.header.compression) = (bytes, size, codec);
+        Ok(())
     }
 
     /// Makes `unix_ms` the time of every record, whatever the producer gave.
@@ -96,12 +125,15 @@ struct Scan {
     min_timestamp: Option<i64>,
     max_timestamp: i64,
     keyless: bool,
+    largest_record: usize,
 }
 
 fn scan(header: &Header, mut body: &[u8]) -> Result<Scan, BatchError> {
-    let mut found = Scan { min_timestamp: None, max_timestamp: i64::MIN, keyless: false };
+    let mut found = Scan { min_timestamp: None, max_timestamp: i64::MIN, keyless: false, largest_record: 0 };
     for expected in 0..header.record_count {
+        let before = body.len();
         let record = RawRecord::take(&mut body, |_, _| {})?;
+        found.largest_record = found.largest_record.max(before - body.len());
         if record.offset_delta != expected {
             return Err(BatchError::Malformed("its records are not numbered in order"));
         }

@@ -47,6 +47,10 @@ pub trait Fs: Debug + Send + Sync {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>>;
     /// Creates one directory, unless it exists.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// Takes every right to a file or a directory from all but its owner. New ones are made so.
+    fn make_private(&self, _path: &Path) -> io::Result<()> {
+        Ok(())
+    }
     /// Moves a file or a directory, replacing a file at `to`.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, IoSlice};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -16,12 +17,22 @@ pub struct OsFs;
 impl Fs for OsFs {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
         let mut options = OpenOptions::new();
-        options.read(true).write(mode != Mode::Read).create(mode == Mode::Create);
+        options.read(true).write(mode != Mode::Read).create(mode == Mode::Create).mode(0o600);
         Ok(Arc::new(OsFile(options.open(path)?)))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir(path).or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) })
+        fs::DirBuilder::new()
+            .mode(0o700)
+            .create(path)
+            .or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) })
+    }
+
+    fn make_private(&self, path: &Path) -> io::Result<()> {
+        match fs::metadata(path)?.permissions().mode() {
+            mode if mode & 0o077 == 0 => Ok(()),
+            mode => fs::set_permissions(path, fs::Permissions::from_mode(mode & !0o077)),
+        }
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -25,6 +25,7 @@ mod recovery;
 mod replay;
 mod schedule;
 mod scrub;
+mod search;
 mod state;
 mod table;
 mod upkeep;
@@ -43,9 +44,10 @@ pub use self::inspect::{AsideSegment, Inspection};
 pub use self::job::{Done, Job, Lane};
 use self::journal::{Change, Journal, Op};
 pub use self::options::{Durability, LogConfig, Options, Retention};
-pub use self::read::{DiskRead, Read, ReadError, TimeSearch};
+pub use self::read::{DiskRead, Read, ReadError};
 use self::schedule::Schedule;
 use self::scrub::Scrub;
+pub use self::search::TimeSearch;
 pub use self::state::{Aborted, Damage, Log, Outcomes, ProducerSummary, Sequence, Transaction};
 use self::state::{Need, Producers, SegmentFile};
 use self::table::Table;
@@ -100,8 +102,10 @@ impl Logs {
         assert!(header.base_offset >= log.end || straddles_start, "{id}: a batch overlaps the log");
         assert!(Some(header.leader_epoch) >= log.last_epoch(), "{id}: a batch has an older epoch");
         let len = header.len as u64;
+        // By the records' times, so that old records do not wait for newer ones to expire, and by the clock.
         let rolls = log.open_segment().is_none_or(|open| {
             open.size + len > config.segment_bytes
+                || options::after(open.oldest_ms(), config.segment_age) < header.max_timestamp
                 || options::after(open.created_ms, config.segment_age) <= now.unix_ms
         });
         let changes_epoch = log.last_epoch() != Some(header.leader_epoch);
@@ -187,6 +191,17 @@ impl Logs {
         if start > log.start {
             let removed = self.record(id, Change::AdvanceStart(start), |log| log.advance_start(start));
             self.table.discard(removed, Fate::Removed);
+        }
+    }
+
+    /// Starts the age of the records with no timestamp that were appended while the time was in doubt.
+    pub fn settle_times(&mut self, id: PartitionId, now: Now) {
+        if !now.is_doubted && self.get(id).segments.iter().any(|segment| segment.untimed_ms > now.unix_ms) {
+            self.table.change(id, |log| {
+                log.segments
+                    .iter_mut()
+                    .for_each(|segment| segment.untimed_ms = segment.untimed_ms.min(now.unix_ms))
+            });
         }
     }
 

@@ -92,12 +92,12 @@ impl Extent {
 }
 
 impl Log {
-    fn tail(&self) -> impl Iterator<Item = &Write> {
+    pub(super) fn tail(&self) -> impl Iterator<Item = &Write> {
         self.pipeline.iter().flat_map(|pipeline| &pipeline.tail)
     }
 
     /// The segments with offsets from `from` on that are not in the tail.
-    fn on_disk(&self, from: Offset) -> impl Iterator<Item = (&Segment, Extent)> {
+    pub(super) fn on_disk(&self, from: Offset) -> impl Iterator<Item = (&Segment, Extent)> {
         let tail = self.tail().next();
         let tail_from = tail.map_or(self.end, |write| write.entry.from);
         let segments = self.segments[self.segments.partition_point(|segment| segment.end <= from)..].iter();
@@ -166,26 +166,6 @@ impl Logs {
         let epochs = log.epochs.between(from, last.end);
         Read::Disk(DiskRead { disk: self.disk.clone(), extents, then, epochs, from, until, max_bytes })
     }
-
-    /// Plans a search for the first record from the start on, and before `until`, whose timestamp is at
-    /// least `unix_ms`.
-    pub fn find_time(&self, id: PartitionId, unix_ms: i64, until: Offset) -> TimeSearch {
-        let log = self.get(id);
-        let candidates = log
-            .on_disk(log.start)
-            .filter(|(segment, _)| segment.max_timestamp >= unix_ms && segment.file.base < until);
-        let tail = log.tail().map(|write| &write.entry.batch);
-        TimeSearch {
-            disk: self.disk.clone(),
-            extents: candidates.map(|(_, extent)| extent).collect(),
-            // The first may have its late records before the start; the second cannot.
-            then: tail.filter(|batch| may_hold_time(batch.header(), unix_ms)).take(2).cloned().collect(),
-            epochs: log.epochs.clone(),
-            from: log.start,
-            until,
-            unix_ms,
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -203,7 +183,8 @@ pub struct DiskRead {
 impl DiskRead {
     /// Blocks. If good batches precede damage, they are returned, and the next read reports it.
     pub fn run(self) -> Result<Vec<Batch>, ReadError> {
-        unless_stale(&self.extents, self.read())
+        let read = self.read();
+        if self.is_stale() { Err(ReadError::Stale) } else { read }
     }
 
     pub(super) fn is_stale(&self) -> bool {
@@ -237,61 +218,7 @@ impl DiskRead {
     }
 }
 
-#[derive(Debug)]
-pub struct TimeSearch {
-    disk: Arc<Disk>,
-    extents: Vec<Extent>,
-    then: Vec<Batch>,
-    epochs: Epochs,
-    from: Offset,
-    until: Offset,
-    unix_ms: i64,
-}
-
-impl TimeSearch {
-    /// Blocks. Returns the record's offset and timestamp.
-    pub fn run(self) -> Result<Option<(Offset, i64)>, ReadError> {
-        let found = unless_stale(&self.extents, self.search())?;
-        Ok(found.filter(|&(offset, _)| offset < self.until))
-    }
-
-    fn search(&self) -> Result<Option<(Offset, i64)>, ReadError> {
-        for extent in &self.extents {
-            let is_early = |place: &Place| place.from <= self.from || place.earlier_timestamp < self.unix_ms;
-            let mut cursor = extent.seek(&self.disk, is_early)?;
-            cursor.read_ahead = 2 * index::INTERVAL as usize;
-            while let Some(batch) = extent.next(&mut cursor, self.from, &self.epochs)? {
-                if let Some(found) = self.search_batch(&batch)? {
-                    return Ok(Some(found));
-                }
-            }
-        }
-        self.then.iter().find_map(|batch| self.search_batch(batch).transpose()).transpose()
-    }
-
-    fn search_batch(&self, batch: &Batch) -> Result<Option<(Offset, i64)>, ReadError> {
-        if !may_hold_time(batch.header(), self.unix_ms) {
-            return Ok(None);
-        }
-        for record in batch.records().map_err(|error| unreadable(batch, error))? {
-            let record = record.map_err(|error| unreadable(batch, error))?;
-            if record.offset >= self.from && record.timestamp >= self.unix_ms {
-                return Ok(Some((record.offset, record.timestamp)));
-            }
-        }
-        Ok(None)
-    }
-}
-
-fn may_hold_time(header: &Header, unix_ms: i64) -> bool {
-    header.record_count > 0 && header.max_timestamp >= unix_ms
-}
-
 pub(super) fn unreadable(batch: &Batch, error: impl std::fmt::Display) -> ReadError {
     let offset = batch.header().base_offset;
     ReadError::Damaged(Damage::new(offset, format!("at offset {offset}, {error}")))
-}
-
-fn unless_stale<T>(extents: &[Extent], result: Result<T, ReadError>) -> Result<T, ReadError> {
-    if extents.iter().any(Extent::is_stale) { Err(ReadError::Stale) } else { result }
 }

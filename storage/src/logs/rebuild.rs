@@ -89,7 +89,6 @@ impl Rebuild<'_> {
                 // Compaction may have taken tombstones and producers from here.
                 if header.base_offset > log.end || header.record_count < header.span() {
                     log.note_tombstones_removed(header.end_offset());
-                    log.producers.set_forgot_some(true);
                     if has_checkpoint {
                         doubt(log, log.high_watermark, "some of its producers could not be rebuilt".into());
                     }
@@ -142,9 +141,7 @@ impl Rebuild<'_> {
     }
 
     fn begin(&mut self, id: PartitionId, start: Offset) {
-        let mut producers = Producers::default();
-        producers.set_forgot_some(start > Offset(0));
-        self.table.change(id, |log| *log = Log::restarted(start, producers));
+        self.table.change(id, |log| *log = Log::restarted(start, Producers::default()));
     }
 
     /// Makes way for a piece that starts at `base`, and notes if it may not follow from what is before it.

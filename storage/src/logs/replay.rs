@@ -94,9 +94,7 @@ impl<'a> Replay<'a> {
             (Change::TombstonesRemoved(until), _) => {
                 self.table.change(id, |log| log.note_tombstones_removed(until))
             }
-            (Change::ProducersForgotten, _) => {
-                self.table.change(id, |log| log.producers.set_forgot_some(true))
-            }
+            (Change::ProducersForgotten, _) => {}
             (Change::Truncate(to), _) if to <= end => {
                 self.breaks.remove(&id);
                 let removed = self.table.change(id, |log| log.truncate(to));

@@ -111,7 +111,8 @@ fn reads_and_time_searches_agree_with_a_scan() {
     rig.logs.advance_start(P, Offset(200));
     let records: Vec<_> =
         sent.iter().flat_map(|batch| batch.records().unwrap()).map(Result::unwrap).collect();
-    assert_eq!(rig.log().max_timestamp(), records.iter().map(|record| record.timestamp).max());
+    let newest = records[200..].iter().rev().max_by_key(|record| record.timestamp).unwrap();
+    assert_eq!(rig.logs.find_newest(P, Offset(600)).run().unwrap(), Some((newest.offset, newest.timestamp)));
     for _ in 0..300 {
         let (from, until, time) = (Offset(rng.u64(200..600)), Offset(rng.u64(300..700)), rng.i64(0..2200));
         let max_bytes = rng.usize(..40_000);

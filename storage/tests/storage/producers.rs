@@ -38,16 +38,13 @@ fn the_last_five_batches_are_duplicates_and_a_new_epoch_starts_at_zero() {
 }
 
 #[test]
-fn an_unknown_producer_starts_at_zero_until_the_partition_has_forgotten_one() {
+fn a_producer_is_forgotten_once_it_has_been_silent_for_the_clusters_expiry() {
     let mut rig = Rig::new();
     let expiry = Duration::from_secs(100);
     rig.logs.set_producer_expiry(expiry);
     rig.send(1, 0, 0);
     rig.wait(90);
-    assert_eq!(
-        (rig.check(1, 0, 0), rig.check(2, 0, 1)),
-        (duplicate(0), Sequence::OutOfOrder { expected: 0 })
-    );
+    assert_eq!((rig.check(1, 0, 0), rig.check(2, 0, 1)), (duplicate(0), Sequence::Unknown));
     rig.cut_power();
     rig.wait(60);
     // After a start none is forgotten until the owner knows the cluster's setting.
@@ -56,7 +53,7 @@ fn an_unknown_producer_starts_at_zero_until_the_partition_has_forgotten_one() {
     rig.wait(60);
     rig.wait(60);
     rig.cut_power();
-    assert_eq!((rig.check(1, 0, 0), rig.check(1, 0, 1)), (Sequence::New, Sequence::New));
+    assert_eq!((rig.check(1, 0, 0), rig.check(1, 0, 1)), (Sequence::New, Sequence::Unknown));
 }
 
 #[test]
@@ -80,7 +77,7 @@ fn a_truncation_rolls_producers_back() {
     rig.send(2, 0, 0);
     rig.logs.truncate(P, Offset(6));
     assert_eq!([1, 6].map(|sequence| rig.check(1, 0, sequence)), [duplicate(1), Sequence::New]);
-    assert_eq!(rig.check(2, 0, 1), Sequence::OutOfOrder { expected: 0 });
+    assert_eq!(rig.check(2, 0, 1), Sequence::Unknown);
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn a_new_group_starts_at_the_end_and_misses_nothing_from_then_on() {
 }
 
 #[test]
-fn a_reset_moves_to_the_start_the_end_an_offset_or_a_time() {
+fn a_reset_moves_to_the_start_the_end_an_offset_or_a_time_or_shifts() {
     let cluster = Cluster::start(1, 1);
     cluster.run("topic create t --set retention.ms=-1").ok();
     let record = |n: u64| format!("{}\n", json!({ "value": "v", "timestamp": 1_577_836_800_000 + n * 1000 }));
@@ -74,6 +74,15 @@ fn a_reset_moves_to_the_start_the_end_an_offset_or_a_time() {
     assert_eq!(trial["partitions"], json!([{ "topic": "t", "partition": 0, "from": 4, "to": 1 }]));
     assert_eq!(cluster.run("consume t --group g --until-end").text().lines().count(), 6);
 
+    for (to, offset) in [("-3", 7), ("+1", 8), ("+99", 10), ("-99", 0)] {
+        cluster.run(&format!("group reset g --to {to}")).ok();
+        assert_eq!(describe(&cluster, "g").committed(), offset, "{to}");
+    }
+    let times = ["1577836804000", "1577836804", "20200101"].map(|to| (to, "a Unix time"));
+    for (to, cause) in [("-10m", "with a sign"), ("+1.5", "with a sign")].into_iter().chain(times) {
+        cluster.run(&format!("group reset g --to {to}")).fails_with(&[cause]);
+    }
+    cluster.run("group reset new --to +1 --topic t").fails_with(&["no commit"]);
     cluster.run("group reset g --to soon").fails_with(&["start or end"]);
     cluster.run("group reset g --to end --topic t/1").fails_with(&["no partition 1"]);
     cluster.run("group reset g --to end --topic u").fails_with(&["\"u\" does not exist"]);

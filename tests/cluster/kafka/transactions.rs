@@ -102,7 +102,8 @@ fn a_partition_that_has_forgotten_a_producer_still_wants_a_transactions_first_ba
     };
     (1..=REMEMBERED_PRODUCERS + 1)
         .for_each(|id| connection.send(&wire::encode(12, &idempotent(id, 0).with_acks(0))));
-    assert_eq!(wire::errors(&connection.call(12, &idempotent(1, 5))), []);
+    let tries = [(); 2].map(|()| wire::errors(&connection.call(12, &idempotent(1, 5))));
+    assert_eq!(tries, [vec![NotLeaderOrFollower], vec![]]);
 
     assert_eq!(wire::errors(&connection.call(12, &produce_at(&subject, 0, 1))), [OutOfOrderSequenceNumber]);
     for sequence in [0, 1] {

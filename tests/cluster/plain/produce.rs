@@ -1,11 +1,17 @@
 //! Producing, and retrying without duplicates.
 
+use std::io::Write;
+
 use bytes::Bytes;
+use flate2::write::GzEncoder;
+use prost::Message;
 use raftline_proto::ErrorCode;
+use raftline_proto::transport::Dialer;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::*;
+use crate::security::calls::Peer;
 
 async fn open(stub: &mut RecordsClient<Channel>, topic: &str) -> Bytes {
     stub.open_producer(OpenProducerRequest { topic: topic.into() }).await.unwrap().into_inner().producer
@@ -51,6 +57,38 @@ async fn a_repeat_at_another_broker_after_a_failover_and_new_partitions_is_store
     assert!(results.iter().any(|result| result.partition == 6));
     assert_fails(second.produce(request).await, Code::FailedPrecondition, "last five");
     assert_stored_once(&mut second, &results).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn other_records_with_a_used_producer_are_refused() {
+    let cluster = Cluster::start(1, 1);
+    cluster.run("topic create t").ok();
+    let mut stub = records(&cluster, 101);
+    let used = open(&mut stub, "t").await;
+    let stored = store(&mut stub, nth_request(0, used.clone())).await;
+    let fewer = ProduceRecordsRequest { producer: used.clone(), ..request("t", [keyed("", 99)]) };
+    for other in [nth_request(1, used), fewer] {
+        assert_eq!(stub.produce(other).await.unwrap_err().code(), Code::FailedPrecondition);
+    }
+    assert_stored_once(&mut stub, &stored.results).await;
+}
+
+#[test]
+fn a_request_may_be_compressed_with_gzip_and_has_the_same_limit_once_expanded() {
+    let cluster = Cluster::start(1, 1);
+    cluster.run("topic create t").ok();
+    let mut peer = Peer::new(&Dialer::default(), &cluster.address(Node::Broker(101)));
+    peer.headers.insert("grpc-encoding", "gzip".parse().unwrap());
+    let gzip = |bytes: &[u8]| {
+        let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    };
+    let send = |message: &[u8]| peer.open_framed("Records/Produce", true, message).next().unwrap();
+    send(&gzip(&request("t", [keyed("", "zipped")]).encode_to_vec())).unwrap();
+    assert_fails(send(&gzip(&vec![0; 1 << 20]).repeat(65)), Code::ResourceExhausted, "compressed or not");
+    assert_fails(send(b"plain"), Code::InvalidArgument, "not valid gzip");
+    assert_eq!(cluster.read_all("t"), b"zipped\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,7 +1,10 @@
 //! Subscriptions, commits, and the administration of groups.
 
+use std::collections::HashSet;
+
 use raftline_proto::v1::group_admin_client::GroupAdminClient;
 use raftline_proto::v1::subscribe_response::Event;
+use tokio::task::JoinSet;
 use tonic::Streaming;
 
 use super::*;
@@ -91,6 +94,43 @@ async fn a_partition_moves_after_its_commit_and_its_old_owner_can_commit_no_more
     assert_fails(stub.commit(old.commit(ours.next_offsets)).await, Code::Aborted, "is down");
     let group = describe(&mut admin(&cluster, 103), "g").await;
     assert!(group.partitions.iter().map(|one| one.committed).eq([Some(6); 2]), "{group:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn workers_that_commit_after_each_message_handle_nothing_twice_when_one_joins() {
+    const RECORDS: u32 = 4000;
+    let cluster = Cluster::start(1, 1);
+    cluster.run("topic create t --partitions 2").ok();
+    store(&mut records(&cluster, 101), numbers(0..RECORDS)).await;
+    let (handled, mut all) = tokio::sync::mpsc::unbounded_channel();
+    // What a stub buffers takes it far longer than a partition waits.
+    let request = SubscribeRequest { revoke_timeout_ms: Some(5000), ..in_group("g") };
+    let mut workers = JoinSet::new();
+    let mut start = async |worker: usize| {
+        let (mut stub, handled) = (records(&cluster, 101), handled.clone());
+        let mut subscriber = Subscriber::start(&cluster, 101, request.clone()).await;
+        workers.spawn(async move {
+            loop {
+                let list = subscriber.take(1).await;
+                for record in &list.records {
+                    tokio::time::sleep(Duration::from_millis(4)).await;
+                    handled.send((worker, number(record))).unwrap();
+                }
+                stub.commit(subscriber.commit(list.next_offsets)).await.unwrap();
+            }
+        });
+    };
+    let (mut seen, mut shares) = (HashSet::new(), [0; 2]);
+    start(0).await;
+    while seen.len() < RECORDS as usize {
+        let (worker, number) = soon(all.recv()).await.unwrap();
+        assert!(seen.insert(number), "record {number} was handled twice");
+        shares[worker] += 1;
+        if seen.len() == 200 {
+            start(1).await;
+        }
+    }
+    assert!(shares[1] > 0 && workers.try_join_next().is_none(), "{shares:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -36,6 +36,10 @@ fn path(method: &MethodDescriptor) -> String {
     format!("/{}/{}", method.parent_service().full_name(), method.name())
 }
 
+fn method(name: &str) -> MethodDescriptor {
+    methods().into_iter().find(|(known, _)| known == name).expect("the method exists").1
+}
+
 pub fn wait<T>(work: impl Future<Output = T>) -> T {
     RUNTIME.block_on(async { tokio::time::timeout(DEADLINE, work).await.expect("it ends in time") })
 }
@@ -76,12 +80,15 @@ impl Peer {
     /// Sends one message, whatever the kind of method.
     #[track_caller]
     pub fn open(&self, name: &str, message: &str) -> Replies {
-        let (_, method) = methods().into_iter().find(|(known, _)| known == name).expect("the method exists");
-        let message = DynamicMessage::parse_text_format(method.input(), message)
+        let message = DynamicMessage::parse_text_format(method(name).input(), message)
             .unwrap_or_else(|error| panic!("{name} cannot take {message:.200}: {error}"));
-        let mut frame = BytesMut::from(&[0][..]);
-        frame.put_u32(message.encoded_len() as u32);
-        message.encode(&mut frame).unwrap();
+        self.open_framed(name, false, &message.encode_to_vec())
+    }
+
+    pub fn open_framed(&self, name: &str, is_compressed: bool, message: &[u8]) -> Replies {
+        let (method, mut frame) = (method(name), BytesMut::from(&[is_compressed.into()][..]));
+        frame.put_u32(message.len() as u32);
+        frame.put(message);
         let request = Request::post(path(&method)).header("content-type", "application/grpc");
         let (end, body) =
             match self.send(request.body(Body::new(Full::<Bytes>::new(frame.freeze()))).unwrap()) {

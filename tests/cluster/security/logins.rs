@@ -9,7 +9,7 @@ use raftline_client::{Client, ClientConfig, ErrorKind};
 
 use super::calls::{Peer, wait};
 use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, PASSWORD, wait_until};
+use crate::harness::{Cluster, PASSWORD};
 use crate::kafka::wire::{self, Connection};
 
 /// The server's first message of SCRAM, without its nonce.
@@ -135,15 +135,6 @@ fn a_restart_secures_an_open_cluster_and_only_a_flag_that_says_so_opens_it_again
 fn a_broker_that_would_let_anyone_in_cannot_join_a_cluster_that_does_not() {
     let cluster = Cluster::plan(1, 0).secured().started();
     cluster.sandbox.run(&(cluster.arguments(Broker(101)) + " --auth false")).fails_with(&["--auth"]);
-}
-
-#[test]
-fn a_node_that_listens_beyond_loopback_without_authentication_says_so() {
-    let mut cluster = Cluster::start(1, 0);
-    assert_eq!(cluster.logged(Controller(1), "NO AUTHENTICATION"), 0);
-    let arguments = cluster.arguments(Broker(101)).replace("--listen 127.0.0.1", "--listen 0.0.0.0");
-    cluster.launch_with(Broker(101), &format!("{arguments} --advertise {}", cluster.address(Broker(101))));
-    wait_until("the warning", || cluster.logged(Broker(101), "NO AUTHENTICATION on 0.0.0.0") == 1);
 }
 
 #[test]

@@ -4,23 +4,56 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use kafka_protocol::messages::ApiVersionsRequest;
-use rcgen::{CertificateParams, DnType, IsCa, Issuer, KeyPair, date_time_ymd};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, date_time_ymd};
 
 use super::calls::Peer;
 use crate::harness::Node::{Broker, Controller};
 use crate::harness::{Cluster, Sandbox, wait_until};
 use crate::kafka::wire::{self, Connection};
 
-/// Writes `certs/old.pem` and its key: a node's certificate from the cluster's authority, which has expired.
-fn write_expired(sandbox: &Sandbox) {
+/// Writes `certs/FILE.pem` and its key, for a name, from the cluster's authority.
+fn write_certificate(sandbox: &Sandbox, file: &str, name: &str, last_year: i32) {
     let key = KeyPair::from_pem(&std::fs::read_to_string(sandbox.path("certs/ca.key")).unwrap()).unwrap();
     let mut authority = CertificateParams::default();
     authority.distinguished_name.push(DnType::CommonName, "raftline authority");
-    let mut old = CertificateParams::new(["node.raftline.internal".into(), "127.0.0.1".into()]).unwrap();
-    (old.not_after, old.is_ca) = (date_time_ymd(2020, 1, 2), IsCa::ExplicitNoCa);
+    let mut made = CertificateParams::new([name.into(), "127.0.0.1".into()]).unwrap();
+    (made.not_after, made.is_ca) = (date_time_ymd(last_year, 1, 2), IsCa::ExplicitNoCa);
     let own = KeyPair::generate().unwrap();
-    sandbox.write("certs/old.pem", old.signed_by(&own, &Issuer::new(authority, key)).unwrap().pem());
-    sandbox.write("certs/old.key", own.serialize_pem());
+    sandbox.write(
+        &format!("certs/{file}.pem"),
+        made.signed_by(&own, &Issuer::new(authority, key)).unwrap().pem(),
+    );
+    sandbox.write(&format!("certs/{file}.key"), own.serialize_pem());
+}
+
+fn write_expired(sandbox: &Sandbox) {
+    write_certificate(sandbox, "old", "node.raftline.internal", 2020);
+}
+
+#[test]
+fn a_wildcard_that_covers_the_name_of_nodes_makes_no_node() {
+    let cluster = Cluster::plan(1, 1).secured().started();
+    write_certificate(&cluster.sandbox, "wild", "*.raftline.internal", 2200);
+    let login = "--profile empty --tls-ca certs/ca.pem --tls-cert certs/wild.pem --tls-key certs/wild.key";
+    cluster.run(&format!("topic create t {login}")).fails_with(&["lacks the right"]);
+    let as_node = cluster.arguments(Broker(101)).replace("certs/node.", "certs/wild.");
+    let as_node = as_node.replace(&cluster.address(Broker(101)), &cluster.sandbox.address(9));
+    let as_node = as_node.replace(&cluster.clear_address(101), &cluster.sandbox.address(8));
+    cluster.sandbox.run(&as_node).fails_with(&["node.raftline.internal"]);
+}
+
+#[test]
+fn the_expiry_metric_counts_the_authorities() {
+    let cluster = Cluster::plan(1, 1).secured();
+    let mut early = CertificateParams::default();
+    (early.not_after, early.is_ca) = (date_time_ymd(2001, 1, 1), IsCa::Ca(BasicConstraints::Unconstrained));
+    let early = early.self_signed(&KeyPair::generate().unwrap()).unwrap().pem();
+    let trusted = std::fs::read_to_string(cluster.sandbox.path("certs/ca.pem")).unwrap();
+    cluster.sandbox.write("certs/ca.pem", trusted + &early);
+    let cluster = cluster.started();
+    let (_, metrics) = Peer::user(&cluster, Broker(101), "admin").get("/metrics");
+    let expiry = metrics.lines().find(|line| line.starts_with("raftline_certificate_expiry")).unwrap();
+    assert_eq!(expiry.rsplit(' ').next().unwrap().parse(), Ok(978_307_200.0));
 }
 
 #[test]

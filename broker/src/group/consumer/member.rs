@@ -1,12 +1,12 @@
 //! One member of a group whose coordinator assigns.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use raftline_metadata::Catalog;
-use raftline_proto::Now;
+use raftline_proto::{Now, PartitionId};
 
 use super::{Partitions, ServerAssignor};
 use crate::group::Ticket;
@@ -30,6 +30,8 @@ pub(super) struct Consumer {
     pub assigned: Partitions,
     /// It has been told to give these up, and has not reported them gone.
     pub revoking: Partitions,
+    /// The epoch since which it has had each of those. Where none is listed, that is its present one.
+    pub held_since: BTreeMap<PartitionId, i32>,
     pub target: Partitions,
     /// A static member that has stopped. Its place is kept for one session.
     pub is_away: bool,

@@ -10,7 +10,8 @@
 //!
 //! What holds:
 //! - A partition is given to a member only while no other has it, or has yet to report it gone.
-//! - A member that has let a partition go is in a new epoch, so its late commits are refused.
+//! - A member that has let a partition go is in a new epoch, so its late commits for it are refused. Those for
+//!   the partitions that it has kept are good (KIP-1251).
 //! - A member is answered only once the log has committed its record, and whatever hands it a partition
 //!   writes one. A deposed coordinator therefore hands out nothing.
 //! - The log may end after any record, so each is written after those that it relies on.

@@ -39,6 +39,11 @@ impl Consumer {
         self.assigned.iter().chain(&self.revoking)
     }
 
+    /// Whether it has had a partition without a break since `epoch`, so that a commit of that time is still good.
+    pub fn has_kept(&self, id: &PartitionId, epoch: i32) -> bool {
+        self.held_since.get(id).is_some_and(|since| (*since..=self.epoch).contains(&epoch))
+    }
+
     /// A member that is revoking is always behind its group's epoch.
     pub fn is_at_rest(&self, group_epoch: i32) -> bool {
         self.epoch == group_epoch && self.assigned == self.target
@@ -52,11 +57,27 @@ impl Consumer {
     /// Takes every step that is possible now, and returns whether there was one. `owned` is what the
     /// member says that it has. If it does not say, it may have anything that it was ever given.
     pub fn reconcile(&mut self, owned: Option<&Partitions>, group_epoch: i32, holders: &mut Holders) -> bool {
-        let has_let_go = |partitions: &Partitions| owned.is_some_and(|owned| owned.is_disjoint(partitions));
-        let was_revoking = !self.revoking.is_empty();
-        if self.is_at_rest(group_epoch) || (was_revoking && !has_let_go(&self.revoking)) {
+        if self.is_at_rest(group_epoch) {
             return false;
         }
+        self.date_holdings();
+        let has_moved = self.step(owned, group_epoch, holders);
+        self.date_holdings();
+        has_moved
+    }
+
+    fn date_holdings(&mut self) {
+        let since = |id: &PartitionId| (*id, self.held_since.get(id).copied().unwrap_or(self.epoch));
+        self.held_since = self.held().map(since).collect();
+    }
+
+    fn step(&mut self, owned: Option<&Partitions>, group_epoch: i32, holders: &mut Holders) -> bool {
+        let has_let_go = |partitions: &Partitions| owned.is_some_and(|owned| owned.is_disjoint(partitions));
+        let was_revoking = !self.revoking.is_empty();
+        if was_revoking && !has_let_go(&self.revoking) {
+            return false;
+        }
+        self.held_since.retain(|id, _| !self.revoking.contains(id));
         holders.release(&std::mem::take(&mut self.revoking));
         self.revoke_by = None;
 

@@ -1,7 +1,7 @@
 //! Who is a member: admitting, recognising and removing those of either protocol.
 
 use raftline_metadata::Image;
-use raftline_proto::{Error, ErrorCode, Now};
+use raftline_proto::{Error, ErrorCode, Now, PartitionId};
 
 use super::Partitions;
 use super::member::Consumer;
@@ -55,13 +55,21 @@ impl Group {
         }
     }
 
+    /// `partitions` are those of the commit that exist.
     pub(in crate::group) fn check_committing_consumer(
         &mut self,
         who: &MemberRef,
         epoch: i32,
+        mut partitions: impl Iterator<Item = PartitionId>,
         now: Now,
     ) -> Result<(), Error> {
-        self.check_epoch(who, epoch)?;
+        if let Err(error) = self.check_epoch(who, epoch) {
+            let has_kept_all =
+                |member: &Consumer| epoch < member.epoch && partitions.all(|id| member.has_kept(&id, epoch));
+            if error.code != ErrorCode::StaleMemberEpoch || !self.consumer(who).is_ok_and(has_kept_all) {
+                return Err(error);
+            }
+        }
         let member = self.consumer_mut(&who.id);
         if member.classic.is_some() {
             member.renew_session(now);

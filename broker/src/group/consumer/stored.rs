@@ -97,13 +97,18 @@ impl Consumer {
             assignor: self.wish.assignor.map(|assignor| assignor.name().into()),
             epoch: self.epoch,
             previous_epoch: self.previous_epoch,
-            assigned: by_topic(&self.assigned),
-            revoking: by_topic(&self.revoking),
+            assigned: self.by_topic(&self.assigned),
+            revoking: self.by_topic(&self.revoking),
         }
     }
 
     fn restore(stored: StoredConsumer) -> Result<Self, Error> {
         let names = |topics: Vec<String>| topics.into_iter().map(Arc::from).collect();
+        let held = stored.assigned.iter().chain(&stored.revoking).flat_map(|one| {
+            let dated = one.indexes.iter().zip(&one.since_epochs);
+            dated.map(|(&index, &since)| Ok((PartitionId::from_wire(&one.topic_id, index)?, since)))
+        });
+        let held_since = held.collect::<Result<_, Error>>()?;
         let (member, assigned) = (stored.member.unwrap_or_default(), flatten(stored.assigned)?);
         let assignment = member.assignment.clone();
         Ok(Self {
@@ -120,16 +125,26 @@ impl Consumer {
             target: assigned.clone(),
             assigned,
             revoking: flatten(stored.revoking)?,
+            held_since,
             is_away: stored.is_away,
             classic: stored.is_classic.then(|| Classic { assignment, ..Classic::default() }),
             ..Self::default()
         })
     }
-}
 
-fn by_topic(partitions: &Partitions) -> Vec<StoredPartitions> {
-    let topic = |(id, indexes): (TopicId, _)| StoredPartitions { topic_id: id.to_bytes(), indexes };
-    indexes_by_topic(partitions).into_iter().map(topic).collect()
+    fn by_topic(&self, partitions: &Partitions) -> Vec<StoredPartitions> {
+        let topic = |(id, indexes): (TopicId, Vec<u32>)| {
+            let since = |&index: &u32| {
+                self.held_since.get(&PartitionId::new(id, index)).copied().unwrap_or(self.epoch)
+            };
+            StoredPartitions {
+                topic_id: id.to_bytes(),
+                since_epochs: indexes.iter().map(since).collect(),
+                indexes,
+            }
+        };
+        indexes_by_topic(partitions).into_iter().map(topic).collect()
+    }
 }
 
 fn flatten(topics: Vec<StoredPartitions>) -> Result<Partitions, Error> {

@@ -51,7 +51,7 @@ fn a_stale_epoch_is_refused_and_changes_nothing() {
     for beat in [brief("a", 1), owning("a", 1, &[0, 1, 2]), owning("a", 3, &[0, 1]), owning("b", 1, &[])] {
         assert_eq!(rig.send(other_topics(beat)), Err(FencedMemberEpoch));
     }
-    assert_eq!([1, 3].map(|epoch| rig.commit_as(&who("a"), epoch, 5)), [Err(StaleMemberEpoch); 2]);
+    assert_eq!([0, 3].map(|epoch| rig.commit_as(&who("a"), epoch, 5)), [Err(StaleMemberEpoch); 2]);
     assert_eq!(rig.core.check_reader("g", &who("a"), 1).unwrap_err().code, StaleMemberEpoch);
     assert_eq!([rig.send(brief("c", 2)), rig.commit_as(&who("c"), 2, 5)], [Err(UnknownMember); 2]);
     assert_eq!((rig.group(), rig.log.len(), rig.offset()), (before, written, None));
@@ -69,7 +69,24 @@ fn a_member_that_misses_any_number_of_answers_is_not_fenced() {
 }
 
 #[test]
-fn a_member_that_lets_go_and_must_give_up_more_cannot_commit_in_its_old_epoch() {
+fn a_commit_in_an_earlier_epoch_is_good_only_for_partitions_that_were_kept_since() {
+    let mut rig = Rig::new();
+    rig.pair("a", "b");
+    let in_epoch_1 = |rig: &mut Rig, index| {
+        let commit =
+            Commit { member: who("a"), generation: Some(1), ..from_outside(vec![at("t", index, 5)]) };
+        rig.commit(commit).map(drop).map_err(|error| error.code)
+    };
+    assert_eq!([0, 2].map(|index| in_epoch_1(&mut rig, index)), [Ok(()), Err(StaleMemberEpoch)]);
+    // It gets partition 2 back, which another member has had meanwhile.
+    rig.ask(brief("b", ConsumerBeat::LEAVE)).unwrap();
+    assert_eq!(rig.ask(owning("a", 2, &[0, 1])), told(3, &[0, 1, 2, 3]));
+    rig.fail_over();
+    assert_eq!([0, 2].map(|index| in_epoch_1(&mut rig, index)), [Ok(()), Err(StaleMemberEpoch)]);
+}
+
+#[test]
+fn a_member_that_lets_go_and_must_give_up_more_cannot_commit_what_it_let_go() {
     let mut rig = Rig::new();
     rig.ask(joining("a")).unwrap();
     rig.ask(joining("b")).unwrap();
@@ -77,7 +94,8 @@ fn a_member_that_lets_go_and_must_give_up_more_cannot_commit_in_its_old_epoch() 
     rig.commit_as(&who("a"), 1, 5).unwrap();
     ["c", "d"].into_iter().for_each(|id| _ = rig.ask(joining(id)).unwrap());
     assert_eq!(rig.ask(owning("a", 1, &[0, 1])), told(2, &[0]));
-    assert_eq!(rig.commit_as(&who("a"), 1, 6), Err(StaleMemberEpoch));
+    let late = Commit { member: who("a"), generation: Some(1), ..from_outside(vec![at("t", 2, 6)]) };
+    assert_eq!(rig.commit(late).unwrap_err().code, StaleMemberEpoch);
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn offsets_of_a_deleted_topic_never_apply_to_its_successor_and_are_cleaned_up() 
 }
 
 #[test]
-fn only_an_empty_groups_offsets_expire_and_only_a_week_after_its_last_member() {
+fn offsets_of_a_subscribed_topic_expire_only_a_week_after_the_last_member() {
     let mut rig = Rig::new();
     let [a] = rig.form(["a"]);
     rig.commit_as(&a, 1, 5).unwrap();
@@ -107,6 +107,20 @@ fn only_an_empty_groups_offsets_expire_and_only_a_week_after_its_last_member() {
     assert_eq!(rig.offset(), Some(5));
     rig.wait(DAY);
     assert_eq!((rig.offset(), rig.replay().list().count(), rig.core.next_deadline()), (None, 0, None));
+}
+
+#[test]
+fn offsets_of_a_topic_that_a_live_group_has_left_expire() {
+    let mut rig = Rig::new();
+    rig.configure("offsets.retention.minutes", "60");
+    rig.create_topic("old", 2, 1);
+    rig.commit(from_outside(vec![at("t", 0, 1), at("old", 0, 1)])).unwrap();
+    let members = rig.form(["a"]);
+    let topics = |rig: &Rig| rig.replay().offsets("g", None, &rig.image).into_keys().collect::<Vec<_>>();
+    rig.wait_with(&members, 3000 * SECOND);
+    assert_eq!(topics(&rig), ["old", "t"]);
+    rig.wait_with(&members, 3000 * SECOND);
+    assert_eq!(topics(&rig), ["t"]);
 }
 
 #[test]

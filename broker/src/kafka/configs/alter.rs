@@ -97,10 +97,17 @@ async fn alter_topic(
     validate_only: bool,
 ) -> Result<(), Refusal> {
     let topic = client.topic(Operation::AlterConfigs, name)?;
-    let current = |name: &str| Definition::named(name).ok().map(|it| (it.kind, topic.settings.value(it, 0)));
+    let current = |name: &str| {
+        let Definition { kind, default, .. } = Definition::named(name).ok()?;
+        let given = topic.settings.given(name).map(|(text, _)| text.to_owned());
+        Some((*kind, given.or_else(|| Some(kind.canonical((*default)?)))?))
+    };
     let (set, mut reset) = set_and_reset(edits, current)?;
+    let known = || TABLE.iter().map(|it| it.name).chain(INERT.iter().map(|it| it.name));
+    // As in Kafka, deleting what cannot be set succeeds.
+    reset.retain(|name| known().any(|known| known == name));
     if replaces {
-        reset = left_out(TABLE.iter().map(|it| it.name).chain(INERT.iter().map(|it| it.name)), &set);
+        reset = left_out(known(), &set);
     }
     let request =
         v1::AlterTopicRequest { name: name.into(), set, reset, validate_only, ..Default::default() };
@@ -147,7 +154,7 @@ async fn alter_cluster(
     let current = |name: &str| {
         let setting = ClusterSetting::named(name).ok()?;
         let Form::Honoured { kind, .. } = setting.form else { return None };
-        Some((kind, kind.parse(name, &view::cluster_setting(client.image.settings(), setting).value).ok()?))
+        Some((kind, view::cluster_setting(client.image.settings(), setting).value))
     };
     let (set, mut reset) = set_and_reset(edits, current)?;
     if replaces {
@@ -179,7 +186,7 @@ fn left_out<'a>(known: impl Iterator<Item = &'a str>, set: &Values) -> Vec<Strin
 /// `current` gives the kind of a setting and its value in force, for edits of a list.
 fn set_and_reset(
     edits: &[Edit],
-    current: impl Fn(&str) -> Option<(Kind, i64)>,
+    current: impl Fn(&str) -> Option<(Kind, String)>,
 ) -> Result<(Values, Vec<String>), Refusal> {
     let (mut set, mut reset) = (Values::new(), Vec::new());
     for (name, operation, value) in edits {
@@ -193,8 +200,13 @@ fn set_and_reset(
                 let Some((kind @ Kind::List(_), old)) = current(name) else {
                     return Err(Refusal::new(ResponseError::InvalidConfig, format!("{name} is not a list")));
                 };
-                let items = kind.parse(name, &required_value(name, value)?)?;
-                kind.canonical(if *operation == operation::APPEND { old | items } else { old & !items })
+                let items = kind.judge(name, &required_value(name, value)?)?;
+                let others = old.split(',').filter(|old| !items.split(',').any(|item| item == *old));
+                let edited = match *operation {
+                    operation::APPEND => format!("{old},{items}"),
+                    _ => others.collect::<Vec<_>>().join(","),
+                };
+                kind.judge(name, &edited)?
             }
             other => {
                 let message = format!("operation {other} on {name} is unknown");

@@ -7,7 +7,7 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::settings::cluster::{CLUSTER_TABLE, Form};
-use raftline_metadata::settings::{INERT, Kind, TABLE};
+use raftline_metadata::settings::{Accepts, INERT, Inert, Kind, RETIRED, TABLE};
 use raftline_metadata::{ClusterSettings, DEFAULT_THROTTLE, Settings, view};
 use raftline_monitor::log_level;
 use raftline_proto::Error;
@@ -29,6 +29,7 @@ mod source {
 }
 
 mod value_type {
+    pub const BOOLEAN: i8 = 1;
     pub const STRING: i8 = 2;
     pub const INT: i8 = 3;
     pub const LONG: i8 = 5;
@@ -57,7 +58,12 @@ impl Config {
 
     /// Puts a value in front of those that it has, if there is one.
     fn overridden(mut self, name: &'static str, value: Option<&str>, source: i8) -> Config {
-        self.synonyms.splice(..0, value.map(|value| Synonym { name, value: value.into(), source }));
+        let spelled = |value: &str| match value.parse() {
+            Ok(ratio) if self.value_type == value_type::DOUBLE => as_java_writes(ratio),
+            _ => value.to_owned(),
+        };
+        let first = value.map(|value| Synonym { name, value: spelled(value), source });
+        self.synonyms.splice(..0, first);
         self
     }
 
@@ -70,8 +76,31 @@ impl Config {
     }
 }
 
+/// For a number from 0 to 1.
+fn as_java_writes(ratio: f64) -> String {
+    match format!("{ratio:E}") {
+        _ if ratio == 0.0 || ratio >= 1e-3 => format!("{ratio:?}"),
+        text if text.contains('.') => text,
+        text => text.replace('E', ".0E"),
+    }
+}
+
+fn type_of_inert(inert: &Inert) -> i8 {
+    match inert.accepts {
+        Accepts::Number => value_type::LONG,
+        Accepts::Boolean | Accepts::DefaultOnly => value_type::BOOLEAN,
+        Accepts::Version => value_type::STRING,
+        Accepts::ReplicaList => value_type::LIST,
+    }
+}
+
+fn is_shown(topic_name: Option<&str>, config: &Config) -> bool {
+    config.source() != source::DEFAULT || topic_name.is_none_or(|name| !RETIRED.contains(&name))
+}
+
 fn type_of(kind: Kind) -> i8 {
     match kind {
+        Kind::Size { max, .. } if max <= i32::MAX.into() => value_type::INT,
         Kind::Time { .. } | Kind::Size { .. } => value_type::LONG,
         Kind::Count { .. } | Kind::Minutes => value_type::INT,
         Kind::Choice(_) => value_type::STRING,
@@ -88,30 +117,31 @@ pub fn of_topic(settings: &Settings, replicas: usize) -> impl Iterator<Item = Co
     });
     let inert = INERT.iter().map(|it| {
         let cluster_name = it.cluster_name.unwrap_or(it.name);
-        (it.name, Config::new(cluster_name, it.default.into(), source::DEFAULT, value_type::STRING, it.doc))
+        (it.name, Config::new(cluster_name, it.default.into(), source::DEFAULT, type_of_inert(it), it.doc))
     });
-    honoured.chain(inert).map(|(name, default)| {
-        let cluster_name = default.name;
-        Config { name, ..default }
-            .overridden(cluster_name, settings.cluster_default(name), source::DYNAMIC_DEFAULT_BROKER)
-            .overridden(name, settings.overrides().get(name).map(String::as_str), source::TOPIC)
-    })
+    honoured
+        .chain(inert)
+        .map(|(name, default)| {
+            let cluster_name = default.name;
+            Config { name, ..default }
+                .overridden(cluster_name, settings.cluster_default(name), source::DYNAMIC_DEFAULT_BROKER)
+                .overridden(name, settings.overrides().get(name).map(String::as_str), source::TOPIC)
+        })
+        .filter(|config| is_shown(Some(config.name), config))
 }
 
 fn of_cluster(settings: &ClusterSettings) -> impl Iterator<Item = Config> {
     let none = ClusterSettings::default();
-    CLUSTER_TABLE.iter().map(move |setting| {
+    CLUSTER_TABLE.iter().filter_map(move |setting| {
         let set = settings.values().get(setting.name).map(String::as_str);
         let built_in = view::cluster_setting(if set.is_some() { &none } else { settings }, setting).value;
         let value_type = match setting.form {
             Form::Honoured { kind, .. } => type_of(kind),
-            Form::Inert(_) => value_type::STRING,
+            Form::Inert(inert) => type_of_inert(inert),
         };
-        Config::new(setting.name, built_in, source::DEFAULT, value_type, setting.doc).overridden(
-            setting.name,
-            set,
-            source::DYNAMIC_DEFAULT_BROKER,
-        )
+        let config = Config::new(setting.name, built_in, source::DEFAULT, value_type, setting.doc);
+        Some(config.overridden(setting.name, set, source::DYNAMIC_DEFAULT_BROKER))
+            .filter(|config| is_shown(setting.topic_name, config))
     })
 }
 

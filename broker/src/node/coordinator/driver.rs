@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::INTERNAL_PARTITIONS;
-use raftline_metadata::access::Rights;
 use raftline_proto::{Error, ErrorCode};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -111,18 +110,8 @@ async fn load<C: Core>(node: &Node, led: Leadership, changed: &Notify) -> Result
         changed.notified().await;
     };
     while let Some(offset) = C::wanted(&loader) {
-        let wanted = [Wanted { id: led.partition, offset, max_bytes: LOAD_PIECE_BYTES }];
-        let batches = node
-            .read_all(
-                &Rights::ALL,
-                &wanted,
-                LOAD_PIECE_BYTES,
-                Isolation::Uncommitted,
-                &mut Default::default(),
-            )
-            .await
-            .remove(0)?
-            .batches;
+        let wanted = Wanted { id: led.partition, offset, max_bytes: LOAD_PIECE_BYTES };
+        let batches = node.read_one(&wanted, Some(LOAD_PIECE_BYTES), Isolation::Uncommitted).await?.batches;
         loader = blocking(move || C::read_piece(&mut loader, &batches).map(|()| loader)).await?;
     }
     // Epochs only rise, so every read above was made under this one.

@@ -31,8 +31,8 @@ use tokio::time::timeout;
 pub use driver::run;
 pub use remote::Claim;
 
-use super::Node;
 use super::peers::Peers;
+use super::{Node, confirm};
 use crate::group::{
     Commit, Description, Heartbeat, Join, JoinOutcome, MemberRef, PARTITIONS, Summary, SyncRequest, Synced,
     TopicOffsets, Verdicts, Within,
@@ -163,6 +163,7 @@ impl Node {
         group: &str,
     ) -> Result<BTreeMap<String, BTreeSet<u32>>, Error> {
         let term = self.term_for(rights, Describe, group).await?;
+        self.confirm_coordinating(&term).await?;
         let (log, image) = (self.progress(term.led)?, self.image()?);
         let mut unstable = term.with(|core, now| {
             core.catch_up(&log, now);
@@ -172,8 +173,8 @@ impl Node {
         Ok(unstable)
     }
 
-    /// The group's offsets in these topics, or in all, by topic name. Unless the `latest` are asked for,
-    /// a deposed coordinator may answer with older ones.
+    /// The group's offsets in these topics, or in all, by topic name. They include every commit that was acknowledged
+    /// before this call, and the `latest` also those that were still on their way to the log.
     pub async fn fetch_offsets(
         &self,
         rights: &Rights,
@@ -187,6 +188,8 @@ impl Node {
                 term.ask(|waiting| &mut waiting.others, |core, ticket, _| core.confirm(group, ticket))?,
             )
             .await?;
+        } else {
+            self.confirm_coordinating(&term).await?;
         }
         // A marker is acknowledged before the coordinator's task has seen it.
         let (log, image) = (self.progress(term.led), self.image()?);
@@ -196,6 +199,17 @@ impl Node {
         })?;
         offsets.retain(|topic, _| rights.sees_topic(topic));
         Ok(offsets)
+    }
+
+    async fn confirm_coordinating(&self, term: &Term<group::Coordinator>) -> Result<(), Error> {
+        match self.confirm_leading([term.led.partition], confirm::PATIENCE).await.into_values().next() {
+            Some(error) => Err(Error { code: ErrorCode::NotCoordinator, ..error }),
+            // The leadership that was confirmed may be a later one.
+            None => self
+                .read(|replicas| replicas.bounds(term.led))
+                .map(drop)
+                .map_err(|error| Error { code: ErrorCode::NotCoordinator, ..error }),
+        }
     }
 
     pub async fn delete_offsets(

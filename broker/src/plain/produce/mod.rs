@@ -232,7 +232,7 @@ fn explain(error: Error) -> Error {
     if error.code != ErrorCode::OutOfOrderSequence {
         return error;
     }
-    let message = format!("{error}: the request is neither its next nor a repeat of one of its last five");
+    let message = format!("{error}; the request is neither its next nor a repeat of one of its last five");
     Error::new(error.code, message).with_help("open a new producer")
 }
 

@@ -4,10 +4,12 @@
 //! the partition. Such a commit must not move the group back behind what others have done since.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use raftline_client::TopicPartition;
 use raftline_proto::{Error, ErrorCode};
 
+use super::pace::Pace;
 use crate::plain::invalid;
 
 #[derive(Default)]
@@ -15,6 +17,9 @@ pub struct Ledger {
     sent: BTreeMap<TopicPartition, Progress>,
     /// The partitions that it has had to give up at some time.
     given_up: BTreeSet<TopicPartition>,
+    /// The offsets that are sent and not committed, in all partitions.
+    outstanding: u64,
+    pace: Pace,
 }
 
 #[derive(Clone, Copy)]
@@ -25,18 +30,39 @@ struct Progress {
 }
 
 impl Ledger {
-    pub fn on_sent(&mut self, partition: TopicPartition, offset: u64) {
+    pub fn on_sent(&mut self, partition: TopicPartition, offset: u64, now: Duration) {
+        if self.outstanding == 0 {
+            self.pace.on_work(now);
+        }
         let fresh = Progress { first: offset, committed: offset, next: offset };
         let progress = self.sent.entry(partition).or_insert(fresh);
+        self.outstanding -= progress.next - progress.committed;
         // Offsets go back only when the reader has been reset to the start.
         if offset < progress.next {
             *progress = fresh;
         }
         progress.next = offset + 1;
+        self.outstanding += progress.next - progress.committed;
     }
 
     pub fn on_gone(&mut self, partitions: &[TopicPartition]) {
-        self.given_up.extend(partitions.iter().filter(|one| self.sent.remove(one).is_some()).cloned());
+        for (partition, progress) in partitions.iter().filter_map(|one| self.sent.remove_entry(one)) {
+            self.outstanding -= progress.next - progress.committed;
+            self.given_up.insert(partition);
+        }
+    }
+
+    pub fn outstanding(&self) -> u64 {
+        self.outstanding
+    }
+
+    pub fn has_committed(&self) -> bool {
+        self.pace.has_committed()
+    }
+
+    /// See [`Pace::room`].
+    pub fn room(&mut self, now: Duration) -> Result<u64, Duration> {
+        self.pace.room(self.outstanding, now)
     }
 
     pub fn is_all_committed(&self, partitions: &[TopicPartition]) -> bool {
@@ -47,6 +73,7 @@ impl Ledger {
     pub fn commit(
         &mut self,
         offsets: &[(TopicPartition, u64)],
+        now: Duration,
     ) -> Result<BTreeMap<TopicPartition, u64>, Error> {
         for (partition, offset) in offsets {
             let refusal =
@@ -63,12 +90,18 @@ impl Ledger {
                 }
             }
         }
+        let before = self.outstanding;
         let raise = |(partition, offset): &(TopicPartition, u64)| {
             let sent = self.sent.get_mut(partition).expect("it was just checked");
+            self.outstanding -= offset.saturating_sub(sent.committed);
             sent.committed = sent.committed.max(*offset);
             (partition.clone(), sent.committed)
         };
-        Ok(offsets.iter().map(raise).collect())
+        let raised = offsets.iter().map(raise).collect();
+        if self.outstanding < before {
+            self.pace.on_commit(before - self.outstanding, before, now);
+        }
+        Ok(raised)
     }
 }
 
@@ -76,22 +109,24 @@ impl Ledger {
 mod tests {
     use super::*;
 
+    const NOW: Duration = Duration::ZERO;
+
     fn at(partition: u32) -> TopicPartition {
         TopicPartition::new("t", partition)
     }
 
     fn commit(ledger: &mut Ledger, offset: u64) -> Result<u64, ErrorCode> {
-        ledger.commit(&[(at(0), offset)]).map(|stored| stored[&at(0)]).map_err(|error| error.code)
+        ledger.commit(&[(at(0), offset)], NOW).map(|stored| stored[&at(0)]).map_err(|error| error.code)
     }
 
     #[test]
     fn a_commit_stays_within_what_was_sent_and_never_goes_back() {
         let mut ledger = Ledger::default();
-        (10..20).for_each(|offset| ledger.on_sent(at(0), offset));
+        (10..20).for_each(|offset| ledger.on_sent(at(0), offset, NOW));
         assert_eq!(commit(&mut ledger, 21), Err(ErrorCode::InvalidRequest));
         assert_eq!(commit(&mut ledger, 15), Ok(15));
         assert_eq!(commit(&mut ledger, 12), Ok(15));
-        assert!(ledger.commit(&[(at(0), 20), (at(1), 1)]).is_err());
+        assert!(ledger.commit(&[(at(0), 20), (at(1), 1)], NOW).is_err());
         assert!(!ledger.is_all_committed(&[at(0), at(1)]));
         assert_eq!(commit(&mut ledger, 20), Ok(20));
         assert!(ledger.is_all_committed(&[at(0), at(1)]));
@@ -100,10 +135,10 @@ mod tests {
     #[test]
     fn a_commit_from_before_a_partition_was_lost_and_regained_is_refused() {
         let mut ledger = Ledger::default();
-        ledger.on_sent(at(0), 9);
+        ledger.on_sent(at(0), 9, NOW);
         ledger.on_gone(&[at(0)]);
         assert_eq!(commit(&mut ledger, 10), Err(ErrorCode::IllegalGeneration));
-        ledger.on_sent(at(0), 50);
+        ledger.on_sent(at(0), 50, NOW);
         assert_eq!(commit(&mut ledger, 10), Err(ErrorCode::IllegalGeneration));
         assert_eq!(commit(&mut ledger, 51), Ok(51));
     }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use raftline_client::{
     Client, Committer, ConsumerConfig, GroupConfig, GroupConsumer, GroupEvent, Position, Rebalance,
@@ -26,8 +27,10 @@ use super::{Outbox, Source, judge};
 use crate::node::peers::PATIENCE;
 use crate::plain::{Plain, from_client, invalid};
 
-const DEFAULT_REVOKE_TIMEOUT_MS: u32 = 10_000;
-const MAX_REVOKE_TIMEOUT_MS: u32 = 60_000;
+/// The default for a caller that has never committed, and may never do so.
+const SHORT_REVOKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The default for any other, and the limit. It is within the member's rebalance timeout.
+const LONG_REVOKE_TIMEOUT: Duration = Duration::from_secs(240);
 
 /// The members that this broker runs, by subscription id.
 #[derive(Clone, Default)]
@@ -41,6 +44,28 @@ struct Desk {
     ledger: Mutex<Ledger>,
     committer: Committer,
     committed: Notify,
+    /// The times in the ledger count from here.
+    started: Instant,
+}
+
+impl Desk {
+    fn revoke_deadline(&self, timeout: Option<Duration>) -> Instant {
+        let default =
+            if self.ledger.lock().has_committed() { LONG_REVOKE_TIMEOUT } else { SHORT_REVOKE_TIMEOUT };
+        Instant::now() + timeout.unwrap_or(default)
+    }
+
+    /// Waits until the caller may be sent more, and returns how many records.
+    async fn room(self: Arc<Self>) -> u64 {
+        loop {
+            let committed = self.committed.notified();
+            let room = self.ledger.lock().room(self.started.elapsed());
+            match room {
+                Ok(room) => return room,
+                Err(again) => _ = timeout_at(self.started + again, committed).await,
+            }
+        }
+    }
 }
 
 pub struct Member {
@@ -49,9 +74,16 @@ pub struct Member {
     desk: Arc<Desk>,
     consumer: GroupConsumer,
     by_pattern: bool,
-    revoke_timeout: Duration,
+    revoke_timeout: Option<Duration>,
     /// Partitions that wait for their last commit. They move when the consumer is next read.
-    revoking: Option<(Vec<TopicPartition>, Instant)>,
+    revoking: Option<Revocation>,
+}
+
+struct Revocation {
+    partitions: Vec<TopicPartition>,
+    /// It starts again with each commit, since the caller is then still working towards these partitions' last records.
+    deadline: Instant,
+    outstanding: u64,
 }
 
 impl Plain {
@@ -63,11 +95,10 @@ impl Plain {
         start: Position,
         request: &v1::SubscribeRequest,
     ) -> Result<Member, Error> {
-        let revoke_timeout_ms = request.revoke_timeout_ms.unwrap_or(DEFAULT_REVOKE_TIMEOUT_MS);
-        if revoke_timeout_ms > MAX_REVOKE_TIMEOUT_MS {
-            return Err(invalid(format!(
-                "revoke_timeout_ms is {revoke_timeout_ms}, and the limit is {MAX_REVOKE_TIMEOUT_MS}"
-            )));
+        let revoke_timeout = request.revoke_timeout_ms.map(|ms| Duration::from_millis(ms.into()));
+        if let Some(timeout) = revoke_timeout.filter(|timeout| *timeout > LONG_REVOKE_TIMEOUT) {
+            let (given, limit) = (timeout.as_millis(), LONG_REVOKE_TIMEOUT.as_millis());
+            return Err(invalid(format!("revoke_timeout_ms is {given}, and the limit is {limit}")));
         } else if !request.resume.is_empty() {
             return Err(invalid("a group goes on from its commits, so it takes no `resume`"));
         }
@@ -89,6 +120,7 @@ impl Plain {
             ledger: Mutex::default(),
             committer: consumer.committer(),
             committed: Notify::new(),
+            started: Instant::now(),
         });
         self.members.0.lock().insert(id.clone(), desk.clone());
         Ok(Member {
@@ -97,7 +129,7 @@ impl Plain {
             desk,
             consumer,
             by_pattern: !request.pattern.is_empty(),
-            revoke_timeout: Duration::from_millis(revoke_timeout_ms.into()),
+            revoke_timeout,
             revoking: None,
         })
     }
@@ -137,10 +169,10 @@ impl Plain {
         let offsets: Vec<_> = offsets.collect();
         let stored = {
             let mut ledger = desk.ledger.lock();
-            desk.committer.commit(ledger.commit(&offsets)?)
+            desk.committer.commit(ledger.commit(&offsets, desk.started.elapsed())?)
         };
         // The consumer finishes a commit that has been started before it lets a partition go.
-        desk.committed.notify_one();
+        desk.committed.notify_waiters();
         stored.await.map_err(from_client)
     }
 }
@@ -166,20 +198,35 @@ impl Source for Member {
         raftline_client::internal::reader(&self.consumer)
     }
 
+    fn room(&self) -> BoxFuture<'static, u64> {
+        Box::pin(self.desk.clone().room())
+    }
+
     async fn advance(&mut self, outbox: &mut Outbox) -> Result<(), Error> {
-        if let Some((partitions, deadline)) = &self.revoking {
-            while !self.desk.ledger.lock().is_all_committed(partitions)
-                && timeout_at(*deadline, self.desk.committed.notified()).await.is_ok()
-            {}
-            self.on_gone(partitions, outbox)?;
-            self.revoking = None;
-            return Ok(());
+        while let Some(Revocation { partitions, deadline, outstanding }) = &mut self.revoking {
+            let committed = self.desk.committed.notified();
+            let (is_done, left) = {
+                let ledger = self.desk.ledger.lock();
+                (ledger.is_all_committed(partitions), ledger.outstanding())
+            };
+            if std::mem::replace(outstanding, left) > left {
+                *deadline = self.desk.revoke_deadline(self.revoke_timeout);
+            }
+            if is_done || timeout_at(*deadline, committed).await.is_err() {
+                let gone = std::mem::take(partitions);
+                self.revoking = None;
+                return self.on_gone(&gone, outbox);
+            }
         }
         // One record at a time, because their size is known only once they are decompressed.
         match self.consumer.next_event(usize::from(outbox.wants_records())).await {
             Ok(Some(GroupEvent::Records(records))) => {
                 for record in records {
-                    self.desk.ledger.lock().on_sent(record.topic_partition(), record.offset);
+                    self.desk.ledger.lock().on_sent(
+                        record.topic_partition(),
+                        record.offset,
+                        self.desk.started.elapsed(),
+                    );
                     outbox.push_record(record);
                 }
                 Ok(())
@@ -189,8 +236,11 @@ impl Source for Member {
             }
             Ok(Some(GroupEvent::Rebalance(Rebalance::Lost(lost)))) => self.on_gone(&lost, outbox),
             Ok(Some(GroupEvent::Rebalance(Rebalance::Revoked(going)))) => {
-                let (going, _) = self.revoking.insert((going, Instant::now() + self.revoke_timeout));
-                outbox.push_change(Event::Revoking, going)
+                let deadline = self.desk.revoke_deadline(self.revoke_timeout);
+                let outstanding = self.desk.ledger.lock().outstanding();
+                let revocation =
+                    self.revoking.insert(Revocation { partitions: going, deadline, outstanding });
+                outbox.push_change(Event::Revoking, &revocation.partitions)
             }
             Ok(_) => Ok(()),
             Err(error) if self.consumer.has_failed() => Err(from_client(error)),

@@ -5,11 +5,12 @@ mod alone;
 mod ledger;
 mod member;
 mod outbox;
+mod pace;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, Either};
+use futures::future::{BoxFuture, Either, OptionFuture};
 use futures::{FutureExt, Stream};
 use prost::Message;
 use raftline_client::{Consumer, ConsumerConfig, ErrorKind, Position, internal};
@@ -59,6 +60,11 @@ trait Source: Send + 'static {
     fn advance(&mut self, outbox: &mut Outbox) -> impl Future<Output = Result<(), Error>> + Send;
 
     fn consumer(&self) -> &Consumer;
+
+    /// Waits until the caller may be sent more records, and gives the most for one message.
+    fn room(&self) -> BoxFuture<'static, u64> {
+        Box::pin(std::future::ready(u64::MAX))
+    }
 }
 
 impl Plain {
@@ -103,7 +109,7 @@ impl Plain {
     }
 }
 
-/// Records are taken in only while the caller is within its quota, and its connection has taken the last.
+/// Records are taken in only while the caller is within its quota and its pace, and its connection has taken the last.
 /// All else goes on meanwhile, or the group would wait too.
 async fn pump(
     caller: Caller,
@@ -117,15 +123,18 @@ async fn pump(
         _ = to.reserve().await;
     };
     let (mut next_turn, mut paused_at) = (Box::pin(turn()), Instant::now());
+    let mut next_room = Some(source.room());
     let error = loop {
         let (has_message, is_paused, was_stalled) =
             (!outbox.is_empty(), outbox.is_paused, *is_stalled.borrow());
+        let is_waiting = next_room.is_some();
         // Reading comes first, so a message goes out with all the records that were ready.
         tokio::select! {
             biased;
             outcome = source.advance(&mut outbox) => if let Err(error) = outcome { break error },
-            () = &mut next_turn, if is_paused => {
-                outbox.is_paused = false;
+            () = &mut next_turn, if is_paused => outbox.is_paused = false,
+            Some(room) = OptionFuture::from(next_room.as_mut()), if !is_paused => {
+                (outbox.room, next_room) = (room, None);
                 is_stalled.send_replace(false);
             }
             Ok(place) = to.reserve(), if has_message && !is_paused => {
@@ -134,8 +143,9 @@ async fn pump(
                 place.send(Ok(shared::frame(message)));
                 (outbox.is_paused, paused_at) = (true, Instant::now());
                 next_turn.set(turn());
+                next_room = Some(source.room());
             }
-            () = sleep_until(paused_at + STALL_TIME), if is_paused && !was_stalled => {
+            () = sleep_until(paused_at + STALL_TIME), if is_waiting && !was_stalled => {
                 is_stalled.send_replace(true);
                 internal::drop_prefetched(source.consumer());
             }
@@ -143,7 +153,7 @@ async fn pump(
         }
     };
     // The group must not wait for a caller that is slow to read of the end.
-    drop((source, next_turn));
+    drop((source, next_turn, next_room));
     while let Some(message) =
         outbox.pop().filter(|message| !error.is_about_access() && release(&caller, message).is_ok())
     {

@@ -19,6 +19,8 @@ const MESSAGE_BYTES: usize = 128 << 10;
 pub struct Outbox {
     /// It then asks for no records.
     pub is_paused: bool,
+    /// How many more records the next message may take. It is zero again once that is sent.
+    pub room: u64,
     max_records: u32,
     closed: VecDeque<Event>,
     open: Option<Filling>,
@@ -34,6 +36,7 @@ impl Outbox {
     pub fn new(subscription: String, max_records: u32) -> Self {
         Self {
             is_paused: true,
+            room: 0,
             max_records,
             closed: [Event::Subscribed(v1::Subscribed { subscription })].into(),
             open: None,
@@ -41,7 +44,7 @@ impl Outbox {
     }
 
     pub fn wants_records(&self) -> bool {
-        self.closed.is_empty() && !self.is_paused
+        self.closed.is_empty() && !self.is_paused && self.room > 0
     }
 
     pub fn is_empty(&self) -> bool {
@@ -72,6 +75,7 @@ impl Outbox {
             room.admit(&record);
             Filling { records: Vec::new(), next_offsets: BTreeMap::new(), room }
         });
+        self.room = self.room.saturating_sub(1);
         open.records.push(record);
         open.next_offsets.insert(partition, next);
     }
@@ -98,6 +102,7 @@ impl Outbox {
         if self.closed.is_empty() {
             self.close();
         }
+        self.room = 0;
         self.closed.pop_front().map(|event| v1::SubscribeResponse { event: Some(event) })
     }
 

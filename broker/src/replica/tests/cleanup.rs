@@ -1,11 +1,9 @@
 use std::time::Duration;
 
 use raftline_metadata::BrokerState;
-use raftline_proto::batch::ProducerStamp;
-use raftline_proto::{ErrorCode, Offset, ProducerId};
+use raftline_proto::{ErrorCode, Offset};
 
 use super::rig::*;
-use crate::replica::Acks;
 
 pub const COMPACTED: &[(&str, &str)] = &[
     ("cleanup.policy", "compact"),
@@ -71,29 +69,6 @@ fn followers_reach_a_leaders_end_that_lies_in_a_gap() {
     rig.wait(Duration::from_secs(1));
     assert_eq!([1, 2, 3].map(|broker| rig.log(broker).end()), [Offset(3); 3]);
     assert_eq!(rig.visible(1), ["a=1"]);
-}
-
-#[test]
-fn a_copy_with_gaps_excuses_an_unknown_producer_only_if_its_leader_has_forgotten_one() {
-    for (hours, expected) in [(0, Err(ErrorCode::OutOfOrderSequence)), (25, Ok(10))] {
-        let stamp = |id, base_sequence| Some(ProducerStamp { id: ProducerId(id), epoch: 0, base_sequence });
-        let mut rig = Rig::new(COMPACTED);
-        rig.cut_off.insert(3);
-        rig.set_state(3, BrokerState::Fenced);
-        rig.set(&[1, 2], &[]);
-        for sequence in 0..10 {
-            rig.send(1, "a=1", Acks::All, stamp(7, sequence));
-        }
-        rig.now = rig.now + Duration::from_hours(hours);
-        rig.wait(SEVERAL_PASSES);
-        rig.set_state(3, BrokerState::Active);
-        rig.heal();
-        rig.start(3);
-        assert_eq!((rig.stored(3).len(), rig.log(3).end()), (1, Offset(10)));
-        rig.set(&[3, 1, 2], &[]);
-        let ticket = rig.send(3, "b=1", Acks::All, stamp(8, 1));
-        assert_eq!(rig.result(ticket), Some(expected), "after {hours} hours");
-    }
 }
 
 #[test]

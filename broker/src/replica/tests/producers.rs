@@ -35,10 +35,26 @@ fn a_retry_across_a_failover_is_stored_once() {
 }
 
 #[test]
-fn a_second_batch_is_refused_when_the_first_was_lost() {
+fn a_second_batch_waits_for_a_first_that_was_lost() {
     let mut rig = Rig::new(&[]);
-    let ticket = send(&mut rig, 1, "second", 1);
-    assert_eq!((rig.result(ticket), rig.stored(1).len()), (Some(Err(ErrorCode::OutOfOrderSequence)), 0));
+    let early = send(&mut rig, 1, "second", 1);
+    assert_eq!((rig.result(early), rig.stored(1).len()), (Some(Err(ErrorCode::Unavailable)), 0));
+    let tickets = [send(&mut rig, 1, "first", 0), send(&mut rig, 1, "second", 1)];
+    assert_eq!(tickets.map(|ticket| rig.result(ticket)), [Some(Ok(0)), Some(Ok(1))]);
+}
+
+#[test]
+fn an_unknown_producer_goes_on_from_the_oldest_batch_that_it_sends_again() {
+    let mut rig = Rig::new(&[]);
+    // Batch 5 is lost, so the first round shows only 6 and 7.
+    for sequence in [6, 7, 5, 6, 7] {
+        send(&mut rig, 1, &sequence.to_string(), sequence);
+    }
+    assert_eq!(rig.stored(1), [""; 0]);
+    for sequence in [5, 6, 7] {
+        send(&mut rig, 1, &sequence.to_string(), sequence);
+    }
+    assert_eq!(rig.visible(1), ["5", "6", "7"]);
 }
 
 #[test]

@@ -176,3 +176,27 @@ fn a_copy_hides_aborted_records_that_the_leader_who_began_it_had_compacted_away(
     rig.run();
     assert_eq!((rig.stored(3), rig.log(3).aborted().len()), (rig.stored(2), 1));
 }
+
+#[test]
+fn a_copy_that_waits_for_a_marker_which_its_new_leader_has_removed_starts_afresh() {
+    let mut rig = Rig::new(COMPACTED);
+    write(&mut rig, 1, "a=1", (0, 0));
+    let before_the_marker = rig.disks[&3].fork(9);
+    end(&mut rig, 1, 1, true);
+    for serial in [2, 3] {
+        write(&mut rig, 1, "a=2", (0, serial - 1));
+        end(&mut rig, 1, serial, true);
+    }
+    rig.wait(SEVERAL_PASSES);
+    let removed_until = rig.log(2).tombstones_removed_until();
+    assert_eq!(removed_until, Offset(4));
+
+    // As if it had copied the first record from a leader that had removed as much, but not that transaction.
+    rig.cut_off.insert(3);
+    rig.set(&[2, 1], &[]);
+    rig.disks.insert(3, before_the_marker);
+    rig.start(3);
+    rig.call(3, |replicas, _, _| replicas.logs_mut().inherit_tombstones_removed_until(P, removed_until));
+    rig.heal();
+    assert_eq!((rig.stored(3), rig.log(3).open_transactions().count()), (vec!["a=2".to_owned()], 0));
+}

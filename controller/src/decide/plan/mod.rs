@@ -155,7 +155,7 @@ pub(super) fn check_target(
     action: &str,
 ) -> Result<(), Error> {
     check_replica_list(image, action, to, &state.replicas)?;
-    check_minimum(action, &topic.settings, to.len())?;
+    check_minimum(action, &topic.settings, state.target().len(), to.len())?;
     let added = to.iter().filter(|id| !state.replicas.contains(id)).count();
     let internal_floor = || image.internal_replicas().min(state.target().len());
     if topic.is_internal() && to.len() < internal_floor() {

@@ -26,7 +26,7 @@ pub fn drain(image: &Image, broker: BrokerId) -> Result<Plan, Error> {
             let action = || format!("cannot drain broker {broker} of {}", image.partition_name(row.id));
             let to = layout.best_newcomer(&row.seats, Some(leaving), &of_topic);
             if to.is_none() && topic.is_internal() && (1..row.seats.len()).contains(&remaining) {
-                check_minimum(&action(), &topic.settings, row.seats.len() - 1)?;
+                check_minimum(&action(), &topic.settings, row.seats.len(), row.seats.len() - 1)?;
             } else if to.is_none() {
                 return too_few(&layout, &action(), topic, row);
             }

@@ -244,6 +244,7 @@ impl Cluster {
             settings: settings(set),
             assignments: Vec::new(),
             validate_only: false,
+            is_automatic: false,
         }
     }
 

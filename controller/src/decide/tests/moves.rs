@@ -191,9 +191,6 @@ fn a_plan_that_cannot_be_met_is_refused() {
     }
     assert_eq!(cluster.drain(1).unwrap_err().code, ErrorCode::InvalidReplicaCount);
     assert_eq!(cluster.drain(9).unwrap_err().code, ErrorCode::UnknownBroker);
-    cluster.restart(4);
-    cluster.assign(&[2, 4]);
-    assert_eq!(cluster.set("min.insync.replicas", "3").unwrap_err().code, ErrorCode::InvalidSetting);
 }
 
 #[test]

@@ -14,20 +14,23 @@ fn a_new_topic_takes_the_counts_that_the_cluster_was_founded_with() {
 }
 
 #[test]
-fn a_default_minimum_that_some_topic_could_never_meet_is_refused_by_that_topics_name() {
+fn a_default_that_some_topic_cannot_take_is_refused_by_that_topics_name() {
     let mut cluster = Cluster::with_partition(&[]);
-    cluster.create("lone", 1, 1, &[]).unwrap();
+    cluster.create("flushed", 1, 1, &[("flush.messages", "1")]).unwrap();
     let before = cluster.image.clone();
-    let refusal = cluster.configure(&[(MINIMUM, "2"), ("num.partitions", "4")]).unwrap_err();
-    assert!(refusal.message.contains("topic \"lone\""), "{refusal}");
+    let refusal =
+        cluster.configure(&[("log.durability", "replicated"), ("num.partitions", "4")]).unwrap_err();
+    assert!(refusal.message.contains("topic \"flushed\""), "{refusal}");
     assert_eq!(cluster.image, before);
+}
 
-    let set = settings(&[(MINIMUM, "1")]);
-    cluster
-        .ask(Command::AlterTopic(AlterTopic { name: "lone".into(), set, ..AlterTopic::default() }))
-        .unwrap();
-    cluster.configure(&[(MINIMUM, "2")]).unwrap();
-    assert_eq!(cluster.create("another", 1, 1, &[]).unwrap_err().code, ErrorCode::InvalidSetting);
+#[test]
+fn a_minimum_above_a_topics_replicas_asks_for_all_of_them() {
+    let mut cluster = Cluster::new(3);
+    cluster.configure(&[(MINIMUM, "3")]).unwrap();
+    cluster.create("t", 1, 2, &[]).unwrap();
+    cluster.crash(&[cluster.first().replicas[1].0]);
+    assert_eq!((cluster.first().isr.len(), cluster.first().eligible.len()), (1, 1));
 }
 
 #[test]

@@ -91,3 +91,19 @@ fn at_level_one_nothing_of_level_two_is_written() {
     let records = cluster.entries.iter().flat_map(|entry| &entry.changes).flat_map(|change| &change.records);
     assert_eq!(records.map(Record::level).max(), Some(Level(1)));
 }
+
+#[test]
+fn a_value_that_the_old_release_cannot_read_waits_for_level_two() {
+    let mut cluster = Cluster::at_level_one(1);
+    let values =
+        [("max.message.bytes", "52428800"), ("min.insync.replicas", "2"), ("message.format.version", "2.8")];
+    let create = |cluster: &mut Cluster, value: (&str, &str)| {
+        let request = cluster.creation(value.0, 1, 1, &[value]);
+        cluster.ask(Command::CreateTopic(request))
+    };
+    for value in values {
+        assert!(create(&mut cluster, value).unwrap_err().message.contains("`raftline cluster upgrade`"));
+    }
+    cluster.upgrade(cluster.heard()).unwrap();
+    values.into_iter().for_each(|value| _ = create(&mut cluster, value).unwrap());
+}

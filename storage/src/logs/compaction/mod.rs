@@ -38,7 +38,7 @@ pub struct Compaction {
     pub delete_retention: Duration,
     /// A segment is left alone until its newest record is this old.
     pub min_lag: Duration,
-    /// A segment this old is compacted whatever the dirty ratio.
+    /// A segment whose first record is this old is compacted whatever the dirty ratio.
     pub max_lag: Option<Duration>,
     /// The share of the bytes that must be new to compaction before a pass is worth it.
     pub min_dirty_ratio: f64,
@@ -51,11 +51,19 @@ pub struct Compaction {
     pub expires_by_age: bool,
 }
 
+impl Compaction {
+    fn is_overdue(&self, segment: &Segment, now: Now) -> bool {
+        // A time that lies ahead does not put it off.
+        self.max_lag.is_some_and(|lag| after(segment.oldest_ms().min(segment.created_ms), lag) <= now.unix_ms)
+    }
+}
+
 /// The logs that wait for a pass, in the order in which they became due.
 #[derive(Debug, Default)]
 pub(super) struct Queue {
     order: VecDeque<PartitionId>,
     requests: BTreeMap<PartitionId, (Compaction, Now)>,
+    removals: BTreeMap<PartitionId, Offset>,
     stopped: Arc<AtomicBool>,
 }
 
@@ -93,7 +101,7 @@ impl Log {
         let dirty = &ready[ready.partition_point(|segment| segment.end <= progress.clean_until())..];
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
         let is_worth_it = dirty.first().is_some_and(|oldest| {
-            let is_overdue = policy.max_lag.is_some_and(|lag| after(oldest.created_ms, lag) <= now.unix_ms);
+            let is_overdue = policy.is_overdue(oldest, now);
             is_overdue || progress.is_unfinished || bytes(dirty) >= policy.min_dirty_ratio * bytes(ready)
         });
         let removable_until = progress.tombstone_horizon(policy, now).min(ready_until);
@@ -109,8 +117,10 @@ impl Logs {
         if now.is_doubted {
             return;
         }
-        let max_age = policy.segment_age.min(policy.max_lag.unwrap_or(Duration::MAX));
-        if self.get(id).open_segment().is_some_and(|open| after(open.created_ms, max_age) <= now.unix_ms) {
+        let is_due = |open: &Segment| {
+            after(open.created_ms, policy.segment_age) <= now.unix_ms || policy.is_overdue(open, now)
+        };
+        if self.get(id).open_segment().is_some_and(is_due) {
             self.record(id, Change::Seal, Log::seal);
         }
         if self.get(id).due_for_compaction(&policy, now).is_some()
@@ -127,11 +137,9 @@ impl Logs {
         }
     }
 
-    /// Takes over a leader's [`Log::has_forgotten_producers`]. It is durable before any later batch.
-    pub fn inherit_forgotten_producers(&mut self, id: PartitionId) {
-        if !self.get(id).has_forgotten_producers() {
-            self.record(id, Change::ProducersForgotten, |log| log.producers.set_forgot_some(true));
-        }
+    /// The offset after the last tombstone or marker that compaction has removed since this was last asked.
+    pub fn take_removal(&mut self, id: PartitionId) -> Option<Offset> {
+        self.compactions.removals.remove(&id)
     }
 
     /// Makes a running pass give up soon, and starts no other. Without it a stop may wait for minutes.
@@ -173,11 +181,11 @@ impl Logs {
         Some(pass)
     }
 
-    /// Returns the log if the pass found it damaged.
+    /// Returns the log if the pass found it damaged, or has a [removal](Self::take_removal) to report.
     pub(super) fn on_compacted(&mut self, passed: Passed, now: Now) -> Option<PartitionId> {
         let Passed { id, inputs, mut created, result } = passed;
         let is_current = !inputs.iter().any(|input| input.extent.is_stale());
-        let mut damaged = None;
+        let mut changed = None;
         match result {
             Ok(result) if is_current => {
                 let replaced = self.table.change(id, |log| {
@@ -193,14 +201,18 @@ impl Logs {
                     replaced
                 });
                 self.table.discard(replaced, Fate::Removed);
+                if result.summary.tombstones_removed_until > Offset(0) {
+                    let until = self.compactions.removals.entry(id).or_default();
+                    (*until, changed) = (result.summary.tombstones_removed_until.max(*until), Some(id));
+                }
             }
             Err(Some(what)) if is_current => {
                 self.mark_damaged(id, what);
-                damaged = Some(id);
+                changed = Some(id);
             }
             _ => {}
         }
         self.upkeep.on_freed(created.into_iter().map(|file| Garbage { file, fate: Fate::Removed }).collect());
-        damaged
+        changed
     }
 }

@@ -16,7 +16,6 @@ use super::Compaction;
 use super::keys::Keys;
 use super::progress::Summary;
 use crate::Error;
-use crate::error::Context;
 use crate::logs::ReadError;
 use crate::logs::disk::Disk;
 use crate::logs::options::after;
@@ -130,7 +129,7 @@ impl Run<'_> {
         while next < inputs.len() {
             let (first, mut summary) = (&inputs[next], done.summary.clone());
             let could_merge =
-                inputs.get(next + 1).is_some_and(|second| self.can_merge(&first.segment, second));
+                inputs.get(next + 1).is_some_and(|second| self.can_merge(first, first.segment.size, second));
             if !could_merge && self.is_unchanged(first, &mut summary)? {
                 (done.summary, next) = (summary, next + 1);
                 continue;
@@ -228,10 +227,12 @@ impl Run<'_> {
         Ok(unchanged)
     }
 
-    fn can_merge(&self, so_far: &Segment, next: &Input) -> bool {
+    /// Whether `next` may join the `size` bytes that are left of the inputs from `first` on.
+    fn can_merge(&self, first: &Input, size: u64, next: &Input) -> bool {
         let Compaction { segment_bytes, segment_age, expires_by_age, .. } = self.pass.policy;
-        let is_close = !expires_by_age || next.segment.created_ms < after(so_far.created_ms, segment_age);
-        is_close && so_far.size + next.segment.size <= segment_bytes
+        let is_close =
+            !expires_by_age || next.segment.newest_ms() <= after(first.segment.oldest_ms(), segment_age);
+        is_close && size + next.segment.size <= segment_bytes
     }
 
     /// Rewrites the first input, and as many more as fit, into one segment. Returns how many it took.
@@ -242,8 +243,9 @@ impl Run<'_> {
         self.created.push(file.clone());
         let mut output = Output { segment: Segment::new(file, first.created_ms), unwritten: Vec::new() };
         let (mut count, mut last_if_dropped) = (0, None);
-        while let Some(input) =
-            inputs.get(count).filter(|input| count == 0 || self.can_merge(&output.segment, input))
+        while let Some(input) = inputs
+            .get(count)
+            .filter(|input| count == 0 || self.can_merge(&inputs[0], output.segment.size, input))
         {
             scan(pass, self.disk, input, pass.start, |batch| {
                 let batch = self.filter(&batch, summary)?;
@@ -251,13 +253,13 @@ impl Run<'_> {
                     last_if_dropped = Some(batch);
                 } else {
                     last_if_dropped = None;
-                    output.add(batch, self)?;
+                    output.add(batch, input.segment.untimed_ms, self)?;
                 }
                 Ok(true)
             })?;
             count += 1;
         }
-        last_if_dropped.into_iter().try_for_each(|batch| output.add(batch, self))?;
+        last_if_dropped.into_iter().try_for_each(|batch| output.add(batch, -1, self))?;
         if output.segment.size == 0 {
             return Ok((count, None));
         }
@@ -273,9 +275,9 @@ struct Output {
 }
 
 impl Output {
-    fn add(&mut self, batch: Batch, run: &Run) -> Result<(), Stop> {
+    fn add(&mut self, batch: Batch, appended_ms: i64, run: &Run) -> Result<(), Stop> {
         // A copy, since a slice would keep the whole buffer of its read in memory.
-        let entry = self.segment.add(batch.detached());
+        let entry = self.segment.add(batch.detached(), appended_ms);
         self.unwritten.push(Write { sequence: 0, file: self.segment.file.clone(), entry });
         let is_due = self.unwritten_bytes() >= FLUSH_BYTES || self.unwritten.len() >= FLUSH_BATCHES;
         if is_due { self.flush(run) } else { Ok(()) }
@@ -287,8 +289,7 @@ impl Output {
 
     /// May use half of the reserve: on a full disk, compaction is what frees space.
     fn flush(&mut self, Run { disk, pass, .. }: &Run) -> Result<(), Stop> {
-        let space = disk.fs.space(&disk.root).context("measure the free space of", &disk.root)?;
-        if space.available_bytes < pass.disk_reserve / 2 + self.unwritten_bytes() {
+        if disk.space()?.available_bytes < pass.disk_reserve / 2 + self.unwritten_bytes() {
             return Err(Stop::NoSpace);
         }
         Ok(disk.write(&std::mem::take(&mut self.unwritten))?)

@@ -36,6 +36,7 @@ pub enum Change {
     },
     Seal,
     TombstonesRemoved(Offset),
+    /// Only release 0.1.0 wrote it, and it changes nothing now.
     ProducersForgotten,
     Truncate(Offset),
     AdvanceStart(Offset),

@@ -83,11 +83,6 @@ impl Log {
         self.epochs.at(offset)
     }
 
-    /// No record in the log is later. The record that had it may be truncated, or before the start.
-    pub fn max_timestamp(&self) -> Option<i64> {
-        self.segments.iter().map(|segment| segment.max_timestamp).max().filter(|&unix_ms| unix_ms >= 0)
-    }
-
     /// The producers that the log knows, by id.
     pub fn producers(&self) -> impl Iterator<Item = ProducerSummary> {
         self.producers.summaries()
@@ -121,6 +116,11 @@ impl Log {
         self.producers.last_marker(producer, self.end)
     }
 
+    /// The time that the leader gave one of a producer's latest batches, in a topic with `LogAppendTime`.
+    pub fn append_time(&self, producer: ProducerId, base_offset: Offset) -> Option<i64> {
+        self.producers.append_time(producer, base_offset)
+    }
+
     /// The end of a producer's last batch or marker, or zero.
     pub fn producer_end(&self, producer: ProducerId) -> Offset {
         self.producers.end_of(producer).unwrap_or_default()
@@ -128,12 +128,6 @@ impl Log {
 
     pub(crate) fn forget_aborted_before(&mut self, offset: Offset) {
         self.producers.transactions.iter_mut().for_each(|all| all.forget_aborted_before(offset));
-    }
-
-    /// Whether it has forgotten any. Compaction may then have left no batch of that producer, so a
-    /// replica that copies the log with gaps must [be told](crate::Logs::inherit_forgotten_producers).
-    pub fn has_forgotten_producers(&self) -> bool {
-        self.producers.forgot_some()
     }
 
     /// Where the start belongs now. Only whole, committed segments go.
@@ -219,7 +213,7 @@ impl Log {
         self.epochs.record(header.leader_epoch, header.base_offset);
         self.producers.record(&batch, self.high_watermark, unix_ms);
         let segment = self.segments.last_mut().expect("a segment is opened before a batch is added");
-        let entry = segment.add(batch);
+        let entry = segment.add(batch, unix_ms);
         self.end = segment.end;
         self.size += entry.end_position() - entry.position;
         Write { sequence, file: segment.file.clone(), entry }
@@ -258,11 +252,9 @@ impl Log {
         self.segments.iter().map(|segment| segment.end).take_while(|end| *end <= offset).last()
     }
 
-    /// A truncation of batches that will be copied again, and their producers with them.
+    /// A truncation of batches that will be copied again.
     pub(crate) fn cut(&mut self, end: Offset) -> Vec<Segment> {
-        let forgot_some = self.producers.forgot_some();
         let removed = self.truncate(end);
-        self.producers.set_forgot_some(forgot_some);
         self.damage.take_if(|damage| damage.from >= end);
         removed
     }

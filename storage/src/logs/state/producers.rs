@@ -19,9 +19,19 @@ const MAX_BATCHES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sequence {
     New,
-    Duplicate { base_offset: Offset, end: Offset },
-    OutOfOrder { expected: i32 },
-    StaleEpoch { current: i16 },
+    Duplicate {
+        base_offset: Offset,
+        end: Offset,
+    },
+    OutOfOrder {
+        expected: i32,
+    },
+    /// It is not its producer's first, and the log knows of no other. The earlier ones may be lost or on their way,
+    /// or forgotten, or in an earlier topic of the same name.
+    Unknown,
+    StaleEpoch {
+        current: i16,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +49,8 @@ struct Sent {
     stamp: ProducerStamp,
     span: u32,
     base_offset: Offset,
+    /// The time that the leader gave its records, or -1.
+    append_ms: i64,
 }
 
 impl Sent {
@@ -52,8 +64,6 @@ struct Producer {
     /// Oldest first, as are its markers, each with its end. One of the two is not empty.
     batches: VecDeque<Sent>,
     markers: Vec<(Marker, Offset)>,
-    /// The log has had batches of this producer before the first in `batches`.
-    has_older: bool,
     last_seen_ms: i64,
 }
 
@@ -65,7 +75,6 @@ impl Producer {
     fn trim(&mut self, committed: Offset) {
         let surplus = self.count_until(committed).saturating_sub(MAX_BATCHES_IN_FLIGHT);
         let surplus = surplus.max(self.batches.len().saturating_sub(MAX_BATCHES));
-        self.has_older |= surplus > 0;
         self.batches.drain(..surplus);
         let surplus = self.markers_until(committed).len().saturating_sub(1);
         self.markers.drain(..surplus.max(self.markers.len().saturating_sub(MAX_BATCHES)));
@@ -83,8 +92,6 @@ impl Producer {
 #[derive(Clone, Debug, Default)]
 pub struct Producers {
     by_id: BTreeMap<ProducerId, Producer>,
-    /// Some producer was forgotten, so an unknown one may be in the middle of its sequence.
-    forgot_some: bool,
     /// A leader's snapshot has accounted for the batches that end by this offset, up to this epoch.
     covered: (Offset, LeaderEpoch),
     /// `None` in a log that has never had one.
@@ -110,8 +117,7 @@ impl Producers {
         // A snapshot may know of batches that this log does not hold yet.
         let latest = producer.into_iter().flat_map(|p| p.batches.range(..p.count_until(log_end)).rev());
         let Some(last) = latest.clone().next() else {
-            let forgotten = self.forgot_some || producer.is_some_and(|producer| producer.has_older);
-            return if forgotten { Sequence::New } else { expect(0) };
+            return if stamp.base_sequence == 0 { Sequence::New } else { Sequence::Unknown };
         };
         if stamp.epoch < last.stamp.epoch {
             return Sequence::StaleEpoch { current: last.stamp.epoch };
@@ -130,6 +136,11 @@ impl Producers {
 
     pub fn last_marker(&self, id: ProducerId, log_end: Offset) -> Option<(Marker, Offset)> {
         self.by_id.get(&id)?.markers_until(log_end).last().copied()
+    }
+
+    pub fn append_time(&self, id: ProducerId, base_offset: Offset) -> Option<i64> {
+        let sent = self.by_id.get(&id)?.batches.iter().rfind(|sent| sent.base_offset == base_offset)?;
+        Some(sent.append_ms).filter(|unix_ms| *unix_ms >= 0)
     }
 
     pub fn end_of(&self, id: ProducerId) -> Option<Offset> {
@@ -162,18 +173,11 @@ impl Producers {
                 stamp,
                 span: header.span(),
                 base_offset: header.base_offset,
+                append_ms: if header.log_append_time { header.max_timestamp } else { -1 },
             }),
         }
         producer.last_seen_ms = unix_ms;
         producer.trim(committed);
-    }
-
-    pub fn forgot_some(&self) -> bool {
-        self.forgot_some
-    }
-
-    pub fn set_forgot_some(&mut self, forgot_some: bool) {
-        self.forgot_some = forgot_some;
     }
 
     pub fn truncate(&mut self, end: Offset) {
@@ -181,7 +185,6 @@ impl Producers {
         self.by_id.retain(|_, producer| {
             producer.batches.truncate(producer.count_until(end));
             producer.markers.truncate(producer.markers_until(end).len());
-            self.forgot_some |= producer.batches.is_empty() && producer.has_older;
             producer.end().is_some()
         });
         self.transactions.iter_mut().for_each(|transactions| transactions.truncate(end));
@@ -197,7 +200,6 @@ impl Producers {
     pub fn expire(&mut self, unix_ms: i64) -> bool {
         let before = self.by_id.len();
         self.by_id.retain(|_, producer| producer.last_seen_ms > unix_ms);
-        self.forgot_some |= self.by_id.len() < before;
         self.by_id.len() < before
     }
 
@@ -208,7 +210,6 @@ impl Producers {
             let mut order: Vec<_> = self.by_id.values().map(last_offset).collect();
             let newest_to_go = *order.select_nth_unstable(self.by_id.len() - limit + limit / 8 - 1).1;
             self.by_id.retain(|_, producer| last_offset(producer) > newest_to_go);
-            self.forgot_some = true;
         }
     }
 
@@ -262,6 +263,7 @@ impl Producers {
             base_sequence: sent.stamp.base_sequence,
             span: sent.span,
             base_offset: sent.base_offset.0,
+            append_ms: Some(sent.append_ms).filter(|unix_ms| *unix_ms >= 0),
         };
         let marker = |&(Marker { writer, commits, serial }, end): &(Marker, Offset)| StoredMarker {
             epoch: writer.epoch.into(),
@@ -273,12 +275,11 @@ impl Producers {
             markers: producer.markers.iter().map(marker).collect(),
             id: id.0,
             batches: producer.batches.iter().map(batch).collect(),
-            has_older: producer.has_older,
             last_seen_ms: producer.last_seen_ms,
         });
         StoredProducers {
             producers: producers.collect(),
-            forgot_some: self.forgot_some,
+            forgot_some: true,
             covered_until: self.covered.0.0,
             covered_epoch: self.covered.1.0,
             transactions: self.transactions.as_ref().map_or(Vec::new(), |all| all.store()),
@@ -297,26 +298,18 @@ impl Producers {
                     },
                     span: batch.span,
                     base_offset: Offset(batch.base_offset.min(i64::MAX as u64)),
+                    append_ms: batch.append_ms.unwrap_or(-1),
                 });
-                let StoredProducer { has_older, last_seen_ms, .. } = producer;
+                let last_seen_ms = producer.last_seen_ms;
                 let markers = producer.markers.iter().map(|&StoredMarker { epoch, commits, serial, end }| {
                     (Marker { writer: Writer { id, epoch: epoch as i16 }, commits, serial }, Offset(end))
                 });
-                (
-                    id,
-                    Producer {
-                        batches: batches.collect(),
-                        markers: markers.collect(),
-                        has_older,
-                        last_seen_ms,
-                    },
-                )
+                (id, Producer { batches: batches.collect(), markers: markers.collect(), last_seen_ms })
             });
         Producers {
             by_id: producers.collect(),
             transactions: (!stored.transactions.is_empty())
                 .then(|| Box::new(Transactions::load(stored.transactions))),
-            forgot_some: stored.forgot_some,
             covered: (Offset(stored.covered_until), LeaderEpoch(stored.covered_epoch)),
         }
     }

@@ -125,6 +125,10 @@ pub struct Segment {
     pub size: u64,
     /// Never below a timestamp in the segment, and -1 if it has none.
     pub max_timestamp: i64,
+    /// Of its first batch that has a timestamp, or -1.
+    pub first_timestamp: i64,
+    /// When a record with no timestamp was last appended, as a [birth time](raftline_proto::Now::birth_ms), or -1.
+    pub untimed_ms: i64,
     pub created_ms: i64,
     /// Takes no more entries.
     pub sealed: bool,
@@ -141,6 +145,8 @@ impl Segment {
             file,
             size: 0,
             max_timestamp: -1,
+            first_timestamp: -1,
+            untimed_ms: -1,
             created_ms,
             sealed: false,
             truncated: false,
@@ -148,7 +154,14 @@ impl Segment {
         }
     }
 
-    pub fn add(&mut self, batch: Batch) -> Entry {
+    pub fn add(&mut self, batch: Batch, appended_ms: i64) -> Entry {
+        let header = batch.header();
+        if self.first_timestamp < 0 {
+            self.first_timestamp = header.max_timestamp;
+        }
+        if header.has_untimed_record() {
+            self.untimed_ms = self.untimed_ms.max(appended_ms);
+        }
         let entry =
             Entry { position: self.size, from: self.end, earlier_timestamp: self.max_timestamp, batch };
         self.size = entry.end_position();
@@ -158,8 +171,13 @@ impl Segment {
         entry
     }
 
-    /// The time from which the segment's age counts.
+    /// The time of its newest record, from which retention counts. A record with no timestamp has that of its append.
     pub fn newest_ms(&self) -> i64 {
-        if self.max_timestamp < 0 { self.created_ms } else { self.max_timestamp }
+        Some(self.max_timestamp.max(self.untimed_ms)).filter(|newest| *newest >= 0).unwrap_or(self.created_ms)
+    }
+
+    /// The time of its first record.
+    pub fn oldest_ms(&self) -> i64 {
+        if self.first_timestamp < 0 { self.created_ms } else { self.first_timestamp }
     }
 }

@@ -87,6 +87,11 @@ struct StoredSegment {
     sealed: bool,
     #[prost(bool, tag = "8")]
     truncated: bool,
+    /// Release 0.1.0 stored neither of these.
+    #[prost(int64, optional, tag = "9")]
+    first_timestamp: Option<i64>,
+    #[prost(int64, optional, tag = "10")]
+    untimed_ms: Option<i64>,
 }
 
 #[derive(Clone, Message)]
@@ -101,6 +106,7 @@ struct StoredEpoch {
 pub struct StoredProducers {
     #[prost(message, repeated, tag = "1")]
     pub producers: Vec<StoredProducer>,
+    /// Always set. Without it release 0.1.0 would refuse a forgotten producer for good.
     #[prost(bool, tag = "2")]
     pub forgot_some: bool,
     #[prost(uint64, tag = "3")]
@@ -145,8 +151,7 @@ pub struct StoredProducer {
     pub id: i64,
     #[prost(message, repeated, tag = "2")]
     pub batches: Vec<StoredBatch>,
-    #[prost(bool, tag = "3")]
-    pub has_older: bool,
+    // Release 0.1.0 used tag 3.
     #[prost(int64, tag = "4")]
     pub last_seen_ms: i64,
     #[prost(message, repeated, tag = "5")]
@@ -163,6 +168,8 @@ pub struct StoredBatch {
     pub span: u32,
     #[prost(uint64, tag = "4")]
     pub base_offset: u64,
+    #[prost(int64, optional, tag = "5")]
+    pub append_ms: Option<i64>,
 }
 
 impl StoredLog {
@@ -178,6 +185,8 @@ impl StoredLog {
             end: segment.end.0,
             size: segment.size,
             max_timestamp: segment.max_timestamp,
+            first_timestamp: Some(segment.first_timestamp),
+            untimed_ms: Some(segment.untimed_ms),
             created_ms: segment.created_ms,
             sealed: segment.sealed,
             truncated: segment.truncated,
@@ -213,6 +222,8 @@ impl StoredLog {
             end: Offset(segment.end),
             size: segment.size,
             max_timestamp: segment.max_timestamp,
+            first_timestamp: segment.first_timestamp.unwrap_or(segment.max_timestamp),
+            untimed_ms: segment.untimed_ms.unwrap_or(if segment.max_timestamp < 0 { i64::MAX } else { -1 }),
             created_ms: segment.created_ms,
             sealed: segment.sealed,
             truncated: segment.truncated,

@@ -1,0 +1,104 @@
+//! Makes sure that this broker still leads, before it gives an answer that a deposed leader would get wrong.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use raftline_proto::internal::PullMetadataRequest;
+use raftline_proto::internal::control_client::ControlClient;
+use raftline_proto::{Error, ErrorCode, PartitionId, with_limits};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::Node;
+use super::fetch::{Wanted, Watch};
+use crate::replica::{Probe, Proof};
+
+/// Longer than it takes to fence a frozen follower.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+/// A change of an in-sync set wakes nobody.
+const POLL: Duration = Duration::from_millis(50);
+/// Bounds the time for which the replicas' lock is held.
+const PARTITIONS_PER_TURN: usize = 1000;
+
+impl Node {
+    /// Returns the partitions that it does not lead, or cannot show within `patience` that it does. What it reads from
+    /// the others afterwards includes all that any leader acknowledged before this call.
+    pub async fn confirm_leading(
+        &self,
+        partitions: impl IntoIterator<Item = PartitionId>,
+        patience: Duration,
+    ) -> HashMap<PartitionId, Error> {
+        let watched = BTreeSet::from_iter(partitions).into_iter();
+        let watched: Vec<_> =
+            watched.map(|id| Wanted { id, offset: Default::default(), max_bytes: 0 }).collect();
+        let (mut failures, mut open) = (HashMap::new(), Vec::<(PartitionId, Probe)>::new());
+        if watched.is_empty() {
+            return failures;
+        }
+        let (deadline, watch) = (Instant::now() + patience, Watch::new(self, &watched));
+        for turn in watched.chunks(PARTITIONS_PER_TURN) {
+            self.with(|replicas, _| {
+                for &Wanted { id, .. } in turn {
+                    match replicas.probe(id) {
+                        Ok(probe) => open.push((id, probe)),
+                        Err(error) => _ = failures.insert(id, error),
+                    }
+                }
+            });
+        }
+        let mut is_metadata_current = false;
+        loop {
+            let (mut awaited, mut needs_controller) = (Vec::new(), false);
+            for turn in open.chunks(PARTITIONS_PER_TURN) {
+                self.read(|replicas| {
+                    for &(id, probe) in turn {
+                        match replicas.proof(probe) {
+                            Ok(Proof::Given) => {}
+                            Ok(Proof::UpToTheController) if is_metadata_current => {}
+                            Ok(proof) => {
+                                needs_controller |= proof == Proof::UpToTheController;
+                                awaited.push((id, probe));
+                            }
+                            Err(error) => _ = failures.insert(id, error),
+                        }
+                    }
+                });
+            }
+            open = awaited;
+            if open.is_empty() || Instant::now() >= deadline {
+                failures.extend(open.into_iter().map(|(id, _)| (id, self.unconfirmed(id))));
+                return failures;
+            }
+            if needs_controller {
+                is_metadata_current = timeout_at(deadline, self.catch_up_with_controller()).await.is_ok();
+            } else {
+                _ = timeout(POLL, watch.changed.notified()).await;
+            }
+        }
+    }
+
+    /// Returns once the core has all the metadata that the active controller had at some time after this call.
+    async fn catch_up_with_controller(&self) {
+        loop {
+            let applied = self.image.borrow().offset().0;
+            let request =
+                PullMetadataRequest { caller: self.caller().ok(), applied_offset: applied, max_wait_ms: 0 };
+            let response = self.controller.call(PATIENCE, |channel| {
+                let request = request.clone();
+                async move { with_limits!(ControlClient::new(channel)).pull_metadata(request).await }
+            });
+            match response.await {
+                Ok(response) if !response.snapshot_needed => {
+                    let latest = response.entries.last().map_or(applied, |entry| entry.offset);
+                    self.image_when(|image| image.offset().0 >= latest).await;
+                    return;
+                }
+                _ => sleep(POLL).await,
+            }
+        }
+    }
+
+    fn unconfirmed(&self, id: PartitionId) -> Error {
+        let (me, name) = (self.config.id, self.image.borrow().partition_name(id));
+        Error::new(ErrorCode::NotLeader, format!("broker {me} cannot confirm that it still leads {name}"))
+    }
+}
