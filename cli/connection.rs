@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use raftline_client::{Admin, Client, ClientConfig, ErrorKind, internal};
-use raftline_proto::transport::Contacts;
+use raftline_rpc::Contacts;
 
 use crate::failure::{Failure, Result};
 use crate::flags::address;

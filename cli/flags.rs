@@ -2,7 +2,7 @@
 
 use raftline_client::{Acks, Compression, ProducerConfig};
 use raftline_metadata::Values;
-use raftline_proto::transport::split_address;
+use raftline_proto::address::split_address;
 
 use crate::failure::{Failure, Result};
 

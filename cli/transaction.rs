@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use raftline_proto::transport::Patience;
 use raftline_proto::units::format_duration;
-use raftline_proto::v1::transactions_client::TransactionsClient;
-use raftline_proto::{ids, time, v1, with_limits};
+use raftline_proto::{ids, time, v1};
+use raftline_rpc::v1::transactions_client::TransactionsClient;
+use raftline_rpc::{Patience, with_limits};
 use serde_json::{Value, json};
 
 use crate::connection::ClientFlags;

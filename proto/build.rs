@@ -1,4 +1,4 @@
-//! Compiles every schema under `schemas/`, with no need for `protoc`.
+//! Generates the messages of every schema under `schemas/`, with no need for `protoc`.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -12,13 +12,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     find_schemas(Path::new("schemas"), &mut schemas)?;
     schemas.sort();
     let descriptors = protox::compile(&schemas, ["schemas"])?;
-    fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
-    let public = descriptors.file.iter().filter(|file| file.package() == "raftline.v1");
-    let services =
-        public.flat_map(|file| &file.service).map(|service| format!("raftline.v1.{}", service.name()));
-    println!("cargo::rustc-env=PUBLIC_SERVICES={}", services.collect::<Vec<_>>().join(","));
+    let path = Path::new(&env::var("OUT_DIR")?).join("descriptors.bin");
+    fs::write(&path, descriptors.encode_to_vec())?;
+    // `raftline-rpc` generates the services from these.
+    println!("cargo::metadata=descriptors={}", path.display());
     // Ordered maps keep encodings, and so the simulator's runs, repeatable.
-    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors)?;
+    prost_build::Config::new().bytes(["."]).btree_map(["."]).compile_fds(descriptors)?;
     Ok(())
 }
 

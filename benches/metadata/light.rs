@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use parking_lot::Mutex;
-use raftline_proto::internal::control_client::ControlClient;
 use raftline_proto::internal::{Caller, HeartbeatRequest, PullMetadataRequest, RegisterRequest};
-use raftline_proto::transport::Channel;
-use raftline_proto::transport::{self, Contacts, Patience};
-use raftline_proto::{DirectoryId, Error, ErrorCode, RunId, with_limits};
+use raftline_proto::{DirectoryId, Error, ErrorCode, IncarnationId};
+use raftline_rpc::internal::control_client::ControlClient;
+use raftline_rpc::{Channel, Contacts, Patience, with_limits};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -47,11 +46,11 @@ impl LightBroker {
     /// Heartbeats stay on the caller's runtime, and so do not wait for the metadata that `pulls` reads.
     pub async fn start(id: u32, controllers: Vec<String>, pulls: Handle) -> Result<LightBroker, Error> {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-        let contacts = Contacts::new(&transport::Dialer::default().of_a_node(), &controllers)?;
+        let contacts = Contacts::new(&raftline_rpc::Dialer::default().of_a_node(), &controllers)?;
         let request = RegisterRequest {
             broker_id: id,
             directory_id: DirectoryId::random().to_bytes(),
-            run_id: RunId::random().to_bytes(),
+            incarnation_id: IncarnationId::random().to_bytes(),
             address: listener.local_addr().expect("it is bound").to_string(),
             release: Some(raftline_metadata::Release::own().to_wire()),
             ..Default::default()
@@ -65,7 +64,7 @@ impl LightBroker {
             cluster_id: response.cluster_id,
             broker_id: id,
             broker_epoch: response.broker_epoch,
-            generation: response.generation,
+            recovery_epoch: response.recovery_epoch,
         };
         let now = Instant::now();
         let seen = Arc::new(Mutex::new(Seen {
@@ -151,7 +150,7 @@ impl Run {
 
     async fn pull_from(&self, address: &str) -> Result<Infallible, Error> {
         let mut client =
-            with_limits!(ControlClient::new(transport::Dialer::default().of_a_node().channel(address)?));
+            with_limits!(ControlClient::new(raftline_rpc::Dialer::default().of_a_node().channel(address)?));
         loop {
             let (caller, applied_offset) = (Some(self.caller.clone()), self.seen.lock().offset);
             let request = PullMetadataRequest { caller, applied_offset, max_wait_ms: MAX_WAIT_MS };

@@ -1,22 +1,18 @@
 //! The broker: it pulls the metadata from the controllers, and serves and copies partitions.
 //!
-//! [`replica`], [`group`], [`transaction`] and [`condition`] hold the rules, with no I/O. `node` is the shell around them: the disk
-//! threads, the streams to other brokers and the link to the controllers. `grpc`, `kafka` and `http`
+//! The rules are in `raftline-replication` and `raftline-coordinator`, which do no I/O. `node` is the shell around
+//! them: the disk threads, the streams to other brokers and the link to the controllers. `grpc`, `kafka` and `http`
 //! only translate.
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
-pub mod condition;
-pub mod group;
 mod grpc;
 mod http;
 mod kafka;
 mod listen;
 mod node;
-mod plain;
-pub mod replica;
+mod proxy;
 mod run;
-pub mod transaction;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -55,7 +51,7 @@ pub struct Config {
     pub scrub_rate: u64,
     /// How often all of them are, if the rate allows.
     pub scrub_interval: Duration,
-    pub gate: raftline_gate::Config,
+    pub gate: raftline_server::Config,
 }
 
 impl Config {
@@ -76,7 +72,7 @@ impl Config {
             disk_reserve: storage.disk_reserve,
             scrub_rate: storage.scrub_rate,
             scrub_interval: storage.scrub_interval,
-            gate: raftline_gate::Config::default(),
+            gate: raftline_server::Config::default(),
         }
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use raftline_gate::Speaks;
+use raftline_server::Speaks;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::node::Node;
-use crate::plain::Plain;
+use crate::proxy::Proxy;
 use crate::{grpc, kafka};
 
 const HANDOFF_QUEUE: usize = 64;
@@ -29,15 +29,15 @@ impl From<TcpListener> for Sockets {
 
 /// Returns when the node has closed, and its gRPC calls have ended.
 pub async fn serve(node: Arc<Node>, sockets: Sockets) {
-    let plain = Plain::new(node.clone());
+    let proxy = Proxy::new(node.clone());
     let named = sockets.named.into_iter().map(|(name, socket)| (Some(name.into()), socket));
     join_all(
-        named.chain([(None, sockets.main)]).map(|(name, socket)| serve_one(&node, &plain, name, socket)),
+        named.chain([(None, sockets.main)]).map(|(name, socket)| serve_one(&node, &proxy, name, socket)),
     )
     .await;
 }
 
-async fn serve_one(node: &Arc<Node>, plain: &Arc<Plain>, name: Option<Arc<str>>, socket: TcpListener) {
+async fn serve_one(node: &Arc<Node>, proxy: &Arc<Proxy>, name: Option<Arc<str>>, socket: TcpListener) {
     let (to_grpc, for_grpc) = mpsc::channel(HANDOFF_QUEUE);
     let (served, listener) = (node.clone(), name.clone());
     let route = move |socket, speaks| async move {
@@ -48,6 +48,6 @@ async fn serve_one(node: &Arc<Node>, plain: &Arc<Plain>, name: Option<Arc<str>>,
     };
     tokio::join!(
         node.closing.run_until_cancelled(node.gate.accept(socket, name.clone(), route)),
-        grpc::serve(node.clone(), plain.clone(), name.clone(), ReceiverStream::new(for_grpc))
+        grpc::serve(node.clone(), proxy.clone(), name.clone(), ReceiverStream::new(for_grpc))
     );
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_gate::Gate;
 use raftline_proto::Error;
+use raftline_server::Gate;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::node::{Node, blocking, control, coordinator, copier, disk, storage::Storage};
+use crate::node::{Node, blocking, control, coordinator, disk, follower_stream, storage::Storage};
 use crate::{Config, Sockets, listen};
 
 /// How long clients get to read the errors that send them to the new leaders.
@@ -20,7 +20,7 @@ pub async fn run(config: Config, sockets: impl Into<Sockets>, stop: Cancellation
     let (gate, opening) = (Gate::new(&config.gate)?, config.clone());
     let (storage, logs, clock) = blocking(move || Storage::open(&opening)).await?;
     let storage = Arc::new(storage);
-    let (node, sources) = Node::new(config, gate.clone(), logs, clock)?;
+    let (node, follower_streams) = Node::new(config, gate.clone(), logs, clock)?;
 
     let disk = disk::Threads::start(&node)?;
     let mut server = tokio::spawn(listen::serve(node.clone(), sockets.into()));
@@ -28,7 +28,7 @@ pub async fn run(config: Config, sockets: impl Into<Sockets>, stop: Cancellation
     tasks.spawn(gate.clone().run());
     tasks.spawn(node.clone().keep_time());
     tasks.spawn(node.clone().sample_traffic());
-    tasks.spawn(copier::run(node.clone(), sources));
+    tasks.spawn(follower_stream::run(node.clone(), follower_streams));
     tasks.spawn(coordinator::run(node.clone()));
 
     let outcome = tokio::select! {

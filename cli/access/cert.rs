@@ -6,8 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use jiff::ToSpan;
-use raftline_proto::transport::split_address;
-use raftline_proto::transport::tls::{NODE_NAME, Pem, certified_key};
+use raftline_proto::address::split_address;
+use raftline_rpc::tls::{NODE_NAME, Pem, certified_key};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,

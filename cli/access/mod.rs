@@ -7,9 +7,8 @@ pub mod user;
 
 use std::time::Duration;
 
-use raftline_proto::transport::{Channel, Patience};
-use raftline_proto::v1::access_client::AccessClient;
-use raftline_proto::with_limits;
+use raftline_rpc::v1::access_client::AccessClient;
+use raftline_rpc::{Channel, Patience, with_limits};
 use tonic::{Response, Status};
 
 use crate::connection::ClientFlags;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use raftline_metadata::access::mechanism_name;
-use raftline_proto::transport::tls::read_password;
 use raftline_proto::units::{format_rate, parse_size};
 use raftline_proto::v1;
+use raftline_rpc::tls::read_password;
 use serde_json::json;
 
 use super::call;

@@ -29,26 +29,26 @@ struct Tally {
 }
 
 /// Draws until it is dropped, and then clears its line.
-pub struct Progress {
+pub struct ProgressLine {
     bar: ProgressBar,
     _drawing: AbortOnDropHandle<()>,
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }
 }
 
 impl Meter {
-    pub fn start(verb: &'static str) -> (Arc<Meter>, Progress) {
+    pub fn start(verb: &'static str) -> (Arc<Meter>, ProgressLine) {
         let micros =
             Histogram::new_with_max(LONGEST_MICROS, SIGNIFICANT_DIGITS).expect("the bounds are valid");
         let tally = Mutex::new(Tally { started: Instant::now(), records: 0, bytes: 0, micros });
         let meter = Arc::new(Meter { verb, tally });
         let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
         let drawing = AbortOnDropHandle::new(tokio::spawn(meter.clone().draw(bar.clone())));
-        (meter, Progress { bar, _drawing: drawing })
+        (meter, ProgressLine { bar, _drawing: drawing })
     }
 
     async fn draw(self: Arc<Self>, bar: ProgressBar) {

@@ -4,7 +4,7 @@ use raftline_client::internal;
 use raftline_metadata::settings::cluster::{CLUSTER_TABLE, Form};
 use raftline_metadata::{Values, view};
 use raftline_proto::v1;
-use raftline_proto::v1::settings_client::SettingsClient;
+use raftline_rpc::v1::settings_client::SettingsClient;
 use serde_json::{Map, Value, json};
 
 use crate::connection::ClientFlags;

@@ -1,9 +1,9 @@
 //! `raftline cluster log-level`: how much a running node logs.
 
 use raftline_metadata::level::{node_name, role_name};
-use raftline_monitor::log_level::LEVELS;
-use raftline_proto::v1::nodes_client::NodesClient;
 use raftline_proto::v1::{DescribeNodeRequest, NodeName, NodeRole, SetLogLevelRequest};
+use raftline_rpc::v1::nodes_client::NodesClient;
+use raftline_server::log_level::LEVELS;
 use serde_json::json;
 
 use crate::connection::ClientFlags;

@@ -9,11 +9,10 @@ pub mod moves;
 mod status;
 mod upgrade;
 
-use raftline_proto::transport::Channel;
-use raftline_proto::transport::Contacts;
-use raftline_proto::v1::operations_client::OperationsClient;
 use raftline_proto::v1::start_moves_request::Goal;
-use raftline_proto::{Error, v1, with_limits};
+use raftline_proto::{Error, v1};
+use raftline_rpc::v1::operations_client::OperationsClient;
+use raftline_rpc::{Channel, Contacts, with_limits};
 use serde_json::json;
 use tonic::{Response, Status};
 

@@ -127,7 +127,7 @@ fn show_cluster(out: &mut Output, cluster: &ClusterSummary, health: &CheckHealth
             broker.id.to_string(),
             format!(
                 "{}{}",
-                if is_unknown { "unknown".into() } else { state(broker) },
+                if is_unknown { "unknown" } else { state(broker) },
                 if broker.draining { ",draining" } else { "" }
             ),
             broker.address.clone(),

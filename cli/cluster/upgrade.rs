@@ -5,11 +5,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use raftline_metadata::level::{check_upgrade, node_release};
 use raftline_metadata::{Level, Release};
-use raftline_proto::transport::Patience;
-use raftline_proto::v1::cluster_client::ClusterClient;
-use raftline_proto::v1::nodes_client::NodesClient;
+use raftline_proto::ErrorCode;
 use raftline_proto::v1::{self, NodeRole};
-use raftline_proto::{ErrorCode, with_limits};
+use raftline_rpc::v1::cluster_client::ClusterClient;
+use raftline_rpc::v1::nodes_client::NodesClient;
+use raftline_rpc::{Patience, with_limits};
 use serde_json::json;
 
 use super::Operator;

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_controller::history::Archive;
-use raftline_proto::transport::Channel;
-use raftline_proto::transport::{Contacts, Patience};
-use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::*;
-use raftline_proto::{Error, ErrorCode, with_limits};
+use raftline_proto::{Error, ErrorCode};
+use raftline_rpc::v1::cluster_client::ClusterClient;
+use raftline_rpc::{Channel, Contacts, Patience, with_limits};
 use raftline_storage::{OsFs, Role};
 use tonic::{Response, Status, Streaming};
 

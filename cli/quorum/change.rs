@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use raftline_metadata::Voter;
 use raftline_proto::ids;
-use raftline_proto::v1::quorum_client::QuorumClient;
 use raftline_proto::v1::{AddControllerRequest, RemoveControllerRequest, TransferLeadershipRequest};
+use raftline_rpc::v1::quorum_client::QuorumClient;
 use serde_json::json;
 
 use crate::connection::ClientFlags;

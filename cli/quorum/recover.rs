@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, out: &mut Output) -> Result {
-    let Recovered { survivor, found, generation, kept } =
+    let Recovered { survivor, found, recovery_epoch: generation, kept } =
         recover::run(Arc::new(OsFs), &args.data_dir, args.generation).await?;
     let id = survivor.id;
     let brokers: Vec<_> = found.brokers().map(|broker| broker.id.0).collect();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use raftline_broker::{Config, Sockets};
 use raftline_proto::BrokerId;
-use raftline_proto::transport::{check_listener_name, split_address};
+use raftline_proto::address::{check_listener_name, split_address};
 use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use tokio::net::TcpListener;
 
@@ -88,7 +88,7 @@ pub(super) struct Tuning {
 
 fn session_timeout(text: &str) -> std::result::Result<Duration, String> {
     let timeout = interval(text)?;
-    raftline_broker::group::limits::check_session_timeout(timeout, &Default::default())
+    raftline_coordinator::group::limits::check_session_timeout(timeout, &Default::default())
         .map_err(|error| error.message)?;
     Ok(timeout)
 }

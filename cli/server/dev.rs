@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use raftline_metadata::Voter;
-use raftline_proto::transport::Dialer;
-use raftline_proto::v1::cluster_client::ClusterClient;
-use raftline_proto::v1::operations_client::OperationsClient;
 use raftline_proto::v1::{BrokerState, DescribeClusterRequest, UpgradeClusterRequest};
 use raftline_proto::{BrokerId, ControllerId};
+use raftline_rpc::Dialer;
+use raftline_rpc::v1::cluster_client::ClusterClient;
+use raftline_rpc::v1::operations_client::OperationsClient;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use raftline_gate::{Config, KeyFiles, Limits, NodeFiles, password};
 use raftline_metadata::access::{User, check_user_name};
-use raftline_proto::transport::tls::read_password;
 use raftline_proto::units::{format_duration, format_size, parse_size};
+use raftline_rpc::tls::read_password;
+use raftline_server::{Config, KeyFiles, Limits, NodeFiles, password};
 use tokio::net::TcpListener;
 
 use super::interval;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use raftline_monitor::log_level;
+use raftline_server::log_level;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};

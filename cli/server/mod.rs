@@ -15,10 +15,10 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use raftline_monitor::log_level::filter_for;
+use raftline_proto::address::split_address;
 use raftline_proto::ids::MAX_NODE_ID;
-use raftline_proto::transport::split_address;
 use raftline_proto::units::parse_duration;
+use raftline_server::log_level::filter_for;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use raftline_proto::transport::{Contacts, Dialer};
+use raftline_rpc::{Contacts, Dialer};
 use tonic::codegen::http::HeaderValue;
 
 use crate::cluster::Cluster;

@@ -12,9 +12,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use raftline_proto::transport::{Channel, Contacts, Dialer};
-use raftline_proto::v1::direct_client::DirectClient;
-use raftline_proto::{Error, ErrorCode, ProducerId, v1, with_limits};
+use raftline_proto::{Error, ErrorCode, ProducerId, v1};
+use raftline_rpc::v1::direct_client::DirectClient;
+use raftline_rpc::{Channel, Contacts, Dialer, with_limits};
 use tokio::time::{Instant, sleep_until};
 use tonic::codegen::http::HeaderValue;
 

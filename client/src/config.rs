@@ -4,8 +4,8 @@ use std::env::{self, VarError};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use raftline_proto::transport::Dialer;
-use raftline_proto::transport::tls::{Pem, certified_key, client_config, read_password};
+use raftline_rpc::Dialer;
+use raftline_rpc::tls::{Pem, certified_key, client_config, read_password};
 
 use crate::{Error, ErrorKind, Result, profile};
 

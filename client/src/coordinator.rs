@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use raftline_proto::transport::Channel;
 use raftline_proto::units::format_duration;
-use raftline_proto::v1::groups_client::GroupsClient;
-use raftline_proto::{self as proto, ErrorCode, v1, with_limits};
+use raftline_proto::{self as proto, ErrorCode, v1};
+use raftline_rpc::v1::groups_client::GroupsClient;
+use raftline_rpc::{Channel, with_limits};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Response, Status};
 

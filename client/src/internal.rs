@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use raftline_proto::ErrorCode;
-use raftline_proto::transport::{Contacts, Dialer};
+use raftline_rpc::{Contacts, Dialer};
 use tonic::codegen::http::HeaderValue;
 
 pub use crate::consumer::Allowance;

@@ -26,7 +26,6 @@
 #![warn(missing_docs)]
 
 mod admin;
-mod assignor;
 mod client;
 mod cluster;
 mod config;
@@ -50,7 +49,6 @@ pub use admin::{
     GroupState, GroupSummary, GroupType, NewTopic, OffsetChange, OffsetReset, Partition, QuorumMember,
     QuorumStatus, Setting, SettingSource, Topic, TopicChange, TopicSummary,
 };
-pub use assignor::{Assignor, RangeAssignor, RoundRobinAssignor, StickyAssignor, Subscriber};
 pub use client::Client;
 pub use config::ClientConfig;
 pub use consumer::{Consumer, ConsumerConfig, Reset};
@@ -61,4 +59,8 @@ pub use producer::{
     Acks, Compression, DefaultPartitioner, Delivery, Partitioner, Partitions, Producer, ProducerConfig,
     Receipt, RoundRobinPartitioner, TransactionConfig, TransactionalProducer, UniformStickyPartitioner,
 };
-pub use record::{ConsumerRecord, Header, ProducerRecord, TopicPartition};
+#[doc(inline)]
+pub use raftline_proto::assignor::{
+    Assignor, RangeAssignor, RoundRobinAssignor, StickyAssignor, Subscriber, TopicPartition,
+};
+pub use record::{ConsumerRecord, Header, ProducerRecord};

@@ -1,9 +1,10 @@
 //! Records as an application gives and gets them.
 
-use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+
+use crate::TopicPartition;
 
 /// A named value that travels with a record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,28 +111,5 @@ impl ConsumerRecord {
     /// The partition that the record is from.
     pub fn topic_partition(&self) -> TopicPartition {
         TopicPartition::new(self.topic.clone(), self.partition)
-    }
-}
-
-/// One partition of one topic. It displays as `orders/3`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub struct TopicPartition {
-    /// The name of the topic.
-    pub topic: Arc<str>,
-    /// The partition's number, from 0.
-    pub partition: u32,
-}
-
-impl TopicPartition {
-    /// Names a partition.
-    pub fn new(topic: impl Into<Arc<str>>, partition: u32) -> Self {
-        Self { topic: topic.into(), partition }
-    }
-}
-
-impl fmt::Display for TopicPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.topic, self.partition)
     }
 }

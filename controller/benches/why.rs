@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use raftline_controller::history::{Applied, Archive, DIR, Faults, History, INDEX_DIR, Limits};
 use raftline_metadata::{Broker, BrokerState, Change, Delta, Entry, Image, Level, Partition, Reason, Record};
 use raftline_proto::v1::ExplainMetadataRequest;
-use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, DirectoryId, PartitionId, RunId, TopicId, time};
+use raftline_proto::{
+    BrokerEpoch, BrokerId, ClusterId, DirectoryId, IncarnationId, PartitionId, TopicId, time,
+};
 use raftline_storage::OsFs;
 
 const PARTITIONS_PER_TOPIC: u32 = 1000;
@@ -58,7 +60,7 @@ async fn fill(history: History, topics: u32, changes: u32) -> Image {
             id: BrokerId(id),
             epoch: BrokerEpoch(id.into()),
             directory: DirectoryId::random(),
-            run: RunId::random(),
+            run: IncarnationId::random(),
             address: format!("broker-{id}:9092"),
             listeners: Default::default(),
             rack: None,

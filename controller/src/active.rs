@@ -7,23 +7,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raftline_gate::password;
+use raftline_decide::{
+    Announcements, Caller, Command, Decider, DeciderConfig, ENTRY_BYTES, Event, FirstAccess, Founding, Reply,
+    Round, Ticket,
+};
 use raftline_metadata::{BrokerState, Entry, Feature, Image, Level, Record, Release};
 use raftline_proto::internal::HeartbeatRequest;
 use raftline_proto::{BrokerEpoch, BrokerId, Clock, ClusterId, ControllerEpoch, Error, MetadataOffset, v1};
+use raftline_server::password;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::decide::{
-    self, Announcements, Caller, Command, Decider, ENTRY_BYTES, Event, FirstAccess, Founding, Mandate, Reply,
-    Round, Ticket,
-};
 use crate::fault::fatal;
-use crate::feed::Feed;
+use crate::metadata_publisher::MetadataPublisher;
 use crate::metrics::Metrics;
 use crate::raft::{Ask, Deposed, Node};
-use crate::{Config, blocking, effects, steward};
+use crate::{Config, blocking, effects, voter_changes};
 
 const QUEUED_INPUTS: usize = 4096;
 /// How long a change waits for brokers to apply it. One that takes longer is probably about to be fenced.
@@ -37,10 +37,10 @@ enum Input {
     Event(BrokerId, BrokerEpoch, Event),
 }
 
-pub struct Reign {
+pub struct ActiveController {
     pub epoch: ControllerEpoch,
     pub node: Node,
-    pub feed: Feed,
+    pub publisher: MetadataPublisher,
     /// The registrations that have handed everything over.
     pub may_stop: watch::Sender<BTreeMap<BrokerId, BrokerEpoch>>,
     /// Held for the length of a change of membership. It has the user who asked for the latest.
@@ -55,8 +55,8 @@ pub struct Reign {
     ended: CancellationToken,
 }
 
-impl Reign {
-    /// Runs `work` unless the reign ends first.
+impl ActiveController {
+    /// Runs `work` unless its time as the active controller ends first.
     pub async fn during<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         self.ended.run_until_cancelled(work).await.unwrap_or_else(|| Err(self.node.redirect()))
     }
@@ -69,7 +69,7 @@ impl Reign {
     }
 
     pub async fn report(&self, broker: BrokerId, epoch: BrokerEpoch, event: Event) {
-        // News is of no use once the reign has ended.
+        // News is of no use once its time as the active controller has ended.
         let _ = self.inputs.send(Input::Event(broker, epoch, event)).await;
     }
 
@@ -80,9 +80,9 @@ impl Reign {
 
     /// A broker stops if it is refused here, so a refusal waits for proof that the image is current.
     pub async fn verify(&self, caller: &Caller) -> Result<(), Error> {
-        if decide::verify(&self.feed.image(), caller).is_err() {
+        if raftline_decide::verify(&self.publisher.image(), caller).is_err() {
             self.confirm().await?;
-            decide::verify(&self.feed.image(), caller)?;
+            raftline_decide::verify(&self.publisher.image(), caller)?;
         }
         Ok(())
     }
@@ -148,7 +148,7 @@ impl Reign {
 
     /// Waits, briefly, until the active brokers have applied all that is committed.
     pub async fn brokers_catch_up(&self) {
-        let image = self.feed.image();
+        let image = self.publisher.image();
         let mut applied = self.applied.subscribe();
         let all = async {
             for broker in image.brokers().filter(|broker| broker.state == BrokerState::Active) {
@@ -160,18 +160,24 @@ impl Reign {
 }
 
 /// The current reign, if there is one.
-pub type Throne = watch::Sender<Option<Arc<Reign>>>;
+pub type ActiveSlot = watch::Sender<Option<Arc<ActiveController>>>;
 
 /// Reigns whenever this controller holds office. Returns only if an invariant breaks.
-pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne, metrics: &Metrics) -> Error {
+pub async fn run(
+    config: &Config,
+    node: &Node,
+    publisher: &MetadataPublisher,
+    active_slot: &ActiveSlot,
+    metrics: &Metrics,
+) -> Error {
     loop {
         let epoch = node.elected().await;
         metrics.controller_elections.inc();
         let (inputs, received) = mpsc::channel(QUEUED_INPUTS);
-        let reign = Arc::new(Reign {
+        let active = Arc::new(ActiveController {
             epoch,
             node: node.clone(),
-            feed: feed.clone(),
+            publisher: publisher.clone(),
             may_stop: watch::Sender::default(),
             changing_quorum: tokio::sync::Mutex::default(),
             agreed_origin_ms: Default::default(),
@@ -182,15 +188,15 @@ pub async fn run(config: &Config, node: &Node, feed: &Feed, throne: &Throne, met
             inputs,
             ended: CancellationToken::new(),
         });
-        let _ends = reign.ended.clone().drop_guard();
+        let _ends = active.ended.clone().drop_guard();
         let Err(end) = tokio::select! {
             deposed = node.deposed(epoch) => Err(End::from(deposed)),
-            end = rule(config, &reign, received, throne, metrics) => end,
-            never = steward::run(&reign) => Ok(never),
+            end = rule(config, &active, received, active_slot, metrics) => end,
+            never = voter_changes::run(&active) => Ok(never),
         };
         if let End::Broken(error) = end {
             return error;
-        } else if throne.send_replace(None).is_some() {
+        } else if active_slot.send_replace(None).is_some() {
             tracing::warn!(
                 "controller {} is no longer active: a majority has stopped following it",
                 config.id
@@ -212,18 +218,20 @@ impl From<Deposed> for End {
 
 async fn rule(
     config: &Config,
-    reign: &Arc<Reign>,
+    active: &Arc<ActiveController>,
     mut inputs: mpsc::Receiver<Input>,
-    throne: &Throne,
+    active_slot: &ActiveSlot,
     metrics: &Metrics,
 ) -> Result<std::convert::Infallible, End> {
-    let Reign { epoch, node, feed, clock, .. } = &**reign;
-    let mandate = Mandate {
+    let ActiveController { epoch, node, publisher, clock, .. } = &**active;
+    let decider_config = DeciderConfig {
         id: config.id,
         epoch: *epoch,
-        // A change that the steward is about to tell is left to it, because it knows the cause.
-        voters: feed.untold_change().map_or_else(|| node.voters(), |_| feed.image().voters().to_vec()),
-        founding: founding(config, node, &feed.image()).await,
+        // A change that `voter_changes` is about to tell is left to it, because it knows the cause.
+        voters: publisher
+            .untold_change()
+            .map_or_else(|| node.voters(), |_| publisher.image().voters().to_vec()),
+        founding: founding(config, node, &publisher.image()).await,
         first_access: config.gate.authenticates.then(|| FirstAccess {
             decoy: password::random_text().as_bytes().into(),
             admin: config.first_admin.clone(),
@@ -231,14 +239,14 @@ async fn rule(
         session_timeout: config.session_timeout,
         entry_bytes: ENTRY_BYTES,
     };
-    let mut image = feed.image();
+    let mut image = publisher.image();
     if config.gate.authenticates
         && config.first_admin.is_none()
         && !image.access().users().any(|user| user.admin)
     {
         tracing::warn!("the cluster has no administrator: start the controllers with --admin-password-file");
     }
-    let mut decider = Decider::new(mandate, &image, clock.now());
+    let mut decider = Decider::new(decider_config, &image, clock.now());
     let mut waiting = BTreeMap::<Ticket, Answer>::new();
     let mut tickets = 0;
     let mut batch = Vec::new();
@@ -272,24 +280,24 @@ async fn rule(
         .await;
         let (encoded, Round { entry, replies, effects }) =
             decided.map_err(|error| End::Broken(fatal(error)))?;
-        let (before, started) = (feed.image(), Instant::now());
+        let (before, started) = (publisher.image(), Instant::now());
         match encoded {
             Some(encoded) => node.commit(*epoch, encoded).await?,
             None if !replies.is_empty() => node.confirm(*epoch).await?,
             None => {}
         }
-        image = feed.image();
+        image = publisher.image();
         if let Some(entry) = &entry {
             metrics.on_commit(&before, entry, started.elapsed());
             log(entry);
         }
-        if throne.send_if_modified(|throne| throne.replace(reign.clone()).is_none()) {
+        if active_slot.send_if_modified(|active_slot| active_slot.replace(active.clone()).is_none()) {
             report_unused_settings(config, &image);
         }
         for (ticket, reply) in replies {
             waiting.remove(&ticket).map(|answer| answer.send(reply));
         }
-        effects.into_iter().for_each(|effect| effects::carry_out(reign, effect));
+        effects.into_iter().for_each(|effect| effects::carry_out(active, effect));
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use raftline_metadata::access::User;
 use raftline_metadata::{ClusterSettings, Voter};
 use raftline_proto::ids::MAX_NODE_ID;
-use raftline_proto::{ControllerId, Error, ErrorCode, transport};
+use raftline_proto::{ControllerId, Error, ErrorCode};
 
 pub(crate) const MAX_VOTERS: usize = 9;
 const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
@@ -26,7 +26,7 @@ pub struct Config {
     /// History is dropped once it is older than this, or larger than `history_bytes`.
     pub history_age: Duration,
     pub history_bytes: u64,
-    pub gate: raftline_gate::Config,
+    pub gate: raftline_server::Config,
     /// With authentication on, it is added to a cluster that has no administrator.
     pub first_admin: Option<User>,
     /// The settings that a new cluster starts with.
@@ -43,7 +43,7 @@ impl Config {
             snapshot_every: 10_000,
             history_age: Duration::from_secs(30 * 86_400),
             history_bytes: 256 << 20,
-            gate: raftline_gate::Config::default(),
+            gate: raftline_server::Config::default(),
             first_admin: None,
             founding_settings: ClusterSettings::default(),
         }
@@ -58,7 +58,7 @@ impl Config {
             ));
         }
         for (i, Voter { id, address }) in self.quorum.iter().enumerate() {
-            transport::split_address(address)?;
+            raftline_proto::address::split_address(address)?;
             if id.0 > MAX_NODE_ID {
                 return invalid(format!("controller id {id} is too high: the highest is {MAX_NODE_ID}"));
             } else if self.quorum[..i].iter().any(|earlier| earlier.id == *id) {

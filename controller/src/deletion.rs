@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use raftline_metadata::access::Rights;
 use raftline_metadata::{Broker, Change, Delta, Entry, Image, Record};
-use raftline_proto::internal::replication_client::ReplicationClient;
 use raftline_proto::internal::{PreviewDeletionRequest, TopicDeletion};
-use raftline_proto::transport::Dialer;
-use raftline_proto::{ClusterId, Error, TopicId, v1, with_limits};
+use raftline_proto::{ClusterId, Error, TopicId, v1};
+use raftline_rpc::internal::replication_client::ReplicationClient;
+use raftline_rpc::{Dialer, with_limits};
 use tokio::time::timeout;
 
 use crate::blocking;

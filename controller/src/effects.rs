@@ -4,62 +4,65 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_decide::{Effect, Event, LogEnd};
 use raftline_metadata::Image;
-use raftline_proto::internal::replication_client::ReplicationClient;
-use raftline_proto::transport::Dialer;
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, Error, LeaderEpoch, Offset, PartitionId, internal as wire,
 };
+use raftline_rpc::Dialer;
+use raftline_rpc::internal::replication_client::ReplicationClient;
 use tokio::net::TcpStream;
 
-use crate::active::Reign;
-use crate::decide::{Effect, Event, LogEnd};
+use crate::active::ActiveController;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn carry_out(reign: &Arc<Reign>, effect: Effect) {
+pub fn carry_out(active: &Arc<ActiveController>, effect: Effect) {
     match effect {
         Effect::MayStop { broker, epoch } => {
-            reign.may_stop.send_if_modified(|may_stop| may_stop.insert(broker, epoch) != Some(epoch));
+            active.may_stop.send_if_modified(|may_stop| may_stop.insert(broker, epoch) != Some(epoch));
         }
-        Effect::AgreedTime { origin_ms } => *reign.agreed_origin_ms.lock() = origin_ms,
-        Effect::Probe { broker, epoch, address } => call_broker(reign, async move |reign| {
+        Effect::AgreedTime { origin_ms } => *active.agreed_origin_ms.lock() = origin_ms,
+        Effect::Probe { broker, epoch, address } => call_broker(active, async move |active| {
             // Any other failure may be the network's, and says nothing of the process.
             let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
             if TcpStream::connect(address).await.is_err_and(refused) {
-                reign.report(broker, epoch, Event::Refused).await;
+                active.report(broker, epoch, Event::Refused).await;
             }
             Ok(())
         }),
         Effect::AskLogEnds { broker, address, partitions } => {
-            call_broker(reign, async move |reign| ask_log_ends(&reign, broker, &address, partitions).await);
+            call_broker(active, async move |active| {
+                ask_log_ends(&active, broker, &address, partitions).await
+            });
         }
     }
 }
 
-fn call_broker<F>(reign: &Arc<Reign>, call: impl FnOnce(Arc<Reign>) -> F)
+fn call_broker<F>(active: &Arc<ActiveController>, call: impl FnOnce(Arc<ActiveController>) -> F)
 where
     F: Future<Output = Result<(), Error>> + Send + 'static,
 {
-    let work = call(reign.clone());
-    let reign = reign.clone();
+    let work = call(active.clone());
+    let active = active.clone();
     tokio::spawn(tokio::time::timeout(TIMEOUT, async move {
-        if let Err(error) = reign.during(work).await {
+        if let Err(error) = active.during(work).await {
             tracing::debug!("a call to a broker failed: {error}");
         }
     }));
 }
 
 async fn ask_log_ends(
-    reign: &Reign,
+    active: &ActiveController,
     broker: BrokerId,
     address: &str,
     partitions: Vec<(PartitionId, LeaderEpoch)>,
 ) -> Result<(), Error> {
     let ids: Vec<_> = partitions.iter().map(|(id, _)| *id).collect();
-    let (epoch, ends) = log_ends(reign.feed.dialer(), &reign.feed.image(), broker, address, &ids).await?;
+    let (epoch, ends) =
+        log_ends(active.publisher.dialer(), &active.publisher.image(), broker, address, &ids).await?;
     let ends = partitions.into_iter().zip(ends).map(|((id, leader_epoch), end)| (id, leader_epoch, end));
-    reign.report(broker, epoch, Event::LogEnds(ends.collect())).await;
+    active.report(broker, epoch, Event::LogEnds(ends.collect())).await;
     Ok(())
 }
 

@@ -1,8 +1,8 @@
 //! A controller: one member of the quorum that keeps the cluster's metadata.
 //!
-//! `raft` replicates the log, and applies what commits to the `feed`, which brokers pull, and to the
+//! `raft` replicates the log, and applies what commits to the `metadata_publisher`, which brokers pull, and to the
 //! `history`. While this controller holds office, `active` turns what `serve` receives into entries,
-//! by the pure rules in [`decide`].
+//! by the pure rules in `raftline-decide`.
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
@@ -11,24 +11,23 @@
 
 mod active;
 mod config;
-pub mod decide;
 mod deletion;
 mod effects;
 mod fault;
-mod feed;
 mod formats;
 pub mod history;
+mod metadata_publisher;
 mod metrics;
 mod raft;
 pub mod recover;
 mod serve;
-mod steward;
+mod voter_changes;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_gate::Gate;
 use raftline_proto::{DirectoryId, Error};
+use raftline_server::Gate;
 use raftline_storage::{DataDir, Fs, OsFs, Role};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -36,10 +35,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use config::Config;
 
-use crate::active::Throne;
+use crate::active::ActiveSlot;
 use crate::fault::{Faults, fatal};
-use crate::feed::Feed;
 use crate::history::{History, Limits};
+use crate::metadata_publisher::MetadataPublisher;
 use crate::metrics::Metrics;
 use crate::raft::Node;
 use crate::serve::Services;
@@ -79,22 +78,22 @@ async fn run_with(
     });
     let dir = Arc::new(dir.await.map_err(fatal)?);
     let faults = Faults::default();
-    let feed = Feed::new(config.snapshot_every, gate.clone());
+    let publisher = MetadataPublisher::new(config.snapshot_every, gate.clone());
     let limits = Limits { age: config.history_age, bytes: config.history_bytes };
     let history =
         History::start(dir.fs().clone(), dir.path().join(history::DIR), index, limits, faults.clone());
-    match Node::open(&config, &dir, feed.clone(), history.clone(), faults.clone(), stop.clone()).await {
+    match Node::open(&config, &dir, publisher.clone(), history.clone(), faults.clone(), stop.clone()).await {
         Ok(node) => {
             let services = Services {
                 node,
                 gate,
-                throne: Throne::default(),
+                active_slot: ActiveSlot::default(),
                 history: history.clone(),
                 metrics: Metrics::default(),
             };
             let recording =
-                tokio::spawn(record_cluster_id(dir.clone(), feed.clone(), faults.clone(), stop.clone()));
-            operate(&config, services, &feed, listener, &faults, &stop).await;
+                tokio::spawn(record_cluster_id(dir.clone(), publisher.clone(), faults.clone(), stop.clone()));
+            operate(&config, services, &publisher, listener, &faults, &stop).await;
             recording.await.map_err(fatal)?;
         }
         Err(error) => drop(faults.report(error)),
@@ -106,25 +105,29 @@ async fn run_with(
 async fn operate(
     config: &Config,
     services: Services,
-    feed: &Feed,
+    publisher: &MetadataPublisher,
     listener: TcpListener,
     faults: &Faults,
     stop: &CancellationToken,
 ) {
-    let Services { node, throne, metrics, .. } = services.clone();
-    let front = serve::front(config, &services, feed, stop);
+    let Services { node, active_slot, metrics, .. } = services.clone();
+    let front = serve::front(config, &services, publisher, stop);
     let (close, gate) = (CancellationToken::new(), services.gate.clone());
-    let mut server =
-        AbortOnDropHandle::new(tokio::spawn(services.serve(listener, front, feed.clone(), close.clone())));
+    let mut server = AbortOnDropHandle::new(tokio::spawn(services.serve(
+        listener,
+        front,
+        publisher.clone(),
+        close.clone(),
+    )));
     let failure = tokio::select! {
         () = stop.cancelled() => None,
         () = faults.raised() => None,
         error = node.run() => Some(error),
         error = gate.exposure() => Some(error),
-        error = active::run(config, &node, feed, &throne, &metrics) => Some(error),
+        error = active::run(config, &node, publisher, &active_slot, &metrics) => Some(error),
         ended = &mut server => Some(ended.map_err(fatal).flatten().err().unwrap_or_else(|| fatal("the server ended"))),
     };
-    throne.send_replace(None);
+    active_slot.send_replace(None);
     if failure.map(|error| faults.report(error)).is_none() && faults.check().is_ok() {
         node.hand_over().await;
     }
@@ -136,9 +139,14 @@ async fn operate(
 }
 
 /// Ties the data directory to the cluster, as soon as there is one.
-async fn record_cluster_id(dir: Arc<DataDir>, feed: Feed, faults: Faults, stop: CancellationToken) {
+async fn record_cluster_id(
+    dir: Arc<DataDir>,
+    publisher: MetadataPublisher,
+    faults: Faults,
+    stop: CancellationToken,
+) {
     let id = tokio::select! {
-        id = feed.founded() => id,
+        id = publisher.founded() => id,
         () = stop.cancelled() => return,
         () = faults.raised() => return,
     };

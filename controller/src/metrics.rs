@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::{Entry, Image, Record};
-use raftline_monitor::{Counter, Durations, Requests, Scrape};
+use raftline_server::{Counter, Durations, Requests, Scrape};
 
 /// Clones share their counts.
 #[derive(Clone, Default)]

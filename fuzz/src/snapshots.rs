@@ -10,8 +10,8 @@ use raftline_metadata::{
     Voter, health, verdict, view,
 };
 use raftline_proto::{
-    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, LeaderEpoch,
-    MetadataOffset, Offset, PartitionEpoch, PartitionId, RunId, TopicId,
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, IncarnationId, LeaderEpoch,
+    MetadataOffset, Offset, PartitionEpoch, PartitionId, TopicId,
 };
 use raftline_storage::SimFs;
 
@@ -32,7 +32,7 @@ fn broker(id: u32) -> Record {
         id: BrokerId(id),
         epoch: BrokerEpoch(id.into()),
         directory: DirectoryId::from_u128(id.into()),
-        run: RunId::from_u128(id.into()),
+        run: IncarnationId::from_u128(id.into()),
         address: format!("host:{id}"),
         listeners: [("outside".into(), format!("other:{id}"))].into(),
         rack: Some("a".into()),

@@ -81,12 +81,12 @@ impl Image {
             }
             Record::ControllerElected { id, epoch } => self.controller = Some((*id, *epoch)),
             Record::QuorumSet(voters) => self.voters = voters.as_slice().into(),
-            Record::QuorumRecovered(generation) => {
-                require(generation.number > self.generation.number, || {
+            Record::QuorumRecovered(recovery_epoch) => {
+                require(recovery_epoch.number > self.recovery_epoch.number, || {
                     "the generation does not rise".into()
                 })?;
-                self.generation = *generation;
-                self.last_broker_epoch = self.last_broker_epoch.max(generation.broker_epoch);
+                self.recovery_epoch = *recovery_epoch;
+                self.last_broker_epoch = self.last_broker_epoch.max(recovery_epoch.broker_epoch);
                 (self.deleted, self.deletion_order) = Default::default();
             }
             Record::BrokerSet(broker) => {
@@ -221,11 +221,11 @@ impl Image {
     }
 
     fn check_members(&self, partition: &Partition) -> Result<(), &'static str> {
-        let Partition { replicas, leader, isr, eligible, former, .. } = partition;
+        let Partition { replicas, leader, isr, eligible, last_known_elr, .. } = partition;
         let is_part = |list: &Members| {
             !list.is_empty() && !has_repeat(list.iter()) && list.iter().all(|id| replicas.contains(id))
         };
-        let sets = || isr.iter().chain(eligible).chain(former);
+        let sets = || isr.iter().chain(eligible).chain(last_known_elr);
         if replicas.is_empty() || !replicas.iter().all(|id| self.brokers.contains_key(id)) {
             Err("it needs replicas, on registered brokers")
         } else if has_repeat(replicas.iter()) || has_repeat(sets()) {

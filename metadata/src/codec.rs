@@ -7,14 +7,14 @@ use prost::Message;
 use raftline_proto::internal::broker_set::State;
 use raftline_proto::internal::record::Kind;
 use raftline_proto::{
-    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, LeaderEpoch,
-    MetadataOffset, PartitionEpoch, RunId, TopicId, internal as wire,
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, IncarnationId, LeaderEpoch,
+    MetadataOffset, PartitionEpoch, TopicId, internal as wire,
 };
 
 use crate::access::{AccessRecord, Acl, Secret};
 use crate::{
-    Ailment, ApplyError, Broker, BrokerState, Change, Entry, Generation, Level, Move, Partition, Reason,
-    Record, Voter,
+    Ailment, ApplyError, Broker, BrokerState, Change, Entry, Level, Move, Partition, Reason, Record,
+    RecoveryEpoch, Voter,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -102,8 +102,8 @@ impl Record {
                     .map(|voter| wire::Voter { id: voter.id.0, address: voter.address.clone() })
                     .collect(),
             }),
-            Record::QuorumRecovered(generation) => {
-                Kind::QuorumRecovered(generation.to_wire().unwrap_or_default())
+            Record::QuorumRecovered(recovery_epoch) => {
+                Kind::QuorumRecovered(recovery_epoch.to_wire().unwrap_or_default())
             }
             Record::BrokerSet(broker) => Kind::BrokerSet(broker_to_wire(broker)),
             Record::BrokerRemoved(id) => Kind::BrokerRemoved(wire::BrokerRemoved { id: id.0 }),
@@ -159,8 +159,8 @@ impl Record {
                         .map(|voter| Voter { id: ControllerId(voter.id), address: voter.address })
                         .collect(),
                 ),
-                Kind::QuorumRecovered(generation) => {
-                    Record::QuorumRecovered(Generation::from_wire(Some(generation)))
+                Kind::QuorumRecovered(recovery_epoch) => {
+                    Record::QuorumRecovered(RecoveryEpoch::from_wire(Some(recovery_epoch)))
                 }
                 Kind::BrokerSet(broker) => Record::BrokerSet(broker_from_wire(broker)?),
                 Kind::BrokerRemoved(broker) => Record::BrokerRemoved(BrokerId(broker.id)),
@@ -203,7 +203,7 @@ fn broker_to_wire(broker: &Broker) -> wire::BrokerSet {
         id: broker.id.0,
         epoch: broker.epoch.0,
         directory_id: broker.directory.to_bytes(),
-        run_id: broker.run.to_bytes(),
+        incarnation_id: broker.run.to_bytes(),
         address: broker.address.clone(),
         listeners: broker.listeners.clone(),
         rack: broker.rack.clone(),
@@ -221,7 +221,7 @@ fn broker_from_wire(broker: wire::BrokerSet) -> Result<Broker, DecodeError> {
         id: BrokerId(broker.id),
         epoch: BrokerEpoch(broker.epoch),
         directory: DirectoryId::from_bytes(&broker.directory_id)?,
-        run: RunId::from_bytes(&broker.run_id)?,
+        run: IncarnationId::from_bytes(&broker.incarnation_id)?,
         state: match broker.state() {
             State::Fenced => BrokerState::Fenced,
             State::Active => BrokerState::Active,
@@ -246,7 +246,7 @@ fn partition_to_wire(index: u32, partition: &Partition) -> wire::PartitionState 
         isr: ids_to_wire(&partition.isr),
         eligible: ids_to_wire(&partition.eligible),
         restarted: ids_to_wire(&partition.restarted),
-        former: ids_to_wire(&partition.former),
+        last_known_elr: ids_to_wire(&partition.last_known_elr),
         moving: partition.moving.as_ref().map(|moving| wire::Move {
             origin: ids_to_wire(&moving.origin),
             target: ids_to_wire(&moving.target),
@@ -264,7 +264,7 @@ fn partition_from_wire(state: wire::PartitionState) -> (u32, Partition) {
         isr: ids_from_wire(state.isr),
         eligible: ids_from_wire(state.eligible),
         restarted: ids_from_wire(state.restarted),
-        former: ids_from_wire(state.former),
+        last_known_elr: ids_from_wire(state.last_known_elr),
         moving: state.moving.map(|wire::Move { origin, target, cause }| {
             Arc::new(Move {
                 origin: ids_from_wire(origin),

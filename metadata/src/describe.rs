@@ -54,8 +54,8 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
         Record::ControllerElected { id, epoch } => {
             event("controller", format!("{id} is active, in epoch {epoch}"))
         }
-        Record::QuorumRecovered(generation) => {
-            let (number, last) = (generation.number, before.offset());
+        Record::QuorumRecovered(recovery_epoch) => {
+            let (number, last) = (recovery_epoch.number, before.offset());
             event("quorum", format!("generation {number} starts; any changes after offset {last} are lost"))
         }
         Record::QuorumSet(voters) => {
@@ -151,10 +151,10 @@ pub fn topic(old: Option<(&Settings, usize)>, new: &Settings) -> String {
             Some((old, _)) => format!("{name} {} -> {}", shown(old), shown(new)),
         }
     });
-    let inert = settings::INERT.iter().filter(|inert| differs(inert.name)).map(|inert| {
-        format!("{}={}", inert.name, new.given(inert.name).map_or(inert.default, |(value, _)| value))
+    let ignored = settings::IGNORED.iter().filter(|ignored| differs(ignored.name)).map(|ignored| {
+        format!("{}={}", ignored.name, new.given(ignored.name).map_or(ignored.default, |(value, _)| value))
     });
-    ids::list(old.is_none().then(|| "created".to_owned()).into_iter().chain(changes).chain(inert))
+    ids::list(old.is_none().then(|| "created".to_owned()).into_iter().chain(changes).chain(ignored))
 }
 
 /// For example `leader 103 -> 101, ISR loses 103`.
@@ -186,7 +186,7 @@ pub fn partition(old: Option<&Partition>, new: &Partition) -> String {
     let sets = [
         ("ISR", &old.isr, &new.isr),
         ("eligible", &old.eligible, &new.eligible),
-        ("former", &old.former, &new.former),
+        ("former", &old.last_known_elr, &new.last_known_elr),
     ];
     let restarted: Vec<_> = new.restarted.iter().filter(|id| !old.restarted.contains(id)).copied().collect();
     if !restarted.is_empty() {

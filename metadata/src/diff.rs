@@ -63,8 +63,9 @@ fn nodes(old: &Image, new: &Image) -> Vec<v1::MetadataEvent> {
     }
     for broker in new.brokers().filter(|broker| old.broker(broker.id) != Some(broker)) {
         let told = describe::record(old, &Record::BrokerSet(broker.clone()));
-        let is_new_run = old.broker(broker.id).is_none_or(|before| before.epoch != broker.epoch);
-        let state = if is_new_run { format!(", and {}", verdict::state(broker)) } else { String::new() };
+        let is_new_incarnation = old.broker(broker.id).is_none_or(|before| before.epoch != broker.epoch);
+        let state =
+            if is_new_incarnation { format!(", and {}", verdict::state(broker)) } else { String::new() };
         events.extend(
             told.iter().map(|told| of_broker(broker, format!("{}{state} ({})", told.text, broker.reason))),
         );

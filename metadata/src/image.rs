@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use raftline_proto::{
-    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, LeaderEpoch,
-    MetadataOffset, PartitionEpoch, PartitionId, RunId, TopicId,
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, IncarnationId, LeaderEpoch,
+    MetadataOffset, PartitionEpoch, PartitionId, TopicId,
 };
 use smallvec::SmallVec;
 
 use crate::access::{Access, Identity, Rights};
 use crate::hosted::Hosted;
-use crate::{Ailment, ClusterSettings, Generation, Level, Reason, Settings};
+use crate::{Ailment, ClusterSettings, Level, Reason, RecoveryEpoch, Settings};
 
 /// A list of a partition's brokers.
 pub type Members = SmallVec<[BrokerId; 4]>;
@@ -32,7 +32,7 @@ pub struct Image {
     pub(crate) level: Level,
     pub(crate) settings: Arc<ClusterSettings>,
     pub(crate) controller: Option<(ControllerId, ControllerEpoch)>,
-    pub(crate) generation: Generation,
+    pub(crate) recovery_epoch: RecoveryEpoch,
     pub(crate) voters: Arc<[Voter]>,
     pub(crate) brokers: OrdMap<BrokerId, Arc<Broker>>,
     pub(crate) last_broker_epoch: BrokerEpoch,
@@ -84,7 +84,7 @@ pub struct Broker {
     pub id: BrokerId,
     pub epoch: BrokerEpoch,
     pub directory: DirectoryId,
-    pub run: RunId,
+    pub run: IncarnationId,
     pub address: String,
     /// The address of each further listener, by name.
     pub listeners: BTreeMap<String, String>,
@@ -107,7 +107,7 @@ pub struct Topic {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
-    /// The first is the preferred leader. The ISR, `eligible` and `former` are disjoint parts of this list.
+    /// The first is the preferred leader. The ISR, `eligible` and `last_known_elr` are disjoint parts of this list.
     pub replicas: Members,
     /// Always in the ISR.
     pub leader: Option<BrokerId>,
@@ -122,7 +122,7 @@ pub struct Partition {
     pub restarted: Members,
     /// Replicas that were eligible until they may have lost the ends of their logs: in an unclean stop with
     /// `durability=replicated`, or by going back to an older copy. One leads only if its log is the longest of all.
-    pub former: Members,
+    pub last_known_elr: Members,
     pub moving: Option<Arc<Move>>,
 }
 
@@ -159,7 +159,7 @@ impl Partition {
             isr: replicas.clone(),
             eligible: Members::new(),
             restarted: Members::new(),
-            former: Members::new(),
+            last_known_elr: Members::new(),
             moving: None,
             replicas,
         }
@@ -177,7 +177,7 @@ impl Partition {
 
     /// The replicas outside the ISR that have a claim to lead.
     pub fn claimants(&self) -> impl Iterator<Item = BrokerId> + Clone {
-        self.eligible.iter().chain(&self.former).copied()
+        self.eligible.iter().chain(&self.last_known_elr).copied()
     }
 
     /// Whether `id` is a replica only because of a move.

@@ -12,7 +12,6 @@ mod apply;
 mod codec;
 pub mod describe;
 pub mod diff;
-mod generation;
 pub mod health;
 mod hosted;
 mod image;
@@ -21,6 +20,7 @@ mod name;
 pub mod problems;
 mod reason;
 mod record;
+mod recovery_epoch;
 mod select;
 pub mod settings;
 mod snapshot;
@@ -32,7 +32,6 @@ pub mod view;
 pub use ailment::Ailment;
 pub use apply::{ApplyError, Delta};
 pub use codec::{DecodeError, ids_to_wire};
-pub use generation::Generation;
 pub use image::{
     Broker, BrokerState, Catalog, DEFAULT_REPLICAS, DEFAULT_THROTTLE, INTERNAL_PARTITIONS, INTERNAL_TOPICS,
     Image, Members, Move, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic, Voter,
@@ -41,6 +40,7 @@ pub use level::{Feature, Level, Release};
 pub use name::check_topic_name;
 pub use reason::Reason;
 pub use record::{Change, Entry, Record};
+pub use recovery_epoch::RecoveryEpoch;
 pub use select::Selection;
 pub use settings::{ClusterSettings, Durability, Settings, Values};
 pub use snapshot::SnapshotReader;

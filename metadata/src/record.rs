@@ -3,7 +3,7 @@
 use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, MetadataOffset, TopicId};
 
 use crate::access::AccessRecord;
-use crate::{Broker, Generation, Level, Partition, Values, Voter};
+use crate::{Broker, Level, Partition, RecoveryEpoch, Values, Voter};
 
 /// One entry of the log. It is applied whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub enum Record {
     },
     QuorumSet(Vec<Voter>),
     /// Starts a generation. Deletions are forgotten: the last ones may never have been committed.
-    QuorumRecovered(Generation),
+    QuorumRecovered(RecoveryEpoch),
     /// Registers a broker, or changes it.
     BrokerSet(Broker),
     /// Forgets a broker that holds no replica.

@@ -45,7 +45,8 @@ impl Image {
         let founded = self.cluster_id.map(|id| Record::ClusterFounded { id, level: self.level });
         let elected = self.controller.map(|(id, epoch)| Record::ControllerElected { id, epoch });
         let quorum = (!self.voters.is_empty()).then(|| Record::QuorumSet(self.voters.to_vec()));
-        let recovered = (self.generation.number > 0).then_some(Record::QuorumRecovered(self.generation));
+        let recovered =
+            (self.recovery_epoch.number > 0).then_some(Record::QuorumRecovered(self.recovery_epoch));
         let brokers = self.brokers().cloned().map(Record::BrokerSet);
         let throttle = self.throttle.map(|rate| Record::ThrottleSet(Some(rate)));
         let settings = Some(self.settings.values()).filter(|values| !values.is_empty());

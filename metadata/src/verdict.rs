@@ -245,7 +245,7 @@ pub(crate) fn awaited(image: &Image, partition: &Partition) -> Vec<BrokerId> {
     let mut awaited = if has_restarted && !away.is_empty() {
         away
     } else if complete.is_empty() {
-        partition.former.to_vec()
+        partition.last_known_elr.to_vec()
     } else {
         complete
     };

@@ -34,11 +34,11 @@ pub fn settings(topic: &Topic) -> Vec<v1::Setting> {
         let value = topic.settings.value(definition, topic.replica_count());
         setting(definition.name, definition.kind.canonical(value), definition.kind.display(value))
     });
-    let inert = settings::INERT.iter().filter_map(|inert| {
-        let (value, _) = topic.settings.given(inert.name)?;
-        Some(setting(inert.name, value.into(), value.into()))
+    let ignored = settings::IGNORED.iter().filter_map(|ignored| {
+        let (value, _) = topic.settings.given(ignored.name)?;
+        Some(setting(ignored.name, value.into(), value.into()))
     });
-    honoured.chain(inert).collect()
+    honoured.chain(ignored).collect()
 }
 
 /// The same for the cluster.

@@ -141,7 +141,7 @@ random_id!(
 );
 random_id!(
     /// Drawn each time a broker process starts.
-    RunId,
+    IncarnationId,
     "run id"
 );
 

@@ -1,8 +1,10 @@
-//! What every part of raftline shares: the gRPC schemas, id and offset newtypes, error codes and the
-//! record batch format.
+//! What every part of raftline shares: the schemas and their messages, id and offset newtypes, error codes, the
+//! record batch format and the assignors. It does no I/O.
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
+pub mod address;
+pub mod assignor;
 pub mod batch;
 pub mod consumer_protocol;
 mod error;
@@ -10,36 +12,37 @@ pub mod ids;
 mod key_hash;
 pub mod limits;
 mod pattern;
-mod rope;
+mod segmented_buf;
+#[cfg(feature = "status")]
+mod status;
 pub mod time;
-pub mod transport;
 pub mod units;
 
 pub use error::Error;
 pub use ids::{
-    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, LeaderEpoch,
-    MetadataOffset, Offset, PartitionEpoch, PartitionId, ProducerId, RunId, TopicId,
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, DirectoryId, IncarnationId, LeaderEpoch,
+    MetadataOffset, Offset, PartitionEpoch, PartitionId, ProducerId, TopicId,
 };
 pub use key_hash::partition_of_key;
 pub use pattern::TopicPattern;
-pub use rope::Rope;
+pub use segmented_buf::SegmentedBuf;
 pub use time::{Clock, Now};
 pub use v1::ErrorCode;
 
 mod generated {
     pub mod v1 {
-        tonic::include_proto!("raftline.v1");
+        include!(concat!(env!("OUT_DIR"), "/raftline.v1.rs"));
     }
 
     pub mod internal {
         pub mod v1 {
-            tonic::include_proto!("raftline.internal.v1");
+            include!(concat!(env!("OUT_DIR"), "/raftline.internal.v1.rs"));
         }
     }
 }
 
-/// `raftline.v1`, the public gRPC API.
+/// The messages of `raftline.v1`, the public gRPC API.
 pub use generated::v1;
 
-/// `raftline.internal.v1`: the services between nodes, and the stored form of the metadata.
+/// `raftline.internal.v1`: the messages between nodes, and the stored form of the metadata.
 pub use generated::internal::v1 as internal;

@@ -1,9 +1,9 @@
 //! The group coordinator through its gRPC stubs, while its brokers come and go.
 
-use raftline_proto::transport::Channel;
-use raftline_proto::v1::groups_client::GroupsClient;
+use raftline_proto::Error;
 use raftline_proto::v1::*;
-use raftline_proto::{Error, transport};
+use raftline_rpc::Channel;
+use raftline_rpc::v1::groups_client::GroupsClient;
 use tokio::runtime::Runtime;
 use tonic::{Response, Status};
 
@@ -25,7 +25,7 @@ impl Stubs {
         call: impl AsyncFn(GroupsClient<Channel>) -> Result<Response<T>, Status>,
     ) -> Result<T, Error> {
         self.runtime.block_on(async {
-            Ok(call(GroupsClient::new(transport::Dialer::default().channel(address)?)).await?.into_inner())
+            Ok(call(GroupsClient::new(raftline_rpc::Dialer::default().channel(address)?)).await?.into_inner())
         })
     }
 

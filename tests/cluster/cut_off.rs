@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::{NotCoordinator, NotLeaderOrFollower};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{ListOffsetsRequest, OffsetFetchRequest};
-use raftline_broker::group::partition_for;
+use raftline_coordinator::group::partition_for;
 use raftline_metadata::OFFSETS_TOPIC;
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use raftline_client::{
     Client, ErrorKind, GroupConfig, ProducerRecord, TransactionConfig, TransactionalProducer,
 };
-use raftline_proto::transport::Dialer;
+use raftline_rpc::Dialer;
 use serde_json::{Value, json};
 
 use crate::harness::Node::Broker;

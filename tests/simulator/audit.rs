@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use raftline_broker::group::Loader;
-use raftline_broker::replica::LogBounds;
+use raftline_coordinator::group::Loader;
 use raftline_metadata::{Partition, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::{BrokerId, LeaderEpoch, Offset, PartitionId};
+use raftline_replication::LogBounds;
 use raftline_storage::{Read, ReadError};
 
 use crate::broker::Process;

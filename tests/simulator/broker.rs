@@ -5,12 +5,12 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use raftline_broker::condition::{AgreedClock, DiskPace};
-use raftline_broker::replica::{Effect, Replicas, Ticket, Timings};
-use raftline_controller::decide::{Caller, Event};
+use raftline_decide::{Caller, Event};
 use raftline_metadata::Image;
 use raftline_proto::batch::Batch;
 use raftline_proto::{BrokerEpoch, BrokerId, DirectoryId, Error, Now, Offset, PartitionId, ProducerId};
+use raftline_replication::condition::{AgreedClock, DiskPace};
+use raftline_replication::{Effect, Replicas, Ticket, Timings};
 use raftline_storage::{Lane, Logs, Read, ReadError, SimFs};
 
 use crate::coordinator::Term;
@@ -295,8 +295,8 @@ impl World {
                     );
                 }
                 Effect::Readable(_) => {}
-                Effect::FeedReady(follower) => self.wake_feed(run, follower),
-                Effect::SourceReady(leader) => self.wake_source(run, leader),
+                Effect::LeaderStreamReady(follower) => self.wake_leader_stream(run, follower),
+                Effect::FollowerStreamReady(leader) => self.wake_source(run, leader),
                 Effect::Connect(leader) => self.connect(run, leader),
                 Effect::Disconnect(leader) => self.disconnect(run, leader),
                 Effect::ProposalsReady => self.send_proposals(run),

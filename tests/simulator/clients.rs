@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftline_broker::replica::{Acks, Isolation, OffsetLookup, Position, Probe, Proof};
 use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, ValidBatch};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use raftline_proto::{BrokerId, Error, ErrorCode, Now, Offset, PartitionId, ProducerId};
+use raftline_replication::{Acks, Isolation, OffsetLookup, Position, Probe, Proof};
 use raftline_storage::Sequence;
 
 use crate::broker::Run;

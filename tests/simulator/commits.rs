@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use raftline_broker::group::TopicOffsets;
+use raftline_coordinator::group::TopicOffsets;
 use raftline_metadata::Image;
 use raftline_proto::PartitionId;
 

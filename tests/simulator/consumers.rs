@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftline_broker::group::{
+use raftline_coordinator::group::{
     Commit, ConsumerBeat, Heartbeat, Join, JoinOutcome, Joined, MemberRef, OffsetCommit, Partitions,
     Protocol, ServerAssignor, SyncRequest,
 };

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use raftline_broker::replica::Leadership;
-use raftline_controller::decide::{Command, Event, LogEnd, Proposal, ProposalKind, Registration, Reply};
+use raftline_decide::{Command, Event, LogEnd, Proposal, ProposalKind, Registration, Reply};
 use raftline_metadata::{Delta, Image, Topic};
-use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, MetadataOffset, Now, PartitionId, RunId};
+use raftline_proto::{BrokerEpoch, BrokerId, IncarnationId, LeaderEpoch, MetadataOffset, Now, PartitionId};
+use raftline_replication::Leadership;
 
 use crate::broker::{Notes, Process, Run};
 use crate::world::{Host, World};
@@ -21,7 +21,7 @@ impl World {
             cluster: None,
             broker: run.id,
             directory: machine.directory,
-            run: RunId::from_u128(run.serial.into()),
+            run: IncarnationId::from_u128(run.serial.into()),
             address: format!("broker:{}", run.id),
             listeners: BTreeMap::new(),
             rack: None,

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use raftline_broker::group::{
+use raftline_coordinator::group::{
     Commit, ConsumerAnswer, ConsumerBeat, Coordinator, Description, Effect, Heartbeat, Join, JoinOutcome,
-    Loader, Matches, MemberRef, SyncRequest, Ticket, TopicOffsets, Verdicts,
+    Loader, Matches, MemberRef, PartitionResults, SyncRequest, Ticket, TopicOffsets,
 };
-use raftline_broker::replica::{Isolation, Leadership};
 use raftline_metadata::Image;
 use raftline_metadata::access::Rights;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId};
+use raftline_replication::{Isolation, Leadership};
 
 use crate::broker::Run;
 use crate::members::Caller;
@@ -44,7 +44,7 @@ pub enum Answer {
 pub struct Term {
     led: Leadership,
     stage: Stage,
-    waiting: BTreeMap<Ticket, (Caller, Call, Verdicts)>,
+    waiting: BTreeMap<Ticket, (Caller, Call, PartitionResults)>,
 }
 
 enum Stage {
@@ -91,8 +91,8 @@ impl World {
                 core.on_committed(bounds.high_watermark, now);
                 core.on_outcomes(&process.replicas.logs().get(partition).outcomes(), now);
                 core.tick(&image, now);
-                while let Some((batch, clearance)) = core.poll_write(300, now) {
-                    core.on_append(process.replicas.append_under(led, batch, clearance, now), now);
+                while let Some((batch, guard)) = core.poll_write(300, now) {
+                    core.on_append(process.replicas.append_under(led, batch, guard, now), now);
                 }
                 let effects: Vec<_> = core.take_effects().collect();
                 self.ledger.on_end_reported(partition, bounds.high_watermark, false);
@@ -188,7 +188,7 @@ impl World {
 }
 
 enum Entered {
-    Waits(Verdicts),
+    Waits(PartitionResults),
     Answered(Answer),
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use raftline_broker::group::Coordinator;
+use raftline_coordinator::group::Coordinator;
 use raftline_metadata::Image;
 use raftline_proto::batch::Batch;
 use raftline_storage::Aborted;

@@ -151,7 +151,7 @@ impl World {
                 registered.is_some_and(|(caller, _)| caller.epoch > epoch)
                     && !machine.power_is_failing
                     && partitions.all(|(_, partition)| {
-                        partition.former.is_empty()
+                        partition.last_known_elr.is_empty()
                             && partition.restarted.is_empty()
                             && partition.isr.len() >= 2
                     })

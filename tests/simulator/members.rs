@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftline_broker::group::{
+use raftline_coordinator::group::{
     Commit, Heartbeat, Join, JoinOutcome, Joined, MemberRef, OffsetCommit, Protocol, SyncRequest,
 };
 use raftline_proto::{Error, ErrorCode, PartitionId};

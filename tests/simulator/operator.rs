@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use raftline_controller::decide::plan::{Plan, Retarget};
-use raftline_controller::decide::{AlterSettings, AlterTopic, Command, CreateTopic, Operation};
+use raftline_decide::plan::{Plan, Retarget};
+use raftline_decide::{AlterSettings, AlterTopic, Command, CreateTopic, Operation};
 use raftline_proto::{Offset, TopicId};
 
 use crate::coordinator::OFFSETS;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use raftline_broker::group::{GroupType, MemberRef, Partitions};
+use raftline_coordinator::group::{GroupType, MemberRef, Partitions};
 use raftline_metadata::Image;
 use raftline_proto::consumer_protocol::{Assignment, Subscription, TopicPartitions};
 use raftline_proto::{Error, PartitionId, TopicId};

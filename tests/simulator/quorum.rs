@@ -5,7 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use raftline_controller::decide::{Command, Decider, Effect, Event, Founding, Mandate, Reply, Round, Ticket};
+use raftline_decide::{Command, Decider, DeciderConfig, Effect, Event, Founding, Reply, Round, Ticket};
 use raftline_metadata::{Delta, Entry, Image, Partition, Record};
 use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, ControllerId, Error, PartitionId};
 
@@ -39,7 +39,7 @@ impl World {
             return;
         }
         (self.quorum.epoch, self.quorum.agreed_origin_ms) = (self.quorum.epoch.next(), None);
-        let mandate = Mandate {
+        let decider_config = DeciderConfig {
             id: ControllerId(1),
             epoch: self.quorum.epoch,
             voters: Vec::new(),
@@ -48,7 +48,7 @@ impl World {
             session_timeout: self.plan.session_timeout,
             entry_bytes: self.plan.entry_bytes,
         };
-        let decider = Decider::new(mandate, &self.quorum.image, self.now());
+        let decider = Decider::new(decider_config, &self.quorum.image, self.now());
         self.quorum.reign = Some(Reign {
             decider,
             pending: None,
@@ -174,14 +174,15 @@ impl World {
 
 fn describe(partition: &Partition) -> impl fmt::Display {
     fmt::from_fn(move |out| {
-        let Partition { replicas, leader, leader_epoch, isr, eligible, restarted, former, .. } = partition;
+        let Partition { replicas, leader, leader_epoch, isr, eligible, restarted, last_known_elr, .. } =
+            partition;
         write!(out, "epoch {leader_epoch}")?;
         let sets = [
             ("leader", leader.as_slice()),
             ("ISR", isr),
             ("eligible", eligible),
             ("restarted", restarted),
-            ("former", former),
+            ("former", last_known_elr),
             ("replicas", replicas),
         ];
         for (name, members) in sets.into_iter().filter(|(_, members)| !members.is_empty()) {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use raftline_controller::decide::{Event, Symptoms};
+use raftline_decide::{Event, Symptoms};
 use raftline_metadata::{Durability, Topic};
 use raftline_proto::{BrokerEpoch, BrokerId, Offset, PartitionId};
 use raftline_storage::fs::Mode;

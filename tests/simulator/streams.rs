@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use raftline_broker::replica::{FeedId, VerifiedUpdate};
 use raftline_proto::internal::update::Ending;
 use raftline_proto::internal::{FollowerMessage, Update};
 use raftline_proto::{BrokerId, Now, PartitionId};
+use raftline_replication::{LeaderStreamId, VerifiedUpdate};
 
 use crate::broker::Run;
 use crate::world::{World, ms};
@@ -20,7 +20,7 @@ pub struct Streams {
 struct Stream {
     follower: Run,
     leader: Run,
-    feed: FeedId,
+    stream: LeaderStreamId,
     to_leader: VecDeque<FollowerMessage>,
     to_follower: VecDeque<Vec<Update>>,
 }
@@ -82,11 +82,11 @@ impl World {
         else {
             return;
         };
-        let Ok(feed) = process.replicas.open_feed(follower.id, epoch) else { return };
+        let Ok(stream) = process.replicas.open_leader_stream(follower.id, epoch) else { return };
         let id = self.serial();
         self.streams.open.insert(
             id,
-            Stream { follower, leader, feed, to_leader: VecDeque::new(), to_follower: VecDeque::new() },
+            Stream { follower, leader, stream, to_leader: VecDeque::new(), to_follower: VecDeque::new() },
         );
         self.streams.wanted.insert((follower, leader_id), Some(id));
         self.core(follower).on_source_connected(leader_id);
@@ -94,17 +94,17 @@ impl World {
     }
 
     fn break_stream(&mut self, id: u64) {
-        let Some(Stream { follower, leader, feed, .. }) = self.streams.open.remove(&id) else { return };
+        let Some(Stream { follower, leader, stream, .. }) = self.streams.open.remove(&id) else { return };
         self.streams.wanted.entry((follower, leader.id)).and_modify(|stream| *stream = None);
         let delay = self.delay(ms(2000));
-        self.later_in(leader, delay, move |world, _| world.core(leader).close_feed(feed));
+        self.later_in(leader, delay, move |world, _| world.core(leader).close_leader_stream(stream));
     }
 
     pub fn wake_source(&mut self, follower: Run, leader: BrokerId) {
         let delay = self.delay(ms(20));
         self.later_in(follower, delay, move |world, _| {
             let Some(&Some(id)) = world.streams.wanted.get(&(follower, leader)) else { return };
-            while let Some(message) = world.core(follower).poll_source(leader) {
+            while let Some(message) = world.core(follower).poll_follower_stream(leader) {
                 world.send_to_leader(id, message);
             }
         });
@@ -116,8 +116,8 @@ impl World {
         let (leader, delay) = (stream.leader, self.delay(self.plan.network_delay));
         self.later_in(leader, delay, move |world, now| {
             let Some(stream) = world.live_stream(id) else { return };
-            let (feed, message) = (stream.feed, stream.to_leader.pop_front().unwrap());
-            if world.core(leader).on_follower_message(feed, message, now).is_err() {
+            let (stream, message) = (stream.stream, stream.to_leader.pop_front().unwrap());
+            if world.core(leader).on_follower_message(stream, message, now).is_err() {
                 world.break_stream(id);
             }
         });
@@ -132,20 +132,20 @@ impl World {
         self.streams.open.get_mut(&id)
     }
 
-    pub fn wake_feed(&mut self, leader: Run, follower: BrokerId) {
+    pub fn wake_leader_stream(&mut self, leader: Run, follower: BrokerId) {
         let delay = self.delay(ms(20));
         self.later_in(leader, delay, move |world, _| {
             for id in world.streams_where(|stream| stream.leader == leader && stream.follower.id == follower)
             {
-                while world.poll_feed(id) {}
+                while world.poll_leader_stream(id) {}
             }
         });
     }
 
     /// Returns whether there may be more.
-    fn poll_feed(&mut self, id: u64) -> bool {
-        let Stream { follower, leader, feed, .. } = self.streams.open[&id];
-        let Ok(output) = self.core(leader).poll_feed(feed) else {
+    fn poll_leader_stream(&mut self, id: u64) -> bool {
+        let Stream { follower, leader, stream, .. } = self.streams.open[&id];
+        let Ok(output) = self.core(leader).poll_leader_stream(stream) else {
             self.break_stream(id);
             return false;
         };
@@ -153,7 +153,7 @@ impl World {
             let [before, after] = [(); 2].map(|()| self.delay(self.plan.disk_delay));
             self.later_in(leader, before, move |world, _| {
                 let done = read.run();
-                world.later_in(leader, after, move |world, now| world.core(leader).on_feed_read(done, now));
+                world.later_in(leader, after, move |world, now| world.core(leader).on_leader_read(done, now));
             });
         }
         if output.updates.is_empty() {

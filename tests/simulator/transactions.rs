@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use raftline_broker::replica::{Clearance, Isolation, Leadership, Ticket, Verdict};
-use raftline_broker::transaction::{Coordinator, Effect, End, Init, Loader};
+use raftline_coordinator::transaction::{Coordinator, Effect, End, Init, Loader};
 use raftline_proto::batch::Writer;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, ProducerId};
+use raftline_replication::{Isolation, Leadership, Ticket, TransactionResult, VerificationGuard};
 
 use crate::broker::Run;
 use crate::world::{Host, World, ms};
@@ -40,7 +40,7 @@ pub struct Term {
     /// `None` while it loads.
     core: Option<Box<Coordinator>>,
     waiting: BTreeMap<Ticket, Caller>,
-    errands: BTreeMap<Arc<str>, (Verdict, BTreeSet<PartitionId>)>,
+    writes: BTreeMap<Arc<str>, (TransactionResult, BTreeSet<PartitionId>)>,
 }
 
 impl World {
@@ -85,7 +85,7 @@ impl World {
             }
             None if let Some(loader) = Loader::of(bounds) => {
                 process.transactions =
-                    Some(Term { led, core: None, waiting: BTreeMap::new(), errands: BTreeMap::new() });
+                    Some(Term { led, core: None, waiting: BTreeMap::new(), writes: BTreeMap::new() });
                 self.load_transactions(run, led, loader, now);
             }
             _ => {}
@@ -119,7 +119,7 @@ impl World {
                 self.reply(run, to, then, done.map(|()| writer));
             }
             Effect::Mark { name, verdict, partitions } => {
-                term.errands.insert(name.clone(), (verdict, partitions));
+                term.writes.insert(name.clone(), (verdict, partitions));
                 self.trace(format_args!("broker {}: {name} ends with {verdict:?}", run.id));
                 self.later_in(run, ms(0), move |world, _| world.send_markers(run));
             }
@@ -187,25 +187,25 @@ impl World {
         &mut self,
         run: Run,
         question: Question,
-        then: impl FnOnce(&mut World, Result<Clearance, Error>, Now) + Clone + 'static,
+        then: impl FnOnce(&mut World, Result<VerificationGuard, Error>, Now) + Clone + 'static,
         now: Now,
     ) {
         let Question::Enlist { writer, partition, .. } = question else { unreachable!() };
-        match self.core(run).clearance(partition, writer) {
-            Ok((clearance, true)) => {
+        match self.core(run).verification_guard(partition, writer) {
+            Ok((guard, true)) => {
                 let go_on = move |world: &mut World, vouched: Result<_, Error>| {
                     let then = then.clone();
-                    world.in_process(run, move |world, now| then(world, vouched.map(|_| clearance), now));
+                    world.in_process(run, move |world, now| then(world, vouched.map(|_| guard), now));
                 };
                 self.ask_coordinator(run.host(), question, Rc::new(go_on));
             }
-            known => then(self, known.map(|(clearance, _)| clearance), now),
+            known => then(self, known.map(|(guard, _)| guard), now),
         }
     }
 
     fn send_markers(&mut self, run: Run) {
         let Some((image, term)) = self.image_of(run).zip(self.transaction_term(run)) else { return };
-        for (name, (verdict, partitions)) in term.errands.clone() {
+        for (name, (verdict, partitions)) in term.writes.clone() {
             for partition in partitions {
                 let name = name.clone();
                 let marked = move |world: &mut World, result: Result<(), Error>| {
@@ -227,14 +227,14 @@ impl World {
         }
     }
 
-    fn on_marked(&mut self, run: Run, name: Arc<str>, marked: Verdict, partition: PartitionId) {
+    fn on_marked(&mut self, run: Run, name: Arc<str>, marked: TransactionResult, partition: PartitionId) {
         self.later_in(run, ms(0), move |world, now| {
-            let Some(Term { core: Some(core), errands, .. }) = world.transaction_term(run) else { return };
-            let Some((_, left)) = errands.get_mut(&name).filter(|(verdict, _)| *verdict == marked) else {
+            let Some(Term { core: Some(core), writes, .. }) = world.transaction_term(run) else { return };
+            let Some((_, left)) = writes.get_mut(&name).filter(|(verdict, _)| *verdict == marked) else {
                 return;
             };
             if left.remove(&partition) && left.is_empty() {
-                errands.remove(&name);
+                writes.remove(&name);
                 core.on_marked(&name, marked, now);
             }
         });

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftline_broker::group::{Commit, OffsetCommit, Within};
-use raftline_broker::transaction::{End, Init};
+use raftline_coordinator::group::{Commit, OffsetCommit, Within};
+use raftline_coordinator::transaction::{End, Init};
 use raftline_proto::batch::{Compression, ProducerStamp, ValidBatch, Writer, set_transactional};
 use raftline_proto::{Error, ErrorCode, PartitionId};
 
@@ -21,13 +21,13 @@ const RETRY_AFTER: Duration = Duration::from_millis(200);
 pub const NAMES: [&str; 2] = ["t0", "t1"];
 
 #[derive(Default)]
-pub struct Transactors {
-    all: Vec<Transactor>,
+pub struct TransactionalIds {
+    all: Vec<TransactionMetadata>,
     pub fates: Fates,
 }
 
 #[derive(Default)]
-struct Transactor {
+struct TransactionMetadata {
     name: &'static str,
     /// It takes a new epoch for each transaction, and does not add partitions itself.
     advances: bool,
@@ -50,7 +50,7 @@ enum Step {
     End(bool),
 }
 
-impl Transactors {
+impl TransactionalIds {
     /// Whether its producer has gone on. An older client's connection keeps its calls in order until then.
     pub fn is_over(&self, transaction: usize) -> bool {
         self.all.iter().all(|one| one.transaction != transaction)
@@ -71,7 +71,7 @@ impl Transactors {
 impl World {
     pub fn start_transactors(&mut self) {
         self.transactors.all =
-            NAMES.map(|_| Transactor { advances: self.rng.bool(), ..Default::default() }).into();
+            NAMES.map(|_| TransactionMetadata { advances: self.rng.bool(), ..Default::default() }).into();
         self.start_transaction_upkeep();
         self.every(self.plan.write_interval.min(ms(40)), |world| {
             let index = world.rng.usize(..NAMES.len());
@@ -219,8 +219,8 @@ impl World {
         let Question::Enlist { partition, .. } = question else { unreachable!() };
         self.visit(Host::Client, partition, move |world, run, now| {
             let write = move |world: &mut World, cleared: Result<_, Error>, now| {
-                let clearance = match cleared {
-                    Ok(clearance) => clearance,
+                let guard = match cleared {
+                    Ok(guard) => guard,
                     Err(error) => return world.reply(run, Host::Client, then, Err(error)),
                 };
                 let ticket = world.expect(run, move |world, result| {
@@ -228,7 +228,7 @@ impl World {
                     world.reply(run, Host::Client, then, result.map(|_| None));
                 });
                 let batch = ValidBatch::new(&bytes, usize::MAX).unwrap();
-                world.core(run).produce_within(partition, batch, clearance, ticket, now);
+                world.core(run).produce_within(partition, batch, guard, ticket, now);
             };
             world.clear(run, question, write, now);
         });
@@ -253,11 +253,11 @@ impl World {
                     offset: transaction as i64,
                     ..Default::default()
                 }];
-                let entered = cleared.and_then(|clearance| {
+                let entered = cleared.and_then(|guard| {
                     let commit = Commit {
                         group: name,
                         offsets,
-                        within: Some(Within { writer, clearance }),
+                        within: Some(Within { writer, guard }),
                         ..Default::default()
                     };
                     let core =

@@ -19,7 +19,7 @@ use crate::ownership::Names;
 use crate::plan::Plan;
 use crate::quorum::Quorum;
 use crate::streams::Streams;
-use crate::transactors::Transactors;
+use crate::transactors::TransactionalIds;
 
 const START_UNIX_MS: i64 = 1_700_000_000_000;
 const RECOVERY_LIMIT: Duration = Duration::from_secs(120);
@@ -53,7 +53,7 @@ pub struct World {
     pub consumers: Vec<Consumer>,
     pub names: Names,
     pub commits: Commits,
-    pub transactors: Transactors,
+    pub transactors: TransactionalIds,
     steps: BTreeMap<(Duration, u64), Step>,
     last_serial: u64,
     traced: bool,
@@ -85,7 +85,7 @@ impl World {
             consumers: Vec::new(),
             names: Names::default(),
             commits: Commits::default(),
-            transactors: Transactors::default(),
+            transactors: TransactionalIds::default(),
             steps: BTreeMap::new(),
             last_serial: 0,
             traced,

@@ -1,9 +1,9 @@
 //! `raftline.v1.Access`: reads from the broker's image, and changes through the active controller.
 
-use raftline_gate::Caller;
 use raftline_metadata::access::Operation::Describe;
-use raftline_proto::v1::access_server::Access;
 use raftline_proto::v1::*;
+use raftline_rpc::v1::access_server::Access;
+use raftline_server::Caller;
 use tonic::{Request, Response};
 
 use super::{Answer, Api};

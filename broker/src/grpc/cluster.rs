@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use raftline_gate::Caller;
 use raftline_metadata::access::Operation::Describe;
 use raftline_metadata::view;
-use raftline_proto::transport::Channel;
-use raftline_proto::v1::cluster_client::ClusterClient;
-use raftline_proto::v1::cluster_server::Cluster;
+use raftline_proto::ErrorCode;
 use raftline_proto::v1::*;
-use raftline_proto::{ErrorCode, with_limits};
+use raftline_rpc::v1::cluster_client::ClusterClient;
+use raftline_rpc::v1::cluster_server::Cluster;
+use raftline_rpc::{Channel, with_limits};
+use raftline_server::Caller;
 use tonic::{Request, Response};
 
 use super::{Answer, Api, Replies};

@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_gate::Caller;
 use raftline_metadata::OFFSETS_TOPIC;
 use raftline_metadata::access::Operation::Describe;
 use raftline_metadata::access::{Resource, Rights};
 use raftline_metadata::{BrokerState, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
-use raftline_proto::transport::shared;
-use raftline_proto::v1::direct_server::Direct;
 use raftline_proto::v1::{self, *};
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
+use raftline_replication::{Acks, Isolation, Position};
+use raftline_rpc::shared;
+use raftline_rpc::v1::direct_server::Direct;
+use raftline_server::Caller;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Streaming};
@@ -24,7 +25,6 @@ use crate::node::coordinator::Claim;
 use crate::node::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
 use crate::node::produce::{Incoming, Outcome};
 use crate::node::{Node, permit};
-use crate::replica::{Acks, Isolation, Position};
 
 /// How many batches of one stream may await their results. The broker then stops reading it.
 const MAX_UNANSWERED: usize = 1 << 19;

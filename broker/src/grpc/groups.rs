@@ -1,25 +1,25 @@
 //! `raftline.v1.Groups`: membership and offsets, at each group's coordinator.
 
-use crate::node::coordinator::Claim;
-use crate::transaction::wire::writer_from_wire;
 use std::time::Duration;
 
-use raftline_gate::Caller;
+use raftline_coordinator::group::{
+    self, Commit, Heartbeat, Join, JoinOutcome, MemberDescription, MemberRef, OffsetCommit, PartitionResults,
+    Protocol, Summary, SyncRequest,
+};
+use raftline_coordinator::transaction::wire::writer_from_wire;
 use raftline_metadata::access::Operation::Describe;
 use raftline_metadata::access::Resource;
 use raftline_proto::consumer_protocol::{Assignment, PROTOCOL_TYPE};
 use raftline_proto::limits::MAX_TOPIC_NAME_BYTES;
-use raftline_proto::v1::groups_server::Groups;
 use raftline_proto::v1::{self, *};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, TopicId};
+use raftline_rpc::v1::groups_server::Groups;
+use raftline_server::Caller;
 use tonic::{Request, Response};
 
 use super::direct::check_count;
 use super::{Answer, Api};
-use crate::group::{
-    self, Commit, Heartbeat, Join, JoinOutcome, MemberDescription, MemberRef, OffsetCommit, Protocol,
-    Summary, SyncRequest, Verdicts,
-};
+use crate::node::coordinator::Claim;
 
 #[tonic::async_trait]
 impl Groups for Api {
@@ -232,7 +232,7 @@ fn offset_commit(one: GroupOffset) -> Result<OffsetCommit, Error> {
 
 fn failures(
     partitions: impl IntoIterator<Item = (String, u32)>,
-    verdicts: Verdicts,
+    verdicts: PartitionResults,
 ) -> Vec<GroupOffsetFailure> {
     let failure = |((topic, partition), verdict): (_, Result<(), Error>)| {
         Some(GroupOffsetFailure { topic, partition, error: Some(verdict.err()?.into()) })

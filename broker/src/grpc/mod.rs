@@ -18,31 +18,31 @@ use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
-use raftline_gate::Socket;
 use raftline_metadata::{Broker, Image};
-use raftline_monitor::NodeService;
-use raftline_proto::internal::coordination_server::CoordinationServer;
-use raftline_proto::internal::monitor_server::MonitorServer;
-use raftline_proto::internal::replication_server::ReplicationServer;
-use raftline_proto::v1::access_server::AccessServer;
-use raftline_proto::v1::cluster_server::ClusterServer;
-use raftline_proto::v1::direct_server::DirectServer;
-use raftline_proto::v1::group_admin_server::GroupAdminServer;
-use raftline_proto::v1::groups_server::GroupsServer;
-use raftline_proto::v1::nodes_server::NodesServer;
-use raftline_proto::v1::operations_server::OperationsServer;
-use raftline_proto::v1::quorum_server::QuorumServer;
-use raftline_proto::v1::records_server::RecordsServer;
-use raftline_proto::v1::settings_server::SettingsServer;
-use raftline_proto::v1::topics_server::TopicsServer;
-use raftline_proto::v1::transactions_server::TransactionsServer;
 use raftline_proto::v1::{BrokerAddress, NodeRole};
-use raftline_proto::{Error, ErrorCode, transport, with_limits};
+use raftline_proto::{Error, ErrorCode};
+use raftline_rpc::internal::coordination_server::CoordinationServer;
+use raftline_rpc::internal::monitor_server::MonitorServer;
+use raftline_rpc::internal::replication_server::ReplicationServer;
+use raftline_rpc::v1::access_server::AccessServer;
+use raftline_rpc::v1::cluster_server::ClusterServer;
+use raftline_rpc::v1::direct_server::DirectServer;
+use raftline_rpc::v1::group_admin_server::GroupAdminServer;
+use raftline_rpc::v1::groups_server::GroupsServer;
+use raftline_rpc::v1::nodes_server::NodesServer;
+use raftline_rpc::v1::operations_server::OperationsServer;
+use raftline_rpc::v1::quorum_server::QuorumServer;
+use raftline_rpc::v1::records_server::RecordsServer;
+use raftline_rpc::v1::settings_server::SettingsServer;
+use raftline_rpc::v1::topics_server::TopicsServer;
+use raftline_rpc::v1::transactions_server::TransactionsServer;
+use raftline_rpc::with_limits;
+use raftline_server::{NodeService, Socket};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
 use crate::node::Node;
-use crate::plain::Plain;
+use crate::proxy::Proxy;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -50,24 +50,24 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 #[derive(Clone)]
 pub struct Api {
     pub node: Arc<Node>,
-    pub plain: Arc<Plain>,
+    pub proxy: Arc<Proxy>,
     /// The named listener that is served. Its clients are told the brokers' addresses on that one.
     pub listener: Option<Arc<str>>,
 }
 
 pub async fn serve(
     node: Arc<Node>,
-    plain: Arc<Plain>,
+    proxy: Arc<Proxy>,
     listener: Option<Arc<str>>,
     connections: impl Stream<Item = io::Result<Socket>>,
 ) {
-    let api = Api { node: node.clone(), plain, listener };
+    let api = Api { node: node.clone(), proxy, listener };
     let images = node.clone();
     let image = move || images.image().map(|image| Image::clone(&image)).unwrap_or_default();
     let nodes = NodeService::new(NodeRole::Broker, node.config.id.0, node.gate.dialer(), image);
-    let (standard, health) = transport::standard_services(&[]).await;
+    let (standard, health) = raftline_rpc::standard_services(&[]).await;
     let _reporting = AbortOnDropHandle::new(tokio::spawn(report_health(node.clone(), health)));
-    let served = transport::broker_server()
+    let served = raftline_rpc::broker_server()
         .accept_http1(true)
         .layer(crate::http::front(&api))
         .add_routes(standard)
@@ -93,7 +93,7 @@ pub async fn serve(
 }
 
 /// A broker is healthy while the metadata has it active: it has registered and caught up, and is not stopping.
-async fn report_health(node: Arc<Node>, health: transport::Health) {
+async fn report_health(node: Arc<Node>, health: raftline_rpc::Health) {
     let follow = async {
         for serving in [true, false].into_iter().cycle() {
             node.image_when(|image| image.is_active(node.config.id) == serving).await;

@@ -1,8 +1,8 @@
 //! `raftline.internal.v1.Monitor`, for the consoles of other brokers.
 
 use raftline_proto::BrokerId;
-use raftline_proto::internal::monitor_server::Monitor;
 use raftline_proto::internal::{GetGroupLagsResponse, GetTrafficResponse, MonitorRequest};
+use raftline_rpc::internal::monitor_server::Monitor;
 use tonic::{Request, Response};
 
 use super::{Answer, Api};

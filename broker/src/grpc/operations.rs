@@ -1,14 +1,13 @@
 //! `raftline.v1.Operations`, passed on to the active controller.
 
-use raftline_gate::Caller;
-use raftline_gate::acting_for;
 use raftline_metadata::access::Operation::Describe;
 use raftline_metadata::health;
-use raftline_proto::transport::Channel;
-use raftline_proto::v1::operations_client::OperationsClient;
-use raftline_proto::v1::operations_server::Operations;
 use raftline_proto::v1::*;
-use raftline_proto::{BrokerId, ErrorCode, with_limits};
+use raftline_proto::{BrokerId, ErrorCode};
+use raftline_rpc::v1::operations_client::OperationsClient;
+use raftline_rpc::v1::operations_server::Operations;
+use raftline_rpc::{Channel, with_limits};
+use raftline_server::{Caller, acting_for};
 use tonic::{Request, Response};
 
 use super::cluster::STATUS_PATIENCE;

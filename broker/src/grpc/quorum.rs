@@ -1,9 +1,9 @@
 //! `raftline.v1.Quorum`, passed on to the active controller.
 
-use raftline_gate::Caller;
-use raftline_proto::v1::quorum_client::QuorumClient;
-use raftline_proto::v1::quorum_server::Quorum;
 use raftline_proto::v1::*;
+use raftline_rpc::v1::quorum_client::QuorumClient;
+use raftline_rpc::v1::quorum_server::Quorum;
+use raftline_server::Caller;
 use tonic::{Request, Response};
 
 use super::{Answer, Api};

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use raftline_metadata::{Entry, Image};
-use raftline_proto::internal::replication_server::Replication;
 use raftline_proto::internal::{
     BorrowMetadataRequest, FetchSnapshotResponse, FollowerMessage, GetLogEndsRequest, GetLogEndsResponse,
     LeaderMessage, LogEnd, PreviewDeletionRequest, PreviewDeletionResponse,
 };
-use raftline_proto::transport::shared;
 use raftline_proto::{BrokerId, Error, ErrorCode, MetadataOffset, PartitionId};
+use raftline_rpc::internal::replication_server::Replication;
+use raftline_rpc::shared;
 use tokio::time::timeout;
 use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Api, Replies};
 use crate::node::control::peers;
-use crate::node::{blocking, feeder};
+use crate::node::{blocking, leader_stream};
 
 const METADATA_WAIT: Duration = Duration::from_secs(5);
 
@@ -35,7 +35,7 @@ impl Replication for Api {
     type BorrowMetadataStream = Replies<FetchSnapshotResponse>;
 
     async fn replicate(&self, request: Request<Streaming<FollowerMessage>>) -> Answer<Self::ReplicateStream> {
-        let messages = feeder::serve(self.node.clone(), request.into_inner()).await?;
+        let messages = leader_stream::serve(self.node.clone(), request.into_inner()).await?;
         Ok(shared::replies(self.stream(messages)?.into_inner()))
     }
 

@@ -1,10 +1,9 @@
 //! `raftline.v1.Topics`: reads from the broker's image, and changes through the active controller.
 
-use raftline_gate::Caller;
 use raftline_metadata::view;
-
-use raftline_proto::v1::topics_server::Topics;
 use raftline_proto::v1::*;
+use raftline_rpc::v1::topics_server::Topics;
+use raftline_server::Caller;
 use tonic::{Request, Response};
 
 use super::{Answer, Api};

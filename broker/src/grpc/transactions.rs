@@ -2,23 +2,25 @@
 
 use std::time::Duration;
 
-use raftline_gate::Caller;
+use raftline_coordinator::transaction::wire::{
+    partitions_from_wire, result_from_wire, writer_from_wire, writer_to_wire,
+};
+use raftline_coordinator::transaction::{Description, End, Init, limits};
 use raftline_metadata::Image;
 use raftline_metadata::access::{Operation, Resource};
-use raftline_proto::internal::coordination_server::Coordination;
 use raftline_proto::internal::*;
-use raftline_proto::v1::transactions_server::Transactions;
 use raftline_proto::v1::{
     DescribeTransactionRequest, EndTransactionRequest, EndTransactionResponse, GroupPartitions,
     InitTransactionsRequest, InitTransactionsResponse, ListTransactionsRequest, ListTransactionsResponse,
     TransactionDescription,
 };
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
+use raftline_rpc::internal::coordination_server::Coordination;
+use raftline_rpc::v1::transactions_server::Transactions;
+use raftline_server::Caller;
 use tonic::{Request, Response};
 
 use super::{Answer, Api};
-use crate::transaction::wire::{partitions_from_wire, writer_from_wire, writer_to_wire};
-use crate::transaction::{Description, End, Init, limits};
 
 #[tonic::async_trait]
 impl Transactions for Api {
@@ -136,7 +138,10 @@ impl Coordination for Api {
         let MarkRequest { verdict, partitions } = request.into_inner();
         let results = self
             .node
-            .mark(verdict.unwrap_or_default().into(), &partitions_from_wire::<Vec<_>>(&partitions)?)
+            .mark(
+                result_from_wire(verdict.unwrap_or_default()),
+                &partitions_from_wire::<Vec<_>>(&partitions)?,
+            )
             .await;
         let results = results.into_iter().map(|result| MarkResult { error: result.err().map(Into::into) });
         Ok(Response::new(MarkResponse { results: results.collect() }))

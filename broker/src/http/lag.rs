@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_coordinator::group::{GroupState, Summary, TopicOffsets};
 use raftline_metadata::access::Rights;
 use raftline_proto::PartitionId;
 use raftline_proto::internal::{GetGroupLagsResponse, GroupLag};
 use raftline_proto::v1::offset_query::Position;
 
-use crate::group::{GroupState, Summary, TopicOffsets};
 use crate::grpc::Api;
 use crate::node::blocking;
 
@@ -32,7 +32,7 @@ pub async fn of_coordinated(api: &Api) -> GetGroupLagsResponse {
         (groups, Arc::<[_]>::from_iter(ids))
     })
     .await;
-    let ends = api.plain.known_offsets(&ids, Position::End(true), PATIENCE).await;
+    let ends = api.proxy.known_offsets(&ids, Position::End(true), PATIENCE).await;
     blocking(move || {
         let total = groups.len() as u64;
         let mut groups: Vec<_> =

@@ -7,7 +7,7 @@ mod monitored;
 
 use std::sync::Arc;
 
-use raftline_monitor::{Front, Hosts};
+use raftline_server::{Front, Hosts};
 
 use crate::Config;
 use crate::grpc::Api;
@@ -15,7 +15,7 @@ use crate::grpc::Api;
 /// The console calls `api` as a gRPC client would, so the two show the same.
 pub fn front(api: &Api) -> Front {
     let node = &api.node;
-    let mut pages = raftline_monitor::routes(api.clone());
+    let mut pages = raftline_server::routes(api.clone());
     if node.config.console {
         pages = pages.merge(files::routes()).merge(api::routes(api.clone()));
     }

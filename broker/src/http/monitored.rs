@@ -1,11 +1,10 @@
 //! When a broker is ready, and the gauges that a scrape works out.
 
-use raftline_gate::Gate;
 use raftline_metadata::access::Rights;
 use raftline_metadata::{BrokerState, Image};
-use raftline_monitor::{Monitored, Scrape};
 use raftline_proto::internal::GetGroupLagsResponse;
 use raftline_proto::{BrokerId, PartitionId};
+use raftline_server::{Gate, Monitored, Scrape};
 
 use super::lag;
 use crate::grpc::Api;

@@ -4,7 +4,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
-use raftline_proto::{Error, Rope};
+use raftline_proto::{Error, SegmentedBuf};
 
 use super::apis::APIS;
 use super::metadata::cluster_id;
@@ -65,7 +65,7 @@ pub async fn api_versions(
 }
 
 /// Answers a request that is too new to decode. The client reads our versions from this, and asks again.
-pub fn refuse_version(reply: Reply) -> Result<Rope, Error> {
+pub fn refuse_version(reply: Reply) -> Result<SegmentedBuf, Error> {
     ApiVersionsResponse::default()
         .with_error_code(ResponseError::UnsupportedVersion.code())
         .with_api_keys(served())

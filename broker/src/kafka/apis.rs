@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use raftline_proto::{Error, Rope};
+use raftline_proto::{Error, SegmentedBuf};
 
 use super::decode::decode;
 use super::reply::{Reply, Respond};
@@ -25,7 +25,7 @@ macro_rules! apis {
         ];
 
         /// Answers any request but Produce. Bytes after its last field are ignored.
-        pub async fn handle(client: &mut Client, mut body: Bytes, reply: Reply) -> Result<Rope, Error> {
+        pub async fn handle(client: &mut Client, mut body: Bytes, reply: Reply) -> Result<SegmentedBuf, Error> {
             match reply.key {
                 ApiKey::ApiVersions if !is_served(reply) => api_versions::refuse_version(reply),
                 // Boxed, so that an idle connection does not carry the largest handler's state.

@@ -11,11 +11,10 @@ use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::StrBytes;
-use raftline_gate::{Hold, Socket};
 use raftline_metadata::Image;
 use raftline_metadata::access::Identity;
-use raftline_monitor::Protocol;
-use raftline_proto::{Error, ErrorCode, Rope};
+use raftline_proto::{Error, ErrorCode, SegmentedBuf};
+use raftline_server::{Hold, Protocol, Socket};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
@@ -62,7 +61,7 @@ async fn converse(client: &mut Client, socket: Socket) -> Result<(), Error> {
     let link = socket.link().clone();
     let (reader, mut writer) = tokio::io::split(socket);
     let mut frames = Frames::new(reader);
-    let mut send = async |response: Option<Rope>, hold: Option<Hold>| {
+    let mut send = async |response: Option<SegmentedBuf>, hold: Option<Hold>| {
         let mut response = response.unwrap_or_default();
         let _hold = hold.unwrap_or_else(|| link.send(response.remaining()));
         let sent = async { writer.write_all_buf(&mut response).await.and(writer.flush().await) };

@@ -8,18 +8,18 @@ use kafka_protocol::messages::fetch_response::{
     AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use raftline_gate::Flow;
 use raftline_metadata::access::Operation;
 use raftline_proto::batch::{Batch, Compression};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, LeaderEpoch, Offset};
+use raftline_replication::Isolation;
+use raftline_server::Flow;
 
 use super::errors::{check_count, kafka_code};
 use super::fetch_response::Fetched;
 use super::fetch_session::{Session, Tracked};
 use super::{Client, TopicRef, find_partition, isolation, leader_hint, millis, node_id, throttle_ms};
 use crate::node::fetch::{CONFIRMATION_WAIT, Fetch, Found, Wanted};
-use crate::replica::Isolation;
 
 pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched, Error> {
     let mut fetch = Fetch {

@@ -8,7 +8,7 @@ use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::protocol::Encodable;
 use prost::encoding::{encode_varint, encoded_len_varint};
 use raftline_proto::batch::Batch;
-use raftline_proto::{Error, Rope};
+use raftline_proto::{Error, SegmentedBuf};
 
 use super::reply::{Reply, Respond, unencodable};
 
@@ -21,7 +21,7 @@ pub struct Fetched {
 }
 
 impl Respond for Fetched {
-    fn respond(self, reply: Reply) -> Result<Rope, Error> {
+    fn respond(self, reply: Reply) -> Result<SegmentedBuf, Error> {
         let Fetched { response, batches } = self;
         let (version, is_flexible) = (reply.version, reply.version >= 12);
         let length_bytes = |len: usize| if is_flexible { encoded_len_varint(len as u64 + 1) } else { 4 };
@@ -47,20 +47,20 @@ impl Respond for Fetched {
         let added = batches.iter().map(|batches| size(batches)).map(|len| len + length_bytes(len) - empty);
         let length = i32::try_from(frame.len() - 4 + added.sum::<usize>()).map_err(unencodable)?;
         frame[..4].copy_from_slice(&length.to_be_bytes());
-        let (mut rope, mut done) = (Rope::default(), 0);
+        let (mut segmented_buf, mut done) = (SegmentedBuf::default(), 0);
         for (place, batches) in places.into_iter().zip(batches).filter(|(_, batches)| !batches.is_empty()) {
-            rope.tail().put_slice(&frame[..place - done]);
+            segmented_buf.tail().put_slice(&frame[..place - done]);
             frame.advance(place - done + empty);
             done = place + empty;
             if is_flexible {
-                encode_varint(size(&batches) as u64 + 1, rope.tail());
+                encode_varint(size(&batches) as u64 + 1, segmented_buf.tail());
             } else {
-                rope.tail().put_i32(size(&batches) as i32);
+                segmented_buf.tail().put_i32(size(&batches) as i32);
             }
-            batches.into_iter().for_each(|batch| rope.attach(batch.into_bytes()));
+            batches.into_iter().for_each(|batch| segmented_buf.attach(batch.into_bytes()));
         }
-        rope.attach(frame.freeze());
-        Ok(rope)
+        segmented_buf.attach(frame.freeze());
+        Ok(segmented_buf)
     }
 }
 
@@ -108,7 +108,8 @@ mod tests {
                     whole.responses.push(full);
                 }
                 let reply = Reply { key: ApiKey::Fetch, version, correlation: 9 };
-                let bytes = |rope: Rope| rope.into_pieces().collect::<Vec<_>>().concat();
+                let bytes =
+                    |segmented_buf: SegmentedBuf| segmented_buf.into_pieces().collect::<Vec<_>>().concat();
                 assert!(bytes(fetched.respond(reply).unwrap()) == bytes(whole.respond(reply).unwrap()));
             }
         }

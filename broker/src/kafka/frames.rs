@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use raftline_gate::{Caller, Hold, STRANGER_BYTES};
 use raftline_proto::Error;
 use raftline_proto::limits::MAX_MESSAGE_BYTES;
+use raftline_server::{Caller, Hold, STRANGER_BYTES};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 

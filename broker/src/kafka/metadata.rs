@@ -255,7 +255,7 @@ pub async fn describe_topic_partitions(
                 .with_replica_nodes(node_ids(&partition.replicas))
                 .with_isr_nodes(node_ids(&partition.isr))
                 .with_eligible_leader_replicas(Some(node_ids(&partition.eligible)))
-                .with_last_known_elr(Some(node_ids(&partition.former)))
+                .with_last_known_elr(Some(node_ids(&partition.last_known_elr)))
                 .with_offline_replicas(offline_replicas(image, partition))
         });
         let answer = answer.with_topic_id(Uuid::from_bytes(topic.id.0)).with_is_internal(topic.is_internal());

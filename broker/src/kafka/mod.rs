@@ -35,17 +35,18 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, TopicName};
 use kafka_protocol::protocol::StrBytes;
-use raftline_gate::{Caller, Hold};
 use raftline_metadata::access::{Operation, Resource, Rights, operations_on};
 use raftline_metadata::{Broker, Image, Partition, Topic};
 use raftline_proto::limits::MAX_TOPIC_NAME_BYTES;
-use raftline_proto::{BrokerId, PartitionId, TopicId, transport};
+use raftline_proto::{BrokerId, PartitionId, TopicId};
+use raftline_server::{Caller, Hold};
 use uuid::Uuid;
 
 pub use connection::serve;
 
+use raftline_replication::Isolation;
+
 use crate::node::Node;
-use crate::replica::Isolation;
 
 /// One connection, as its requests' handlers see it.
 struct Client {
@@ -122,7 +123,7 @@ fn endpoint(broker: &Broker, listener: Option<&str>) -> Option<Endpoint> {
 }
 
 fn host_and_port(address: &str) -> Option<(StrBytes, u16)> {
-    let (host, port) = transport::split_address(address).ok()?;
+    let (host, port) = raftline_proto::address::split_address(address).ok()?;
     Some((text(host.trim_matches(['[', ']'])), port))
 }
 

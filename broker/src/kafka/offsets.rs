@@ -16,11 +16,11 @@ use kafka_protocol::messages::*;
 use raftline_metadata::access::Operation;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, LeaderEpoch, Offset, PartitionId};
+use raftline_replication::Position;
 
 use super::errors::{check_count, kafka_code};
 use super::{Client, find_partition, isolation, millis};
 use crate::node::fetch::FoundOffset;
-use crate::replica::Position;
 
 pub async fn list_offsets(
     client: &mut Client,

@@ -13,11 +13,12 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use raftline_gate::Flow;
 use raftline_metadata::access::Operation;
 use raftline_proto::batch::Header;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
-use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId, Rope};
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId, SegmentedBuf};
+use raftline_replication::{Acks, faulty_records};
+use raftline_server::Flow;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
@@ -28,7 +29,6 @@ use super::{Client, TopicRef, endpoint, find_partition, leader_hint, millis, nod
 use crate::node::coordinator::Claim;
 use crate::node::produce::Incoming;
 use crate::node::{Node, blocking};
-use crate::replica::{Acks, faulty_records};
 
 /// The most records of one batch that an answer names as its cause (KIP-467).
 const MAX_RECORD_ERRORS: usize = 100;
@@ -51,7 +51,7 @@ pub async fn start(
     client: &Client,
     body: Bytes,
     reply: Reply,
-) -> Result<impl Future<Output = Result<Option<Rope>, Error>> + use<>, Error> {
+) -> Result<impl Future<Output = Result<Option<SegmentedBuf>, Error>> + use<>, Error> {
     let request = Request::parse(body, reply.version)?;
     let acks = match request.acks {
         0 => Ok(Acks::None),
@@ -197,7 +197,7 @@ fn respond(
 }
 
 /// Versions 0 to 2.
-fn encode_early(reply: Reply, response: &ProduceResponse) -> Result<Rope, Error> {
+fn encode_early(reply: Reply, response: &ProduceResponse) -> Result<SegmentedBuf, Error> {
     let frame = reply.frame(0, |out| {
         out.put_i32(response.responses.len() as i32);
         for topic in &response.responses {
@@ -218,7 +218,7 @@ fn encode_early(reply: Reply, response: &ProduceResponse) -> Result<Rope, Error>
         }
         Ok(())
     });
-    frame.map(Rope::from)
+    frame.map(SegmentedBuf::from)
 }
 
 pub struct Request {

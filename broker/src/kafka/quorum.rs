@@ -8,8 +8,8 @@ use kafka_protocol::messages::describe_quorum_response::{
 };
 use kafka_protocol::messages::{self, DescribeQuorumRequest, DescribeQuorumResponse};
 use raftline_metadata::access::{Operation, Resource};
-use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::{Error, time, v1};
+use raftline_rpc::v1::cluster_client::ClusterClient;
 use uuid::Uuid;
 
 use super::errors::Refusal;

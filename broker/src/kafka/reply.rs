@@ -3,16 +3,16 @@
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::messages::{ApiKey, ResponseHeader};
 use kafka_protocol::protocol::Encodable;
-use raftline_proto::{Error, ErrorCode, Rope};
+use raftline_proto::{Error, ErrorCode, SegmentedBuf};
 
 pub trait Respond {
-    fn respond(self, reply: Reply) -> Result<Rope, Error>;
+    fn respond(self, reply: Reply) -> Result<SegmentedBuf, Error>;
 }
 
 impl<T: Encodable> Respond for T {
-    fn respond(self, reply: Reply) -> Result<Rope, Error> {
+    fn respond(self, reply: Reply) -> Result<SegmentedBuf, Error> {
         let size = self.compute_size(reply.version).map_err(unencodable)?;
-        reply.frame(size, |out| self.encode(out, reply.version).map_err(unencodable)).map(Rope::from)
+        reply.frame(size, |out| self.encode(out, reply.version).map_err(unencodable)).map(SegmentedBuf::from)
     }
 }
 

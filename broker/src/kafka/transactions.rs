@@ -8,6 +8,8 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 };
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use raftline_coordinator::group::compile_pattern;
+use raftline_coordinator::transaction::{Description, End, Init, State};
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::{INTERNAL_PARTITIONS, TRANSACTIONS_TOPIC};
 use raftline_proto::batch::Writer;
@@ -17,9 +19,7 @@ use raftline_proto::{Error, ErrorCode};
 use super::errors::check_count;
 use super::groups::error_code;
 use super::{Client, find_partition, millis, text};
-use crate::group::compile_pattern;
 use crate::node::blocking;
-use crate::transaction::{Description, End, Init, State};
 
 const MAX_IDS_PER_REQUEST: usize = 10_000;
 const STATES: [(State, &str); 6] = [

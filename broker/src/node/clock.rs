@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use raftline_proto::Now;
-
-use crate::condition::AgreedClock;
+use raftline_replication::condition::AgreedClock;
 
 #[derive(Clone)]
 pub struct Clock {

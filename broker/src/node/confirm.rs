@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use raftline_proto::internal::PullMetadataRequest;
-use raftline_proto::internal::control_client::ControlClient;
-use raftline_proto::{Error, ErrorCode, PartitionId, with_limits};
+use raftline_proto::{Error, ErrorCode, PartitionId};
+use raftline_replication::{Probe, Proof};
+use raftline_rpc::internal::control_client::ControlClient;
+use raftline_rpc::with_limits;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Node;
 use super::fetch::{Wanted, Watch};
-use crate::replica::{Probe, Proof};
 
 /// Longer than it takes to fence a frozen follower.
 pub const PATIENCE: Duration = Duration::from_secs(5);

@@ -5,17 +5,17 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_gate::{Caller, Flow, Hold};
 use raftline_metadata::access::{Operation, Rights};
 use raftline_proto::batch::Batch;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
+use raftline_replication::{Isolation, OffsetLookup, Position};
+use raftline_server::{Caller, Flow, Hold};
 use raftline_storage::{Aborted, Read, ReadError};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Node, blocking, confirm, permit};
-use crate::replica::{Isolation, OffsetLookup, Position};
 
 pub const MAX_FETCH_BYTES: usize = 16 << 20;
 pub const MAX_FETCH_WAIT: Duration = Duration::from_secs(60);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use raftline_monitor::{Counter, Durations, Family, Requests, Scrape};
 use raftline_proto::internal::Traffic;
 use raftline_proto::{Error, ErrorCode, Offset};
+use raftline_server::{Counter, Durations, Family, Requests, Scrape};
 use raftline_storage::Lane;
 use tokio::time::MissedTickBehavior;
 

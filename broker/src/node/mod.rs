@@ -8,10 +8,10 @@ mod clock;
 pub mod confirm;
 pub mod control;
 pub mod coordinator;
-pub mod copier;
 pub mod disk;
-pub mod feeder;
 pub mod fetch;
+pub mod follower_stream;
+pub mod leader_stream;
 mod metrics;
 pub mod peers;
 pub mod produce;
@@ -22,21 +22,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Condvar, Mutex};
-use raftline_gate::Gate;
 use raftline_metadata::access::{Operation, Resource, Rights};
-use raftline_metadata::{Generation, Image};
+use raftline_metadata::{Image, RecoveryEpoch};
 use raftline_proto::TopicId;
 use raftline_proto::internal::{Caller, Condition};
 use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, Error, ErrorCode, MetadataOffset, Now};
+use raftline_server::Gate;
 use raftline_storage::{DiskUsage, Lane, Logs};
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 pub use self::clock::Clock;
+use raftline_replication::condition::DiskPace;
+use raftline_replication::{Effect, Replicas, Ticket, Timings, missing_topic};
+
 use crate::Config;
-use crate::condition::DiskPace;
-use crate::replica::{Effect, Replicas, Ticket, Timings, missing_topic};
 
 pub struct Node {
     pub config: Config,
@@ -74,9 +75,9 @@ struct State {
     last_ticket: u64,
     watchers: fetch::Watchers,
     /// Wakes the stream to each follower, and to each leader.
-    feeds: HashMap<BrokerId, Arc<Notify>>,
-    sources: HashMap<BrokerId, Arc<Notify>>,
-    copier: mpsc::UnboundedSender<copier::Order>,
+    leader_streams: HashMap<BrokerId, Arc<Notify>>,
+    follower_streams: HashMap<BrokerId, Arc<Notify>>,
+    follower_stream: mpsc::UnboundedSender<follower_stream::Order>,
     disk_stopped: bool,
 }
 
@@ -85,7 +86,7 @@ pub struct Registration {
     pub cluster: ClusterId,
     pub epoch: BrokerEpoch,
     pub offset: MetadataOffset,
-    pub generation: Generation,
+    pub recovery_epoch: RecoveryEpoch,
 }
 
 impl Node {
@@ -94,18 +95,18 @@ impl Node {
         gate: Arc<Gate>,
         logs: Logs,
         clock: Clock,
-    ) -> Result<(Arc<Node>, mpsc::UnboundedReceiver<copier::Order>), Error> {
+    ) -> Result<(Arc<Node>, mpsc::UnboundedReceiver<follower_stream::Order>), Error> {
         let timings = Timings { replica_lag: config.replica_lag, retention_check: config.retention_check };
-        let (copier, orders) = mpsc::unbounded_channel();
+        let (follower_stream, orders) = mpsc::unbounded_channel();
         let disk_usage = Mutex::new(logs.disk_usage());
         let state = State {
             replicas: Replicas::new(config.id, logs, timings, clock.now()),
             replies: HashMap::new(),
             last_ticket: 0,
             watchers: fetch::Watchers::default(),
-            feeds: HashMap::new(),
-            sources: HashMap::new(),
-            copier,
+            leader_streams: HashMap::new(),
+            follower_streams: HashMap::new(),
+            follower_stream,
             disk_stopped: false,
         };
         let node = Node {
@@ -160,16 +161,16 @@ impl Node {
                     }
                 }
                 Effect::Readable(id) => state.watchers.wake(id),
-                Effect::FeedReady(follower) => wake(state.feeds.get(&follower)),
-                Effect::SourceReady(leader) => wake(state.sources.get(&leader)),
+                Effect::LeaderStreamReady(follower) => wake(state.leader_streams.get(&follower)),
+                Effect::FollowerStreamReady(leader) => wake(state.follower_streams.get(&leader)),
                 Effect::Connect(leader) => {
                     let ready = Arc::new(Notify::new());
-                    state.sources.insert(leader, ready.clone());
-                    _ = state.copier.send(copier::Order::Connect(leader, ready));
+                    state.follower_streams.insert(leader, ready.clone());
+                    _ = state.follower_stream.send(follower_stream::Order::Connect(leader, ready));
                 }
                 Effect::Disconnect(leader) => {
-                    state.sources.remove(&leader);
-                    _ = state.copier.send(copier::Order::Disconnect(leader));
+                    state.follower_streams.remove(&leader);
+                    _ = state.follower_stream.send(follower_stream::Order::Disconnect(leader));
                 }
                 Effect::ProposalsReady => self.proposals_ready.notify_one(),
             }
@@ -237,12 +238,12 @@ impl Node {
     }
 
     fn caller(&self) -> Result<Caller, Error> {
-        let Registration { cluster, epoch, generation, .. } = self.registration()?;
+        let Registration { cluster, epoch, recovery_epoch, .. } = self.registration()?;
         Ok(Caller {
             cluster_id: cluster.to_bytes(),
             broker_id: self.config.id.0,
             broker_epoch: epoch.0,
-            generation: generation.to_wire(),
+            recovery_epoch: recovery_epoch.to_wire(),
         })
     }
 

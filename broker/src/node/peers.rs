@@ -9,9 +9,9 @@ use std::time::Duration;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use raftline_metadata::Image;
-use raftline_proto::transport::Channel;
 use raftline_proto::units::format_duration;
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
+use raftline_rpc::Channel;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::node::Node;

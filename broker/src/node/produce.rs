@@ -9,13 +9,13 @@ use raftline_metadata::Image;
 use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_proto::batch::{Batch, Compression, Header, ProducerStamp, ValidBatch};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId, ProducerId};
+use raftline_replication::{Acks, Ticket, VerificationGuard, admit};
 use raftline_storage::Read;
 use tokio::sync::mpsc;
 
 use super::coordinator::Claim;
 use super::metrics::{Arrival, Metrics};
 use super::{Node, State, blocking, permit};
-use crate::replica::{Acks, Clearance, Ticket, admit};
 
 /// Checking more than this, or anything that may expand much further, is kept off the runtime.
 const INLINE_BYTES: usize = 4 << 20;
@@ -63,7 +63,7 @@ struct Checked {
     partition: PartitionId,
     producer: Option<ProducerStamp>,
     batch: Result<ValidBatch, Error>,
-    clearance: Option<Clearance>,
+    guard: Option<VerificationGuard>,
     /// It repeats a stored batch, and was found to have the same records.
     is_true_repeat: bool,
 }
@@ -127,15 +127,13 @@ impl Node {
         outcomes: &mpsc::UnboundedSender<Outcome>,
         now: Now,
     ) {
-        let Checked { tag, partition, producer, batch, clearance, .. } = one;
+        let Checked { tag, partition, producer, batch, guard, .. } = one;
         let size = |header: &Header| (header.record_count.into(), header.len as u64);
         let (records, bytes) = batch.as_ref().map_or((0, 0), |batch| size(batch.header()));
         let arrival = Arrival { at, records, bytes };
         match batch {
-            Ok(batch) => match (state.expect(tag, outcomes, arrival), clearance) {
-                (ticket, Some(clearance)) => {
-                    state.replicas.produce_within(partition, batch, clearance, ticket, now)
-                }
+            Ok(batch) => match (state.expect(tag, outcomes, arrival), guard) {
+                (ticket, Some(guard)) => state.replicas.produce_within(partition, batch, guard, ticket, now),
                 (ticket, None) => state.replicas.produce(partition, batch, acks, ticket, now),
             },
             Err(error) => {
@@ -168,7 +166,7 @@ impl Node {
         .await
     }
 
-    /// Gives each transactional batch its clearance, or the reason why its coordinator does not vouch for it.
+    /// Gives each transactional batch its verification guard, or the reason why its coordinator does not vouch for it.
     async fn clear(&self, claim: Result<&Claim, Error>, acks: Acks, batches: &mut [Checked]) {
         let writer_of = |one: &Checked| {
             let header = one.batch.as_ref().ok()?.header();
@@ -187,11 +185,11 @@ impl Node {
                     _ if writer_of(one) != Some(writer) => {
                         invalid("a request has the batches of one transaction")
                     }
-                    _ => replicas.clearance(one.partition, writer),
+                    _ => replicas.verification_guard(one.partition, writer),
                 };
                 match cleared {
-                    Ok((clearance, must_ask)) => {
-                        one.clearance = Some(clearance);
+                    Ok((guard, must_ask)) => {
+                        one.guard = Some(guard);
                         unknown.extend(must_ask.then_some(one.partition));
                     }
                     Err(error) => one.batch = Err(error),
@@ -200,7 +198,7 @@ impl Node {
         });
         let joins = claim.as_ref().is_ok_and(|claim| claim.joins);
         if let (Ok(claim), false) = (claim, unknown.is_empty())
-            && let Err(error) = self.vouch(claim, writer, &unknown).await
+            && let Err(error) = self.verify_transaction(claim, writer, &unknown).await
         {
             let error = if error.is_retriable() {
                 Error { code: ErrorCode::TransactionBusy, ..error }
@@ -208,14 +206,14 @@ impl Node {
                 error
             };
             let refused =
-                batches.iter_mut().filter(|one| one.clearance.is_some() && unknown.contains(&one.partition));
+                batches.iter_mut().filter(|one| one.guard.is_some() && unknown.contains(&one.partition));
             refused.for_each(|one| one.batch = Err(error.clone()));
         }
         // With an epoch for each transaction, no batch but the first can open one.
         let is_later =
             |batch: &ValidBatch| batch.header().producer.is_some_and(|stamp| stamp.base_sequence != 0);
         for one in batches.iter_mut().filter(|one| joins && unknown.contains(&one.partition)) {
-            if one.clearance.is_some() && one.batch.as_ref().is_ok_and(is_later) {
+            if one.guard.is_some() && one.batch.as_ref().is_ok_and(is_later) {
                 let message = "a transaction's first batch has sequence number 0";
                 one.batch = Err(Error::new(ErrorCode::OutOfOrderSequence, message));
             }
@@ -278,7 +276,7 @@ fn check(batches: Vec<Incoming>, image: &Image, rights: &Rights, unix_ms: i64) -
             let permitted = permit(image, rights, Operation::Write, partition.topic);
             let batch = permitted.and_then(|()| admit(image, partition.topic, &batch, unix_ms));
             let producer = batch.as_ref().ok().and_then(|batch| batch.header().producer);
-            Checked { tag, partition, producer, batch, clearance: None, is_true_repeat: false }
+            Checked { tag, partition, producer, batch, guard: None, is_true_repeat: false }
         })
         .collect()
 }

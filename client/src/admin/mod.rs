@@ -9,12 +9,11 @@ mod types;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_proto::transport::Channel;
-use raftline_proto::transport::{Contacts, Patience};
-use raftline_proto::v1::cluster_client::ClusterClient;
-use raftline_proto::v1::settings_client::SettingsClient;
-use raftline_proto::v1::topics_client::TopicsClient;
-use raftline_proto::{self as proto, ErrorCode, TopicId, v1, with_limits};
+use raftline_proto::{self as proto, ErrorCode, TopicId, v1};
+use raftline_rpc::v1::cluster_client::ClusterClient;
+use raftline_rpc::v1::settings_client::SettingsClient;
+use raftline_rpc::v1::topics_client::TopicsClient;
+use raftline_rpc::{Channel, Contacts, Patience, with_limits};
 use tonic::{Response, Status};
 
 pub use group_types::{

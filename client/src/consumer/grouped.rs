@@ -31,7 +31,7 @@ impl Consumer {
 
     pub(crate) fn give_up(&self, partitions: &[TopicPartition]) {
         self.shared.update(|state| {
-            for TopicPartition { topic, partition } in partitions {
+            for TopicPartition { topic, partition, .. } in partitions {
                 if let Some(id) = state.fetcher.find(topic, *partition) {
                     state.fetcher.unassign(id);
                 }

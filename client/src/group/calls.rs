@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use raftline_proto::{TopicId, v1};
 
-use super::holdings::Start;
+use super::owned_partitions::Start;
 use super::plan::Roster;
 use crate::{Assignor, TopicPartition, pacing};
 

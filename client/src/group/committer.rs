@@ -33,7 +33,7 @@ impl Committer {
 
     /// Like [`commit`](Self::commit), for all that has been received from the partitions that the member holds.
     pub fn commit_received(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let received = self.0.state.lock().member.holdings.all_received();
+        let received = self.0.state.lock().member.owned_partitions.all_received();
         self.start(received)
     }
 
@@ -43,7 +43,7 @@ impl Committer {
     ) -> impl Future<Output = Result<()>> + Send + use<> {
         let (waiter, outcome) = oneshot::channel();
         let mut state = self.0.state.lock();
-        match state.member.holdings.commit(offsets) {
+        match state.member.owned_partitions.commit(offsets) {
             Ok(_) if state.has_ended => drop(waiter),
             Ok(ticket) => _ = state.waiters.insert(ticket, waiter),
             Err(error) => _ = waiter.send(Err(error)),

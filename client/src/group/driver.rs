@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use raftline_proto::v1::topics_client::TopicsClient;
-use raftline_proto::{Error, ErrorCode, TopicId, TopicPattern, v1, with_limits};
+use raftline_proto::{Error, ErrorCode, TopicId, TopicPattern, v1};
+use raftline_rpc::v1::topics_client::TopicsClient;
+use raftline_rpc::with_limits;
 use tokio::time::sleep;
 use tokio_stream::StreamMap;
 
 use super::Shared;
 use super::calls::{Answer, Layout, Request};
-use super::holdings::Start;
+use super::owned_partitions::Start;
 use crate::cluster::Cluster;
 use crate::task::sleep_until;
 use crate::{Position, Reset, TopicPartition, offsets};
@@ -153,7 +154,7 @@ async fn load(shared: &Shared, partitions: &[TopicPartition]) -> Result<Vec<(Top
     let is_unstable = |one: &TopicPartition| {
         fetched.unstable.iter().any(|it| *it.topic == *one.topic && it.partitions.contains(&one.partition))
     };
-    if let Some(TopicPartition { topic, partition }) = partitions.iter().find(|one| is_unstable(one)) {
+    if let Some(TopicPartition { topic, partition, .. }) = partitions.iter().find(|one| is_unstable(one)) {
         let message =
             format!("a transaction that has not ended may yet commit an offset of {topic}/{partition}");
         return Err(Error::new(ErrorCode::UnstableOffsets, message));

@@ -7,8 +7,8 @@ mod calls;
 mod committer;
 mod config;
 mod driver;
-mod holdings;
 mod member;
+mod owned_partitions;
 mod plan;
 mod reading;
 mod transacting;
@@ -30,8 +30,8 @@ pub use committer::Committer;
 pub use config::GroupConfig;
 
 use self::driver::Driver;
-use self::holdings::Ticket;
 use self::member::Member;
+use self::owned_partitions::Ticket;
 use crate::cluster::Cluster;
 use crate::coordinator::Coordinator;
 use crate::{Consumer, ConsumerRecord, Error, ErrorKind, Position, Result, TopicPartition, offsets};
@@ -220,7 +220,12 @@ impl GroupConsumer {
     /// Moves within an assigned partition. The next commit follows, even if that is backwards.
     pub async fn seek(&mut self, topic: &str, partition: u32, position: Position) -> Result<()> {
         let offset = self.reader.seek_exactly(topic, partition, position).await?;
-        self.shared.state.lock().member.holdings.on_received(TopicPartition::new(topic, partition), offset);
+        self.shared
+            .state
+            .lock()
+            .member
+            .owned_partitions
+            .on_received(TopicPartition::new(topic, partition), offset);
         Ok(())
     }
 
@@ -247,15 +252,19 @@ impl GroupConsumer {
         self.shared.close();
         // A task that ends in any other way leaves its commits undone, which shows below.
         _ = (&mut self.task).await;
-        let holdings = &mut self.shared.state.lock().member.holdings;
-        if holdings.has_due() {
+        let owned_partitions = &mut self.shared.state.lock().member.owned_partitions;
+        if owned_partitions.has_due() {
             let waited = format_duration(self.shared.config.consumer.timeout);
             return Err(Error::new(
                 ErrorKind::TimedOut,
                 format!("the last commit was not confirmed within {waited}"),
             ));
         }
-        holdings.errors.drain(..).find(|error| error.kind() == ErrorKind::CommitRefused).map_or(Ok(()), Err)
+        owned_partitions
+            .errors
+            .drain(..)
+            .find(|error| error.kind() == ErrorKind::CommitRefused)
+            .map_or(Ok(()), Err)
     }
 }
 
@@ -284,9 +293,9 @@ impl Shared {
 impl State {
     /// Passes the outcomes of commits on, and has the application look again.
     fn announce(&mut self) {
-        for (ticket, outcome) in std::mem::take(&mut self.member.holdings.outcomes) {
+        for (ticket, outcome) in std::mem::take(&mut self.member.owned_partitions.outcomes) {
             if let Some(Err(Err(unheard))) = self.waiters.remove(&ticket).map(|waiter| waiter.send(outcome)) {
-                self.member.holdings.report(unheard);
+                self.member.owned_partitions.report(unheard);
             }
         }
         if let Some(waker) = self.waker.take() {

@@ -79,10 +79,9 @@ impl Roster {
                     claim.1 = None;
                 }
             }
-            let instance_id = Some(member.instance_id).filter(|id| !id.is_empty());
-            roster
-                .members
-                .push(Subscriber { instance_id, ..Subscriber::new(member.member_id, subscription.topics) });
+            let mut subscriber = Subscriber::new(member.member_id, subscription.topics);
+            subscriber.instance_id = Some(member.instance_id).filter(|id| !id.is_empty());
+            roster.members.push(subscriber);
         }
         for (partition, (_, owner)) in claims {
             match owner {

@@ -4,8 +4,8 @@ use std::task::{Context, Poll, ready};
 
 use raftline_proto::PartitionId;
 
-use super::holdings::Notice;
 use super::member::Stop;
+use super::owned_partitions::Notice;
 use super::{GroupConsumer, Rebalance, State};
 use crate::{ConsumerRecord, Error, Result, TopicPartition};
 
@@ -34,14 +34,14 @@ impl GroupConsumer {
         give: impl FnMut(ConsumerRecord),
     ) -> Poll<Result<Option<Rebalance>>> {
         let mut state = self.shared.state.lock();
-        if state.member.holdings.on_return() {
+        if state.member.owned_partitions.on_return() {
             self.shared.work.notify_one();
         }
         if let Some(rebalance) = self.next_rebalance(&mut state) {
             drop(state);
             self.call_back(&rebalance);
             return Poll::Ready(Ok(Some(rebalance)));
-        } else if let Some(error) = state.member.holdings.errors.pop_front() {
+        } else if let Some(error) = state.member.owned_partitions.errors.pop_front() {
             return Poll::Ready(Err(error));
         } else if state.has_ended {
             self.has_failed = true;
@@ -66,7 +66,7 @@ impl GroupConsumer {
         loop {
             let mut state = self.shared.state.lock();
             self.note_positions(&mut state);
-            state.member.holdings.on_return();
+            state.member.owned_partitions.on_return();
             state.member.start_closing();
             let Some(rebalance) = self.next_rebalance(&mut state) else { return };
             drop(state);
@@ -76,9 +76,9 @@ impl GroupConsumer {
 
     /// A position can be past the last record, after a gap or a reset.
     pub(super) fn note_positions(&self, state: &mut State) {
-        for partition in state.member.holdings.known() {
+        for partition in state.member.owned_partitions.known() {
             if let Some(offset) = self.reader.position(&partition.topic, partition.partition) {
-                state.member.holdings.on_received(partition, offset);
+                state.member.owned_partitions.on_received(partition, offset);
             }
         }
     }
@@ -92,7 +92,7 @@ impl GroupConsumer {
         mut give: impl FnMut(ConsumerRecord),
     ) -> Poll<Result<bool>> {
         let mut run: Option<(TopicPartition, u64)> = None;
-        let (holdings, firsts) = (&mut state.member.holdings, &mut state.unsettled.firsts);
+        let (owned_partitions, firsts) = (&mut state.member.owned_partitions, &mut state.unsettled.firsts);
         let is_manual = self.shared.config.auto_commit.is_none();
         let outcome = self.reader.poll_take(cx, max, |record| {
             match &mut run {
@@ -104,17 +104,17 @@ impl GroupConsumer {
                         firsts.entry(record.topic_partition()).or_insert(record.offset);
                     }
                     let ended = run.replace((record.topic_partition(), record.offset + 1));
-                    ended.into_iter().for_each(|(at, next)| holdings.on_received(at, next));
+                    ended.into_iter().for_each(|(at, next)| owned_partitions.on_received(at, next));
                 }
             }
             give(record);
         });
-        let any = run.map(|(at, next)| holdings.on_received(at, next)).is_some();
+        let any = run.map(|(at, next)| owned_partitions.on_received(at, next)).is_some();
         outcome.map_ok(|()| any)
     }
 
     fn next_rebalance(&self, state: &mut State) -> Option<Rebalance> {
-        let notice = state.member.holdings.next_notice()?;
+        let notice = state.member.owned_partitions.next_notice()?;
         self.shared.work.notify_one();
         Some(match notice {
             Notice::Assigned(starts) => {

@@ -37,8 +37,8 @@ impl GroupConsumer {
         if state.unsettled.firsts.is_empty() && !state.unsettled.is_spoilt {
             return Ok(None);
         }
-        let holdings = &state.member.holdings;
-        let topic_ids: BTreeMap<_, _> = holdings.topic_ids().collect();
+        let owned_partitions = &state.member.owned_partitions;
+        let topic_ids: BTreeMap<_, _> = owned_partitions.topic_ids().collect();
         let offset = |at: &TopicPartition| {
             let (topic_id, offset) =
                 (topic_ids.get(at)?.to_bytes(), self.reader.position(&at.topic, at.partition)?);
@@ -51,7 +51,7 @@ impl GroupConsumer {
             })
         };
         let offsets = state.unsettled.firsts.keys().map(offset).collect::<Option<_>>();
-        let is_whole = !state.unsettled.is_spoilt && !holdings.has_untold_loss();
+        let is_whole = !state.unsettled.is_spoilt && !owned_partitions.has_untold_loss();
         let ((id, generation), offsets) =
             state.member.identity().zip(offsets).filter(|_| is_whole).ok_or_else(|| {
                 Error::new(
@@ -84,7 +84,7 @@ impl GroupConsumer {
 
     pub(crate) async fn on_transaction_ended(&mut self, committed: bool) -> Result<()> {
         let Unsettled { firsts, .. } = std::mem::take(&mut self.shared.state.lock().unsettled);
-        for (TopicPartition { topic, partition }, first) in firsts.into_iter().filter(|_| !committed) {
+        for (TopicPartition { topic, partition, .. }, first) in firsts.into_iter().filter(|_| !committed) {
             if self.position(&topic, partition).is_some() {
                 self.seek(&topic, partition, Position::Offset(first)).await?;
             }

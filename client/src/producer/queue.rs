@@ -68,7 +68,7 @@ struct Batch {
     created: Duration,
     completion: Arc<Completion>,
     stamp: Option<ProducerStamp>,
-    progress: Progress,
+    progress: BatchState,
     /// Some attempt ended with no word on whether it stored the batch.
     in_doubt: bool,
 }
@@ -80,7 +80,7 @@ enum Body {
 }
 
 #[derive(Debug)]
-enum Progress {
+enum BatchState {
     Unsent,
     Sent {
         tag: Tag,
@@ -138,7 +138,12 @@ impl Queue {
     ) -> (Delivery, usize) {
         let ProducerRecord { key, value, .. } = *record;
         if let Some(Batch {
-            body: Body::Open(open), progress: Progress::Unsent, size, count, completion, ..
+            body: Body::Open(open),
+            progress: BatchState::Unsent,
+            size,
+            count,
+            completion,
+            ..
         }) = self.batches.back_mut()
             && *size + open.size_of(timestamp, key, value, headers) <= max_batch_bytes
         {
@@ -158,7 +163,7 @@ impl Queue {
             created: now,
             completion,
             stamp: None,
-            progress: Progress::Unsent,
+            progress: BatchState::Unsent,
             in_doubt: false,
         });
         (delivery, size)
@@ -196,14 +201,14 @@ impl Queue {
 
     pub fn on_answer(&mut self, tag: Tag, answer: Result<Offset, proto::Error>, now: Duration) {
         let attempt = self.batches.iter_mut().find_map(|batch| match batch.progress {
-            Progress::Sent { tag: sent, first } if sent == tag => Some((batch, first)),
+            BatchState::Sent { tag: sent, first } if sent == tag => Some((batch, first)),
             _ => None,
         });
         let Some((batch, first)) = attempt else { return };
-        batch.progress = Progress::Unsent;
+        batch.progress = BatchState::Unsent;
         self.steady = answer.is_ok();
         match answer {
-            Ok(offset) => (batch.progress, self.trouble) = (Progress::Done(Ok(offset)), None),
+            Ok(offset) => (batch.progress, self.trouble) = (BatchState::Done(Ok(offset)), None),
             Err(error) if error.code == ErrorCode::OutOfOrderSequence => {
                 if first {
                     self.sequence = Sequence::Broken;
@@ -215,7 +220,7 @@ impl Queue {
                 self.back_off(error, now);
             }
             Err(error) => {
-                batch.progress = Progress::Done(Err(Error::from_wire(error)));
+                batch.progress = BatchState::Done(Err(Error::from_wire(error)));
                 self.sequence = self.sequence.max(Sequence::Uncertain);
             }
         }
@@ -248,10 +253,10 @@ impl Queue {
         }
         let expired = self.deadline(config)? <= now;
         let mut batch =
-            self.batches.pop_front_if(|batch| expired || matches!(batch.progress, Progress::Done(_)))?;
+            self.batches.pop_front_if(|batch| expired || matches!(batch.progress, BatchState::Done(_)))?;
         let abandoned = batch.abandon();
         let outcome = match batch.progress {
-            Progress::Done(outcome) => outcome,
+            BatchState::Done(outcome) => outcome,
             _ => Err(self.timed_out(config, batch.in_doubt)),
         };
         if outcome.is_err() && batch.stamp.is_some() {
@@ -275,7 +280,7 @@ impl Queue {
         let in_flight = self.is_in_flight();
         let window = if self.steady { MAX_BATCHES_IN_FLIGHT } else { usize::from(!in_flight) };
         let unsent =
-            self.batches.iter().take(window).position(|batch| matches!(batch.progress, Progress::Unsent));
+            self.batches.iter().take(window).position(|batch| matches!(batch.progress, BatchState::Unsent));
         let Some(index) = unsent else { return Next::Wait };
         if let Some(trouble) = self.trouble.as_ref().filter(|trouble| now < trouble.retry_at) {
             return Next::Retry(trouble.retry_at);
@@ -300,7 +305,7 @@ impl Queue {
             }
         };
         let batch = &mut self.batches[index];
-        (batch.stamp, batch.progress) = (Some(stamp), Progress::Sent { tag, first: index == 0 });
+        (batch.stamp, batch.progress) = (Some(stamp), BatchState::Sent { tag, first: index == 0 });
         Next::Send { stamp, payload: batch.close(), size: batch.size }
     }
 
@@ -308,7 +313,7 @@ impl Queue {
         self.batches
             .iter()
             .take(MAX_BATCHES_IN_FLIGHT)
-            .any(|batch| matches!(batch.progress, Progress::Sent { .. }))
+            .any(|batch| matches!(batch.progress, BatchState::Sent { .. }))
     }
 
     fn take_stamp(&mut self, records: u32, producer_id: Option<ProducerId>) -> Option<ProducerStamp> {
@@ -366,14 +371,14 @@ impl Batch {
     }
 
     fn abandon(&mut self) -> Option<Tag> {
-        let Progress::Sent { tag, .. } = self.progress else { return None };
-        (self.progress, self.in_doubt) = (Progress::Unsent, true);
+        let BatchState::Sent { tag, .. } = self.progress else { return None };
+        (self.progress, self.in_doubt) = (BatchState::Unsent, true);
         Some(tag)
     }
 
     fn fail(&mut self, error: &Error) {
-        if !matches!(self.progress, Progress::Done(_)) {
-            self.progress = Progress::Done(Err(error.clone()));
+        if !matches!(self.progress, BatchState::Done(_)) {
+            self.progress = BatchState::Done(Err(error.clone()));
         }
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_proto::batch::Writer;
-use raftline_proto::transport::Channel;
-use raftline_proto::v1::transactions_client::TransactionsClient;
-use raftline_proto::{self as proto, ErrorCode, ProducerId, v1, with_limits};
+use raftline_proto::{self as proto, ErrorCode, ProducerId, v1};
+use raftline_rpc::v1::transactions_client::TransactionsClient;
+use raftline_rpc::{Channel, with_limits};
 use tokio::time::{Instant, sleep};
 use tonic::{Response, Status};
 

@@ -13,7 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::History;
 use crate::blocking;
 use crate::fault::fatal;
-use crate::feed::Applied;
+use crate::metadata_publisher::Applied;
 
 fn offset(item: &HistoryItem) -> Option<MetadataOffset> {
     item.kind.as_ref().map(|kind| match kind {

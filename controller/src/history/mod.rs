@@ -38,7 +38,7 @@ use self::store::Store;
 use crate::blocking;
 pub use crate::fault::Faults;
 use crate::fault::fatal;
-pub use crate::feed::Applied;
+pub use crate::metadata_publisher::Applied;
 
 /// Where a data directory has the history, and its index.
 pub const DIR: &str = "history";

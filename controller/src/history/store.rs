@@ -17,7 +17,7 @@ use raftline_proto::internal::history_item::{BaseChunk, Kind};
 use raftline_proto::internal::{CommittedEntry, HistoryItem};
 use raftline_storage::{EntryLog, Error, Fs};
 
-use crate::feed::Applied;
+use crate::metadata_publisher::Applied;
 
 /// An item carries the cluster's level, so an older release refuses the directory before it changes a file.
 pub const FORMAT: u32 = Level::NEWEST.0;

@@ -21,29 +21,29 @@ use super::members::cause_of_change;
 use super::types::{FORMAT, LogId, Meta, Snapshot, Types, Wire, malformed};
 use crate::blocking;
 use crate::fault::{Faults, fatal};
-use crate::feed::{Applied, Feed};
 use crate::history::History;
+use crate::metadata_publisher::{Applied, MetadataPublisher};
 
 pub struct Machine {
     meta: Meta,
-    feed: Feed,
+    publisher: MetadataPublisher,
     snapshots: Snapshots,
 }
 
 impl Machine {
     /// Starts from the latest snapshot.
-    pub fn new(feed: Feed, snapshots: Snapshots) -> Machine {
+    pub fn new(publisher: MetadataPublisher, snapshots: Snapshots) -> Machine {
         let latest = snapshots.0.latest.lock().clone();
         let meta = latest.map_or_else(Meta::default, |latest| {
-            feed.replace(latest.snapshot);
+            publisher.replace(latest.snapshot);
             latest.meta
         });
-        Machine { meta, feed, snapshots }
+        Machine { meta, publisher, snapshots }
     }
 
     /// Returns whether the entry was decided on the current image, and so took effect.
     async fn apply_metadata(&self, offset: MetadataOffset, bytes: bytes::Bytes) -> Result<bool, Error> {
-        let (before, feed) = (self.feed.image(), self.feed.clone());
+        let (before, publisher) = (self.publisher.image(), self.publisher.clone());
         let applied = blocking(move || {
             let broken = |error: &dyn std::fmt::Display| {
                 fatal(format!("cannot apply metadata entry {offset}: {error}"))
@@ -54,14 +54,14 @@ impl Machine {
                 after.apply(offset, &entry, &mut Delta::default()).map_err(|error| broken(&error))?;
             let mut records = entry.changes.iter().flat_map(|change| &change.records);
             if current && records.any(|record| matches!(record, Record::QuorumSet(_))) {
-                feed.set_untold_change(None);
+                publisher.set_untold_change(None);
             }
             Ok::<_, Error>(current.then_some(Applied { before, after, bytes }))
         });
         let Some(applied) = applied.await? else { return Ok(false) };
         // History first, so that whoever sees the image finds the entry there too.
         self.snapshots.0.history.record(applied.clone()).await;
-        self.feed.push(applied);
+        self.publisher.push(applied);
         Ok(true)
     }
 }
@@ -85,7 +85,7 @@ impl RaftStateMachine<Types> for Machine {
                     // Every controller notes it, so that it is told even if the leader fails now.
                     if let Some(cause) = cause_of_change(self.meta.last_membership.membership(), &membership)
                     {
-                        self.feed.set_untold_change(Some(cause));
+                        self.publisher.set_untold_change(Some(cause));
                     }
                     self.meta.last_membership =
                         openraft::StoredMembership::new(Some(entry.log_id), membership);
@@ -105,7 +105,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {
-        let snapshot = Snapshot { meta: self.meta.clone(), snapshot: self.feed.image() };
+        let snapshot = Snapshot { meta: self.meta.clone(), snapshot: self.publisher.image() };
         Builder { snapshot, snapshots: self.snapshots.clone() }
     }
 
@@ -113,7 +113,7 @@ impl RaftStateMachine<Types> for Machine {
         self.snapshots.save(Snapshot { meta: meta.clone(), snapshot: image.clone() }).await?;
         tracing::info!("installed a snapshot of the metadata at offset {}", image.offset());
         self.meta = meta.clone();
-        self.feed.replace(image);
+        self.publisher.replace(image);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use openraft::{BasicNode, ChangeMembers};
-use raftline_metadata::{Generation, Release, Voter};
+use raftline_metadata::{RecoveryEpoch, Release, Voter};
 use raftline_proto::{ClusterId, ControllerId, Error, ErrorCode, ids, internal as wire};
 use tokio::time::{sleep, timeout};
 
@@ -47,7 +47,7 @@ impl Node {
             ));
         }
         Release::from_wire(answer.release.as_ref())
-            .check_joins(self.feed.image().level())
+            .check_joins(self.publisher.image().level())
             .map_err(|error| Error { message: format!("cannot add controller {id}: {error}"), ..error })?;
         if let Some(member) = members.iter().find(|member| member.node == node) {
             let on_record = self.metrics().membership_config.get_node(&node).map(|node| node.addr.clone());
@@ -62,7 +62,7 @@ impl Node {
         if let Some(other) = ClusterId::from_optional_bytes(&answer.cluster_id)? {
             if Some(other) != self.network.cluster_id() {
                 return Err(cannot(format!("it belongs to another cluster, {other}"), afresh));
-            } else if Generation::from_wire(answer.generation) != self.feed.generation() {
+            } else if RecoveryEpoch::from_wire(answer.recovery_epoch) != self.publisher.recovery_epoch() {
                 return Err(cannot("its metadata is not from this recovery of the quorum".into(), afresh));
             }
         }

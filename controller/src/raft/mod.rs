@@ -1,6 +1,6 @@
 //! Consensus. This module is the only one that knows openraft.
 //!
-//! A [`Node`] replicates encoded metadata entries, applies the committed ones to the [`Feed`], and
+//! A [`Node`] replicates encoded metadata entries, applies the committed ones to the [`MetadataPublisher`], and
 //! says when it holds office. It stores and sends only our own protobuf types. A node's identity is
 //! its id and its directory id, and every call names the identity that it is meant for.
 
@@ -46,8 +46,8 @@ use self::machine::{Machine, Snapshots};
 use self::network::Network;
 use self::types::{NodeId, Types};
 use crate::fault::{Faults, fatal};
-use crate::feed::Feed;
 use crate::history::History;
+use crate::metadata_publisher::MetadataPublisher;
 use crate::{Config, blocking};
 
 /// A snapshot is also taken after this many bytes of entries, since the log is held in memory.
@@ -69,7 +69,7 @@ pub struct Node {
     network: Network,
     log: Log,
     snapshots: Snapshots,
-    feed: Feed,
+    publisher: MetadataPublisher,
     stop: CancellationToken,
     /// The index of the latest committed membership that another node has, and that leaves this one out.
     left_out_at: Arc<Mutex<Option<u64>>>,
@@ -90,19 +90,19 @@ struct Member {
 }
 
 impl Node {
-    /// Recovers from `dir`. The feed then has every entry that is known to be committed.
+    /// Recovers from `dir`. The publisher then has every entry that is known to be committed.
     pub async fn open(
         config: &Config,
         dir: &DataDir,
-        feed: Feed,
+        publisher: MetadataPublisher,
         history: History,
         faults: Faults,
         stop: CancellationToken,
     ) -> Result<Node, Error> {
         let (snapshots, log) = open_files(dir, history.clone(), faults).await?;
         let id = NodeId::new(config.id, dir.directory_id());
-        let network = Network::new(config.quorum.clone(), dir.cluster_id(), feed.clone(), history);
-        let machine = Machine::new(feed.clone(), snapshots.clone());
+        let network = Network::new(config.quorum.clone(), dir.cluster_id(), publisher.clone(), history);
+        let machine = Machine::new(publisher.clone(), snapshots.clone());
         let settings = Arc::new(settings(config).validate().map_err(fatal)?);
         match openraft::Raft::new(id, settings, network.clone(), log.clone(), machine).await {
             Ok(raft) => Ok(Node {
@@ -111,7 +111,7 @@ impl Node {
                 network,
                 log,
                 snapshots,
-                feed,
+                publisher,
                 stop,
                 left_out_at: Arc::default(),
                 summoned: Arc::default(),
@@ -146,7 +146,7 @@ impl Node {
     async fn snapshot_by_size(&self) {
         let mut next = SNAPSHOT_AFTER_BYTES;
         loop {
-            next = self.feed.bytes_reach(next).await + SNAPSHOT_AFTER_BYTES;
+            next = self.publisher.bytes_reach(next).await + SNAPSHOT_AFTER_BYTES;
             if self.raft.trigger().snapshot().await.is_err() {
                 return;
             }

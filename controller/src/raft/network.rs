@@ -15,13 +15,13 @@ use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use raftline_metadata::{Image, Release, Voter};
 use raftline_proto::internal::append_entries_response::Outcome;
-use raftline_proto::internal::raft_client::RaftClient;
-use raftline_proto::transport::Channel;
 use raftline_proto::{ClusterId, ControllerId, Error, ErrorCode, MetadataOffset, internal as wire};
+use raftline_rpc::Channel;
+use raftline_rpc::internal::raft_client::RaftClient;
 
 use super::types::{LogId, NodeId, Snapshot, Types, Vote, Wire, malformed};
-use crate::feed::{self, Feed};
 use crate::history::History;
+use crate::metadata_publisher::{self, MetadataPublisher};
 
 /// openraft allows one heartbeat interval, which is too short for a large entry and a slow sync.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,7 +34,7 @@ pub struct Network(Arc<Shared>);
 struct Shared {
     contacts: Vec<Voter>,
     stored_cluster: Option<ClusterId>,
-    feed: Feed,
+    publisher: MetadataPublisher,
     history: History,
     /// Where each node was last seen to answer, if that was not where it was expected.
     found: Mutex<BTreeMap<NodeId, String>>,
@@ -48,14 +48,14 @@ impl Network {
     pub fn new(
         mut contacts: Vec<Voter>,
         stored_cluster: Option<ClusterId>,
-        feed: Feed,
+        publisher: MetadataPublisher,
         history: History,
     ) -> Network {
         contacts.sort_by_key(|contact| contact.id);
         Network(Arc::new(Shared {
             contacts,
             stored_cluster,
-            feed,
+            publisher,
             history,
             found: Mutex::default(),
             releases: Mutex::default(),
@@ -69,7 +69,7 @@ impl Network {
     }
 
     pub fn cluster_id(&self) -> Option<ClusterId> {
-        self.0.stored_cluster.or_else(|| self.0.feed.cluster_id())
+        self.0.stored_cluster.or_else(|| self.0.publisher.cluster_id())
     }
 
     pub fn found(&self, id: NodeId, address: &str) {
@@ -87,7 +87,7 @@ impl Network {
     }
 
     pub async fn identify(&self, address: &str, limit: Duration) -> Result<wire::IdentifyResponse, Error> {
-        let mut client = RaftClient::new(self.0.feed.dialer().channel(address)?);
+        let mut client = RaftClient::new(self.0.publisher.dialer().channel(address)?);
         let answer = within(limit, client.identify(wire::IdentifyRequest {})).await?;
         if let Ok(node) = NodeId::required(answer.node.clone()) {
             self.0.releases.lock().insert(node.id(), (node, Release::from_wire(answer.release.as_ref())));
@@ -138,7 +138,7 @@ impl Peer {
         let (address, mut connection) = (self.address(), self.connection.lock());
         let channel = match connection.take() {
             Some((connected, channel)) if connected == address => channel,
-            _ => self.network.0.feed.dialer().channel(&address)?,
+            _ => self.network.0.publisher.dialer().channel(&address)?,
         };
         *connection = Some((address, channel.clone()));
         Ok(RaftClient::new(channel))
@@ -146,8 +146,8 @@ impl Peer {
 
     fn recipient(&self) -> Option<wire::Recipient> {
         let cluster_id = self.network.cluster_id().map(ClusterId::to_bytes).unwrap_or_default();
-        let generation = self.network.0.feed.generation().to_wire();
-        Some(wire::Recipient { node: Some(self.id.to_wire()), cluster_id, generation })
+        let recovery_epoch = self.network.0.publisher.recovery_epoch().to_wire();
+        Some(wire::Recipient { node: Some(self.id.to_wire()), cluster_id, recovery_epoch })
     }
 
     /// A node that is down is routine, but one that refuses needs an operator.
@@ -213,7 +213,7 @@ impl Peer {
             within(CALL_TIMEOUT, self.client()?.identify(wire::IdentifyRequest {})).await?.applied_offset;
         let history = (self.network.0.history.export(MetadataOffset(applied), snapshot.snapshot.offset()))
             .map(|history| wire::InstallSnapshotRequest { history, ..Default::default() });
-        let chunks = feed::snapshot_chunks(snapshot.snapshot)
+        let chunks = metadata_publisher::snapshot_chunks(snapshot.snapshot)
             .map(|chunk| wire::InstallSnapshotRequest { chunk, ..Default::default() });
         let messages = futures::stream::iter([head]).chain(history).chain(chunks);
         let response = within(SNAPSHOT_TIMEOUT, self.client()?.install_snapshot(messages)).await?;

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest};
-use raftline_metadata::{Generation, Release, SnapshotReader};
+use raftline_metadata::{RecoveryEpoch, Release, SnapshotReader};
 use raftline_proto::internal::append_entries_response::Outcome;
-use raftline_proto::internal::raft_server;
 use raftline_proto::{ClusterId, Error, ErrorCode, internal as wire};
+use raftline_rpc::internal::raft_server;
 use tonic::{Request, Response, Result, Streaming};
 
 use super::Node;
@@ -29,7 +29,9 @@ impl Node {
                     format!("the call is for {meant}, but it reached {}", self.id),
                 ))
             }
-            _ if !Generation::from_wire(recipient.generation).covers(self.feed.generation()) => {
+            _ if !RecoveryEpoch::from_wire(recipient.recovery_epoch)
+                .covers(self.publisher.recovery_epoch()) =>
+            {
                 Err(Error::new(ErrorCode::Refused, "the quorum has been recovered without the caller"))
             }
             _ => Ok(()),
@@ -63,8 +65,8 @@ impl raft_server::Raft for Node {
             members: members.nodes().map(|(id, _)| id.to_wire()).collect(),
             committed_membership: committed.filter(|_| committed == members.log_id()).map(|id| id.index),
             cluster_id: self.network.cluster_id().map(ClusterId::to_bytes).unwrap_or_default(),
-            generation: self.feed.generation().to_wire(),
-            applied_offset: self.feed.image().offset().0,
+            recovery_epoch: self.publisher.recovery_epoch().to_wire(),
+            applied_offset: self.publisher.image().offset().0,
             has_slow_disk: self.has_slow_disk(),
             release: Some(Release::own().to_wire()),
         }))

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use openraft::Instant as _;
-use raftline_metadata::Generation;
+use raftline_metadata::RecoveryEpoch;
 use raftline_proto::{ClusterId, Error, ErrorCode, internal as wire};
 use tokio::time::sleep;
 
@@ -85,7 +85,7 @@ impl Node {
         {
             return Ok(());
         }
-        let (theirs, own) = (Generation::from_wire(peer.generation), self.feed.generation());
+        let (theirs, own) = (RecoveryEpoch::from_wire(peer.recovery_epoch), self.publisher.recovery_epoch());
         if theirs.number > own.number {
             let message = format!(
                 "controller {} must not run: the quorum has been recovered without it, and goes on at {address}",

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{BasicNode, EntryPayload, LogIdOptionExt, Membership, RaftLogReader, StoredMembership};
-use raftline_gate::Gate;
+use raftline_decide::quorum_recovery::Plan;
 use raftline_metadata::{Delta, Image, Voter};
 use raftline_proto::{ControllerEpoch, ControllerId, Error, ErrorCode, MetadataOffset, time};
+use raftline_server::Gate;
 use raftline_storage::DataDir;
 
 use super::log::Log;
@@ -17,9 +18,8 @@ use super::types::{Entry, LogId, Meta, NodeId, Proposal, Snapshot, Vote};
 use super::{DIRECTORY, open_files};
 use crate::blocking;
 use crate::fault::{Faults, fatal};
-use crate::feed::Feed;
 use crate::history::History;
-use crate::recover::Plan;
+use crate::metadata_publisher::MetadataPublisher;
 
 pub struct Survivor {
     node: NodeId,
@@ -39,8 +39,8 @@ impl Survivor {
         faults: Faults,
     ) -> Result<Self, Error> {
         let (snapshots, mut log) = open_files(dir, history.clone(), faults.clone()).await?;
-        let feed = Feed::new(1, Gate::new(&raftline_gate::Config::default())?);
-        let mut machine = Machine::new(feed.clone(), snapshots);
+        let publisher = MetadataPublisher::new(1, Gate::new(&raftline_server::Config::default())?);
+        let mut machine = Machine::new(publisher.clone(), snapshots);
         let replay = async {
             let entries = log.try_get_log_entries(machine.applied_state().await?.0.next_index()..).await?;
             machine.apply(futures::stream::iter(entries.into_iter().map(|entry| Ok((entry, None))))).await?;
@@ -51,7 +51,7 @@ impl Survivor {
         let ((last, membership), vote) = replayed.map_err(fatal)?;
         history.sync().await?;
 
-        let (node, image) = (NodeId::new(id, dir.directory_id()), feed.image());
+        let (node, image) = (NodeId::new(id, dir.directory_id()), publisher.image());
         let address = membership.get_node(&node).map(|own| own.addr.clone());
         let (Some(last), Some(address), Some(_)) = (last, address, image.cluster_id()) else {
             let message = format!("controller {id} in {:?} is not a member of any quorum", dir.path());

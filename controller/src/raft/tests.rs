@@ -33,7 +33,10 @@ impl StoreBuilder<Types, Log, Machine> for OnSimulatedDisk {
         Ok((
             (),
             open_log(&fs),
-            Machine::new(Feed::new(10, raftline_gate::Gate::new(&Default::default()).unwrap()), snapshots),
+            Machine::new(
+                MetadataPublisher::new(10, raftline_server::Gate::new(&Default::default()).unwrap()),
+                snapshots,
+            ),
         ))
     }
 }

@@ -1,14 +1,14 @@
 //! Users, ACLs and quotas. Brokers pass the changes on to here.
 
-use raftline_gate::{Caller, password};
+use raftline_decide::{AccessChange, Command, Reply, SetUser};
 use raftline_metadata::access::{AccessRecord, Acl, Filter, MECHANISMS, Mechanism, Operation};
-use raftline_proto::v1::access_server::Access;
 use raftline_proto::{Error, ErrorCode, v1};
+use raftline_rpc::v1::access_server::Access;
+use raftline_server::{Caller, password};
 use tonic::{Request, Response, Result};
 
 use super::Services;
 use crate::blocking;
-use crate::decide::{AccessChange, Command, Reply, SetUser};
 
 /// Each may have to be held against every rule.
 const MAX_FILTERS: usize = 1000;
@@ -41,8 +41,8 @@ impl Access for Services {
         &self,
         request: Request<v1::ListUsersRequest>,
     ) -> Result<Response<v1::ListUsersResponse>> {
-        let (reign, ..) = self.admit(request, Operation::Describe)?;
-        Ok(Response::new(blocking(move || reign.feed.image().access().list_users()).await))
+        let (active, ..) = self.admit(request, Operation::Describe)?;
+        Ok(Response::new(blocking(move || active.publisher.image().access().list_users()).await))
     }
 
     async fn set_user(&self, request: Request<v1::SetUserRequest>) -> Result<Response<v1::SetUserResponse>> {
@@ -75,8 +75,8 @@ impl Access for Services {
         &self,
         request: Request<v1::ListAclsRequest>,
     ) -> Result<Response<v1::ListAclsResponse>> {
-        let (reign, _, request) = self.admit(request, Operation::Describe)?;
-        Ok(Response::new(blocking(move || reign.feed.image().access().list_acls(request)).await?))
+        let (active, _, request) = self.admit(request, Operation::Describe)?;
+        Ok(Response::new(blocking(move || active.publisher.image().access().list_acls(request)).await?))
     }
 
     async fn create_acls(

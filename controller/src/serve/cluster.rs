@@ -1,14 +1,13 @@
 //! The state and the history of the cluster, for operators.
 
-use raftline_gate::Caller;
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::view;
-use raftline_proto::v1::cluster_server::Cluster;
 use raftline_proto::{Error, v1};
+use raftline_rpc::v1::cluster_server::Cluster;
+use raftline_server::Caller;
 use tonic::{Request, Response, Result};
 
 use super::{Services, Stream, stream};
-
 use crate::blocking;
 use crate::history::Archive;
 
@@ -22,7 +21,7 @@ impl Cluster for Services {
         request: Request<v1::DescribeClusterRequest>,
     ) -> Result<Response<v1::DescribeClusterResponse>> {
         self.admit(request, Operation::Describe)?;
-        let image = self.confirmed_reign().await?.feed.image();
+        let image = self.confirmed_active().await?.publisher.image();
         Ok(Response::new(v1::DescribeClusterResponse {
             cluster: Some(blocking(move || view::cluster(&image)).await),
         }))
@@ -33,17 +32,17 @@ impl Cluster for Services {
         request: Request<v1::DescribeQuorumRequest>,
     ) -> Result<Response<v1::DescribeQuorumResponse>> {
         self.admit(request, Operation::Describe)?;
-        Ok(Response::new(self.node.describe(self.confirmed_reign().await?.epoch)))
+        Ok(Response::new(self.node.describe(self.confirmed_active().await?.epoch)))
     }
 
     async fn show_metadata(
         &self,
         request: Request<v1::ShowMetadataRequest>,
     ) -> Result<Response<Self::ShowMetadataStream>> {
-        let (reign, caller, request) = self.admit(request, Operation::Describe)?;
+        let (active, caller, request) = self.admit(request, Operation::Describe)?;
         let (archive, lapse) = (self.archive(&caller).await?, lapse(caller, request.topic.clone()));
         let mut parts = blocking(move || archive.show(&request)).await?;
-        Ok(stream(reign, |outbox| {
+        Ok(stream(active, |outbox| {
             unless(lapse, async move {
                 loop {
                     let part;
@@ -59,11 +58,11 @@ impl Cluster for Services {
         &self,
         request: Request<v1::ReadMetadataLogRequest>,
     ) -> Result<Response<Self::ReadMetadataLogStream>> {
-        let (reign, caller, request) = self.admit(request, Operation::Describe)?;
+        let (active, caller, request) = self.admit(request, Operation::Describe)?;
         let (archive, lapse) = (self.archive(&caller).await?, lapse(caller.clone(), request.topic.clone()));
-        let (feed, history) = (reign.feed.clone(), self.history.clone());
+        let (publisher, history) = (active.publisher.clone(), self.history.clone());
         let mut pages = blocking(move || archive.log(request)).await?;
-        Ok(stream(reign, |outbox| {
+        Ok(stream(active, |outbox| {
             unless(lapse, async move {
                 loop {
                     let page;
@@ -71,8 +70,8 @@ impl Cluster for Services {
                     if let Some(page) = page {
                         outbox.send(page?).await;
                     } else if let Some(offset) = pages.waits_after() {
-                        feed.moves_past(offset).await;
-                        let end = feed.image().offset();
+                        publisher.moves_past(offset).await;
+                        let end = publisher.image().offset();
                         history.settle().await?;
                         pages.extend_to(end, caller.rights());
                     } else {
@@ -105,7 +104,7 @@ impl Cluster for Services {
 impl Services {
     /// The history, up to an image that is known to be current.
     async fn archive(&self, caller: &Caller) -> Result<Archive, Error> {
-        let image = self.confirmed_reign().await?.feed.image();
+        let image = self.confirmed_active().await?.publisher.image();
         Ok(self.history.archive(image).await?.seen_with(caller.rights()))
     }
 }

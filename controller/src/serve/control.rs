@@ -4,22 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use raftline_metadata::{Generation, Release};
-use raftline_proto::internal::control_server::Control;
-use raftline_proto::internal::partition_proposal::Kind;
-use raftline_proto::transport::shared;
+use raftline_decide::{Caller, Command, Event, Proposal, Registration, Reply};
+use raftline_metadata::{RecoveryEpoch, Release};
 use raftline_proto::{
-    BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, ErrorCode, MetadataOffset, PartitionEpoch,
-    PartitionId, RunId, internal as wire,
+    BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, ErrorCode, IncarnationId, MetadataOffset,
+    PartitionId, internal as wire,
 };
+use raftline_rpc::internal::control_server::Control;
+use raftline_rpc::shared;
 use tokio::time::timeout;
 use tonic::{Request, Response, Result, Streaming};
 
 use super::{Outbox, Services, Stream, stream};
-use crate::active::Reign;
-use crate::decide::{Caller, Command, Event, Proposal, ProposalKind, Registration, Reply};
+use crate::active::ActiveController;
 use crate::fault::fatal;
-use crate::feed;
+use crate::metadata_publisher;
 
 const MAX_POLL: Duration = Duration::from_secs(60);
 /// How long a standby keeps a broker waiting for the end of an election. A broker waits longer than this.
@@ -35,8 +34,8 @@ impl Control for Services {
         request: Request<wire::RegisterRequest>,
     ) -> Result<Response<wire::RegisterResponse>> {
         let request = request.into_inner();
-        let reign = self.reign()?;
-        check_generation(&reign, request.broker_id, request.generation)?;
+        let active = self.active()?;
+        check_recovery_epoch(&active, request.broker_id, request.recovery_epoch)?;
         if request.authenticates != self.gate.authenticates() {
             let (id, theirs) = (request.broker_id, request.authenticates);
             let message =
@@ -51,7 +50,7 @@ impl Control for Services {
             cluster: ClusterId::from_optional_bytes(&request.cluster_id)?,
             broker: BrokerId(request.broker_id),
             directory: DirectoryId::from_bytes(&request.directory_id)?,
-            run: RunId::from_bytes(&request.run_id)?,
+            run: IncarnationId::from_bytes(&request.incarnation_id)?,
             address: request.address,
             listeners: request.listeners,
             rack: request.rack,
@@ -60,14 +59,14 @@ impl Control for Services {
             is_rebuilt: request.is_rebuilt,
             clean_stop: request.clean_stop_epoch.map(BrokerEpoch),
         };
-        let Reply::Registered(caller) = reign.submit(Command::Register(registration)).await? else {
+        let Reply::Registered(caller) = active.submit(Command::Register(registration)).await? else {
             return Err(fatal("a registration got the wrong kind of reply").into());
         };
         Ok(Response::new(wire::RegisterResponse {
             cluster_id: caller.cluster.to_bytes(),
             broker_epoch: caller.epoch.0,
-            metadata_offset: reign.feed.image().offset().0,
-            generation: reign.feed.generation().to_wire(),
+            metadata_offset: active.publisher.image().offset().0,
+            recovery_epoch: active.publisher.recovery_epoch().to_wire(),
         }))
     }
 
@@ -76,14 +75,14 @@ impl Control for Services {
         request: Request<Streaming<wire::HeartbeatRequest>>,
     ) -> Result<Response<Self::HeartbeatStream>> {
         // Sent on in the middle of an election, a thousand brokers would go round and round, and delay it.
-        let mut throne = self.throne.subscribe();
+        let mut active_slot = self.active_slot.subscribe();
         tokio::select! {
             biased;
-            _ = throne.wait_for(Option::is_some) => {}
+            _ = active_slot.wait_for(Option::is_some) => {}
             _ = timeout(ELECTION_WAIT, self.node.hears_a_leader()) => {}
         }
-        let reign = self.reign()?;
-        Ok(stream(reign.clone(), |outbox| answer_heartbeats(reign, request.into_inner(), outbox)))
+        let active = self.active()?;
+        Ok(stream(active.clone(), |outbox| answer_heartbeats(active, request.into_inner(), outbox)))
     }
 
     async fn pull_metadata(
@@ -91,13 +90,13 @@ impl Control for Services {
         request: Request<wire::PullMetadataRequest>,
     ) -> Result<Response<wire::PullMetadataResponse>> {
         let request = request.into_inner();
-        let reign = self.reign()?;
-        let caller = caller(&reign, request.caller)?;
-        reign.verify(&caller).await?;
+        let active = self.active()?;
+        let caller = caller(&active, request.caller)?;
+        active.verify(&caller).await?;
         let applied = MetadataOffset(request.applied_offset);
-        if applied > reign.feed.image().offset() {
-            reign.confirm().await?;
-            let last = reign.feed.image().offset();
+        if applied > active.publisher.image().offset() {
+            active.confirm().await?;
+            let last = active.publisher.image().offset();
             if applied > last {
                 let message = format!(
                     "broker {} has metadata up to offset {applied}, but the log ends at {last}",
@@ -106,12 +105,12 @@ impl Control for Services {
                 return Err(Error::new(ErrorCode::Refused, message).into());
             }
         }
-        reign.note_applied(caller.broker, applied);
+        active.note_applied(caller.broker, applied);
         let wait = MAX_POLL.min(Duration::from_millis(request.max_wait_ms.into()));
-        let entries = reign.during(async {
-            let _ = timeout(wait, reign.feed.moves_past(applied)).await;
-            reign.take_turn().await;
-            Ok(reign.feed.entries_after(applied))
+        let entries = active.during(async {
+            let _ = timeout(wait, active.publisher.moves_past(applied)).await;
+            active.take_turn().await;
+            Ok(active.publisher.entries_after(applied))
         });
         let entries = entries.await?;
         Ok(shared::reply(wire::PullMetadataResponse {
@@ -124,10 +123,10 @@ impl Control for Services {
         &self,
         request: Request<wire::FetchSnapshotRequest>,
     ) -> Result<Response<Self::FetchSnapshotStream>> {
-        let reign = self.reign()?;
-        reign.verify(&caller(&reign, request.into_inner().caller)?).await?;
-        let mut chunks = feed::snapshot_chunks(reign.feed.image());
-        Ok(stream(reign, async move |outbox| {
+        let active = self.active()?;
+        active.verify(&caller(&active, request.into_inner().caller)?).await?;
+        let mut chunks = metadata_publisher::snapshot_chunks(active.publisher.image());
+        Ok(stream(active, async move |outbox| {
             while let Some(chunk) = chunks.next().await {
                 outbox.send(wire::FetchSnapshotResponse { chunk }).await;
             }
@@ -141,51 +140,53 @@ impl Control for Services {
     ) -> Result<Response<wire::AlterPartitionsResponse>> {
         let request = request.into_inner();
         let proposals = request.proposals.into_iter().map(Proposal::try_from).collect::<Result<_, _>>()?;
-        let reign = self.reign()?;
-        reign.submit(Command::AlterPartitions { caller: caller(&reign, request.caller)?, proposals }).await?;
+        let active = self.active()?;
+        active
+            .submit(Command::AlterPartitions { caller: caller(&active, request.caller)?, proposals })
+            .await?;
         Ok(Response::new(wire::AlterPartitionsResponse {}))
     }
 }
 
 /// Tells the decider when a heartbeat stream ends, however it ends.
 struct Connection {
-    reign: Arc<Reign>,
+    active: Arc<ActiveController>,
     caller: Caller,
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let (reign, Caller { broker, epoch, .. }) = (self.reign.clone(), self.caller);
-        tokio::spawn(async move { reign.report(broker, epoch, Event::Disconnected).await });
+        let (active, Caller { broker, epoch, .. }) = (self.active.clone(), self.caller);
+        tokio::spawn(async move { active.report(broker, epoch, Event::Disconnected).await });
     }
 }
 
 /// Answers do not wait for the decider, which may be busy with a commit.
 async fn answer_heartbeats(
-    reign: Arc<Reign>,
+    active: Arc<ActiveController>,
     mut requests: Streaming<wire::HeartbeatRequest>,
     outbox: Outbox<wire::HeartbeatResponse>,
 ) -> Result<(), Error> {
     let Some(mut request) = requests.message().await? else { return Ok(()) };
-    let from = caller(&reign, request.caller.clone())?;
+    let from = caller(&active, request.caller.clone())?;
     let Caller { broker, epoch, .. } = from;
-    reign.verify(&from).await?;
-    reign.report(broker, epoch, Event::Connected).await;
-    let _connection = Connection { reign: reign.clone(), caller: from };
-    let mut released = reign.may_stop.subscribe();
+    active.verify(&from).await?;
+    active.report(broker, epoch, Event::Connected).await;
+    let _connection = Connection { active: active.clone(), caller: from };
+    let mut released = active.may_stop.subscribe();
     let respond = |may_stop| {
-        let time = Some(wire::ClusterTime { unix_ms: reign.agreed_unix_ms() });
-        outbox.send(wire::HeartbeatResponse { controller_epoch: reign.epoch.0, may_stop, time })
+        let time = Some(wire::ClusterTime { unix_ms: active.agreed_unix_ms() });
+        outbox.send(wire::HeartbeatResponse { controller_epoch: active.epoch.0, may_stop, time })
     };
     loop {
         let may_stop = released.borrow().get(&broker) == Some(&epoch);
         respond(may_stop).await;
-        reign.note_heartbeat(broker, request.clone());
+        active.note_heartbeat(broker, request.clone());
         let applied = MetadataOffset(request.applied_offset);
         if let Some(condition) = request.condition {
-            reign.report(broker, epoch, Event::Symptoms(condition.into())).await;
+            active.report(broker, epoch, Event::Symptoms(condition.into())).await;
         }
-        reign.report(broker, epoch, Event::Heartbeat { applied, stopping: request.stopping }).await;
+        active.report(broker, epoch, Event::Heartbeat { applied, stopping: request.stopping }).await;
         let announce = async {
             if !may_stop && released.wait_for(|released| released.get(&broker) == Some(&epoch)).await.is_ok()
             {
@@ -196,10 +197,10 @@ async fn answer_heartbeats(
         let next = tokio::select! { next = requests.message() => next?, never = announce => never };
         let Some(next) = next else { return Ok(()) };
         request = next;
-        if caller(&reign, request.caller.clone())? != from {
+        if caller(&active, request.caller.clone())? != from {
             return Err(invalid("a heartbeat stream belongs to one registration"));
         }
-        reign.verify(&from).await?;
+        active.verify(&from).await?;
     }
 }
 
@@ -208,9 +209,13 @@ fn invalid(message: &str) -> Error {
 }
 
 /// Sends a broker on that has been in a generation which this controller's does not replace.
-fn check_generation(reign: &Reign, broker: u32, seen: Option<wire::Generation>) -> Result<(), Error> {
-    let seen = Generation::from_wire(seen);
-    if reign.feed.generation().covers(seen) {
+fn check_recovery_epoch(
+    active: &ActiveController,
+    broker: u32,
+    seen: Option<wire::RecoveryEpoch>,
+) -> Result<(), Error> {
+    let seen = RecoveryEpoch::from_wire(seen);
+    if active.publisher.recovery_epoch().covers(seen) {
         return Ok(());
     }
     let message = format!(
@@ -221,11 +226,11 @@ fn check_generation(reign: &Reign, broker: u32, seen: Option<wire::Generation>) 
     Err(Error::new(ErrorCode::Unavailable, message))
 }
 
-fn caller(reign: &Reign, caller: Option<wire::Caller>) -> Result<Caller, Error> {
+fn caller(active: &ActiveController, caller: Option<wire::Caller>) -> Result<Caller, Error> {
     let caller = caller.ok_or_else(|| invalid("the request names no caller"))?;
-    check_generation(reign, caller.broker_id, caller.generation)?;
-    if Generation::from_wire(caller.generation) != reign.feed.generation()
-        && reign.feed.cluster_id().is_some_and(|own| caller.cluster_id == own.to_bytes())
+    check_recovery_epoch(active, caller.broker_id, caller.recovery_epoch)?;
+    if RecoveryEpoch::from_wire(caller.recovery_epoch) != active.publisher.recovery_epoch()
+        && active.publisher.cluster_id().is_some_and(|own| caller.cluster_id == own.to_bytes())
     {
         return Err(Error::new(ErrorCode::QuorumRecovered, "the quorum has been recovered"));
     }
@@ -234,22 +239,4 @@ fn caller(reign: &Reign, caller: Option<wire::Caller>) -> Result<Caller, Error> 
         broker: BrokerId(caller.broker_id),
         epoch: BrokerEpoch(caller.broker_epoch),
     })
-}
-
-impl TryFrom<wire::PartitionProposal> for Proposal {
-    type Error = Error;
-
-    fn try_from(proposal: wire::PartitionProposal) -> Result<Proposal, Error> {
-        let member =
-            |member: wire::IsrMember| (BrokerId(member.broker_id), member.broker_epoch.map(BrokerEpoch));
-        Ok(Proposal {
-            partition: PartitionId::from_wire(&proposal.topic_id, proposal.partition)?,
-            epoch: PartitionEpoch(proposal.partition_epoch),
-            kind: match proposal.kind.ok_or_else(|| invalid("a proposal proposes nothing"))? {
-                Kind::Isr(isr) => ProposalKind::Isr(isr.members.into_iter().map(member).collect()),
-                Kind::HandOver(_) => ProposalKind::HandOver,
-                Kind::Damaged(what) => ProposalKind::Damaged(what),
-            },
-        })
-    }
 }

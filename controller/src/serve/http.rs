@@ -6,19 +6,18 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use raftline_gate::Gate;
 use raftline_metadata::access::Rights;
 use raftline_metadata::{Ailment, health, view};
-use raftline_monitor::{Front, Hosts, Monitored, Scrape};
-use raftline_proto::v1::cluster_client::ClusterClient;
 use raftline_proto::v1::{BrokerState, DescribeQuorumRequest, DescribeQuorumResponse};
 use raftline_proto::{ControllerId, DirectoryId};
+use raftline_rpc::v1::cluster_client::ClusterClient;
+use raftline_server::{Front, Gate, Hosts, Monitored, Scrape};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Services;
-use crate::active::Reign;
-use crate::feed::Feed;
+use crate::active::ActiveController;
+use crate::metadata_publisher::MetadataPublisher;
 use crate::{Config, blocking};
 
 /// A voter that has answered the leader within this time is up.
@@ -33,26 +32,31 @@ struct Controller {
     config: Config,
     directory: DirectoryId,
     services: Services,
-    feed: Feed,
+    publisher: MetadataPublisher,
     stop: CancellationToken,
     started: Instant,
     /// When a probe last found an active controller.
     quorum_seen: Mutex<Instant>,
 }
 
-pub fn front(config: &Config, services: &Services, feed: &Feed, stop: &CancellationToken) -> Front {
+pub fn front(
+    config: &Config,
+    services: &Services,
+    publisher: &MetadataPublisher,
+    stop: &CancellationToken,
+) -> Front {
     let own = config.quorum.iter().filter(|voter| voter.id == config.id).map(|voter| &voter.address);
     let controller = Controller {
         config: config.clone(),
         directory: services.node.directory(),
         services: services.clone(),
-        feed: feed.clone(),
+        publisher: publisher.clone(),
         stop: stop.clone(),
         started: Instant::now(),
         quorum_seen: Mutex::new(Instant::now()),
     };
     Front {
-        pages: raftline_monitor::routes(controller),
+        pages: raftline_server::routes(controller),
         hosts: Arc::new(Hosts::new(own)),
         requests: services.metrics.requests.clone(),
     }
@@ -85,12 +89,12 @@ impl Monitored for Controller {
     }
 
     async fn measure(&self, mut scrape: Scrape, _partitions: bool, _: Rights) -> Scrape {
-        scrape.introduce("controller", self.config.id.0, &self.feed.image());
+        scrape.introduce("controller", self.config.id.0, &self.publisher.image());
         self.services.metrics.report(&mut scrape);
-        let reign = self.services.reign().ok();
-        scrape.gauge("controller_active", "Whether this is the active controller", reign.is_some().into());
+        let active = self.services.active().ok();
+        scrape.gauge("controller_active", "Whether this is the active controller", active.is_some().into());
         blocking(move || {
-            reign.inspect(|reign| report_cluster(&mut scrape, reign));
+            active.inspect(|active| report_cluster(&mut scrape, active));
             scrape
         })
         .await
@@ -99,15 +103,15 @@ impl Monitored for Controller {
 
 impl Controller {
     async fn ask_leader(&self) -> Option<DescribeQuorumResponse> {
-        if let Ok(reign) = self.services.reign() {
-            return Some(reign.node.describe(reign.epoch));
+        if let Ok(active) = self.services.active() {
+            return Some(active.node.describe(active.epoch));
         }
-        let image = self.feed.image();
+        let image = self.publisher.image();
         let others =
             self.config.quorum.iter().chain(image.voters()).filter(|voter| voter.id != self.config.id);
         let addresses: BTreeSet<_> = others.map(|voter| voter.address.clone()).collect();
         let ask = |address: String| async move {
-            let mut client = ClusterClient::new(self.feed.dialer().channel(&address).ok()?);
+            let mut client = ClusterClient::new(self.publisher.dialer().channel(&address).ok()?);
             Some(
                 timeout(ASK_LIMIT, client.describe_quorum(DescribeQuorumRequest {}))
                     .await
@@ -147,8 +151,8 @@ fn standing(
     }
 }
 
-fn report_cluster(scrape: &mut Scrape, reign: &Reign) {
-    let image = reign.feed.image();
+fn report_cluster(scrape: &mut Scrape, active: &ActiveController) {
+    let image = active.publisher.image();
     let cluster = view::cluster(&image);
     let states = [
         ("active", BrokerState::Active),
@@ -193,10 +197,10 @@ fn report_cluster(scrape: &mut Scrape, reign: &Reign) {
         "Topics with fewer replicas than a new one would get",
         few,
     );
-    let lags = reign.vitals(&image).into_iter().map(|vitals| ([vitals.id.to_string()], vitals.metadata_lag));
+    let lags = active.vitals(&image).into_iter().map(|vitals| ([vitals.id.to_string()], vitals.metadata_lag));
     scrape.gauges("broker_metadata_lag", "Metadata offsets that a broker has yet to apply", ["broker"], lags);
 
-    let DescribeQuorumResponse { voters, learners, .. } = reign.node.describe(reign.epoch);
+    let DescribeQuorumResponse { voters, learners, .. } = active.node.describe(active.epoch);
     let up =
         voters.iter().filter(|voter| voter.silent_ms.is_some_and(|ms| Duration::from_millis(ms) < UP_WITHIN));
     scrape.gauge("quorum_voters", "Controllers with a vote", voters.len() as u64);

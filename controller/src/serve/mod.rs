@@ -11,21 +11,22 @@ mod topics;
 
 use std::sync::Arc;
 
-use crate::decide::{Command, Reply};
-use raftline_gate::{Caller, Gate, Socket, Speaks};
+use raftline_decide::{Command, Reply};
 use raftline_metadata::access::{Operation, Resource};
-use raftline_monitor::{Front, NodeService};
-use raftline_proto::internal::control_server::ControlServer;
-use raftline_proto::internal::raft_server::RaftServer;
-use raftline_proto::v1::access_server::AccessServer;
-use raftline_proto::v1::cluster_server::ClusterServer;
-use raftline_proto::v1::nodes_server::NodesServer;
-use raftline_proto::v1::operations_server::OperationsServer;
-use raftline_proto::v1::quorum_server::QuorumServer;
-use raftline_proto::v1::settings_server::SettingsServer;
-use raftline_proto::v1::topics_server::TopicsServer;
-use raftline_proto::v1::{NodeRole, direct_server, group_admin_server, groups_server, records_server};
-use raftline_proto::{Error, transport, with_limits};
+use raftline_proto::Error;
+use raftline_proto::v1::NodeRole;
+use raftline_rpc::internal::control_server::ControlServer;
+use raftline_rpc::internal::raft_server::RaftServer;
+use raftline_rpc::v1::access_server::AccessServer;
+use raftline_rpc::v1::cluster_server::ClusterServer;
+use raftline_rpc::v1::nodes_server::NodesServer;
+use raftline_rpc::v1::operations_server::OperationsServer;
+use raftline_rpc::v1::quorum_server::QuorumServer;
+use raftline_rpc::v1::settings_server::SettingsServer;
+use raftline_rpc::v1::topics_server::TopicsServer;
+use raftline_rpc::v1::{direct_server, group_admin_server, groups_server, records_server};
+use raftline_rpc::with_limits;
+use raftline_server::{Caller, Front, Gate, NodeService, Socket, Speaks};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -34,10 +35,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use http::front;
 
-use crate::active::{Reign, Throne};
+use crate::active::{ActiveController, ActiveSlot};
 use crate::fault::fatal;
-use crate::feed::Feed;
 use crate::history::History;
+use crate::metadata_publisher::MetadataPublisher;
 use crate::metrics::Metrics;
 use crate::raft::Node;
 
@@ -54,7 +55,7 @@ const BROKERS_ONLY: [&str; 5] = [
 pub struct Services {
     pub node: Node,
     pub gate: Arc<Gate>,
-    pub throne: Throne,
+    pub active_slot: ActiveSlot,
     pub history: History,
     pub metrics: Metrics,
 }
@@ -66,15 +67,16 @@ impl Services {
         self,
         listener: TcpListener,
         front: Front,
-        feed: Feed,
+        publisher: MetadataPublisher,
         close: CancellationToken,
     ) -> Result<(), Error> {
-        let images = feed.clone();
-        let nodes =
-            NodeService::new(NodeRole::Controller, self.node.id().0, feed.dialer(), move || images.image());
-        let (standard, health) = transport::standard_services(&BROKERS_ONLY).await;
+        let images = publisher.clone();
+        let nodes = NodeService::new(NodeRole::Controller, self.node.id().0, publisher.dialer(), move || {
+            images.image()
+        });
+        let (standard, health) = raftline_rpc::standard_services(&BROKERS_ONLY).await;
         let healthy_until_closed = async {
-            if close.run_until_cancelled(feed.founded()).await.is_some() {
+            if close.run_until_cancelled(publisher.founded()).await.is_some() {
                 health.set(true).await;
                 close.cancelled().await;
                 health.set(false).await;
@@ -90,7 +92,7 @@ impl Services {
         let accepting = async move { tokio::join!(gate.accept(listener, None, route), gate.clone().run()) };
         let _accepting =
             AbortOnDropHandle::new(tokio::spawn(close.clone().run_until_cancelled_owned(accepting)));
-        transport::server()
+        raftline_rpc::server()
             .accept_http1(true)
             .layer(front)
             .add_routes(standard)
@@ -108,9 +110,9 @@ impl Services {
             .map_err(|error| fatal(format!("the server failed: {error}")))
     }
 
-    fn reign(&self) -> Result<Arc<Reign>, Error> {
-        let reign = self.throne.borrow().clone();
-        reign.ok_or_else(|| self.node.redirect())
+    fn active(&self) -> Result<Arc<ActiveController>, Error> {
+        let active = self.active_slot.borrow().clone();
+        active.ok_or_else(|| self.node.redirect())
     }
 
     /// Takes a request that needs a right on the cluster. Only the active controller judges: a standby may
@@ -119,24 +121,24 @@ impl Services {
         &self,
         request: tonic::Request<T>,
         operation: Operation,
-    ) -> Result<(Arc<Reign>, Caller, T), Error> {
-        let (reign, (caller, request)) = (self.reign()?, Caller::of(request)?);
-        caller.require(operation, Resource::Cluster).map(|()| (reign, caller, request))
+    ) -> Result<(Arc<ActiveController>, Caller, T), Error> {
+        let (active, (caller, request)) = (self.active()?, Caller::of(request)?);
+        caller.require(operation, Resource::Cluster).map(|()| (active, caller, request))
     }
 
     /// Returns once the live brokers know of the change, so that it holds everywhere at once.
     async fn change(&self, caller: &Caller, command: Command) -> Result<Reply, Error> {
-        let reign = self.reign()?;
-        let reply = reign.submit(command.by(caller.identity.user())).await?;
-        reign.brokers_catch_up().await;
+        let active = self.active()?;
+        let reply = active.submit(command.by(caller.identity.user())).await?;
+        active.brokers_catch_up().await;
         Ok(reply)
     }
 
     /// The reign, once its image is known to be current.
-    async fn confirmed_reign(&self) -> Result<Arc<Reign>, Error> {
-        let reign = self.reign()?;
-        reign.confirm().await?;
-        Ok(reign)
+    async fn confirmed_active(&self) -> Result<Arc<ActiveController>, Error> {
+        let active = self.active()?;
+        active.confirm().await?;
+        Ok(active)
     }
 }
 
@@ -152,8 +154,11 @@ impl<T> Outbox<T> {
     }
 }
 
-/// Streams what `produce` sends, until it returns, the caller goes away or the reign ends.
-fn stream<T, F>(reign: Arc<Reign>, produce: impl FnOnce(Outbox<T>) -> F) -> tonic::Response<Stream<T>>
+/// Streams what `produce` sends, until it returns, the caller goes away or its time as the active controller ends.
+fn stream<T, F>(
+    active: Arc<ActiveController>,
+    produce: impl FnOnce(Outbox<T>) -> F,
+) -> tonic::Response<Stream<T>>
 where
     T: Send + 'static,
     F: Future<Output = Result<(), Error>> + Send + 'static,
@@ -163,7 +168,7 @@ where
     tokio::spawn(async move {
         tokio::select! {
             () = sender.closed() => {}
-            outcome = reign.during(work) => {
+            outcome = active.during(work) => {
                 if let Err(error) = outcome {
                     let _ = sender.send(Err(error.into())).await;
                 }

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use raftline_gate::Caller;
+use raftline_decide::plan::{Forced, Plan};
+use raftline_decide::{Appointment, Command, LogEnd, Operation, Reply, plan};
 use raftline_metadata::access::Operation::{Alter, AlterConfigs, Describe};
 use raftline_metadata::{Image, health};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
-use raftline_proto::transport::Dialer;
-use raftline_proto::v1::operations_server::Operations;
 use raftline_proto::v1::start_moves_request::Goal;
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, PartitionId, v1};
+use raftline_rpc::Dialer;
+use raftline_rpc::v1::operations_server::Operations;
+use raftline_server::Caller;
 use tonic::{Request, Response, Result};
 
 use super::Services;
-use crate::active::Reign;
-use crate::decide::plan::{self, Forced, Plan};
-use crate::decide::{Appointment, Command, LogEnd, Operation, Reply};
+use crate::active::ActiveController;
 use crate::fault::fatal;
 use crate::raft::Ask;
 use crate::{blocking, effects};
@@ -30,11 +30,11 @@ impl Operations for Services {
         &self,
         request: Request<v1::CheckHealthRequest>,
     ) -> Result<Response<v1::CheckHealthResponse>> {
-        let (reign, caller, request) = self.admit(request, Describe)?;
-        reign.confirm().await?;
-        let image = reign.feed.image();
-        let vitals = reign.vitals(&image);
-        let nodes = reign.announcements(Ask::Responsive).await.nodes(&image);
+        let (active, caller, request) = self.admit(request, Describe)?;
+        active.confirm().await?;
+        let image = active.publisher.image();
+        let vitals = active.vitals(&image);
+        let nodes = active.announcements(Ask::Responsive).await.nodes(&image);
         let health =
             blocking(move || health::check(&image, request.without_broker.map(BrokerId), &caller.rights()))
                 .await?;
@@ -45,11 +45,11 @@ impl Operations for Services {
         &self,
         request: Request<v1::StartMovesRequest>,
     ) -> Result<Response<v1::StartMovesResponse>> {
-        let (reign, caller, v1::StartMovesRequest { goal, dry_run, limit }) = self.admit(request, Alter)?;
+        let (active, caller, v1::StartMovesRequest { goal, dry_run, limit }) = self.admit(request, Alter)?;
         let goal = goal.ok_or_else(|| Error::new(ErrorCode::InvalidRequest, "the request names no goal"))?;
-        reign.confirm().await?;
+        active.confirm().await?;
         let make_plan = || {
-            let (image, goal) = (reign.feed.image(), goal.clone());
+            let (image, goal) = (active.publisher.image(), goal.clone());
             blocking(move || make_plan(&image, &goal, MAX_PARTITIONS_PER_REQUEST.min(limit as usize)))
         };
         let (mut plan, mut told) = make_plan().await?;
@@ -57,20 +57,21 @@ impl Operations for Services {
             return Ok(Response::new(told));
         }
         if let Goal::Drain(id) = goal {
-            operate(&reign, &caller, Operation::SetDraining { broker: BrokerId(id), draining: true }).await?;
+            operate(&active, &caller, Operation::SetDraining { broker: BrokerId(id), draining: true })
+                .await?;
             // Up to that entry it could still be given replicas.
             (plan, told) = make_plan().await?;
         }
         if let Goal::ReplicaCount(wanted) = &goal {
-            operate(&reign, &caller, Operation::StopGrowth(wanted.topic.clone())).await?;
+            operate(&active, &caller, Operation::StopGrowth(wanted.topic.clone())).await?;
         }
-        operate(&reign, &caller, Operation::Move(plan)).await?;
+        operate(&active, &caller, Operation::Move(plan)).await?;
         // This comes last, so that a repeated request still finds the moves to cancel.
         if let Goal::UndoDrain(id) = goal {
-            operate(&reign, &caller, Operation::SetDraining { broker: BrokerId(id), draining: false })
+            operate(&active, &caller, Operation::SetDraining { broker: BrokerId(id), draining: false })
                 .await?;
         }
-        reign.brokers_catch_up().await;
+        active.brokers_catch_up().await;
         Ok(Response::new(told))
     }
 
@@ -78,13 +79,13 @@ impl Operations for Services {
         &self,
         request: Request<v1::ListMovesRequest>,
     ) -> Result<Response<v1::ListMovesResponse>> {
-        let (reign, caller, request) = self.admit(request, Describe)?;
-        reign.confirm().await?;
-        let image = reign.feed.image();
+        let (active, caller, request) = self.admit(request, Describe)?;
+        active.confirm().await?;
+        let image = active.publisher.image();
         let moves = blocking(move || health::moves(&image, &request, &caller.rights())).await?;
         // Whoever hears that the moves have ended may ask any broker next.
         if moves.total == 0 {
-            reign.brokers_catch_up().await;
+            active.brokers_catch_up().await;
         }
         Ok(Response::new(moves))
     }
@@ -93,9 +94,9 @@ impl Operations for Services {
         &self,
         request: Request<v1::SetThrottleRequest>,
     ) -> Result<Response<v1::SetThrottleResponse>> {
-        let (reign, caller, request) = self.admit(request, AlterConfigs)?;
-        operate(&reign, &caller, Operation::SetThrottle(request.bytes_per_second)).await?;
-        reign.brokers_catch_up().await;
+        let (active, caller, request) = self.admit(request, AlterConfigs)?;
+        operate(&active, &caller, Operation::SetThrottle(request.bytes_per_second)).await?;
+        active.brokers_catch_up().await;
         Ok(Response::new(v1::SetThrottleResponse {}))
     }
 
@@ -103,9 +104,9 @@ impl Operations for Services {
         &self,
         request: Request<v1::RemoveBrokerRequest>,
     ) -> Result<Response<v1::RemoveBrokerResponse>> {
-        let (reign, caller, v1::RemoveBrokerRequest { id, dry_run }) = self.admit(request, Alter)?;
-        operate(&reign, &caller, Operation::RemoveBroker { broker: BrokerId(id), dry_run }).await?;
-        reign.brokers_catch_up().await;
+        let (active, caller, v1::RemoveBrokerRequest { id, dry_run }) = self.admit(request, Alter)?;
+        operate(&active, &caller, Operation::RemoveBroker { broker: BrokerId(id), dry_run }).await?;
+        active.brokers_catch_up().await;
         Ok(Response::new(v1::RemoveBrokerResponse {}))
     }
 
@@ -113,14 +114,14 @@ impl Operations for Services {
         &self,
         request: Request<v1::ElectLeadersRequest>,
     ) -> Result<Response<v1::ElectLeadersResponse>> {
-        let (reign, caller, v1::ElectLeadersRequest { partitions, force, dry_run }) =
+        let (active, caller, v1::ElectLeadersRequest { partitions, force, dry_run }) =
             self.admit(request, Alter)?;
-        reign.confirm().await?;
-        let image = reign.feed.image();
+        active.confirm().await?;
+        let image = active.publisher.image();
         let planned_on = image.clone();
         let wanted = blocking(move || plan::elections(&planned_on, &partitions, force)).await?;
         let ends = if force {
-            reign.during(log_ends(reign.feed.dialer(), &image, &wanted)).await?
+            active.during(log_ends(active.publisher.dialer(), &image, &wanted)).await?
         } else {
             BTreeMap::new()
         };
@@ -131,10 +132,10 @@ impl Operations for Services {
         .await;
         if !dry_run {
             let appointments = outcomes.iter().filter_map(|(_, outcome)| Some(outcome.as_ref().ok()?.0));
-            operate(&reign, &caller, Operation::Elect(appointments.collect())).await?;
-            reign.brokers_catch_up().await;
+            operate(&active, &caller, Operation::Elect(appointments.collect())).await?;
+            active.brokers_catch_up().await;
         }
-        let after = (!dry_run).then(|| reign.feed.image());
+        let after = (!dry_run).then(|| active.publisher.image());
         let elections = blocking(move || {
             outcomes.into_iter().map(|(id, outcome)| report(&image, after.as_ref(), id, outcome)).collect()
         });
@@ -145,10 +146,10 @@ impl Operations for Services {
         &self,
         request: Request<v1::UpgradeClusterRequest>,
     ) -> Result<Response<v1::UpgradeClusterResponse>> {
-        let (reign, caller, v1::UpgradeClusterRequest { dry_run }) = self.admit(request, Alter)?;
+        let (active, caller, v1::UpgradeClusterRequest { dry_run }) = self.admit(request, Alter)?;
         // So that no controller joins between the question and the decision.
-        let _membership = reign.changing_quorum.lock().await;
-        let heard = reign.announcements(Ask::All).await;
+        let _membership = active.changing_quorum.lock().await;
+        let heard = active.announcements(Ask::All).await;
         let Reply::Upgraded { from, to } = self.change(&caller, Command::Upgrade { heard, dry_run }).await?
         else {
             return Err(fatal("an upgrade got the wrong kind of reply").into());
@@ -157,8 +158,8 @@ impl Operations for Services {
     }
 }
 
-async fn operate(reign: &Reign, caller: &Caller, operation: Operation) -> Result<(), Error> {
-    reign.submit(Command::Operate(operation).by(caller.identity.user())).await.map(drop)
+async fn operate(active: &ActiveController, caller: &Caller, operation: Operation) -> Result<(), Error> {
+    active.submit(Command::Operate(operation).by(caller.identity.user())).await.map(drop)
 }
 
 fn make_plan(image: &Image, goal: &Goal, limit: usize) -> Result<(Plan, v1::StartMovesResponse), Error> {

@@ -2,12 +2,12 @@
 
 use raftline_metadata::Voter;
 use raftline_metadata::access::Operation;
-use raftline_proto::v1::quorum_server::Quorum;
-use raftline_proto::{ControllerId, transport, v1};
+use raftline_proto::{ControllerId, v1};
+use raftline_rpc::v1::quorum_server::Quorum;
 use tonic::{Request, Response, Result};
 
 use super::Services;
-use crate::steward;
+use crate::voter_changes;
 
 impl Services {
     fn voter_ids(&self) -> Vec<u32> {
@@ -21,11 +21,11 @@ impl Quorum for Services {
         &self,
         request: Request<v1::AddControllerRequest>,
     ) -> Result<Response<v1::AddControllerResponse>> {
-        let (reign, caller, v1::AddControllerRequest { id, address }) =
+        let (active, caller, v1::AddControllerRequest { id, address }) =
             self.admit(request, Operation::Alter)?;
-        transport::split_address(&address)?;
+        raftline_proto::address::split_address(&address)?;
         let voter = Voter { id: ControllerId(id), address };
-        let is_voter = steward::change(&reign, caller.identity.user(), self.node.add(&voter)).await?;
+        let is_voter = voter_changes::change(&active, caller.identity.user(), self.node.add(&voter)).await?;
         Ok(Response::new(v1::AddControllerResponse { is_voter, voters: self.voter_ids() }))
     }
 
@@ -33,10 +33,13 @@ impl Quorum for Services {
         &self,
         request: Request<v1::RemoveControllerRequest>,
     ) -> Result<Response<v1::RemoveControllerResponse>> {
-        let (reign, caller, request) = self.admit(request, Operation::Alter)?;
-        let removed =
-            steward::change(&reign, caller.identity.user(), self.node.remove(ControllerId(request.id)))
-                .await?;
+        let (active, caller, request) = self.admit(request, Operation::Alter)?;
+        let removed = voter_changes::change(
+            &active,
+            caller.identity.user(),
+            self.node.remove(ControllerId(request.id)),
+        )
+        .await?;
         Ok(Response::new(v1::RemoveControllerResponse { removed, voters: self.voter_ids() }))
     }
 
@@ -45,9 +48,9 @@ impl Quorum for Services {
         request: Request<v1::TransferLeadershipRequest>,
     ) -> Result<Response<v1::TransferLeadershipResponse>> {
         let (.., v1::TransferLeadershipRequest { to, epoch }) = self.admit(request, Operation::Alter)?;
-        let (reign, leader) = (self.confirmed_reign().await?, self.node.id().0);
-        if to.map_or(reign.epoch.0 > epoch, |to| to == leader) {
-            return Ok(Response::new(v1::TransferLeadershipResponse { leader, epoch: reign.epoch.0 }));
+        let (active, leader) = (self.confirmed_active().await?, self.node.id().0);
+        if to.map_or(active.epoch.0 > epoch, |to| to == leader) {
+            return Ok(Response::new(v1::TransferLeadershipResponse { leader, epoch: active.epoch.0 }));
         }
         // The caller is sent on, so it hears of success from the new leader itself.
         Err(self.node.transfer(to.map(ControllerId)).await.into())

@@ -1,15 +1,15 @@
 //! The settings of the whole cluster. Brokers pass the changes on to here.
 
-use raftline_gate::Caller;
+use raftline_decide::{AlterSettings, Command, Reply};
 use raftline_metadata::access::Operation::AlterConfigs;
 use raftline_metadata::settings::cluster::CLUSTER_TABLE;
 use raftline_metadata::{Record, view};
 use raftline_proto::v1;
-use raftline_proto::v1::settings_server::Settings;
+use raftline_rpc::v1::settings_server::Settings;
+use raftline_server::Caller;
 use tonic::{Request, Response, Result};
 
 use super::Services;
-use crate::decide::{AlterSettings, Command, Reply};
 use crate::deletion;
 use crate::fault::fatal;
 
@@ -19,7 +19,7 @@ impl Settings for Services {
         &self,
         request: Request<v1::DescribeSettingsRequest>,
     ) -> Result<Response<v1::DescribeSettingsResponse>> {
-        let (image, rights) = (self.reign()?.feed.image(), Caller::of(request)?.0.rights());
+        let (image, rights) = (self.active()?.publisher.image(), Caller::of(request)?.0.rights());
         Ok(Response::new(view::describe_settings(&image, &rights)?))
     }
 
@@ -27,7 +27,7 @@ impl Settings for Services {
         &self,
         request: Request<v1::AlterSettingsRequest>,
     ) -> Result<Response<v1::AlterSettingsResponse>> {
-        let (reign, caller, v1::AlterSettingsRequest { set, reset, validate_only }) =
+        let (active, caller, v1::AlterSettingsRequest { set, reset, validate_only }) =
             self.admit(request, AlterConfigs)?;
         let named = CLUSTER_TABLE
             .iter()
@@ -37,12 +37,12 @@ impl Settings for Services {
         let Reply::Settings(next) = self.change(&caller, command).await? else {
             return Err(fatal("a change of settings got the wrong kind of reply").into());
         };
-        let image = reign.feed.image();
+        let image = active.publisher.image();
         let deletion = match validate_only {
             true if next == *image.settings() => Some(v1::Deletion::default()),
             true => {
                 let change = Record::ClusterSettingsSet(next.values().clone());
-                Some(deletion::preview(reign.feed.dialer(), image, change, caller.rights()).await?)
+                Some(deletion::preview(active.publisher.dialer(), image, change, caller.rights()).await?)
             }
             false => None,
         };

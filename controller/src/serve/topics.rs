@@ -1,14 +1,14 @@
 //! Topic administration. Brokers pass the changes on to here.
 
-use raftline_gate::Caller;
+use raftline_decide::{AlterTopic, Command, CreateTopic, Reply};
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::{Members, Record, view};
-use raftline_proto::v1::topics_server::Topics;
 use raftline_proto::{BrokerId, Error, TopicId, v1};
+use raftline_rpc::v1::topics_server::Topics;
+use raftline_server::Caller;
 use tonic::{Request, Response, Result};
 
 use super::Services;
-use crate::decide::{AlterTopic, Command, CreateTopic, Reply};
 use crate::{blocking, deletion};
 
 fn summary(reply: Reply) -> Option<v1::TopicSummary> {
@@ -25,7 +25,7 @@ impl Topics for Services {
         &self,
         request: Request<v1::CreateTopicRequest>,
     ) -> Result<Response<v1::CreateTopicResponse>> {
-        let (_, (caller, request)) = (self.reign()?, Caller::of(request)?);
+        let (_, (caller, request)) = (self.active()?, Caller::of(request)?);
         caller.rights().require_create(&request.name)?;
         let v1::CreateTopicRequest {
             name,
@@ -60,7 +60,7 @@ impl Topics for Services {
         &self,
         request: Request<v1::AlterTopicRequest>,
     ) -> Result<Response<v1::AlterTopicResponse>> {
-        let (reign, (caller, request)) = (self.reign()?, Caller::of(request)?);
+        let (active, (caller, request)) = (self.active()?, Caller::of(request)?);
         let v1::AlterTopicRequest { name, partitions, set, reset, assignments, validate_only } = request;
         let grows = partitions.is_some() || !assignments.is_empty();
         if grows {
@@ -74,11 +74,12 @@ impl Topics for Services {
         let reply = self.change(&caller, Command::AlterTopic(change.clone())).await?;
         let mut deletion = None;
         if validate_only {
-            let (image, AlterTopic { name, set, reset, .. }) = (reign.feed.image(), change);
+            let (image, AlterTopic { name, set, reset, .. }) = (active.publisher.image(), change);
             let topic = image.topic_named(&name).ok_or_else(|| Error::unknown_topic(&name))?;
             let settings = topic.settings.with(&set, &reset)?.overrides().clone();
             let record = Record::TopicSet { id: topic.id, name, settings };
-            deletion = Some(deletion::preview(reign.feed.dialer(), image, record, caller.rights()).await?);
+            deletion =
+                Some(deletion::preview(active.publisher.dialer(), image, record, caller.rights()).await?);
         }
         Ok(Response::new(v1::AlterTopicResponse { topic: summary(reply), deletion }))
     }
@@ -87,7 +88,7 @@ impl Topics for Services {
         &self,
         request: Request<v1::DeleteTopicRequest>,
     ) -> Result<Response<v1::DeleteTopicResponse>> {
-        let (_, (caller, v1::DeleteTopicRequest { name, topic_id })) = (self.reign()?, Caller::of(request)?);
+        let (_, (caller, v1::DeleteTopicRequest { name, topic_id })) = (self.active()?, Caller::of(request)?);
         caller.require(Operation::Delete, Resource::Topic(&name))?;
         self.change(&caller, Command::DeleteTopic { name, id: TopicId::from_optional_bytes(&topic_id)? })
             .await?;
@@ -98,7 +99,7 @@ impl Topics for Services {
         &self,
         request: Request<v1::ListTopicsRequest>,
     ) -> Result<Response<v1::ListTopicsResponse>> {
-        let (image, rights) = (self.reign()?.feed.image(), Caller::of(request)?.0.rights());
+        let (image, rights) = (self.active()?.publisher.image(), Caller::of(request)?.0.rights());
         Ok(Response::new(blocking(move || view::list_topics(&image, &rights)).await))
     }
 
@@ -106,7 +107,7 @@ impl Topics for Services {
         &self,
         request: Request<v1::DescribeTopicRequest>,
     ) -> Result<Response<v1::DescribeTopicResponse>> {
-        let (image, (caller, request)) = (self.reign()?.feed.image(), Caller::of(request)?);
+        let (image, (caller, request)) = (self.active()?.publisher.image(), Caller::of(request)?);
         Ok(Response::new(
             blocking(move || view::describe_topic(&image, &request.name, &caller.rights())).await?,
         ))

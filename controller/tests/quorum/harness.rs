@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use raftline_controller::{Config, run_on};
 use raftline_metadata::{Delta, Entry, Image, SnapshotReader, Voter};
-use raftline_proto::internal::control_client::ControlClient;
-use raftline_proto::transport::Channel;
-use raftline_proto::transport::{self, Contacts, Patience};
-use raftline_proto::v1::cluster_client::ClusterClient;
-use raftline_proto::v1::topics_client::TopicsClient;
 use raftline_proto::{
-    ControllerId, DirectoryId, Error, MetadataOffset, RunId, TopicId, internal as wire, v1,
+    ControllerId, DirectoryId, Error, IncarnationId, MetadataOffset, TopicId, internal as wire, v1,
 };
+use raftline_rpc::internal::control_client::ControlClient;
+use raftline_rpc::v1::cluster_client::ClusterClient;
+use raftline_rpc::v1::topics_client::TopicsClient;
+use raftline_rpc::{Channel, Contacts, Patience};
 use raftline_storage::{Fs, SimFs};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -117,7 +116,7 @@ impl Controller {
     }
 
     pub fn channel(&self) -> Channel {
-        transport::Dialer::default().channel(&self.port.address()).unwrap()
+        raftline_rpc::Dialer::default().channel(&self.port.address()).unwrap()
     }
 }
 
@@ -190,7 +189,7 @@ impl Quorum {
         });
         Quorum {
             controllers: controllers.collect(),
-            contacts: Arc::new(Contacts::new(&transport::Dialer::default(), &addresses).unwrap()),
+            contacts: Arc::new(Contacts::new(&raftline_rpc::Dialer::default(), &addresses).unwrap()),
         }
     }
 
@@ -258,7 +257,7 @@ impl Quorum {
         let request = wire::RegisterRequest {
             broker_id: id,
             directory_id: DirectoryId::random().to_bytes(),
-            run_id: RunId::random().to_bytes(),
+            incarnation_id: IncarnationId::random().to_bytes(),
             address: port.address(),
             release: Some(raftline_metadata::Release::own().to_wire()),
             ..Default::default()
@@ -266,7 +265,7 @@ impl Quorum {
         let call = async |channel| ControlClient::new(channel).register(request.clone()).await;
         let wire::RegisterResponse { cluster_id, broker_epoch, .. } =
             self.contacts.call(PATIENT, call).await.unwrap();
-        let caller = wire::Caller { cluster_id, broker_id: id, broker_epoch, generation: None };
+        let caller = wire::Caller { cluster_id, broker_id: id, broker_epoch, recovery_epoch: None };
         let link = Link { caller, contacts: self.contacts.clone() };
         let (images, image) = tokio::sync::watch::channel(Image::default());
         let puller = link.clone();

@@ -8,10 +8,10 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::join_all;
 use raftline_metadata::Image;
-use raftline_proto::internal::raft_client::RaftClient;
-use raftline_proto::v1::cluster_client::ClusterClient;
-use raftline_proto::v1::topics_client::TopicsClient;
 use raftline_proto::{BrokerId, ClusterId, ControllerId, Error, ErrorCode, internal as wire, v1};
+use raftline_rpc::internal::raft_client::RaftClient;
+use raftline_rpc::v1::cluster_client::ClusterClient;
+use raftline_rpc::v1::topics_client::TopicsClient;
 use raftline_storage::SimFs;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
@@ -243,8 +243,10 @@ async fn a_returning_voter_cannot_disturb_the_leader_and_another_cluster_is_refu
         raft.request_vote(request.clone()).await.unwrap().into_inner().vote.unwrap().term,
         before.epoch
     );
-    (request.pre_vote, request.to) =
-        (false, Some(wire::Recipient { node, cluster_id: ClusterId::random().to_bytes(), generation: None }));
+    (request.pre_vote, request.to) = (
+        false,
+        Some(wire::Recipient { node, cluster_id: ClusterId::random().to_bytes(), recovery_epoch: None }),
+    );
     assert_eq!(Error::from(raft.request_vote(request).await.unwrap_err()).code, ErrorCode::WrongCluster);
     assert_eq!(quorum.status().await.epoch, before.epoch);
 }

@@ -8,7 +8,7 @@ use raftline_proto::limits::{MAX_PARTITIONS_PER_TOPIC, MAX_REPLICAS, SESSION_TIM
 use raftline_proto::{Error, ErrorCode};
 
 use super::kind::{DAY_MS, HOUR_MS, MINUTE_MS};
-use super::{INERT, Inert, Kind, Settings, TABLE, Values, edited};
+use super::{IGNORED, Ignored, Kind, Settings, TABLE, Values, edited};
 use crate::{DEFAULT_REPLICAS, INTERNAL_TOPICS};
 
 const MIN_IN_SYNC: &str = "min.insync.replicas";
@@ -29,7 +29,7 @@ pub enum Form {
         kind: Kind,
         default: Option<i64>,
     },
-    Inert(&'static Inert),
+    Ignored(&'static Ignored),
 }
 
 const fn own(name: &'static str, kind: Kind, default: Option<i64>, doc: &'static str) -> ClusterSetting {
@@ -134,9 +134,9 @@ pub static CLUSTER_TABLE: LazyLock<Vec<ClusterSetting>> = LazyLock::new(|| {
         topic_name: Some(setting.name),
         ..own(setting.cluster_name, setting.kind, setting.default, setting.doc)
     }));
-    all.extend(INERT.iter().filter_map(|inert| {
-        let (topic_name, form) = (Some(inert.name), Form::Inert(inert));
-        Some(ClusterSetting { name: inert.cluster_name?, topic_name, form, doc: inert.doc })
+    all.extend(IGNORED.iter().filter_map(|ignored| {
+        let (topic_name, form) = (Some(ignored.name), Form::Ignored(ignored));
+        Some(ClusterSetting { name: ignored.cluster_name?, topic_name, form, doc: ignored.doc })
     }));
     all.sort_by_key(|setting| setting.name);
     all
@@ -158,7 +158,7 @@ impl ClusterSetting {
     pub fn built_in(&self) -> Option<String> {
         match self.form {
             Form::Honoured { kind, default } => default.map(|value| kind.canonical(value)),
-            Form::Inert(inert) => Some(inert.default.into()),
+            Form::Ignored(ignored) => Some(ignored.default.into()),
         }
     }
 
@@ -166,7 +166,7 @@ impl ClusterSetting {
     pub fn display(&self, stored: &str) -> String {
         let with_unit = match self.form {
             Form::Honoured { kind, .. } => kind.stored(stored).map(|value| kind.display(value)),
-            Form::Inert(_) => None,
+            Form::Ignored(_) => None,
         };
         with_unit.unwrap_or_else(|| stored.into())
     }
@@ -175,7 +175,7 @@ impl ClusterSetting {
     pub fn judge(&self, text: &str) -> Result<String, Error> {
         match self.form {
             Form::Honoured { kind, .. } => kind.judge(self.name, text),
-            Form::Inert(inert) => inert.check(self.name, text),
+            Form::Ignored(ignored) => ignored.check(self.name, text),
         }
     }
 }
@@ -363,7 +363,7 @@ mod tests {
         for setting in &*CLUSTER_TABLE {
             let default = setting.built_in().map(|value| format!("`{}`", setting.display(&value)));
             let expected = match (setting.form, setting.topic_name) {
-                (Form::Inert(_), _) => format!("`{}`", setting.name),
+                (Form::Ignored(_), _) => format!("`{}`", setting.name),
                 (_, Some(of_topic)) => format!("| `{}` | `{of_topic}` |", setting.name),
                 (_, None) => {
                     format!("| `{}` | {} | {} |", setting.name, default.unwrap_or_default(), setting.doc)

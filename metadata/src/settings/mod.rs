@@ -4,7 +4,7 @@
 //! never fails, so no later change of a name or a limit can make an old log unreadable.
 
 pub mod cluster;
-mod inert;
+mod ignored;
 mod kind;
 mod table;
 
@@ -17,7 +17,7 @@ use raftline_proto::v1::SettingSource;
 use raftline_proto::{Error, ErrorCode, ids};
 
 pub use cluster::ClusterSettings;
-pub use inert::{Accepts, INERT, Inert};
+pub use ignored::{Accepts, IGNORED, Ignored};
 pub use kind::Kind;
 pub use table::TABLE;
 
@@ -157,9 +157,9 @@ impl Settings {
     /// These settings with some set, and some back at their defaults.
     pub fn with(&self, set: &Values, reset: &[String]) -> Result<Settings, Error> {
         let check_name =
-            |name: &str| Inert::named(name).map_or_else(|| Definition::named(name).map(drop), |_| Ok(()));
-        let judge = |name: &str, text: &str| match Inert::named(name) {
-            Some(inert) => inert.check(name, text),
+            |name: &str| Ignored::named(name).map_or_else(|| Definition::named(name).map(drop), |_| Ok(()));
+        let judge = |name: &str, text: &str| match Ignored::named(name) {
+            Some(ignored) => ignored.check(name, text),
             None => Definition::named(name).and_then(|it| it.kind.judge(name, text)),
         };
         let next =
@@ -169,7 +169,7 @@ impl Settings {
 
     /// Checks that the values fit each other.
     pub fn check(&self) -> Result<(), Error> {
-        inert::check_flushing(self)
+        ignored::check_flushing(self)
     }
 
     /// The settings that the topic has of its own, in canonical form.

@@ -125,7 +125,7 @@ impl Logs {
         }
         if rebuilds {
             let salt = has_checkpoint.then_some(last.journal.salt);
-            let mut ops = files::salvage(&*fs, &journal_dir, &generations, salt)?;
+            let mut ops = files::adopt_logs(&*fs, &journal_dir, &generations, salt)?;
             ops.retain(|op| op.sequence > sequence);
             sequence = ops.last().map_or(sequence, |op| op.sequence);
             let is_new = |file: &Arc<SegmentFile>| {

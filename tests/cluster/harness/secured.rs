@@ -1,10 +1,10 @@
 //! A cluster with TLS and authentication. Commands run as its administrator unless they name a user.
 
 use std::sync::Arc;
-use tokio_rustls::rustls::ClientConfig;
 
-use raftline_proto::transport::Dialer;
-use raftline_proto::transport::tls::{Pem, certified_key, client_config};
+use raftline_rpc::Dialer;
+use raftline_rpc::tls::{Pem, certified_key, client_config};
+use tokio_rustls::rustls::ClientConfig;
 
 use super::{Cluster, Node, Run};
 

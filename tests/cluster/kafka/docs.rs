@@ -1,7 +1,7 @@
 //! The tables in `docs/kafka.md` are true.
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
-use raftline_metadata::settings::{Accepts, INERT};
+use raftline_metadata::settings::{Accepts, IGNORED};
 
 use super::wire::Connection;
 use crate::harness::Cluster;
@@ -73,12 +73,12 @@ fn the_table_of_features_is_what_a_broker_announces() {
 
 #[test]
 fn the_table_of_settings_that_do_nothing_is_complete() {
-    let rows = INERT.iter().map(|inert| {
-        let fate = match inert.accepts {
-            Accepts::DefaultOnly => format!("Refused unless `{}`", inert.default),
+    let rows = IGNORED.iter().map(|ignored| {
+        let fate = match ignored.accepts {
+            Accepts::DefaultOnly => format!("Refused unless `{}`", ignored.default),
             _ => "Ignored".into(),
         };
-        format!("| `{}` | {fate} | {} |", inert.name, inert.doc)
+        format!("| `{}` | {fate} | {} |", ignored.name, ignored.doc)
     });
     assert_table("| Setting | Is | Why |", rows);
 }

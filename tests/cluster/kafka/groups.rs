@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
-use raftline_broker::group::partition_for;
+use raftline_coordinator::group::partition_for;
 use raftline_metadata::OFFSETS_TOPIC;
 
 use super::samples::Subject;

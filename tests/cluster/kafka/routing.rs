@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 use raftline_proto::v1::GetRoutesRequest;
-use raftline_proto::v1::direct_client::DirectClient;
+use raftline_rpc::v1::direct_client::DirectClient;
 
 use super::samples::Subject;
 use super::wire::{self, Connection};

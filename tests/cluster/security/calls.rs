@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use http_body_util::{BodyExt, Full};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
-use raftline_proto::transport::{Channel, DESCRIPTORS, Dialer};
+use raftline_rpc::{Channel, DESCRIPTORS, Dialer};
 use tokio::runtime::Runtime;
 use tonic::body::Body;
 use tonic::codegen::http::{HeaderMap, Request, Response};

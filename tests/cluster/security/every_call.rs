@@ -8,7 +8,7 @@ use std::path::Path;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
-use raftline_proto::transport::NODE_HEADER;
+use raftline_rpc::NODE_HEADER;
 use tonic::Code;
 
 use super::calls::{Peer, methods};

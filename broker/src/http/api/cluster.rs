@@ -7,12 +7,12 @@ use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::level::{Level, node_name};
 use raftline_metadata::problems::{Verdict, notes, problems, state};
 use raftline_proto::internal::Traffic;
-use raftline_proto::v1::cluster_server::Cluster;
-use raftline_proto::v1::operations_server::Operations;
 use raftline_proto::v1::{
     BrokerVitals, CheckHealthRequest, ClusterSummary, DescribeQuorumRequest, QuorumMember,
 };
 use raftline_proto::{ClusterId, Error};
+use raftline_rpc::v1::cluster_server::Cluster;
+use raftline_rpc::v1::operations_server::Operations;
 use serde_json::{Value, json};
 
 use super::{Query, ask_brokers, silent};

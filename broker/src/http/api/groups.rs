@@ -47,7 +47,7 @@ pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
 }
 
 pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
-    let mut group = api.plain.describe_group(&query.caller, query.text("group")).await?;
+    let mut group = api.proxy.describe_group(&query.caller, query.text("group")).await?;
     group.partitions.sort_by_key(|partition| Reverse(partition.lag));
     let members = group.members.iter().take(MAX_ROWS).map(|member| {
         json!({

@@ -2,10 +2,10 @@
 
 use futures::StreamExt;
 use raftline_proto::Error;
-use raftline_proto::v1::cluster_server::Cluster;
 use raftline_proto::v1::{
     ExplainMetadataRequest, MetadataChange, MetadataEvent, Moment, ReadMetadataLogRequest, moment,
 };
+use raftline_rpc::v1::cluster_server::Cluster;
 use serde_json::{Value, json};
 
 use super::Query;

@@ -8,9 +8,9 @@ use indexmap::IndexSet;
 use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_metadata::verdict::Health;
 use raftline_metadata::{Image, view};
-use raftline_proto::v1::cluster_server::Cluster;
 use raftline_proto::v1::show_metadata_request::At;
 use raftline_proto::{Error, v1};
+use raftline_rpc::v1::cluster_server::Cluster;
 use serde_json::{Value, json};
 use smallvec::SmallVec;
 

@@ -22,14 +22,13 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Extension, Router};
 use futures::future::join_all;
-use raftline_gate::Caller;
 use raftline_metadata::access::Operation;
 use raftline_metadata::{BrokerState, Topic};
-use raftline_monitor::status_of;
 use raftline_proto::internal::MonitorRequest;
-use raftline_proto::internal::monitor_client::MonitorClient;
-use raftline_proto::transport::Channel;
-use raftline_proto::{BrokerId, Error, ErrorCode, with_limits};
+use raftline_proto::{BrokerId, Error, ErrorCode};
+use raftline_rpc::internal::monitor_client::MonitorClient;
+use raftline_rpc::{Channel, with_limits};
+use raftline_server::{Caller, status_of};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -107,7 +106,7 @@ impl Query {
     }
 
     fn topic(&self, api: &Api, operation: Operation) -> Result<Topic, Error> {
-        api.plain.topic(&self.caller, operation, self.text("topic"))
+        api.proxy.topic(&self.caller, operation, self.text("topic"))
     }
 }
 
@@ -125,7 +124,7 @@ where
     for broker in image.brokers().filter(|broker| broker.state != BrokerState::Fenced) {
         let (id, client) = (
             broker.id,
-            with_limits!(MonitorClient::new(api.plain.control.channel(&api.node, &image, broker.id)?)),
+            with_limits!(MonitorClient::new(api.proxy.control.channel(&api.node, &image, broker.id)?)),
         );
         let call = timeout(
             patience,

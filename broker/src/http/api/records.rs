@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use raftline_gate::Caller;
 use raftline_metadata::access::Operation;
 use raftline_proto::{Error, ErrorCode, PartitionId, v1};
+use raftline_server::Caller;
 use serde_json::{Value, json};
 
 use super::{Query, topics};
@@ -103,7 +103,7 @@ async fn read_range(
             max_records,
             ..Default::default()
         };
-        let found = api.plain.fetch(caller, request).await?;
+        let found = api.proxy.fetch(caller, request).await?;
         offset = found.next_offset;
         records.extend(found.records.iter().map(|record| (record.unix_ms, show(record))));
     }

@@ -87,6 +87,6 @@ type Offsets = BTreeMap<PartitionId, u64>;
 
 /// Where the partitions start and end, as far as their leaders say.
 pub async fn bounds(api: &Api, ids: &[PartitionId]) -> (Offsets, Offsets) {
-    let find = |position| api.plain.known_offsets(ids, position, OFFSETS_PATIENCE);
+    let find = |position| api.proxy.known_offsets(ids, position, OFFSETS_PATIENCE);
     tokio::join!(find(Position::Start(true)), find(Position::End(true)))
 }

@@ -3,8 +3,8 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
-use raftline_gate::{SASL_MECHANISMS, Sasl};
-use raftline_proto::{Error, ErrorCode, Rope};
+use raftline_proto::{Error, ErrorCode, SegmentedBuf};
+use raftline_server::{SASL_MECHANISMS, Sasl};
 
 use crate::kafka::errors::bad_request;
 use crate::kafka::{Client, text};
@@ -64,7 +64,7 @@ pub async fn authenticate(
 }
 
 /// There is no way to report a failure here but to close the connection.
-pub async fn bare(client: &mut Client, message: Bytes) -> Result<Rope, Error> {
+pub async fn bare(client: &mut Client, message: Bytes) -> Result<SegmentedBuf, Error> {
     let (answer, mut frame) = (step(client, &message).await?, BytesMut::new());
     frame.put_u32(answer.len() as u32);
     frame.put_slice(answer.as_bytes());

@@ -5,10 +5,10 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::settings::cluster::{CLUSTER_TABLE, ClusterSetting, Form};
-use raftline_metadata::settings::{Definition, INERT, Kind, TABLE};
+use raftline_metadata::settings::{Definition, IGNORED, Kind, TABLE};
 use raftline_metadata::{Values, view};
-use raftline_monitor::log_level;
 use raftline_proto::{Error, v1};
+use raftline_server::log_level;
 
 use super::{ROOT_LOGGER, check_is_own, resource, unsupported_resource};
 use crate::kafka::Client;
@@ -103,7 +103,7 @@ async fn alter_topic(
         Some((*kind, given.or_else(|| Some(kind.canonical((*default)?)))?))
     };
     let (set, mut reset) = set_and_reset(edits, current)?;
-    let known = || TABLE.iter().map(|it| it.name).chain(INERT.iter().map(|it| it.name));
+    let known = || TABLE.iter().map(|it| it.name).chain(IGNORED.iter().map(|it| it.name));
     // As in Kafka, deleting what cannot be set succeeds.
     reset.retain(|name| known().any(|known| known == name));
     if replaces {

@@ -7,10 +7,10 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::settings::cluster::{CLUSTER_TABLE, Form};
-use raftline_metadata::settings::{Accepts, INERT, Inert, Kind, RETIRED, TABLE};
+use raftline_metadata::settings::{Accepts, IGNORED, Ignored, Kind, RETIRED, TABLE};
 use raftline_metadata::{ClusterSettings, DEFAULT_THROTTLE, Settings, view};
-use raftline_monitor::log_level;
 use raftline_proto::Error;
+use raftline_server::log_level;
 
 use super::{ROOT_LOGGER, check_is_own, resource, unsupported_resource};
 use crate::kafka::errors::{self, Refusal, check_count};
@@ -85,8 +85,8 @@ fn as_java_writes(ratio: f64) -> String {
     }
 }
 
-fn type_of_inert(inert: &Inert) -> i8 {
-    match inert.accepts {
+fn type_of_ignored(ignored: &Ignored) -> i8 {
+    match ignored.accepts {
         Accepts::Number => value_type::LONG,
         Accepts::Boolean | Accepts::DefaultOnly => value_type::BOOLEAN,
         Accepts::Version => value_type::STRING,
@@ -115,12 +115,12 @@ pub fn of_topic(settings: &Settings, replicas: usize) -> impl Iterator<Item = Co
         let value = it.kind.canonical(built_in.value(it, replicas));
         (it.name, Config::new(it.cluster_name, value, source::DEFAULT, type_of(it.kind), it.doc))
     });
-    let inert = INERT.iter().map(|it| {
+    let ignored = IGNORED.iter().map(|it| {
         let cluster_name = it.cluster_name.unwrap_or(it.name);
-        (it.name, Config::new(cluster_name, it.default.into(), source::DEFAULT, type_of_inert(it), it.doc))
+        (it.name, Config::new(cluster_name, it.default.into(), source::DEFAULT, type_of_ignored(it), it.doc))
     });
     honoured
-        .chain(inert)
+        .chain(ignored)
         .map(|(name, default)| {
             let cluster_name = default.name;
             Config { name, ..default }
@@ -137,7 +137,7 @@ fn of_cluster(settings: &ClusterSettings) -> impl Iterator<Item = Config> {
         let built_in = view::cluster_setting(if set.is_some() { &none } else { settings }, setting).value;
         let value_type = match setting.form {
             Form::Honoured { kind, .. } => type_of(kind),
-            Form::Inert(inert) => type_of_inert(inert),
+            Form::Ignored(ignored) => type_of_ignored(ignored),
         };
         let config = Config::new(setting.name, built_in, source::DEFAULT, value_type, setting.doc);
         Some(config.overridden(setting.name, set, source::DYNAMIC_DEFAULT_BROKER))

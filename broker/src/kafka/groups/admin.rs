@@ -8,11 +8,11 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use raftline_coordinator::group::{Description, GroupState};
 use raftline_metadata::access::Resource;
 use raftline_proto::{Error, ErrorCode};
 
 use super::{MAX_GROUPS_PER_REQUEST, code_of, error_code};
-use crate::group::{Description, GroupState};
 use crate::kafka::errors::{Refusal, check_count};
 use crate::kafka::{Client, text};
 

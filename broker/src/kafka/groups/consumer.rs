@@ -5,6 +5,9 @@ use kafka_protocol::messages::consumer_group_describe_response as described;
 use kafka_protocol::messages::consumer_group_heartbeat_response as told;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use raftline_coordinator::group::{
+    ConsumerAnswer, ConsumerBeat, Description, GroupType, Partitions, ServerAssignor, indexes_by_topic,
+};
 use raftline_metadata::access::Resource;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, ErrorCode, PartitionId, TopicId};
@@ -12,9 +15,6 @@ use uuid::Uuid;
 
 use super::admin::state_name;
 use super::{MAX_GROUPS_PER_REQUEST, error_code, member};
-use crate::group::{
-    ConsumerAnswer, ConsumerBeat, Description, GroupType, Partitions, ServerAssignor, indexes_by_topic,
-};
 use crate::kafka::errors::{Refusal, bad_request, check_count};
 use crate::kafka::{Client, millis, text};
 

@@ -9,11 +9,11 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use raftline_coordinator::group::limits::MAX_MEMBERS;
+use raftline_coordinator::group::{Heartbeat, Join, JoinOutcome, Protocol, SyncRequest};
 use raftline_proto::{Error, ErrorCode};
 
 use super::{MAX_GROUPS_PER_REQUEST, code_of, code_replacing, codes, error_code, member};
-use crate::group::limits::MAX_MEMBERS;
-use crate::group::{Heartbeat, Join, JoinOutcome, Protocol, SyncRequest};
 use crate::kafka::errors::{self, Refusal, check_count};
 use crate::kafka::{Client, Endpoint, millis, text};
 

@@ -7,10 +7,10 @@ pub mod offsets;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use raftline_coordinator::group::MemberRef;
 use raftline_proto::{Error, ErrorCode};
 
 use super::errors::kafka_code;
-use crate::group::MemberRef;
 
 const MAX_GROUPS_PER_REQUEST: usize = 100_000;
 

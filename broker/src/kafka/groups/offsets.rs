@@ -17,13 +17,13 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::*;
+use raftline_coordinator::group::{Commit, Committed, MemberRef, OffsetCommit, PartitionResults};
 use raftline_metadata::Image;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, TopicId};
 use uuid::Uuid;
 
 use super::{MAX_GROUPS_PER_REQUEST, code_of, codes, member};
-use crate::group::{Commit, Committed, MemberRef, OffsetCommit, Verdicts};
 use crate::kafka::errors::check_count;
 use crate::kafka::transactions::writer;
 use crate::kafka::{Client, TopicRef, text, topic_name};
@@ -83,7 +83,7 @@ impl Selection {
     }
 
     /// The code of each partition in the request, given the coordinator's answer about those that it got.
-    fn codes(self, answer: Result<Verdicts, Error>) -> impl Iterator<Item = i16> {
+    fn codes(self, answer: Result<PartitionResults, Error>) -> impl Iterator<Item = i16> {
         let for_all = answer.is_err().then(|| code_of(&answer));
         let mut verdicts = answer.into_iter().flatten();
         self.is_sent.into_iter().map(move |is_sent| {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::Release;
-use raftline_proto::internal::control_client::ControlClient;
 use raftline_proto::internal::{ClusterTime, HeartbeatRequest};
-use raftline_proto::transport::Channel;
 use raftline_proto::{Error, ErrorCode};
+use raftline_rpc::Channel;
+use raftline_rpc::internal::control_client::ControlClient;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -217,13 +217,13 @@ mod tests {
         let address = controller.local_addr().unwrap().to_string();
         let config = Config::new(BrokerId(1), folder.path().into(), address.clone(), vec![address]);
         let (_storage, logs, clock) = Storage::open(&config).unwrap();
-        let gate = raftline_gate::Gate::new(&Default::default()).unwrap();
+        let gate = raftline_server::Gate::new(&Default::default()).unwrap();
         let (node, _) = Node::new(config, gate, logs, clock).unwrap();
         *node.registration.lock() = Some(Registration {
             cluster: ClusterId::random(),
             epoch: BrokerEpoch(1),
             offset: MetadataOffset(1),
-            generation: Default::default(),
+            recovery_epoch: Default::default(),
         });
         let (accepted, connection) = std::sync::mpsc::channel();
         std::thread::spawn(move || accepted.send(controller.accept()));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prost::Message;
-use raftline_metadata::{Feature, Generation, Image};
+use raftline_metadata::{Feature, Image, RecoveryEpoch};
 use raftline_proto::internal::KnownQuorum;
 use raftline_proto::{BrokerEpoch, Error, Now};
 use raftline_storage::{DataDir, whole_file};
@@ -49,8 +49,8 @@ impl Memory {
         self.known.lock().addresses.clone()
     }
 
-    pub fn generation(&self) -> Generation {
-        Generation::from_wire(self.known.lock().generation)
+    pub fn recovery_epoch(&self) -> RecoveryEpoch {
+        RecoveryEpoch::from_wire(self.known.lock().recovery_epoch)
     }
 
     pub fn is_rebuilt(&self) -> bool {
@@ -69,10 +69,14 @@ impl Memory {
         .await
     }
 
-    pub async fn note_registration(&self, generation: Generation, epoch: BrokerEpoch) -> Result<(), Error> {
+    pub async fn note_registration(
+        &self,
+        recovery_epoch: RecoveryEpoch,
+        epoch: BrokerEpoch,
+    ) -> Result<(), Error> {
         self.store(|known| {
-            (known.generation, known.broker_epoch, known.is_rebuilt) =
-                (generation.to_wire(), Some(epoch.0), false)
+            (known.recovery_epoch, known.broker_epoch, known.is_rebuilt) =
+                (recovery_epoch.to_wire(), Some(epoch.0), false)
         })
         .await
     }

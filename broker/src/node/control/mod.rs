@@ -10,11 +10,11 @@ mod puller;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_metadata::{Generation, Release};
-use raftline_proto::internal::control_client::ControlClient;
+use raftline_metadata::{RecoveryEpoch, Release};
 use raftline_proto::internal::{AlterPartitionsRequest, RegisterRequest, TopicLogs};
-use raftline_proto::transport::Patience;
-use raftline_proto::{BrokerEpoch, ClusterId, Error, ErrorCode, MetadataOffset, RunId};
+use raftline_proto::{BrokerEpoch, ClusterId, Error, ErrorCode, IncarnationId, MetadataOffset};
+use raftline_rpc::Patience;
+use raftline_rpc::internal::control_client::ControlClient;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -89,7 +89,7 @@ async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Resul
         cluster_id: storage.dir.cluster_id().map(|id| id.to_bytes()).unwrap_or_default(),
         broker_id: config.id.0,
         directory_id: storage.dir.directory_id().to_bytes(),
-        run_id: RunId::random().to_bytes(),
+        incarnation_id: IncarnationId::random().to_bytes(),
         address: config.advertise.clone(),
         listeners: config.listeners.clone(),
         rack: config.rack.clone(),
@@ -97,7 +97,7 @@ async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Resul
         last_epoch: memory.last_epoch(),
         is_rebuilt: memory.is_rebuilt(),
         clean_stop_epoch: storage.clean_epoch.map(|epoch| epoch.0),
-        generation: memory.generation().to_wire(),
+        recovery_epoch: memory.recovery_epoch().to_wire(),
         logs: logs.collect(),
     };
     let mut reported = None;
@@ -127,10 +127,10 @@ async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Resul
     let cluster = ClusterId::from_bytes(&response.cluster_id)?;
     let storage = storage.clone();
     blocking(move || storage.dir.set_cluster_id(cluster)).await?;
-    let generation = Generation::from_wire(response.generation);
-    memory.note_registration(generation, BrokerEpoch(response.broker_epoch)).await?;
+    let recovery_epoch = RecoveryEpoch::from_wire(response.recovery_epoch);
+    memory.note_registration(recovery_epoch, BrokerEpoch(response.broker_epoch)).await?;
     Ok(Registration {
-        generation,
+        recovery_epoch,
         cluster,
         epoch: BrokerEpoch(response.broker_epoch),
         offset: MetadataOffset(response.metadata_offset),

@@ -7,10 +7,11 @@
 use std::time::Duration;
 
 use futures::Stream;
-use raftline_metadata::{Broker, Generation, Image};
-use raftline_proto::internal::replication_client::ReplicationClient;
+use raftline_metadata::{Broker, Image, RecoveryEpoch};
 use raftline_proto::internal::{BorrowMetadataRequest, FetchSnapshotResponse};
-use raftline_proto::{BrokerId, Error, ErrorCode, with_limits};
+use raftline_proto::{BrokerId, Error, ErrorCode};
+use raftline_rpc::internal::replication_client::ReplicationClient;
+use raftline_rpc::with_limits;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -51,7 +52,7 @@ async fn ask(node: &Node, peer: &Broker, image: &Image) -> Result<Image, Error> 
     let request = BorrowMetadataRequest {
         cluster_id: node.registration()?.cluster.to_bytes(),
         broker_id: peer.id.0,
-        generation: image.generation().to_wire(),
+        recovery_epoch: image.recovery_epoch().to_wire(),
         applied_offset: image.offset().0,
     };
     let mut client = with_limits!(ReplicationClient::new(node.gate.dialer().channel(&peer.address)?));
@@ -65,7 +66,7 @@ pub fn lend(
 ) -> Result<impl Stream<Item = FetchSnapshotResponse> + use<>, Error> {
     node.check_callee(&request.cluster_id, BrokerId(request.broker_id))?;
     let image = node.image()?;
-    if image.generation() != Generation::from_wire(request.generation)
+    if image.recovery_epoch() != RecoveryEpoch::from_wire(request.recovery_epoch)
         || image.offset().0 <= request.applied_offset
     {
         return Err(Error::new(ErrorCode::Unavailable, format!("it is at offset {}", image.offset())));

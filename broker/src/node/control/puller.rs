@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::{Delta, Entry, Image, SnapshotReader};
-use raftline_proto::internal::control_client::ControlClient;
 use raftline_proto::internal::{
     CommittedEntry, FetchSnapshotRequest, FetchSnapshotResponse, PullMetadataRequest,
 };
-use raftline_proto::{Error, ErrorCode, MetadataOffset, with_limits};
+use raftline_proto::{Error, ErrorCode, MetadataOffset};
+use raftline_rpc::internal::control_client::ControlClient;
+use raftline_rpc::with_limits;
 use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 
@@ -133,7 +134,8 @@ fn publish(node: &Node, image: Image, delta: Option<Delta>) {
         node.controller.contacts.learn(&voter.address);
     }
     // The core has seen none of the images before the one with our registration.
-    let delta = delta.filter(|_| old.cluster_id().is_some() && old.generation() == image.generation());
+    let delta =
+        delta.filter(|_| old.cluster_id().is_some() && old.recovery_epoch() == image.recovery_epoch());
     node.with(|replicas, now| replicas.on_metadata(image.clone(), delta.as_ref(), now));
     if image.is_active(id) && !old.is_active(id) {
         tracing::info!("broker {id} is active at {}", node.config.advertise);

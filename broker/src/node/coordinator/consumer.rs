@@ -1,11 +1,11 @@
 //! The calls that only members of the consumer protocol make.
 
+use raftline_coordinator::group::{ConsumerAnswer, ConsumerBeat, Matches, MemberRef};
 use raftline_metadata::access::Operation::{Describe, Read};
 use raftline_metadata::access::{Identity, Resource, Rights};
 use raftline_proto::Error;
 
 use super::in_time;
-use crate::group::{ConsumerAnswer, ConsumerBeat, Matches, MemberRef};
 use crate::node::{Node, blocking};
 
 impl Node {

@@ -5,22 +5,22 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use raftline_coordinator::group::{ConsumerAnswer, JoinOutcome, Synced};
+use raftline_coordinator::{group, transaction};
 use raftline_metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use raftline_proto::batch::{Batch, ValidBatch};
 use raftline_proto::limits::MAX_BATCH_BYTES;
 use raftline_proto::{Error, Now, Offset};
+use raftline_replication::{Leadership, LogBounds, VerificationGuard};
 use raftline_storage::Outcomes;
 
 use super::Coordinators;
-use super::markers::Errand;
+use super::markers::MarkerWrite;
 use super::term::{Callers, Term, send};
-use crate::group::{self, ConsumerAnswer, JoinOutcome, Synced};
 use crate::node::Node;
-use crate::replica::{Clearance, Leadership, LogBounds};
-use crate::transaction;
 
 /// A led log at one moment.
-pub(super) struct Progress {
+pub(super) struct LogState {
     pub bounds: LogBounds,
     pub outcomes: Outcomes,
 }
@@ -35,7 +35,7 @@ pub(super) trait Core: Sized + Send + 'static {
 
     fn coordinators(node: &Node) -> &Coordinators<Self>;
 
-    fn loader(log: Progress) -> Option<Self::Loader>;
+    fn loader(log: LogState) -> Option<Self::Loader>;
     fn wanted(loader: &Self::Loader) -> Option<Offset>;
     fn read_piece(loader: &mut Self::Loader, batches: &[Batch]) -> Result<(), Error>;
     fn finish(loader: Self::Loader, led: Leadership, now: Now) -> Self;
@@ -43,18 +43,18 @@ pub(super) trait Core: Sized + Send + 'static {
     /// Passes its effects on, and says whether its task has something to do now.
     fn deliver(&mut self, waiting: &mut Self::Waiting, now: Now) -> bool;
     fn deadline(&self) -> Option<Duration>;
-    fn catch_up(&mut self, log: &Progress, now: Now);
+    fn catch_up(&mut self, log: &LogState, now: Now);
     /// Lets time pass, and gives the next batch for the log.
     fn advance(
         &mut self,
         image: &Image,
         led: Leadership,
         now: Now,
-    ) -> Option<(ValidBatch, Option<Clearance>)>;
+    ) -> Option<(ValidBatch, Option<VerificationGuard>)>;
     fn appended(&mut self, outcome: Result<Offset, Error>, now: Now);
 
     /// Work that runs beside the task, and ends with the term.
-    fn errands(_node: &Arc<Node>, _term: &Arc<Term<Self>>) -> Vec<BoxFuture<'static, ()>> {
+    fn writes(_node: &Arc<Node>, _term: &Arc<Term<Self>>) -> Vec<BoxFuture<'static, ()>> {
         Vec::new()
     }
 }
@@ -77,7 +77,7 @@ impl Core for group::Coordinator {
         &node.coordinating.groups
     }
 
-    fn loader(log: Progress) -> Option<Self::Loader> {
+    fn loader(log: LogState) -> Option<Self::Loader> {
         group::Loader::of(log.bounds, log.outcomes)
     }
 
@@ -109,7 +109,7 @@ impl Core for group::Coordinator {
         self.next_deadline()
     }
 
-    fn catch_up(&mut self, log: &Progress, now: Now) {
+    fn catch_up(&mut self, log: &LogState, now: Now) {
         self.on_committed(log.bounds.high_watermark, now);
         self.on_outcomes(&log.outcomes, now);
     }
@@ -119,7 +119,7 @@ impl Core for group::Coordinator {
         image: &Image,
         led: Leadership,
         now: Now,
-    ) -> Option<(ValidBatch, Option<Clearance>)> {
+    ) -> Option<(ValidBatch, Option<VerificationGuard>)> {
         self.tick(image, now);
         self.poll_write(
             image.topic(led.partition.topic).map_or(MAX_BATCH_BYTES, |topic| topic.settings.max_batch_bytes),
@@ -135,7 +135,7 @@ impl Core for group::Coordinator {
 #[derive(Default)]
 pub(super) struct TransactionCallers {
     pub all: Callers<()>,
-    errands: Vec<Errand>,
+    writes: Vec<MarkerWrite>,
 }
 
 impl Core for transaction::Coordinator {
@@ -148,7 +148,7 @@ impl Core for transaction::Coordinator {
         &node.coordinating.transactions
     }
 
-    fn loader(log: Progress) -> Option<Self::Loader> {
+    fn loader(log: LogState) -> Option<Self::Loader> {
         transaction::Loader::of(log.bounds)
     }
 
@@ -169,22 +169,27 @@ impl Core for transaction::Coordinator {
             match effect {
                 transaction::Effect::Done(ticket, answer) => send(&mut waiting.all, ticket, answer),
                 transaction::Effect::Mark { name, verdict, partitions } => {
-                    waiting.errands.push(Errand { name, verdict, partitions })
+                    waiting.writes.push(MarkerWrite { name, verdict, partitions })
                 }
             }
         }
-        self.has_write(now) || !waiting.errands.is_empty()
+        self.has_write(now) || !waiting.writes.is_empty()
     }
 
     fn deadline(&self) -> Option<Duration> {
         self.next_deadline()
     }
 
-    fn catch_up(&mut self, log: &Progress, _: Now) {
+    fn catch_up(&mut self, log: &LogState, _: Now) {
         self.on_committed(log.bounds.high_watermark);
     }
 
-    fn advance(&mut self, image: &Image, _: Leadership, now: Now) -> Option<(ValidBatch, Option<Clearance>)> {
+    fn advance(
+        &mut self,
+        image: &Image,
+        _: Leadership,
+        now: Now,
+    ) -> Option<(ValidBatch, Option<VerificationGuard>)> {
         self.tick(image, now);
         Some((self.poll_write(now)?, None))
     }
@@ -193,8 +198,8 @@ impl Core for transaction::Coordinator {
         self.on_append(outcome, now);
     }
 
-    fn errands(node: &Arc<Node>, term: &Arc<Term<Self>>) -> Vec<BoxFuture<'static, ()>> {
-        let errands = term.with_waiting(|waiting| std::mem::take(&mut waiting.errands)).unwrap_or_default();
-        errands.into_iter().map(|errand| errand.run(node.clone(), term.clone()).boxed()).collect()
+    fn writes(node: &Arc<Node>, term: &Arc<Term<Self>>) -> Vec<BoxFuture<'static, ()>> {
+        let writes = term.with_waiting(|waiting| std::mem::take(&mut waiting.writes)).unwrap_or_default();
+        writes.into_iter().map(|write| write.run(node.clone(), term.clone()).boxed()).collect()
     }
 }

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_coordinator::group::{limits, partition_for};
+use raftline_coordinator::{group, transaction};
 use raftline_metadata::access::{Identity, Operation, Resource, Rights};
 use raftline_metadata::{Broker, Image, OFFSETS_TOPIC};
 use raftline_proto::v1::CreateTopicRequest;
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId, TopicId};
+use raftline_replication::Leadership;
 use tokio::time::timeout;
 
 use super::cores::Core;
 use super::{Slot, Term};
-use crate::group::{self, limits, partition_for};
 use crate::node::Node;
 use crate::node::control::peers::SILENCE;
-use crate::replica::Leadership;
-use crate::transaction;
 
 /// Most loads take milliseconds. Waiting for one is quicker than the client's pause before a retry.
 const LOAD_PATIENCE: Duration = Duration::from_millis(500);

@@ -4,19 +4,19 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_coordinator::{group, transaction};
 use raftline_metadata::INTERNAL_PARTITIONS;
 use raftline_proto::{Error, ErrorCode};
+use raftline_replication::{Isolation, Leadership};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::cores::{Core, Progress};
+use super::cores::{Core, LogState};
 use super::discovery::leadership;
 use super::{Slot, Term};
 use crate::node::fetch::{Wanted, Watch};
 use crate::node::{Node, blocking};
-use crate::replica::{Isolation, Leadership};
-use crate::{group, transaction};
 
 const LOAD_PIECE_BYTES: usize = 1 << 20;
 const RELOAD_PAUSE: Duration = Duration::from_secs(5);
@@ -92,9 +92,9 @@ impl<C: Core> Drop for Serving<'_, C> {
 
 impl Node {
     /// Fails once the leadership is over.
-    pub(super) fn progress(&self, led: Leadership) -> Result<Progress, Error> {
+    pub(super) fn progress(&self, led: Leadership) -> Result<LogState, Error> {
         self.read(|replicas| {
-            Ok(Progress {
+            Ok(LogState {
                 bounds: replicas.bounds(led)?,
                 outcomes: replicas.logs().get(led.partition).outcomes(),
             })
@@ -125,7 +125,7 @@ async fn serve<C: Core>(
     term: &Arc<Term<C>>,
     changed: &Notify,
 ) -> Result<Infallible, Error> {
-    let mut errands = JoinSet::new();
+    let mut writes = JoinSet::new();
     loop {
         let log = node.progress(term.led)?;
         let batch = term.with(|core, now| {
@@ -133,11 +133,11 @@ async fn serve<C: Core>(
             // Taken under the lock, the image is no older than any that a request brought.
             Ok::<_, Error>(core.advance(&*node.image()?, term.led, now))
         })??;
-        while errands.try_join_next().is_some() {}
-        errands.extend(C::errands(node, term));
-        if let Some((batch, clearance)) = batch {
+        while writes.try_join_next().is_some() {}
+        writes.extend(C::writes(node, term));
+        if let Some((batch, guard)) = batch {
             node.wait_for_disk().await;
-            let outcome = node.with(|replicas, now| replicas.append_under(term.led, batch, clearance, now));
+            let outcome = node.with(|replicas, now| replicas.append_under(term.led, batch, guard, now));
             term.with(|core, now| core.appended(outcome, now))?;
             tokio::task::yield_now().await;
         } else {

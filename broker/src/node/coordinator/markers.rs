@@ -5,9 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use raftline_coordinator::transaction::wire::partitions_to_wire;
+use raftline_coordinator::transaction::wire::result_to_wire;
+use raftline_coordinator::transaction::{Coordinator, TransactionResult};
 use raftline_proto::internal::MarkRequest;
-use raftline_proto::internal::coordination_client::CoordinationClient;
-use raftline_proto::{Error, ErrorCode, PartitionId, with_limits};
+use raftline_proto::{Error, ErrorCode, PartitionId};
+use raftline_rpc::internal::coordination_client::CoordinationClient;
+use raftline_rpc::with_limits;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -15,19 +19,17 @@ use super::term::Term;
 use crate::node::Node;
 use crate::node::metrics::Arrival;
 use crate::node::peers::{PATIENCE, leader};
-use crate::transaction::wire::partitions_to_wire;
-use crate::transaction::{Coordinator, Verdict};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const QUESTIONS_AT_ONCE: usize = 16;
 
-pub(super) struct Errand {
+pub(super) struct MarkerWrite {
     pub name: Arc<str>,
-    pub verdict: Verdict,
+    pub verdict: TransactionResult,
     pub partitions: BTreeSet<PartitionId>,
 }
 
-impl Errand {
+impl MarkerWrite {
     /// It keeps trying for as long as the term lasts.
     pub async fn run(mut self, node: Arc<Node>, term: Arc<Term<Coordinator>>) {
         loop {
@@ -55,7 +57,11 @@ impl Errand {
 
 impl Node {
     /// Ends a transaction in partitions that this broker leads, and waits until that is committed.
-    pub async fn mark(&self, verdict: Verdict, partitions: &[PartitionId]) -> Vec<Result<(), Error>> {
+    pub async fn mark(
+        &self,
+        verdict: TransactionResult,
+        partitions: &[PartitionId],
+    ) -> Vec<Result<(), Error>> {
         let ((to, mut outcomes), arrival) =
             (mpsc::unbounded_channel(), Arrival { at: Instant::now(), records: 0, bytes: 0 });
         self.with_state(|state, now| {
@@ -73,9 +79,14 @@ impl Node {
         results
     }
 
-    async fn mark_elsewhere(&self, verdict: Verdict, partitions: &[PartitionId]) -> Vec<Result<(), Error>> {
+    async fn mark_elsewhere(
+        &self,
+        verdict: TransactionResult,
+        partitions: &[PartitionId],
+    ) -> Vec<Result<(), Error>> {
         let send = |channel, ids: Vec<PartitionId>| async move {
-            let request = MarkRequest { verdict: Some(verdict.into()), partitions: partitions_to_wire(&ids) };
+            let request =
+                MarkRequest { verdict: Some(result_to_wire(verdict)), partitions: partitions_to_wire(&ids) };
             let results =
                 with_limits!(CoordinationClient::new(channel)).mark(request).await?.into_inner().results;
             Ok(results

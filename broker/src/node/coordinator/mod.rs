@@ -31,15 +31,16 @@ use tokio::time::timeout;
 pub use driver::run;
 pub use remote::Claim;
 
+use cores::Core;
+use raftline_coordinator::group::{
+    Commit, Description, Heartbeat, Join, JoinOutcome, MemberRef, PARTITIONS, PartitionResults, Summary,
+    SyncRequest, Synced, TopicOffsets, Within,
+};
+use raftline_coordinator::{group, transaction};
+use term::{Pending, Term};
+
 use super::peers::Peers;
 use super::{Node, confirm};
-use crate::group::{
-    Commit, Description, Heartbeat, Join, JoinOutcome, MemberRef, PARTITIONS, Summary, SyncRequest, Synced,
-    TopicOffsets, Verdicts, Within,
-};
-use crate::{group, transaction};
-use cores::Core;
-use term::{Pending, Term};
 
 /// How long a change may wait for its replicas: longer than it takes to fence a frozen one.
 const WRITE_PATIENCE: Duration = Duration::from_secs(5);
@@ -121,12 +122,12 @@ impl Node {
         rights: &Rights,
         group: &str,
         members: &[MemberRef],
-    ) -> Result<Verdicts, Error> {
+    ) -> Result<PartitionResults, Error> {
         self.term_for(rights, Read, group).await?.with(|core, now| core.leave(group, members, now))?
     }
 
     /// Waits until the accepted offsets are replicated.
-    pub async fn commit_offsets(&self, rights: &Rights, commit: &Commit) -> Result<Verdicts, Error> {
+    pub async fn commit_offsets(&self, rights: &Rights, commit: &Commit) -> Result<PartitionResults, Error> {
         let term = self.term_for(rights, Read, &commit.group).await?;
         let (sieve, offsets) = Sieve::readable(rights, &commit.offsets, |one| &one.topic);
         let commit =
@@ -145,14 +146,14 @@ impl Node {
         mut commit: Commit,
         claim: &Claim,
         writer: Writer,
-    ) -> Result<Verdicts, Error> {
+    ) -> Result<PartitionResults, Error> {
         rights.require(Write, Resource::TransactionalId(&claim.name))?;
         let partition = self.term_for(rights, Read, &commit.group).await?.led.partition;
-        let (clearance, must_ask) = self.read(|replicas| replicas.clearance(partition, writer))?;
+        let (guard, must_ask) = self.read(|replicas| replicas.verification_guard(partition, writer))?;
         if must_ask {
-            self.vouch(claim, writer, &[partition].into()).await?;
+            self.verify_transaction(claim, writer, &[partition].into()).await?;
         }
-        commit.within = Some(Within { writer, clearance });
+        commit.within = Some(Within { writer, guard });
         self.commit_offsets(rights, &commit).await
     }
 
@@ -217,7 +218,7 @@ impl Node {
         rights: &Rights,
         group: &str,
         partitions: &[(String, u32)],
-    ) -> Result<Verdicts, Error> {
+    ) -> Result<PartitionResults, Error> {
         let term = self.term_for(rights, Delete, group).await?;
         let (sieve, partitions) = Sieve::readable(rights, partitions, |(topic, _)| topic);
         let accepted = term.ask(
@@ -265,11 +266,11 @@ impl Node {
 }
 
 /// The verdicts of the authorizer on a list of partitions, of which the coordinator gets those that passed.
-struct Sieve(Verdicts);
+struct Sieve(PartitionResults);
 
 impl Sieve {
     fn readable<T: Clone>(rights: &Rights, items: &[T], topic: impl Fn(&T) -> &str) -> (Sieve, Vec<T>) {
-        let verdicts: Verdicts =
+        let verdicts: PartitionResults =
             items.iter().map(|item| rights.require(Read, Resource::Topic(topic(item)))).collect();
         let passed =
             items.iter().zip(&verdicts).filter(|(_, verdict)| verdict.is_ok()).map(|(item, _)| item.clone());
@@ -277,7 +278,7 @@ impl Sieve {
         (Sieve(verdicts), passed)
     }
 
-    fn merge(mut self, of_passed: Verdicts) -> Verdicts {
+    fn merge(mut self, of_passed: PartitionResults) -> PartitionResults {
         self.0
             .iter_mut()
             .filter(|verdict| verdict.is_ok())

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use raftline_coordinator::transaction::wire::{partitions_to_wire, writer_to_wire};
+use raftline_coordinator::transaction::{Coordinator, limits, partition_for, partition_of_producer};
 use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_metadata::{INTERNAL_PARTITIONS, Image, TRANSACTIONS_TOPIC};
 use raftline_proto::batch::Writer;
-use raftline_proto::internal::coordination_client::CoordinationClient;
 use raftline_proto::internal::{EnlistRequest, OwnsRequest, SurveyRequest};
-use raftline_proto::transport::Channel;
-use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId, v1, with_limits};
+use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId, v1};
+use raftline_rpc::internal::coordination_client::CoordinationClient;
+use raftline_rpc::{Channel, with_limits};
 use tonic::{Response, Status};
 
 use crate::node::Node;
 use crate::node::peers::leader;
-use crate::transaction::wire::{partitions_to_wire, writer_to_wire};
-use crate::transaction::{Coordinator, limits, partition_for, partition_of_producer};
 
 /// A failover's worth. The client tries again after it.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -71,7 +71,7 @@ impl Node {
     }
 
     /// Has the coordinator say that these partitions are in the producer's open transaction.
-    pub async fn vouch(
+    pub async fn verify_transaction(
         &self,
         claim: &Claim,
         writer: Writer,

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use raftline_proto::{Error, ErrorCode, Now};
+use raftline_replication::{Leadership, Ticket};
 use tokio::sync::{Notify, oneshot};
 
 use super::cores::Core;
 use crate::node::Clock;
-use crate::replica::{Leadership, Ticket};
 
 pub(super) struct Term<C: Core> {
     pub led: Leadership,

@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_coordinator::transaction::{
+    Coordinator, Description, End, Init, limits, partition_for, partition_of_producer,
+};
 use raftline_proto::batch::Writer;
 use raftline_proto::{Error, PartitionId, ProducerId};
 use tokio::time::timeout;
@@ -11,7 +14,6 @@ use tokio::time::timeout;
 use super::replicated;
 use super::term::Term;
 use crate::node::Node;
-use crate::transaction::{Coordinator, Description, End, Init, limits, partition_for, partition_of_producer};
 
 /// Markers take milliseconds, so waiting for them is quicker than a client's pause before a retry.
 const MARKER_PATIENCE: Duration = Duration::from_secs(1);
@@ -26,7 +28,9 @@ async fn settled(term: &Transactions, name: &str) -> Result<(), Error> {
             Ok(())
         },
     )?;
-    timeout(MARKER_PATIENCE, done.answer()).await.unwrap_or_else(|_| Err(crate::transaction::busy(name)))
+    timeout(MARKER_PATIENCE, done.answer())
+        .await
+        .unwrap_or_else(|_| Err(raftline_coordinator::transaction::busy(name)))
 }
 
 impl Node {

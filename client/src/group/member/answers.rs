@@ -56,12 +56,14 @@ impl Member {
                     (TopicPartition::new(failure.topic, failure.partition), error)
                 };
                 let refused: BTreeMap<_, _> = failures.into_iter().map(refusal).collect();
-                self.holdings.on_committed(|partition| refused.get(partition).cloned());
+                self.owned_partitions.on_committed(|partition| refused.get(partition).cloned());
                 self.auto_commit_at = sent_at + self.config.auto_commit.unwrap_or_default();
             }
             Answer::Loaded(starts) => {
                 slot.not_before = if starts.is_empty() { now + SURVEY_PERIOD / 4 } else { now };
-                starts.iter().for_each(|(partition, start)| self.holdings.on_loaded(partition, *start));
+                starts
+                    .iter()
+                    .for_each(|(partition, start)| self.owned_partitions.on_loaded(partition, *start));
             }
             Answer::Surveyed { layout, matching } => {
                 slot.not_before = now + SURVEY_PERIOD;
@@ -98,15 +100,15 @@ impl Member {
         self.slots[Lane::Load as usize] = Slot::default();
         let goes = |partition: &TopicPartition| !share.partitions.contains(partition);
         if !self.is_cooperative {
-            self.holdings.lose(goes, "the group changed to an eager assignor");
-        } else if self.holdings.revoke(goes) {
+            self.owned_partitions.lose(goes, "the group changed to an eager assignor");
+        } else if self.owned_partitions.revoke(goes) {
             self.rejoin();
         }
         if !self.is_closing {
             for partition in share.partitions {
                 // A static member inherits its predecessor's partitions, whatever it subscribes to.
                 match self.topics.contains(&*partition.topic) {
-                    true => self.holdings.add(partition),
+                    true => self.owned_partitions.add(partition),
                     false => self.rejoin(),
                 }
             }
@@ -126,9 +128,11 @@ impl Member {
 
     fn on_surveyed(&mut self, layout: &Layout, mut topics: BTreeSet<String>) {
         let id_of = |partition: &TopicPartition| layout.get(&*partition.topic).map(|(id, _)| *id);
-        let replaced = self.holdings.topic_ids().filter(|(partition, id)| id_of(partition) != Some(*id));
+        let replaced =
+            self.owned_partitions.topic_ids().filter(|(partition, id)| id_of(partition) != Some(*id));
         let replaced: BTreeSet<_> = replaced.map(|(partition, _)| partition.clone()).collect();
-        let has_lost = self.holdings.lose(|partition| replaced.contains(partition), "its topic was deleted");
+        let has_lost =
+            self.owned_partitions.lose(|partition| replaced.contains(partition), "its topic was deleted");
         topics.extend(self.config.topics.iter().cloned());
         self.topics = topics;
         let is_outdated = |(topics, then): &(BTreeSet<String>, Layout)| {
@@ -155,7 +159,7 @@ impl Member {
                 if slot.on_failure(now) >= timeout {
                     self.slots.iter_mut().for_each(|slot| slot.failing_since = None);
                     let message = format!("unavailable for {}: {error}", format_duration(timeout));
-                    self.holdings.report(self.in_group(Error::new(ErrorKind::Unavailable, message)));
+                    self.owned_partitions.report(self.in_group(Error::new(ErrorKind::Unavailable, message)));
                 }
             }
             (Lane::Heartbeat, ErrorCode::RebalanceInProgress) => {
@@ -165,7 +169,7 @@ impl Member {
             }
             (Lane::Round, ErrorCode::RebalanceInProgress) => {
                 if !self.is_cooperative {
-                    self.holdings.lose(|_| true, "the group changed to an eager assignor");
+                    self.owned_partitions.lose(|_| true, "the group changed to an eager assignor");
                 }
                 self.enter(Phase::Preparing);
             }
@@ -184,7 +188,8 @@ impl Member {
                 self.lose(&error.message);
             }
             (Lane::Commit, code) if code != ErrorCode::FencedInstance && !error.is_about_access() => {
-                self.holdings.on_committed(|_| Some(Error::new(ErrorKind::CommitRefused, &*error.message)));
+                self.owned_partitions
+                    .on_committed(|_| Some(Error::new(ErrorKind::CommitRefused, &*error.message)));
             }
             _ => self.fail(error),
         }

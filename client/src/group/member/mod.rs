@@ -22,14 +22,14 @@ use raftline_proto::v1;
 
 use super::GroupConfig;
 use super::calls::{CallId, LANES, Lane, Layout, Request, Slot};
-use super::holdings::Holdings;
+use super::owned_partitions::OwnedPartitions;
 use super::plan::{self, Roster};
 use crate::{Assignor, Error};
 
 #[derive(Debug)]
 pub(super) struct Member {
     config: Arc<GroupConfig>,
-    pub holdings: Holdings,
+    pub owned_partitions: OwnedPartitions,
     /// The subscription.
     topics: BTreeSet<String>,
     /// The subscription as the group last heard it.
@@ -85,7 +85,7 @@ pub(super) struct Effects {
 impl Member {
     pub fn new(config: Arc<GroupConfig>, topics: BTreeSet<String>) -> Self {
         Self {
-            holdings: Holdings::new(config.auto_commit.is_some()),
+            owned_partitions: OwnedPartitions::new(config.auto_commit.is_some()),
             config,
             topics,
             joined_with: BTreeSet::new(),
@@ -127,19 +127,19 @@ impl Member {
 
     /// Whether the application has every partition that the member is going to get.
     pub fn is_settled(&self) -> bool {
-        matches!(self.phase, Phase::Stable { more_to_come: false }) && self.holdings.are_all_active()
+        matches!(self.phase, Phase::Stable { more_to_come: false }) && self.owned_partitions.are_all_active()
     }
 
     /// Revokes every partition and takes no more. It leaves once they have been handed over.
     pub fn start_closing(&mut self) {
         self.is_closing = true;
-        self.holdings.revoke(|_| true);
+        self.owned_partitions.revoke(|_| true);
     }
 
     /// Commits what is due, and leaves.
     pub fn close(&mut self) {
         self.is_closing = true;
-        self.holdings.abandon();
+        self.owned_partitions.abandon();
     }
 
     pub fn awaits(&self, call: CallId) -> bool {
@@ -170,22 +170,24 @@ impl Member {
     /// Takes the steps that need no answer.
     fn advance(&mut self, now: Duration) {
         if matches!(self.phase, Phase::Preparing) && !self.is_cooperative {
-            self.holdings.revoke(|_| true);
+            self.owned_partitions.revoke(|_| true);
         }
-        self.holdings.release();
+        self.owned_partitions.release();
         self.handing_over_since =
-            self.holdings.is_handing_over().then(|| self.handing_over_since.unwrap_or(now));
+            self.owned_partitions.is_handing_over().then(|| self.handing_over_since.unwrap_or(now));
         if self.handover_deadline().is_some_and(|deadline| deadline <= now) {
             self.leave(None, "it did not give its partitions up within the rebalance timeout");
         }
         match &mut self.phase {
             Phase::Stopped(_) => {}
             Phase::Leaving(stop) if self.is_closing => _ = stop.get_or_insert(Stop::Closed),
-            _ if self.is_closing && self.holdings.is_empty() => {
+            _ if self.is_closing && self.owned_partitions.is_empty() => {
                 self.leave(Some(Stop::Closed), "it was closed")
             }
             // An application that is stuck must not be given partitions again.
-            Phase::Preparing if self.handing_over_since.is_none() && !self.holdings.has_untold_loss() => {
+            Phase::Preparing
+                if self.handing_over_since.is_none() && !self.owned_partitions.has_untold_loss() =>
+            {
                 self.enter(Phase::Joining);
             }
             _ => {}
@@ -200,10 +202,10 @@ impl Member {
         let has_work = match lane {
             Lane::Round => !matches!(self.phase, Phase::Preparing | Phase::Stable { .. } | Phase::Stopped(_)),
             Lane::Heartbeat => is_member,
-            Lane::Commit if !is_member || !self.holdings.has_due() => false,
-            Lane::Commit if self.holdings.is_commit_urgent() => true,
+            Lane::Commit if !is_member || !self.owned_partitions.has_due() => false,
+            Lane::Commit if self.owned_partitions.is_commit_urgent() => true,
             Lane::Commit => return Some(self.auto_commit_at),
-            Lane::Load => !self.holdings.loading().is_empty(),
+            Lane::Load => !self.owned_partitions.loading().is_empty(),
             Lane::Survey => !self.is_closing && self.stopped().is_none(),
         };
         has_work.then_some(Duration::ZERO)
@@ -243,10 +245,17 @@ impl Member {
             }
             (Lane::Commit, _) => {
                 self.committed_in = self.generation;
-                let offsets = self.holdings.start_commit().into_iter().map(|(at, topic_id, offset)| {
-                    let (topic, topic_id) = (at.topic.to_string(), topic_id.to_bytes());
-                    v1::GroupOffset { topic, topic_id, partition: at.partition, offset, ..Default::default() }
-                });
+                let offsets =
+                    self.owned_partitions.start_commit().into_iter().map(|(at, topic_id, offset)| {
+                        let (topic, topic_id) = (at.topic.to_string(), topic_id.to_bytes());
+                        v1::GroupOffset {
+                            topic,
+                            topic_id,
+                            partition: at.partition,
+                            offset,
+                            ..Default::default()
+                        }
+                    });
                 let (generation, offsets) = (self.generation, offsets.collect());
                 Request::Commit(v1::CommitGroupOffsetsRequest {
                     group,
@@ -256,7 +265,7 @@ impl Member {
                     ..Default::default()
                 })
             }
-            (Lane::Load, _) => Request::Load(self.holdings.loading()),
+            (Lane::Load, _) => Request::Load(self.owned_partitions.loading()),
             (Lane::Survey, _) => {
                 let led = self.led.iter().flat_map(|(topics, _)| topics);
                 Request::Survey(self.topics.iter().chain(led).cloned().collect())
@@ -266,7 +275,7 @@ impl Member {
 
     fn subscribe(&mut self) -> Vec<v1::GroupProtocol> {
         self.joined_with = self.topics.clone();
-        let owned = self.holdings.all();
+        let owned = self.owned_partitions.all();
         let protocol = |assignor: &Arc<dyn Assignor>| v1::GroupProtocol {
             name: assignor.name().into(),
             metadata: plan::subscription(&**assignor, &self.topics, &owned, self.generation),
@@ -297,7 +306,7 @@ impl Member {
 
     /// Drops all partitions with no commit, and cancels every call.
     fn lose(&mut self, cause: &str) {
-        self.holdings.lose(|_| true, cause);
+        self.owned_partitions.lose(|_| true, cause);
         (self.generation, self.led, self.handing_over_since) = (None, None, None);
         self.slots = Default::default();
         self.phase = Phase::Preparing;

@@ -5,7 +5,7 @@ use raftline_proto::{self as proto, ErrorCode};
 
 use super::*;
 use crate::group::calls::Answer;
-use crate::group::holdings::{Notice, Start};
+use crate::group::owned_partitions::{Notice, Start};
 use crate::group::plan::Share;
 use crate::routes::tests::TOPIC;
 use crate::{ErrorKind, Position, StickyAssignor, Subscriber, TopicPartition};
@@ -77,14 +77,14 @@ impl Rig {
     }
 
     fn receive(&mut self, partition: u32, up_to: u64) {
-        self.member.holdings.on_received(TopicPartition::new("t", partition), up_to);
+        self.member.owned_partitions.on_received(TopicPartition::new("t", partition), up_to);
     }
 
     /// The application comes back.
     fn read(&mut self) -> Option<Notice> {
         self.call(Lane::Round);
-        self.member.holdings.on_return();
-        self.member.holdings.next_notice()
+        self.member.owned_partitions.on_return();
+        self.member.owned_partitions.next_notice()
     }
 
     fn commit(&mut self) -> Option<(i32, Vec<(u32, u64)>)> {
@@ -143,9 +143,9 @@ fn a_member_that_was_removed_commits_nothing_and_reports_it() {
     rig.receive(0, 12);
     rig.read();
     rig.refuse(Lane::Commit, ErrorCode::UnknownMember);
-    assert_eq!(rig.member.holdings.errors[0].kind(), ErrorKind::CommitRefused);
-    let unaware = rig.member.holdings.all_received();
-    assert_eq!(rig.member.holdings.commit(unaware).unwrap_err().kind(), ErrorKind::CommitRefused);
+    assert_eq!(rig.member.owned_partitions.errors[0].kind(), ErrorKind::CommitRefused);
+    let unaware = rig.member.owned_partitions.all_received();
+    assert_eq!(rig.member.owned_partitions.commit(unaware).unwrap_err().kind(), ErrorKind::CommitRefused);
     assert_eq!((rig.join(), rig.commit()), (None, None));
     assert_eq!(rig.read(), Some(Notice::Lost(t(&[0, 1]))));
     assert_eq!((rig.join(), rig.member.id.as_str()), (Some(vec![]), ""));
@@ -156,7 +156,7 @@ fn a_commit_that_is_repeated_after_a_failover_carries_the_latest_offsets() {
     let mut rig = Rig::stable(STICKY);
     let ticket = {
         rig.receive(0, 12);
-        rig.member.holdings.commit(rig.member.holdings.all_received()).unwrap()
+        rig.member.owned_partitions.commit(rig.member.owned_partitions.all_received()).unwrap()
     };
     rig.refuse(Lane::Commit, ErrorCode::NotCoordinator);
     rig.refuse(Lane::Heartbeat, ErrorCode::CoordinatorLoading);
@@ -165,7 +165,7 @@ fn a_commit_that_is_repeated_after_a_failover_carries_the_latest_offsets() {
     rig.wait(1);
     assert_eq!((rig.join(), rig.commit()), (None, Some((1, vec![(0, 14)]))));
     rig.answer(Lane::Commit, Answer::Committed(Vec::new()));
-    assert_eq!(rig.member.holdings.outcomes, [(ticket, Ok(()))]);
+    assert_eq!(rig.member.owned_partitions.outcomes, [(ticket, Ok(()))]);
 }
 
 #[test]

@@ -9,10 +9,11 @@ use std::sync::{Arc, mpsc};
 use parking_lot::{Mutex, MutexGuard};
 use raftline_client::Client;
 use raftline_proto::batch::Batch;
-use raftline_proto::v1::cluster_server::ClusterServer;
-use raftline_proto::v1::direct_server::DirectServer;
-use raftline_proto::v1::topics_server::TopicsServer;
-use raftline_proto::{ClusterId, Error, TopicId, transport, with_limits};
+use raftline_proto::{ClusterId, Error, TopicId};
+use raftline_rpc::v1::cluster_server::ClusterServer;
+use raftline_rpc::v1::direct_server::DirectServer;
+use raftline_rpc::v1::topics_server::TopicsServer;
+use raftline_rpc::with_limits;
 use tokio::net::TcpSocket;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, oneshot};
@@ -129,11 +130,11 @@ fn listen() -> (TcpSocket, std::net::TcpListener) {
 fn spawn(service: Service, listener: std::net::TcpListener, is_broker: bool) -> UnboundedSender<Freeze> {
     let (commands, mut freezes) = unbounded_channel();
     let node = async move {
-        let server = transport::server()
+        let server = raftline_rpc::server()
             .add_service(ClusterServer::new(service.clone()))
             .add_optional_service(is_broker.then(|| TopicsServer::new(service.clone())))
             .add_optional_service(is_broker.then(|| with_limits!(DirectServer::new(service))));
-        let connections = transport::incoming(tokio::net::TcpListener::from_std(listener).unwrap());
+        let connections = raftline_rpc::incoming(tokio::net::TcpListener::from_std(listener).unwrap());
         tokio::spawn(server.serve_with_incoming(connections));
         while let Some(Freeze { frozen, thaw }) = freezes.recv().await {
             frozen.send(()).unwrap();

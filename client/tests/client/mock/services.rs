@@ -7,8 +7,8 @@ use futures::stream::BoxStream;
 use raftline_proto::batch::{Batch, ValidBatch};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use raftline_proto::v1::offset_query::Position;
-use raftline_proto::v1::{self, cluster_server, direct_server, topics_server};
-use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, TopicId};
+use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, TopicId, v1};
+use raftline_rpc::v1::{cluster_server, direct_server, topics_server};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{MAX_BATCH_BYTES, Partition, Shared, State, Topic};

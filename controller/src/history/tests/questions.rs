@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use raftline_metadata::{Broker, BrokerState, Partition};
-use raftline_proto::{BrokerEpoch, BrokerId, DirectoryId, RunId, TopicId};
+use raftline_proto::{BrokerEpoch, BrokerId, DirectoryId, IncarnationId, TopicId};
 use raftline_storage::OsFs;
 use tempfile::TempDir;
 
@@ -74,7 +74,7 @@ fn broker(id: u32, state: BrokerState) -> Record {
         id: BrokerId(id),
         epoch: BrokerEpoch(id.into()),
         directory: DirectoryId::from_u128(id.into()),
-        run: RunId::from_u128(id.into()),
+        run: IncarnationId::from_u128(id.into()),
         address: format!("b{id}:1"),
         listeners: Default::default(),
         rack: None,

@@ -23,7 +23,7 @@ use raftline_proto::{Now, Offset, PartitionId};
 
 use self::pass::Input;
 pub(super) use self::pass::{Pass, Passed};
-pub(super) use self::progress::Progress;
+pub(super) use self::progress::CompactionProgress;
 use super::disk::{Fate, Garbage};
 use super::journal::Change;
 use super::options::after;
@@ -96,7 +96,7 @@ impl Log {
         };
         let ready = &self.segments[..self.segments.iter().take_while(is_ready).count()];
         let ready_until = ready.last().filter(|_| self.damage.is_none())?.end;
-        let blank = Progress::default();
+        let blank = CompactionProgress::default();
         let progress = self.compaction.as_deref().unwrap_or(&blank);
         let dirty = &ready[ready.partition_point(|segment| segment.end <= progress.clean_until())..];
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;

@@ -19,7 +19,7 @@ struct Mark {
 }
 
 #[derive(Clone, prost::Message)]
-pub struct Progress {
+pub struct CompactionProgress {
     /// Oldest first. A tombstone's age counts from here, since its own timestamp is the producer's word.
     #[prost(message, repeated, tag = "1")]
     marks: Vec<Mark>,
@@ -45,7 +45,7 @@ pub struct Summary {
     pub tombstones_removed_until: Offset,
 }
 
-impl Progress {
+impl CompactionProgress {
     /// Below this offset no key occurs twice.
     pub fn clean_until(&self) -> Offset {
         Offset(self.marks.last().map_or(0, |mark| mark.until))

@@ -11,7 +11,7 @@ use super::{
     Aborted, Damage, Epochs, Outcomes, ProducerSummary, Producers, Segment, SegmentFile, Sequence,
     Transaction, Usage, Write, stored,
 };
-use crate::logs::compaction::Progress;
+use crate::logs::compaction::CompactionProgress;
 use crate::logs::options::{Retention, after};
 
 #[derive(Debug, Default)]
@@ -29,7 +29,7 @@ pub struct Log {
     /// Whether the expiry of producers has this log in its schedule.
     pub(crate) expiry_is_scheduled: bool,
     pub(crate) damage: Option<Box<Damage>>,
-    pub(crate) compaction: Option<Box<Progress>>,
+    pub(crate) compaction: Option<Box<CompactionProgress>>,
     /// `None` while the log is idle.
     pub(crate) pipeline: Option<Box<Pipeline>>,
 }

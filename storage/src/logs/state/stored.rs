@@ -8,7 +8,7 @@ use raftline_proto::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use super::{Damage, Epochs, Log, Producers, Segment, SegmentFile};
 use crate::Error;
-use crate::logs::compaction::Progress;
+use crate::logs::compaction::CompactionProgress;
 
 /// A message that is stored or sent by itself.
 pub trait Versioned: Message + Default {
@@ -62,7 +62,7 @@ pub struct StoredLog {
     #[prost(string, optional, tag = "11")]
     damage: Option<String>,
     #[prost(message, optional, boxed, tag = "12")]
-    compaction: Option<Box<Progress>>,
+    compaction: Option<Box<CompactionProgress>>,
     #[prost(uint64, tag = "13")]
     damaged_from: u64,
     #[prost(bool, tag = "14")]

@@ -1,0 +1,159 @@
+//! Working out which partitions each member should end up with.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_metadata::Image;
+use raftline_proto::assignor::{Assignor, RangeAssignor, StickyAssignor, Subscriber, TopicPartition};
+use raftline_proto::{Error, ErrorCode, Now, PartitionId, TopicId};
+
+use super::{Consumers, Partitions};
+use crate::group::Outbox;
+use crate::group::rebalance::next_generation;
+use crate::group::record::Record;
+use crate::group::state::Group;
+
+/// Assigning holds the coordinator's lock, so after it a large group rests for this long for each
+/// partition and subscription. A crowd of members then costs a few assignments, and not one each.
+const REST_PER_ITEM: Duration = Duration::from_micros(20);
+const LONGEST_REST: Duration = Duration::from_secs(5);
+/// A group with fewer items needs no rest.
+const LARGE_GROUP_ITEMS: usize = 1000;
+
+/// Both are the Rust client's, so a group is shared out alike whoever does it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ServerAssignor {
+    #[default]
+    Uniform,
+    Range,
+}
+
+impl ServerAssignor {
+    const ALL: [Self; 2] = [Self::Uniform, Self::Range];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uniform => "uniform",
+            Self::Range => "range",
+        }
+    }
+
+    pub fn named(name: &str) -> Result<Self, Error> {
+        Self::ALL.into_iter().find(|one| one.name() == name).ok_or_else(|| {
+            let message = format!("the assignors are \"uniform\" and \"range\", and not {name:?}");
+            Error::new(ErrorCode::UnsupportedAssignor, message)
+        })
+    }
+
+    fn rule(self) -> &'static dyn Assignor {
+        match self {
+            Self::Uniform => &StickyAssignor,
+            Self::Range => &RangeAssignor,
+        }
+    }
+}
+
+/// Each subscribed name, with its topic's id and number of partitions if it exists.
+#[derive(Default)]
+pub(super) struct Layout(BTreeMap<Arc<str>, Option<(TopicId, u32)>>);
+
+impl Layout {
+    fn shape(name: &str, image: &Image) -> Option<(TopicId, u32)> {
+        image.topic_named(name).map(|topic| (topic.id, topic.partitions.len() as u32))
+    }
+
+    fn is_current(&self, image: &Image) -> bool {
+        self.0.iter().all(|(name, shape)| *shape == Self::shape(name, image))
+    }
+
+    fn topics(&self) -> impl Iterator<Item = (&Arc<str>, TopicId, u32)> {
+        self.0.iter().filter_map(|(name, shape)| shape.map(|(id, count)| (name, id, count)))
+    }
+
+    pub fn names(&self) -> BTreeMap<TopicId, &Arc<str>> {
+        self.topics().map(|(name, id, _)| (id, name)).collect()
+    }
+}
+
+impl Group {
+    /// Makes the targets again if they are out of date, and the group has rested.
+    ///
+    /// `admits` raises the epoch in any case: a member that was removed may come back under the same id,
+    /// and must not be in an epoch that it was in before.
+    pub(super) fn refresh_targets(&mut self, admits: bool, image: &Image, out: &mut Outbox, now: Now) {
+        let consumers = &mut self.consumers;
+        if std::mem::replace(&mut consumers.checked_in, image.offset()) != image.offset() {
+            consumers.is_stale |= !consumers.layout.is_current(image);
+        }
+        let is_due = consumers.is_stale && consumers.rests_until <= now.uptime;
+        let has_changed =
+            is_due && (self.count_late_partitions(image, out) | self.consumers.make_targets(image, now));
+        if has_changed || admits {
+            self.raise_epoch(out);
+            self.reconcile_absentees(out);
+        }
+    }
+
+    pub(super) fn raise_epoch(&mut self, out: &mut Outbox) {
+        self.generation = next_generation(self.generation);
+        self.write(Record::Group(Some(self.stored())), out);
+    }
+
+    /// A member that is away reads nothing, so nobody need wait for what it has to give up.
+    fn reconcile_absentees(&mut self, out: &mut Outbox) {
+        let away = self.consumers.members.iter().filter(|(_, member)| member.is_away);
+        for id in away.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            if self.reconcile(&id, Some(&Partitions::new())) {
+                self.store_consumer(&id, out);
+            }
+        }
+    }
+}
+
+impl Consumers {
+    /// The one that most members ask for.
+    fn choose_assignor(&self) -> ServerAssignor {
+        let votes = |&one: &ServerAssignor| {
+            Reverse(self.members.values().filter(|member| member.wish.assignor == Some(one)).count())
+        };
+        ServerAssignor::ALL.into_iter().min_by_key(votes).unwrap_or_default()
+    }
+
+    /// Returns whether any has changed.
+    fn make_targets(&mut self, image: &Image, now: Now) -> bool {
+        (self.assignor, self.layout, self.is_stale) = (self.choose_assignor(), Layout::default(), false);
+        for name in self.members.values().flat_map(|member| member.wish.all_topics()) {
+            self.layout.0.entry(name.clone()).or_insert_with(|| Layout::shape(name, image));
+        }
+        let (layout, names) = (&self.layout, self.layout.names());
+        let counts: BTreeMap<_, _> = layout.topics().map(|(name, _, count)| (name.clone(), count)).collect();
+
+        // A static member keeps its place in this order when it returns under a new id.
+        let mut members: Vec<_> = self.members.iter_mut().collect();
+        members.sort_by_cached_key(|(_, one)| (one.profile.instance.is_none(), one.profile.instance.clone()));
+        let subscribers = members.iter().map(|(id, member)| {
+            let named =
+                |id: &PartitionId| Some(TopicPartition::new((*names.get(&id.topic)?).clone(), id.index));
+            let mut subscriber = Subscriber::new(*id, member.wish.all_topics().cloned());
+            subscriber.owned = member.target.iter().filter_map(named).collect();
+            subscriber
+        });
+        let shares = self.assignor.rule().assign(&counts, &subscribers.collect::<Vec<_>>());
+
+        let items = members.len() * counts.len() + shares.iter().map(Vec::len).sum::<usize>();
+        if items >= LARGE_GROUP_ITEMS {
+            let rest = REST_PER_ITEM.saturating_mul(items.try_into().unwrap_or(u32::MAX));
+            self.rests_until = now.uptime + rest.min(LONGEST_REST);
+        }
+        let mut has_changed = false;
+        for ((_, member), share) in members.into_iter().zip(shares) {
+            let id = |one: TopicPartition| Some(PartitionId::new(layout.0[&one.topic]?.0, one.partition));
+            let target: Partitions = share.into_iter().filter_map(id).collect();
+            has_changed |= target != member.target;
+            member.target = target;
+        }
+        has_changed
+    }
+}

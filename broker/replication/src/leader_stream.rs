@@ -1,0 +1,479 @@
+//! The leader's end of the stream to one follower.
+//!
+//! The follower says once where each partition's log ends. From there the leader pushes batches as
+//! they are appended, before its own sync, for as long as the follower gives it credit.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+
+use raftline_proto::batch::Batch;
+use raftline_proto::internal::update::Ending;
+use raftline_proto::internal::{Diverged, Follow, FollowerMessage, Progress, Restart, Update};
+use raftline_proto::limits::MAX_PARTITIONS_PER_CLUSTER;
+use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
+use raftline_storage::{DiskRead, Log, Read, ReadError};
+
+use super::leader::{FollowerProgress, Link, Marks};
+use super::throttle::Allowance;
+use super::{Effect, Replicas, leader_mut};
+
+/// What one partition may send before the next has its turn.
+const TURN_BYTES: usize = 1 << 20;
+/// A message ends at either of these.
+const MESSAGE_BYTES: usize = 1 << 20;
+const MESSAGE_UPDATES: usize = 10_000;
+const MAX_DISK_READS: usize = 2;
+
+/// Names one stream, so that a replaced one is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaderStreamId {
+    pub follower: BrokerId,
+    token: u64,
+}
+
+pub(super) struct LeaderStream {
+    id: LeaderStreamId,
+    broker_epoch: BrokerEpoch,
+    /// Below zero after a batch that was larger than what was left.
+    credit: i64,
+    /// Partitions with something to send; then those that wait for credit; then those that wait for
+    /// the disk, which so never hold up fresh batches.
+    ready: VecDeque<PartitionId>,
+    starved: VecDeque<PartitionId>,
+    cold: VecDeque<PartitionId>,
+    /// Those that wait for the throttle. The first is served first, so that moves end one by one.
+    held: BTreeSet<PartitionId>,
+    disk_reads: usize,
+    outbox: VecDeque<Update>,
+    /// Follows from a follower whose metadata is ahead of ours.
+    parked: BTreeMap<PartitionId, Follow>,
+}
+
+#[derive(Default)]
+pub struct LeaderOutput {
+    pub updates: Vec<Update>,
+    /// Run each, and pass the result to [`Replicas::on_leader_read`].
+    pub reads: Vec<LeaderRead>,
+}
+
+pub struct LeaderRead {
+    target: ReadTarget,
+    read: DiskRead,
+}
+
+pub struct LeaderReadDone {
+    target: ReadTarget,
+    result: Result<Vec<Batch>, ReadError>,
+}
+
+struct ReadTarget {
+    stream: LeaderStreamId,
+    partition: PartitionId,
+    token: u64,
+    offsets: Range<Offset>,
+}
+
+impl LeaderRead {
+    /// Blocks on the disk.
+    pub fn run(self) -> LeaderReadDone {
+        LeaderReadDone { target: self.target, result: self.read.run() }
+    }
+}
+
+impl LeaderStream {
+    fn send(&mut self, id: PartitionId, link: &mut Link, log: &Log, marks: Marks, batches: Vec<Batch>) {
+        let from = link.next;
+        link.next = batches.last().map_or(from, |batch| batch.header().end_offset());
+        link.told = marks;
+        self.credit -= bytes_in(&batches);
+        link.busy = link.next < log.end();
+        if link.busy {
+            self.ready.push_back(id);
+        }
+        let batches = batches.into_iter().map(Batch::into_bytes).collect();
+        self.outbox.push_back(Update { from: from.0, batches, forgot_producers: true, ..link.update(id) });
+    }
+
+    fn end_follow(&mut self, id: PartitionId, token: u64, log: &Log, ending: Ending) {
+        self.outbox.push_back(Update { ending: Some(ending), log_start: log.start().0, ..update(id, token) });
+    }
+}
+
+fn bytes_in(batches: &[Batch]) -> i64 {
+    batches.iter().map(|batch| batch.header().len as i64).sum()
+}
+
+fn update(id: PartitionId, token: u64) -> Update {
+    Update { topic_id: id.topic.to_bytes(), partition: id.index, token, ..Default::default() }
+}
+
+impl Link {
+    fn update(&self, id: PartitionId) -> Update {
+        Update {
+            from: self.next.0,
+            high_watermark: self.told.high_watermark.0,
+            log_start: self.told.start.0,
+            held_by_all: self.told.held_by_all.0,
+            probe: self.told.probe,
+            tombstones_removed_until: self.tombstones_removed_until.0,
+            ..update(id, self.token)
+        }
+    }
+
+    /// Whether the log no longer has all that the follower needs next: records, or a tombstone for
+    /// a record that the follower holds.
+    fn has_missed_records(&self, log: &Log) -> bool {
+        self.next < log.start()
+            || self.next.max(self.tombstones_removed_until) < log.tombstones_removed_until()
+    }
+}
+
+fn restart(log: &Log, disowns: bool) -> Ending {
+    Ending::Restart(Restart { producers: log.producer_snapshot(), disowns })
+}
+
+/// What a follower must do before it can continue from where its log ends, if anything.
+fn compare_logs(follow: &Follow, log: &Log) -> Option<Ending> {
+    let end = Offset(follow.end);
+    let Some(last_epoch) = follow.last_epoch.map(LeaderEpoch) else {
+        // An empty log may start later than ours. It must not go back: it could be elected meanwhile.
+        return (end > log.end()).then(|| restart(log, false));
+    };
+    match log.epoch_end(last_epoch) {
+        (Some(epoch), epoch_end) if epoch < last_epoch || epoch_end < end => {
+            Some(Ending::Diverged(Diverged { epoch: epoch.0, end: epoch_end.0 }))
+        }
+        (Some(_), _) => None,
+        // The two logs have no record in common.
+        (None, _) => Some(restart(log, true)),
+    }
+}
+
+fn current(
+    leader_streams: &mut BTreeMap<BrokerId, LeaderStream>,
+    id: LeaderStreamId,
+) -> Option<&mut LeaderStream> {
+    leader_streams.get_mut(&id.follower).filter(|stream| stream.id == id)
+}
+
+fn replaced() -> Error {
+    Error::new(ErrorCode::Unavailable, "a newer stream has replaced this one")
+}
+
+impl Replicas {
+    /// Starts a stream, in place of any earlier one from that follower.
+    pub fn open_leader_stream(
+        &mut self,
+        follower: BrokerId,
+        broker_epoch: BrokerEpoch,
+    ) -> Result<LeaderStreamId, Error> {
+        if self.image.broker(follower).is_some_and(|broker| broker.epoch > broker_epoch) {
+            return Err(Error::new(
+                ErrorCode::StaleBrokerEpoch,
+                format!("broker {follower} has registered again"),
+            ));
+        }
+        if let Some(old) = self.leader_streams.get(&follower) {
+            self.close_leader_stream(old.id);
+        }
+        let id = LeaderStreamId { follower, token: self.next_token() };
+        let stream = LeaderStream {
+            id,
+            broker_epoch,
+            credit: 0,
+            ready: VecDeque::new(),
+            starved: VecDeque::new(),
+            cold: VecDeque::new(),
+            held: BTreeSet::new(),
+            disk_reads: 0,
+            outbox: VecDeque::new(),
+            parked: BTreeMap::new(),
+        };
+        self.leader_streams.insert(follower, stream);
+        Ok(id)
+    }
+
+    pub fn is_feeding(&self, follower: BrokerId) -> bool {
+        self.leader_streams.contains_key(&follower)
+    }
+
+    pub fn close_leader_stream(&mut self, id: LeaderStreamId) {
+        if current(&mut self.leader_streams, id).is_none() {
+            return;
+        }
+        self.leader_streams.remove(&id.follower);
+        for replica in self.replicas.values_mut() {
+            if let super::Role::Leader(leader) = &mut replica.role
+                && let Some(follower) = leader.follower_mut(id.follower)
+            {
+                follower.link = None;
+            }
+        }
+        self.effects.push(Effect::LeaderStreamReady(id.follower));
+    }
+
+    /// After an error the stream must be closed.
+    pub fn on_follower_message(
+        &mut self,
+        id: LeaderStreamId,
+        message: FollowerMessage,
+        now: Now,
+    ) -> Result<(), Error> {
+        let stream = current(&mut self.leader_streams, id).ok_or_else(replaced)?;
+        if stream.parked.len() + stream.outbox.len() > MAX_PARTITIONS_PER_CLUSTER {
+            return Err(Error::new(
+                ErrorCode::LimitExceeded,
+                "the follower names more partitions than a cluster has",
+            ));
+        }
+        self.heard.insert(id.follower, now.uptime);
+        stream.credit = stream.credit.saturating_add_unsigned(message.credit);
+        if stream.credit > 0 && !(stream.starved.is_empty() && stream.held.is_empty()) {
+            stream.ready.append(&mut stream.starved);
+            self.effects.push(Effect::LeaderStreamReady(id.follower));
+        }
+        for follow in message.follows {
+            self.on_follow(
+                id.follower,
+                PartitionId::from_wire(&follow.topic_id, follow.partition)?,
+                follow,
+                now,
+            );
+        }
+        for progress in message.progress {
+            let partition = PartitionId::from_wire(&progress.topic_id, progress.partition)?;
+            self.on_answer(id.follower, partition, &progress);
+            self.on_progress(
+                id.follower,
+                partition,
+                progress.token,
+                Offset(progress.durable_start)..Offset(progress.durable),
+                now,
+            );
+        }
+        Ok(())
+    }
+
+    fn on_follow(&mut self, from: BrokerId, id: PartitionId, follow: Follow, now: Now) {
+        let Some(stream) = self.leader_streams.get_mut(&from) else { return };
+        stream.parked.remove(&id);
+        let epoch = LeaderEpoch(follow.leader_epoch);
+        let leader = leader_mut(&mut self.replicas, id).filter(|leader| leader.epoch == epoch);
+        let Some(follower) = leader.and_then(|leader| leader.follower_mut(from)) else {
+            // A follower that is behind follows again when it reads the change.
+            let is_behind = self.image.was_deleted(id.topic)
+                || self.image.partition(id).is_some_and(|(_, partition)| partition.leader_epoch > epoch);
+            if !is_behind {
+                stream.parked.insert(id, follow);
+            }
+            return;
+        };
+        let log = self.logs.get(id);
+        follower.reset();
+        let link = Link {
+            token: follow.token,
+            broker_epoch: stream.broker_epoch,
+            next: Offset(follow.end),
+            told: Marks::default(),
+            // An empty log holds nothing that a missing tombstone could have deleted.
+            tombstones_removed_until: match follow.last_epoch {
+                Some(_) => Offset(follow.tombstones_removed_until),
+                None => log.tombstones_removed_until(),
+            },
+            busy: false,
+            allowance: Allowance::default(),
+        };
+        // The replica that it copied from may have kept a transaction's records, where this one has removed the marker.
+        let may_miss_a_marker = follow.has_open_transaction
+            && !follower.copies_this_log
+            && link.next < log.tombstones_removed_until();
+        let starts_afresh = may_miss_a_marker || link.has_missed_records(log);
+        if let Some(ending) =
+            compare_logs(&follow, log).or_else(|| starts_afresh.then(|| restart(log, false)))
+        {
+            stream.end_follow(id, follow.token, log, ending);
+            self.effects.push(Effect::LeaderStreamReady(from));
+            return;
+        }
+        (follower.link, follower.copies_this_log) = (Some(link), true);
+        self.on_progress(from, id, follow.token, Offset(follow.durable_start)..Offset(follow.durable), now);
+        self.offer_to_followers(id);
+    }
+
+    fn on_answer(&mut self, from: BrokerId, id: PartitionId, progress: &Progress) {
+        if let Some(follower) =
+            leader_mut(&mut self.replicas, id).and_then(|leader| leader.follower_mut(from))
+            && follower.link.as_ref().is_some_and(|link| link.token == progress.token)
+            && progress.probe > follower.answered
+        {
+            follower.answered = progress.probe;
+            self.effects.push(Effect::Readable(id));
+        }
+    }
+
+    fn on_progress(&mut self, from: BrokerId, id: PartitionId, token: u64, held: Range<Offset>, now: Now) {
+        let follower = leader_mut(&mut self.replicas, id).and_then(|leader| leader.follower_mut(from));
+        if let Some(follower) = follower
+            && let Some(link) = follower.link.as_ref().filter(|link| link.token == token)
+        {
+            follower.on_progress(held.start..held.end.min(link.next), self.logs.get(id), &self.image, now);
+            self.advance_high_watermark(id, now);
+        } else if let Some(parked) =
+            self.leader_streams.get_mut(&from).and_then(|stream| stream.parked.get_mut(&id))
+            && parked.token == token
+        {
+            (parked.durable_start, parked.durable) = (held.start.0, held.end.0);
+        }
+    }
+
+    pub(super) fn retry_parked(&mut self, id: PartitionId, now: Now) {
+        let parked: Vec<_> = self
+            .leader_streams
+            .iter_mut()
+            .filter_map(|(&from, stream)| Some((from, stream.parked.remove(&id)?)))
+            .collect();
+        for (from, follow) in parked {
+            self.on_follow(from, id, follow, now);
+        }
+    }
+
+    pub(super) fn retry_all_parked(&mut self, now: Now) {
+        for id in
+            self.leader_streams.values().flat_map(|stream| stream.parked.keys().copied()).collect::<Vec<_>>()
+        {
+            self.retry_parked(id, now);
+        }
+    }
+
+    pub(super) fn drop_follower(&mut self, id: PartitionId, follower: FollowerProgress) {
+        if let (Some(link), Some(stream)) = (follower.link, self.leader_streams.get_mut(&follower.id)) {
+            stream.end_follow(id, link.token, self.logs.get(id), Ending::Dropped(true));
+            self.effects.push(Effect::LeaderStreamReady(follower.id));
+        }
+    }
+
+    /// Queues the partition for each follower that has not been sent all there is to know of it.
+    pub(super) fn offer_to_followers(&mut self, id: PartitionId) {
+        let Some(leader) = leader_mut(&mut self.replicas, id) else { return };
+        let log = self.logs.get(id);
+        let (marks, can_commit) = (leader.marks(log), leader.can_commit());
+        for follower in &mut leader.followers {
+            let throttled = follower.is_throttled(can_commit);
+            let (Some(link), Some(stream)) = (&mut follower.link, self.leader_streams.get_mut(&follower.id))
+            else {
+                continue;
+            };
+            if link.busy && (!throttled || link.allowance.is_left()) && stream.held.remove(&id) {
+                link.busy = false;
+            }
+            if link.busy {
+                // A follower whose disk is full gives no credit, and needs retention most of all.
+                if stream.credit <= 0 && (link.told.start < marks.start || link.told.probe < marks.probe) {
+                    link.told = marks;
+                    stream.outbox.push_back(link.update(id));
+                    self.effects.push(Effect::LeaderStreamReady(follower.id));
+                }
+            } else if link.next < log.end() || link.told != marks {
+                link.busy = true;
+                stream.ready.push_back(id);
+                if stream.ready.len() == 1 {
+                    self.effects.push(Effect::LeaderStreamReady(follower.id));
+                }
+            }
+        }
+    }
+
+    pub(super) fn resume_throttled(&mut self, now: Now) {
+        self.throttle.fill(self.image.throttle(), now);
+        let waiting =
+            self.leader_streams.values().filter(|stream| self.throttle.is_open() && !stream.held.is_empty());
+        self.effects.extend(waiting.map(|stream| Effect::LeaderStreamReady(stream.id.follower)));
+    }
+
+    /// The next message for a follower. Call it until it has no updates; an error ends the stream.
+    pub fn poll_leader_stream(&mut self, id: LeaderStreamId) -> Result<LeaderOutput, Error> {
+        let stream = current(&mut self.leader_streams, id).ok_or_else(replaced)?;
+        let mut output = LeaderOutput::default();
+        let mut size = 0;
+        while size < MESSAGE_BYTES && output.updates.len() < MESSAGE_UPDATES {
+            if let Some(update) = stream.outbox.pop_front() {
+                size += prost::Message::encoded_len(&update);
+                output.updates.push(update);
+                continue;
+            }
+            let may_read = stream.disk_reads < MAX_DISK_READS;
+            let may_resume = may_read && stream.credit > 0 && self.throttle.is_open();
+            let next = stream.ready.pop_front().or_else(|| stream.cold.pop_front_if(|_| may_read));
+            let Some(partition) = next.or_else(|| may_resume.then(|| stream.held.pop_first())?) else {
+                break;
+            };
+            let Some(leader) = leader_mut(&mut self.replicas, partition) else { continue };
+            let log = self.logs.get(partition);
+            let (marks, can_commit) = (leader.marks(log), leader.can_commit());
+            let Some(follower) = leader.follower_mut(id.follower) else { continue };
+            let throttled = follower.is_throttled(can_commit);
+            let Some(link) = follower.link.as_mut().filter(|link| link.busy) else { continue };
+            if link.has_missed_records(log) {
+                stream.end_follow(partition, link.token, log, restart(log, false));
+                follower.reset();
+            } else if link.next == log.end() {
+                stream.send(partition, link, log, marks, Vec::new());
+            } else if stream.credit <= 0 {
+                stream.starved.push_back(partition);
+            } else if let Some(granted) = self.throttle.grant(&mut link.allowance, throttled) {
+                match self.logs.read(partition, link.next, log.end(), TURN_BYTES.min(granted)) {
+                    Read::Ready(batches) if batches.is_empty() => {
+                        link.busy = false;
+                        leader.bare_end = Some(log.end());
+                        self.unsettled.insert(partition);
+                    }
+                    Read::Ready(batches) => {
+                        self.throttle.charge(&mut link.allowance, bytes_in(&batches));
+                        stream.send(partition, link, log, marks, batches);
+                    }
+                    Read::Disk(read) if may_read => {
+                        stream.disk_reads += 1;
+                        let offsets = link.next..log.end();
+                        let target = ReadTarget { stream: id, partition, token: link.token, offsets };
+                        output.reads.push(LeaderRead { target, read });
+                    }
+                    Read::Disk(_) => stream.cold.push_back(partition),
+                }
+            } else {
+                stream.held.insert(partition);
+            }
+        }
+        Ok(output)
+    }
+
+    pub fn on_leader_read(&mut self, done: LeaderReadDone, now: Now) {
+        let ReadTarget { stream, partition, token, offsets } = done.target;
+        if let Err(ReadError::Damaged(what)) = &done.result {
+            self.on_damage(partition, what.clone(), now);
+        }
+        let Some(stream) = current(&mut self.leader_streams, stream) else { return };
+        stream.disk_reads -= 1;
+        self.effects.push(Effect::LeaderStreamReady(stream.id.follower));
+        let Some(leader) = leader_mut(&mut self.replicas, partition) else { return };
+        let log = self.logs.get(partition);
+        let marks = leader.marks(log);
+        let link = leader.follower_mut(stream.id.follower).and_then(|follower| follower.link.as_mut());
+        let Some(link) = link.filter(|link| link.token == token && link.next == offsets.start) else {
+            return;
+        };
+        match done.result {
+            Ok(batches) if !batches.is_empty() => {
+                self.throttle.charge(&mut link.allowance, bytes_in(&batches));
+                stream.send(partition, link, log, marks, batches);
+            }
+            // The next tick tries again.
+            result => {
+                link.busy = false;
+                if result.is_ok() {
+                    leader.bare_end = Some(offsets.end);
+                }
+                self.unsettled.insert(partition);
+            }
+        }
+    }
+}

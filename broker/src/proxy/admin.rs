@@ -1,0 +1,106 @@
+//! Group administration: the client's calls, with their answers as messages.
+
+use raftline_client::{Admin, GroupState, GroupType, OffsetReset};
+use raftline_metadata::access::Operation;
+use raftline_proto::{Error, v1};
+use raftline_server::Caller;
+
+use super::{Proxy, from_client, invalid, position};
+
+impl Proxy {
+    pub async fn list_groups(&self, caller: &Caller) -> Result<v1::GroupListResponse, Error> {
+        let groups = self.admin(caller).await?.list_groups().await.map_err(from_client)?.into_iter();
+        let groups = groups.map(|one| v1::ListedGroup {
+            name: one.name,
+            state: state(one.state),
+            members: one.members,
+            r#type: group_type(one.kind),
+        });
+        Ok(v1::GroupListResponse { groups: groups.collect() })
+    }
+
+    pub async fn describe_group(&self, caller: &Caller, group: &str) -> Result<v1::GroupDescription, Error> {
+        let group = self.admin(caller).await?.describe_group(group).await.map_err(from_client)?;
+        let members = group.members.into_iter().map(|member| v1::DescribedMember {
+            member_id: member.id,
+            instance_id: member.instance_id.unwrap_or_default(),
+            client_id: member.client_id,
+            host: member.host,
+            r#type: group_type(member.kind),
+        });
+        let partitions = group.partitions.into_iter().map(|progress| v1::PartitionProgress {
+            topic: progress.partition.topic.to_string(),
+            partition: progress.partition.partition,
+            committed: progress.committed,
+            end_offset: progress.end,
+            lag: progress.lag(),
+            member_id: progress.member.unwrap_or_default(),
+        });
+        Ok(v1::GroupDescription {
+            name: group.name,
+            state: state(group.state),
+            r#type: group_type(group.kind),
+            coordinator: group.coordinator,
+            generation: group.generation,
+            assignor: group.assignor.unwrap_or_default(),
+            members: members.collect(),
+            partitions: partitions.collect(),
+        })
+    }
+
+    pub async fn reset_group(
+        &self,
+        caller: &Caller,
+        request: v1::ResetGroupRequest,
+    ) -> Result<v1::ResetGroupResponse, Error> {
+        let mut reset = match (position(request.to), request.shift) {
+            (Some(to), None) => OffsetReset::to(to).dry_run(request.dry_run),
+            (None, Some(offsets)) => OffsetReset::shift(offsets).dry_run(request.dry_run),
+            _ => return Err(invalid("a reset needs a position in `to`, or else a `shift`")),
+        };
+        for v1::GroupPartitions { topic, partitions } in request.topics {
+            // The name is copied for each partition, so it must not be just any text.
+            self.topic(caller, Operation::Read, &topic)?;
+            reset = match &partitions[..] {
+                [] => reset.topic(topic),
+                some => some.iter().fold(reset, |reset, &partition| reset.partition(&topic, partition)),
+            };
+        }
+        let changes =
+            self.admin(caller).await?.reset_group(&request.group, reset).await.map_err(from_client)?;
+        let changes = changes.into_iter().map(|change| v1::OffsetChange {
+            topic: change.partition.topic.to_string(),
+            partition: change.partition.partition,
+            before: change.from,
+            after: change.to,
+        });
+        Ok(v1::ResetGroupResponse { changes: changes.collect() })
+    }
+
+    pub async fn delete_group(&self, caller: &Caller, group: &str) -> Result<(), Error> {
+        self.admin(caller).await?.delete_group(group).await.map_err(from_client)
+    }
+
+    async fn admin(&self, caller: &Caller) -> Result<Admin, Error> {
+        Ok(self.administering.get(&self.node, caller).await?.admin())
+    }
+}
+
+fn state(state: GroupState) -> i32 {
+    i32::from(match state {
+        GroupState::Empty => v1::GroupState::Empty,
+        GroupState::PreparingRebalance => v1::GroupState::PreparingRebalance,
+        GroupState::CompletingRebalance => v1::GroupState::CompletingRebalance,
+        GroupState::Reconciling => v1::GroupState::Reconciling,
+        GroupState::Stable => v1::GroupState::Stable,
+        _ => v1::GroupState::Unspecified,
+    })
+}
+
+fn group_type(kind: GroupType) -> i32 {
+    i32::from(match kind {
+        GroupType::Classic => v1::GroupType::Classic,
+        GroupType::Consumer => v1::GroupType::Consumer,
+        _ => v1::GroupType::Unspecified,
+    })
+}

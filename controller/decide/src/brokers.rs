@@ -1,0 +1,279 @@
+//! Registration, and the states of a broker.
+//!
+//! A new run must inherit nothing from the run before it but what its disk vouches for. So its
+//! registration is committed last: the old run is fenced first, and a sweep takes away its
+//! leaderships, its places in ISRs, and the eligibility that the restart cost it. If the controller
+//! fails halfway, the broker has no answer yet, and asks the next controller.
+
+use raftline_metadata::{ApplyError, Broker, BrokerState, Feature, Image, Reason, Record, Release};
+use raftline_proto::ids::MAX_NODE_ID;
+use raftline_proto::{BrokerId, ClusterId, Error, ErrorCode, Now};
+
+use super::draft::Draft;
+use super::liveness::Session;
+use super::repair::Sweep;
+use super::{
+    Caller, Command, CommandOutcome, Decider, Failure, Registration, Reply, Ticket, adopt_logs, refuse,
+};
+
+const MAX_BROKERS: usize = 10_000;
+const MAX_LISTENERS: usize = 16;
+const MAX_RACK_BYTES: usize = 255;
+const REMEMBERED_RUNS: usize = 10_000;
+
+/// A registration that waits for the sweep of its broker.
+#[derive(Debug)]
+pub(super) struct Arrival {
+    registration: Registration,
+    tickets: Vec<Ticket>,
+    pub loss: Loss,
+}
+
+impl Arrival {
+    pub fn release(&self) -> &Release {
+        &self.registration.release
+    }
+}
+
+/// What a broker may have lost between two runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Loss {
+    Nothing,
+    Unsynced,
+    /// Its data directory is an older copy, or was rebuilt.
+    Recent,
+    Disk,
+}
+
+impl Loss {
+    pub fn reason(self) -> Reason {
+        match self {
+            Loss::Nothing => Reason::Restarted,
+            Loss::Unsynced => Reason::RestartedUncleanly,
+            Loss::Recent => Reason::RestartedWithOlderDisk,
+            Loss::Disk => Reason::RestartedWithNewDisk,
+        }
+    }
+}
+
+/// Checks that `caller` is the registration on record.
+pub fn verify<'a>(image: &'a Image, caller: &Caller) -> Result<&'a Broker, Error> {
+    let Caller { cluster, broker: id, epoch } = *caller;
+    check_cluster(image, id, cluster)?;
+    match image.broker(id) {
+        Some(broker) if broker.epoch == epoch => Ok(broker),
+        Some(broker) if broker.epoch > epoch => {
+            let message = format!("another process has registered as broker {id}, at {}", broker.address);
+            Err(Error::new(ErrorCode::StaleBrokerEpoch, message).with_help("give each broker its own --id"))
+        }
+        _ => Err(Error::new(
+            ErrorCode::UnknownBroker,
+            format!("broker {id} has no registration with epoch {epoch}"),
+        )),
+    }
+}
+
+fn check_cluster(image: &Image, broker: BrokerId, cluster: ClusterId) -> Result<(), Error> {
+    match image.cluster_id() {
+        Some(own) if own != cluster => Err(Error::new(
+            ErrorCode::WrongCluster,
+            format!("broker {broker} belongs to cluster {cluster}, but these controllers run cluster {own}"),
+        )
+        .with_help("check --controllers and --data-dir")),
+        _ => Ok(()),
+    }
+}
+
+/// The cause to give for what follows from a broker's state.
+pub(super) fn cause(broker: &Broker) -> String {
+    let Broker { id, reason, .. } = broker;
+    match broker.state {
+        BrokerState::Active if let Some(ailment) = broker.ailment => {
+            format!("broker {id} gives way ({ailment})")
+        }
+        BrokerState::Active => format!("broker {id} became active ({reason})"),
+        BrokerState::Stopping => format!("broker {id} is stopping ({reason})"),
+        BrokerState::Fenced => format!("broker {id} was fenced ({reason})"),
+    }
+}
+
+impl Decider {
+    pub(super) fn register(
+        &mut self,
+        draft: &mut Draft,
+        ticket: Ticket,
+        new: &Registration,
+        now: Now,
+    ) -> Result<CommandOutcome, Failure> {
+        validate(draft.image(), new)?;
+        let id = new.broker;
+        let Some(old) = draft.image().broker(id).cloned() else {
+            if self.sessions.len() >= MAX_BROKERS {
+                let message = format!("cannot register broker {id}: the cluster has {MAX_BROKERS} brokers");
+                return refuse(ErrorCode::LimitExceeded, message, "use the id of a broker that is gone");
+            }
+            self.admit(draft, new, "it is new", now)?;
+            return finish_registration(draft, new);
+        };
+        if (old.run, old.directory) == (new.run, new.directory) {
+            return finish_registration(draft, new);
+        }
+        // A late copy. Taken for a new run, it would cost the present disk its claims to lead.
+        if self.replaced_incarnations.contains(&(id, new.run)) {
+            let message = format!("a later process has registered as broker {id}, at {}", old.address);
+            return Err(Error::new(ErrorCode::StaleBrokerEpoch, message).into());
+        }
+        if let Some(waiting) = self.arrivals.get_mut(&id) {
+            if waiting.registration.directory != new.directory {
+                return Err(in_use(id, &waiting.registration.address).into());
+            } else if waiting.registration.run == new.run {
+                waiting.tickets.push(ticket);
+                return Ok(CommandOutcome::Parked);
+            }
+        }
+        // A restart in place needs no wait: the directory's lock shows that the earlier run has ended. A copy of
+        // the directory has the same id, but another address, or a rival that still sends heartbeats.
+        let is_in_place =
+            (old.directory, &old.address) == (new.directory, &new.address) && !self.is_heard(id, now);
+        if !is_in_place && self.is_live(&old, now) {
+            return Err(in_use(id, &old.address).into());
+        }
+        let loss = if old.directory != new.directory && !adopt_logs::changed_disk_unseen(draft.image(), new) {
+            Loss::Disk
+        } else if new.is_rebuilt || went_back(draft.image(), &old, new) {
+            Loss::Recent
+        } else if new.clean_stop == Some(old.epoch) {
+            Loss::Nothing
+        } else {
+            Loss::Unsynced
+        };
+        if old.reason != Reason::Starting {
+            self.replaced_incarnations.push_front((id, old.run));
+            self.replaced_incarnations.truncate(REMEMBERED_RUNS);
+        }
+        if old.state != BrokerState::Fenced {
+            self.set_state(draft, &old, BrokerState::Fenced, loss.reason())?;
+        }
+        self.sweeps.insert(id, Sweep::urgent());
+        let arrival = Arrival { registration: new.clone(), tickets: vec![ticket], loss };
+        for ticket in self.arrivals.insert(id, arrival).into_iter().flat_map(|earlier| earlier.tickets) {
+            draft.reply(ticket, Err(in_use(id, &new.address)));
+        }
+        Ok(CommandOutcome::Parked)
+    }
+
+    /// Takes the step that was waiting for every partition of `id` to meet the rules.
+    pub(super) fn after_sweep(
+        &mut self,
+        draft: &mut Draft,
+        id: BrokerId,
+        now: Now,
+    ) -> Result<(), ApplyError> {
+        let Some(Arrival { registration, tickets, loss }) = self.arrivals.remove(&id) else {
+            return self.review_broker(draft, id, now);
+        };
+        let reply = self.admit(draft, &registration, loss.reason(), now)?;
+        if adopt_logs::adopt_logs(draft, &registration)? {
+            tickets.into_iter().for_each(|ticket| draft.reply(ticket, Ok(reply.clone())));
+        } else {
+            self.queue
+                .extend(tickets.into_iter().map(|ticket| (ticket, Command::Register(registration.clone()))));
+        }
+        Ok(())
+    }
+
+    fn admit(
+        &mut self,
+        draft: &mut Draft,
+        new: &Registration,
+        why: impl std::fmt::Display,
+        now: Now,
+    ) -> Result<Reply, ApplyError> {
+        let broker = Broker {
+            id: new.broker,
+            epoch: draft.image().last_broker_epoch().next(),
+            directory: new.directory,
+            run: new.run,
+            address: new.address.clone(),
+            listeners: new.listeners.clone(),
+            rack: new.rack.clone(),
+            state: BrokerState::Fenced,
+            reason: Reason::Starting,
+            ailment: None,
+            draining: draft.image().broker(new.broker).is_some_and(|old| old.draining),
+        };
+        // Any offset past the committed image includes this entry.
+        self.sessions
+            .insert(broker.id, Session::registered(broker.epoch, draft.image().offset().next(), now));
+        self.last_arrival = now.uptime;
+        self.ward.forget(broker.id);
+        let reply = registered(draft.image(), &broker);
+        draft.push(format!("broker {} registered ({why})", broker.id), vec![Record::BrokerSet(broker)])?;
+        Ok(reply)
+    }
+
+    /// Changes a broker's state, and starts the sweep that brings its partitions in line.
+    pub(super) fn set_state(
+        &mut self,
+        draft: &mut Draft,
+        old: &Broker,
+        state: BrokerState,
+        reason: Reason,
+    ) -> Result<(), ApplyError> {
+        // Stopping and fenced brokers are barred from the same things.
+        if (old.state == BrokerState::Active) != (state == BrokerState::Active) {
+            self.sweeps.insert(old.id, Sweep::urgent());
+        }
+        self.sessions.entry(old.id).and_modify(Session::forget_progress);
+        let broker = Broker { state, reason, ..old.clone() };
+        draft.push(cause(&broker), vec![Record::BrokerSet(broker)])
+    }
+}
+
+/// Whether the directory knows nothing of a registration that it must have stored before that became active.
+fn went_back(image: &Image, old: &Broker, new: &Registration) -> bool {
+    image.has(Feature::ComparedLogs)
+        && !matches!(old.reason, Reason::Starting | Reason::MissingSinceRecovery)
+        && new.last_epoch.is_some_and(|last| last < old.epoch)
+}
+
+/// Answers a broker that is on record, once the metadata accounts for its logs.
+fn finish_registration(draft: &mut Draft, new: &Registration) -> Result<CommandOutcome, Failure> {
+    if !adopt_logs::adopt_logs(draft, new)? {
+        return Ok(CommandOutcome::Again);
+    }
+    let broker = draft.image().broker(new.broker).expect("the broker has been admitted");
+    Ok(CommandOutcome::Done(registered(draft.image(), broker)))
+}
+
+fn registered(image: &Image, broker: &Broker) -> Reply {
+    let cluster = image.cluster_id().expect("a round founds the cluster before it runs commands");
+    Reply::Registered(Caller { cluster, broker: broker.id, epoch: broker.epoch })
+}
+
+fn in_use(id: BrokerId, address: &str) -> Error {
+    Error::new(ErrorCode::BrokerIdInUse, format!("broker id {id} is in use by a live process at {address}"))
+        .with_help("give each broker its own --id, or stop the other process")
+}
+
+fn validate(image: &Image, new: &Registration) -> Result<(), Error> {
+    new.cluster.map_or(Ok(()), |cluster| check_cluster(image, new.broker, cluster))?;
+    new.release.check_joins(image.level())?;
+    raftline_proto::address::split_address(&new.address)?;
+    for (name, address) in &new.listeners {
+        raftline_proto::address::check_listener_name(name)?;
+        raftline_proto::address::split_address(address)?;
+    }
+    let bad_rack =
+        |rack: &str| !(1..=MAX_RACK_BYTES).contains(&rack.len()) || rack.contains(char::is_control);
+    let problem = if new.broker.0 > MAX_NODE_ID {
+        format!("the highest id is {MAX_NODE_ID}")
+    } else if new.listeners.len() > MAX_LISTENERS {
+        format!("a broker has at most {MAX_LISTENERS} named listeners")
+    } else if new.rack.as_deref().is_some_and(bad_rack) {
+        format!("a rack's name has 1 to {MAX_RACK_BYTES} bytes, and no control characters")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorCode::InvalidRequest, format!("cannot register broker {}: {problem}", new.broker)))
+}

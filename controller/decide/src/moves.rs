@@ -1,0 +1,131 @@
+//! Moves a partition from one list of replicas to another.
+//!
+//! Starting a move only adds replicas. They copy the leader and join the ISR like any follower. Once
+//! they have, one record hands the leadership over, removes the old replicas and reorders the rest.
+//! A new target replaces the old one, and cancelling makes the origin the target. The move is part of
+//! the partition's state, so whichever controller is active takes the next step.
+//!
+//! What holds:
+//! - The in-sync minimum is that of the origin until the record that ends the move. That record needs
+//!   the target's minimum in sync, so no replica stays eligible across a change of minimum.
+//! - A replica that may lead is removed only while enough of the target are in sync.
+//! - A removal raises the leader epoch. A leader may read a removal and a later addition together,
+//!   and must not go on crediting that replica with a log that it has deleted in between.
+
+use std::sync::Arc;
+
+use raftline_metadata::{ApplyError, Image, Move, Partition, Topic};
+use raftline_proto::{BrokerId, ErrorCode};
+
+use super::draft::Draft;
+use super::elections::Roster;
+use super::plan::{self, Plan, Retarget};
+use super::{CommandOutcome, Decider, Failure, Reply, growth, refuse};
+
+/// Bounds the time of a round in which few moves can take a step.
+const MOVES_PER_ROUND: usize = 50_000;
+
+impl Decider {
+    pub(super) fn start_moves(&mut self, draft: &mut Draft, plan: &Plan) -> Result<CommandOutcome, Failure> {
+        for lowered in plan.moves.iter().filter(|wanted| wanted.to.len() < wanted.from.len()) {
+            growth::stop(draft, lowered.partition.topic, lowered.cause.to_string())?;
+        }
+        match retarget_all(draft, plan)? {
+            None => Ok(CommandOutcome::Again),
+            Some(0) => Ok(CommandOutcome::Done(Reply::Done)),
+            // The code is retriable, and a repeat plans on a newer image.
+            Some(stale) => refuse(
+                ErrorCode::Unavailable,
+                format!("{stale} partitions changed while their moves were being planned"),
+                "run the command again",
+            ),
+        }
+    }
+
+    /// Takes the next step of each move whose partition has changed since it was last looked at.
+    pub(super) fn advance_moves(&mut self, draft: &mut Draft) -> Result<(), ApplyError> {
+        let image = draft.image().clone();
+        let roster = Roster { image: &image, arrivals: &self.arrivals };
+        let mut slice = draft.slice();
+        for _ in 0..MOVES_PER_ROUND {
+            let Some(id) = (!slice.is_full()).then(|| self.stirred_moves.pop_first()).flatten() else {
+                break;
+            };
+            // One that breaks a rule is about to be repaired, which brings it back here.
+            if let Some((topic, old)) = image.partition(id)
+                && let Some(moving) = &old.moving
+                && roster.is_settled(topic, old)
+                && let Some(next) = finish(topic, old, moving).or_else(|| drop_strays(old, moving))
+            {
+                slice.set(&moving.cause, id, roster.settle(topic, old, next));
+            }
+        }
+        draft.push_slice(slice)
+    }
+}
+
+/// Returns how many of the moves no longer fit the image, or `None` if the entry had no room for all.
+pub(super) fn retarget_all(draft: &mut Draft, plan: &Plan) -> Result<Option<usize>, ApplyError> {
+    let image = draft.image().clone();
+    let (mut slice, mut stale) = (draft.slice(), 0);
+    let mut rest = plan.moves.iter().peekable();
+    while let Some(wanted) = rest.next_if(|_| !slice.is_full()) {
+        match image.partition(wanted.partition) {
+            Some((_, old)) if *old.target() == wanted.to => {}
+            Some((topic, old)) if still_fits(&image, topic, old, wanted) => {
+                slice.set(&wanted.cause, wanted.partition, retarget(old, wanted));
+            }
+            _ => stale += 1,
+        }
+    }
+    draft.push_slice(slice)?;
+    Ok(rest.peek().is_none().then_some(stale))
+}
+
+fn still_fits(image: &Image, topic: &Topic, old: &Partition, wanted: &Retarget) -> bool {
+    *old.target() == wanted.from && plan::check_target(image, topic, old, &wanted.to, "").is_ok()
+}
+
+fn retarget(old: &Partition, wanted: &Retarget) -> Partition {
+    let mut next = old.clone();
+    next.replicas.extend(wanted.to.iter().copied().filter(|id| !old.replicas.contains(id)));
+    let moving =
+        Move { origin: old.origin().clone(), target: wanted.to.clone(), cause: wanted.cause.clone() };
+    Partition { moving: Some(Arc::new(moving)), ..next }
+}
+
+/// The state that ends the move, if it may end.
+fn finish(topic: &Topic, old: &Partition, moving: &Move) -> Option<Partition> {
+    let Move { origin, target, .. } = moving;
+    let isr = target.iter().copied().filter(|id| old.isr.contains(id)).collect();
+    let mut next = Partition { replicas: target.clone(), isr, moving: None, ..old.clone() };
+    let only_reorders = old.replicas.len() == target.len() && origin.len() == target.len();
+    if !only_reorders {
+        let caught_up = target.iter().all(|id| origin.contains(id) || old.isr.contains(id));
+        if !caught_up || next.isr.len() < topic.in_sync_to_end_move(old) {
+            return None;
+        }
+        next.eligible.clear();
+        next.last_known_elr.clear();
+    }
+    let has_new_preference = target[0] != origin[0] && next.isr.contains(&target[0]);
+    if has_new_preference || old.leader.is_some_and(|leader| !target.contains(&leader)) {
+        next.leader = next.isr.first().copied();
+    }
+    if next.leader != old.leader || next.replicas.len() < old.replicas.len() {
+        next.leader_epoch = old.leader_epoch.next();
+    }
+    Some(next)
+}
+
+/// Removes the replicas that only an earlier target wanted, and that have no claim to lead. While no
+/// replica is known to hold every committed record they stay: one may be the best copy that is left.
+fn drop_strays(old: &Partition, moving: &Move) -> Option<Partition> {
+    let lists = [&moving.origin, &moving.target, &old.isr, &old.eligible, &old.last_known_elr];
+    let is_needed = |id: &BrokerId| lists.iter().any(|list| list.contains(id));
+    if old.replicas.iter().all(is_needed) || (old.isr.is_empty() && old.eligible.is_empty()) {
+        return None;
+    }
+    let replicas = old.replicas.iter().copied().filter(is_needed).collect();
+    Some(Partition { replicas, leader_epoch: old.leader_epoch.next(), ..old.clone() })
+}

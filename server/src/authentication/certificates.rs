@@ -1,0 +1,205 @@
+//! A node's certificates: checked when they are read, and read again when their files change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use raftline_proto::Error;
+use raftline_rpc::Dialer;
+use raftline_rpc::tls::{NODE_NAME, Pem, certified_key, client_config, failure, flaw, provider};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::ServerCertVerifier;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, ClientConfig, ServerConfig};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+use crate::authentication::holder::NodeVerifier;
+use crate::{Config, KeyFiles};
+
+pub(crate) struct Certificates {
+    config: Config,
+    dialer: Dialer,
+    in_use: Mutex<Loaded>,
+    watch: Mutex<Watch>,
+}
+
+struct Watch {
+    /// What the files held at the last look.
+    seen: Result<Files, Error>,
+    /// A failure to use that, if it is yet to be reported. Files that are replaced one after the other
+    /// do not match for a moment, so it is reported only if it lasts.
+    unreported: Option<Error>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Files {
+    /// The certificate, the key and the authorities.
+    node: Option<[Pem; 3]>,
+    listeners: BTreeMap<String, Option<[Pem; 2]>>,
+}
+
+struct Loaded {
+    main: Option<Arc<ServerConfig>>,
+    listeners: BTreeMap<String, Option<Arc<ServerConfig>>>,
+    outgoing: Option<Arc<ClientConfig>>,
+    expiry: Option<u64>,
+}
+
+impl Certificates {
+    pub fn load(config: &Config) -> Result<Certificates, Error> {
+        let files = Files::read(config)?;
+        let loaded = files.check()?;
+        let dialer = loaded.outgoing.iter().cloned().fold(Dialer::default().of_a_node(), Dialer::with_tls);
+        let watch = Mutex::new(Watch { seen: Ok(files), unreported: None });
+        Ok(Certificates { config: config.clone(), dialer, in_use: Mutex::new(loaded), watch })
+    }
+
+    pub fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
+    /// `None` if that listener is plain text.
+    pub fn for_listener(&self, name: Option<&str>) -> Option<Arc<ServerConfig>> {
+        let in_use = self.in_use.lock();
+        name.and_then(|name| in_use.listeners.get(name)).unwrap_or(&in_use.main).clone()
+    }
+
+    pub fn expiry(&self) -> Option<u64> {
+        self.in_use.lock().expiry
+    }
+
+    /// Files that cannot be used leave the old certificates in place. It blocks.
+    pub fn reload(&self) {
+        let (files, mut watch) = (Files::read(&self.config), self.watch.lock());
+        if files == watch.seen {
+            if let Some(error) = watch.unreported.take() {
+                tracing::error!("the old certificates stay in use: {error}");
+            }
+            return;
+        }
+        watch.seen = files.clone();
+        watch.unreported = match files.and_then(|files| files.check()) {
+            Ok(loaded) => {
+                loaded.outgoing.iter().for_each(|config| self.dialer.renew(config.clone()));
+                *self.in_use.lock() = loaded;
+                tracing::info!("reloaded the certificates");
+                None
+            }
+            Err(error) => Some(error),
+        };
+    }
+}
+
+impl Files {
+    fn read(config: &Config) -> Result<Files, Error> {
+        let pair =
+            |files: &KeyFiles| Ok::<_, Error>([Pem::read(&files.certificate)?, Pem::read(&files.key)?]);
+        let mut files = Files { node: None, listeners: BTreeMap::new() };
+        if let Some(node) = &config.node {
+            let [certificate, key] = pair(&node.own)?;
+            files.node = Some([certificate, key, Pem::read(&node.authorities)?]);
+        }
+        for (name, own) in &config.listeners {
+            files.listeners.insert(name.clone(), own.as_ref().map(pair).transpose()?);
+        }
+        Ok(files)
+    }
+
+    fn check(&self) -> Result<Loaded, Error> {
+        let mut loaded = Loaded { main: None, listeners: BTreeMap::new(), outgoing: None, expiry: None };
+        let mut clients = WebPkiClientVerifier::no_client_auth();
+        if let Some([certificate, key, authorities]) = &self.node {
+            let own = loaded.admit(certificate, key)?;
+            let servers;
+            (servers, clients) = check_node(&own, certificate, authorities)?;
+            let mut outgoing = Arc::unwrap_or_clone(client_config(Some(authorities), Some(own.clone()))?);
+            outgoing.dangerous().set_certificate_verifier(Arc::new(servers));
+            loaded.outgoing = Some(Arc::new(outgoing));
+            loaded.note_expiry(&authorities.certificates()?, authorities)?;
+            loaded.main = Some(server_config(own, clients.clone())?);
+        }
+        for (name, files) in &self.listeners {
+            let own = files.as_ref().map(|[certificate, key]| loaded.admit(certificate, key)).transpose()?;
+            let config = own.map(|own| server_config(own, clients.clone())).transpose()?;
+            loaded.listeners.insert(name.clone(), config);
+        }
+        Ok(loaded)
+    }
+}
+
+impl Loaded {
+    fn admit(&mut self, certificate: &Pem, key: &Pem) -> Result<Arc<CertifiedKey>, Error> {
+        let own = certified_key(certificate, key)?;
+        self.note_expiry(&own.cert, certificate)?;
+        let (time, not_after) = (UnixTime::now(), not_after(&own.cert[0], certificate)?);
+        if not_after < time {
+            return Err(unusable(certificate, &CertificateError::ExpiredContext { time, not_after }));
+        }
+        Ok(own)
+    }
+
+    fn note_expiry(&mut self, certificates: &[CertificateDer], file: &Pem) -> Result<(), Error> {
+        for certificate in certificates {
+            self.expiry = Some(not_after(certificate, file)?.as_secs().min(self.expiry.unwrap_or(u64::MAX)));
+        }
+        Ok(())
+    }
+}
+
+fn not_after(certificate: &CertificateDer, file: &Pem) -> Result<UnixTime, Error> {
+    let parsed = Certificate::from_der(certificate)
+        .map_err(|error| failure(format!("the certificate in {} is damaged: {error}", file.name)))?;
+    Ok(UnixTime::since_unix_epoch(parsed.tbs_certificate.validity.not_after.to_unix_duration()))
+}
+
+fn unusable(certificate: &Pem, error: &CertificateError) -> Error {
+    failure(format!("the certificate in {} {}", certificate.name, flaw(error)))
+}
+
+/// Checks a node's own certificate as the other nodes will, and returns the checks for those of peers.
+fn check_node(
+    own: &CertifiedKey,
+    certificate: &Pem,
+    authorities: &Pem,
+) -> Result<(NodeVerifier, Arc<dyn ClientCertVerifier>), Error> {
+    let roots = Arc::new(authorities.authorities()?);
+    let unfit = |error| failure(format!("{}: {error}", authorities.name));
+    let servers = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider())
+        .build()
+        .map(NodeVerifier)
+        .map_err(unfit)?;
+    let clients = WebPkiClientVerifier::builder_with_provider(roots, provider());
+    let clients = clients.allow_unauthenticated().build().map_err(unfit)?;
+    let (first, rest, now) = (&own.cert[0], &own.cert[1..], UnixTime::now());
+    let name = ServerName::try_from(NODE_NAME).expect("it is a DNS name");
+    let as_server = servers.verify_server_cert(first, rest, &name, &[], now);
+    match as_server.and_then(|_| clients.verify_client_cert(first, rest, now)) {
+        Ok(_) => Ok((servers, clients)),
+        Err(rustls::Error::InvalidCertificate(error)) => Err(unusable(certificate, &error).with_help(format!(
+            "a node's certificate is signed by an authority in {}, has the DNS name {NODE_NAME}, and is for \
+             both servers and clients; `raftline cert node` makes one",
+            authorities.name
+        ))),
+        Err(error) => Err(failure(format!("{}: {error}", certificate.name))),
+    }
+}
+
+fn server_config(
+    own: Arc<CertifiedKey>,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> Result<Arc<ServerConfig>, Error> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| failure(error.to_string()))?
+        .with_client_cert_verifier(clients)
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    // A resumed session would skip the check of a client's certificate, which may have expired since.
+    config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config))
+}

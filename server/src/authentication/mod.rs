@@ -1,0 +1,11 @@
+//! Who a caller is: by its certificate, by SASL on a Kafka connection, or by the header of a gRPC or HTTP request.
+//!
+//! Every gRPC call and every page passes through [`http`], which refuses it or gives it its caller.
+
+pub mod caller;
+pub mod certificates;
+pub mod holder;
+pub mod http;
+pub mod login;
+pub mod password;
+pub mod sasl;

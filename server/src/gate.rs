@@ -1,0 +1,144 @@
+//! The state that all connections of a node share: its certificates, the access rules and the limits.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use raftline_metadata::Image;
+use raftline_metadata::access::Access;
+use raftline_proto::{Error, ErrorCode};
+use raftline_rpc::Dialer;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::Config;
+use crate::authentication::certificates::Certificates;
+use crate::connections::register::Register;
+use crate::limits::budget::Pool;
+use crate::limits::quota::Quotas;
+
+const SWEEP_EVERY: Duration = Duration::from_millis(250);
+const RELOAD_EVERY: Duration = Duration::from_secs(1);
+/// Hashing a password is slow by design, and anybody can ask for it.
+const HASHES_AT_ONCE: usize = 2;
+/// Those who ask stand in one of these lines, by their address, so that one address cannot crowd out the rest.
+pub(crate) const HASH_LINES: usize = 64;
+
+pub struct Gate {
+    pub(crate) authenticates: bool,
+    may_reopen: bool,
+    /// The metadata has shown that the node was started without the authentication that it should have.
+    pub(crate) exposed: CancellationToken,
+    pub(crate) certificates: Certificates,
+    /// `None` until the node has metadata.
+    pub(crate) access: watch::Sender<Option<Arc<Access>>>,
+    pub(crate) register: Register,
+    /// For each [`Flow`].
+    pub(crate) pools: [Pool; 2],
+    pub(crate) quotas: Quotas,
+    pub(crate) hashing: Arc<Semaphore>,
+    pub(crate) hash_lines: [tokio::sync::Mutex<()>; HASH_LINES],
+    pub(crate) failed_logins: AtomicU64,
+}
+
+/// For the metrics.
+pub struct Figures {
+    pub connections: u64,
+    pub dropped_connections: u64,
+    pub failed_logins: u64,
+    pub in_flight_bytes: u64,
+    /// Of the certificate that expires first, among its own and its authorities', in Unix seconds.
+    pub certificate_expiry: Option<u64>,
+}
+
+impl Gate {
+    /// Reads the certificates, and fails unless they can be used.
+    pub fn new(config: &Config) -> Result<Arc<Gate>, Error> {
+        config.validate()?;
+        Ok(Arc::new(Gate {
+            authenticates: config.authenticates,
+            may_reopen: config.may_reopen,
+            exposed: CancellationToken::new(),
+            certificates: Certificates::load(config)?,
+            access: watch::Sender::default(),
+            register: Register::new(config.limits),
+            pools: [(); 2].map(|()| Pool::new(config.limits.in_flight_bytes / 2)),
+            quotas: Quotas::default(),
+            hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)),
+            hash_lines: std::array::from_fn(|_| Default::default()),
+            failed_logins: AtomicU64::new(0),
+        }))
+    }
+
+    pub fn authenticates(&self) -> bool {
+        self.authenticates
+    }
+
+    /// For changes to users, ACLs and quotas: whoever makes them must not believe that they hold.
+    pub fn check_authenticates(&self) -> Result<(), Error> {
+        if self.authenticates {
+            return Ok(());
+        }
+        let message =
+            "this cluster runs without authentication, so users, ACLs and quotas would have no effect";
+        Err(Error::new(ErrorCode::AuthenticationOff, message)
+            .with_help("docs/security.md shows how to turn it on"))
+    }
+
+    /// How this node connects to others.
+    pub fn dialer(&self) -> &Dialer {
+        self.certificates.dialer()
+    }
+
+    /// Must be given every new image, before anyone is told that the node has applied it.
+    pub fn learn(&self, image: &Image) {
+        if !self.authenticates && !self.may_reopen && !image.access().decoy().is_empty() {
+            self.exposed.cancel();
+        }
+        self.access.send_if_modified(|known| {
+            let is_same = known.as_ref().is_some_and(|known| Arc::ptr_eq(known, image.access()));
+            let is_news = !is_same && image.cluster_id().is_some();
+            if is_news {
+                *known = Some(image.access().clone());
+            }
+            is_news
+        });
+    }
+
+    /// Waits until it turns out that forgotten flags would open a secured cluster. The node must then stop.
+    pub async fn exposure(&self) -> Error {
+        self.exposed.cancelled().await;
+        Error::new(ErrorCode::AuthenticationOff, "this cluster has authentication on, and this node has not")
+            .with_help("pass --tls-cert, --tls-key and --tls-ca, or --auth false to let anyone in")
+    }
+
+    /// Enforces the limits on time, and reloads certificates. It never returns.
+    pub async fn run(self: Arc<Self>) {
+        let sweep = async {
+            loop {
+                tokio::time::sleep(SWEEP_EVERY).await;
+                self.register.sweep(self.pools.each_ref().map(Pool::sweep));
+                self.quotas.sweep();
+            }
+        };
+        let reload = async {
+            while self.certificates.expiry().is_some() {
+                tokio::time::sleep(RELOAD_EVERY).await;
+                let gate = self.clone();
+                _ = tokio::task::spawn_blocking(move || gate.certificates.reload()).await;
+            }
+        };
+        tokio::join!(sweep, reload);
+    }
+
+    pub fn figures(&self) -> Figures {
+        let (connections, dropped_connections) = self.register.counts();
+        Figures {
+            connections,
+            dropped_connections,
+            failed_logins: self.failed_logins.load(Ordering::Relaxed),
+            in_flight_bytes: self.pools.iter().map(Pool::used).sum::<usize>() as u64,
+            certificate_expiry: self.certificates.expiry(),
+        }
+    }
+}
