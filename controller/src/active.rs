@@ -1,7 +1,7 @@
 //! The shell around the decider: decide, commit, and only then answer.
 //!
-//! A reign lasts while this controller holds office. Everything that serves brokers hangs on it, and
-//! ends with it, so that they move on from a leader that has lost its majority.
+//! An [`ActiveController`] lives while this controller is the Raft leader. Everything that serves brokers belongs to
+//! it and ends with it, so that brokers move on from a leader that has lost its majority.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -159,10 +159,10 @@ impl ActiveController {
     }
 }
 
-/// The current reign, if there is one.
+/// Holds the [`ActiveController`] while this controller is active.
 pub type ActiveSlot = watch::Sender<Option<Arc<ActiveController>>>;
 
-/// Reigns whenever this controller holds office. Returns only if an invariant breaks.
+/// Acts as the active controller whenever this one is the Raft leader. Returns only if an invariant breaks.
 pub async fn run(
     config: &Config,
     node: &Node,

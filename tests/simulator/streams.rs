@@ -89,7 +89,7 @@ impl World {
             Stream { follower, leader, stream, to_leader: VecDeque::new(), to_follower: VecDeque::new() },
         );
         self.streams.wanted.insert((follower, leader_id), Some(id));
-        self.core(follower).on_source_connected(leader_id);
+        self.core(follower).on_leader_connected(leader_id);
         self.wake_source(follower, leader_id);
     }
 

@@ -8,7 +8,7 @@ use raftline_storage::{Compaction, Log, Retention};
 use super::log_summary::Event;
 use super::{Effect, Replica, Replicas, Role};
 
-/// What retention has deleted in this run, from the partitions that were led here.
+/// What retention has deleted, since the broker started, from the partitions that it led.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Expired {
     pub offsets: u64,

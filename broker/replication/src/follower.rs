@@ -21,7 +21,8 @@ const MESSAGE_PARTITIONS: usize = 10_000;
 pub(super) struct Following {
     pub leader: BrokerId,
     pub epoch: LeaderEpoch,
-    /// The Follow that stands with the leader, and the durable offsets and the probe last reported under it.
+    /// The token of the `Follow` request that is open at the leader, and the durable offsets and the probe that were
+    /// last reported under that token.
     standing: Option<(u64, (Range<Offset>, u64))>,
     /// These two are as the leader last said.
     pub held_by_all: Offset,
@@ -94,7 +95,7 @@ impl Replicas {
     }
 
     /// A new stream to `leader` is open, and knows nothing of the last.
-    pub fn on_source_connected(&mut self, leader: BrokerId) {
+    pub fn on_leader_connected(&mut self, leader: BrokerId) {
         let Some(source) = self.follower_streams.get_mut(&leader) else { return };
         source.owed_credit = WINDOW_BYTES;
         for id in source.partitions.clone() {
@@ -263,7 +264,7 @@ impl Replicas {
                         format!("{} to offset {leader_start}", self.image.partition_name(id))
                     });
                 }
-                // It may hold the records of a partition that the recovered metadata had lost.
+                // This log may hold the only copy of records that the recovered metadata does not know.
                 if is_disowned || (self.predates_recovery(id) && log.end() > leader_start) {
                     self.logs.set_aside(id);
                 }

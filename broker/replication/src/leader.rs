@@ -28,7 +28,7 @@ pub(super) struct Leader {
     pub last_probe: u64,
     pub followers: SmallVec<[FollowerProgress; 2]>,
     since: Duration,
-    /// A change has been proposed at this partition epoch. Only one may be.
+    /// The leader has proposed a change at this partition epoch, and may propose no second one.
     proposed: bool,
 }
 
@@ -37,22 +37,24 @@ pub(super) struct FollowerProgress {
     pub link: Option<Link>,
     standing: Standing,
     eligible: bool,
-    /// It is a replica only because of a move.
+    /// The broker is being added by a reassignment.
     adding: bool,
-    /// Unknown until it has followed this leadership without diverging.
+    /// The offset up to which the follower has synced. Unknown until it has followed this leader epoch without
+    /// diverging.
     durable: Option<Offset>,
     durable_start: Offset,
     behind: Option<Behind>,
-    /// The last probe that it has answered.
+    /// The last probe that the follower has answered.
     pub answered: u64,
-    /// It has copied from this leader, and compaction has since removed nothing that it lacks.
+    /// The follower has copied from this leader, and compaction has since removed nothing that the follower lacks.
     pub copies_this_log: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Standing {
     InSync,
-    /// Proposed for the ISR. The controller may have agreed already, so it counts as in it.
+    /// Proposed for the ISR. The controller may have agreed already, so the high watermark waits for this follower
+    /// too.
     Joining,
     /// Almost caught up; see [`CLOSING_LAG`].
     Closing,
@@ -72,11 +74,11 @@ pub(super) struct Link {
     pub broker_epoch: BrokerEpoch,
     /// The next offset to send.
     pub next: Offset,
-    /// What it was last sent.
+    /// The high watermark and the other marks that the follower was last sent.
     pub told: Marks,
-    /// Its copy accounts for the tombstones that compaction has removed below this offset.
+    /// The follower's log accounts for the tombstones that compaction has removed below this offset.
     pub tombstones_removed_until: Offset,
-    /// It is in a queue of its leader stream, or being read for.
+    /// The partition is queued on the follower's stream, or a read from the disk is under way for it.
     pub busy: bool,
     pub allowance: Allowance,
 }
@@ -97,8 +99,8 @@ pub(super) struct Surroundings<'a> {
     pub image: &'a Image,
     /// When a broker last showed a sign of life.
     pub heard: &'a dyn Fn(BrokerId) -> Duration,
-    /// Delays count only if they began before this: it is `replica_lag` ago, and is absent while this
-    /// broker has not itself been running for that long without a pause.
+    /// A follower's lag counts only if it began before this time, which is `replica_lag` ago. `None` until this
+    /// broker has itself run for that long without a pause.
     pub overdue_before: Option<Duration>,
 }
 
@@ -136,7 +138,7 @@ impl Leader {
                 Some(position) => old.swap_remove(position),
                 None => FollowerProgress::new(id, log, now),
             };
-            // One that has restarted could not be handed the partition.
+            // The controller would not hand the partition to an eligible replica that has restarted.
             follower.eligible = partition.eligible.contains(&id) && !partition.restarted.contains(&id);
             follower.adding = partition.is_adding(id);
             follower.standing = match follower.standing {
@@ -336,13 +338,13 @@ impl FollowerProgress {
         self.adding && self.standing == Standing::Out && can_commit
     }
 
-    /// Forgets what it reported: it is about to say again, or to truncate.
+    /// Forgets the follower's progress, because the follower is about to report again or to truncate.
     pub fn reset(&mut self) {
         (self.link, self.durable) = (None, None);
     }
 
-    /// The registration under which it may join the ISR: the one on its stream, if that is current. A broker
-    /// with an ailment joins only if it `is_needed` to commit.
+    /// The broker epoch with which the follower may join the ISR: that of its stream, if it is still current. A
+    /// broker with an ailment joins only if it `is_needed` to commit.
     fn joining_epoch(&self, image: &Image, is_needed: bool) -> Option<BrokerEpoch> {
         let epoch = self.link.as_ref()?.broker_epoch;
         let is_fit = if is_needed { image.is_active(self.id) } else { image.is_healthy(self.id) };

@@ -41,7 +41,8 @@ pub(super) struct LeaderStream {
     ready: VecDeque<PartitionId>,
     starved: VecDeque<PartitionId>,
     cold: VecDeque<PartitionId>,
-    /// Those that wait for the throttle. The first is served first, so that moves end one by one.
+    /// The partitions that wait for the replication throttle. The first is served first, so that moves end one by
+    /// one.
     held: BTreeSet<PartitionId>,
     disk_reads: usize,
     outbox: VecDeque<Update>,
@@ -136,7 +137,8 @@ fn restart(log: &Log, disowns: bool) -> Ending {
 fn compare_logs(follow: &Follow, log: &Log) -> Option<Ending> {
     let end = Offset(follow.end);
     let Some(last_epoch) = follow.last_epoch.map(LeaderEpoch) else {
-        // An empty log may start later than ours. It must not go back: it could be elected meanwhile.
+        // An empty follower's log may start later than the leader's. Its start must not go back, since it could be
+        // elected meanwhile.
         return (end > log.end()).then(|| restart(log, false));
     };
     match log.epoch_end(last_epoch) {
@@ -193,7 +195,7 @@ impl Replicas {
         Ok(id)
     }
 
-    pub fn is_feeding(&self, follower: BrokerId) -> bool {
+    pub fn has_leader_stream(&self, follower: BrokerId) -> bool {
         self.leader_streams.contains_key(&follower)
     }
 
@@ -283,7 +285,8 @@ impl Replicas {
             busy: false,
             allowance: Allowance::default(),
         };
-        // The replica that it copied from may have kept a transaction's records, where this one has removed the marker.
+        // The follower's previous leader may have kept a transaction's records, while this leader has removed the
+        // marker.
         let may_miss_a_marker = follow.has_open_transaction
             && !follower.copies_this_log
             && link.next < log.tombstones_removed_until();

@@ -113,7 +113,7 @@ pub struct Replicas {
     replicas: BTreeMap<PartitionId, Replica>,
     /// The led partitions that `tick` must look at.
     unsettled: BTreeSet<PartitionId>,
-    /// Those that it should lead, but whose logs are damaged.
+    /// The partitions that this broker should lead, but whose logs are damaged.
     damaged_leaders: BTreeSet<PartitionId>,
     expired: Expired,
     waiters: Waiters,
@@ -124,7 +124,7 @@ pub struct Replicas {
     throttle: Throttle,
     /// When each broker last sent a message or changed state.
     heard: BTreeMap<BrokerId, Duration>,
-    /// Each stands until its partition's epoch moves.
+    /// A proposal is repeated until its partition's epoch changes.
     proposals: BTreeMap<PartitionId, PartitionProposal>,
     unsent_proposals: BTreeSet<PartitionId>,
     schedule: upkeep::Schedule,

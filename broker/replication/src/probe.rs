@@ -21,7 +21,8 @@ pub enum Proof {
     Awaited,
     /// The log's high watermark is past all that was acknowledged before the probe, by any leader.
     Given,
-    /// Too few replicas are in sync, so one that does not follow may have been elected. Only the controller knows.
+    /// The ISR is below the minimum, so an eligible replica that does not follow this leader may have been elected.
+    /// Only the controller knows.
     UpToTheController,
 }
 

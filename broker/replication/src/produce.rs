@@ -51,7 +51,7 @@ impl Replicas {
         self.answer(id, appended, acks, ticket, now);
     }
 
-    /// As [`produce`](Self::produce), for a batch of a transaction that its coordinator has vouched for.
+    /// As [`produce`](Self::produce), for a batch whose transaction the coordinator has verified (KIP-890).
     pub fn produce_within(
         &mut self,
         id: PartitionId,
@@ -71,7 +71,7 @@ impl Replicas {
         }
     }
 
-    /// If a batch has the sequence numbers of one that is stored, a read of that one.
+    /// If a batch repeats the sequence numbers of a stored batch, returns the stored batch's offset and a read of it.
     pub fn original_of(&self, id: PartitionId, header: &Header) -> Option<(Offset, Read)> {
         let Sequence::Duplicate { base_offset, end } = self.logs.get(id).check_sequence(header) else {
             return None;

@@ -15,7 +15,7 @@ use std::time::Duration;
 use raftline_proto::batch::ProducerStamp;
 use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId, ProducerId};
 
-/// Far longer than the batches behind it can be on their way.
+/// How long a refusal is remembered: far longer than the batches behind the refused one can be in flight.
 const KEPT_FOR: Duration = Duration::from_secs(60);
 /// Beyond this many producers, later refusals are not remembered.
 const MAX_REFUSALS: usize = 1_000_000;
@@ -28,7 +28,7 @@ struct Refusal {
     oldest: ProducerStamp,
     /// When the oldest was last refused.
     at: Duration,
-    /// The oldest was refused because its producer is unknown, and nothing has been stored since.
+    /// The oldest batch was refused because its producer is unknown, and nothing has been stored since.
     is_asked_again: bool,
     /// The gap is closed only once this is stored.
     newest: ProducerStamp,
@@ -59,7 +59,7 @@ impl Refusals {
         outcome
     }
 
-    /// Decides on a batch that is not the first of its producer, of which the partition knows nothing.
+    /// Decides on a batch with a sequence number above 0 from a producer that the partition does not know.
     pub fn admit_unknown(&mut self, id: PartitionId, stamp: ProducerStamp, now: Now) -> Result<(), Error> {
         let code = match self.of(id, stamp) {
             Some(refused) if refused.is_asked_again && refused.oldest == stamp => return Ok(()),

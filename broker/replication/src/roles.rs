@@ -12,7 +12,8 @@ use super::{Effect, Following, Leader, Replica, Replicas, Role};
 impl Replicas {
     /// Moves to a newer image. Without a `delta`, as after a snapshot, every partition is looked at.
     ///
-    /// The image must include this run's registration, which has ended whatever an earlier run led.
+    /// The image must include this incarnation's registration, which has ended the leaderships of earlier
+    /// incarnations.
     pub fn on_metadata(&mut self, image: Image, delta: Option<&Delta>, now: Now) {
         if image.recovery_epoch().number < self.least_generation {
             return;
@@ -145,8 +146,8 @@ impl Replicas {
                 self.log_summary
                     .note(Event::Damaged, || format!("{}: {damage}", self.image.partition_name(id)));
             }
-            // The log goes only when this replica cannot be elected, and another can refill it. A
-            // leader that remembers its progress could still bring it back into the ISR.
+            // The damaged log is dropped only when this replica cannot be elected, and another replica can refill it.
+            // A leader that remembers this replica's progress could still bring it back into the ISR.
             let sets = [&partition.isr, &partition.eligible, &partition.last_known_elr];
             let electable =
                 sets.iter().any(|set| set.contains(&self.id)) || credited_in == Some(partition.leader_epoch);

@@ -1,8 +1,8 @@
 //! A leader's part in transactions: which transactional batches it takes, and the markers that end them.
 //!
-//! A batch may open a transaction here only if its coordinator has vouched for that, and will therefore
-//! send a marker. The marker may overtake the coordinator's word. So the caller first takes a [`VerificationGuard`],
-//! then asks, and the batch is refused if a marker of its producer has come since.
+//! A batch may open a transaction here only if the coordinator has verified it (KIP-890), and will therefore send a
+//! marker. The marker may overtake the coordinator's answer. So the caller first takes a [`VerificationGuard`], then
+//! asks, and the batch is refused if a marker of its producer has come since.
 
 use raftline_proto::batch::{Header, Marker, Writer};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
@@ -25,12 +25,14 @@ pub struct VerificationGuard {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TransactionResult {
     pub marker: Marker,
-    /// The epoch in which its records were written. The marker may have the next, and so fence them.
+    /// The producer epoch in which the transaction's records were written. The marker may have the next epoch, and so
+    /// fence late writes.
     pub of_epoch: i16,
 }
 
 impl Replicas {
-    /// Also says whether the coordinator must be asked: it need not be while the transaction is open here.
+    /// Returns the guard, and whether the coordinator must verify the transaction. That is not needed while the
+    /// transaction is open in this partition.
     pub fn verification_guard(
         &self,
         id: PartitionId,
@@ -68,7 +70,7 @@ impl Replicas {
             Some(open) if open.writer.epoch > stamp.epoch => {
                 refuse(ErrorCode::StaleProducerEpoch, "this producer has moved on to another epoch")
             }
-            // Its coordinator has vouched for a later epoch, and so knows nothing of this transaction.
+            // The coordinator has verified a later producer epoch, so it will never end the open transaction.
             Some(open) => self.abort_stray(id, open, now),
             None if log.open_transactions().count() >= MAX_OPEN_TRANSACTIONS => {
                 refuse(ErrorCode::LimitExceeded, &format!("it has {MAX_OPEN_TRANSACTIONS} open transactions"))
@@ -144,8 +146,8 @@ impl Replicas {
         all
     }
 
-    /// Aborts a transaction that its coordinator has disowned, unless its producer has been heard of since.
-    /// Such a one is left by a deposed coordinator's word, or by a loss of data.
+    /// Aborts a hanging transaction that its coordinator does not know, unless its producer has written since. A
+    /// transaction hangs if a deposed coordinator verified its first write, or if the coordinator's log lost it.
     pub fn disown(&mut self, id: PartitionId, open: Transaction, since: VerificationGuard, now: Now) {
         let log = self.logs.get(id);
         if self.leader(id).is_ok_and(|(leader, _)| leader.epoch == since.epoch)

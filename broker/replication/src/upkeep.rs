@@ -75,7 +75,7 @@ impl Replicas {
         self.log_summary.flush();
     }
 
-    /// The next request's worth of proposals for the controller. One that is lost comes up again.
+    /// The proposals for the next request to the controller. If the request is lost, they are returned again later.
     pub fn poll_proposals(&mut self) -> Vec<PartitionProposal> {
         let unsent = std::iter::from_fn(|| self.unsent_proposals.pop_first());
         unsent.filter_map(|id| self.proposals.get(&id).cloned()).take(MAX_PROPOSALS_PER_REQUEST).collect()

@@ -91,7 +91,7 @@ async fn copy(
         let message = ended.run_until_cancelled(next_message(&node, leader, &ready, &ended)).await??;
         Some((message, (node, ready, ended)))
     });
-    node.with(|replicas, _| replicas.on_source_connected(leader));
+    node.with(|replicas, _| replicas.on_leader_connected(leader));
     let outbound =
         futures::stream::iter([FollowerMessage { hello: Some(hello), ..Default::default() }]).chain(rest);
 

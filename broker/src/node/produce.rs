@@ -166,7 +166,7 @@ impl Node {
         .await
     }
 
-    /// Gives each transactional batch its verification guard, or the reason why its coordinator does not vouch for it.
+    /// Gives each transactional batch its verification guard, or the reason why its coordinator does not verify it.
     async fn clear(&self, claim: Result<&Claim, Error>, acks: Acks, batches: &mut [Checked]) {
         let writer_of = |one: &Checked| {
             let header = one.batch.as_ref().ok()?.header();

@@ -34,7 +34,7 @@ pub enum AccessChange {
 pub struct SetUser {
     pub name: Arc<str>,
     pub admin: Option<bool>,
-    /// Whether it must exist already, or must not.
+    /// Whether the user must exist already, or must not.
     pub exists: Option<bool>,
     pub set: Vec<Verifier>,
     pub remove: Vec<Mechanism>,

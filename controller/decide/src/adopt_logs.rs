@@ -1,6 +1,6 @@
 //! Finds the partitions' records again after a recovery of the quorum.
 //!
-//! The recovery leaves every partition with no leader and all of its replicas as former members, so
+//! The recovery leaves every partition with no leader and all of its replicas in the last known ELR, so
 //! the longest log is elected. But the entries that were lost may have moved a partition. So a broker
 //! that brings a log of it becomes a replica before it is registered, and the election waits for
 //! brokers that could still bring one.
@@ -21,13 +21,14 @@ const SESSIONS_FOR_THE_MISSING: u32 = 10;
 /// Whether the elections that follow a recovery may go ahead.
 #[derive(Clone, Copy)]
 pub(super) struct Muster {
-    /// No broker has arrived for a while, so those that nobody has heard of have had their chance.
+    /// No broker has registered for a while, so brokers that the metadata does not know have had time to show up.
     quiet: bool,
     complete: bool,
 }
 
 impl Muster {
-    /// A replica with no log may have given it away, so then every broker must have been heard.
+    /// A replica with no log may have been moved to another broker, so in that case every broker must have
+    /// registered.
     pub fn allows<'a>(self, mut ends: impl Iterator<Item = &'a LogEnd>) -> bool {
         self.quiet && (self.complete || ends.all(|log| log.last_epoch.is_some()))
     }
@@ -42,7 +43,7 @@ impl Decider {
     }
 }
 
-/// Whether the broker's disk holds records, although the recovered metadata knows it by another.
+/// Whether the broker's disk holds records, although the recovered metadata has another directory id for the broker.
 pub(super) fn changed_disk_unseen(image: &Image, new: &Registration) -> bool {
     !new.logs.is_empty() && image.missing_since_recovery().any(|broker| broker.id == new.broker)
 }
@@ -68,7 +69,7 @@ pub(super) fn adopt_logs(draft: &mut Draft, new: &Registration) -> Result<bool, 
     Ok(rest.peek().is_none())
 }
 
-/// The move takes the extra replica away again, once those on record have caught up.
+/// The reassignment removes the extra replica again, once the replicas on record have caught up.
 fn with_candidate(old: &Partition, id: BrokerId, cause: &Arc<str>) -> Partition {
     let mut next = old.clone();
     if !next.replicas.contains(&id) {

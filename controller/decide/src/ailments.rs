@@ -19,7 +19,7 @@ use super::{Decider, Effect, Symptoms};
 
 /// A disk that is this slow, and this many times slower than the median of the others, gives way at once.
 const VERY_SLOW: (Duration, u32) = (Duration::from_secs(2), 4);
-/// One that is this slow does once that has lasted for [`SLOW_FOR`].
+/// A disk that is this slow counts as ailing once that has lasted for [`SLOW_FOR`].
 const SLOW: (Duration, u32) = (Duration::from_millis(500), 10);
 const SLOW_FOR: Duration = Duration::from_secs(10);
 /// However slow the others are.
@@ -39,7 +39,7 @@ pub(super) struct Ward {
 
 #[derive(Debug, Default)]
 struct Chart {
-    /// The latest, and when they came.
+    /// The broker's latest symptoms, and when they arrived.
     symptoms: Option<(Symptoms, Duration)>,
     slow_since: Option<Duration>,
     clock_wrong_since: Option<Duration>,
@@ -97,7 +97,8 @@ fn lasted(since: &mut Option<Duration>, holds: bool, now: Now) -> Option<Duratio
 }
 
 impl Chart {
-    /// What the broker has from now on. `has` is its ailment so far, and `usual` the median delay of the other disks.
+    /// The broker's ailment from now on. `has` is its ailment so far, and `usual` the median delay of the other
+    /// disks.
     fn diagnose(
         &mut self,
         has: Option<Ailment>,
@@ -150,7 +151,7 @@ impl Decider {
         let voters =
             image.brokers().filter(|it| it.state == BrokerState::Active || heard.contains_key(&it.id));
         let agreed = agreed_origin(origins, voters.count(), origin(now.unix_ms, now.uptime));
-        // It moves a little with every heartbeat, which nobody needs to hear of.
+        // The agreed time moves a little with every heartbeat. Brokers need not hear of such small changes.
         let told = self.ward.agreed_origin_ms;
         if agreed.zip(told).map_or(agreed != told, |(agreed, told)| agreed.abs_diff(told) > 1000) {
             self.ward.agreed_origin_ms = agreed;
@@ -165,7 +166,8 @@ impl Decider {
             let (Some(broker), Some(chart)) = (image.broker(id), self.ward.charts.get_mut(&id)) else {
                 continue;
             };
-            // It matters only for a disk above the median, and the median of the others is then at this place.
+            // The usual delay matters only for a disk above the median, and the median of the other disks is then at
+            // this index.
             let usual = delays.len().checked_sub(2).map(|others| delays[others.div_ceil(2)]);
             let is_off = agreed.is_some_and(|agreed| !agree(agreed, origin(symptoms.wall_unix_ms, at)));
             let ailment = chart.diagnose(broker.ailment, symptoms, usual, is_off, now);

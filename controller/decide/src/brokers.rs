@@ -1,9 +1,9 @@
 //! Registration, and the states of a broker.
 //!
-//! A new run must inherit nothing from the run before it but what its disk vouches for. So its
-//! registration is committed last: the old run is fenced first, and a sweep takes away its
-//! leaderships, its places in ISRs, and the eligibility that the restart cost it. If the controller
-//! fails halfway, the broker has no answer yet, and asks the next controller.
+//! A new incarnation of a broker must inherit nothing from the previous one but what is safe on its disk. So its
+//! registration is committed last: the old incarnation is fenced first, and a sweep takes away its leaderships, its
+//! places in ISRs, and the eligibility that the restart cost it. If the controller fails halfway, the broker has no
+//! answer yet, and asks the next controller.
 
 use raftline_metadata::{ApplyError, Broker, BrokerState, Feature, Image, Reason, Record, Release};
 use raftline_proto::ids::MAX_NODE_ID;
@@ -40,7 +40,7 @@ impl Arrival {
 pub(super) enum Loss {
     Nothing,
     Unsynced,
-    /// Its data directory is an older copy, or was rebuilt.
+    /// The broker's data directory is an older copy, or was rebuilt.
     Recent,
     Disk,
 }
@@ -118,7 +118,8 @@ impl Decider {
         if (old.run, old.directory) == (new.run, new.directory) {
             return finish_registration(draft, new);
         }
-        // A late copy. Taken for a new run, it would cost the present disk its claims to lead.
+        // A late copy of an old registration. Treated as a new incarnation, it would cost the broker's present disk
+        // its eligibility.
         if self.replaced_incarnations.contains(&(id, new.run)) {
             let message = format!("a later process has registered as broker {id}, at {}", old.address);
             return Err(Error::new(ErrorCode::StaleBrokerEpoch, message).into());
@@ -131,8 +132,8 @@ impl Decider {
                 return Ok(CommandOutcome::Parked);
             }
         }
-        // A restart in place needs no wait: the directory's lock shows that the earlier run has ended. A copy of
-        // the directory has the same id, but another address, or a rival that still sends heartbeats.
+        // A restart in place needs no wait: the directory's lock shows that the previous incarnation has ended. A
+        // copy of the directory has the same id, but another address, or a rival that still sends heartbeats.
         let is_in_place =
             (old.directory, &old.address) == (new.directory, &new.address) && !self.is_heard(id, now);
         if !is_in_place && self.is_live(&old, now) {
@@ -230,7 +231,8 @@ impl Decider {
     }
 }
 
-/// Whether the directory knows nothing of a registration that it must have stored before that became active.
+/// Whether the data directory is an older copy: it lacks a broker epoch that the broker stored before it became
+/// active.
 fn went_back(image: &Image, old: &Broker, new: &Registration) -> bool {
     image.has(Feature::ComparedLogs)
         && !matches!(old.reason, Reason::Starting | Reason::MissingSinceRecovery)

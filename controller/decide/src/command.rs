@@ -21,7 +21,7 @@ pub struct Ticket(pub u64);
 
 #[derive(Clone, Debug)]
 pub enum Command {
-    /// A user's, whom the causes of its changes then name.
+    /// A command of the named user, who then appears in the causes of its changes.
     By(Arc<str>, Box<Command>),
     Access(AccessChange),
     Register(Registration),
@@ -75,11 +75,11 @@ pub struct Registration {
     pub listeners: BTreeMap<String, String>,
     pub rack: Option<String>,
     pub release: Release,
-    /// The epoch of the previous run, if that run synced everything before it stopped.
+    /// The broker epoch of the previous incarnation, if that one synced everything before it stopped.
     pub clean_stop: Option<BrokerEpoch>,
-    /// The last registration that its data directory knows of.
+    /// The last broker epoch that the broker's data directory knows of.
     pub last_epoch: Option<BrokerEpoch>,
-    /// Its logs were rebuilt after damage, and may lack synced records.
+    /// The broker's logs were rebuilt after damage, and may lack synced records.
     pub is_rebuilt: bool,
     /// The partitions that have a log on its disk.
     pub logs: Vec<PartitionId>,
@@ -136,7 +136,7 @@ pub struct AlterSettings {
 pub enum Reply {
     Registered(Caller),
     Topic(v1::TopicSummary),
-    /// As they are after the change.
+    /// The cluster's settings after the change.
     Settings(ClusterSettings),
     Upgraded {
         from: Level,
@@ -185,7 +185,7 @@ impl From<Condition> for Symptoms {
 pub struct LogEnd {
     pub last_epoch: Option<LeaderEpoch>,
     pub end: Offset,
-    /// As far as the replica remembers. It may be lower than it was.
+    /// The high watermark that the replica has stored, which may be lower than the real one was.
     pub high_watermark: Offset,
     pub damaged: bool,
 }

@@ -97,7 +97,7 @@ pub(super) fn admit(partition: &mut Partition, id: BrokerId) {
     partition.isr = partition.replicas.iter().copied().filter(in_sync).collect();
 }
 
-/// Leaves a replica only the claim to lead if its log is the longest of all.
+/// Moves a replica to the last known ELR (KIP-966), from where it leads only if its log is the longest of all.
 pub(super) fn demote(partition: &mut Partition, id: BrokerId) {
     remove(&mut partition.eligible, id);
     add(&mut partition.last_known_elr, id);

@@ -42,7 +42,8 @@ impl Decider {
     }
 }
 
-/// Of each topic that has the default, or is moving to it. Returns whether the entry had room for all.
+/// Stops the growth of each topic that has the default number of replicas, or is moving to it. Returns whether the
+/// entry had room for all.
 fn end_growth(draft: &mut Draft) -> Result<bool, ApplyError> {
     let image = draft.image().clone();
     let wanted = image.settings().wanted_replicas();

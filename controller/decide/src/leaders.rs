@@ -26,7 +26,7 @@ const SLICE_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appointment {
     pub partition: PartitionId,
-    /// It is void once the partition has had another leader.
+    /// An appointment is void once the partition's leader epoch has changed from this.
     pub leader_epoch: LeaderEpoch,
     pub leader: BrokerId,
     /// For a forced election: the registration whose log was the longest, and how many logs were compared.
@@ -152,7 +152,7 @@ impl Decider {
             slice.set(&cause, id, roster.settle(topic, old, next));
         }
         draft.push_slice(slice)?;
-        // On the next pass, those that were decided name a stale epoch.
+        // On the next pass, the appointments that were already decided have a stale epoch and are skipped.
         Ok(if rest.peek().is_some() { CommandOutcome::Again } else { CommandOutcome::Done(Reply::Done) })
     }
 }

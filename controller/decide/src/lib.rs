@@ -89,7 +89,7 @@ pub struct DeciderConfig {
 #[derive(Clone, Debug)]
 pub struct Founding {
     pub id: ClusterId,
-    /// The highest that all of its controllers speak.
+    /// The highest level that all founding controllers speak.
     pub level: Level,
     /// Checked, and in canonical form. At a level with no cluster settings they are left out.
     pub settings: Values,
@@ -132,7 +132,7 @@ enum CommandOutcome {
     Done(Reply),
     /// The entry is full. The command runs again, from the start, in the next round.
     Again,
-    /// It is answered when a sweep has finished.
+    /// The command is answered when a sweep of the partitions has finished.
     Parked,
 }
 

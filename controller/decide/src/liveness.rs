@@ -13,8 +13,8 @@ use super::{Decider, Effect, Event};
 /// A dying process may close its listener after its heartbeat stream, so probes are repeated, with
 /// pauses that double from this one.
 const FIRST_PROBE_PAUSE: Duration = Duration::from_millis(5);
-/// What a new controller allows for each broker before it probes any. Most are on their way to it, and
-/// probes would only slow them down.
+/// How long a new controller waits, for each broker in the cluster, before it probes any. Most brokers are
+/// reconnecting, and probes would only slow them down.
 const TIME_TO_RECONNECT: Duration = Duration::from_millis(1);
 /// A few heartbeats.
 const RECENTLY_HEARD: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ pub(super) struct Session {
     epoch: BrokerEpoch,
     heard: Option<Duration>,
     streams: u32,
-    /// Its address refused a connection, and it has not been heard since.
+    /// The broker's address refused a connection, and no heartbeat has come since.
     refused: bool,
     stopping: bool,
     /// A fixed goal, so that a busy log cannot keep a fenced broker from reaching it.
@@ -35,7 +35,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    /// Of a broker that a new controller finds in the image, as one of `brokers`.
+    /// The session of a broker that a new controller finds in the image. `brokers` is the size of the cluster.
     pub fn inherited(epoch: BrokerEpoch, brokers: usize, now: Now) -> Session {
         let pause = TIME_TO_RECONNECT * brokers as u32;
         Session { epoch, next_probe: now.uptime + pause, probe_pause: pause, ..Session::default() }
@@ -104,7 +104,8 @@ impl Decider {
     }
 
     pub(super) fn review_sessions(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
-        // Rounds come ten times a session. After a long gap it was this controller that stood still.
+        // There are ten rounds in each session timeout. A long gap means that this controller stood still, and not
+        // the brokers.
         if now.since(self.last_round) > self.decider_config.session_timeout / 3 {
             self.listening_since = now.uptime;
         }
@@ -140,7 +141,7 @@ impl Decider {
                 self.probe_if_due(draft, broker, now);
                 Ok(())
             }
-            // Its partitions must meet the rules first, or it could keep what it held before.
+            // The broker's partitions must be repaired first, or it could keep leaderships from before it was fenced.
             _ if !swept => Ok(()),
             _ if session.stopping || broker.state == BrokerState::Stopping => {
                 draft.effect(Effect::MayStop { broker: id, epoch: broker.epoch });

@@ -51,7 +51,7 @@ impl Decider {
             let Some(id) = (!slice.is_full()).then(|| self.stirred_moves.pop_first()).flatten() else {
                 break;
             };
-            // One that breaks a rule is about to be repaired, which brings it back here.
+            // A partition that breaks a rule is about to be repaired, and that change brings it back here.
             if let Some((topic, old)) = image.partition(id)
                 && let Some(moving) = &old.moving
                 && roster.is_settled(topic, old)

@@ -12,7 +12,7 @@ use super::{CommandOutcome, Decider, Failure, Reply, growth, refuse};
 #[derive(Clone, Debug)]
 pub enum Operation {
     Move(Plan),
-    /// Those that no longer fit the image are skipped.
+    /// Appointments that no longer fit the image are skipped.
     Elect(Vec<Appointment>),
     SetThrottle(Option<u64>),
     /// An operator has chosen the topic's number of replicas, so it no longer grows by itself.

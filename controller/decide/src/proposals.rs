@@ -58,7 +58,7 @@ impl Decider {
             moved.insert(*id);
         }
         draft.push_slice(slice)?;
-        // On the next pass, those that were decided name a stale epoch.
+        // On the next pass, the proposals that were already decided have a stale epoch and are skipped.
         Ok(if rest.peek().is_some() { CommandOutcome::Again } else { CommandOutcome::Done(Reply::Done) })
     }
 }
@@ -108,7 +108,7 @@ fn has_no_rival(partition: &Partition, replica: BrokerId) -> bool {
     partition.isr.iter().chain(&partition.eligible).chain(&partition.last_known_elr).all(|id| *id == replica)
 }
 
-/// A new leader epoch makes the leader forget how far the replica was, before that discards its log.
+/// A new leader epoch makes the leader forget the damaged replica's progress, before the replica discards its log.
 fn damaged(old: &Partition, replica: BrokerId, what: &str) -> (Partition, String) {
     let mut next = Partition { leader_epoch: old.leader_epoch.next(), ..old.clone() };
     expel(&mut next, replica);

@@ -19,7 +19,7 @@ const PARTITIONS_PER_ROUND: usize = 50_000;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sweep {
-    /// It will probably find nothing, so others go first.
+    /// A routine sweep will probably find nothing, so other sweeps go first.
     routine: bool,
     next: PartitionId,
 }

@@ -83,7 +83,8 @@ fn electorate(
     }
 }
 
-/// The partition with its new leader in the ISR, or `None` if these logs do not show that one has all that is committed.
+/// The partition with its new leader in the ISR, or `None` if these logs do not prove that any of them has every
+/// committed record.
 fn elect(
     image: &Image,
     topic: &Topic,
@@ -98,7 +99,8 @@ fn elect(
         logs.iter().copied().filter(|(id, _)| old.claimants().any(|claimant| claimant == *id)).collect();
     let complete: Vec<_> =
         claims.iter().copied().filter(|(_, log)| !log.damaged && log.end >= committed).collect();
-    // One that is short of a commit was the faulty machine, and so counts. One that is damaged tells nothing.
+    // A replica that lacks a committed record was the one faulty machine, and so counts as a witness. A damaged
+    // replica proves nothing.
     let witnesses = claims.iter().filter(|(id, log)| old.eligible.contains(id) && !log.damaged).count();
     let winner = if claims.len() == old.claimants().count() {
         longest(&complete).or_else(|| longest(&claims))
@@ -129,7 +131,8 @@ pub(super) fn longest<T: Copy>(logs: &[(T, LogEnd)]) -> Option<(T, LogEnd)> {
 }
 
 impl Recovery {
-    /// Opens a poll if the partition needs one. The sweep of each claimant that returns gets here.
+    /// Starts asking the candidates where their logs end, if the partition needs such an election. This is called
+    /// whenever a candidate returns.
     pub fn consider(&mut self, image: &Image, id: PartitionId, partition: &Partition, now: Now) {
         if needs_poll(image, partition) {
             self.polls.entry(id).or_insert_with(|| Poll { since: now.uptime, answers: BTreeMap::new() });
@@ -165,7 +168,7 @@ impl Decider {
             };
             let settled = roster.settle(topic, old, old.clone());
             if settled != *old {
-                // A sweep is about to repair it, unless it was a setting that changed.
+                // A sweep is about to repair the partition, unless the cause was a changed setting.
                 if self.sweeps.is_empty() && !slice.is_full() {
                     slice.set(CAUSE_AFTER_SETTING, id, settled);
                 }

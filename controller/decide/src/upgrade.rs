@@ -19,7 +19,7 @@ use super::{CommandOutcome, Decider, Failure, Reply};
 pub struct Announcements {
     /// Every voter and learner.
     pub controllers: Vec<(ControllerId, Option<Release>)>,
-    /// Each holds only for the registration that made it.
+    /// An announcement holds only for the broker epoch in which it was made.
     pub brokers: BTreeMap<BrokerId, (BrokerEpoch, Release)>,
 }
 
@@ -48,7 +48,7 @@ impl Decider {
         let (image, to) = (draft.image().clone(), Level::NEWEST);
         let from = image.level();
         if from < to {
-            // A registration that is waiting replaces what the broker's earlier run announced.
+            // A registration that is waiting replaces what the broker's previous incarnation announced.
             let mut heard = heard.clone();
             for broker in image.brokers() {
                 let arriving = self.arrivals.get(&broker.id).map(|arrival| arrival.release().clone());

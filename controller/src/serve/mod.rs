@@ -134,7 +134,7 @@ impl Services {
         Ok(reply)
     }
 
-    /// The reign, once its image is known to be current.
+    /// The active controller, once its image is known to be current.
     async fn confirmed_active(&self) -> Result<Arc<ActiveController>, Error> {
         let active = self.active()?;
         active.confirm().await?;

@@ -10,7 +10,7 @@ use super::{ConsumerDescription, Coordinator, MemberRef, Outbox, Ticket, live, n
 /// Who assigns the partitions. The names are Kafka's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum GroupType {
-    /// One of the members.
+    /// The classic protocol, in which one of the members assigns.
     #[default]
     Classic,
     /// The coordinator.

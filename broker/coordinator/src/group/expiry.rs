@@ -10,7 +10,8 @@ use super::state::{Group, Phase};
 use super::{Committed, Coordinator, Outbox};
 
 pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
-/// A topic is not left because the only member that reads it is down for a while.
+/// How long a topic must have had no subscriber before its offsets expire. The only member that reads it may just be
+/// down for a while.
 const LEFT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Coordinator {

@@ -238,7 +238,7 @@ impl Group {
         Ok(())
     }
 
-    /// Gives a static member's place to its successor, and fences it.
+    /// Gives a static member's place to its new process, and fences the old one.
     fn replace(
         &mut self,
         old_id: &str,
@@ -271,9 +271,10 @@ impl Group {
         }
     }
 
-    /// Answers a static member whose return is now stored, unless a rebalance has taken it along.
+    /// Answers a static member whose return is now stored, unless a rebalance has started meanwhile.
     ///
-    /// A client that cannot be told to skip the assignment is told that its former self leads.
+    /// A client from before KIP-814 cannot be told to skip the assignment, so it is told that its previous member id
+    /// is the leader.
     pub(super) fn welcome(&mut self, id: &str, pose_as_leader: Option<String>, out: &mut Outbox, now: Now) {
         let Some(member) = self.members.get_mut(id).filter(|_| self.phase == Phase::Stable) else { return };
         let Some(ticket) = member.joining.take() else { return };

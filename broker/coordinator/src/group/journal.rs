@@ -31,7 +31,7 @@ struct QueuedWrite {
     group: Arc<str>,
     record: Record,
     then: Option<Then>,
-    /// The transaction that it is a part of, and the request that brought it.
+    /// The transaction that the record belongs to, and the request that brought the record.
     within: Option<(Within, Ticket)>,
 }
 
@@ -172,7 +172,8 @@ impl Coordinator {
                 journal.refusal = None;
                 journal.appended.extend(journal.unsent.drain(..offered).map(|entry| (end, entry)));
             }
-            // Its transaction may be over, so it cannot wait for a better time. No other record depends on it.
+            // The record's transaction may be over by the next try, so the record fails now. No other record depends
+            // on it.
             Err(error) if let Some(within) = journal.unsent[0].within => {
                 while let Some(entry) = journal.unsent.pop_front_if(|entry| entry.within == Some(within)) {
                     journal.bytes -= entry.record.size(&entry.group);

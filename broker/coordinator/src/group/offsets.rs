@@ -213,9 +213,9 @@ impl Group {
             _ => {}
         }
         let member = self.identify_in(&commit.member, commit.generation.unwrap_or(-1))?;
-        // Members keep their partitions while others join, and commit before they let go. Once the
-        // generation has risen, nobody knows what it owns until it has synced. A producer would take the
-        // refusal for a fatal one, and its offsets hold the next owner up anyway.
+        // Members keep their partitions while others join, and commit before they revoke them. Once the generation
+        // has risen, a member does not know its partitions until it has synced. A transactional producer is let
+        // through: it would treat the refusal as fatal, and its pending offsets hold the next owner up anyway.
         if commit.within.is_none() && (member.is_new || matches!(phase, Phase::Completing { .. })) {
             return Err(self.rebalancing());
         }

@@ -35,9 +35,10 @@ pub(super) enum Phase {
         assigned: bool,
     },
     Stable,
-    /// Its members are in `consumers`, and each goes at its own pace.
+    /// The group uses the consumer protocol (KIP-848). Its members are in `consumers`, and each reconciles at its own
+    /// pace.
     ServerSide,
-    /// Its tombstones are on their way to the log.
+    /// The group is being deleted, and its tombstones are not committed yet.
     Dead,
 }
 
@@ -88,7 +89,7 @@ pub(super) struct Member {
     pub profile: Profile,
     pub assignment: Bytes,
     pub expires: Duration,
-    /// It has not been part of a generation yet.
+    /// The member has not been part of a generation yet.
     pub is_new: bool,
     pub owes_sync: bool,
     /// Its requests that wait for an answer.
@@ -123,7 +124,7 @@ impl Member {
         (self.is_new || (self.joining.is_none() && self.syncing.is_none())).then_some(self.expires)
     }
 
-    /// Fails whatever it waits for.
+    /// Fails the member's pending JoinGroup and SyncGroup.
     pub fn dismiss(&mut self, error: &Error, out: &mut Outbox) {
         out.effects.extend(self.joining.take().map(|ticket| Effect::Joined(ticket, Err(error.clone()))));
         out.effects.extend(self.syncing.take().map(|ticket| Effect::Synced(ticket, Err(error.clone()))));
@@ -155,7 +156,7 @@ impl Group {
         }
     }
 
-    /// Whether there is nothing to it, in memory or in the log.
+    /// Whether the group has no state, in memory or in the log.
     pub fn is_vacant(&self) -> bool {
         let is_gone = self.phase == Phase::Dead || (self.phase == Phase::Empty && self.generation == 0);
         is_gone && self.invited.is_empty() && self.offsets.is_empty() && self.unwritten == 0
@@ -186,8 +187,8 @@ impl Group {
             match self.instances.get(instance) {
                 Some(current) if *current == who.id => {}
                 Some(current) if !MemberIds::is_later(&who.id, current) => return Err(self.fenced(instance)),
-                // A later id was given out by a coordinator that failed before storing it. Its holder
-                // has been replaced by nobody, and must start again rather than stop.
+                // This later id came from a coordinator that failed before storing it. Nobody has replaced the
+                // member, so it must join again, and not stop as a fenced one would.
                 _ => return Err(unknown_member(&self.name, &who.id)),
             }
         }

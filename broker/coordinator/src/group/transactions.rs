@@ -15,7 +15,7 @@ use raftline_storage::Outcomes;
 
 use super::{Committed, Coordinator};
 
-/// A transaction whose coordinator has vouched for its offsets.
+/// A transaction that its coordinator has verified for a commit of offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Within {
     pub writer: Writer,
@@ -30,7 +30,8 @@ pub(super) struct Pending {
     pub committed: Committed,
 }
 
-/// By group, each in the order of the log. They count among their group's unwritten records.
+/// The offsets of transactions that have not ended, by group and in the order of the log. They count among their
+/// group's unwritten records.
 #[derive(Default)]
 pub(super) struct Undecided(pub BTreeMap<Arc<str>, Vec<Pending>>);
 

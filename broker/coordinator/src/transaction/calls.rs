@@ -8,7 +8,7 @@ use raftline_metadata::Image;
 use raftline_proto::batch::Writer;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, ProducerId};
 
-use super::limits::{self, MAX_PARTITIONS, MAX_TRANSACTORS};
+use super::limits::{self, MAX_PARTITIONS, MAX_TRANSACTIONAL_IDS};
 use super::{Coordinator, Effect, Phase, Ticket, TransactionMetadata};
 
 /// A caller that gives up and asks again leaves its ticket behind.
@@ -17,9 +17,9 @@ const MAX_WAITING: usize = 16;
 #[derive(Clone, Copy, Debug)]
 pub struct Init {
     pub timeout: Duration,
-    /// What it has had, if it is the same instance after an error.
+    /// The producer id and epoch that the caller had, if it is the same instance recovering from an error (KIP-360).
     pub continues: Option<Writer>,
-    /// Tells a repeat of the call, unless it is zero.
+    /// Identifies a retry of the same call. Zero identifies none.
     pub instance: u64,
 }
 
@@ -64,7 +64,7 @@ impl Coordinator {
             None => {
                 limits::check_count(
                     self.by_id.len() + 1,
-                    MAX_TRANSACTORS,
+                    MAX_TRANSACTIONAL_IDS,
                     "transactional ids at one coordinator",
                 )?;
                 let (writer, phase) = (Writer { id: fresh()?, epoch: 0 }, Phase::Idle { committed: None });
@@ -111,7 +111,8 @@ impl Coordinator {
         Ok(writer)
     }
 
-    /// Vouches for partitions of the open transaction. If they `join`, it takes them in or begins.
+    /// Verifies that partitions belong to the open transaction. With `join` they are added to it, which may begin the
+    /// transaction (KIP-890).
     #[expect(clippy::too_many_arguments, reason = "each is a part of the request")]
     pub fn enlist(
         &mut self,
@@ -257,8 +258,9 @@ impl Coordinator {
         self.answer_after(self.by_id[name].written, ticket);
     }
 
-    /// Waits for a write that changes nothing, which a deposed coordinator cannot get committed. What such a one
-    /// takes for a repeat may belong to a later transaction, since an older client's all have the same epoch.
+    /// Answers after a write that changes nothing, which a deposed coordinator cannot commit. Such a coordinator
+    /// could mistake a call of a later transaction for a retry, since a client from before KIP-890 keeps one epoch
+    /// for all transactions.
     fn answer_if_leading(&mut self, ticket: Ticket) {
         let written = self.journal.write("", None);
         self.answer_after(written, ticket);

@@ -8,7 +8,7 @@ use raftline_proto::{Error, ErrorCode};
 
 const MAX_NAME_BYTES: usize = 1024;
 /// In one partition of `__transaction_state`.
-pub(super) const MAX_TRANSACTORS: usize = 100_000;
+pub(super) const MAX_TRANSACTIONAL_IDS: usize = 100_000;
 pub(super) const MAX_PARTITIONS: usize = 20_000;
 
 pub fn check_name(name: &str) -> Result<(), Error> {

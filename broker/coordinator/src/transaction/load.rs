@@ -55,7 +55,8 @@ impl Loader {
         Ok(())
     }
 
-    /// Its first effects are the markers that an earlier coordinator may not have finished.
+    /// Returns the coordinator, whose first effects are the markers that an earlier coordinator may not have finished
+    /// writing.
     pub fn finish(self, now: Now) -> Coordinator {
         let mut coordinator =
             Coordinator { next_sweep: now.uptime + SWEEP_INTERVAL, ..Coordinator::default() };

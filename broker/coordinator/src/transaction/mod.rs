@@ -9,7 +9,7 @@
 //! or it ends first. So memory changes at once, and only answers and markers wait for the log.
 //!
 //! What holds:
-//! - No partition is vouched for, and no marker sent, before the log has committed the reason for it.
+//! - No write is verified, and no marker sent, before the log has committed the reason for it.
 //! - Each transaction of a producer has a higher serial than the last, so a late marker can be told apart.
 //! - An open transaction has a deadline.
 //! - A producer's id names its coordinator, so a partition that holds records of it knows whom to ask.
@@ -64,12 +64,13 @@ pub enum Effect {
 /// What belongs to one transactional id.
 struct TransactionMetadata {
     writer: Writer,
-    /// What its producer had until the last change that it asked for or may recover from. It may not have heard.
+    /// The producer id and epoch before the last change that the producer asked for, or may recover from. The
+    /// producer may have missed the response, and still use these.
     former: Option<Writer>,
-    /// Of the call that started its producer.
+    /// Identifies the call that started the current producer.
     instance: u64,
     timeout: Duration,
-    /// Of its latest transaction.
+    /// The serial number of the id's latest transaction.
     serial: i32,
     phase: Phase,
     changed_ms: i64,
@@ -78,7 +79,7 @@ struct TransactionMetadata {
 }
 
 enum Phase {
-    /// With whether its last transaction committed, if that is still of use.
+    /// No transaction is open. Remembers whether the last one committed, while a retry may still ask.
     Idle {
         committed: Option<bool>,
     },
@@ -87,7 +88,8 @@ enum Phase {
         since_ms: i64,
         deadline: Duration,
     },
-    /// `waiting` is told when it has ended.
+    /// The outcome is decided, and markers are being written. The callers in `waiting` are answered once all are
+    /// committed.
     Ending {
         partitions: BTreeSet<PartitionId>,
         since_ms: i64,
@@ -127,7 +129,7 @@ impl Coordinator {
             let writer = self.by_id[&name].writer;
             self.change(&name, now, |metadata| {
                 metadata.decide(false, true);
-                // No producer is given the last epoch, so there is always this one.
+                // No producer is given the highest epoch, so there is always a next epoch to fence with.
                 (metadata.former, metadata.writer.epoch) = (Some(writer), writer.epoch + 1);
             });
         }
@@ -215,7 +217,8 @@ impl TransactionMetadata {
         self.verdict().map(|verdict| verdict.marker.writer.id).into_iter().chain([self.writer.id])
     }
 
-    /// Ends the open transaction. If it `fences`, its markers shut out what is still on its way in its epoch.
+    /// Ends the open transaction. If it `fences`, the markers have a new epoch, which shuts out writes that are still
+    /// in flight.
     fn decide(&mut self, commits: bool, fences: bool) {
         if let Phase::Open { partitions, since_ms, .. } = &mut self.phase {
             let writer = Writer { epoch: self.writer.epoch + i16::from(fences), ..self.writer };

@@ -11,7 +11,7 @@ use std::time::Duration;
 use raftline_proto::Now;
 use raftline_proto::time::CLOCK_TOLERANCE_MS;
 
-/// A start that is this much later than the last run may be by a clock that jumped in between.
+/// If a broker starts this long after it last ran, its clock may have jumped in between.
 const LONGEST_UNDOUBTED_GAP_MS: i64 = 2 * 3_600_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,7 @@ pub struct AgreedClock {
 
 #[derive(Clone, Copy, Debug)]
 enum Trust {
-    /// With the last time that an earlier run was sure of.
+    /// The clocks have not been compared yet. Holds the last time that the broker trusted before it restarted.
     Unconfirmed(Option<i64>),
     /// The uptime from which the time is not in doubt.
     From(Duration),

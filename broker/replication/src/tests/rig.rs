@@ -206,7 +206,7 @@ impl Rig {
             let mut follower = self.brokers.remove(&from).unwrap();
             let leader = self.brokers.get_mut(&to).unwrap();
             let stream = *stream.get_or_insert_with(|| {
-                follower.on_source_connected(BrokerId(to));
+                follower.on_leader_connected(BrokerId(to));
                 leader
                     .open_leader_stream(BrokerId(from), self.image.broker(BrokerId(from)).unwrap().epoch)
                     .unwrap()

@@ -19,7 +19,7 @@ use super::markers::MarkerWrite;
 use super::term::{Callers, Term, send};
 use crate::node::Node;
 
-/// A led log at one moment.
+/// The bounds and the transactions' outcomes of a log that this broker leads, at one moment.
 pub(super) struct LogState {
     pub bounds: LogBounds,
     pub outcomes: Outcomes,
@@ -27,7 +27,7 @@ pub(super) struct LogState {
 
 pub(super) trait Core: Sized + Send + 'static {
     const TOPIC: &str;
-    /// What one of them coordinates.
+    /// What this kind of coordinator manages, for messages.
     const SUBJECT: &str;
     type Loader: Send + 'static;
     /// Where its effects go.

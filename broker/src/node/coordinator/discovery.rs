@@ -77,7 +77,7 @@ impl Node {
             partition.leader == Some(me)
                 && partition.isr.len() > 1
                 && self.metrics.controller_silence() >= SILENCE
-                && self.read(|replicas| !partition.isr.iter().any(|&id| replicas.is_feeding(id)))
+                && self.read(|replicas| !partition.isr.iter().any(|&id| replicas.has_leader_stream(id)))
         })
     }
 

@@ -49,7 +49,7 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) struct Coordinating {
     groups: Coordinators<group::Coordinator>,
     transactions: Coordinators<transaction::Coordinator>,
-    /// Questions may wait for markers, so the two have connections of their own.
+    /// Verification calls can wait on marker writes, so each kind has its own connections.
     asking: Peers,
     marking: Peers,
 }
@@ -65,12 +65,12 @@ enum Slot<C: Core> {
     /// Not led, or not loaded yet.
     Vacant,
     Serving(Arc<Term<C>>),
-    /// Led, but its log cannot be read.
+    /// This broker leads the partition, but cannot read its log.
     Failed(Error),
 }
 
 impl<C: Core> Coordinators<C> {
-    /// Those that are loaded. It waits for none.
+    /// The coordinators that are loaded. This waits for no load.
     fn serving(&self) -> impl Iterator<Item = Arc<Term<C>>> {
         self.slots.iter().filter_map(|slot| {
             if let Slot::Serving(term) = &*slot.borrow() { Some(term.clone()) } else { None }

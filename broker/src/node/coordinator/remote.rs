@@ -17,14 +17,15 @@ use tonic::{Response, Status};
 use crate::node::Node;
 use crate::node::peers::leader;
 
-/// A failover's worth. The client tries again after it.
+/// Long enough for a failover. After that the client tries again.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whose transaction a request is a part of.
 #[derive(Clone)]
 pub struct Claim {
     pub name: String,
-    /// Its partitions join the transaction as they are written to (KIP-890). Otherwise its producer has added them.
+    /// Partitions join the transaction with their first write (KIP-890). Otherwise the producer has added them
+    /// itself.
     pub joins: bool,
 }
 

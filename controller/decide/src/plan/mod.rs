@@ -37,14 +37,14 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Retarget {
     pub partition: PartitionId,
-    /// The target that it had when this was planned.
+    /// The partition's target replicas when this change was planned.
     pub from: Members,
     pub to: Members,
     pub cause: Arc<str>,
 }
 
 impl Plan {
-    /// What it does to `image`, on which it was made. Lists the first `limit` moves.
+    /// What the plan does to `image`, from which it was made. Lists the first `limit` moves.
     pub fn describe(&self, image: &Image, limit: usize) -> v1::StartMovesResponse {
         let mut layout = Layout::new(image);
         let before: Vec<_> = layout.brokers.iter().map(|broker| (broker.replicas, broker.leaders)).collect();

@@ -85,7 +85,8 @@ pub fn replica_count(image: &Image, name: &str, count: usize) -> Result<Plan, Er
     Ok(plan)
 }
 
-/// It is asked in every round, and costs little unless there is something to do.
+/// Plans the growth of the internal topics. This runs in every round, and costs little unless there is something to
+/// do.
 pub fn grow_internal(image: &Image) -> Option<Plan> {
     let mut topics = INTERNAL_TOPICS.into_iter().filter_map(|name| image.topic_named(name));
     let wanted = image.internal_replicas();

@@ -51,8 +51,8 @@ pub(super) fn by_name<'a>(
 }
 
 impl Consumer {
-    /// Whether a join would move it on. An eager member drops everything to join, so one that waits for
-    /// partitions is left alone until all of them are free.
+    /// Whether the member must join again to make progress. An eager member drops all partitions to join, so while it
+    /// waits for partitions it is left alone until all of them are free.
     fn must_join(&self, group_epoch: i32, holders: &Holders) -> bool {
         let mut awaited = self.awaited().peekable();
         self.epoch != group_epoch || (awaited.peek().is_some() && awaited.all(|id| holders.is_free(id)))
@@ -178,7 +178,8 @@ impl Group {
         let id = &sync.member.id;
         let profile = &self.classic_consumer(&sync.member)?.profile;
         self.check_epoch(&sync.member, sync.generation)?;
-        // A member that joined while the group was classic was told another than its first.
+        // A member that joined while the group was classic may have been given another protocol than its first
+        // choice.
         let protocol = sync.protocol.as_ref().or(profile.protocols.first().map(|first| &first.name));
         let is_a_consumer = sync.protocol_type.as_ref().is_none_or(|claimed| claimed == PROTOCOL_TYPE);
         let Some(protocol) =

@@ -8,7 +8,7 @@ use super::{ConsumerBeat, Partitions};
 use crate::group::state::Group;
 use crate::group::{Description, GroupState, GroupType, MemberDescription, MemberRef, Summary};
 
-/// What only the members of such a group have.
+/// The details that only members of a consumer-protocol group (KIP-848) have.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConsumerDescription {
     /// Which calls the member uses.

@@ -13,7 +13,8 @@ use crate::group::limits::{MAX_MEMBER_ID_BYTES, MAX_NAME_BYTES};
 use crate::group::state::{Group, MemberIds, Phase, Profile, unknown_member};
 use crate::group::{Coordinator, Effect, MemberRef, Outbox, Ticket, live};
 
-/// News waits for a heartbeat, so a small group gets them often. A large one spreads them out.
+/// A member learns of a new assignment only through a heartbeat, so members of a small group heartbeat often. A large
+/// group spreads its heartbeats out.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 const INTERVAL_PER_MEMBER: Duration = Duration::from_millis(1);
@@ -49,7 +50,7 @@ pub struct ConsumerAnswer {
     pub epoch: i32,
     /// When to send the next heartbeat.
     pub interval: Duration,
-    /// All that the member may have, unless it knows.
+    /// The member's whole assignment, or `None` if the member already knows it.
     pub assignment: Option<Partitions>,
 }
 
@@ -67,7 +68,8 @@ impl ConsumerBeat {
         self.epoch < Self::JOIN
     }
 
-    /// A member says everything when it joins, and after an error, when it may have missed an answer.
+    /// Whether the heartbeat has every field. A member sends all of them when it joins, and after an error, when it
+    /// may have missed a response.
     fn is_full(&self) -> bool {
         self.rebalance_timeout.is_some() && (self.topics.is_some() || self.pattern.is_some())
     }
@@ -200,7 +202,8 @@ impl Group {
         Ok(self.answer_to(id, true))
     }
 
-    /// The id whose place a joining member would take. That is its own, unless it is static and returns.
+    /// The member id that a joining member would replace: its own, or for a returning static member that of its
+    /// previous process.
     fn predecessor(&self, id: &str, instance: &Option<String>) -> Result<String, Error> {
         let Some((instance, holder)) = instance.as_ref().and_then(|one| self.instances.get_key_value(one))
         else {
@@ -258,7 +261,8 @@ impl Group {
             return Err(self.wrong_epoch(ErrorCode::FencedMemberEpoch, member, beat.epoch));
         }
         self.consumer_mut(id).expires = now.uptime + beat.session_timeout;
-        // While the log takes nothing, a member at rest carries on, and any other adds one record at most.
+        // While the log refuses writes, a fully reconciled member carries on, and any other member queues one record
+        // at most.
         if self.consumers.unconfirmed.contains_key(id) {
             out.journal.check_open()?;
         }

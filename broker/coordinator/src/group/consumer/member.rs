@@ -25,12 +25,13 @@ pub(super) struct Consumer {
     /// The topics and rules for which its pattern was last matched.
     pub matched_in: Option<Catalog>,
     pub epoch: i32,
-    /// The epoch that it has if it missed the news of this one.
+    /// The member's epoch before this one, which it still uses if it missed a response.
     pub previous_epoch: i32,
     pub assigned: Partitions,
-    /// It has been told to give these up, and has not reported them gone.
+    /// The partitions that the member has been told to give up, and has not yet reported as revoked.
     pub revoking: Partitions,
-    /// The epoch since which it has had each of those. Where none is listed, that is its present one.
+    /// The member epoch since which the member has held each assigned or revoking partition (KIP-1251). A partition
+    /// that is not listed counts from the present epoch.
     pub held_since: BTreeMap<PartitionId, i32>,
     pub target: Partitions,
     /// A static member that has stopped. Its place is kept for one session.
@@ -52,10 +53,10 @@ pub(super) struct Wish {
 /// The rest of a member that uses the classic calls.
 #[derive(Default)]
 pub(super) struct Classic {
-    /// What its sync is answered with.
+    /// The response to the member's SyncGroup.
     pub assignment: Bytes,
     pub owes_sync: bool,
-    /// When it is removed, unless it has made the join or the sync that it owes.
+    /// When the member is removed, unless it has sent the JoinGroup or SyncGroup that it owes.
     pub call_by: Option<Duration>,
     pub listening: Option<Ticket>,
 }
@@ -81,7 +82,7 @@ impl Consumer {
         self.expires = now.uptime + self.profile.session_timeout;
     }
 
-    /// Its time to give partitions up counts from when it is first told of them.
+    /// The member's rebalance timeout counts from when it is first told to revoke partitions.
     pub fn start_revocation_clock(&mut self, now: Now) {
         if !self.revoking.is_empty() {
             self.revoke_by.get_or_insert(now.uptime + self.profile.rebalance_timeout);

@@ -41,7 +41,7 @@ impl Group {
         for ((id, mut old), mut new) in std::mem::take(&mut self.members).into_iter().zip(converted) {
             old.dismiss(&rebalancing, out);
             if old.is_new {
-                // It has nothing yet, and may not even know its id.
+                // The member has no partitions yet, and may not even know its id.
                 self.invited.insert(id, now.uptime + old.profile.session_timeout);
                 continue;
             }

@@ -39,7 +39,8 @@ impl Consumer {
         self.assigned.iter().chain(&self.revoking)
     }
 
-    /// Whether it has had a partition without a break since `epoch`, so that a commit of that time is still good.
+    /// Whether the member has held a partition without a break since `epoch`, so that a commit in that epoch is still
+    /// valid (KIP-1251).
     pub fn has_kept(&self, id: &PartitionId, epoch: i32) -> bool {
         self.held_since.get(id).is_some_and(|since| (*since..=self.epoch).contains(&epoch))
     }
@@ -49,7 +50,7 @@ impl Consumer {
         self.epoch == group_epoch && self.assigned == self.target
     }
 
-    /// The part of its target that it has not been given.
+    /// The partitions in the member's target that it has not been given yet.
     pub fn awaited(&self) -> impl Iterator<Item = &PartitionId> {
         self.target.difference(&self.assigned)
     }

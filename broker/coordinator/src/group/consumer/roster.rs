@@ -93,8 +93,8 @@ impl Group {
         limits::check_group_bytes(&self.name, "members' metadata", total)
     }
 
-    /// Makes `new` a member, with the epoch and partitions of `predecessor` if that is one. It must be
-    /// reconciled and stored next.
+    /// Makes `new` a member, with the epoch and partitions of `predecessor` if that is a member. The caller must
+    /// reconcile and store it next.
     pub(super) fn enrol(
         &mut self,
         id: &str,
@@ -128,13 +128,13 @@ impl Group {
         self.consumers.members.insert(id, member);
     }
 
-    /// Its partitions still count as held.
+    /// Takes a member out of the group. Its partitions still count as held.
     pub(super) fn take_consumer(&mut self, id: &str, out: &mut Outbox) -> Option<Consumer> {
         let mut member = self.consumers.members.remove(id)?;
         if let Some(instance) = &member.profile.instance {
             self.instances.remove(instance);
         }
-        // Its next heartbeat tells it what has become of it.
+        // The member's next heartbeat tells it that it was removed.
         let listening = member.classic.as_mut().and_then(|classic| classic.listening.take());
         out.effects.extend(listening.map(|ticket| Effect::Done(ticket, Err(self.rebalancing()))));
         Some(member)

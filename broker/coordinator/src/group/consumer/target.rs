@@ -22,7 +22,8 @@ const LONGEST_REST: Duration = Duration::from_secs(5);
 /// A group with fewer items needs no rest.
 const LARGE_GROUP_ITEMS: usize = 1000;
 
-/// Both are the Rust client's, so a group is shared out alike whoever does it.
+/// These are the assignors of the Rust client, so a group is shared out alike whether a member or the coordinator
+/// assigns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ServerAssignor {
     #[default]
@@ -101,7 +102,7 @@ impl Group {
         self.write(Record::Group(Some(self.stored())), out);
     }
 
-    /// A member that is away reads nothing, so nobody need wait for what it has to give up.
+    /// A static member that has stopped reads nothing, so nobody need wait for it to revoke partitions.
     fn reconcile_absentees(&mut self, out: &mut Outbox) {
         let away = self.consumers.members.iter().filter(|(_, member)| member.is_away);
         for id in away.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
