@@ -1,4 +1,4 @@
-//! Transactions through the Rust client, the plain API and the command line.
+//! Transactions through the Rust client, the proxy API and the command line.
 
 use std::time::Duration;
 
@@ -146,7 +146,7 @@ fn offsets_that_a_transaction_committed_count_after_a_clean_restart() {
 }
 
 #[test]
-fn the_plain_api_stores_all_records_of_an_atomic_request_or_none() {
+fn the_proxy_api_stores_all_records_of_an_atomic_request_or_none() {
     let (cluster, _) = cluster_with(&["a", "b --set cleanup.policy=compact"]);
     let peer = Peer::new(&Dialer::default(), &cluster.address(Broker(101)));
     let produce = |value, second: &str| {

@@ -1,4 +1,4 @@
-//! The manual's list of hazards and their tests.
+//! The tests and the files that the manual names.
 
 use std::fs;
 use std::path::Path;
@@ -26,4 +26,13 @@ fn every_hazard_in_the_manual_names_tests_that_exist() {
             assert!(forms.iter().any(|form| sources.contains(form)), "there is no test {name:?}");
         }
     }
+}
+
+#[test]
+fn every_file_that_the_guide_to_the_code_names_exists() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let guide = fs::read_to_string(root.join("docs/contributing.md")).unwrap();
+    let files: Vec<_> = guide.split('`').filter(|text| text.ends_with(".rs")).collect();
+    assert!(files.len() >= 20);
+    assert_eq!(files.into_iter().find(|file| !root.join(file).exists()), None);
 }
