@@ -12,7 +12,7 @@ use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, PartitionId, TopicId};
 use super::limits::{self, MAX_OFFSET_BYTES, MAX_OFFSET_METADATA_BYTES};
 use super::record::{Record, offset_size};
 use super::state::{Group, Phase};
-use super::{Coordinator, MemberRef, Ticket, Within, live};
+use super::{Coordinator, MemberRef, Outbox, Ticket, Within, live};
 
 /// One for each item of a request, in order.
 pub type PartitionResults = Vec<Result<(), Error>>;
@@ -68,7 +68,7 @@ impl Coordinator {
             self.create(&commit.group)?;
         }
         let group = live(&mut self.groups, &commit.group, ErrorCode::IllegalGeneration)?;
-        group.check_committer(commit, image, now)?;
+        group.check_committer(commit, image, &mut self.out, now)?;
 
         let mut room = MAX_OFFSET_BYTES.saturating_sub(self.offset_bytes + self.out.journal.bytes());
         let mut accepted = BTreeMap::new();
@@ -196,7 +196,13 @@ fn locate(image: &Image, name: &str, meant: Option<TopicId>, index: u32) -> Resu
 
 impl Group {
     /// Checks a committer's member id, and its generation or epoch, in a group of either type.
-    pub(super) fn check_committer(&mut self, commit: &Commit, image: &Image, now: Now) -> Result<(), Error> {
+    pub(super) fn check_committer(
+        &mut self,
+        commit: &Commit,
+        image: &Image,
+        out: &mut Outbox,
+        now: Now,
+    ) -> Result<(), Error> {
         let phase = self.phase;
         match commit.generation {
             None if phase == Phase::Empty => return Ok(()),
@@ -208,7 +214,13 @@ impl Group {
                     .offsets
                     .iter()
                     .filter_map(|one| locate(image, &one.topic, one.topic_id, one.partition).ok());
-                return self.check_committing_consumer(&commit.member, epoch.unwrap_or(-1), partitions, now);
+                return self.check_committing_consumer(
+                    &commit.member,
+                    epoch.unwrap_or(-1),
+                    partitions,
+                    out,
+                    now,
+                );
             }
             _ => {}
         }

@@ -45,6 +45,16 @@ impl Consumer {
         self.held_since.get(id).is_some_and(|since| (*since..=self.epoch).contains(&epoch))
     }
 
+    /// The member has committed in `epoch`. A commit of an earlier epoch that comes now was overtaken, and would move
+    /// the offsets back. Returns whether any would have been taken.
+    pub fn close_epochs_before(&mut self, epoch: i32) -> bool {
+        let is_news = self.held_since.values().any(|since| *since < epoch);
+        if is_news {
+            self.held_since.values_mut().for_each(|since| *since = epoch.max(*since));
+        }
+        is_news
+    }
+
     /// A member that is revoking is always behind its group's epoch.
     pub fn is_at_rest(&self, group_epoch: i32) -> bool {
         self.epoch == group_epoch && self.assigned == self.target

@@ -61,6 +61,7 @@ impl Group {
         who: &MemberRef,
         epoch: i32,
         mut partitions: impl Iterator<Item = PartitionId>,
+        out: &mut Outbox,
         now: Now,
     ) -> Result<(), Error> {
         if let Err(error) = self.check_epoch(who, epoch) {
@@ -73,6 +74,9 @@ impl Group {
         let member = self.consumer_mut(&who.id);
         if member.classic.is_some() {
             member.renew_session(now);
+        }
+        if member.close_epochs_before(epoch) {
+            self.store_consumer(&who.id, out);
         }
         Ok(())
     }

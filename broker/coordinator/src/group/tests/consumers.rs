@@ -86,6 +86,15 @@ fn a_commit_in_an_earlier_epoch_is_good_only_for_partitions_that_were_kept_since
 }
 
 #[test]
+fn a_commit_that_one_of_a_later_epoch_has_overtaken_is_refused() {
+    let mut rig = Rig::new();
+    rig.pair("a", "b");
+    rig.commit_as(&who("a"), 2, 8).unwrap();
+    rig.fail_over();
+    assert_eq!((rig.commit_as(&who("a"), 1, 5), rig.offset()), (Err(StaleMemberEpoch), Some(8)));
+}
+
+#[test]
 fn a_member_that_lets_go_and_must_give_up_more_cannot_commit_what_it_let_go() {
     let mut rig = Rig::new();
     rig.ask(joining("a")).unwrap();
