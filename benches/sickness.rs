@@ -67,7 +67,7 @@ mod faults {
             }
             pauses.sort();
             println!(
-                "{name}: median {:.0?}, worst {:.0?} of {ROUNDS}",
+                "{name}: median {:.1?}, worst {:.1?} of {ROUNDS}",
                 pauses[ROUNDS / 2],
                 pauses[ROUNDS - 1]
             );

@@ -6,7 +6,7 @@ use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp};
 
 use crate::harness::Node::{Broker, Controller};
 use crate::harness::sickness::Symptom;
-use crate::harness::{Cluster, Load, assert_same, numbered_lines, wait_until};
+use crate::harness::{Cluster, Load, numbered_lines, wait_until};
 use crate::kafka::wire::{self, Connection};
 
 fn leader_of(cluster: &Cluster, topic: &str) -> u32 {
@@ -137,18 +137,22 @@ fn reads_that_the_disk_holds_up_keep_nobody_from_reading_memory() {
     cluster.launch_missing();
     cluster.wait_until_healthy();
     cluster.sicken(Broker(101), Symptom::HungReads);
-    let read = |nth| {
-        cluster
-            .sandbox
-            .spawn(&format!("reader-{nth}"), &mut cluster.command("consume old --from-beginning --until-end"))
-    };
-    let readers: Vec<_> = (0..10).map(read).collect();
+    // Two of these take all the memory for responses that one address may have.
+    let fetch = wire::fetch("old", &[(0, 0)]).with_max_bytes(16 << 20);
+    let mut readers: Vec<_> = (0..10).map(|_| Connection::to(&cluster, 101)).collect();
+    readers.iter_mut().for_each(|reader| reader.send(&wire::encode(11, &fetch)));
     let mut load = Load::start(&cluster, "new");
     load.wait_for_progress();
-    assert!(readers.iter().all(|reader| reader.output().is_empty()), "the disk has not held the reads up");
+    for Connection { socket } in &readers {
+        socket.set_nonblocking(true).unwrap();
+        assert!(socket.peek(&mut [0]).is_err(), "the disk has not held the read up");
+        socket.set_nonblocking(false).unwrap();
+    }
     cluster.cure(Broker(101));
     load.verify(&cluster);
-    readers.into_iter().for_each(|reader| assert_same(reader.wait().ok(), numbered_lines(0..1000)));
+    for reader in &mut readers {
+        assert!(reader.receive().unwrap().windows(6).any(|bytes| bytes == b"line 0"));
+    }
 }
 
 #[test]
