@@ -69,7 +69,7 @@ class DefaultChart(SecuredChart):
     def __init__(self, network: Network, image: Image) -> None:
         objects = manifests.chart_objects()
         super().__init__(network, image, objects)
-        made = {}
+        made: dict[str, str] = {}
         for secret in (each for each in objects if each["kind"] == "Secret"):
             data = {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
             self.write_secret(secret["metadata"]["name"], data)

@@ -263,7 +263,7 @@ impl Group {
         self.consumer_mut(id).expires = now.uptime + beat.session_timeout;
         // While the log refuses writes, a fully reconciled member carries on, and any other member queues one record
         // at most.
-        if self.consumers.unconfirmed.contains_key(id) {
+        if self.awaits_the_log(id) {
             out.journal.check_open()?;
         }
 

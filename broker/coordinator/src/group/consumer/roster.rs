@@ -76,7 +76,7 @@ impl Group {
             member.renew_session(now);
         }
         if member.close_epochs_before(epoch) {
-            self.store_consumer(&who.id, out);
+            self.store_consumer_unawaited(&who.id, out);
         }
         Ok(())
     }

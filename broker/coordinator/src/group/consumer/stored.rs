@@ -18,20 +18,34 @@ use crate::group::{Effect, GroupType, Outbox};
 #[derive(Default)]
 pub(super) struct Unconfirmed {
     records: usize,
+    /// How many of those, from the oldest on, an answer to the member must wait for.
+    awaited: usize,
     answer: Option<Effect>,
 }
 
 impl Group {
     /// Writes the member as it is now, or that it is gone.
     pub(super) fn store_consumer(&mut self, id: &str, out: &mut Outbox) {
+        let unconfirmed = self.store_consumer_unawaited(id, out);
+        unconfirmed.awaited = unconfirmed.records;
+    }
+
+    /// As [`store_consumer`](Self::store_consumer), for a change that the member is never told of.
+    pub(super) fn store_consumer_unawaited(&mut self, id: &str, out: &mut Outbox) -> &mut Unconfirmed {
         let stored = self.consumers.members.get(id).map(|member| Box::new(member.stored()));
-        self.consumers.unconfirmed.entry(id.to_owned()).or_default().records += 1;
         self.write(Record::Consumer(id.to_owned(), stored), out);
+        let unconfirmed = self.consumers.unconfirmed.entry(id.to_owned()).or_default();
+        unconfirmed.records += 1;
+        unconfirmed
+    }
+
+    pub(super) fn awaits_the_log(&self, id: &str) -> bool {
+        self.consumers.unconfirmed.get(id).is_some_and(|unconfirmed| unconfirmed.awaited > 0)
     }
 
     /// Gives the answer once the log has all that was written about the member.
     pub(super) fn answer_consumer(&mut self, id: &str, answer: Effect, out: &mut Outbox) {
-        let Some(unconfirmed) = self.consumers.unconfirmed.get_mut(id) else {
+        let Some(unconfirmed) = self.consumers.unconfirmed.get_mut(id).filter(|it| it.awaited > 0) else {
             return out.effects.push(answer);
         };
         // A member has one call at a time, so it has given up on the earlier one.
@@ -44,8 +58,11 @@ impl Group {
         let unconfirmed =
             self.consumers.unconfirmed.get_mut(id).expect("every record of a member is counted");
         unconfirmed.records -= 1;
-        if unconfirmed.records == 0 {
+        unconfirmed.awaited = unconfirmed.awaited.saturating_sub(1);
+        if unconfirmed.awaited == 0 {
             out.effects.extend(unconfirmed.answer.take());
+        }
+        if unconfirmed.records == 0 {
             self.consumers.unconfirmed.remove(id);
         }
     }
