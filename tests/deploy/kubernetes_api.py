@@ -10,6 +10,8 @@ from typing import Any
 
 PATHS = {"v1": "/api/v1", "apps/v1": "/apis/apps/v1", "policy/v1": "/apis/policy/v1"}
 KINDS = {"v1": ["Secret", "Service"], "apps/v1": ["StatefulSet"], "policy/v1": ["PodDisruptionBudget"]}
+# Helm adds these to all that it installs.
+OWNER = {"meta.helm.sh/release-name": "events", "meta.helm.sh/release-namespace": "shop"}
 
 
 def _discovery() -> dict[str, Any]:
@@ -34,7 +36,9 @@ def serving(objects: list[dict[str, Any]], work: Path) -> Iterator[list[str]]:
     pages = _discovery()
     for each in objects:
         collection = f"{PATHS[each['apiVersion']]}/namespaces/shop/{each['kind'].lower()}s"
-        pages[f"{collection}/{each['metadata']['name']}"] = each
+        annotations = each["metadata"].get("annotations", {}) | OWNER
+        metadata = each["metadata"] | {"annotations": annotations}
+        pages[f"{collection}/{metadata['name']}"] = each | {"metadata": metadata}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
