@@ -333,6 +333,11 @@ impl FollowerProgress {
         }
     }
 
+    /// Whether the controller would elect this follower on its own word, so that it holds every committed record.
+    pub fn is_electable(&self) -> bool {
+        self.standing == Standing::InSync || self.eligible
+    }
+
     /// Only a new replica that no write waits for is held to the throttle.
     pub fn is_throttled(&self, can_commit: bool) -> bool {
         self.adding && self.standing == Standing::Out && can_commit

@@ -272,6 +272,10 @@ impl Replicas {
         };
         let log = self.logs.get(id);
         follower.reset();
+        // Compaction removes only committed tombstones, so an electable follower has missed none. A rebuilt log
+        // only estimates what was removed, and must not make such a follower discard its copy.
+        let holds_all_committed = follower.is_electable()
+            && self.image.broker(from).is_some_and(|broker| broker.epoch == stream.broker_epoch);
         let link = Link {
             token: follow.token,
             broker_epoch: stream.broker_epoch,
@@ -279,8 +283,8 @@ impl Replicas {
             told: Marks::default(),
             // An empty log holds nothing that a missing tombstone could have deleted.
             tombstones_removed_until: match follow.last_epoch {
-                Some(_) => Offset(follow.tombstones_removed_until),
-                None => log.tombstones_removed_until(),
+                Some(_) if !holds_all_committed => Offset(follow.tombstones_removed_until),
+                _ => log.tombstones_removed_until(),
             },
             busy: false,
             allowance: Allowance::default(),
@@ -288,7 +292,7 @@ impl Replicas {
         // The follower's previous leader may have kept a transaction's records, while this leader has removed the
         // marker.
         let may_miss_a_marker = follow.has_open_transaction
-            && !follower.copies_this_log
+            && !(follower.copies_this_log || holds_all_committed)
             && link.next < log.tombstones_removed_until();
         let starts_afresh = may_miss_a_marker || link.has_missed_records(log);
         if let Some(ending) =

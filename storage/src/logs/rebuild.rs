@@ -86,8 +86,8 @@ impl Rebuild<'_> {
                 if Some(header.leader_epoch) < log.last_epoch() {
                     return Ok(false);
                 }
-                // Compaction may have taken tombstones and producers from here.
-                if header.base_offset > log.end || header.record_count < header.span() {
+                // Compaction may have taken tombstones and producers from here. It never leaves a hole between files.
+                if header.base_offset > log.end.max(file.base) || header.record_count < header.span() {
                     log.note_tombstones_removed(header.end_offset());
                     if has_checkpoint {
                         doubt(log, log.high_watermark, "some of its producers could not be rebuilt".into());

@@ -91,6 +91,19 @@ fn without_checkpoints_every_batch_is_found_wherever_the_power_is_cut() {
 }
 
 #[test]
+fn a_hole_between_segments_is_not_taken_for_compaction() {
+    let mut rig = Rig::new();
+    rig.config.segment_bytes = BULK as u64 + 1000;
+    rig.fill(3, BULK);
+    rig.cut_power();
+    rig.fs.open(&rig.files("logs", ".log")[1], Mode::Write).unwrap().write_at(0, &[&[0; 4096]]).unwrap();
+    rig.fs.flip_byte(&rig.files("checkpoints", "")[0], 40).unwrap();
+    rig.logs = rig.try_rebuild().unwrap();
+    assert_eq!(rig.log().damage(), Some("offsets 1 to 1 could not be rebuilt"));
+    assert_eq!(rig.log().tombstones_removed_until(), Offset(0));
+}
+
+#[test]
 fn a_cut_keeps_the_earlier_segments_and_the_rules_for_producers_through_a_crash() {
     let mut rig = Rig::new();
     rig.config.segment_bytes = 1500;

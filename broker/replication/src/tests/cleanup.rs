@@ -47,6 +47,16 @@ fn a_replica_that_missed_a_removed_tombstone_starts_afresh() {
 }
 
 #[test]
+fn an_in_sync_follower_keeps_its_log_when_its_leader_overestimates_what_compaction_removed() {
+    let mut rig = Rig::new(COMPACTED);
+    rig.produce(1, "a=1");
+    rig.brokers.get_mut(&2).unwrap().logs_mut().inherit_tombstones_removed_until(P, Offset(9));
+    rig.set(&[2, 1, 3], &[]);
+    assert_eq!(rig.truncations, []);
+    assert_eq!([1, 2, 3].map(|broker| rig.stored(broker)), [["a=1"]; 3]);
+}
+
+#[test]
 fn followers_reach_a_leaders_end_that_lies_in_a_gap() {
     let mut rig = Rig::new(COMPACTED);
     let blank = rig.disks[&2].fork(9);
