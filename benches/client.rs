@@ -1,4 +1,4 @@
-//! Measures the client against a `dev` cluster of its own, with one broker:
+//! Measures the client against a cluster of its own, with one broker:
 //!
 //!     cargo bench --bench client [-- RECORDS [ROUNDS]]
 //!
@@ -7,12 +7,10 @@
 
 use std::collections::BTreeSet;
 use std::error::Error;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use raftline_client::{Client, GroupConfig, GroupConsumer, NewTopic, ProducerConfig, ProducerRecord};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use raftline_testing::{Cluster, Node};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -33,27 +31,14 @@ async fn main() -> Result {
     }
     let records = numbers.first().map_or(Ok(5_000_000), |text| text.parse())?;
     let rounds = numbers.get(1).map_or(Ok(20), |text| text.parse())?;
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let (mut cluster, address) = start_cluster(folder.path()).await?;
+    let cluster = Cluster::start(1, 1);
+    let address = cluster.address(Node::Broker(101));
     let client = Client::connect(&address).await?;
     rebalance(&client, &address, rounds).await?;
     for run in 0..RUNS {
         throughput(&client, &format!("throughput-{run}"), records).await?;
     }
-    Ok(cluster.kill().await?)
-}
-
-async fn start_cluster(folder: &std::path::Path) -> Result<(Child, String)> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_raftline"));
-    command.args("dev --controllers 1 --brokers 1 --port 0 --log error --data-dir".split(' ')).arg(folder);
-    let mut cluster = command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let mut lines = BufReader::new(cluster.stdout.as_mut().ok_or("no stdout")?).lines();
-    while let Some(line) = lines.next_line().await? {
-        if let Some(address) = line.split([' ', ',']).find(|word| word.starts_with("127.0.0.1:")) {
-            return Ok((cluster, address.to_owned()));
-        }
-    }
-    Err("the cluster did not start".into())
+    Ok(())
 }
 
 async fn throughput(client: &Client, topic: &str, records: u32) -> Result {

@@ -2,14 +2,10 @@
 //!
 //!     cargo bench --bench cluster
 
-#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
-#[path = "../tests/cluster/harness/mod.rs"]
-mod harness;
-
 use std::time::{Duration, Instant};
 
-use harness::{Cluster, Node, Sandbox};
 use raftline_client::{Client, Error, NewTopic, Producer, ProducerConfig, ProducerRecord};
+use raftline_testing::{Cluster, Node, Sandbox};
 
 const ROUNDS: usize = 11;
 const WIDE: u32 = 10_000;

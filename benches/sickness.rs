@@ -4,10 +4,6 @@
 //!
 //! With a word, only the faults that have it in their name are run.
 
-#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
-#[path = "../tests/cluster/harness/mod.rs"]
-mod harness;
-
 #[cfg(not(target_os = "linux"))]
 fn main() {}
 
@@ -31,8 +27,8 @@ mod faults {
     use raftline_client::{Client, Error, NewTopic, Producer, ProducerConfig, ProducerRecord};
     use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
-    use crate::harness::sickness::Symptom;
-    use crate::harness::{Cluster, Node};
+    use raftline_testing::sickness::Symptom;
+    use raftline_testing::{Cluster, Node};
 
     const ROUNDS: usize = 5;
     const PARTITIONS: u32 = 6;

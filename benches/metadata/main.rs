@@ -4,17 +4,14 @@
 //!
 //! The default is 1,000 brokers and two million partitions, on three replicas.
 
-#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
-#[path = "../../tests/cluster/harness/mod.rs"]
-mod harness;
 mod light;
 
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use harness::{Cluster, Node, wait_until};
 use light::{LightBroker, Seen};
 use raftline_client::{Client, NewTopic};
+use raftline_testing::{Cluster, Node, wait_until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 use tokio::runtime::{Builder, Handle};

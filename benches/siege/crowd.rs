@@ -20,9 +20,9 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tonic::codegen::http::Request;
 
-use crate::harness::Cluster;
-use crate::wire::{self, Connection};
 use crate::{BROKER, Result};
+use raftline_testing::Cluster;
+use raftline_testing::wire::{self, Connection};
 
 const WRITE_BYTES: usize = 1_000_000;
 const READ_BYTES: u32 = 50 << 20;

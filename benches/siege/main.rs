@@ -5,13 +5,7 @@
 //! The broker has the default limits, and is killed once it takes 1 GiB. It runs on Linux only.
 
 mod crowd;
-#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
-#[path = "../../tests/cluster/harness/mod.rs"]
-mod harness;
 mod memory;
-#[expect(dead_code, reason = "the tests use the rest")]
-#[path = "../../tests/cluster/kafka/wire.rs"]
-mod wire;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -19,9 +13,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crowd::Crowd;
-use harness::{Cluster, Node, PASSWORD};
 use memory::Memory;
 use raftline_client::{Client, ClientConfig, ConsumerConfig, Position, ProducerConfig, ProducerRecord};
+use raftline_testing::{Cluster, Node, PASSWORD};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::{sleep, timeout};
 
@@ -93,7 +87,7 @@ async fn be_good(cluster: &Cluster, bytes: usize, time: Duration) -> Result<Stri
     while started.elapsed() < time {
         let (value, sent) = (Vec::from_iter((0..bytes).map(|_| fastrand::u8(..))), Instant::now());
         producer.send(ProducerRecord::new(&topic).value(&value)).await?.await?;
-        let record = timeout(harness::DEADLINE, consumer.recv()).await??;
+        let record = timeout(raftline_testing::DEADLINE, consumer.recv()).await??;
         if record.and_then(|record| record.value).as_deref() != Some(&value[..]) {
             return Err("a record came back changed, twice or not at all".into());
         }

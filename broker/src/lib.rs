@@ -1,78 +1,47 @@
 //! The broker: it pulls the metadata from the controllers, and serves and copies partitions.
 //!
-//! The rules are in `raftline-replication` and `raftline-coordinator`, which do no I/O. `node` is the shell around
-//! them: the disk threads, the streams to other brokers and the link to the controllers. `grpc`, `kafka` and `http`
-//! only translate.
+//! The rules are in `raftline-replication` and `raftline-coordinator`, which do no I/O. This crate is the shell around
+//! them: the disk threads, the streams to other brokers and the link to the controllers. The [`FrontEnds`] are crates
+//! of their own, and only translate. All that they can call is in [`Api`], which does not include the replicas' lock.
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
-mod grpc;
-mod http;
-mod kafka;
+mod admin;
+mod api;
+mod blocking;
+mod clock;
+mod config;
+mod confirm;
+mod control;
+mod controller_link;
+mod coordinator;
+mod faults;
+pub mod fetch;
+mod follower_stream;
+pub mod lag;
+mod leader_stream;
 mod listen;
+mod memory;
+mod metadata;
+mod metrics;
+mod monitored;
 mod node;
-mod proxy;
+mod partitions;
+pub mod peers;
+pub mod produce;
+mod producer_ids;
+pub mod proxy;
+mod replicas;
 mod run;
+mod status;
+mod storage;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::time::Duration;
-
-use raftline_proto::BrokerId;
-
-#[cfg(feature = "fuzzing")]
-pub use kafka::fuzzing::parse_requests;
-pub use listen::Sockets;
+pub use api::Api;
+pub use blocking::blocking;
+pub use config::Config;
+pub use control::peers::lend as lend_metadata;
+pub use coordinator::Claim;
+pub use listen::{FrontEnds, Sockets};
+pub use metadata::permit;
+pub use node::Node;
 pub use run::run;
-
-#[derive(Clone, Debug)]
-pub struct Config {
-    pub id: BrokerId,
-    pub data_dir: PathBuf,
-    /// The address at which clients and other nodes reach this broker.
-    pub advertise: String,
-    /// The advertised address of each named listener.
-    pub listeners: BTreeMap<String, String>,
-    pub controllers: Vec<String>,
-    pub rack: Option<String>,
-    /// Whether a Kafka client creates a topic by asking for it.
-    pub auto_create_topics: bool,
-    /// Whether the web console is served.
-    pub console: bool,
-    /// How long a follower may take to reach its leader's end before it leaves the ISR.
-    pub replica_lag: Duration,
-    /// How long a member of the consumer group protocol may be silent. A classic member has its own.
-    pub consumer_session_timeout: Duration,
-    /// How often retention looks at every partition.
-    pub retention_check: Duration,
-    /// Writes are refused while the disk has fewer bytes than this free.
-    pub disk_reserve: u64,
-    /// The bytes a second at which stored batches are read back to find damage. Zero turns that off.
-    pub scrub_rate: u64,
-    /// How often all of them are, if the rate allows.
-    pub scrub_interval: Duration,
-    pub gate: raftline_server::Config,
-}
-
-impl Config {
-    pub fn new(id: BrokerId, data_dir: PathBuf, advertise: String, controllers: Vec<String>) -> Self {
-        let storage = raftline_storage::Options::default();
-        Self {
-            id,
-            data_dir,
-            advertise,
-            listeners: BTreeMap::new(),
-            controllers,
-            rack: None,
-            auto_create_topics: true,
-            console: true,
-            replica_lag: Duration::from_secs(10),
-            consumer_session_timeout: Duration::from_secs(45),
-            retention_check: Duration::from_secs(30),
-            disk_reserve: storage.disk_reserve,
-            scrub_rate: storage.scrub_rate,
-            scrub_interval: storage.scrub_interval,
-            gate: raftline_server::Config::default(),
-        }
-    }
-}

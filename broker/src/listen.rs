@@ -3,17 +3,28 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::join_all;
-use raftline_server::Speaks;
+use axum::Router;
+use futures::future::{BoxFuture, join_all};
+use raftline_server::{Front, Hosts, Socket, Speaks};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 
+use crate::api::Api;
+use crate::config::Config;
 use crate::node::Node;
 use crate::proxy::Proxy;
-use crate::{grpc, kafka};
 
 const HANDOFF_QUEUE: usize = 64;
+
+/// The protocols that a broker speaks. Each is a crate that depends on this one, so the program names them.
+#[derive(Clone, Copy)]
+pub struct FrontEnds {
+    /// Serves one connection.
+    pub kafka: fn(Api, Socket) -> BoxFuture<'static, ()>,
+    /// Serves one listener's HTTP connections until the node closes. What is not gRPC goes to the [`Front`].
+    pub grpc: fn(Api, Front, mpsc::Receiver<Socket>) -> BoxFuture<'static, ()>,
+    pub console: fn(Api) -> Router,
+}
 
 pub struct Sockets {
     pub main: TcpListener,
@@ -28,26 +39,37 @@ impl From<TcpListener> for Sockets {
 }
 
 /// Returns when the node has closed, and its gRPC calls have ended.
-pub async fn serve(node: Arc<Node>, sockets: Sockets) {
+pub async fn serve(node: Arc<Node>, sockets: Sockets, front_ends: FrontEnds) {
     let proxy = Proxy::new(node.clone());
     let named = sockets.named.into_iter().map(|(name, socket)| (Some(name.into()), socket));
-    join_all(
-        named.chain([(None, sockets.main)]).map(|(name, socket)| serve_one(&node, &proxy, name, socket)),
-    )
-    .await;
+    let listeners = named.chain([(None, sockets.main)]).map(|(listener, socket)| {
+        serve_one(Api { node: node.clone(), proxy: proxy.clone(), listener }, socket, front_ends)
+    });
+    join_all(listeners).await;
 }
 
-async fn serve_one(node: &Arc<Node>, proxy: &Arc<Proxy>, name: Option<Arc<str>>, socket: TcpListener) {
-    let (to_grpc, for_grpc) = mpsc::channel(HANDOFF_QUEUE);
-    let (served, listener) = (node.clone(), name.clone());
+async fn serve_one(api: Api, socket: TcpListener, front_ends: FrontEnds) {
+    let ((to_grpc, for_grpc), served) = (mpsc::channel(HANDOFF_QUEUE), api.clone());
     let route = move |socket, speaks| async move {
         match speaks {
-            Speaks::Http => _ = to_grpc.send(Ok(socket)).await,
-            Speaks::Kafka => kafka::serve(served, listener, socket).await,
+            Speaks::Http => _ = to_grpc.send(socket).await,
+            Speaks::Kafka => (front_ends.kafka)(served, socket).await,
         }
     };
     tokio::join!(
-        node.closing.run_until_cancelled(node.gate.accept(socket, name.clone(), route)),
-        grpc::serve(node.clone(), proxy.clone(), name.clone(), ReceiverStream::new(for_grpc))
+        api.node.closing.run_until_cancelled(api.node.gate.accept(socket, api.listener.clone(), route)),
+        (front_ends.grpc)(api.clone(), pages(&api, front_ends), for_grpc)
     );
+}
+
+/// The probes and the metrics, and the console if it is on.
+fn pages(api: &Api, front_ends: FrontEnds) -> Front {
+    let Config { advertise, listeners, console, .. } = &api.node.config;
+    let mut pages = raftline_server::routes(api.clone());
+    if *console {
+        pages = pages.merge((front_ends.console)(api.clone()));
+    }
+    let here = api.listener.as_deref().and_then(|name| listeners.get(name)).unwrap_or(advertise);
+    let hosts = Hosts::new([here, advertise].into_iter().chain(listeners.values()));
+    Front { pages, hosts: Arc::new(hosts), requests: api.node.metrics.requests.clone() }
 }

@@ -3,42 +3,64 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use raftline_proto::Error;
 use raftline_server::Gate;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::node::{Node, blocking, control, coordinator, disk, follower_stream, storage::Storage};
-use crate::{Config, Sockets, listen};
+use crate::blocking::blocking;
+use crate::config::Config;
+use crate::listen::{self, FrontEnds, Sockets};
+use crate::node::Node;
+use crate::replicas::DiskThreads;
+use crate::storage::Storage;
+use crate::{control, follower_stream};
 
 /// How long clients get to read the errors that send them to the new leaders.
 const DRAIN: Duration = Duration::from_millis(200);
 
 /// Runs a broker until `stop`, or until a fault that it must not outlive.
-pub async fn run(config: Config, sockets: impl Into<Sockets>, stop: CancellationToken) -> Result<(), Error> {
+///
+/// The future is boxed so that it is compiled once, here, and not again in the crate that awaits it.
+pub fn run(
+    config: Config,
+    sockets: Sockets,
+    front_ends: FrontEnds,
+    stop: CancellationToken,
+) -> BoxFuture<'static, Result<(), Error>> {
+    Box::pin(live(config, sockets, front_ends, stop))
+}
+
+async fn live(
+    config: Config,
+    sockets: Sockets,
+    front_ends: FrontEnds,
+    stop: CancellationToken,
+) -> Result<(), Error> {
     let (gate, opening) = (Gate::new(&config.gate)?, config.clone());
     let (storage, logs, clock) = blocking(move || Storage::open(&opening)).await?;
     let storage = Arc::new(storage);
     let (node, follower_streams) = Node::new(config, gate.clone(), logs, clock)?;
 
-    let disk = disk::Threads::start(&node)?;
-    let mut server = tokio::spawn(listen::serve(node.clone(), sockets.into()));
+    let disk = DiskThreads::start(&node.replicas, &node.metrics, &node.faults)?;
+    let mut server = tokio::spawn(listen::serve(node.clone(), sockets, front_ends));
     let mut tasks = JoinSet::new();
     tasks.spawn(gate.clone().run());
-    tasks.spawn(node.clone().keep_time());
-    tasks.spawn(node.clone().sample_traffic());
+    tasks.spawn(node.replicas.clone().keep_time());
+    tasks.spawn(node.metrics.clone().sample_traffic());
     tasks.spawn(follower_stream::run(node.clone(), follower_streams));
-    tasks.spawn(coordinator::run(node.clone()));
+    tasks.spawn(coordinate(node.clone()));
 
     let outcome = tokio::select! {
         outcome = control::run(&node, &storage, &stop) => outcome,
-        fault = node.fault() => Err(fault),
+        fault = node.faults.first() => Err(fault),
         error = gate.exposure() => Err(error),
     };
 
     tasks.shutdown().await;
-    node.with(|replicas, _| replicas.stop());
+    node.replicas.with(|replicas, _| replicas.stop());
     node.closing.cancel();
     if timeout(DRAIN, &mut server).await.is_err() {
         server.abort();
@@ -46,8 +68,16 @@ pub async fn run(config: Config, sockets: impl Into<Sockets>, stop: Cancellation
     blocking(move || {
         // After a failed write nothing more may be written, least of all the mark of a clean stop.
         disk.stop()?;
-        storage.close(&node)
+        storage.close(&node.metadata, &node.replicas)
     })
     .await
     .and(outcome)
+}
+
+async fn coordinate(node: Arc<Node>) {
+    node.faults.report(tokio::select! {
+        error = node.groups.run() => error,
+        error = node.transactions.run() => error,
+        never = node.remote_transactions.abort_hanging(&node.replicas, node.config.retention_check) => match never {},
+    });
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use raftline_broker::{Config, Sockets};
+use raftline_broker::{Config, FrontEnds, Sockets};
 use raftline_proto::BrokerId;
 use raftline_proto::address::{check_listener_name, split_address};
 use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
@@ -16,6 +16,9 @@ use super::{
 };
 use crate::failure::{Failure, Result};
 use crate::flags::{self, DEFAULT_BROKER};
+
+pub const FRONT_ENDS: FrontEnds =
+    FrontEnds { kafka: raftline_kafka::serve, grpc: raftline_grpc::serve, console: raftline_console::routes };
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -156,7 +159,7 @@ pub async fn run(args: Args) -> Result {
             .help(format!("pass --listener {name}=HOST:PORT too")));
     }
     config.gate.listeners = args.listener_security.of(&config.listeners)?;
-    Ok(raftline_broker::run(args.tuning.applied_to(config), sockets, stop).await?)
+    Ok(raftline_broker::run(args.tuning.applied_to(config), sockets, FRONT_ENDS, stop).await?)
 }
 
 /// Returns the socket, and the address to advertise for it. `flag` is how that is given.

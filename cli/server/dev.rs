@@ -79,7 +79,12 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
     for ((id, address), listener) in (FIRST_BROKER_ID..).zip(broker_addresses.clone()).zip(broker_listeners) {
         let dir = args.data_dir.join(format!("broker-{id}"));
         let config = raftline_broker::Config::new(BrokerId(id), dir, address, controller_addresses.clone());
-        let node = raftline_broker::run(args.broker.applied_to(config), listener, brokers.stop.clone());
+        let node = raftline_broker::run(
+            args.broker.applied_to(config),
+            listener.into(),
+            super::broker::FRONT_ENDS,
+            brokers.stop.clone(),
+        );
         brokers.spawn(format!("broker {id}"), node);
     }
 

@@ -4,12 +4,12 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use raftline_decide::quorum::MAX_VOTERS;
 use raftline_metadata::access::User;
 use raftline_metadata::{ClusterSettings, Voter};
 use raftline_proto::ids::MAX_NODE_ID;
 use raftline_proto::{ControllerId, Error, ErrorCode};
 
-pub(crate) const MAX_VOTERS: usize = 9;
 const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]

@@ -26,6 +26,7 @@ mod voter_changes;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use raftline_proto::{DirectoryId, Error};
 use raftline_server::Gate;
 use raftline_storage::{DataDir, Fs, OsFs, Role};
@@ -47,19 +48,25 @@ use crate::serve::Services;
 const CLOSE_WAIT: Duration = Duration::from_millis(250);
 
 /// Runs a controller until `stop` is cancelled or it fails. Its data directory is free on return.
-pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken) -> Result<(), Error> {
+///
+/// The future is boxed so that it is compiled once, here, and not again in the crate that awaits it.
+pub fn run(
+    config: Config,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> BoxFuture<'static, Result<(), Error>> {
     let index = config.data_dir.join(history::INDEX_DIR);
-    run_with(Arc::new(OsFs), Some(index), config, listener, stop).await
+    Box::pin(run_with(Arc::new(OsFs), Some(index), config, listener, stop))
 }
 
 /// Like [`run`], on another file system. The history has no index there, as sled knows only the real one.
-pub async fn run_on(
+pub fn run_on(
     fs: Arc<dyn Fs>,
     config: Config,
     listener: TcpListener,
     stop: CancellationToken,
-) -> Result<(), Error> {
-    run_with(fs, None, config, listener, stop).await
+) -> BoxFuture<'static, Result<(), Error>> {
+    Box::pin(run_with(fs, None, config, listener, stop))
 }
 
 async fn run_with(

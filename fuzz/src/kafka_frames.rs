@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use raftline_broker::parse_requests;
+use raftline_kafka::fuzzing::parse_requests;
 use raftline_proto::consumer_protocol::{Assignment, Subscription, TopicPartitions};
 use tokio::io::AsyncReadExt;
 use tokio::runtime::{Builder, Runtime};

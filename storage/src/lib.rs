@@ -14,7 +14,9 @@ pub mod whole_file;
 pub use data_dir::{DataDir, Identity, Role};
 pub use entry_log::EntryLog;
 pub use error::Error;
-pub use fs::{File, Fs, OsFs, SimFs};
+#[cfg(feature = "simulated-disk")]
+pub use fs::SimFs;
+pub use fs::{File, Fs, OsFs};
 pub use logs::{
     Aborted, AsideSegment, Compaction, Damage, DiskRead, DiskUsage, Done, Durability, Inspection, Job, Lane,
     Log, LogConfig, Logs, Options, Outcomes, ProducerSummary, Read, ReadError, Retention, Sequence, SetAside,

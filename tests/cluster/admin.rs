@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Sandbox};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::{Cluster, Sandbox};
 
 #[test]
 fn a_topic_is_created_grown_configured_and_deleted() {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, wait_until};
+use raftline_testing::{Cluster, wait_until};
 
 #[test]
 fn a_benchmark_counts_every_record_and_leaves_only_a_named_topic_behind() {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-use crate::harness::{Cluster, Process, numbered_lines, on_a_terminal, wait_until};
+use raftline_testing::{Cluster, Process, numbered_lines, on_a_terminal, wait_until};
 
 fn with_records(input: impl AsRef<[u8]>) -> Cluster {
     let cluster = Cluster::start(1, 1);

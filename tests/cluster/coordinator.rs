@@ -7,8 +7,8 @@ use raftline_rpc::v1::groups_client::GroupsClient;
 use tokio::runtime::Runtime;
 use tonic::{Response, Status};
 
-use crate::harness::Node::Broker;
-use crate::harness::{Cluster, wait_for};
+use raftline_testing::Node::Broker;
+use raftline_testing::{Cluster, wait_for};
 
 const GROUP: &str = "billing / \u{5907}\u{6ce8}";
 

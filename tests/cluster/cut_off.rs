@@ -9,9 +9,9 @@ use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, wait_until};
-use crate::kafka::wire::{self, Connection, text};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::wire::{self, Connection, text};
+use raftline_testing::{Cluster, wait_until};
 
 /// Passes connections on, until it is dropped.
 fn relay(from: &str, to: String) -> Runtime {

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::harness::Node::{self, Broker};
-use crate::harness::{Cluster, assert_same, numbered_lines, wait_until};
+use raftline_testing::Node::{self, Broker};
+use raftline_testing::{Cluster, assert_same, numbered_lines, wait_until};
 
 const RECORDS: u32 = 8;
 

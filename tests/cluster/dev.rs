@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Process, Run, Sandbox, assert_same, varied_text};
+use raftline_testing::{Process, Run, Sandbox, assert_same, varied_text};
 
 fn start(sandbox: &Sandbox, flags: &str) -> Process {
     let mut dev =

@@ -1,7 +1,7 @@
 //! Brokers crash, freeze, stop and lose their disks, and no record is lost, repeated or reordered.
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Load, Partition, assert_same, numbered_lines, wait_until};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::{Cluster, Load, Partition, assert_same, numbered_lines, wait_until};
 
 fn followers(partition: &Partition) -> Vec<u32> {
     partition.replicas.iter().copied().filter(|replica| Some(*replica) != partition.leader).collect()

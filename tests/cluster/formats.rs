@@ -15,9 +15,9 @@ use raftline_proto::batch::crc32c;
 use raftline_storage::{EntryLog, OsFs, whole_file};
 use serde_json::{Value, json};
 
-use crate::harness::Node::{self, Broker, Controller};
-use crate::harness::{Cluster, assert_same, numbered_lines, wait_for, wait_until};
-use crate::kafka::wire::{self, Connection, text};
+use raftline_testing::Node::{self, Broker, Controller};
+use raftline_testing::wire::{self, Connection, text};
+use raftline_testing::{Cluster, assert_same, numbered_lines, wait_for, wait_until};
 
 const NEWER: u32 = 100;
 

@@ -6,11 +6,11 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Node, Sandbox, numbered_lines, wait_for, wait_until};
 use crate::kafka::samples::Subject;
-use crate::kafka::wire::Connection;
 use crate::security::calls::Peer;
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::wire::Connection;
+use raftline_testing::{Cluster, Node, Sandbox, numbered_lines, wait_for, wait_until};
 
 struct Response {
     status: u16,

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Sandbox, numbered_lines, on_a_terminal, wait_until};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::{Cluster, Sandbox, numbered_lines, on_a_terminal, wait_until};
 
 fn files_in(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let each =

@@ -11,4 +11,3 @@ pub mod samples;
 mod topic_ids;
 mod transactions;
 mod versions;
-pub mod wire;

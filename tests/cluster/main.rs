@@ -1,7 +1,5 @@
 //! Tests of the built binary. Every node and every client is a process of its own, on loopback.
 
-mod harness;
-
 mod admin;
 mod bench;
 mod consume;

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Load, wait_until};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::{Cluster, Load, wait_until};
 
 fn voters(cluster: &Cluster) -> Vec<u32> {
     cluster.quorum().voters.iter().map(|voter| voter.id).collect()

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Load, assert_same, numbered_lines, wait_until};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::{Cluster, Load, assert_same, numbered_lines, wait_until};
 
 fn status(cluster: &Cluster) -> Value {
     cluster.run("cluster status --json").json()

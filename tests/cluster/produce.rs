@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, assert_same, numbered_lines, on_a_terminal, varied_text, wait_until};
+use raftline_testing::{Cluster, assert_same, numbered_lines, on_a_terminal, varied_text, wait_until};
 
 const LIMIT: usize = 1 << 20;
 

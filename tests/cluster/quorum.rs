@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Load, assert_same, numbered_lines};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::{Cluster, Load, assert_same, numbered_lines};
 
 #[test]
 fn partitions_serve_with_no_controller_and_keep_their_leaders_when_they_return() {

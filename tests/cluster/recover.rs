@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Load, assert_same, numbered_lines, wait_until};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::{Cluster, Load, assert_same, numbered_lines, wait_until};
 
 const RECOVER: &str = "quorum recover --data-dir controller-1";
 

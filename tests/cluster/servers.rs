@@ -5,8 +5,8 @@ use std::net::TcpListener;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Sandbox, wait_until};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::{Cluster, Sandbox, wait_until};
 
 #[test]
 fn a_flag_overrides_a_variable_which_overrides_the_file() {

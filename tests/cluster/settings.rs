@@ -5,8 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use raftline_client::{Client, ClusterChange, ErrorKind, ProducerConfig, ProducerRecord, SettingSource};
 use serde_json::{Value, json};
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, assert_same, numbered_lines, wait_until};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::{Cluster, assert_same, numbered_lines, wait_until};
 
 const DAY_MS: i64 = 86_400_000;
 

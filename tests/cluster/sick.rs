@@ -4,10 +4,10 @@ use kafka_protocol::ResponseError;
 use raftline_proto::ProducerId;
 use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp};
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::sickness::Symptom;
-use crate::harness::{Cluster, Load, numbered_lines, wait_until};
-use crate::kafka::wire::{self, Connection};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::sickness::Symptom;
+use raftline_testing::wire::{self, Connection};
+use raftline_testing::{Cluster, Load, numbered_lines, wait_until};
 
 fn leader_of(cluster: &Cluster, topic: &str) -> u32 {
     cluster.partitions(topic)[0].leader.unwrap()

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::harness::Node::Broker;
-use crate::harness::{Cluster, Load, assert_same, numbered_lines, wait_for, wait_until};
+use raftline_testing::Node::Broker;
+use raftline_testing::{Cluster, Load, assert_same, numbered_lines, wait_for, wait_until};
 
 fn write_in_rounds(cluster: &Cluster, rounds: std::ops::Range<u32>) {
     for round in rounds {

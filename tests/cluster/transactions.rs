@@ -8,9 +8,9 @@ use raftline_client::{
 use raftline_rpc::Dialer;
 use serde_json::{Value, json};
 
-use crate::harness::Node::Broker;
-use crate::harness::{Cluster, assert_same, numbered_lines, wait_until};
 use crate::security::calls::{Peer, wait};
+use raftline_testing::Node::Broker;
+use raftline_testing::{Cluster, assert_same, numbered_lines, wait_until};
 
 fn cluster_with(topics: &[&str]) -> (Cluster, Client) {
     let cluster = Cluster::start(1, 3);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::harness::Sandbox;
+use raftline_testing::Sandbox;
 
 fn blocks<'a>(page: &'a str, kind: &'a str) -> impl Iterator<Item = &'a str> {
     page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(kind)?.strip_prefix('\n'))

@@ -12,7 +12,7 @@ from commands import Failure, run, wait_for
 from disk import Disk
 from network import Host
 
-SICKNESS = Path(__file__).resolve().parents[1] / "cluster/harness/sickness.c"
+SICKNESS = Path(__file__).resolve().parents[1] / "support/src/sickness.c"
 
 
 class Node:

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use raftline_coordinator::group::Loader;
+use raftline_coordinator::group::Coordinator;
+use raftline_coordinator::runtime::{Load, LogState};
 use raftline_metadata::{Partition, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::{BrokerId, LeaderEpoch, Offset, PartitionId};
-use raftline_replication::LogBounds;
+use raftline_replication::{Leadership, LogBounds};
 use raftline_storage::{Read, ReadError};
 
 use crate::broker::Process;
@@ -107,8 +108,13 @@ impl World {
         if log.last_stable() < end {
             return Err("has a transaction that does not end");
         }
-        let (aborted, loader) =
-            (log.aborted(), Loader::of(LogBounds { start, high_watermark: end, end }, log.outcomes()));
+        let (aborted, loader) = (
+            log.aborted(),
+            Load::begin(LogState {
+                bounds: LogBounds { start, high_watermark: end, end },
+                outcomes: log.outcomes(),
+            }),
+        );
         let (mut all, mut from) = (Vec::new(), start);
         while from < end {
             let batches = match self.core(run).logs().read(id, from, end, usize::MAX) {
@@ -134,10 +140,10 @@ impl World {
         Ok(())
     }
 
-    fn audit_commits(&mut self, id: PartitionId, mut loader: Loader, batches: &[Batch]) {
+    fn audit_commits(&mut self, id: PartitionId, mut loader: Load<Coordinator>, batches: &[Batch]) {
         let image = &self.quorum.image;
         loader.read_piece(batches).unwrap();
-        let coordinator = loader.finish(id.topic, LeaderEpoch(0), self.now());
+        let coordinator = loader.finish(Leadership { partition: id, epoch: LeaderEpoch(0) }, self.now());
         self.transactors.fates.check_offsets(&coordinator, image);
         for group in GROUPS {
             self.commits.check_found(group, &coordinator.offsets(group, None, image), u64::MAX, image);

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use raftline_coordinator::{group, transaction};
 use raftline_decide::{Caller, Event};
 use raftline_metadata::Image;
 use raftline_proto::batch::Batch;
@@ -13,7 +14,7 @@ use raftline_replication::condition::{AgreedClock, DiskPace};
 use raftline_replication::{Effect, Replicas, Ticket, Timings};
 use raftline_storage::{Lane, Logs, Read, ReadError, SimFs};
 
-use crate::coordinator::Term;
+use crate::runtime::Term;
 use crate::world::{Host, World, ms};
 
 type Expected = Box<dyn FnOnce(&mut World, Result<Offset, Error>)>;
@@ -52,8 +53,8 @@ pub struct Process {
     pub stopping: bool,
     /// What follows from the answer under each ticket.
     pub expected: BTreeMap<Ticket, Expected>,
-    pub term: Option<Term>,
-    pub transactions: Option<crate::transactions::Term>,
+    pub groups: Option<Term<group::Coordinator>>,
+    pub transactions: Option<Term<transaction::Coordinator>>,
     pub clock: AgreedClock,
     pub pace: DiskPace,
     /// The producers whose next batch it has refused for now.
@@ -129,8 +130,8 @@ impl World {
         }
         let now = process.clock.now(own);
         step(self, now);
-        self.coordinate(run, now);
-        self.coordinate_transactions(run, now);
+        self.coordinate::<group::Coordinator>(run, now);
+        self.coordinate::<transaction::Coordinator>(run, now);
         self.dispatch(run);
     }
 
@@ -187,7 +188,7 @@ impl World {
             stopping: false,
             expected: BTreeMap::new(),
             transactions: None,
-            term: None,
+            groups: None,
             clock,
             pace: DiskPace::default(),
             refused: BTreeSet::new(),
@@ -211,7 +212,7 @@ impl World {
             self.close_streams_of(process.run);
             if let Some((caller, _)) = process.registration.filter(|_| !cut_power) {
                 self.send(Host::Broker(id), Host::Controller, move |world| {
-                    world.tell_controller(id, caller.epoch, Event::Disconnected)
+                    world.tell_controller(id, caller.epoch, Event::Disconnected);
                 });
             }
         }

@@ -53,7 +53,7 @@ impl World {
         };
         let event = Event::Heartbeat { applied: MetadataOffset(applied as u64), stopping };
         self.send(run.host(), Host::Controller, move |world| {
-            world.tell_controller(run.id, caller.epoch, event)
+            world.tell_controller(run.id, caller.epoch, event);
         });
     }
 
@@ -106,14 +106,19 @@ impl World {
         self.send(Host::Controller, Host::Broker(id), move |world| {
             if world.current_run(id).is_none() {
                 world.send(Host::Broker(id), Host::Controller, move |world| {
-                    world.tell_controller(id, epoch, Event::Refused)
+                    world.tell_controller(id, epoch, Event::Refused);
                 });
             }
         });
     }
 
-    pub fn ask_log_ends(&mut self, id: BrokerId, partitions: Vec<(PartitionId, LeaderEpoch)>) {
-        let entries = self.quorum.log.len();
+    /// The broker answers only once it has applied this many `entries`.
+    pub fn ask_log_ends(
+        &mut self,
+        id: BrokerId,
+        partitions: Vec<(PartitionId, LeaderEpoch)>,
+        entries: usize,
+    ) {
         self.send(Host::Controller, Host::Broker(id), move |world| {
             let Some(Process { registration: Some((caller, _)), applied, ref replicas, .. }) =
                 world.machines[&id].process
@@ -136,7 +141,7 @@ impl World {
             let event = Event::LogEnds(ends.collect());
             if applied >= entries {
                 world.send(Host::Broker(id), Host::Controller, move |world| {
-                    world.tell_controller(id, caller.epoch, event)
+                    world.tell_controller(id, caller.epoch, event);
                 });
             }
         });

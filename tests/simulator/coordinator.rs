@@ -1,22 +1,21 @@
-//! What a broker's shell does for the group coordinator: it loads it, and carries its calls and writes.
+//! What a broker's shell does for the group coordinator: it carries its calls and their answers.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use raftline_coordinator::group::{
     Commit, ConsumerAnswer, ConsumerBeat, Coordinator, Description, Effect, Heartbeat, Join, JoinOutcome,
-    Loader, Matches, MemberRef, PartitionResults, SyncRequest, Ticket, TopicOffsets,
+    Matches, MemberRef, PartitionResults, SyncRequest, Ticket, TopicOffsets,
 };
 use raftline_metadata::Image;
 use raftline_metadata::access::Rights;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId};
-use raftline_replication::{Isolation, Leadership};
 
-use crate::broker::Run;
+use crate::broker::{Process, Run};
 use crate::members::Caller;
+use crate::runtime::{Simulated, Term};
 use crate::world::World;
 
-/// It stands in for `__consumer_offsets`, with one partition and segments small enough to be compacted.
 pub const OFFSETS: &str = "offsets";
 
 #[derive(Clone)]
@@ -41,16 +40,17 @@ pub enum Answer {
     Done,
 }
 
-pub struct Term {
-    led: Leadership,
-    stage: Stage,
-    waiting: BTreeMap<Ticket, (Caller, Call, PartitionResults)>,
-}
+impl Simulated for Coordinator {
+    const TOPIC: &str = OFFSETS;
+    type Waiting = BTreeMap<Ticket, (Caller, Call, PartitionResults)>;
 
-enum Stage {
-    Waiting,
-    Loading,
-    Serving(Box<Coordinator>),
+    fn term(process: &mut Process) -> &mut Option<Term<Self>> {
+        &mut process.groups
+    }
+
+    fn carry_out(world: &mut World, run: Run, effect: Effect) {
+        world.on_group_effect(run, effect);
+    }
 }
 
 impl World {
@@ -60,49 +60,16 @@ impl World {
 
     /// The processes that go on coordinating although the controller has moved on.
     pub fn deposed_coordinators(&self) -> Vec<Run> {
-        let is_deposed = |term: &Term| {
+        let is_deposed = |term: &Term<Coordinator>| {
             let current = self.quorum.image.partition(term.led.partition);
             current.is_some_and(|(_, state)| state.leader_epoch > term.led.epoch)
         };
         let processes = self.machines.values().filter_map(|machine| machine.process.as_ref());
-        processes.filter(|one| one.term.as_ref().is_some_and(is_deposed)).map(|one| one.run).collect()
-    }
-
-    /// Runs after each step of a process.
-    pub fn coordinate(&mut self, run: Run, now: Now) {
-        let Some((image, partition)) = self.image_of(run).zip(self.offsets_partition()) else { return };
-        let Some((_, state)) = image.partition(partition) else { return };
-        let led = Leadership { partition, epoch: state.leader_epoch };
-        let process = self.process(run).unwrap();
-        let bounds = (state.leader == Some(run.id)).then(|| process.replicas.bounds(led).ok()).flatten();
-        process.term.take_if(|term| term.led != led || bounds.is_none());
-        let Some(bounds) = bounds else { return };
-        let term =
-            process.term.get_or_insert_with(|| Term { led, stage: Stage::Waiting, waiting: BTreeMap::new() });
-        match &mut term.stage {
-            Stage::Waiting => {
-                if let Some(loader) = Loader::of(bounds, process.replicas.logs().get(partition).outcomes()) {
-                    term.stage = Stage::Loading;
-                    self.load(run, led, loader, now);
-                }
-            }
-            Stage::Loading => {}
-            Stage::Serving(core) => {
-                core.on_committed(bounds.high_watermark, now);
-                core.on_outcomes(&process.replicas.logs().get(partition).outcomes(), now);
-                core.tick(&image, now);
-                while let Some((batch, guard)) = core.poll_write(300, now) {
-                    core.on_append(process.replicas.append_under(led, batch, guard, now), now);
-                }
-                let effects: Vec<_> = core.take_effects().collect();
-                self.ledger.on_end_reported(partition, bounds.high_watermark, false);
-                effects.into_iter().for_each(|effect| self.carry_out(run, effect));
-            }
-        }
+        processes.filter(|one| one.groups.as_ref().is_some_and(is_deposed)).map(|one| one.run).collect()
     }
 
     pub fn group_core(&mut self, run: Run) -> Option<&mut Coordinator> {
-        if let Stage::Serving(core) = &mut self.term(run)?.stage { Some(core) } else { None }
+        Some(self.serving(run)?.0)
     }
 
     /// Shows the offset that transactions have left in a group to the checks.
@@ -114,38 +81,13 @@ impl World {
         self.transactors.fates = fates;
     }
 
-    fn term(&mut self, run: Run) -> Option<&mut Term> {
-        self.process(run)?.term.as_mut()
-    }
-
     pub fn describe_group(&mut self, run: Run, group: &str) -> Option<Description> {
-        let Stage::Serving(core) = &self.term(run)?.stage else { return None };
-        core.describe(group).ok()
-    }
-
-    fn load(&mut self, run: Run, led: Leadership, mut loader: Loader, now: Now) {
-        let Some(term) = self.term(run).filter(|term| term.led == led) else { return };
-        let Some(from) = loader.wanted() else {
-            term.stage = Stage::Serving(Box::new(loader.finish(led.partition.topic, led.epoch, now)));
-            return self.trace(format_args!("broker {} coordinates the groups", run.id));
-        };
-        let Ok(fetched) = self.core(run).fetch(led.partition, from, Some(1000), Isolation::Uncommitted)
-        else {
-            return self.process(run).unwrap().term = None;
-        };
-        self.read(run, led.partition, fetched.read, move |world, batches, now| match batches {
-            Some(batches) => {
-                loader.read_piece(&batches).unwrap();
-                world.load(run, led, loader, now);
-            }
-            None => _ = world.process(run).unwrap().term.take_if(|term| term.led == led),
-        });
+        self.group_core(run)?.describe(group).ok()
     }
 
     pub fn on_group_call(&mut self, run: Run, caller: Caller, call: Call, now: Now) {
         let (ticket, image) = (Ticket(self.serial()), self.image_of(run));
-        let (Some(Term { stage: Stage::Serving(core), waiting, .. }), Some(image)) = (self.term(run), image)
-        else {
+        let (Some((core, waiting)), Some(image)) = (self.serving::<Coordinator>(run), image) else {
             return self.answer_member(run, caller, Err(Error::new(ErrorCode::NotCoordinator, "")));
         };
         match enter(core, &call, ticket, &image, now) {
@@ -155,7 +97,7 @@ impl World {
         }
     }
 
-    fn carry_out(&mut self, run: Run, effect: Effect) {
+    fn on_group_effect(&mut self, run: Run, effect: Effect) {
         let (ticket, answer) = match effect {
             Effect::Joined(ticket, joined) => (ticket, joined.map(Answer::Joined)),
             Effect::Synced(ticket, synced) => (ticket, synced.map(|one| Answer::Synced(one.assignment))),
@@ -166,11 +108,13 @@ impl World {
             return then(self, answer.map(|_| Default::default()));
         }
         // A heartbeat was answered at once.
-        let Some((caller, call, verdicts)) = self.term(run).unwrap().waiting.remove(&ticket) else { return };
+        let Some((caller, call, verdicts)) = self.serving::<Coordinator>(run).unwrap().1.remove(&ticket)
+        else {
+            return;
+        };
         if let (Call::Load(group), Ok(_)) = (&call, &answer) {
             let image = self.image_of(run).unwrap();
-            let Stage::Serving(core) = &self.term(run).unwrap().stage else { unreachable!() };
-            let offsets = core.offsets(group, None, &image);
+            let offsets = self.group_core(run).unwrap().offsets(group, None, &image);
             self.commits.check_found(group, &offsets, caller.call, &self.quorum.image);
             return self.answer_member(run, caller, Ok(Answer::Loaded(offsets)));
         }

@@ -1,4 +1,7 @@
-//! The controllers: one committed log, and whichever decider is in office.
+//! The controllers: one committed log, the decider that is in office, and perhaps a deposed one.
+//!
+//! A controller that is cut off from its majority does not know at once that it has been deposed. It goes on hearing
+//! brokers and deciding on its old image. Effects that need no commit still reach the brokers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -18,13 +21,15 @@ pub struct Quorum {
     pub image: Image,
     /// Each committed entry's image, and what the entry touched.
     pub log: Vec<(Rc<Image>, Delta)>,
-    /// What the last controller said of the time that most nodes agree on.
-    pub agreed_origin_ms: Option<i64>,
     epoch: ControllerEpoch,
-    reign: Option<Reign>,
+    /// By epoch. Only the controller of `epoch` can commit.
+    controllers: BTreeMap<ControllerEpoch, Controller>,
 }
 
-struct Reign {
+struct Controller {
+    image: Image,
+    /// What it tells brokers of the time that most nodes agree on.
+    agreed_origin_ms: Option<i64>,
     decider: Decider,
     /// Decided, and not committed yet.
     pending: Option<Round>,
@@ -35,10 +40,10 @@ struct Reign {
 
 impl World {
     pub fn elect_controller(&mut self) {
-        if self.quorum.reign.is_some() {
+        if self.has_controller() {
             return;
         }
-        (self.quorum.epoch, self.quorum.agreed_origin_ms) = (self.quorum.epoch.next(), None);
+        self.quorum.epoch = self.quorum.epoch.next();
         let decider_config = DeciderConfig {
             id: ControllerId(1),
             epoch: self.quorum.epoch,
@@ -49,22 +54,32 @@ impl World {
             entry_bytes: self.plan.entry_bytes,
         };
         let decider = Decider::new(decider_config, &self.quorum.image, self.now());
-        self.quorum.reign = Some(Reign {
-            decider,
-            pending: None,
-            wake_at: None,
-            answers: BTreeMap::new(),
-            streams: BTreeSet::new(),
-        });
-        self.wake_controller();
+        self.quorum.controllers.insert(
+            self.quorum.epoch,
+            Controller {
+                image: self.quorum.image.clone(),
+                agreed_origin_ms: None,
+                decider,
+                pending: None,
+                wake_at: None,
+                answers: BTreeMap::new(),
+                streams: BTreeSet::new(),
+            },
+        );
+        self.wake_controller(self.quorum.epoch);
     }
 
     /// The entry in flight may or may not have reached a majority. Nobody is told which.
     pub fn depose_controller(&mut self) {
-        let pending = self.quorum.reign.take().and_then(|reign| reign.pending?.entry);
+        let epoch = self.quorum.epoch;
+        let Some(controller) = self.quorum.controllers.get_mut(&epoch) else { return };
+        let pending = controller.pending.as_ref().and_then(|round| round.entry.clone());
+        self.quorum.epoch = epoch.next();
         if let Some(entry) = pending.filter(|_| self.rng.bool()) {
             self.commit(&entry);
         }
+        let unaware_for = if self.rng.bool() { self.span(0..4000) } else { Duration::ZERO };
+        self.after(unaware_for, move |world| _ = world.quorum.controllers.remove(&epoch));
     }
 
     /// Sends a command, and has `answer` called with each reply that gets back.
@@ -77,78 +92,104 @@ impl World {
         let answer: Answer = Rc::new(answer);
         self.send(from, Host::Controller, move |world| {
             let ticket = Ticket(world.serial());
-            if let Some(reign) = &mut world.quorum.reign {
-                reign.decider.submit(ticket, command).unwrap();
-                reign.answers.insert(ticket, (from, answer));
-                world.wake_controller();
-            }
+            let Some((epoch, controller)) = world.any_controller() else { return };
+            controller.decider.submit(ticket, command).unwrap();
+            controller.answers.insert(ticket, (from, answer));
+            world.wake_controller(epoch);
         });
     }
 
-    /// News of a broker reaches the controller.
-    pub fn tell_controller(&mut self, id: BrokerId, epoch: BrokerEpoch, event: Event) {
+    /// News of a broker reaches a controller. Returns what that one says of the time.
+    pub fn tell_controller(&mut self, id: BrokerId, epoch: BrokerEpoch, event: Event) -> Option<i64> {
         let now = self.now();
-        let Quorum { reign: Some(reign), image, .. } = &mut self.quorum else { return };
+        let (own_epoch, Controller { decider, image, streams, agreed_origin_ms, .. }) =
+            self.any_controller()?;
         match event {
-            Event::Heartbeat { .. } if reign.streams.insert((id, epoch)) => {
-                reign.decider.observe(image, id, epoch, Event::Connected, now)
+            Event::Heartbeat { .. } if streams.insert((id, epoch)) => {
+                decider.observe(image, id, epoch, Event::Connected, now)
             }
-            Event::Disconnected if !reign.streams.remove(&(id, epoch)) => return,
+            Event::Disconnected if !streams.remove(&(id, epoch)) => return None,
             _ => {}
         }
-        reign.decider.observe(image, id, epoch, event, now);
-        self.wake_controller();
+        decider.observe(image, id, epoch, event, now);
+        let agreed_origin_ms = *agreed_origin_ms;
+        self.wake_controller(own_epoch);
+        agreed_origin_ms
     }
 
     pub fn has_controller(&self) -> bool {
-        self.quorum.reign.is_some()
+        self.quorum.controllers.contains_key(&self.quorum.epoch)
     }
 
-    fn in_office(&mut self, epoch: ControllerEpoch) -> Option<&mut Reign> {
-        self.quorum.reign.as_mut().filter(|_| self.quorum.epoch == epoch)
+    /// One of those that take themselves for the active controller.
+    fn any_controller(&mut self) -> Option<(ControllerEpoch, &mut Controller)> {
+        let epoch = self.pick(self.quorum.controllers.keys().copied().collect())?;
+        Some((epoch, self.quorum.controllers.get_mut(&epoch)?))
     }
 
-    fn wake_controller(&mut self) {
-        let (epoch, time) = (self.quorum.epoch, self.time);
-        let Some(reign) = self.in_office(epoch).filter(|reign| reign.pending.is_none()) else { return };
-        let due = reign.decider.due().max(time);
-        if reign.wake_at.is_none_or(|planned| due < planned) {
-            reign.wake_at = Some(due);
+    fn wake_controller(&mut self, epoch: ControllerEpoch) {
+        let time = self.time;
+        let Some(controller) = self.quorum.controllers.get_mut(&epoch).filter(|it| it.pending.is_none())
+        else {
+            return;
+        };
+        let due = controller.decider.due().max(time);
+        if controller.wake_at.is_none_or(|planned| due < planned) {
+            controller.wake_at = Some(due);
             self.after(due - time, move |world| world.decide(epoch));
         }
     }
 
     fn decide(&mut self, epoch: ControllerEpoch) {
-        let (now, image) = (self.now(), self.quorum.image.clone());
-        let Some(reign) = self.in_office(epoch).filter(|reign| reign.wake_at == Some(now.uptime)) else {
+        let now = self.now();
+        let Some(controller) =
+            self.quorum.controllers.get_mut(&epoch).filter(|it| it.wake_at == Some(now.uptime))
+        else {
             return;
         };
-        reign.wake_at = None;
-        reign.pending = Some(reign.decider.decide(&image, now).unwrap());
+        controller.wake_at = None;
+        controller.pending = Some(controller.decider.decide(&controller.image, now).unwrap());
         let delay = self.delay(self.plan.disk_delay);
         self.after(delay, move |world| world.finish_round(epoch));
     }
 
     fn finish_round(&mut self, epoch: ControllerEpoch) {
-        let Some(reign) = self.in_office(epoch) else { return };
-        let Some(Round { entry, replies, effects }) = reign.pending.take() else { return };
+        let Quorum { controllers, image, epoch: active, .. } = &mut self.quorum;
+        let Some(controller) = controllers.get_mut(&epoch) else { return };
+        let Some(Round { entry, replies, effects }) = controller.pending.take() else { return };
+        if epoch != *active && (entry.is_some() || !replies.is_empty()) {
+            // Raft refuses the entry. It must change nothing even if it got into the log behind a successor's.
+            if let Some(entry) = entry.filter(|_| image.controller().is_some_and(|(_, last)| last > epoch)) {
+                let applied = image.clone().apply(image.offset().next(), &entry, &mut Delta::default());
+                assert!(matches!(applied, Ok(false)), "the entry of a deposed controller is not ignored");
+            }
+            controllers.remove(&epoch);
+            return self.trace(format_args!("the controller of epoch {epoch} learns that it was deposed"));
+        }
         let replies: Vec<_> = replies
             .into_iter()
-            .map(|(ticket, reply)| (reign.answers.remove(&ticket).unwrap(), reply))
+            .map(|(ticket, reply)| (controller.answers.remove(&ticket).unwrap(), reply))
             .collect();
-        entry.iter().for_each(|entry| self.commit(entry));
+        if let Some(entry) = entry {
+            self.commit(&entry);
+            self.quorum.controllers.get_mut(&epoch).unwrap().image = self.quorum.image.clone();
+        }
         for ((to, answer), reply) in replies {
             self.send(Host::Controller, to, move |world| answer(world, reply));
         }
         for effect in effects {
+            let controller = self.quorum.controllers.get_mut(&epoch).unwrap();
             match effect {
                 Effect::Probe { broker, epoch, .. } => self.probe(broker, epoch),
-                Effect::AskLogEnds { broker, partitions, .. } => self.ask_log_ends(broker, partitions),
-                Effect::AgreedTime { origin_ms } => self.quorum.agreed_origin_ms = origin_ms,
+                Effect::AskLogEnds { broker, partitions, .. } => {
+                    let entries = controller.image.offset().0 as usize;
+                    self.ask_log_ends(broker, partitions, entries)
+                }
+                Effect::AgreedTime { origin_ms } => controller.agreed_origin_ms = origin_ms,
                 Effect::MayStop { broker, epoch } => self.allow_stop(broker, epoch),
             }
         }
-        self.wake_controller();
+        self.wake_controller(epoch);
     }
 
     fn commit(&mut self, entry: &Entry) {
@@ -182,7 +223,7 @@ fn describe(partition: &Partition) -> impl fmt::Display {
             ("ISR", isr),
             ("eligible", eligible),
             ("restarted", restarted),
-            ("former", last_known_elr),
+            ("last known ELR", last_known_elr),
             ("replicas", replicas),
         ];
         for (name, members) in sets.into_iter().filter(|(_, members)| !members.is_empty()) {

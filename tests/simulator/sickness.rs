@@ -26,8 +26,8 @@ impl World {
         let (disk_delay, disk_is_full) = (process.pace.delay(own.uptime), process.replicas.logs().is_full());
         let symptoms = Symptoms { disk_delay, disk_is_full, wall_unix_ms: own.unix_ms };
         self.send(run.host(), Host::Controller, move |world| {
-            world.tell_controller(run.id, epoch, Event::Symptoms(symptoms));
-            let Some(origin_ms) = world.quorum.agreed_origin_ms.filter(|_| world.chance(0.3)) else { return };
+            let agreed = world.tell_controller(run.id, epoch, Event::Symptoms(symptoms));
+            let Some(origin_ms) = agreed.filter(|_| world.chance(0.3)) else { return };
             let unix_ms = origin_ms + world.time.as_millis() as i64;
             world.send(Host::Controller, run.host(), move |world| {
                 let own = world.own_time(run);

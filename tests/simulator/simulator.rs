@@ -2,11 +2,12 @@
 //!
 //! The controller's decisions, the metadata, the replicas, the coordinators and the storage layer
 //! are the production code, on simulated disks. What is modelled is what their shells do: timers,
-//! connections, threads, and Raft as a log that changes leader and loses uncommitted entries.
+//! connections, threads, and Raft as a log that changes leader and loses uncommitted entries,
+//! while the deposed leader goes on deciding.
 //!
 //! A run has a storm, in which clients work while faults strike, and then a calm, in which everything
 //! must recover. `ledger`, `commits`, `ownership` and `fates` check what clients are told as it happens, and
-//! `audit` what replicas hold.
+//! `audit` what replicas hold. `voters` is a simulation of its own, of the controllers' policy on top of Raft.
 
 mod audit;
 mod broker;
@@ -23,10 +24,12 @@ mod operator;
 mod ownership;
 mod plan;
 mod quorum;
+mod runtime;
 mod sickness;
 mod streams;
 mod transactions;
 mod transactors;
+mod voters;
 mod world;
 
 use std::ops::Range;
@@ -41,12 +44,21 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const FIXED_SEEDS: Range<u64> = 0..24;
 
-/// `RAFTLINE_SIMULATOR_SEEDS` is a range like `0..100000`, or one seed, which is run with a trace.
 #[test]
 fn nothing_acknowledged_is_lost_doubled_or_stuck() {
+    for_each_seed(FIXED_SEEDS, |seed, traced| _ = World::new(seed, traced).run());
+}
+
+#[test]
+fn one_quorum_is_founded_and_it_replaces_its_leader_and_its_disks() {
+    for_each_seed(0..100, |seed, _| voters::run(seed));
+}
+
+/// `RAFTLINE_SIMULATOR_SEEDS` is a range like `0..100000`, or one seed, which is run with a trace.
+fn for_each_seed(fixed: Range<u64>, run: fn(u64, bool)) {
     let wanted = std::env::var("RAFTLINE_SIMULATOR_SEEDS").ok();
     let number = |text: &str| text.parse::<u64>().expect("RAFTLINE_SIMULATOR_SEEDS is SEED or FIRST..END");
-    let seeds = wanted.as_deref().map_or(FIXED_SEEDS, |text| match text.split_once("..") {
+    let seeds = wanted.as_deref().map_or(fixed, |text| match text.split_once("..") {
         Some((first, end)) => number(first)..number(end),
         None => number(text)..number(text) + 1,
     });
@@ -54,7 +66,7 @@ fn nothing_acknowledged_is_lost_doubled_or_stuck() {
     let (cores, failed) = (thread::available_parallelism().map_or(1, usize::from), OnceLock::new());
     let run_share = |core: usize| {
         for seed in seeds.clone().skip(core).step_by(cores).take_while(|_| failed.get().is_none()) {
-            if catch_unwind(|| World::new(seed, traced).run()).is_err() {
+            if catch_unwind(|| run(seed, traced)).is_err() {
                 _ = failed.set(seed);
             }
         }

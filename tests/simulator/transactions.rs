@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use raftline_coordinator::transaction::{Coordinator, Effect, End, Init, Loader};
+use raftline_coordinator::transaction::{Coordinator, Effect, End, Init};
 use raftline_proto::batch::Writer;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, ProducerId};
-use raftline_replication::{Isolation, Leadership, Ticket, TransactionResult, VerificationGuard};
+use raftline_replication::{Acks, CheckedBatch, Ticket, TransactionResult, Verification, VerificationGuard};
 
-use crate::broker::Run;
+use crate::broker::{Process, Run};
+use crate::runtime::{Simulated, Term};
 use crate::world::{Host, World, ms};
 
-/// It stands in for `__transaction_state`, as `OFFSETS` does for the other.
 pub const TRANSACTIONS: &str = "transactions";
 
 /// It may be called twice, since messages are repeated.
@@ -35,12 +35,23 @@ pub enum Question {
 /// With what it is then told.
 type Caller = (Host, Then<Option<Writer>>, Option<Writer>);
 
-pub struct Term {
-    led: Leadership,
-    /// `None` while it loads.
-    core: Option<Box<Coordinator>>,
-    waiting: BTreeMap<Ticket, Caller>,
+#[derive(Default)]
+pub struct Waiting {
+    callers: BTreeMap<Ticket, Caller>,
     writes: BTreeMap<Arc<str>, (TransactionResult, BTreeSet<PartitionId>)>,
+}
+
+impl Simulated for Coordinator {
+    const TOPIC: &str = TRANSACTIONS;
+    type Waiting = Waiting;
+
+    fn term(process: &mut Process) -> &mut Option<Term<Self>> {
+        &mut process.transactions
+    }
+
+    fn carry_out(world: &mut World, run: Run, effect: Effect) {
+        world.on_transaction_effect(run, effect);
+    }
 }
 
 impl World {
@@ -59,67 +70,15 @@ impl World {
         }
     }
 
-    fn transaction_term(&mut self, run: Run) -> Option<&mut Term> {
-        self.process(run)?.transactions.as_mut()
-    }
-
-    /// Runs after each step of a process.
-    pub fn coordinate_transactions(&mut self, run: Run, now: Now) {
-        let Some((image, partition)) = self.image_of(run).zip(self.transactions_partition()) else { return };
-        let Some((_, state)) = image.partition(partition) else { return };
-        let (led, process) =
-            (Leadership { partition, epoch: state.leader_epoch }, self.process(run).unwrap());
-        let bounds = (state.leader == Some(run.id)).then(|| process.replicas.bounds(led).ok()).flatten();
-        process.transactions.take_if(|term| term.led != led || bounds.is_none());
-        let Some(bounds) = bounds else { return };
-        match &mut process.transactions {
-            Some(Term { core: Some(core), .. }) => {
-                core.on_committed(bounds.high_watermark);
-                core.tick(&image, now);
-                while let Some(batch) = core.poll_write(now) {
-                    core.on_append(process.replicas.append_under(led, batch, None, now), now);
-                }
-                let effects: Vec<_> = core.take_effects().collect();
-                self.ledger.on_end_reported(partition, bounds.high_watermark, false);
-                effects.into_iter().for_each(|effect| self.on_transaction_effect(run, effect));
-            }
-            None if let Some(loader) = Loader::of(bounds) => {
-                process.transactions =
-                    Some(Term { led, core: None, waiting: BTreeMap::new(), writes: BTreeMap::new() });
-                self.load_transactions(run, led, loader, now);
-            }
-            _ => {}
-        }
-    }
-
-    fn load_transactions(&mut self, run: Run, led: Leadership, mut loader: Loader, now: Now) {
-        let Some(term) = self.transaction_term(run).filter(|term| term.led == led) else { return };
-        let Some(from) = loader.wanted() else {
-            term.core = Some(Box::new(loader.finish(now)));
-            return self.trace(format_args!("broker {} coordinates the transactions", run.id));
-        };
-        let Ok(fetched) = self.core(run).fetch(led.partition, from, Some(1000), Isolation::Uncommitted)
-        else {
-            return self.process(run).unwrap().transactions = None;
-        };
-        self.read(run, led.partition, fetched.read, move |world, batches, now| match batches {
-            Some(batches) => {
-                loader.read_piece(&batches).unwrap();
-                world.load_transactions(run, led, loader, now);
-            }
-            None => _ = world.process(run).unwrap().transactions.take_if(|term| term.led == led),
-        });
-    }
-
     fn on_transaction_effect(&mut self, run: Run, effect: Effect) {
-        let term = self.transaction_term(run).unwrap();
+        let (_, waiting) = self.serving::<Coordinator>(run).unwrap();
         match effect {
             Effect::Done(ticket, done) => {
-                let (to, then, writer) = term.waiting.remove(&ticket).expect("a call is answered once");
+                let (to, then, writer) = waiting.callers.remove(&ticket).expect("a call is answered once");
                 self.reply(run, to, then, done.map(|()| writer));
             }
             Effect::Mark { name, verdict, partitions } => {
-                term.writes.insert(name.clone(), (verdict, partitions));
+                waiting.writes.insert(name.clone(), (verdict, partitions));
                 self.trace(format_args!("broker {}: {name} ends with {verdict:?}", run.id));
                 self.later_in(run, ms(0), move |world, _| world.send_markers(run));
             }
@@ -160,9 +119,7 @@ impl World {
             }
             let (serial, image) = (world.serial(), world.image_of(run));
             let (ticket, fresh) = (Ticket(serial), || Ok(ProducerId(1000 + serial as i64)));
-            let (Some(Term { core: Some(core), waiting, .. }), Some(image)) =
-                (world.transaction_term(run), image)
-            else {
+            let (Some((core, waiting)), Some(image)) = (world.serving::<Coordinator>(run), image) else {
                 return world.reply(run, from, then, Err(Error::new(ErrorCode::NotCoordinator, "")));
             };
             let entered = match question {
@@ -176,14 +133,35 @@ impl World {
                 }
             };
             match entered {
-                Ok(writer) => _ = waiting.insert(ticket, (from, then, writer)),
+                Ok(writer) => _ = waiting.callers.insert(ticket, (from, then, writer)),
                 Err(error) => world.reply(run, from, then, Err(error)),
             }
         });
     }
 
-    /// Within a step of a leader: has the coordinator vouch for a write, if that is needed.
-    pub fn clear(
+    /// Within a step of a leader: has the coordinator verify a producer's batch, if that is needed.
+    pub fn verify_batch(
+        &mut self,
+        run: Run,
+        question: Question,
+        mut batch: CheckedBatch,
+        then: impl FnOnce(&mut World, CheckedBatch, Now) + Clone + 'static,
+        now: Now,
+    ) {
+        let Question::Enlist { join, .. } = question else { unreachable!() };
+        let Some(verification) = Verification::begin(self.core(run), Ok(()), Acks::All, [&mut batch]) else {
+            return then(self, batch, now);
+        };
+        let go_on = move |world: &mut World, answer: Result<_, Error>| {
+            let (then, mut batch) = (then.clone(), batch.clone());
+            verification.finish(answer.map(drop), join, [&mut batch]);
+            world.in_process(run, move |world, now| then(world, batch, now));
+        };
+        self.ask_coordinator(run.host(), question, Rc::new(go_on));
+    }
+
+    /// The same for a commit of offsets.
+    pub fn verify_commit(
         &mut self,
         run: Run,
         question: Question,
@@ -193,9 +171,9 @@ impl World {
         let Question::Enlist { writer, partition, .. } = question else { unreachable!() };
         match self.core(run).verification_guard(partition, writer) {
             Ok((guard, true)) => {
-                let go_on = move |world: &mut World, vouched: Result<_, Error>| {
+                let go_on = move |world: &mut World, verified: Result<_, Error>| {
                     let then = then.clone();
-                    world.in_process(run, move |world, now| then(world, vouched.map(|_| guard), now));
+                    world.in_process(run, move |world, now| then(world, verified.map(|_| guard), now));
                 };
                 self.ask_coordinator(run.host(), question, Rc::new(go_on));
             }
@@ -204,8 +182,10 @@ impl World {
     }
 
     fn send_markers(&mut self, run: Run) {
-        let Some((image, term)) = self.image_of(run).zip(self.transaction_term(run)) else { return };
-        for (name, (verdict, partitions)) in term.writes.clone() {
+        let Some((image, (_, waiting))) = self.image_of(run).zip(self.serving::<Coordinator>(run)) else {
+            return;
+        };
+        for (name, (verdict, partitions)) in waiting.writes.clone() {
             for partition in partitions {
                 let name = name.clone();
                 let marked = move |world: &mut World, result: Result<(), Error>| {
@@ -229,7 +209,7 @@ impl World {
 
     fn on_marked(&mut self, run: Run, name: Arc<str>, marked: TransactionResult, partition: PartitionId) {
         self.later_in(run, ms(0), move |world, now| {
-            let Some(Term { core: Some(core), writes, .. }) = world.transaction_term(run) else { return };
+            let Some((core, Waiting { writes, .. })) = world.serving::<Coordinator>(run) else { return };
             let Some((_, left)) = writes.get_mut(&name).filter(|(verdict, _)| *verdict == marked) else {
                 return;
             };

@@ -10,6 +10,7 @@ use raftline_coordinator::group::{Commit, OffsetCommit, Within};
 use raftline_coordinator::transaction::{End, Init};
 use raftline_proto::batch::{Compression, ProducerStamp, ValidBatch, Writer, set_transactional};
 use raftline_proto::{Error, ErrorCode, PartitionId};
+use raftline_replication::CheckedBatch;
 
 use crate::coordinator::OFFSETS;
 use crate::fates::Fates;
@@ -218,19 +219,19 @@ impl World {
     ) {
         let Question::Enlist { partition, .. } = question else { unreachable!() };
         self.visit(Host::Client, partition, move |world, run, now| {
-            let write = move |world: &mut World, cleared: Result<_, Error>, now| {
-                let guard = match cleared {
-                    Ok(guard) => guard,
+            let write = move |world: &mut World, checked: CheckedBatch, now| {
+                let batch = match checked.batch {
+                    Ok(batch) => batch,
                     Err(error) => return world.reply(run, Host::Client, then, Err(error)),
                 };
                 let ticket = world.expect(run, move |world, result| {
                     result.iter().for_each(|base| world.ledger.on_stored(partition, *base, &records));
                     world.reply(run, Host::Client, then, result.map(|_| None));
                 });
-                let batch = ValidBatch::new(&bytes, usize::MAX).unwrap();
-                world.core(run).produce_within(partition, batch, guard, ticket, now);
+                world.core(run).produce_within(partition, batch, checked.guard.unwrap(), ticket, now);
             };
-            world.clear(run, question, write, now);
+            let batch = Ok(ValidBatch::new(&bytes, usize::MAX).unwrap());
+            world.verify_batch(run, question, CheckedBatch { partition, batch, guard: None }, write, now);
         });
     }
 
@@ -274,7 +275,7 @@ impl World {
                     world.reply(run, Host::Client, then, Err(error));
                 }
             };
-            world.clear(run, question, commit, now);
+            world.verify_commit(run, question, commit, now);
         });
     }
 }

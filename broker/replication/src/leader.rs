@@ -1,9 +1,10 @@
 //! What a leader knows about one partition: how far each follower is, and who belongs in the ISR.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_metadata::{Image, Partition};
+use raftline_metadata::{Image, Partition, Settings};
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::internal::{IsrMember, ProposedIsr};
 use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, Offset, PartitionEpoch};
@@ -17,6 +18,7 @@ use super::throttle::Allowance;
 const CLOSING_LAG: Duration = Duration::from_millis(250);
 
 pub(super) struct Leader {
+    pub settings: Arc<Settings>,
     pub epoch: LeaderEpoch,
     pub partition_epoch: PartitionEpoch,
     /// Where the log ended when this leadership began. An earlier leader may have committed up to here.
@@ -105,8 +107,9 @@ pub(super) struct Surroundings<'a> {
 }
 
 impl Leader {
-    pub fn new(partition: &Partition, log: &Log, now: Now) -> Self {
+    pub fn new(partition: &Partition, settings: Arc<Settings>, log: &Log, now: Now) -> Self {
         Self {
+            settings,
             epoch: partition.leader_epoch,
             partition_epoch: partition.epoch,
             epoch_start: log.end(),

@@ -5,17 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
+use std::time::Duration;
 
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::update::Ending;
-use raftline_proto::internal::{Diverged, Follow, FollowerMessage, Progress, Restart, Update};
+use raftline_proto::internal::{Diverged, Follow, Progress, Restart, Update};
 use raftline_proto::limits::MAX_PARTITIONS_PER_CLUSTER;
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
-use raftline_storage::{DiskRead, Log, Read, ReadError};
+use raftline_storage::{Damage, DiskRead, Log, Read, ReadError};
 
-use super::leader::{FollowerProgress, Link, Marks};
-use super::throttle::Allowance;
-use super::{Effect, Replicas, leader_mut};
+use super::effect::Effect;
+use super::host::Host;
+use super::leader::{FollowerProgress, Leader, Link, Marks};
+use super::led::LedPartitions;
+use super::throttle::{Allowance, Throttle};
 
 /// What one partition may send before the next has its turn.
 const TURN_BYTES: usize = 1 << 20;
@@ -31,7 +34,16 @@ pub struct LeaderStreamId {
     token: u64,
 }
 
-pub(super) struct LeaderStream {
+/// The stream from each follower of the partitions that this broker leads.
+pub(super) struct LeaderStreams {
+    streams: BTreeMap<BrokerId, LeaderStream>,
+    throttle: Throttle,
+    /// When each broker last sent a message or changed state.
+    heard: BTreeMap<BrokerId, Duration>,
+    last_token: u64,
+}
+
+struct LeaderStream {
     id: LeaderStreamId,
     broker_epoch: BrokerEpoch,
     /// Below zero after a batch that was larger than what was left.
@@ -53,7 +65,7 @@ pub(super) struct LeaderStream {
 #[derive(Default)]
 pub struct LeaderOutput {
     pub updates: Vec<Update>,
-    /// Run each, and pass the result to [`Replicas::on_leader_read`].
+    /// Run each, and pass the result to [`Replicas::on_leader_read`](crate::Replicas::on_leader_read).
     pub reads: Vec<LeaderRead>,
 }
 
@@ -78,6 +90,13 @@ impl LeaderRead {
     /// Blocks on the disk.
     pub fn run(self) -> LeaderReadDone {
         LeaderReadDone { target: self.target, result: self.read.run() }
+    }
+}
+
+impl LeaderReadDone {
+    pub(super) fn damage(&self) -> Option<(PartitionId, Damage)> {
+        let Err(ReadError::Damaged(damage)) = &self.result else { return None };
+        Some((self.target.partition, damage.clone()))
     }
 }
 
@@ -162,23 +181,37 @@ fn replaced() -> Error {
     Error::new(ErrorCode::Unavailable, "a newer stream has replaced this one")
 }
 
-impl Replicas {
-    /// Starts a stream, in place of any earlier one from that follower.
-    pub fn open_leader_stream(
+impl LeaderStreams {
+    pub fn new(now: Now) -> Self {
+        Self { streams: BTreeMap::new(), throttle: Throttle::new(now), heard: BTreeMap::new(), last_token: 0 }
+    }
+
+    pub fn last_heard(&self, broker: BrokerId) -> Duration {
+        self.heard.get(&broker).copied().unwrap_or_default()
+    }
+
+    pub fn note_sign_of_life(&mut self, broker: BrokerId, now: Now) {
+        self.heard.insert(broker, now.uptime);
+    }
+
+    pub fn open(
         &mut self,
+        host: &mut Host,
+        led: &mut LedPartitions,
         follower: BrokerId,
         broker_epoch: BrokerEpoch,
     ) -> Result<LeaderStreamId, Error> {
-        if self.image.broker(follower).is_some_and(|broker| broker.epoch > broker_epoch) {
+        if host.image.broker(follower).is_some_and(|broker| broker.epoch > broker_epoch) {
             return Err(Error::new(
                 ErrorCode::StaleBrokerEpoch,
                 format!("broker {follower} has registered again"),
             ));
         }
-        if let Some(old) = self.leader_streams.get(&follower) {
-            self.close_leader_stream(old.id);
+        if let Some(old) = self.streams.get(&follower) {
+            self.close(host, led, old.id);
         }
-        let id = LeaderStreamId { follower, token: self.next_token() };
+        self.last_token += 1;
+        let id = LeaderStreamId { follower, token: self.last_token };
         let stream = LeaderStream {
             id,
             broker_epoch,
@@ -191,37 +224,34 @@ impl Replicas {
             outbox: VecDeque::new(),
             parked: BTreeMap::new(),
         };
-        self.leader_streams.insert(follower, stream);
+        self.streams.insert(follower, stream);
         Ok(id)
     }
 
-    pub fn has_leader_stream(&self, follower: BrokerId) -> bool {
-        self.leader_streams.contains_key(&follower)
+    pub fn is_open(&self, follower: BrokerId) -> bool {
+        self.streams.contains_key(&follower)
     }
 
-    pub fn close_leader_stream(&mut self, id: LeaderStreamId) {
-        if current(&mut self.leader_streams, id).is_none() {
+    pub fn close(&mut self, host: &mut Host, led: &mut LedPartitions, id: LeaderStreamId) {
+        if current(&mut self.streams, id).is_none() {
             return;
         }
-        self.leader_streams.remove(&id.follower);
-        for replica in self.replicas.values_mut() {
-            if let super::Role::Leader(leader) = &mut replica.role
-                && let Some(follower) = leader.follower_mut(id.follower)
-            {
-                follower.link = None;
-            }
-        }
-        self.effects.push(Effect::LeaderStreamReady(id.follower));
+        self.streams.remove(&id.follower);
+        led.all_mut()
+            .filter_map(|leader| leader.follower_mut(id.follower))
+            .for_each(|follower| follower.link = None);
+        host.effects.push(Effect::LeaderStreamReady(id.follower));
     }
 
-    /// After an error the stream must be closed.
-    pub fn on_follower_message(
+    /// Takes in the credit of a message. The caller passes its other parts on, one at a time.
+    pub fn on_message(
         &mut self,
+        host: &mut Host,
         id: LeaderStreamId,
-        message: FollowerMessage,
+        credit: u64,
         now: Now,
     ) -> Result<(), Error> {
-        let stream = current(&mut self.leader_streams, id).ok_or_else(replaced)?;
+        let stream = current(&mut self.streams, id).ok_or_else(replaced)?;
         if stream.parked.len() + stream.outbox.len() > MAX_PARTITIONS_PER_CLUSTER {
             return Err(Error::new(
                 ErrorCode::LimitExceeded,
@@ -229,53 +259,43 @@ impl Replicas {
             ));
         }
         self.heard.insert(id.follower, now.uptime);
-        stream.credit = stream.credit.saturating_add_unsigned(message.credit);
+        stream.credit = stream.credit.saturating_add_unsigned(credit);
         if stream.credit > 0 && !(stream.starved.is_empty() && stream.held.is_empty()) {
             stream.ready.append(&mut stream.starved);
-            self.effects.push(Effect::LeaderStreamReady(id.follower));
-        }
-        for follow in message.follows {
-            self.on_follow(
-                id.follower,
-                PartitionId::from_wire(&follow.topic_id, follow.partition)?,
-                follow,
-                now,
-            );
-        }
-        for progress in message.progress {
-            let partition = PartitionId::from_wire(&progress.topic_id, progress.partition)?;
-            self.on_answer(id.follower, partition, &progress);
-            self.on_progress(
-                id.follower,
-                partition,
-                progress.token,
-                Offset(progress.durable_start)..Offset(progress.durable),
-                now,
-            );
+            host.effects.push(Effect::LeaderStreamReady(id.follower));
         }
         Ok(())
     }
 
-    fn on_follow(&mut self, from: BrokerId, id: PartitionId, follow: Follow, now: Now) {
-        let Some(stream) = self.leader_streams.get_mut(&from) else { return };
+    /// Returns whether the follower now copies the partition.
+    pub fn on_follow(
+        &mut self,
+        host: &mut Host,
+        led: &mut LedPartitions,
+        from: BrokerId,
+        id: PartitionId,
+        follow: Follow,
+        now: Now,
+    ) -> bool {
+        let Some(stream) = self.streams.get_mut(&from) else { return false };
         stream.parked.remove(&id);
         let epoch = LeaderEpoch(follow.leader_epoch);
-        let leader = leader_mut(&mut self.replicas, id).filter(|leader| leader.epoch == epoch);
+        let leader = led.get_mut(id).filter(|leader| leader.epoch == epoch);
         let Some(follower) = leader.and_then(|leader| leader.follower_mut(from)) else {
             // A follower that is behind follows again when it reads the change.
-            let is_behind = self.image.was_deleted(id.topic)
-                || self.image.partition(id).is_some_and(|(_, partition)| partition.leader_epoch > epoch);
+            let is_behind = host.image.was_deleted(id.topic)
+                || host.image.partition(id).is_some_and(|(_, partition)| partition.leader_epoch > epoch);
             if !is_behind {
                 stream.parked.insert(id, follow);
             }
-            return;
+            return false;
         };
-        let log = self.logs.get(id);
+        let log = host.logs.get(id);
         follower.reset();
         // Compaction removes only committed tombstones, so an electable follower has missed none. A rebuilt log
         // only estimates what was removed, and must not make such a follower discard its copy.
         let holds_all_committed = follower.is_electable()
-            && self.image.broker(from).is_some_and(|broker| broker.epoch == stream.broker_epoch);
+            && host.image.broker(from).is_some_and(|broker| broker.epoch == stream.broker_epoch);
         let link = Link {
             token: follow.token,
             broker_epoch: stream.broker_epoch,
@@ -299,75 +319,79 @@ impl Replicas {
             compare_logs(&follow, log).or_else(|| starts_afresh.then(|| restart(log, false)))
         {
             stream.end_follow(id, follow.token, log, ending);
-            self.effects.push(Effect::LeaderStreamReady(from));
-            return;
+            host.effects.push(Effect::LeaderStreamReady(from));
+            return false;
         }
         (follower.link, follower.copies_this_log) = (Some(link), true);
-        self.on_progress(from, id, follow.token, Offset(follow.durable_start)..Offset(follow.durable), now);
-        self.offer_to_followers(id);
+        follower.on_progress(
+            Offset(follow.durable_start)..Offset(follow.durable.min(follow.end)),
+            log,
+            &host.image,
+            now,
+        );
+        true
     }
 
-    fn on_answer(&mut self, from: BrokerId, id: PartitionId, progress: &Progress) {
-        if let Some(follower) =
-            leader_mut(&mut self.replicas, id).and_then(|leader| leader.follower_mut(from))
-            && follower.link.as_ref().is_some_and(|link| link.token == progress.token)
-            && progress.probe > follower.answered
+    /// Returns whether the partition's leader has taken the progress in.
+    pub fn on_progress(
+        &mut self,
+        host: &mut Host,
+        led: &mut LedPartitions,
+        from: BrokerId,
+        id: PartitionId,
+        progress: &Progress,
+        now: Now,
+    ) -> bool {
+        let Progress { token, durable_start, durable, probe, .. } = *progress;
+        if let Some(follower) = led.get_mut(id).and_then(|leader| leader.follower_mut(from))
+            && let Some(sent) =
+                follower.link.as_ref().filter(|link| link.token == token).map(|link| link.next)
         {
-            follower.answered = progress.probe;
-            self.effects.push(Effect::Readable(id));
+            if probe > follower.answered {
+                follower.answered = probe;
+                host.effects.push(Effect::Readable(id));
+            }
+            follower.on_progress(
+                Offset(durable_start)..Offset(durable).min(sent),
+                host.logs.get(id),
+                &host.image,
+                now,
+            );
+            return true;
         }
-    }
-
-    fn on_progress(&mut self, from: BrokerId, id: PartitionId, token: u64, held: Range<Offset>, now: Now) {
-        let follower = leader_mut(&mut self.replicas, id).and_then(|leader| leader.follower_mut(from));
-        if let Some(follower) = follower
-            && let Some(link) = follower.link.as_ref().filter(|link| link.token == token)
-        {
-            follower.on_progress(held.start..held.end.min(link.next), self.logs.get(id), &self.image, now);
-            self.advance_high_watermark(id, now);
-        } else if let Some(parked) =
-            self.leader_streams.get_mut(&from).and_then(|stream| stream.parked.get_mut(&id))
-            && parked.token == token
-        {
-            (parked.durable_start, parked.durable) = (held.start.0, held.end.0);
+        let parked = self.streams.get_mut(&from).and_then(|stream| stream.parked.get_mut(&id));
+        if let Some(parked) = parked.filter(|parked| parked.token == token) {
+            (parked.durable_start, parked.durable) = (durable_start, durable);
         }
+        false
     }
 
-    pub(super) fn retry_parked(&mut self, id: PartitionId, now: Now) {
-        let parked: Vec<_> = self
-            .leader_streams
+    /// The follows that have waited for newer metadata on this partition.
+    pub fn take_parked(&mut self, id: PartitionId) -> Vec<(BrokerId, Follow)> {
+        self.streams
             .iter_mut()
             .filter_map(|(&from, stream)| Some((from, stream.parked.remove(&id)?)))
-            .collect();
-        for (from, follow) in parked {
-            self.on_follow(from, id, follow, now);
-        }
+            .collect()
     }
 
-    pub(super) fn retry_all_parked(&mut self, now: Now) {
-        for id in
-            self.leader_streams.values().flat_map(|stream| stream.parked.keys().copied()).collect::<Vec<_>>()
-        {
-            self.retry_parked(id, now);
-        }
+    pub fn parked_ids(&self) -> Vec<PartitionId> {
+        self.streams.values().flat_map(|stream| stream.parked.keys().copied()).collect()
     }
 
-    pub(super) fn drop_follower(&mut self, id: PartitionId, follower: FollowerProgress) {
-        if let (Some(link), Some(stream)) = (follower.link, self.leader_streams.get_mut(&follower.id)) {
-            stream.end_follow(id, link.token, self.logs.get(id), Ending::Dropped(true));
-            self.effects.push(Effect::LeaderStreamReady(follower.id));
+    pub fn drop_follower(&mut self, host: &mut Host, id: PartitionId, follower: FollowerProgress) {
+        if let (Some(link), Some(stream)) = (follower.link, self.streams.get_mut(&follower.id)) {
+            stream.end_follow(id, link.token, host.logs.get(id), Ending::Dropped(true));
+            host.effects.push(Effect::LeaderStreamReady(follower.id));
         }
     }
 
     /// Queues the partition for each follower that has not been sent all there is to know of it.
-    pub(super) fn offer_to_followers(&mut self, id: PartitionId) {
-        let Some(leader) = leader_mut(&mut self.replicas, id) else { return };
-        let log = self.logs.get(id);
+    pub fn offer(&mut self, host: &mut Host, id: PartitionId, leader: &mut Leader) {
+        let log = host.logs.get(id);
         let (marks, can_commit) = (leader.marks(log), leader.can_commit());
         for follower in &mut leader.followers {
             let throttled = follower.is_throttled(can_commit);
-            let (Some(link), Some(stream)) = (&mut follower.link, self.leader_streams.get_mut(&follower.id))
-            else {
+            let (Some(link), Some(stream)) = (&mut follower.link, self.streams.get_mut(&follower.id)) else {
                 continue;
             };
             if link.busy && (!throttled || link.allowance.is_left()) && stream.held.remove(&id) {
@@ -378,28 +402,32 @@ impl Replicas {
                 if stream.credit <= 0 && (link.told.start < marks.start || link.told.probe < marks.probe) {
                     link.told = marks;
                     stream.outbox.push_back(link.update(id));
-                    self.effects.push(Effect::LeaderStreamReady(follower.id));
+                    host.effects.push(Effect::LeaderStreamReady(follower.id));
                 }
             } else if link.next < log.end() || link.told != marks {
                 link.busy = true;
                 stream.ready.push_back(id);
                 if stream.ready.len() == 1 {
-                    self.effects.push(Effect::LeaderStreamReady(follower.id));
+                    host.effects.push(Effect::LeaderStreamReady(follower.id));
                 }
             }
         }
     }
 
-    pub(super) fn resume_throttled(&mut self, now: Now) {
-        self.throttle.fill(self.image.throttle(), now);
+    pub fn resume_throttled(&mut self, host: &mut Host, now: Now) {
+        self.throttle.fill(host.image.throttle(), now);
         let waiting =
-            self.leader_streams.values().filter(|stream| self.throttle.is_open() && !stream.held.is_empty());
-        self.effects.extend(waiting.map(|stream| Effect::LeaderStreamReady(stream.id.follower)));
+            self.streams.values().filter(|stream| self.throttle.is_open() && !stream.held.is_empty());
+        host.effects.extend(waiting.map(|stream| Effect::LeaderStreamReady(stream.id.follower)));
     }
 
-    /// The next message for a follower. Call it until it has no updates; an error ends the stream.
-    pub fn poll_leader_stream(&mut self, id: LeaderStreamId) -> Result<LeaderOutput, Error> {
-        let stream = current(&mut self.leader_streams, id).ok_or_else(replaced)?;
+    pub fn poll(
+        &mut self,
+        host: &Host,
+        led: &mut LedPartitions,
+        id: LeaderStreamId,
+    ) -> Result<LeaderOutput, Error> {
+        let stream = current(&mut self.streams, id).ok_or_else(replaced)?;
         let mut output = LeaderOutput::default();
         let mut size = 0;
         while size < MESSAGE_BYTES && output.updates.len() < MESSAGE_UPDATES {
@@ -414,8 +442,8 @@ impl Replicas {
             let Some(partition) = next.or_else(|| may_resume.then(|| stream.held.pop_first())?) else {
                 break;
             };
-            let Some(leader) = leader_mut(&mut self.replicas, partition) else { continue };
-            let log = self.logs.get(partition);
+            let Some(leader) = led.get_mut(partition) else { continue };
+            let log = host.logs.get(partition);
             let (marks, can_commit) = (leader.marks(log), leader.can_commit());
             let Some(follower) = leader.follower_mut(id.follower) else { continue };
             let throttled = follower.is_throttled(can_commit);
@@ -428,11 +456,11 @@ impl Replicas {
             } else if stream.credit <= 0 {
                 stream.starved.push_back(partition);
             } else if let Some(granted) = self.throttle.grant(&mut link.allowance, throttled) {
-                match self.logs.read(partition, link.next, log.end(), TURN_BYTES.min(granted)) {
+                match host.logs.read(partition, link.next, log.end(), TURN_BYTES.min(granted)) {
                     Read::Ready(batches) if batches.is_empty() => {
                         link.busy = false;
                         leader.bare_end = Some(log.end());
-                        self.unsettled.insert(partition);
+                        led.unsettle(partition);
                     }
                     Read::Ready(batches) => {
                         self.throttle.charge(&mut link.allowance, bytes_in(&batches));
@@ -453,16 +481,13 @@ impl Replicas {
         Ok(output)
     }
 
-    pub fn on_leader_read(&mut self, done: LeaderReadDone, now: Now) {
+    pub fn on_read(&mut self, host: &mut Host, led: &mut LedPartitions, done: LeaderReadDone) {
         let ReadTarget { stream, partition, token, offsets } = done.target;
-        if let Err(ReadError::Damaged(what)) = &done.result {
-            self.on_damage(partition, what.clone(), now);
-        }
-        let Some(stream) = current(&mut self.leader_streams, stream) else { return };
+        let Some(stream) = current(&mut self.streams, stream) else { return };
         stream.disk_reads -= 1;
-        self.effects.push(Effect::LeaderStreamReady(stream.id.follower));
-        let Some(leader) = leader_mut(&mut self.replicas, partition) else { return };
-        let log = self.logs.get(partition);
+        host.effects.push(Effect::LeaderStreamReady(stream.id.follower));
+        let Some(leader) = led.get_mut(partition) else { return };
+        let log = host.logs.get(partition);
         let marks = leader.marks(log);
         let link = leader.follower_mut(stream.id.follower).and_then(|follower| follower.link.as_mut());
         let Some(link) = link.filter(|link| link.token == token && link.next == offsets.start) else {
@@ -479,7 +504,7 @@ impl Replicas {
                 if result.is_ok() {
                     leader.bare_end = Some(offsets.end);
                 }
-                self.unsettled.insert(partition);
+                led.unsettle(partition);
             }
         }
     }

@@ -5,9 +5,11 @@
 //! number back. Only they could have been elected, so once all have, no other broker has committed anything.
 
 use raftline_metadata::Feature;
-use raftline_proto::{Error, PartitionId};
+use raftline_proto::Error;
 
-use super::{Leadership, Replicas, leader_mut};
+use super::host::Host;
+use super::leader_log::LeaderLog;
+use super::led::{Leadership, LedPartitions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
@@ -17,7 +19,7 @@ pub struct Probe {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof {
-    /// [`Effect::Readable`](super::Effect::Readable) tells of each answer.
+    /// [`Effect::Readable`](crate::Effect::Readable) tells of each answer.
     Awaited,
     /// The log's high watermark is past all that was acknowledged before the probe, by any leader.
     Given,
@@ -26,20 +28,20 @@ pub enum Proof {
     UpToTheController,
 }
 
-impl Replicas {
-    pub fn probe(&mut self, id: PartitionId) -> Result<Probe, Error> {
-        let leadership = Leadership { partition: id, epoch: self.leader(id)?.0.epoch };
-        let leader = leader_mut(&mut self.replicas, id).expect("it was just found");
-        leader.last_probe += 1;
-        let probe = Probe { leadership, number: leader.last_probe };
-        self.offer_to_followers(id);
-        Ok(probe)
+impl Probe {
+    pub(super) fn send(led: &mut LeaderLog<'_>) -> Probe {
+        led.leader.last_probe += 1;
+        led.offer_to_followers();
+        Probe {
+            leadership: Leadership { partition: led.id, epoch: led.leader.epoch },
+            number: led.leader.last_probe,
+        }
     }
 
-    /// Fails once the leadership is over.
-    pub fn proof(&self, Probe { leadership, number }: Probe) -> Result<Proof, Error> {
-        let (bounds, (leader, _)) = (self.bounds(leadership)?, self.leader(leadership.partition)?);
-        Ok(if !self.image.has(Feature::ConfirmedReads) {
+    pub(super) fn proof(self, host: &Host, led: &LedPartitions) -> Result<Proof, Error> {
+        let Probe { leadership, number } = self;
+        let (bounds, leader) = (led.bounds(host, leadership)?, led.require(host, leadership.partition)?);
+        Ok(if !host.image.has(Feature::ConfirmedReads) {
             Proof::Given
         } else if !leader.can_commit() {
             Proof::UpToTheController

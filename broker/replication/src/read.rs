@@ -3,9 +3,10 @@
 use std::cmp::Ordering;
 
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
-use raftline_storage::{Aborted, Log, Read, TimeSearch};
+use raftline_storage::{Aborted, Read, TimeSearch};
 
-use super::Replicas;
+use super::host::Host;
+use super::led::LedPartitions;
 
 pub struct Fetched {
     /// Ready and empty when the reader must wait.
@@ -50,8 +51,13 @@ pub enum OffsetLookup {
     },
 }
 
-impl Replicas {
-    /// Without `max_bytes` nothing is read, and only the offsets are of use.
+/// The logs that this broker leads, as clients may read them.
+pub(super) struct Reader<'a> {
+    pub host: &'a Host,
+    pub led: &'a LedPartitions,
+}
+
+impl Reader<'_> {
     pub fn fetch(
         &self,
         id: PartitionId,
@@ -59,12 +65,12 @@ impl Replicas {
         max_bytes: Option<usize>,
         isolation: Isolation,
     ) -> Result<Fetched, Error> {
-        let log = self.logs.get(id);
+        let log = self.host.logs.get(id);
         let (log_start, high_watermark) = (log.start(), log.high_watermark());
         self.check_readable(id, (log_start..high_watermark).contains(&offset))?;
         // The range ends at the log's end: an earlier leader may have committed that far.
         if !(log_start..=log.end()).contains(&offset) {
-            let name = self.image.partition_name(id);
+            let name = self.host.image.partition_name(id);
             let message = format!(
                 "offset {offset} is outside {name}, which starts at {log_start} and ends at {high_watermark}"
             );
@@ -74,7 +80,7 @@ impl Replicas {
         let end = isolation.choose(high_watermark, last_stable);
         let aborted = if isolation == Isolation::Committed { log.aborted() } else { Aborted::default() };
         let read = match max_bytes {
-            Some(max_bytes) if offset < end => self.logs.read(id, offset, end, max_bytes),
+            Some(max_bytes) if offset < end => self.host.logs.read(id, offset, end, max_bytes),
             _ => Read::Ready(Vec::new()),
         };
         Ok(Fetched { read, log_start, high_watermark, last_stable, aborted })
@@ -86,29 +92,27 @@ impl Replicas {
         position: Position,
         isolation: Isolation,
     ) -> Result<OffsetLookup, Error> {
-        let log = self.logs.get(id);
+        let log = self.host.logs.get(id);
         if position == Position::Start {
             return self.check_readable(id, true).map(|()| OffsetLookup::Found(log.start()));
         }
         let end = isolation.choose(self.committed_end(id)?, log.last_stable());
         Ok(match position {
             Position::Time(unix_ms) => {
-                OffsetLookup::Search { search: self.logs.find_time(id, unix_ms, end), end }
+                OffsetLookup::Search { search: self.host.logs.find_time(id, unix_ms, end), end }
             }
-            Position::Newest => OffsetLookup::Search { search: self.logs.find_newest(id, end), end },
+            Position::Newest => OffsetLookup::Search { search: self.host.logs.find_newest(id, end), end },
             Position::Start | Position::End => OffsetLookup::Found(end),
         })
     }
 
-    /// The highest leader epoch that is not above `epoch`, and the offset at which it ends. A reader
-    /// that is past it has read records which a forced election has since removed.
     pub fn epoch_end(
         &self,
         id: PartitionId,
         epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, Error> {
-        let log = self.logs.get(id);
-        Ok(match epoch.cmp(&self.leader(id)?.0.epoch) {
+        let log = self.host.logs.get(id);
+        Ok(match epoch.cmp(&self.led.require(self.host, id)?.epoch) {
             Ordering::Greater => None,
             Ordering::Equal => Some((epoch, log.end())),
             Ordering::Less => {
@@ -118,18 +122,13 @@ impl Replicas {
         })
     }
 
-    /// The log of a partition that has a replica here, leading or not.
-    pub fn hosted_log(&self, id: PartitionId) -> Result<&Log, Error> {
-        self.replicas.get(&id).map(|_| self.logs.get(id)).ok_or_else(|| self.not_leading(id))
-    }
-
     /// The high watermark, once it is known not to be behind an earlier leader's.
-    pub(super) fn committed_end(&self, id: PartitionId) -> Result<Offset, Error> {
-        let end = self.logs.get(id).high_watermark();
-        if end < self.leader(id)?.0.epoch_start {
+    pub fn committed_end(&self, id: PartitionId) -> Result<Offset, Error> {
+        let end = self.host.logs.get(id).high_watermark();
+        if end < self.led.require(self.host, id)?.epoch_start {
             let message = format!(
                 "the new leader of {} is waiting to hear from its replicas",
-                self.image.partition_name(id)
+                self.host.image.partition_name(id)
             );
             return Err(Error::new(ErrorCode::OffsetNotAvailable, message));
         }
@@ -138,7 +137,7 @@ impl Replicas {
 
     /// A damaged log that nobody can replace still serves what is known to be committed in it.
     fn check_readable(&self, id: PartitionId, known_committed: bool) -> Result<(), Error> {
-        match self.leader(id) {
+        match self.led.require(self.host, id) {
             Err(error) if !(known_committed && error.code == ErrorCode::DamagedLog) => Err(error),
             _ => Ok(()),
         }

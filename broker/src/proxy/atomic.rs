@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 
 use super::produce::MAX_RECORDS;
 use super::{Proxy, from_client, invalid};
-use crate::node::peers::PATIENCE;
+use crate::peers::PATIENCE;
 
 /// Further calls wait their turn.
 const MAX_PRODUCERS: usize = 256;
@@ -71,7 +71,7 @@ impl Proxy {
         }
         let _turn = self.transacting.turns.acquire().await;
         // A coordinator forgets an id that is not used, so a producer is started again well before that can happen.
-        let max_age = self.node.image()?.settings().transactional_id_expiry() / 2;
+        let max_age = self.node.metadata.image()?.settings().transactional_id_expiry() / 2;
         let (number, sound) = self.transacting.idle.lock().pop().expect("there is one for each turn");
         let mut loan = Loan { from: &self.transacting, number, sound: None };
         let (mut producer, started) = match sound.filter(|(_, started)| started.elapsed() < max_age) {
@@ -85,7 +85,7 @@ impl Proxy {
 
     async fn start_producer(&self, number: usize) -> Result<TransactionalProducer, Error> {
         let client = self.transacting_client.own(&self.node).await?;
-        let timeout = TIMEOUT.min(self.node.image()?.settings().max_transaction_timeout());
+        let timeout = TIMEOUT.min(self.node.metadata.image()?.settings().max_transaction_timeout());
         let config = TransactionConfig::new(format!("{BROKER_ID_PREFIX}{}-{number}", self.node.config.id))
             .timeout(timeout);
         client

@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 
 use self::pool::Pool;
 use crate::node::Node;
-use crate::node::peers::Peers;
+use crate::peers::Peers;
 
 pub struct Proxy {
     node: Arc<Node>,
@@ -48,7 +48,7 @@ struct LazyClient(OnceCell<Client>);
 impl LazyClient {
     /// It has every right.
     async fn own(&self, node: &Node) -> Result<&Client, Error> {
-        node.image()?;
+        node.metadata.image()?;
         let connect = || internal::connect(node.gate.dialer(), &node.config.advertise);
         self.0.get_or_try_init(connect).await.map_err(from_client)
     }
@@ -62,25 +62,30 @@ impl LazyClient {
 }
 
 impl Proxy {
-    pub fn new(node: Arc<Node>) -> Arc<Self> {
+    pub(crate) fn new(node: Arc<Node>) -> Arc<Self> {
+        let fetching = node.clone();
         Arc::new(Self {
-            node,
-            control: Peers::default(),
-            producing: Peers::default(),
-            fetching: Pool::default(),
-            subscribing: Pool::default(),
+            control: peers(&node),
+            producing: peers(&node),
+            fetching: Pool::new(move || peers(&fetching)),
+            subscribing: Pool::new(LazyClient::default),
             administering: LazyClient::default(),
             idle_producers: produce::Idle::default(),
             members: subscribe::Members::default(),
             transacting: Default::default(),
             transacting_client: LazyClient::default(),
+            node,
         })
     }
 
     pub fn topic(&self, caller: &Caller, operation: Operation, name: &str) -> Result<Topic, Error> {
         caller.require(operation, Resource::Topic(name))?;
-        self.node.image()?.topic_named(name).cloned().ok_or_else(|| Error::unknown_topic(name))
+        self.node.metadata.image()?.topic_named(name).cloned().ok_or_else(|| Error::unknown_topic(name))
     }
+}
+
+fn peers(node: &Node) -> Peers {
+    Peers::new(&node.metadata, node.gate.dialer())
 }
 
 fn invalid(message: impl Into<String>) -> Error {

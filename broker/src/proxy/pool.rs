@@ -11,13 +11,19 @@ use raftline_proto::{Error, ErrorCode};
 const USERS_PER_SHARE: usize = 256;
 const SHARES: usize = 16;
 
-#[derive(Default)]
-pub struct Pool<T>(Mutex<Vec<Arc<T>>>);
+pub struct Pool<T> {
+    shares: Mutex<Vec<Arc<T>>>,
+    new_share: Box<dyn Fn() -> T + Send + Sync>,
+}
 
-impl<T: Default> Pool<T> {
+impl<T> Pool<T> {
+    pub fn new(new_share: impl Fn() -> T + Send + Sync + 'static) -> Self {
+        Pool { shares: Mutex::default(), new_share: Box::new(new_share) }
+    }
+
     /// A place in a share, until the result is dropped. `users` names them for the error.
     pub fn lease(&self, users: &str) -> Result<Arc<T>, Error> {
-        let mut shares = self.0.lock();
+        let mut shares = self.shares.lock();
         if let Some(share) = shares.iter().find(|share| Arc::strong_count(share) <= USERS_PER_SHARE) {
             return Ok(share.clone());
         }
@@ -26,7 +32,7 @@ impl<T: Default> Pool<T> {
                 format!("this broker serves {} {users}, which is its limit", SHARES * USERS_PER_SHARE);
             return Err(Error::new(ErrorCode::LimitExceeded, message).with_help("use another broker"));
         }
-        Ok(shares.push_mut(Arc::default()).clone())
+        Ok(shares.push_mut(Arc::new((self.new_share)())).clone())
     }
 }
 
@@ -36,7 +42,7 @@ mod tests {
 
     #[test]
     fn a_full_pool_names_its_limit_and_has_room_again_when_a_user_leaves() {
-        let pool = Pool::<u8>::default();
+        let pool = Pool::new(u8::default);
         let mut leases: Vec<_> = (0..4096).map(|_| pool.lease("subscriptions").unwrap()).collect();
         assert!(!Arc::ptr_eq(&leases[0], &leases[USERS_PER_SHARE]));
         assert!(pool.lease("subscriptions").unwrap_err().message.contains("4096 subscriptions"));

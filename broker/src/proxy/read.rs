@@ -17,9 +17,9 @@ use raftline_server::{Caller, Flow};
 use tokio::time::Instant;
 
 use super::{Proxy, invalid, no_such_partition};
-use crate::node::blocking;
-use crate::node::fetch::MAX_FETCH_WAIT;
-use crate::node::peers::{PATIENCE, leader};
+use crate::blocking::blocking;
+use crate::fetch::MAX_FETCH_WAIT;
+use crate::peers::{PATIENCE, leader};
 
 const DEFAULT_BYTES: usize = 1 << 20;
 /// Leaves room below the 4 MiB that stubs accept by default.
@@ -97,17 +97,14 @@ impl Proxy {
         let peers = self.fetching.lease("calls of Fetch")?;
         let (found, max_bytes, _hold) = loop {
             let (room, hold) = caller.link.prepare(max_bytes).await;
-            match peers
-                .call(&self.node, PATIENCE, |image| leader(image, id), |to| ask(to, Some(room)))
-                .await?
-            {
+            match peers.call(PATIENCE, |image| leader(image, id), |to| ask(to, Some(room))).await? {
                 Some(found) => break (found, room, hold),
                 None if Instant::now() + Duration::from_millis(1) >= until => {
                     return Ok(v1::FetchRecordsResponse { next_offset: offset, ..Default::default() });
                 }
                 None => drop(hold),
             }
-            peers.call(&self.node, wait + PATIENCE, |image| leader(image, id), |to| ask(to, None)).await?;
+            peers.call(wait + PATIENCE, |image| leader(image, id), |to| ask(to, None)).await?;
         };
         // The wait may have been long.
         caller.require(Operation::Read, Resource::Topic(&request.topic))?;
@@ -147,7 +144,7 @@ impl Proxy {
         position: offset_query::Position,
         patience: Duration,
     ) -> BTreeMap<PartitionId, u64> {
-        let image = self.node.image().unwrap_or_default();
+        let image = self.node.metadata.image().unwrap_or_default();
         let mut known = BTreeMap::new();
         for some in ids.chunks(MAX_PARTITIONS_PER_REQUEST) {
             let led: Vec<_> = some.iter().copied().filter(|id| leader(&image, *id).is_ok()).collect();
@@ -179,7 +176,7 @@ impl Proxy {
                 .map(|one| one.error.map_or(Ok(one.offset), |error| Err(error.into())))
                 .collect())
         };
-        self.control.scatter(&self.node, ids, patience, |image, &id| leader(image, id), ask).await
+        self.control.scatter(ids, patience, |image, &id| leader(image, id), ask).await
     }
 }
 

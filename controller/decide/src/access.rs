@@ -11,7 +11,7 @@ use raftline_metadata::{ApplyError, Record};
 use raftline_proto::{Error, ErrorCode};
 
 use super::draft::Draft;
-use super::{CommandOutcome, Failure, Reply, refuse};
+use super::round::{CommandOutcome, Failure, Reply, refuse};
 
 /// What a controller that authenticates gives to a cluster that has none yet.
 #[derive(Clone, Debug)]

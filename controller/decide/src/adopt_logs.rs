@@ -10,36 +10,34 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::{ApplyError, Image, Move, Partition};
-use raftline_proto::{BrokerId, Now};
+use raftline_proto::BrokerId;
 
 use super::draft::Draft;
-use super::{Decider, LogEnd, Registration};
+use super::round::{LogEnd, Registration};
 
 /// How many sessions an election waits for a broker that is on record, but not as a replica.
 const SESSIONS_FOR_THE_MISSING: u32 = 10;
 
 /// Whether the elections that follow a recovery may go ahead.
 #[derive(Clone, Copy)]
-pub(super) struct Muster {
+pub(super) struct RollCall {
     /// No broker has registered for a while, so brokers that the metadata does not know have had time to show up.
     quiet: bool,
     complete: bool,
 }
 
-impl Muster {
+impl RollCall {
+    /// `quiet_for` is the time for which this controller has listened, and no broker has registered.
+    pub fn new(image: &Image, quiet_for: Duration, session_timeout: Duration) -> RollCall {
+        let complete = image.missing_since_recovery().next().is_none();
+        let wait = session_timeout * if complete { 1 } else { SESSIONS_FOR_THE_MISSING };
+        RollCall { quiet: quiet_for >= wait, complete }
+    }
+
     /// A replica with no log may have been moved to another broker, so in that case every broker must have
     /// registered.
     pub fn allows<'a>(self, mut ends: impl Iterator<Item = &'a LogEnd>) -> bool {
         self.quiet && (self.complete || ends.all(|log| log.last_epoch.is_some()))
-    }
-}
-
-impl Decider {
-    pub(super) fn muster(&self, image: &Image, now: Now) -> Muster {
-        let complete = image.missing_since_recovery().next().is_none();
-        let wait: Duration =
-            self.decider_config.session_timeout * if complete { 1 } else { SESSIONS_FOR_THE_MISSING };
-        Muster { quiet: now.since(self.last_arrival.max(self.listening_since)) >= wait, complete }
     }
 }
 

@@ -14,8 +14,8 @@ use raftline_proto::time::CLOCK_TOLERANCE_MS;
 use raftline_proto::{BrokerId, Now};
 
 use super::draft::Draft;
-use super::repair::Sweep;
-use super::{Decider, Effect, Symptoms};
+use super::repair::Sweeps;
+use super::round::{Effect, Symptoms};
 
 /// A disk that is this slow, and this many times slower than the median of the others, gives way at once.
 const VERY_SLOW: (Duration, u32) = (Duration::from_secs(2), 4);
@@ -31,27 +31,27 @@ const LONGEST_PROBATION: Duration = Duration::from_secs(300);
 
 /// What the active controller knows of the brokers' health.
 #[derive(Debug, Default)]
-pub(super) struct Ward {
-    charts: BTreeMap<BrokerId, Chart>,
+pub(super) struct HealthManager {
+    brokers: BTreeMap<BrokerId, BrokerHealth>,
     /// The Unix time that most nodes agree on, less this controller's uptime.
     agreed_origin_ms: Option<i64>,
 }
 
 #[derive(Debug, Default)]
-struct Chart {
+struct BrokerHealth {
     /// The broker's latest symptoms, and when they arrived.
     symptoms: Option<(Symptoms, Duration)>,
     slow_since: Option<Duration>,
     clock_wrong_since: Option<Duration>,
     well_since: Option<Duration>,
     probation: Duration,
-    discharged: Duration,
+    last_recovery: Duration,
 }
 
-impl Ward {
+impl HealthManager {
     /// Returns whether a round is needed soon.
     pub fn record(&mut self, id: BrokerId, symptoms: Symptoms, now: Now) -> bool {
-        let earlier = self.charts.entry(id).or_default().symptoms.replace((symptoms, now.uptime));
+        let earlier = self.brokers.entry(id).or_default().symptoms.replace((symptoms, now.uptime));
         earlier.is_none_or(|(earlier, at)| {
             earlier.disk_is_full != symptoms.disk_is_full
                 || !agree(origin(earlier.wall_unix_ms, at), origin(symptoms.wall_unix_ms, now.uptime))
@@ -60,7 +60,7 @@ impl Ward {
 
     /// When a broker registers again, or is removed.
     pub fn forget(&mut self, id: BrokerId) {
-        self.charts.remove(&id);
+        self.brokers.remove(&id);
     }
 
     /// The time by the clocks of most nodes, or else by this controller's.
@@ -68,6 +68,65 @@ impl Ward {
         let agreed = self.agreed_origin_ms.map(|origin| origin + now.uptime.as_millis() as i64);
         Now { unix_ms: agreed.filter(|agreed| !agree(*agreed, now.unix_ms)).unwrap_or(now.unix_ms), ..now }
     }
+
+    /// Symptoms from before `fresh_since` do not count.
+    pub fn review(
+        &mut self,
+        draft: &mut Draft,
+        sweeps: &mut Sweeps,
+        fresh_since: Duration,
+        now: Now,
+    ) -> Result<(), ApplyError> {
+        let image = draft.image().clone();
+        let heard: BTreeMap<_, _> = (self.brokers.iter())
+            .filter_map(|(id, health)| Some((*id, health.symptoms.filter(|(_, at)| *at >= fresh_since)?)))
+            .collect();
+        let origins = heard.values().map(|(symptoms, at)| origin(symptoms.wall_unix_ms, *at)).collect();
+        let voters =
+            image.brokers().filter(|it| it.state == BrokerState::Active || heard.contains_key(&it.id));
+        let agreed = agreed_origin(origins, voters.count(), origin(now.unix_ms, now.uptime));
+        // The agreed time moves a little with every heartbeat. Brokers need not hear of such small changes.
+        let told = self.agreed_origin_ms;
+        if agreed.zip(told).map_or(agreed != told, |(agreed, told)| agreed.abs_diff(told) > 1000) {
+            self.agreed_origin_ms = agreed;
+            draft.effect(Effect::AgreedTime { origin_ms: agreed });
+        }
+        if !image.has(Feature::Ailments) {
+            return Ok(());
+        }
+        let mut delays: Vec<_> = heard.values().map(|(symptoms, _)| symptoms.disk_delay).collect();
+        delays.sort_unstable();
+        for (id, (symptoms, at)) in heard {
+            let (Some(broker), Some(health)) = (image.broker(id), self.brokers.get_mut(&id)) else {
+                continue;
+            };
+            // The usual delay matters only for a disk above the median, and the median of the other disks is then at
+            // this index.
+            let usual = delays.len().checked_sub(2).map(|others| delays[others.div_ceil(2)]);
+            let is_off = agreed.is_some_and(|agreed| !agree(agreed, origin(symptoms.wall_unix_ms, at)));
+            let ailment = health.diagnose(broker.ailment, symptoms, usual, is_off, now);
+            if ailment != broker.ailment {
+                set_ailment(draft, sweeps, &image, Broker { ailment, ..broker.clone() })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn set_ailment(
+    draft: &mut Draft,
+    sweeps: &mut Sweeps,
+    before: &Image,
+    broker: Broker,
+) -> Result<(), ApplyError> {
+    if before.is_active(broker.id) && before.is_healthy(broker.id) != broker.ailment.is_none() {
+        sweeps.start(broker.id);
+    }
+    let cause = match broker.ailment {
+        Some(ailment) => format!("broker {} gives way ({ailment})", broker.id),
+        None => format!("broker {} is healthy again", broker.id),
+    };
+    draft.push(cause, vec![Record::BrokerSet(broker)])
 }
 
 fn origin(unix_ms: i64, uptime: Duration) -> i64 {
@@ -96,7 +155,7 @@ fn lasted(since: &mut Option<Duration>, holds: bool, now: Now) -> Option<Duratio
     since.map(|since| now.since(since))
 }
 
-impl Chart {
+impl BrokerHealth {
     /// The broker's ailment from now on. `has` is its ailment so far, and `usual` the median delay of the other
     /// disks.
     fn diagnose(
@@ -124,68 +183,17 @@ impl Chart {
         let well_for = lasted(&mut self.well_since, found.is_none() && !exceeds(SLOW) && !is_off, now);
         match (has, found) {
             (None, Some(_)) => {
-                let has_relapsed = now.since(self.discharged) < LONGEST_PROBATION;
+                let has_relapsed = now.since(self.last_recovery) < LONGEST_PROBATION;
                 self.probation =
                     if has_relapsed { LONGEST_PROBATION.min(2 * self.probation) } else { Duration::ZERO };
                 self.probation = self.probation.max(FIRST_PROBATION);
                 found
             }
             (Some(_), None) if well_for >= Some(self.probation.max(FIRST_PROBATION)) => {
-                self.discharged = now.uptime;
+                self.last_recovery = now.uptime;
                 None
             }
             _ => found.or(has),
         }
-    }
-}
-
-impl Decider {
-    pub(super) fn review_health(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
-        let image = draft.image().clone();
-        let fresh_since =
-            now.uptime.saturating_sub(self.decider_config.session_timeout).max(self.listening_since);
-        let heard: BTreeMap<_, _> = (self.ward.charts.iter())
-            .filter_map(|(id, chart)| Some((*id, chart.symptoms.filter(|(_, at)| *at >= fresh_since)?)))
-            .collect();
-        let origins = heard.values().map(|(symptoms, at)| origin(symptoms.wall_unix_ms, *at)).collect();
-        let voters =
-            image.brokers().filter(|it| it.state == BrokerState::Active || heard.contains_key(&it.id));
-        let agreed = agreed_origin(origins, voters.count(), origin(now.unix_ms, now.uptime));
-        // The agreed time moves a little with every heartbeat. Brokers need not hear of such small changes.
-        let told = self.ward.agreed_origin_ms;
-        if agreed.zip(told).map_or(agreed != told, |(agreed, told)| agreed.abs_diff(told) > 1000) {
-            self.ward.agreed_origin_ms = agreed;
-            draft.effect(Effect::AgreedTime { origin_ms: agreed });
-        }
-        if !image.has(Feature::Ailments) {
-            return Ok(());
-        }
-        let mut delays: Vec<_> = heard.values().map(|(symptoms, _)| symptoms.disk_delay).collect();
-        delays.sort_unstable();
-        for (id, (symptoms, at)) in heard {
-            let (Some(broker), Some(chart)) = (image.broker(id), self.ward.charts.get_mut(&id)) else {
-                continue;
-            };
-            // The usual delay matters only for a disk above the median, and the median of the other disks is then at
-            // this index.
-            let usual = delays.len().checked_sub(2).map(|others| delays[others.div_ceil(2)]);
-            let is_off = agreed.is_some_and(|agreed| !agree(agreed, origin(symptoms.wall_unix_ms, at)));
-            let ailment = chart.diagnose(broker.ailment, symptoms, usual, is_off, now);
-            if ailment != broker.ailment {
-                self.set_ailment(draft, &image, Broker { ailment, ..broker.clone() })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn set_ailment(&mut self, draft: &mut Draft, before: &Image, broker: Broker) -> Result<(), ApplyError> {
-        if before.is_active(broker.id) && before.is_healthy(broker.id) != broker.ailment.is_none() {
-            self.sweeps.insert(broker.id, Sweep::urgent());
-        }
-        let cause = match broker.ailment {
-            Some(ailment) => format!("broker {} gives way ({ailment})", broker.id),
-            None => format!("broker {} is healthy again", broker.id),
-        };
-        draft.push(cause, vec![Record::BrokerSet(broker)])
     }
 }

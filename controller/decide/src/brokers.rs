@@ -5,55 +5,37 @@
 //! places in ISRs, and the eligibility that the restart cost it. If the controller fails halfway, the broker has no
 //! answer yet, and asks the next controller.
 
-use raftline_metadata::{ApplyError, Broker, BrokerState, Feature, Image, Reason, Record, Release};
-use raftline_proto::ids::MAX_NODE_ID;
-use raftline_proto::{BrokerId, ClusterId, Error, ErrorCode, Now};
+use std::collections::VecDeque;
+use std::time::Duration;
 
+use raftline_metadata::{ApplyError, Broker, BrokerState, Feature, Image, Partition, Reason, Record};
+use raftline_proto::ids::MAX_NODE_ID;
+use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, Error, ErrorCode, IncarnationId, Now, PartitionId};
+
+use super::adopt_logs::{self, RollCall};
+use super::ailments::HealthManager;
+use super::arrivals::{Arrival, Arrivals, Loss};
+use super::checks::known_broker;
 use super::draft::Draft;
-use super::liveness::Session;
-use super::repair::Sweep;
-use super::{
-    Caller, Command, CommandOutcome, Decider, Failure, Registration, Reply, Ticket, adopt_logs, refuse,
-};
+use super::liveness::Liveness;
+use super::repair::{PARTITIONS_PER_ROUND, Sweeps, cause_of_state};
+use super::round::{Caller, CommandOutcome, Event, Failure, Registration, Reply, Ticket, refuse};
 
 const MAX_BROKERS: usize = 10_000;
 const MAX_LISTENERS: usize = 16;
 const MAX_RACK_BYTES: usize = 255;
-const REMEMBERED_RUNS: usize = 10_000;
+const REMEMBERED_INCARNATIONS: usize = 10_000;
 
-/// A registration that waits for the sweep of its broker.
 #[derive(Debug)]
-pub(super) struct Arrival {
-    registration: Registration,
-    tickets: Vec<Ticket>,
-    pub loss: Loss,
-}
-
-impl Arrival {
-    pub fn release(&self) -> &Release {
-        &self.registration.release
-    }
-}
-
-/// What a broker may have lost between two runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Loss {
-    Nothing,
-    Unsynced,
-    /// The broker's data directory is an older copy, or was rebuilt.
-    Recent,
-    Disk,
-}
-
-impl Loss {
-    pub fn reason(self) -> Reason {
-        match self {
-            Loss::Nothing => Reason::Restarted,
-            Loss::Unsynced => Reason::RestartedUncleanly,
-            Loss::Recent => Reason::RestartedWithOlderDisk,
-            Loss::Disk => Reason::RestartedWithNewDisk,
-        }
-    }
+pub(super) struct BrokerManager {
+    liveness: Liveness,
+    health: HealthManager,
+    sweeps: Sweeps,
+    arrivals: Arrivals,
+    /// Incarnations that knew of their registration before another took their place, the latest first.
+    replaced_incarnations: VecDeque<(BrokerId, IncarnationId)>,
+    /// When a broker last registered.
+    last_arrival: Duration,
 }
 
 /// Checks that `caller` is the registration on record.
@@ -84,21 +66,66 @@ fn check_cluster(image: &Image, broker: BrokerId, cluster: ClusterId) -> Result<
     }
 }
 
-/// The cause to give for what follows from a broker's state.
-pub(super) fn cause(broker: &Broker) -> String {
-    let Broker { id, reason, .. } = broker;
-    match broker.state {
-        BrokerState::Active if let Some(ailment) = broker.ailment => {
-            format!("broker {id} gives way ({ailment})")
+impl BrokerManager {
+    pub fn new(image: &Image, session_timeout: Duration, now: Now) -> BrokerManager {
+        BrokerManager {
+            liveness: Liveness::new(image, session_timeout, now),
+            health: HealthManager::default(),
+            sweeps: Sweeps::audit(image),
+            arrivals: Arrivals::new(),
+            replaced_incarnations: VecDeque::new(),
+            last_arrival: now.uptime,
         }
-        BrokerState::Active => format!("broker {id} became active ({reason})"),
-        BrokerState::Stopping => format!("broker {id} is stopping ({reason})"),
-        BrokerState::Fenced => format!("broker {id} was fenced ({reason})"),
     }
-}
 
-impl Decider {
-    pub(super) fn register(
+    pub fn arrivals(&self) -> &Arrivals {
+        &self.arrivals
+    }
+
+    pub fn is_repairing(&self) -> bool {
+        !self.sweeps.is_empty()
+    }
+
+    /// The time by the clocks of most nodes, or else by this controller's.
+    pub fn agreed_time(&self, now: Now) -> Now {
+        self.health.time(now)
+    }
+
+    pub fn roll_call(&self, image: &Image, now: Now) -> RollCall {
+        let quiet_for = now.since(self.last_arrival.max(self.liveness.listening_since()));
+        RollCall::new(image, quiet_for, self.liveness.session_timeout())
+    }
+
+    /// Returns whether the event is about the current registration, and calls for a round.
+    pub fn observe(
+        &mut self,
+        image: &Image,
+        id: BrokerId,
+        epoch: BrokerEpoch,
+        event: &Event,
+        now: Now,
+    ) -> bool {
+        match event {
+            _ if !self.liveness.is_current(id, epoch) => false,
+            Event::Symptoms(symptoms) => {
+                self.health.record(id, *symptoms, now)
+                    || image.broker(id).is_none_or(|it| it.ailment.is_some())
+            }
+            _ => self.liveness.observe(image, id, event, now),
+        }
+    }
+
+    /// Fences and unfences brokers by their heartbeats, and marks those whose disk or clock is sick.
+    pub fn review(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
+        self.liveness.begin_round(now);
+        for id in self.liveness.broker_ids().collect::<Vec<_>>() {
+            self.review_broker(draft, id, now)?;
+        }
+        let one_session_ago = now.uptime.saturating_sub(self.liveness.session_timeout());
+        self.health.review(draft, &mut self.sweeps, one_session_ago.max(self.liveness.listening_since()), now)
+    }
+
+    pub fn register(
         &mut self,
         draft: &mut Draft,
         ticket: Ticket,
@@ -108,7 +135,7 @@ impl Decider {
         validate(draft.image(), new)?;
         let id = new.broker;
         let Some(old) = draft.image().broker(id).cloned() else {
-            if self.sessions.len() >= MAX_BROKERS {
+            if self.liveness.broker_ids().len() >= MAX_BROKERS {
                 let message = format!("cannot register broker {id}: the cluster has {MAX_BROKERS} brokers");
                 return refuse(ErrorCode::LimitExceeded, message, "use the id of a broker that is gone");
             }
@@ -134,9 +161,9 @@ impl Decider {
         }
         // A restart in place needs no wait: the directory's lock shows that the previous incarnation has ended. A
         // copy of the directory has the same id, but another address, or a rival that still sends heartbeats.
-        let is_in_place =
-            (old.directory, &old.address) == (new.directory, &new.address) && !self.is_heard(id, now);
-        if !is_in_place && self.is_live(&old, now) {
+        let is_in_place = (old.directory, &old.address) == (new.directory, &new.address)
+            && !self.liveness.is_heard(id, now);
+        if !is_in_place && self.liveness.is_live(&old, now) {
             return Err(in_use(id, &old.address).into());
         }
         let loss = if old.directory != new.directory && !adopt_logs::changed_disk_unseen(draft.image(), new) {
@@ -150,12 +177,12 @@ impl Decider {
         };
         if old.reason != Reason::Starting {
             self.replaced_incarnations.push_front((id, old.run));
-            self.replaced_incarnations.truncate(REMEMBERED_RUNS);
+            self.replaced_incarnations.truncate(REMEMBERED_INCARNATIONS);
         }
         if old.state != BrokerState::Fenced {
             self.set_state(draft, &old, BrokerState::Fenced, loss.reason())?;
         }
-        self.sweeps.insert(id, Sweep::urgent());
+        self.sweeps.start(id);
         let arrival = Arrival { registration: new.clone(), tickets: vec![ticket], loss };
         for ticket in self.arrivals.insert(id, arrival).into_iter().flat_map(|earlier| earlier.tickets) {
             draft.reply(ticket, Err(in_use(id, &new.address)));
@@ -163,24 +190,64 @@ impl Decider {
         Ok(CommandOutcome::Parked)
     }
 
-    /// Takes the step that was waiting for every partition of `id` to meet the rules.
-    pub(super) fn after_sweep(
+    /// Sweeps as far as the round allows, and admits each broker whose sweep has ended. `visit` gets every partition
+    /// that is swept. Returns the registrations that must run again, because the entry had no room for their logs.
+    pub fn repair(
+        &mut self,
+        draft: &mut Draft,
+        mut visit: impl FnMut(&Image, PartitionId, &Partition),
+        now: Now,
+    ) -> Result<Vec<(Ticket, Registration)>, ApplyError> {
+        let (mut visits, mut unfinished) = (PARTITIONS_PER_ROUND, Vec::new());
+        while let Some(id) = self.sweeps.finish_one(draft, &self.arrivals, &mut visits, &mut visit)? {
+            let Some(Arrival { registration, tickets, loss }) = self.arrivals.remove(&id) else {
+                self.review_broker(draft, id, now)?;
+                continue;
+            };
+            let reply = self.admit(draft, &registration, loss.reason(), now)?;
+            if adopt_logs::adopt_logs(draft, &registration)? {
+                tickets.into_iter().for_each(|ticket| draft.reply(ticket, Ok(reply.clone())));
+            } else {
+                unfinished.extend(tickets.into_iter().map(|ticket| (ticket, registration.clone())));
+            }
+        }
+        Ok(unfinished)
+    }
+
+    /// A dry run checks all but that the broker is empty.
+    pub fn remove(
         &mut self,
         draft: &mut Draft,
         id: BrokerId,
+        dry_run: bool,
         now: Now,
-    ) -> Result<(), ApplyError> {
-        let Some(Arrival { registration, tickets, loss }) = self.arrivals.remove(&id) else {
-            return self.review_broker(draft, id, now);
-        };
-        let reply = self.admit(draft, &registration, loss.reason(), now)?;
-        if adopt_logs::adopt_logs(draft, &registration)? {
-            tickets.into_iter().for_each(|ticket| draft.reply(ticket, Ok(reply.clone())));
-        } else {
-            self.queue
-                .extend(tickets.into_iter().map(|ticket| (ticket, Command::Register(registration.clone()))));
+    ) -> Result<(), Failure> {
+        let broker = known_broker(draft.image(), id, "remove")?;
+        // A running broker would exit, and whatever restarts it would register it as a new one.
+        if self.liveness.is_live(broker, now) || self.arrivals.contains_key(&id) {
+            let message = format!("cannot remove broker {id}: it is running, at {}", broker.address);
+            return refuse(
+                ErrorCode::Refused,
+                message,
+                format!("run `raftline cluster drain {id}`, then stop it"),
+            );
+        } else if dry_run {
+            return Ok(());
+        } else if let held @ 1.. = draft.image().hosted_count(id) {
+            let message = format!("cannot remove broker {id}: it still holds replicas ({held})");
+            return refuse(ErrorCode::Refused, message, format!("run `raftline cluster drain {id}` first"));
         }
-        Ok(())
+        self.liveness.end(id);
+        self.sweeps.cancel(id);
+        self.health.forget(id);
+        Ok(draft.push(format!("broker {id} was removed"), vec![Record::BrokerRemoved(id)])?)
+    }
+
+    fn review_broker(&mut self, draft: &mut Draft, id: BrokerId, now: Now) -> Result<(), ApplyError> {
+        let image = draft.image().clone();
+        let Some(broker) = image.broker(id) else { return Ok(()) };
+        let change = self.liveness.review(draft, broker, !self.sweeps.is_running(id), now);
+        change.map_or(Ok(()), |(state, reason)| self.set_state(draft, broker, state, reason))
     }
 
     fn admit(
@@ -204,17 +271,16 @@ impl Decider {
             draining: draft.image().broker(new.broker).is_some_and(|old| old.draining),
         };
         // Any offset past the committed image includes this entry.
-        self.sessions
-            .insert(broker.id, Session::registered(broker.epoch, draft.image().offset().next(), now));
+        self.liveness.start(broker.id, broker.epoch, draft.image().offset().next(), now);
         self.last_arrival = now.uptime;
-        self.ward.forget(broker.id);
+        self.health.forget(broker.id);
         let reply = registered(draft.image(), &broker);
         draft.push(format!("broker {} registered ({why})", broker.id), vec![Record::BrokerSet(broker)])?;
         Ok(reply)
     }
 
     /// Changes a broker's state, and starts the sweep that brings its partitions in line.
-    pub(super) fn set_state(
+    fn set_state(
         &mut self,
         draft: &mut Draft,
         old: &Broker,
@@ -223,11 +289,11 @@ impl Decider {
     ) -> Result<(), ApplyError> {
         // Stopping and fenced brokers are barred from the same things.
         if (old.state == BrokerState::Active) != (state == BrokerState::Active) {
-            self.sweeps.insert(old.id, Sweep::urgent());
+            self.sweeps.start(old.id);
         }
-        self.sessions.entry(old.id).and_modify(Session::forget_progress);
+        self.liveness.forget_progress(old.id);
         let broker = Broker { state, reason, ..old.clone() };
-        draft.push(cause(&broker), vec![Record::BrokerSet(broker)])
+        draft.push(cause_of_state(&broker), vec![Record::BrokerSet(broker)])
     }
 }
 

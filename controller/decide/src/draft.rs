@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use raftline_metadata::{ApplyError, Change, Delta, Entry, Image, Partition, Record};
 use raftline_proto::{Error, Now, PartitionId, TopicId};
 
-use super::{Effect, Reply, Round, Ticket};
+use super::round::{Effect, Reply, Round, Ticket};
 
 /// At least what the framing of a change, a record or a partition takes.
 const FRAMING_BYTES: usize = 28;
@@ -22,18 +23,21 @@ pub(super) struct Draft {
     changed: Vec<PartitionId>,
     room: usize,
     round: Round,
+    /// The uptime at which the next round is wanted.
+    due: Duration,
     /// The user whose command is being decided.
     pub user: Option<Arc<str>>,
 }
 
 impl Draft {
-    pub fn new(image: &Image, room: usize) -> Draft {
+    pub fn new(image: &Image, room: usize, due: Duration) -> Draft {
         Draft {
             image: image.clone(),
             changes: Vec::new(),
             changed: Vec::new(),
             room,
             round: Round::default(),
+            due,
             user: None,
         }
     }
@@ -87,6 +91,15 @@ impl Draft {
 
     pub fn effect(&mut self, effect: Effect) {
         self.round.effects.push(effect);
+    }
+
+    /// Asks for the next round to come no later than `uptime`.
+    pub fn wake_by(&mut self, uptime: Duration) {
+        self.due = self.due.min(uptime);
+    }
+
+    pub fn due(&self) -> Duration {
+        self.due
     }
 
     pub fn finish(self, now: Now) -> Round {

@@ -6,23 +6,21 @@
 //! placement varies so that the partitions of a failed leader spread over the other brokers.
 //!
 //! An eligible replica that restarts is no longer believed on its own word: its disk may have been damaged or
-//! put back meanwhile. [`recovery`](super::recovery) compares its log with the others' first.
+//! put back meanwhile. [`unclean_recovery`](super::unclean_recovery) compares its log with the others' first.
 //!
 //! A broker with an [ailment](super::ailments) leads only if no healthy replica is in sync, and stays in an ISR only
 //! if that would fall below the minimum without it.
 
-use std::collections::BTreeMap;
-
 use raftline_metadata::{Durability, Feature, Image, Members, Partition, Topic};
 use raftline_proto::BrokerId;
 
-use super::brokers::{Arrival, Loss};
+use super::arrivals::{Arrivals, Loss};
 
 /// What is known of the brokers.
 #[derive(Clone, Copy)]
 pub(super) struct Roster<'a> {
     pub image: &'a Image,
-    pub arrivals: &'a BTreeMap<BrokerId, Arrival>,
+    pub arrivals: &'a Arrivals,
 }
 
 impl Roster<'_> {

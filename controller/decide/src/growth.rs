@@ -8,11 +8,11 @@ use raftline_proto::{BrokerId, TopicId};
 
 use super::draft::Draft;
 use super::moves::retarget_all;
-use super::{Decider, plan};
+use super::plan;
 
 /// All that decides how far users' topics can grow. While it stays the same they are not looked at again.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Room {
+struct Room {
     wanted: usize,
     takers: Vec<BrokerId>,
 }
@@ -24,8 +24,13 @@ impl Room {
     }
 }
 
-impl Decider {
-    pub(super) fn grow_topics(&mut self, draft: &mut Draft) -> Result<(), ApplyError> {
+#[derive(Debug, Default)]
+pub(super) struct TopicGrowth {
+    grown_in: Option<Room>,
+}
+
+impl TopicGrowth {
+    pub fn run(&mut self, draft: &mut Draft) -> Result<(), ApplyError> {
         if let Some(plan) = plan::grow_internal(draft.image()) {
             retarget_all(draft, &plan)?;
         }
@@ -36,7 +41,7 @@ impl Decider {
         if retarget_all(draft, &plan::grow(draft.image()))?.is_some() && end_growth(draft)? {
             self.grown_in = room;
         } else {
-            self.due = std::time::Duration::ZERO;
+            draft.wake_by(std::time::Duration::ZERO);
         }
         Ok(())
     }

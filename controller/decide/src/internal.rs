@@ -6,7 +6,7 @@ use raftline_metadata::{INTERNAL_PARTITIONS, INTERNAL_TOPICS, Image, Settings};
 use raftline_proto::limits::MAX_BATCH_BYTES;
 use raftline_proto::{Error, ErrorCode};
 
-use super::{CreateTopic, refuse};
+use super::round::{CreateTopic, refuse};
 
 /// Only closed segments are compacted, and a new coordinator reads whatever has not been.
 const SEGMENT_BYTES: usize = 16 << 20;

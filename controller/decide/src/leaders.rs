@@ -11,9 +11,10 @@ use std::time::Duration;
 use raftline_metadata::{ApplyError, Image, Members, Partition, Topic};
 use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, PartitionId};
 
+use super::arrivals::Arrivals;
 use super::draft::Draft;
 use super::elections::Roster;
-use super::{CommandOutcome, Decider, Failure, Reply};
+use super::round::{CommandOutcome, Failure, Reply};
 
 pub(super) const STABLE_FOR: Duration = Duration::from_secs(5);
 pub(super) const FIRST_SHUN: Duration = Duration::from_secs(300);
@@ -35,7 +36,7 @@ pub struct Appointment {
 
 /// The partitions whose preferred replica is in sync and does not lead.
 #[derive(Debug, Default)]
-pub(super) struct Returns {
+pub(super) struct PreferredLeaders {
     waiting: BTreeMap<PartitionId, (BrokerId, Duration)>,
     by_time: BTreeSet<(Duration, PartitionId)>,
     shunned: BTreeMap<BrokerId, Shun>,
@@ -54,7 +55,7 @@ fn rightful_leader(partition: &Partition) -> Option<BrokerId> {
         .then_some(first)
 }
 
-impl Returns {
+impl PreferredLeaders {
     /// Takes note of a partition's latest state. The wait starts again if its replica drops out.
     pub fn consider(&mut self, id: PartitionId, partition: &Partition, now: Now) {
         let rightful = rightful_leader(partition);
@@ -87,74 +88,73 @@ impl Returns {
     fn next_due(&self) -> Option<Duration> {
         self.by_time.first().map(|(due, _)| self.next_slice.max(*due))
     }
-}
 
-impl Decider {
-    pub(super) fn return_leaders(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
+    /// Gives the partitions whose wait is over back to their preferred leaders.
+    pub fn run(&mut self, draft: &mut Draft, arrivals: &Arrivals, now: Now) -> Result<(), ApplyError> {
         let image = draft.image().clone();
-        let roster = Roster { image: &image, arrivals: &self.arrivals };
-        let (returns, mut slice, mut looked_at) = (&mut self.returns, draft.slice(), 0);
+        let roster = Roster { image: &image, arrivals };
+        let (mut slice, mut looked_at) = (draft.slice(), 0);
         while looked_at < RETURNS_PER_SLICE
             && !slice.is_full()
-            && returns.next_due().is_some_and(|due| due <= now.uptime)
-            && let Some((_, id)) = returns.by_time.pop_first()
+            && self.next_due().is_some_and(|due| due <= now.uptime)
+            && let Some((_, id)) = self.by_time.pop_first()
         {
             looked_at += 1;
-            returns.waiting.remove(&id);
+            self.waiting.remove(&id);
             let settled = image.partition(id).filter(|(topic, old)| roster.is_settled(topic, old));
             let rightful = settled.and_then(|(_, old)| Some((old, rightful_leader(old)?)));
             // The sweep that follows a recovery from an ailment brings the partition back here.
             let Some((old, broker)) = rightful.filter(|(_, broker)| image.is_healthy(*broker)) else {
                 continue;
             };
-            match returns.shunned.get(&broker).map(|shun| shun.since + shun.length) {
-                Some(until) if until > now.uptime => returns.wait(id, broker, until),
+            match self.shunned.get(&broker).map(|shun| shun.since + shun.length) {
+                Some(until) if until > now.uptime => self.wait(id, broker, until),
                 _ => {
                     slice.set(&format!("preferred leader {broker} is back in sync"), id, led_by(old, broker))
                 }
             }
         }
         if looked_at > 0 {
-            returns.next_slice = now.uptime + SLICE_PAUSE;
+            self.next_slice = now.uptime + SLICE_PAUSE;
         }
-        if let Some(due) = returns.next_due() {
-            self.wake_by(due);
+        if let Some(due) = self.next_due() {
+            draft.wake_by(due);
         }
         draft.push_slice(slice)
     }
+}
 
-    pub(super) fn appoint(
-        &mut self,
-        draft: &mut Draft,
-        appointments: &[Appointment],
-    ) -> Result<CommandOutcome, Failure> {
-        let image = draft.image().clone();
-        let roster = Roster { image: &image, arrivals: &self.arrivals };
-        let (mut slice, mut done) = (draft.slice(), BTreeSet::new());
-        let mut rest = appointments.iter().peekable();
-        while let Some(appointment) = rest.next_if(|_| !slice.is_full()) {
-            let Appointment { partition: id, leader, .. } = *appointment;
-            let Some((topic, old)) = image.partition(id) else { continue };
-            if !appointment.fits(&image, topic, old) || !done.insert(id) {
-                continue;
-            }
-            let mut next = led_by(old, leader);
-            let cause = if appointment.forced.is_some() {
-                // The others may hold records that the winner lacks, so their claims end here.
-                (next.isr, next.eligible, next.last_known_elr) =
-                    (Members::from_elem(leader, 1), Members::new(), Members::new());
-                format!(
-                    "an operator forced an election, and broker {leader} had the longest log of the live replicas"
-                )
-            } else {
-                "an operator asked for the preferred leader".into()
-            };
-            slice.set(&cause, id, roster.settle(topic, old, next));
+pub(super) fn appoint(
+    draft: &mut Draft,
+    appointments: &[Appointment],
+    arrivals: &Arrivals,
+) -> Result<CommandOutcome, Failure> {
+    let image = draft.image().clone();
+    let roster = Roster { image: &image, arrivals };
+    let (mut slice, mut done) = (draft.slice(), BTreeSet::new());
+    let mut rest = appointments.iter().peekable();
+    while let Some(appointment) = rest.next_if(|_| !slice.is_full()) {
+        let Appointment { partition: id, leader, .. } = *appointment;
+        let Some((topic, old)) = image.partition(id) else { continue };
+        if !appointment.fits(&image, topic, old) || !done.insert(id) {
+            continue;
         }
-        draft.push_slice(slice)?;
-        // On the next pass, the appointments that were already decided have a stale epoch and are skipped.
-        Ok(if rest.peek().is_some() { CommandOutcome::Again } else { CommandOutcome::Done(Reply::Done) })
+        let mut next = led_by(old, leader);
+        let cause = if appointment.forced.is_some() {
+            // The others may hold records that the winner lacks, so their claims end here.
+            (next.isr, next.eligible, next.last_known_elr) =
+                (Members::from_elem(leader, 1), Members::new(), Members::new());
+            format!(
+                "an operator forced an election, and broker {leader} had the longest log of the live replicas"
+            )
+        } else {
+            "an operator asked for the preferred leader".into()
+        };
+        slice.set(&cause, id, roster.settle(topic, old, next));
     }
+    draft.push_slice(slice)?;
+    // On the next pass, the appointments that were already decided have a stale epoch and are skipped.
+    Ok(if rest.peek().is_some() { CommandOutcome::Again } else { CommandOutcome::Done(Reply::Done) })
 }
 
 impl Appointment {

@@ -2,13 +2,14 @@
 //!
 //! All of this is soft state, and none of it decides safety. A wrong guess costs a failover.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use raftline_metadata::{ApplyError, Broker, BrokerState, Image, Reason};
+use raftline_metadata::{Broker, BrokerState, Image, Reason};
 use raftline_proto::{BrokerEpoch, BrokerId, MetadataOffset, Now};
 
 use super::draft::Draft;
-use super::{Decider, Effect, Event};
+use super::round::{Effect, Event};
 
 /// A dying process may close its listener after its heartbeat stream, so probes are repeated, with
 /// pauses that double from this one.
@@ -19,8 +20,18 @@ const TIME_TO_RECONNECT: Duration = Duration::from_millis(1);
 /// A few heartbeats.
 const RECENTLY_HEARD: Duration = Duration::from_secs(1);
 
+#[derive(Debug)]
+pub(super) struct Liveness {
+    session_timeout: Duration,
+    /// One for each registered broker.
+    sessions: BTreeMap<BrokerId, Session>,
+    /// Silence before this time does not count: this controller was not listening.
+    listening_since: Duration,
+    last_round: Duration,
+}
+
 #[derive(Debug, Default)]
-pub(super) struct Session {
+struct Session {
     epoch: BrokerEpoch,
     heard: Option<Duration>,
     streams: u32,
@@ -34,34 +45,60 @@ pub(super) struct Session {
     probe_pause: Duration,
 }
 
-impl Session {
-    /// The session of a broker that a new controller finds in the image. `brokers` is the size of the cluster.
-    pub fn inherited(epoch: BrokerEpoch, brokers: usize, now: Now) -> Session {
-        let pause = TIME_TO_RECONNECT * brokers as u32;
-        Session { epoch, next_probe: now.uptime + pause, probe_pause: pause, ..Session::default() }
+impl Liveness {
+    /// A new controller gives each broker of `image` a full session.
+    pub fn new(image: &Image, session_timeout: Duration, now: Now) -> Liveness {
+        let probe_pause = TIME_TO_RECONNECT * image.brokers().count() as u32;
+        let inherit = |broker: &Broker| {
+            let next_probe = now.uptime + probe_pause;
+            (broker.id, Session { epoch: broker.epoch, next_probe, probe_pause, ..Session::default() })
+        };
+        let sessions = image.brokers().map(inherit).collect();
+        Liveness { session_timeout, sessions, listening_since: now.uptime, last_round: now.uptime }
     }
 
-    pub fn registered(epoch: BrokerEpoch, offset: MetadataOffset, now: Now) -> Session {
-        Session { epoch, heard: Some(now.uptime), catch_up_to: Some(offset), ..Session::default() }
+    pub fn session_timeout(&self) -> Duration {
+        self.session_timeout
+    }
+
+    pub fn listening_since(&self) -> Duration {
+        self.listening_since
+    }
+
+    pub fn broker_ids(&self) -> impl ExactSizeIterator<Item = BrokerId> {
+        self.sessions.keys().copied()
+    }
+
+    /// Starts the session of a broker that has registered in the entry at `offset`.
+    pub fn start(&mut self, id: BrokerId, epoch: BrokerEpoch, offset: MetadataOffset, now: Now) {
+        let session =
+            Session { epoch, heard: Some(now.uptime), catch_up_to: Some(offset), ..Session::default() };
+        self.sessions.insert(id, session);
+    }
+
+    pub fn end(&mut self, id: BrokerId) {
+        self.sessions.remove(&id);
     }
 
     /// Only a heartbeat that comes after a fence can lift it.
-    pub fn forget_progress(&mut self) {
-        (self.catch_up_to, self.caught_up) = (None, false);
+    pub fn forget_progress(&mut self, id: BrokerId) {
+        self.sessions
+            .entry(id)
+            .and_modify(|session| (session.catch_up_to, session.caught_up) = (None, false));
     }
-}
 
-impl Decider {
-    /// Takes note of news about one registration. `image` is the one that the next round decides on.
-    pub fn observe(&mut self, image: &Image, id: BrokerId, epoch: BrokerEpoch, event: Event, now: Now) {
-        let Some(session) = self.sessions.get_mut(&id).filter(|session| session.epoch == epoch) else {
-            return;
-        };
-        match event {
+    pub fn is_current(&self, id: BrokerId, epoch: BrokerEpoch) -> bool {
+        self.sessions.get(&id).is_some_and(|session| session.epoch == epoch)
+    }
+
+    /// Returns whether the event calls for a round.
+    pub fn observe(&mut self, image: &Image, id: BrokerId, event: &Event, now: Now) -> bool {
+        let Some(session) = self.sessions.get_mut(&id) else { return false };
+        match *event {
             Event::Connected => {
                 session.streams += 1;
                 session.refused = false;
-                return;
+                return false;
             }
             Event::Disconnected => {
                 session.streams = session.streams.saturating_sub(1);
@@ -71,102 +108,86 @@ impl Decider {
                 (session.heard, session.refused) = (Some(now.uptime), false);
                 session.stopping |= stopping;
                 if image.is_active(id) && !stopping {
-                    return;
+                    return false;
                 }
                 session.caught_up = applied >= *session.catch_up_to.get_or_insert(image.offset());
             }
-            Event::Symptoms(symptoms) => {
-                if !self.ward.record(id, symptoms, now)
-                    && image.broker(id).is_some_and(|it| it.ailment.is_none())
-                {
-                    return;
-                }
-            }
             Event::Refused => session.refused = session.streams == 0,
-            Event::LogEnds(ends) => self.recovery.record(id, epoch, ends),
+            Event::Symptoms(_) | Event::LogEnds(_) => {}
         }
-        self.due = Duration::ZERO;
+        true
     }
 
     /// Whether the process that holds this registration may still be running.
-    pub(super) fn is_live(&self, broker: &Broker, now: Now) -> bool {
+    pub fn is_live(&self, broker: &Broker, now: Now) -> bool {
         let session = &self.sessions[&broker.id];
-        let recent =
-            session.heard.is_some_and(|heard| now.since(heard) < self.decider_config.session_timeout);
+        let recent = session.heard.is_some_and(|heard| now.since(heard) < self.session_timeout);
         broker.state != BrokerState::Fenced
             || (recent && !session.refused && broker.reason != Reason::ShutDown)
     }
 
     /// Whether a heartbeat stream of this broker is open, and has been used lately.
-    pub(super) fn is_heard(&self, id: BrokerId, now: Now) -> bool {
+    pub fn is_heard(&self, id: BrokerId, now: Now) -> bool {
         let session = &self.sessions[&id];
         session.streams > 0 && session.heard.is_some_and(|heard| now.since(heard) < RECENTLY_HEARD)
     }
 
-    pub(super) fn review_sessions(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
-        // There are ten rounds in each session timeout. A long gap means that this controller stood still, and not
-        // the brokers.
-        if now.since(self.last_round) > self.decider_config.session_timeout / 3 {
+    pub fn begin_round(&mut self, now: Now) {
+        // A long gap between rounds means that this controller stood still, and not the brokers.
+        if now.since(std::mem::replace(&mut self.last_round, now.uptime)) > self.session_timeout / 3 {
             self.listening_since = now.uptime;
         }
-        self.last_round = now.uptime;
-        self.due = now.uptime + self.decider_config.session_timeout / 10;
-        let ids: Vec<_> = self.sessions.keys().copied().collect();
-        ids.into_iter().try_for_each(|id| self.review_broker(draft, id, now))
     }
 
-    pub(super) fn review_broker(
+    /// The state that a broker must change to, if any. `is_swept` says that its partitions meet the rules.
+    pub fn review(
         &mut self,
         draft: &mut Draft,
-        id: BrokerId,
+        broker: &Broker,
+        is_swept: bool,
         now: Now,
-    ) -> Result<(), ApplyError> {
-        let image = draft.image().clone();
-        let (Some(broker), Some(session)) = (image.broker(id), self.sessions.get(&id)) else { return Ok(()) };
-        let timeout = self.decider_config.session_timeout;
-        let expires = session.heard.unwrap_or_default().max(self.listening_since) + timeout;
-        let swept = !self.sweeps.contains_key(&id);
+    ) -> Option<(BrokerState, Reason)> {
+        let session = self.sessions.get_mut(&broker.id)?;
+        let expires = session.heard.unwrap_or_default().max(self.listening_since) + self.session_timeout;
         match broker.state {
             BrokerState::Active | BrokerState::Stopping if session.refused => {
-                self.set_state(draft, broker, BrokerState::Fenced, Reason::ConnectionRefused)
+                Some((BrokerState::Fenced, Reason::ConnectionRefused))
             }
             BrokerState::Active | BrokerState::Stopping if now.uptime >= expires => {
-                self.set_state(draft, broker, BrokerState::Fenced, Reason::Silent(timeout))
+                Some((BrokerState::Fenced, Reason::Silent(self.session_timeout)))
             }
-            BrokerState::Active if session.stopping => {
-                self.set_state(draft, broker, BrokerState::Stopping, Reason::AskedToStop)
-            }
+            BrokerState::Active if session.stopping => Some((BrokerState::Stopping, Reason::AskedToStop)),
             BrokerState::Active => {
-                self.wake_by(expires);
-                self.probe_if_due(draft, broker, now);
-                Ok(())
+                draft.wake_by(expires);
+                session.probe_if_due(draft, broker, now);
+                None
             }
             // The broker's partitions must be repaired first, or it could keep leaderships from before it was fenced.
-            _ if !swept => Ok(()),
+            _ if !is_swept => None,
             _ if session.stopping || broker.state == BrokerState::Stopping => {
-                draft.effect(Effect::MayStop { broker: id, epoch: broker.epoch });
-                if broker.reason == Reason::ShutDown {
-                    return Ok(());
-                }
-                self.set_state(draft, broker, BrokerState::Fenced, Reason::ShutDown)
+                draft.effect(Effect::MayStop { broker: broker.id, epoch: broker.epoch });
+                (broker.reason != Reason::ShutDown).then_some((BrokerState::Fenced, Reason::ShutDown))
             }
-            _ if session.caught_up && self.is_live(broker, now) => {
-                self.set_state(draft, broker, BrokerState::Active, Reason::CaughtUp)
-            }
-            _ => Ok(()),
+            _ => (session.caught_up && self.is_live(broker, now))
+                .then_some((BrokerState::Active, Reason::CaughtUp)),
         }
     }
+}
 
+impl Session {
     fn probe_if_due(&mut self, draft: &mut Draft, broker: &Broker, now: Now) {
-        let Some(session) = self.sessions.get_mut(&broker.id).filter(|session| session.streams == 0) else {
+        if self.streams > 0 {
             return;
-        };
-        if now.uptime >= session.next_probe {
-            session.probe_pause = (session.probe_pause * 2).max(FIRST_PROBE_PAUSE);
-            session.next_probe = now.uptime + session.probe_pause;
-            let address = broker.address.clone();
-            draft.effect(Effect::Probe { broker: broker.id, epoch: broker.epoch, address });
         }
-        self.due = self.due.min(session.next_probe);
+        if now.uptime >= self.next_probe {
+            self.probe_pause = (self.probe_pause * 2).max(FIRST_PROBE_PAUSE);
+            self.next_probe = now.uptime + self.probe_pause;
+            draft.effect(Effect::Probe {
+                broker: broker.id,
+                epoch: broker.epoch,
+                address: broker.address.clone(),
+            });
+        }
+        draft.wake_by(self.next_probe);
     }
 }

@@ -12,43 +12,47 @@
 //! - A removal raises the leader epoch. A leader may read a removal and a later addition together,
 //!   and must not go on crediting that replica with a log that it has deleted in between.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use raftline_metadata::{ApplyError, Image, Move, Partition, Topic};
-use raftline_proto::{BrokerId, ErrorCode};
+use raftline_proto::{BrokerId, ErrorCode, PartitionId};
 
+use super::arrivals::Arrivals;
 use super::draft::Draft;
 use super::elections::Roster;
 use super::plan::{self, Plan, Retarget};
-use super::{CommandOutcome, Decider, Failure, Reply, growth, refuse};
+use super::round::{CommandOutcome, Failure, Reply, refuse};
 
 /// Bounds the time of a round in which few moves can take a step.
 const MOVES_PER_ROUND: usize = 50_000;
 
-impl Decider {
-    pub(super) fn start_moves(&mut self, draft: &mut Draft, plan: &Plan) -> Result<CommandOutcome, Failure> {
-        for lowered in plan.moves.iter().filter(|wanted| wanted.to.len() < wanted.from.len()) {
-            growth::stop(draft, lowered.partition.topic, lowered.cause.to_string())?;
-        }
-        match retarget_all(draft, plan)? {
-            None => Ok(CommandOutcome::Again),
-            Some(0) => Ok(CommandOutcome::Done(Reply::Done)),
-            // The code is retriable, and a repeat plans on a newer image.
-            Some(stale) => refuse(
-                ErrorCode::Unavailable,
-                format!("{stale} partitions changed while their moves were being planned"),
-                "run the command again",
-            ),
-        }
+#[derive(Debug)]
+pub(super) struct MoveManager {
+    /// The moving partitions that have changed, and so may be able to take a step.
+    changed: BTreeSet<PartitionId>,
+}
+
+impl MoveManager {
+    pub fn new(image: &Image) -> MoveManager {
+        MoveManager { changed: image.moving().collect() }
+    }
+
+    pub fn consider(&mut self, id: PartitionId, partition: &Partition) {
+        self.changed.extend(partition.moving.is_some().then_some(id));
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.changed.is_empty()
     }
 
     /// Takes the next step of each move whose partition has changed since it was last looked at.
-    pub(super) fn advance_moves(&mut self, draft: &mut Draft) -> Result<(), ApplyError> {
+    pub fn advance(&mut self, draft: &mut Draft, arrivals: &Arrivals) -> Result<(), ApplyError> {
         let image = draft.image().clone();
-        let roster = Roster { image: &image, arrivals: &self.arrivals };
+        let roster = Roster { image: &image, arrivals };
         let mut slice = draft.slice();
         for _ in 0..MOVES_PER_ROUND {
-            let Some(id) = (!slice.is_full()).then(|| self.stirred_moves.pop_first()).flatten() else {
+            let Some(id) = (!slice.is_full()).then(|| self.changed.pop_first()).flatten() else {
                 break;
             };
             // A partition that breaks a rule is about to be repaired, and that change brings it back here.
@@ -61,6 +65,19 @@ impl Decider {
             }
         }
         draft.push_slice(slice)
+    }
+}
+
+pub(super) fn start(draft: &mut Draft, plan: &Plan) -> Result<CommandOutcome, Failure> {
+    match retarget_all(draft, plan)? {
+        None => Ok(CommandOutcome::Again),
+        Some(0) => Ok(CommandOutcome::Done(Reply::Done)),
+        // The code is retriable, and a repeat plans on a newer image.
+        Some(stale) => refuse(
+            ErrorCode::Unavailable,
+            format!("{stale} partitions changed while their moves were being planned"),
+            "run the command again",
+        ),
     }
 }
 

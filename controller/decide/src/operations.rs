@@ -1,13 +1,16 @@
 //! What operators ask for beyond topics: moves, elections, the throttle, and retiring a broker.
 
-use raftline_metadata::{Broker, Image, Record};
+use raftline_metadata::{Broker, Record};
 use raftline_proto::units::{UNLIMITED_RATE, format_rate};
 use raftline_proto::{BrokerId, Error, ErrorCode, Now};
 
+use super::brokers::BrokerManager;
+use super::checks::known_broker;
 use super::draft::Draft;
-use super::leaders::Appointment;
+use super::leaders::{self, Appointment};
 use super::plan::Plan;
-use super::{CommandOutcome, Decider, Failure, Reply, growth, refuse};
+use super::round::{CommandOutcome, Failure, Reply, refuse};
+use super::{growth, moves};
 
 #[derive(Clone, Debug)]
 pub enum Operation {
@@ -28,61 +31,31 @@ pub enum Operation {
     },
 }
 
-pub(super) fn known_broker<'a>(image: &'a Image, id: BrokerId, verb: &str) -> Result<&'a Broker, Error> {
-    image.broker(id).ok_or_else(|| {
-        Error::new(ErrorCode::UnknownBroker, format!("cannot {verb} broker {id}: it is not registered"))
-            .with_help("`raftline cluster status` lists the brokers")
-    })
-}
-
-impl Decider {
-    pub(super) fn operate(
-        &mut self,
-        draft: &mut Draft,
-        operation: &Operation,
-        now: Now,
-    ) -> Result<CommandOutcome, Failure> {
-        match *operation {
-            Operation::Move(ref plan) => return self.start_moves(draft, plan),
-            Operation::Elect(ref appointments) => return self.appoint(draft, appointments),
-            Operation::SetThrottle(rate) => set_throttle(draft, rate)?,
-            Operation::StopGrowth(ref name) => {
-                let id = draft.image().topic_named(name).ok_or_else(|| Error::unknown_topic(name))?.id;
-                growth::stop(draft, id, format!("topic {name} was given a number of replicas"))?;
+pub(super) fn run(
+    draft: &mut Draft,
+    operation: &Operation,
+    brokers: &mut BrokerManager,
+    now: Now,
+) -> Result<CommandOutcome, Failure> {
+    match *operation {
+        Operation::Move(ref plan) => {
+            for lowered in plan.moves.iter().filter(|wanted| wanted.to.len() < wanted.from.len()) {
+                growth::stop(draft, lowered.partition.topic, lowered.cause.to_string())?;
             }
-            Operation::SetDraining { broker, draining } => set_draining(draft, broker, draining)?,
-            Operation::RemoveBroker { broker, dry_run } => self.remove_broker(draft, broker, dry_run, now)?,
+            return moves::start(draft, plan);
         }
-        Ok(CommandOutcome::Done(Reply::Done))
-    }
-
-    fn remove_broker(
-        &mut self,
-        draft: &mut Draft,
-        id: BrokerId,
-        dry_run: bool,
-        now: Now,
-    ) -> Result<(), Failure> {
-        let broker = known_broker(draft.image(), id, "remove")?;
-        // A running broker would exit, and whatever restarts it would register it as a new one.
-        if self.is_live(broker, now) || self.arrivals.contains_key(&id) {
-            let message = format!("cannot remove broker {id}: it is running, at {}", broker.address);
-            return refuse(
-                ErrorCode::Refused,
-                message,
-                format!("run `raftline cluster drain {id}`, then stop it"),
-            );
-        } else if dry_run {
-            return Ok(());
-        } else if let held @ 1.. = draft.image().hosted_count(id) {
-            let message = format!("cannot remove broker {id}: it still holds replicas ({held})");
-            return refuse(ErrorCode::Refused, message, format!("run `raftline cluster drain {id}` first"));
+        Operation::Elect(ref appointments) => {
+            return leaders::appoint(draft, appointments, brokers.arrivals());
         }
-        self.sessions.remove(&id);
-        self.sweeps.remove(&id);
-        self.ward.forget(id);
-        Ok(draft.push(format!("broker {id} was removed"), vec![Record::BrokerRemoved(id)])?)
+        Operation::SetThrottle(rate) => set_throttle(draft, rate)?,
+        Operation::StopGrowth(ref name) => {
+            let id = draft.image().topic_named(name).ok_or_else(|| Error::unknown_topic(name))?.id;
+            growth::stop(draft, id, format!("topic {name} was given a number of replicas"))?;
+        }
+        Operation::SetDraining { broker, draining } => set_draining(draft, broker, draining)?,
+        Operation::RemoveBroker { broker, dry_run } => brokers.remove(draft, broker, dry_run, now)?,
     }
+    Ok(CommandOutcome::Done(Reply::Done))
 }
 
 fn set_draining(draft: &mut Draft, id: BrokerId, draining: bool) -> Result<(), Failure> {

@@ -8,9 +8,12 @@ use std::collections::BTreeSet;
 use raftline_metadata::{Partition, Topic};
 use raftline_proto::{BrokerEpoch, BrokerId, ErrorCode, Now, ids};
 
+use super::arrivals::Arrivals;
+use super::brokers::verify;
 use super::draft::Draft;
 use super::elections::{Roster, admit, expel, keep_in_sync};
-use super::{Caller, CommandOutcome, Decider, Failure, Proposal, ProposalKind, Reply, refuse, verify};
+use super::leaders::PreferredLeaders;
+use super::round::{Caller, CommandOutcome, Failure, Proposal, ProposalKind, Reply, refuse};
 
 pub const MAX_PROPOSALS: usize = 10_000;
 const MAX_DAMAGE_CHARS: usize = 300;
@@ -18,49 +21,47 @@ const MAX_DAMAGE_CHARS: usize = 300;
 /// The state that a proposal leads to, and its cause. The error says why it is refused.
 type Judgement = Result<(Partition, String), String>;
 
-impl Decider {
-    pub(super) fn alter_partitions(
-        &mut self,
-        draft: &mut Draft,
-        caller: &Caller,
-        proposals: &[Proposal],
-        now: Now,
-    ) -> Result<CommandOutcome, Failure> {
-        if proposals.len() > MAX_PROPOSALS {
-            let message = format!("{} proposals are too many for one request", proposals.len());
-            return refuse(ErrorCode::LimitExceeded, message, format!("send at most {MAX_PROPOSALS}"));
-        }
-        let image = draft.image().clone();
-        let from = verify(&image, caller)?.id;
-        let roster = Roster { image: &image, arrivals: &self.arrivals };
-        let mut slice = draft.slice();
-        let mut moved = BTreeSet::new();
-        let mut rest = proposals.iter().peekable();
-        while let Some(Proposal { partition: id, epoch, kind }) = rest.next_if(|_| !slice.is_full()) {
-            let Some((topic, old)) = image.partition(*id) else { continue };
-            if old.epoch != *epoch || moved.contains(id) {
-                continue;
-            }
-            let verdict = match kind {
-                ProposalKind::Damaged(_) if has_no_rival(old, from) => continue,
-                ProposalKind::Damaged(what) => Ok(damaged(old, from, what)),
-                _ if old.leader != Some(from) || !image.is_active(from) => Err("it does not lead".into()),
-                ProposalKind::Isr(members) => new_isr(roster, old, from, members),
-                ProposalKind::HandOver => {
-                    hand_over(roster, topic, old, from).inspect(|_| self.returns.shun(from, now))
-                }
-            };
-            let (next, cause) = verdict.unwrap_or_else(|why| {
-                (old.clone(), format!("a proposal of broker {from} was refused ({why})"))
-            });
-            let next = roster.settle(topic, old, next);
-            slice.set(&cause, *id, next);
-            moved.insert(*id);
-        }
-        draft.push_slice(slice)?;
-        // On the next pass, the proposals that were already decided have a stale epoch and are skipped.
-        Ok(if rest.peek().is_some() { CommandOutcome::Again } else { CommandOutcome::Done(Reply::Done) })
+pub(super) fn decide(
+    draft: &mut Draft,
+    caller: &Caller,
+    proposals: &[Proposal],
+    arrivals: &Arrivals,
+    preferred: &mut PreferredLeaders,
+    now: Now,
+) -> Result<CommandOutcome, Failure> {
+    if proposals.len() > MAX_PROPOSALS {
+        let message = format!("{} proposals are too many for one request", proposals.len());
+        return refuse(ErrorCode::LimitExceeded, message, format!("send at most {MAX_PROPOSALS}"));
     }
+    let image = draft.image().clone();
+    let from = verify(&image, caller)?.id;
+    let roster = Roster { image: &image, arrivals };
+    let mut slice = draft.slice();
+    let mut moved = BTreeSet::new();
+    let mut rest = proposals.iter().peekable();
+    while let Some(Proposal { partition: id, epoch, kind }) = rest.next_if(|_| !slice.is_full()) {
+        let Some((topic, old)) = image.partition(*id) else { continue };
+        if old.epoch != *epoch || moved.contains(id) {
+            continue;
+        }
+        let verdict = match kind {
+            ProposalKind::Damaged(_) if has_no_rival(old, from) => continue,
+            ProposalKind::Damaged(what) => Ok(damaged(old, from, what)),
+            _ if old.leader != Some(from) || !image.is_active(from) => Err("it does not lead".into()),
+            ProposalKind::Isr(members) => new_isr(roster, old, from, members),
+            ProposalKind::HandOver => {
+                hand_over(roster, topic, old, from).inspect(|_| preferred.shun(from, now))
+            }
+        };
+        let (next, cause) = verdict
+            .unwrap_or_else(|why| (old.clone(), format!("a proposal of broker {from} was refused ({why})")));
+        let next = roster.settle(topic, old, next);
+        slice.set(&cause, *id, next);
+        moved.insert(*id);
+    }
+    draft.push_slice(slice)?;
+    // On the next pass, the proposals that were already decided have a stale epoch and are skipped.
+    Ok(if rest.peek().is_some() { CommandOutcome::Again } else { CommandOutcome::Done(Reply::Done) })
 }
 
 fn new_isr(

@@ -9,7 +9,7 @@ use std::time::Duration;
 use raftline_proto::units::format_duration;
 use raftline_proto::{Error, ErrorCode, Now};
 
-use super::CreateTopic;
+use super::round::CreateTopic;
 
 const REMEMBERED_FOR: Duration = Duration::from_secs(60 * 60);
 /// Beyond this many, further names are not remembered.

@@ -7,78 +7,99 @@
 
 use std::collections::BTreeMap;
 
-use raftline_metadata::{ApplyError, Broker, BrokerState, Members, Partition};
-use raftline_proto::{BrokerId, Now, PartitionId, TopicId};
+use raftline_metadata::{ApplyError, Broker, BrokerState, Image, Members, Partition};
+use raftline_proto::{BrokerId, PartitionId, TopicId};
 
+use super::arrivals::Arrivals;
 use super::draft::Draft;
 use super::elections::Roster;
-use super::{Decider, brokers};
 
 /// Bounds the time of a round that finds little to change.
-const PARTITIONS_PER_ROUND: usize = 50_000;
+pub(super) const PARTITIONS_PER_ROUND: usize = 50_000;
+
+/// The sweeps that are under way, by broker.
+#[derive(Debug)]
+pub(super) struct Sweeps(BTreeMap<BrokerId, Sweep>);
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Sweep {
+struct Sweep {
     /// A routine sweep will probably find nothing, so other sweeps go first.
     routine: bool,
     next: PartitionId,
 }
 
-impl Sweep {
-    pub fn urgent() -> Sweep {
-        Sweep { routine: false, next: PartitionId::new(TopicId::from_u128(0), 0) }
-    }
+const FIRST: PartitionId = PartitionId { topic: TopicId::from_u128(0), index: 0 };
 
+impl Sweeps {
     /// The check that a new controller makes of each broker.
-    pub fn audit(broker: &Broker) -> Sweep {
-        Sweep { routine: broker.state == BrokerState::Active, ..Sweep::urgent() }
-    }
-}
-
-impl Decider {
-    pub(super) fn repair(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
-        let mut visits = PARTITIONS_PER_ROUND;
-        while let Some((&id, &sweep)) = self.sweeps.iter().min_by_key(|(_, sweep)| sweep.routine) {
-            if let Some(next) = self.sweep(draft, id, sweep.next, &mut visits, now)? {
-                self.sweeps.insert(id, Sweep { next, ..sweep });
-                break;
-            }
-            self.sweeps.remove(&id);
-            self.after_sweep(draft, id, now)?;
-        }
-        Ok(())
+    pub fn audit(image: &Image) -> Sweeps {
+        let audit = |broker: &Broker| Sweep { routine: broker.state == BrokerState::Active, next: FIRST };
+        Sweeps(image.brokers().map(|broker| (broker.id, audit(broker))).collect())
     }
 
-    /// Returns the partition to go on from, if it did not reach the end.
-    fn sweep(
+    pub fn start(&mut self, id: BrokerId) {
+        self.0.insert(id, Sweep { routine: false, next: FIRST });
+    }
+
+    pub fn cancel(&mut self, id: BrokerId) {
+        self.0.remove(&id);
+    }
+
+    pub fn is_running(&self, id: BrokerId) -> bool {
+        self.0.contains_key(&id)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Goes on with the most urgent sweep, and returns its broker if it has reached the end. `visit` gets each
+    /// partition as it will be, and `visits` counts down how many more this round may look at.
+    pub fn finish_one(
         &mut self,
         draft: &mut Draft,
-        broker: BrokerId,
-        first: PartitionId,
+        arrivals: &Arrivals,
         visits: &mut usize,
-        now: Now,
-    ) -> Result<Option<PartitionId>, ApplyError> {
+        mut visit: impl FnMut(&Image, PartitionId, &Partition),
+    ) -> Result<Option<BrokerId>, ApplyError> {
+        let Some((&broker, sweep)) = self.0.iter_mut().min_by_key(|(_, sweep)| sweep.routine) else {
+            return Ok(None);
+        };
         let image = draft.image().clone();
-        let roster = Roster { image: &image, arrivals: &self.arrivals };
+        let roster = Roster { image: &image, arrivals };
         let mut slice = draft.slice();
         let mut causes = BTreeMap::new();
-        let mut rest = image.hosted_from(broker, first).peekable();
+        let mut rest = image.hosted_from(broker, sweep.next).peekable();
         while let Some(id) = rest.next_if(|_| *visits > 0 && !slice.is_full()) {
             *visits -= 1;
             let Some((topic, old)) = image.partition(id) else { continue };
             let next = roster.settle(topic, old, old.clone());
-            self.recovery.consider(&image, id, &next, now);
-            self.returns.consider(id, &next, now);
-            if next.moving.is_some() {
-                self.stirred_moves.insert(id);
-            }
+            visit(&image, id, &next);
             if next != *old {
                 let culprits = culprits(roster, old, &next);
                 slice.set(causes.entry(culprits).or_insert_with_key(|ids| cause(roster, ids)), id, next);
             }
         }
         draft.push_slice(slice)?;
-        Ok(rest.next())
+        if let Some(next) = rest.next() {
+            sweep.next = next;
+            return Ok(None);
+        }
+        self.0.remove(&broker);
+        Ok(Some(broker))
+    }
+}
+
+/// The cause to give for what follows from a broker's state.
+pub(super) fn cause_of_state(broker: &Broker) -> String {
+    let Broker { id, reason, .. } = broker;
+    match broker.state {
+        BrokerState::Active if let Some(ailment) = broker.ailment => {
+            format!("broker {id} gives way ({ailment})")
+        }
+        BrokerState::Active => format!("broker {id} became active ({reason})"),
+        BrokerState::Stopping => format!("broker {id} is stopping ({reason})"),
+        BrokerState::Fenced => format!("broker {id} was fenced ({reason})"),
     }
 }
 
@@ -102,7 +123,7 @@ fn culprits(roster: Roster, old: &Partition, next: &Partition) -> Members {
 fn cause(roster: Roster, culprits: &[BrokerId]) -> String {
     let causes = culprits.iter().filter_map(|id| match roster.arrivals.get(id) {
         Some(arrival) => Some(format!("broker {id} was fenced ({})", arrival.loss.reason())),
-        None => roster.image.broker(*id).map(brokers::cause),
+        None => roster.image.broker(*id).map(cause_of_state),
     });
     causes.collect::<Vec<_>>().join("; ")
 }

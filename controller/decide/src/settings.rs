@@ -7,8 +7,8 @@ use raftline_metadata::{Feature, Record};
 use raftline_proto::Error;
 
 use super::draft::Draft;
+use super::round::{AlterSettings, CommandOutcome, Failure, Reply};
 use super::topics::revise_claims;
-use super::{AlterSettings, CommandOutcome, Failure, Reply};
 
 const CAUSE: &str = "the cluster's settings were changed";
 

@@ -3,37 +3,56 @@
 //! A request is checked whole before anything is allocated or recorded, and may be repeated.
 
 use raftline_metadata::{
-    ApplyError, Durability, Feature, INTERNAL_TOPICS, Image, Members, Record, Settings, Topic, Values,
-    check_topic_name, level, view,
+    ApplyError, Durability, Feature, INTERNAL_TOPICS, Image, Members, Partition, Record, Settings, Topic,
+    Values, check_topic_name, view,
 };
-use raftline_proto::limits::{MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_TOPIC, MAX_REPLICAS};
-use raftline_proto::{BrokerId, Error, ErrorCode, Now, TopicId, ids, v1};
+use raftline_proto::{Error, ErrorCode, Now, TopicId, v1};
 
+use super::arrivals::Arrivals;
+use super::checks::{check_assignments, check_brokers, check_level, check_partitions, check_replicas};
 use super::draft::Draft;
 use super::elections::{Roster, demote};
-use super::{AlterTopic, CommandOutcome, CreateTopic, Decider, Failure, Reply, internal, refuse};
+use super::internal;
+use super::placement::Placer;
+use super::refused::RefusedTopics;
+use super::round::{AlterTopic, CommandOutcome, CreateTopic, Failure, Reply, refuse};
 
-impl Decider {
-    pub(super) fn create_topic(
+#[derive(Debug, Default)]
+pub(super) struct TopicManager {
+    placer: Placer,
+    refused: RefusedTopics,
+}
+
+impl TopicManager {
+    /// Keeps the count of each broker's preferred leaderships right.
+    pub fn on_changed(&mut self, old: Option<&Partition>, new: &Partition) {
+        if new.moving.is_none() && old.is_none_or(|old| old.replicas[0] != new.replicas[0]) {
+            self.placer.recount();
+        }
+    }
+
+    pub fn create(
         &mut self,
         draft: &mut Draft,
         request: &CreateTopic,
+        arrivals: &Arrivals,
         now: Now,
     ) -> Result<CommandOutcome, Failure> {
-        self.refused_topics.check(request, now)?;
-        let outcome = self.try_to_create_topic(draft, request);
+        self.refused.check(request, now)?;
+        let outcome = self.try_to_create(draft, request, arrivals);
         match &outcome {
-            Ok(_) => self.refused_topics.note(request, None, now),
-            Err(Failure::Refused(error)) => self.refused_topics.note(request, Some(error), now),
+            Ok(_) => self.refused.note(request, None, now),
+            Err(Failure::Refused(error)) => self.refused.note(request, Some(error), now),
             Err(_) => {}
         }
         outcome
     }
 
-    fn try_to_create_topic(
+    fn try_to_create(
         &mut self,
         draft: &mut Draft,
         request: &CreateTopic,
+        arrivals: &Arrivals,
     ) -> Result<CommandOutcome, Failure> {
         let request = &*internal::complete(draft.image(), request)?;
         let CreateTopic { name, id, .. } = request;
@@ -79,17 +98,20 @@ impl Decider {
             && replicas < image.settings().wanted_replicas()
             && image.has(Feature::TopicGrowth);
         draft.push(cause.clone(), vec![settings_record(*id, name, &settings)])?;
-        self.add_partitions(draft, cause.clone(), *id, partitions as usize, replicas, assignments)?;
+        let added =
+            self.new_partitions(draft.image(), arrivals, *id, partitions as usize, replicas, assignments);
+        draft.push(cause.clone(), vec![added])?;
         if grows {
             draft.push(cause, vec![Record::GrowthSet { topic: *id, grows }])?;
         }
         Ok(summary(draft.image(), *id))
     }
 
-    pub(super) fn alter_topic(
+    pub fn alter(
         &mut self,
         draft: &mut Draft,
         request: &AlterTopic,
+        arrivals: &Arrivals,
     ) -> Result<CommandOutcome, Failure> {
         let name = &request.name;
         let image = draft.image().clone();
@@ -120,12 +142,14 @@ impl Decider {
             draft.push(cause.clone(), vec![settings_record(topic.id, name, &settings)])?;
         }
         if added > 0 {
-            self.add_partitions(draft, cause, topic.id, added, replicas, &request.assignments)?;
+            let added =
+                self.new_partitions(draft.image(), arrivals, topic.id, added, replicas, &request.assignments);
+            draft.push(cause, vec![added])?;
         }
         Ok(summary(draft.image(), topic.id))
     }
 
-    pub(super) fn delete_topic(
+    pub fn delete(
         &mut self,
         draft: &mut Draft,
         name: &str,
@@ -150,33 +174,31 @@ impl Decider {
         Ok(CommandOutcome::Done(Reply::Done))
     }
 
-    fn add_partitions(
+    fn new_partitions(
         &mut self,
-        draft: &mut Draft,
-        cause: String,
+        image: &Image,
+        arrivals: &Arrivals,
         id: TopicId,
         count: usize,
         each: usize,
         assignments: &[Members],
-    ) -> Result<(), ApplyError> {
-        let image = draft.image();
+    ) -> Record {
         let topic = drafted(image, id);
         let replicas = match assignments {
             [] => self.placer.place(image, topic, count, each),
             _ => self.placer.adopt(assignments),
         };
-        let record = if replicas.iter().all(|id| image.is_healthy(*id)) {
+        if replicas.iter().all(|id| image.is_healthy(*id)) {
             Record::PartitionsAdded { topic: id, replicas_each: each, replicas }
         } else {
-            let roster = Roster { image, arrivals: &self.arrivals };
+            let roster = Roster { image, arrivals };
             let fresh = replicas.chunks(each).map(|replicas| image.new_partition(replicas.into()));
             let settled = fresh.map(|partition| roster.settle(topic, &partition, partition.clone()));
             Record::PartitionsSet {
                 topic: id,
                 partitions: (topic.partitions.len() as u32..).zip(settled).collect(),
             }
-        };
-        draft.push(cause, vec![record])
+        }
     }
 }
 
@@ -225,156 +247,4 @@ fn drafted(image: &Image, id: TopicId) -> &Topic {
 
 fn summary(image: &Image, id: TopicId) -> CommandOutcome {
     CommandOutcome::Done(Reply::Topic(view::topic_summary(drafted(image, id))))
-}
-
-fn check_partitions(image: &Image, action: &str, had: usize, wanted: u32) -> Result<(), Failure> {
-    let total = image.partition_count() - had + wanted as usize;
-    let (code, problem, help) = if (wanted as usize) < had {
-        (
-            ErrorCode::InvalidPartitionCount,
-            format!("it has {had}, and with fewer, keys would move and records would be lost"),
-            "create a topic with fewer partitions, and copy the records to it".into(),
-        )
-    } else if !(1..=MAX_PARTITIONS_PER_TOPIC).contains(&wanted) {
-        (
-            ErrorCode::InvalidPartitionCount,
-            format!("a topic has 1 to {MAX_PARTITIONS_PER_TOPIC}"),
-            format!("pass --partitions {}", if wanted == 0 { "1 or more" } else { "with a lower number" }),
-        )
-    } else if total > MAX_PARTITIONS_PER_CLUSTER {
-        (
-            ErrorCode::LimitExceeded,
-            format!("the cluster would have {total}, and its limit is {MAX_PARTITIONS_PER_CLUSTER}"),
-            "ask for fewer, or delete topics that are not in use".into(),
-        )
-    } else {
-        return Ok(());
-    };
-    refuse(code, format!("{action} with {}: {problem}", counted(wanted as usize, "partition")), help)
-}
-
-/// The cluster's settings may ask for more replicas than there are brokers yet. Whoever asks again gets the topic
-/// once those have registered.
-fn check_brokers(image: &Image, action: &str) -> Result<(), Error> {
-    let (least, missing) = (image.settings().least_default_replicas(), image.missing_brokers());
-    if missing == 0 {
-        return Ok(());
-    }
-    let message = format!(
-        "{action} yet: the cluster's settings ask for {}, and it has {}",
-        counted(least, "replica"),
-        counted(least - missing, "broker")
-    );
-    refuse(ErrorCode::NotEnoughBrokers, message, "start more brokers, or give the number of replicas")
-}
-
-pub(super) fn check_replicas(image: &Image, action: &str, replicas: usize) -> Result<(), Error> {
-    let brokers: Vec<_> = image.brokers().filter(|broker| !broker.draining).map(|broker| broker.id).collect();
-    let active = brokers.iter().filter(|id| image.is_active(**id)).count();
-    let (problem, help) = if replicas > brokers.len() && active > 0 && brokers.len() < MAX_REPLICAS as usize {
-        let verb = if brokers.len() == 1 { "is" } else { "are" };
-        let state = if active == brokers.len() { "active" } else { "registered" };
-        let proviso = if brokers.len() < image.brokers().count() { " and not draining" } else { "" };
-        (
-            format!("{} {verb} {state}{proviso} ({})", counted(brokers.len(), "broker"), ids::list(&brokers)),
-            format!("pass --replicas {}, or start more brokers", brokers.len()),
-        )
-    } else if !(1..=MAX_REPLICAS as usize).contains(&replicas) {
-        (format!("a partition has 1 to {MAX_REPLICAS}"), "leave --replicas out for the default".into())
-    } else if active == 0 && image.brokers().any(|broker| image.is_active(broker.id)) {
-        (
-            "every active broker is draining".into(),
-            "start a broker, or run `raftline cluster drain ID --undo`".into(),
-        )
-    } else if active == 0 {
-        ("no broker is active".into(), "start a broker; `raftline cluster status` lists them".into())
-    } else {
-        return Ok(());
-    };
-    refuse(
-        ErrorCode::InvalidReplicaCount,
-        format!("{action} with {}: {problem}", counted(replicas, "replica")),
-        help,
-    )
-}
-
-/// `assignments` is empty, or has `count` lists of `each` brokers.
-fn check_assignments(
-    image: &Image,
-    action: &str,
-    assignments: &[Members],
-    count: usize,
-    each: usize,
-) -> Result<(), Failure> {
-    if !assignments.is_empty()
-        && (assignments.len() != count || assignments.iter().any(|list| list.len() != each))
-    {
-        let message = format!(
-            "{action}: the assignment must give {} to each of {}",
-            counted(each, "replica"),
-            counted(count, "new partition")
-        );
-        return refuse(ErrorCode::InvalidAssignment, message, "correct it, or leave it out");
-    }
-    Ok(assignments.iter().try_for_each(|list| check_replica_list(image, action, list, &[]))?)
-}
-
-/// A draining broker may be in `list` only if it is in `held`, the replicas that exist already.
-pub(super) fn check_replica_list(
-    image: &Image,
-    action: &str,
-    list: &[BrokerId],
-    held: &[BrokerId],
-) -> Result<(), Error> {
-    let is_draining = |id: &BrokerId| image.broker(*id).is_some_and(|broker| broker.draining);
-    let problem = if !(1..=MAX_REPLICAS as usize).contains(&list.len()) {
-        format!("a partition has 1 to {MAX_REPLICAS} replicas")
-    } else if let Some(id) = list.iter().find(|id| image.broker(**id).is_none()) {
-        format!("broker {id} is not registered")
-    } else if let Some((_, id)) = list.iter().enumerate().find(|(i, id)| list[..*i].contains(id)) {
-        format!("broker {id} is listed twice")
-    } else if let Some(id) = list.iter().find(|id| is_draining(id) && !held.contains(id)) {
-        format!("broker {id} is draining")
-    } else {
-        return Ok(());
-    };
-    refuse(
-        ErrorCode::InvalidAssignment,
-        format!("{action}: {problem}"),
-        "`raftline cluster status` lists the brokers",
-    )
-}
-
-/// Checks that every node can go by the settings of a topic whose smallest partition has this many replicas.
-fn check_level(image: &Image, action: &str, settings: &Settings, replicas: usize) -> Result<(), Error> {
-    let too_high = settings
-        .overrides()
-        .get_key_value("min.insync.replicas")
-        .filter(|_| settings.wanted_in_sync(replicas) > replicas);
-    let Some((name, value)) = level::beyond_level_1(settings.overrides()).or(too_high) else { return Ok(()) };
-    image.require(Feature::KafkaSettings).map_err(|error| {
-        Error::new(ErrorCode::InvalidSetting, format!("{action} with {name}={value}: {error}"))
-    })
-}
-
-/// Checks that a partition may go from `had` replicas to `replicas`, without losing what its minimum stands for.
-pub(super) fn check_minimum(
-    action: &str,
-    settings: &Settings,
-    had: usize,
-    replicas: usize,
-) -> Result<(), Error> {
-    let minimum = settings.wanted_in_sync(replicas);
-    if minimum.min(had) <= replicas {
-        return Ok(());
-    }
-    let message = format!(
-        "{action}: {} would be fewer than min.insync.replicas={minimum}",
-        counted(replicas, "replica")
-    );
-    refuse(ErrorCode::InvalidSetting, message, format!("set min.insync.replicas to {replicas} or less"))
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -13,9 +13,10 @@ use std::time::Duration;
 use raftline_metadata::{ApplyError, Durability, Image, Members, Partition, Topic};
 use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, Offset, PartitionId};
 
+use super::brokers::BrokerManager;
 use super::draft::Draft;
 use super::elections::{Roster, admit, demote};
-use super::{Decider, Effect, LogEnd};
+use super::round::{Effect, LogEnd};
 
 const PARTITIONS_PER_QUESTION: usize = 10_000;
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
@@ -27,7 +28,7 @@ const CAUSE_AFTER_SETTING: &str = "the topic's settings no longer call for a com
 const CAUSE_AFTER_RECOVERY: &str = "the quorum was recovered, so the longest log was elected";
 
 #[derive(Debug, Default)]
-pub(super) struct Recovery {
+pub(super) struct UncleanRecovery {
     polls: BTreeMap<PartitionId, Poll>,
     /// When the unanswered question to each broker was put.
     asked: BTreeMap<BrokerId, Duration>,
@@ -130,7 +131,7 @@ pub(super) fn longest<T: Copy>(logs: &[(T, LogEnd)]) -> Option<(T, LogEnd)> {
     logs.max_by_key(|(_, log)| (!log.damaged, log.end >= committed, log.last_epoch, log.end))
 }
 
-impl Recovery {
+impl UncleanRecovery {
     /// Starts asking the candidates where their logs end, if the partition needs such an election. This is called
     /// whenever a candidate returns.
     pub fn consider(&mut self, image: &Image, id: PartitionId, partition: &Partition, now: Now) {
@@ -152,24 +153,23 @@ impl Recovery {
             }
         }
     }
-}
 
-impl Decider {
-    pub(super) fn recover(&mut self, draft: &mut Draft, now: Now) -> Result<(), ApplyError> {
+    /// Elects wherever enough replicas have answered, and asks the others.
+    pub fn run(&mut self, draft: &mut Draft, brokers: &BrokerManager, now: Now) -> Result<(), ApplyError> {
         let image = draft.image().clone();
-        let roster = Roster { image: &image, arrivals: &self.arrivals };
-        let muster = self.muster(&image, now);
+        let roster = Roster { image: &image, arrivals: brokers.arrivals() };
+        let roll_call = brokers.roll_call(&image, now);
         let mut slice = draft.slice();
         let mut questions = BTreeMap::<BrokerId, Vec<_>>::new();
         let wait = image.settings().absent_replica_wait();
-        self.recovery.polls.retain(|&id, Poll { since, answers }| {
+        self.polls.retain(|&id, Poll { since, answers }| {
             let Some((topic, old)) = image.partition(id).filter(|(_, old)| needs_poll(&image, old)) else {
                 return false;
             };
             let settled = roster.settle(topic, old, old.clone());
             if settled != *old {
                 // A sweep is about to repair the partition, unless the cause was a changed setting.
-                if self.sweeps.is_empty() && !slice.is_full() {
+                if !brokers.is_repairing() && !slice.is_full() {
                     slice.set(CAUSE_AFTER_SETTING, id, settled);
                 }
                 return true;
@@ -185,7 +185,7 @@ impl Decider {
                 questions.entry(*broker).or_default().push((id, old.leader_epoch));
             }
             let early =
-                image.is_recovering(old) && !muster.allows(answers.values().map(|answer| &answer.end));
+                image.is_recovering(old) && !roll_call.allows(answers.values().map(|answer| &answer.end));
             if answers.len() < voters.len() || early || slice.is_full() {
                 return true;
             }
@@ -196,12 +196,12 @@ impl Decider {
             false
         });
         if slice.is_full() {
-            self.wake_by(Duration::ZERO);
+            draft.wake_by(Duration::ZERO);
         }
-        self.recovery.asked.retain(|_, asked| now.since(*asked) < ASK_AGAIN_AFTER);
+        self.asked.retain(|_, asked| now.since(*asked) < ASK_AGAIN_AFTER);
         for (id, mut partitions) in questions {
-            if let Some(broker) = image.broker(id).filter(|_| !self.recovery.asked.contains_key(&id)) {
-                self.recovery.asked.insert(id, now.uptime);
+            if let Some(broker) = image.broker(id).filter(|_| !self.asked.contains_key(&id)) {
+                self.asked.insert(id, now.uptime);
                 partitions.truncate(PARTITIONS_PER_QUESTION);
                 draft.effect(Effect::AskLogEnds { broker: id, address: broker.address.clone(), partitions });
             }

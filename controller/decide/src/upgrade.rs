@@ -11,8 +11,9 @@ use raftline_metadata::{BrokerState, Image, Level, Record, Release};
 use raftline_proto::v1::{self, NodeRole};
 use raftline_proto::{BrokerEpoch, BrokerId, ControllerId, Error, ErrorCode};
 
+use super::arrivals::Arrivals;
 use super::draft::Draft;
-use super::{CommandOutcome, Decider, Failure, Reply};
+use super::round::{CommandOutcome, Failure, Reply};
 
 /// The releases that the active controller has heard of.
 #[derive(Clone, Debug, Default)]
@@ -38,36 +39,33 @@ impl Announcements {
     }
 }
 
-impl Decider {
-    pub(super) fn upgrade(
-        &self,
-        draft: &mut Draft,
-        heard: &Announcements,
-        dry_run: bool,
-    ) -> Result<CommandOutcome, Failure> {
-        let (image, to) = (draft.image().clone(), Level::NEWEST);
-        let from = image.level();
-        if from < to {
-            // A registration that is waiting replaces what the broker's previous incarnation announced.
-            let mut heard = heard.clone();
-            for broker in image.brokers() {
-                let arriving = self.arrivals.get(&broker.id).map(|arrival| arrival.release().clone());
-                heard.brokers.extend(arriving.map(|release| (broker.id, (broker.epoch, release))));
-            }
-            // Soon after an election, its first heartbeat or else its fencing is a moment away.
-            let mut active = image.brokers().filter(|broker| broker.state == BrokerState::Active);
-            if let Some(broker) =
-                active.find(|it| heard.brokers.get(&it.id).is_none_or(|(epoch, _)| *epoch != it.epoch))
-            {
-                let message = format!("broker {} has not said yet which release it runs", broker.id);
-                return Err(Error::new(ErrorCode::Unavailable, message).into());
-            }
-            check_upgrade(to, &heard.nodes(&image))?;
-            if !dry_run {
-                draft
-                    .push(format!("the cluster was upgraded to level {to}"), vec![Record::LevelRaised(to)])?;
-            }
+pub(super) fn upgrade(
+    draft: &mut Draft,
+    heard: &Announcements,
+    arrivals: &Arrivals,
+    dry_run: bool,
+) -> Result<CommandOutcome, Failure> {
+    let (image, to) = (draft.image().clone(), Level::NEWEST);
+    let from = image.level();
+    if from < to {
+        // A registration that is waiting replaces what the broker's previous incarnation announced.
+        let mut heard = heard.clone();
+        for broker in image.brokers() {
+            let arriving = arrivals.get(&broker.id).map(|arrival| arrival.registration.release.clone());
+            heard.brokers.extend(arriving.map(|release| (broker.id, (broker.epoch, release))));
         }
-        Ok(CommandOutcome::Done(Reply::Upgraded { from, to }))
+        // Soon after an election, its first heartbeat or else its fencing is a moment away.
+        let mut active = image.brokers().filter(|broker| broker.state == BrokerState::Active);
+        if let Some(broker) =
+            active.find(|it| heard.brokers.get(&it.id).is_none_or(|(epoch, _)| *epoch != it.epoch))
+        {
+            let message = format!("broker {} has not said yet which release it runs", broker.id);
+            return Err(Error::new(ErrorCode::Unavailable, message).into());
+        }
+        check_upgrade(to, &heard.nodes(&image))?;
+        if !dry_run {
+            draft.push(format!("the cluster was upgraded to level {to}"), vec![Record::LevelRaised(to)])?;
+        }
     }
+    Ok(CommandOutcome::Done(Reply::Upgraded { from, to }))
 }

@@ -11,17 +11,16 @@ use openraft::errors::ClientWriteError;
 use openraft::impls::ProgressResponder;
 use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{Instant as _, RaftMetrics, ReadPolicy, ServerState};
-use raftline_proto::{ControllerEpoch, ControllerId};
+use raftline_decide::quorum::LEASE;
+use raftline_decide::quorum::membership::Successor;
+use raftline_proto::ControllerEpoch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Node;
 use super::network::IDENTIFY_TIMEOUT;
-use super::types::{NodeId, Proposal, Types, Wire};
+use super::types::{NodeId, Proposal, Types};
 
 pub const HEARTBEAT: Duration = Duration::from_millis(80);
-/// For this long after hearing from a leader, or restarting as its follower, a voter grants no other
-/// candidate a vote.
-pub const LEASE: Duration = Duration::from_millis(400);
 /// A leader that no majority has answered for this long stops acting as one.
 const QUORUM_SILENCE: Duration = Duration::from_millis(800);
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(3);
@@ -30,14 +29,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// This node is not, or is no longer, the leader in the epoch that was named.
 #[derive(Clone, Copy, Debug)]
 pub struct Deposed;
-
-/// Which voters a leader may hand over to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Successor {
-    Any,
-    Only(ControllerId),
-    WithWorkingDisk,
-}
 
 fn office(metrics: &RaftMetrics<Types>) -> Option<ControllerEpoch> {
     let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
@@ -131,19 +122,11 @@ impl Node {
         timeout(HAND_OVER_LIMIT, either).await.unwrap_or(false)
     }
 
-    /// The voter with the longest log among those that are up, and are not stopping too. A slow disk comes last.
     async fn successor(&self, to: Successor, patience: Duration) -> Option<NodeId> {
-        let others = self.members(&self.metrics()).into_iter().filter(|member| {
-            member.votes
-                && member.node != self.id
-                && !matches!(to, Successor::Only(id) if id != member.node.id())
-        });
-        let willing = others.map(async |member| {
-            let answer = self.network.identify(&member.address, patience).await.ok()?;
-            let is_fit = answer.node == Some(member.node.to_wire()) && !answer.stopping && !answer.blank;
-            let is_passed_over = answer.has_slow_disk && to == Successor::WithWorkingDisk;
-            (is_fit && !is_passed_over).then_some((!answer.has_slow_disk, member.matched, member.node))
-        });
-        join_all(willing).await.into_iter().flatten().max().map(|(.., node)| node)
+        let membership = self.membership();
+        let addresses: Vec<_> = membership.possible_successors(to).map(|voter| &voter.address).collect();
+        let answers =
+            join_all(addresses.into_iter().map(|address| self.network.identify(address, patience))).await;
+        membership.successor(to, &Vec::from_iter(answers.into_iter().flatten())).map(Into::into)
     }
 }

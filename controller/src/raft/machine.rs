@@ -3,6 +3,7 @@
 //! To openraft a snapshot is an [`Image`], which costs nothing to take. It is encoded only to be
 //! written or sent, on a blocking thread, while entries go on being applied.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,8 +18,7 @@ use raftline_metadata::{Delta, Entry, Image, Record, SnapshotReader};
 use raftline_proto::{Error, MetadataOffset, internal as wire};
 use raftline_storage::{Fs, whole_file};
 
-use super::members::cause_of_change;
-use super::types::{FORMAT, LogId, Meta, Snapshot, Types, Wire, malformed};
+use super::types::{FORMAT, LogId, Membership, Meta, NodeId, Snapshot, Types, Wire, malformed};
 use crate::blocking;
 use crate::fault::{Faults, fatal};
 use crate::history::History;
@@ -206,4 +206,25 @@ fn decode(bytes: bytes::Bytes) -> Result<Snapshot, Error> {
     let mut reader = SnapshotReader::default();
     stored.chunks.into_iter().try_for_each(|chunk| reader.push(chunk)).map_err(fatal)?;
     Ok(Snapshot { meta: Meta::required(stored.meta)?, snapshot: reader.finish().map_err(fatal)? })
+}
+
+/// Tells the change of voters that ends with `new`, if there is one.
+fn cause_of_change(old: &Membership, new: &Membership) -> Option<String> {
+    let (before, [after]) = (old.get_joint_config().first()?, &new.get_joint_config()[..]) else {
+        return None;
+    };
+    let has = |voters: &BTreeSet<NodeId>, id| voters.iter().any(|voter| voter.id() == id);
+    let causes = before.union(after).filter_map(|node| {
+        let id = node.id();
+        let what = match (before.contains(node), after.contains(node)) {
+            (true, true) if old.get_node(node) == new.get_node(node) => return None,
+            (true, true) => format!("moved to {}", new.get_node(node)?.addr),
+            (true, false) if has(after, id) => return None,
+            (true, false) => "was removed from the quorum".into(),
+            (false, _) if has(before, id) => "has a new data directory, and replaced its former self".into(),
+            (false, _) => "was added to the quorum".into(),
+        };
+        Some(format!("controller {id} {what}"))
+    });
+    causes.reduce(|all, next| format!("{all}; {next}"))
 }

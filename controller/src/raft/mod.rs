@@ -28,6 +28,8 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics, SnapshotPolicy};
 use parking_lot::Mutex;
+use raftline_decide::quorum::LEASE;
+use raftline_decide::quorum::membership::{Member, Membership};
 use raftline_metadata::Voter;
 use raftline_proto::{ControllerEpoch, ControllerId, Error, v1};
 use raftline_storage::DataDir;
@@ -40,7 +42,7 @@ pub use survivor::Survivor;
 pub use types::FORMAT;
 
 use self::campaign::Appends;
-use self::leadership::{HEARTBEAT, LEASE};
+use self::leadership::HEARTBEAT;
 use self::log::Log;
 use self::machine::{Machine, Snapshots};
 use self::network::Network;
@@ -78,15 +80,6 @@ pub struct Node {
     /// Notified by every message from a leader that this node follows.
     led: Arc<Notify>,
     appends: Arc<Appends>,
-}
-
-struct Member {
-    node: NodeId,
-    address: String,
-    votes: bool,
-    /// Known only to a leader.
-    matched: Option<u64>,
-    silence: Option<Duration>,
 }
 
 impl Node {
@@ -170,9 +163,9 @@ impl Node {
     pub fn voters(&self) -> Vec<Voter> {
         let metrics = self.metrics();
         let first = metrics.membership_config.membership().get_joint_config().first();
-        let votes = |member: &Member| first.is_some_and(|voters| voters.contains(&member.node));
-        let voters = self.members(&metrics).into_iter().filter(votes);
-        voters.map(|member| Voter { id: member.node.id(), address: member.address }).collect()
+        let votes = |member: &Member| first.is_some_and(|voters| voters.contains(&member.node.into()));
+        let voters = self.membership_in(&metrics).members.into_iter().filter(votes);
+        voters.map(|member| Voter { id: member.node.id, address: member.address }).collect()
     }
 
     pub fn directory(&self) -> raftline_proto::DirectoryId {
@@ -194,21 +187,20 @@ impl Node {
 
     /// Meaningful only on the leader.
     pub fn describe(&self, epoch: ControllerEpoch) -> v1::DescribeQuorumResponse {
-        let metrics = self.metrics();
-        let committed = metrics.local_committed.map_or(0, |id| id.index);
+        let Membership { me, members, committed, .. } = self.membership();
         let mut quorum = v1::DescribeQuorumResponse {
             leader: self.id.id().0,
             epoch: epoch.0,
             committed_offset: committed,
             ..Default::default()
         };
-        for member in self.members(&metrics) {
-            let is_self = member.node == self.id;
+        for member in members {
+            let is_self = member.node == me;
             let list = if member.votes { &mut quorum.voters } else { &mut quorum.learners };
             list.push(v1::QuorumMember {
-                id: member.node.id().0,
+                id: member.node.id.0,
                 address: member.address,
-                directory_id: member.node.directory().to_bytes(),
+                directory_id: member.node.directory.to_bytes(),
                 lag: if is_self {
                     Some(0)
                 } else {
@@ -224,16 +216,27 @@ impl Node {
         quorum
     }
 
-    fn members(&self, metrics: &RaftMetrics<Types>) -> Vec<Member> {
-        let membership = &metrics.membership_config;
-        let member = |(id, node): (&NodeId, _)| Member {
-            node: *id,
+    fn membership(&self) -> Membership {
+        self.membership_in(&self.metrics())
+    }
+
+    fn membership_in(&self, metrics: &RaftMetrics<Types>) -> Membership {
+        let config = &metrics.membership_config;
+        let member = |(id, node): (&NodeId, &openraft::BasicNode)| Member {
+            node: (*id).into(),
             address: self.network.address(*id, node),
-            votes: membership.voter_ids().any(|voter| voter == *id),
+            recorded_address: node.addr.clone(),
+            votes: config.voter_ids().any(|voter| voter == *id),
             matched: metrics.replication.as_ref().and_then(|all| *all.get(id)?).map(|id| id.index),
             silence: metrics.heartbeat.as_ref().and_then(|all| *all.get(id)?).map(|acked| acked.elapsed()),
         };
-        membership.nodes().map(member).collect()
+        Membership {
+            me: self.id.into(),
+            members: config.nodes().map(member).collect(),
+            is_joint: config.membership().get_joint_config().len() > 1,
+            index: config.log_id().map(|id| id.index),
+            committed: metrics.local_committed.map_or(0, |id| id.index),
+        }
     }
 
     fn metrics(&self) -> RaftMetrics<Types> {

@@ -13,6 +13,7 @@ use openraft::raft::{
 };
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
+use raftline_decide::quorum;
 use raftline_metadata::{Image, Release, Voter};
 use raftline_proto::internal::append_entries_response::Outcome;
 use raftline_proto::{ClusterId, ControllerId, Error, ErrorCode, MetadataOffset, internal as wire};
@@ -86,13 +87,11 @@ impl Network {
         contact.map_or(&on_record.addr, |contact| &contact.address).clone()
     }
 
-    pub async fn identify(&self, address: &str, limit: Duration) -> Result<wire::IdentifyResponse, Error> {
+    pub async fn identify(&self, address: &str, limit: Duration) -> Result<quorum::Peer, Error> {
         let mut client = RaftClient::new(self.0.publisher.dialer().channel(address)?);
-        let answer = within(limit, client.identify(wire::IdentifyRequest {})).await?;
-        if let Ok(node) = NodeId::required(answer.node.clone()) {
-            self.0.releases.lock().insert(node.id(), (node, Release::from_wire(answer.release.as_ref())));
-        }
-        Ok(answer)
+        let peer = quorum::Peer::try_from(within(limit, client.identify(wire::IdentifyRequest {})).await?)?;
+        self.0.releases.lock().insert(peer.node.id, (peer.node.into(), peer.release.clone()));
+        Ok(peer)
     }
 
     pub fn release_of(&self, node: NodeId) -> Option<Release> {

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use raftline_decide::quorum::LEASE;
+use raftline_decide::quorum::membership::Successor;
 use tokio::time::sleep;
 
 use super::Node;
-use super::leadership::{LEASE, Successor};
 use super::network::IDENTIFY_TIMEOUT;
 
 const GIVE_WAY_AFTER: Duration = Duration::from_secs(2);

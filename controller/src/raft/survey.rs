@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use openraft::Instant as _;
-use raftline_metadata::RecoveryEpoch;
-use raftline_proto::{ClusterId, Error, ErrorCode, internal as wire};
+use raftline_decide::quorum::Peer;
+use raftline_proto::{Error, ErrorCode};
 use tokio::time::sleep;
 
 use super::Node;
 use super::network::IDENTIFY_TIMEOUT;
-use super::types::{NodeId, Wire};
+use super::types::NodeId;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While all is well, this many intervals pass between surveys.
@@ -31,7 +31,7 @@ impl Node {
             let addresses: BTreeSet<_> = on_record.chain(contacts.map(|contact| &contact.address)).collect();
             let ask = async |address: &String| {
                 let answer = self.network.identify(address, IDENTIFY_TIMEOUT).await.ok()?;
-                Some((address.clone(), NodeId::required(answer.node.clone()).ok()?, answer))
+                Some((address.clone(), NodeId::from(answer.node), answer))
             };
             let answers: Vec<_> =
                 join_all(addresses.into_iter().map(ask)).await.into_iter().flatten().collect();
@@ -66,10 +66,7 @@ impl Node {
     /// Whether this node leads and hears every member, or hears a leader.
     async fn is_in_touch(&self) -> bool {
         if self.raft.is_leader() {
-            return self
-                .members(&self.metrics())
-                .iter()
-                .all(|member| member.node == self.id || member.is_heard());
+            return self.membership().silent().next().is_none();
         }
         let heard = self
             .raft
@@ -77,15 +74,14 @@ impl Node {
         heard.await.ok().flatten().is_some_and(|heard| heard.elapsed() < INTERVAL)
     }
 
-    fn take_note(&self, address: &str, peer: &wire::IdentifyResponse) -> Result<(), Error> {
-        let cluster = ClusterId::from_optional_bytes(&peer.cluster_id).ok().flatten();
-        if cluster.is_none()
-            || cluster != self.network.cluster_id()
-            || peer.members.contains(&self.id.to_wire())
+    fn take_note(&self, address: &str, peer: &Peer) -> Result<(), Error> {
+        if peer.cluster.is_none()
+            || peer.cluster != self.network.cluster_id()
+            || peer.members.contains(&self.id.into())
         {
             return Ok(());
         }
-        let (theirs, own) = (RecoveryEpoch::from_wire(peer.recovery_epoch), self.publisher.recovery_epoch());
+        let (theirs, own) = (peer.recovery_epoch, self.publisher.recovery_epoch());
         if theirs.number > own.number {
             let message = format!(
                 "controller {} must not run: the quorum has been recovered without it, and goes on at {address}",

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use openraft::impls::leader_id_std::LeaderId;
 use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{BasicNode, EntryPayload, alias};
+use raftline_decide::quorum::Identity;
 use raftline_proto::internal::raft_entry::Payload;
 use raftline_proto::internal::raft_membership::{Member, Voters};
 use raftline_proto::{ControllerId, DirectoryId, Error, ErrorCode, internal as wire};
@@ -32,7 +33,7 @@ pub type Meta = alias::SnapshotMetaOf<Types>;
 pub type Snapshot = alias::SnapshotOf<Types, raftline_metadata::Image>;
 pub type Membership = openraft::Membership<NodeId, BasicNode>;
 
-/// A controller and its data directory. A wiped controller is another node, with no vote.
+/// An [`Identity`], with the traits that openraft demands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId {
     id: u32,
@@ -50,6 +51,18 @@ impl NodeId {
 
     pub fn directory(self) -> DirectoryId {
         DirectoryId(self.directory)
+    }
+}
+
+impl From<Identity> for NodeId {
+    fn from(Identity { id, directory }: Identity) -> NodeId {
+        NodeId::new(id, directory)
+    }
+}
+
+impl From<NodeId> for Identity {
+    fn from(node: NodeId) -> Identity {
+        Identity { id: node.id(), directory: node.directory() }
     }
 }
 

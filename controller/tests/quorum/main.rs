@@ -1,7 +1,6 @@
 //! Real controllers in one process, with real connections and simulated disks.
 
 mod disks;
-mod harness;
 
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use raftline_storage::SimFs;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
-use self::harness::{Controller, Quorum, eventually};
+use raftline_testing::controllers::{Controller, Quorum, eventually};
 
 async fn identify(controller: &Controller) -> wire::IdentifyResponse {
     let ask = async || RaftClient::new(controller.channel()).identify(wire::IdentifyRequest {}).await.ok();

@@ -49,13 +49,6 @@ impl Caller {
         caller.require(operation, Resource::Cluster).map(|()| (caller, message))
     }
 
-    /// A request of this caller, for a service of the same node.
-    pub fn request<T>(&self, message: T) -> tonic::Request<T> {
-        let mut request = tonic::Request::new(message);
-        request.extensions_mut().insert(self.clone());
-        request
-    }
-
     pub fn rights(&self) -> Rights {
         if self.identity == Identity::Unchecked {
             return Rights::ALL;

@@ -1,13 +1,16 @@
-//! The file system as storage sees it: [`OsFs`] in production, [`SimFs`] under test.
+//! The file system as storage sees it: [`OsFs`] in production, `SimFs` (the feature `simulated-disk`) under test.
 //!
 //! Code above this trait assumes no more than this. A write is durable once its file was synced, and
 //! a name once its directory was. Until then either may be lost, torn, or kept out of order. A rename
 //! is atomic, and a write never harms bytes outside its own range.
 
+#[cfg(feature = "simulated-disk")]
 mod hooked;
 mod os;
 mod overlay;
+#[cfg(feature = "simulated-disk")]
 mod sim;
+#[cfg(feature = "simulated-disk")]
 mod sim_disk;
 
 use std::any::Any;
@@ -17,9 +20,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+#[cfg(feature = "simulated-disk")]
 pub use hooked::{Call, HookedFs};
 pub use os::OsFs;
 pub(crate) use overlay::Overlay;
+#[cfg(feature = "simulated-disk")]
 pub use sim::SimFs;
 
 use crate::Error;

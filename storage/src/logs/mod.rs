@@ -18,6 +18,7 @@ mod disk;
 mod inspect;
 mod job;
 mod journal;
+mod lanes;
 mod options;
 mod read;
 mod rebuild;
@@ -32,6 +33,7 @@ mod upkeep;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use raftline_proto::batch::Batch;
@@ -94,6 +96,42 @@ impl Logs {
         self.table.ids()
     }
 
+    /// Whole batches, from the one that holds `from` or else the first after it, that end at or before
+    /// `until`. The first comes whole even above `max_bytes`. There may be more than one read returns.
+    pub fn read(&self, id: PartitionId, from: Offset, until: Offset, max_bytes: usize) -> Read {
+        Read::plan(&self.disk, self.get(id), from, until, max_bytes)
+    }
+
+    /// Plans a search for the first record from the start on, and before `until`, whose timestamp is at
+    /// least `unix_ms`.
+    pub fn find_time(&self, id: PartitionId, unix_ms: i64, until: Offset) -> TimeSearch {
+        TimeSearch::for_time(&self.disk, self.get(id), unix_ms, until)
+    }
+
+    /// Plans a search for the first record with the latest time, from the start on and before `until`.
+    pub fn find_newest(&self, id: PartitionId, until: Offset) -> TimeSearch {
+        TimeSearch::for_newest(&self.disk, self.get(id), until)
+    }
+
+    pub fn disk_usage(&self) -> DiskUsage {
+        self.upkeep.disk_usage(&self.table)
+    }
+
+    /// Whether free space is below the reserve, so that callers should refuse appends. It clears unaided.
+    pub fn is_full(&self) -> bool {
+        self.disk_usage().available_bytes < self.options.disk_reserve
+    }
+
+    /// Whether so much waits for the disk that callers should stop appending for now.
+    pub fn is_backlogged(&self) -> bool {
+        self.schedule.is_backlogged(&self.table, &self.journal, &self.options)
+    }
+
+    /// A producer is forgotten this long after its last batch. Until this is called, none is.
+    pub fn set_producer_expiry(&mut self, expiry: Duration) {
+        self.upkeep.set_producer_expiry(expiry);
+    }
+
     /// Adds a batch at the end or after it, with the last epoch or a later one. The first batch of an
     /// empty log may also begin before the start.
     pub fn append(&mut self, id: PartitionId, batch: Batch, config: LogConfig, now: Now) {
@@ -138,7 +176,7 @@ impl Logs {
             self.journal.push(Op { sequence, partition: id, segment_size, change });
         }
         if header.producer.is_some() {
-            self.schedule_expiry(id);
+            self.upkeep.schedule_expiry(&mut self.table, id);
         }
         self.schedule.on_append(id, need, len);
         self.upkeep.on_append(len);
@@ -171,7 +209,7 @@ impl Logs {
         let restarted = Log::restarted(start, Producers::from_snapshot(&producers)?);
         self.remove(id, if self.get(id).damage.is_some() { Fate::Kept } else { Fate::Removed });
         self.record(id, Change::Restart { start, producers }, |log| *log = restarted);
-        self.schedule_expiry(id);
+        self.upkeep.schedule_expiry(&mut self.table, id);
         Ok(())
     }
 
@@ -247,6 +285,35 @@ impl Logs {
             self.table.change(id, |log| log.mark_damaged(damage));
             self.checkpoint_now();
         }
+    }
+
+    /// Queues a pass over a log if one is due. It costs no I/O otherwise, so it suits a periodic sweep.
+    pub fn compact(&mut self, id: PartitionId, policy: Compaction, now: Now) {
+        // A pass records when it saw each tombstone.
+        if now.is_doubted {
+            return;
+        }
+        if self.get(id).open_segment().is_some_and(|open| policy.seals(open, now)) {
+            self.record(id, Change::Seal, Log::seal);
+        }
+        self.table.get(id).into_iter().for_each(|log| self.compactions.request(id, log, policy, now));
+    }
+
+    /// Takes over a leader's [`Log::tombstones_removed_until`]. It is durable before any later batch.
+    pub fn inherit_tombstones_removed_until(&mut self, id: PartitionId, until: Offset) {
+        if until > self.get(id).tombstones_removed_until() {
+            self.record(id, Change::TombstonesRemoved(until), |log| log.note_tombstones_removed(until));
+        }
+    }
+
+    /// The offset after the last tombstone or marker that compaction has removed since this was last asked.
+    pub fn take_removal(&mut self, id: PartitionId) -> Option<Offset> {
+        self.compactions.take_removal(id)
+    }
+
+    /// Makes a running pass give up soon, and starts no other. Without it a stop may wait for minutes.
+    pub fn stop_compaction(&mut self) {
+        self.compactions.stop();
     }
 
     fn cut(&mut self, id: PartitionId, offset: Offset, fate: Fate) {

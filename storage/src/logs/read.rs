@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use raftline_proto::Offset;
 use raftline_proto::batch::{Batch, Header};
-use raftline_proto::{Offset, PartitionId};
 
 use super::disk::{Cursor, Disk, Place, index};
-use super::state::{Damage, Epochs, Segment, SegmentFile, Write};
-use super::{Log, Logs};
+use super::state::{Damage, Epochs, Log, Segment, SegmentFile, Write};
 use crate::Error;
 
 const MAX_READ_AHEAD: usize = 4 << 20;
@@ -142,11 +141,8 @@ impl Budget {
     }
 }
 
-impl Logs {
-    /// Whole batches, from the one that holds `from` or else the first after it, that end at or before
-    /// `until`. The first comes whole even above `max_bytes`. There may be more than one read returns.
-    pub fn read(&self, id: PartitionId, from: Offset, until: Offset, max_bytes: usize) -> Read {
-        let log = self.get(id);
+impl Read {
+    pub(super) fn plan(disk: &Arc<Disk>, log: &Log, from: Offset, until: Offset, max_bytes: usize) -> Read {
         let (from, until) = (from.max(log.start), until.min(log.end));
         if from >= until {
             return Read::Ready(Vec::new());
@@ -164,7 +160,7 @@ impl Logs {
         let then = if may_be_empty { log.read_tail(from, until, max_bytes) } else { Vec::new() };
         let Some(last) = extents.last() else { return Read::Ready(then) };
         let epochs = log.epochs.between(from, last.end);
-        Read::Disk(DiskRead { disk: self.disk.clone(), extents, then, epochs, from, until, max_bytes })
+        Read::Disk(DiskRead { disk: disk.clone(), extents, then, epochs, from, until, max_bytes })
     }
 }
 

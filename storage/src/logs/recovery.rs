@@ -169,7 +169,7 @@ impl Logs {
         for id in logs.ids().collect::<Vec<_>>() {
             // The replayed batches are slices of whole journal files, which they would keep in memory.
             logs.table.update(id, |log| log.pipeline = None);
-            logs.schedule_expiry(id);
+            logs.upkeep.schedule_expiry(&mut logs.table, id);
         }
         let damaged: Vec<_> = logs.ids().filter_map(|id| Some((id, logs.get(id).damage()?))).collect();
         if let [(id, damage), others @ ..] = &damaged[..] {

@@ -1,4 +1,4 @@
-//! Which job each lane runs next, and what a finished job changes.
+//! When each lane has work, and the bookkeeping of writes, syncs and checkpoints.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,13 +7,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use raftline_proto::{Now, PartitionId};
 
-use super::checkpoint::{Checkpoint, CheckpointJob, Checkpointed, Store};
+use super::checkpoint::{Checkpoint, CheckpointJob, Store};
 use super::disk::Garbage;
-use super::job::{Outcome, Work};
-use super::journal::{Change, Op};
-use super::state::{Need, Unsynced, Write};
-use super::{Done, Job, Lane, Logs};
-use crate::Error;
+use super::job::Lane;
+use super::journal::Journal;
+use super::options::Options;
+use super::state::{Log, Need, Unsynced, Write};
+use super::table::Table;
 
 /// The logs that one job writes behind the journal. Few, since urgent writes wait for the job.
 const LAZY_LOGS_PER_JOB: usize = 32;
@@ -73,6 +73,138 @@ impl Schedule {
         self.appended += len;
         if need == Need::Journal { &mut self.lazy.waiting } else { &mut self.to_write }.insert(id);
     }
+
+    pub fn journaled(&self) -> u64 {
+        self.journaled
+    }
+
+    pub fn on_journaled(&mut self, sequence: u64) {
+        self.journaled = self.journaled.max(sequence);
+    }
+
+    pub fn is_free(&self, lane: Lane) -> bool {
+        !self.busy[lane as usize] && !self.closed
+    }
+
+    pub fn set_busy(&mut self, lane: Lane, is_busy: bool) {
+        self.busy[lane as usize] = is_busy;
+    }
+
+    /// Gives out no more jobs. Returns false, and changes nothing, if one is running or has failed.
+    pub fn close(&mut self) -> bool {
+        let is_idle = !self.busy.contains(&true);
+        self.closed |= is_idle;
+        is_idle
+    }
+
+    pub fn is_backlogged(&self, table: &Table, journal: &Journal, options: &Options) -> bool {
+        table.usage.unwritten.max(table.usage.undurable) > options.queue_bytes
+            || (journal.bytes - self.journal_at_finished) / MAX_CHECKPOINTS_BEHIND
+                > options.checkpoint_journal_bytes
+    }
+
+    pub fn tick(&mut self, table: &Table, options: &Options, now: Now) {
+        if !table.dirty.is_empty() || !table.garbage.is_empty() {
+            let waited = now.since(*self.dirty_since.get_or_insert(now.uptime));
+            self.checkpoint_is_due |= waited >= options.checkpoint_interval
+                || (waited >= GARBAGE_DELAY && !table.garbage.is_empty());
+        }
+    }
+
+    pub fn has_writes(&self, table: &Table, options: &Options) -> bool {
+        !self.to_write.is_empty() || (is_short_of_memory(table, options) && !self.lazy.waiting.is_empty())
+    }
+
+    pub fn take_writes(&mut self, table: &Table, options: &Options) -> Vec<Write> {
+        let mut logs = std::mem::take(&mut self.to_write);
+        if is_short_of_memory(table, options) {
+            logs.extend(self.lazy.by_ref().take(LAZY_LOGS_PER_JOB));
+        }
+        let pipelines = logs.into_iter().filter_map(|id| table.get(id)?.pipeline.as_ref());
+        pipelines.flat_map(|pipeline| &pipeline.unwritten).cloned().collect()
+    }
+
+    /// Returns whether the log has changes on their way to the disk.
+    pub fn on_written(
+        &mut self,
+        table: &mut Table,
+        options: &Options,
+        id: PartitionId,
+        sequence: u64,
+    ) -> bool {
+        let noted = table.update(id, |log| {
+            let Some(pipeline) = &mut log.pipeline else { return false };
+            pipeline.on_written(sequence);
+            if pipeline.wants_sync(copy_bytes(options)) {
+                self.to_sync.waiting.insert(id);
+            }
+            if pipeline.unwritten.is_empty() {
+                self.lazy.waiting.remove(&id);
+            }
+            true
+        });
+        noted == Some(true)
+    }
+
+    pub fn has_syncs(&self) -> bool {
+        !self.to_sync.waiting.is_empty()
+    }
+
+    /// One log's. In a job of several all would wait for the last, and none would gather more meanwhile.
+    pub fn take_syncs(&mut self, table: &mut Table, options: &Options) -> Vec<Unsynced> {
+        let take = |log: &mut Log| {
+            let pipeline = log.pipeline.as_mut().filter(|one| one.wants_sync(copy_bytes(options)))?;
+            pipeline.copied_bytes = 0;
+            Some(pipeline.unsynced.clone())
+        };
+        self.to_sync.find_map(|id| table.update(id, take)?).unwrap_or_default()
+    }
+
+    pub fn checkpoint_now(&mut self) {
+        self.checkpoint_is_due = true;
+    }
+
+    pub fn has_checkpoint(&self, journal: &Journal, options: &Options) -> bool {
+        self.checkpoint_is_due
+            || self.appended > options.checkpoint_log_bytes
+            || journal.bytes - self.journal_at_begun > options.checkpoint_journal_bytes
+    }
+
+    /// Completes `checkpoint` with the logs that have changed and the journal's place.
+    pub fn take_checkpoint(
+        &mut self,
+        table: &mut Table,
+        journal: &Journal,
+        checkpoint: Checkpoint,
+    ) -> CheckpointJob {
+        let (logs, writes, segments) = table.take_changes();
+        (self.checkpoint_is_due, self.dirty_since, self.appended) = (false, None, 0);
+        self.journal_at_begun = journal.bytes;
+        self.freeing = std::mem::take(&mut table.garbage);
+        let checkpoint = Checkpoint {
+            journal: journal.resume(),
+            complete: std::mem::take(&mut self.is_first),
+            logs,
+            set_aside: table.setting_aside.iter().copied().collect(),
+            ..checkpoint
+        };
+        CheckpointJob { store: self.store.clone(), writes, segments, checkpoint }
+    }
+
+    /// Returns the files that no checkpoint needs any more.
+    pub fn on_checkpoint(&mut self, sequence: u64) -> Vec<Garbage> {
+        self.on_journaled(sequence);
+        self.journal_at_finished = self.journal_at_begun;
+        std::mem::take(&mut self.freeing)
+    }
+}
+
+fn is_short_of_memory(table: &Table, options: &Options) -> bool {
+    table.usage.unwritten > options.queue_bytes / 4
+}
+
+fn copy_bytes(options: &Options) -> u64 {
+    options.bulk_bytes.saturating_mul(BULKS_PER_SYNC_OF_A_COPY)
 }
 
 /// Logs that are served in turn, so that none waits while busier ones are served again.
@@ -90,238 +222,5 @@ impl Iterator for Turns {
         let next = *later.or(self.waiting.first())?;
         self.last = Some(next);
         self.waiting.take(&next)
-    }
-}
-
-impl Logs {
-    /// Whether so much waits for the disk that callers should stop appending for now.
-    pub fn is_backlogged(&self) -> bool {
-        let (usage, options) = (self.table.usage, &self.options);
-        let unchecked = self.journal.bytes - self.schedule.journal_at_finished;
-        usage.unwritten.max(usage.undurable) > options.queue_bytes
-            || unchecked / MAX_CHECKPOINTS_BEHIND > options.checkpoint_journal_bytes
-    }
-
-    /// To be called every 100 ms or so.
-    pub fn tick(&mut self, now: Now) {
-        self.journal.tick();
-        self.tick_upkeep(now);
-        self.tick_scrub(now);
-        if !self.table.dirty.is_empty() || !self.table.garbage.is_empty() {
-            let waited = now.since(*self.schedule.dirty_since.get_or_insert(now.uptime));
-            self.schedule.checkpoint_is_due |= waited >= self.options.checkpoint_interval
-                || (waited >= GARBAGE_DELAY && !self.table.garbage.is_empty());
-        }
-    }
-
-    /// Has the journal written and synced once more, so that the owner can time it.
-    pub fn exercise_disk(&mut self) {
-        self.journal.prompt();
-    }
-
-    /// Makes a checkpoint the next job of its lane.
-    pub fn checkpoint_now(&mut self) {
-        self.schedule.checkpoint_is_due = true;
-    }
-
-    /// Whether [`take_job`](Self::take_job) would return one. False while the lane's last job is unfinished.
-    pub fn has_job(&self, lane: Lane) -> bool {
-        let (schedule, options) = (&self.schedule, &self.options);
-        let has_work = match lane {
-            Lane::Journal => self.journal.is_due(),
-            Lane::Write => {
-                !schedule.to_write.is_empty()
-                    || (self.is_short_of_memory() && !schedule.lazy.waiting.is_empty())
-            }
-            Lane::Sync => !schedule.to_sync.waiting.is_empty(),
-            Lane::Checkpoint => {
-                schedule.checkpoint_is_due
-                    || schedule.appended > options.checkpoint_log_bytes
-                    || self.journal.bytes - schedule.journal_at_begun > options.checkpoint_journal_bytes
-            }
-            Lane::Upkeep => self.upkeep.is_due() || self.journal.wants_spare(),
-            Lane::Compaction => self.compactions.is_due(),
-            Lane::Scrub => self.scrub.is_due(),
-        };
-        has_work && !schedule.busy[lane as usize] && !schedule.closed
-    }
-
-    pub fn take_job(&mut self, lane: Lane) -> Option<Job> {
-        self.has_job(lane).then(|| {
-            let work = match lane {
-                Lane::Journal => self.take_round(),
-                Lane::Write => Work::Write(self.take_writes()),
-                Lane::Sync => Work::Sync(self.take_syncs()),
-                Lane::Checkpoint => self.take_checkpoint(false),
-                Lane::Upkeep => Work::Upkeep(self.take_upkeep()),
-                Lane::Compaction => Work::Compaction(self.take_compaction().map(Box::new)),
-                Lane::Scrub => Work::Scrub(self.take_scrub()),
-            };
-            self.begin(lane, work)
-        })
-    }
-
-    /// Returns the logs whose durable end, durable start or damage changed.
-    pub fn finish(&mut self, done: Done, now: Now) -> Vec<PartitionId> {
-        self.schedule.busy[done.lane as usize] = false;
-        let mut logs = match done.outcome {
-            Outcome::Journaled { sequence, logs } => {
-                self.schedule.journaled = self.schedule.journaled.max(sequence);
-                logs
-            }
-            Outcome::Written(logs) => {
-                logs.iter().for_each(|&(id, sequence)| self.on_written(id, sequence, now));
-                logs.into_iter().map(|(id, _)| id).collect()
-            }
-            Outcome::Synced(files) => {
-                files.into_iter().for_each(|file| self.on_synced(file));
-                Vec::new()
-            }
-            Outcome::Checkpointed(done) => self.on_checkpoint(done, now),
-            Outcome::Compacted(passed) => {
-                return Vec::from_iter(passed.and_then(|passed| self.on_compacted(passed, now)));
-            }
-            Outcome::Scrubbed(read) => return Vec::from_iter(read.and_then(|read| self.on_scrubbed(read))),
-            Outcome::Upkeep(done) => {
-                self.on_upkeep(done);
-                Vec::new()
-            }
-        };
-        let journaled = self.schedule.journaled;
-        logs.retain(|&id| self.table.update(id, |log| log.settle(journaled)) == Some(true));
-        self.trim_tails(now);
-        logs
-    }
-
-    /// Blocks until everything is durable, and marks the stop as clean. No job may be running, and none
-    /// is given out afterwards.
-    pub fn close(&mut self, now: Now) -> Result<(), Error> {
-        if self.schedule.busy.contains(&true) {
-            return Err(Error::Refused {
-                path: self.disk.root.clone(),
-                why: "a job is running or has failed".into(),
-            });
-        }
-        self.schedule.closed = true;
-        self.checkpoint_here(true, now)
-    }
-
-    /// Runs a checkpoint, and removes the files that it frees, on the caller's thread.
-    pub(super) fn checkpoint_here(&mut self, clean: bool, now: Now) -> Result<(), Error> {
-        let checkpoint = self.take_checkpoint(clean);
-        let done = self.begin(Lane::Checkpoint, checkpoint).run()?;
-        self.finish(done, now);
-        let upkeep = Work::Upkeep(self.take_upkeep());
-        let done = self.begin(Lane::Upkeep, upkeep).run()?;
-        self.finish(done, now);
-        Ok(())
-    }
-
-    fn begin(&mut self, lane: Lane, work: Work) -> Job {
-        self.schedule.busy[lane as usize] = true;
-        Job { disk: self.disk.clone(), lane, work }
-    }
-
-    fn is_short_of_memory(&self) -> bool {
-        self.table.usage.unwritten > self.options.queue_bytes / 4
-    }
-
-    fn take_round(&mut self) -> Work {
-        let mut logs = Vec::new();
-        let round = self.journal.take_round(|op| {
-            if logs.last() != Some(&op.partition) {
-                logs.push(op.partition);
-            }
-            let leave =
-                |log: &mut super::Log| log.pipeline.as_mut().is_some_and(|p| p.leave_to_sync(op.sequence));
-            !matches!(op.change, Change::Append(_)) || self.table.update(op.partition, leave) != Some(true)
-        });
-        Work::Journal { round, sequence: self.sequence, logs }
-    }
-
-    fn take_writes(&mut self) -> Vec<Write> {
-        let mut logs = std::mem::take(&mut self.schedule.to_write);
-        if self.is_short_of_memory() {
-            logs.extend(self.schedule.lazy.by_ref().take(LAZY_LOGS_PER_JOB));
-        }
-        let pipelines = logs.into_iter().filter_map(|id| self.table.get(id)?.pipeline.as_ref());
-        pipelines.flat_map(|pipeline| &pipeline.unwritten).cloned().collect()
-    }
-
-    /// One log's. In a job of several all would wait for the last, and none would gather more meanwhile.
-    fn take_syncs(&mut self) -> Vec<Unsynced> {
-        let copy_bytes = self.copy_bytes();
-        let take = |log: &mut super::Log| {
-            let pipeline = log.pipeline.as_mut().filter(|one| one.wants_sync(copy_bytes))?;
-            pipeline.copied_bytes = 0;
-            Some(pipeline.unsynced.clone())
-        };
-        self.schedule.to_sync.find_map(|id| self.table.update(id, take)?).unwrap_or_default()
-    }
-
-    fn copy_bytes(&self) -> u64 {
-        self.options.bulk_bytes.saturating_mul(BULKS_PER_SYNC_OF_A_COPY)
-    }
-
-    fn take_checkpoint(&mut self, clean: bool) -> Work {
-        let (logs, writes, segments) = self.table.take_changes();
-        let schedule = &mut self.schedule;
-        (schedule.checkpoint_is_due, schedule.dirty_since, schedule.appended) = (false, None, 0);
-        schedule.journal_at_begun = self.journal.bytes;
-        schedule.freeing = std::mem::take(&mut self.table.garbage);
-        let checkpoint = Checkpoint {
-            sequence: self.sequence,
-            last_serial: self.last_serial,
-            journal: self.journal.resume(),
-            clean,
-            complete: std::mem::take(&mut schedule.is_first),
-            allows_cuts: self.allows_cuts,
-            logs,
-            set_aside: self.table.setting_aside.iter().copied().collect(),
-        };
-        Work::Checkpoint(CheckpointJob { store: schedule.store.clone(), writes, segments, checkpoint })
-    }
-
-    fn on_written(&mut self, id: PartitionId, sequence: u64, now: Now) {
-        let copy_bytes = self.copy_bytes();
-        self.table.update(id, |log| {
-            let Some(pipeline) = &mut log.pipeline else { return };
-            pipeline.on_written(sequence);
-            if pipeline.wants_sync(copy_bytes) {
-                self.schedule.to_sync.waiting.insert(id);
-            }
-            if pipeline.unwritten.is_empty() {
-                self.schedule.lazy.waiting.remove(&id);
-            }
-            self.upkeep.on_written(id, sequence, now);
-        });
-    }
-
-    fn on_synced(&mut self, Unsynced { file, sequence, size }: Unsynced) {
-        let partition = file.partition;
-        self.sequence += 1;
-        self.note_sync(partition, sequence, self.sequence);
-        let change = Change::Synced { serial: file.serial, size };
-        self.journal.push(Op { sequence: self.sequence, partition, segment_size: 0, change });
-    }
-
-    fn note_sync(&mut self, id: PartitionId, sequence: u64, note: u64) {
-        self.table.update(id, |log| log.pipeline.as_mut().map(|pipeline| pipeline.on_synced(sequence, note)));
-    }
-
-    fn on_checkpoint(
-        &mut self,
-        Checkpointed { sequence, journal, logs }: Checkpointed,
-        now: Now,
-    ) -> Vec<PartitionId> {
-        self.schedule.journaled = self.schedule.journaled.max(sequence);
-        self.schedule.journal_at_finished = self.schedule.journal_at_begun;
-        self.journal.on_checkpoint(journal);
-        self.upkeep.on_freed(std::mem::take(&mut self.schedule.freeing));
-        for &id in &logs {
-            self.on_written(id, sequence, now);
-            self.note_sync(id, sequence, sequence);
-        }
-        logs
     }
 }

@@ -3,14 +3,18 @@
 //! It makes the reads that a consumer would, and so finds just what a consumer would. All that it keeps
 //! is one position, so a log costs it nothing between visits.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_proto::batch::Batch;
 use raftline_proto::{Now, Offset, PartitionId};
 use rustix::io::Errno;
 
+use super::disk::Disk;
+use super::options::Options;
+use super::read::{DiskRead, Read, ReadError};
+use super::state::Damage;
 use super::table::Table;
-use super::{Damage, DiskRead, Logs, Options, Read, ReadError};
 use crate::Error;
 
 /// The wait for the first pass, which leaves the disk to the catching up that follows a start.
@@ -55,6 +59,58 @@ impl Scrub {
         self.allowance > 0 && self.is_in_pass()
     }
 
+    pub fn tick(&mut self, table: &Table, options: &Options, now: Now) {
+        let bytes_in = |time: Duration| (options.scrub_rate as f64 * time.as_secs_f64()).ceil() as i64;
+        let earned = bytes_in(now.since(std::mem::replace(&mut self.last_tick, now.uptime)));
+        self.allowance = self.allowance.saturating_add(earned).min(bytes_in(MAX_BURST));
+        if !self.is_in_pass() && now.uptime >= self.next_pass {
+            self.next_pass = now.uptime.saturating_add(options.scrub_interval);
+            self.logs_left = table.len();
+        }
+    }
+
+    /// `None` if the logs that it looked at have nothing on disk.
+    pub fn take_read(&mut self, disk: &Arc<Disk>, table: &Table) -> Option<DiskRead> {
+        let max_bytes = (self.allowance as u64).clamp(MIN_READ_BYTES, MAX_READ_BYTES) as usize;
+        for _ in 0..LOGS_PER_JOB {
+            if let Some(log) = self.log.and_then(|id| table.get(id)).filter(|log| log.damage.is_none())
+                && let Read::Disk(read) = Read::plan(disk, log, self.unread.start, self.unread.end, max_bytes)
+            {
+                return Some(read);
+            }
+            self.unread = Default::default();
+            self.logs_left = self.logs_left.checked_sub(1)?;
+            self.log = table.next_in_turn(self.log);
+            if let Some(log) = self.log.and_then(|id| table.get(id)) {
+                self.unread = log.start..log.end;
+            }
+        }
+        self.allowance -= MIN_READ_BYTES as i64;
+        None
+    }
+
+    /// Returns the damage that the read found.
+    pub fn on_read(&mut self, Scrubbed { read, bytes, result }: Scrubbed) -> Option<(PartitionId, Damage)> {
+        self.allowance -= bytes.max(MIN_READ_BYTES) as i64;
+        let id = self.log.filter(|_| !read.is_stale())?;
+        let unread = &mut self.unread;
+        let damage = match result {
+            Ok(end) => {
+                unread.start = end.unwrap_or(unread.end);
+                return None;
+            }
+            Err(ReadError::Damaged(what)) => what,
+            Err(error) if is_bad_sector(&error) => Damage::new(unread.start, error.to_string()),
+            // Such as a lack of file descriptors, which says nothing about the log.
+            Err(error) => {
+                tracing::warn!(partition = %id, "the scrub leaves a log for its next pass: {error}");
+                unread.start = unread.end;
+                return None;
+            }
+        };
+        Some((id, damage))
+    }
+
     fn is_in_pass(&self) -> bool {
         self.logs_left > 0 || !self.unread.is_empty()
     }
@@ -75,63 +131,6 @@ pub fn run(read: DiskRead) -> Scrubbed {
     let bytes = batches.iter().flatten().map(|batch| batch.header().len as u64).sum();
     let end = |batches: Vec<Batch>| batches.last().map(|batch| batch.header().end_offset());
     Scrubbed { read, bytes, result: batches.map(end) }
-}
-
-impl Logs {
-    pub(super) fn tick_scrub(&mut self, now: Now) {
-        let (scrub, rate) = (&mut self.scrub, self.options.scrub_rate);
-        let bytes_in = |time: Duration| (rate as f64 * time.as_secs_f64()).ceil() as i64;
-        let earned = bytes_in(now.since(std::mem::replace(&mut scrub.last_tick, now.uptime)));
-        scrub.allowance = scrub.allowance.saturating_add(earned).min(bytes_in(MAX_BURST));
-        if !scrub.is_in_pass() && now.uptime >= scrub.next_pass {
-            scrub.next_pass = now.uptime.saturating_add(self.options.scrub_interval);
-            scrub.logs_left = self.table.len();
-        }
-    }
-
-    /// `None` if the logs that it looked at have nothing on disk.
-    pub(super) fn take_scrub(&mut self) -> Option<DiskRead> {
-        let max_bytes = (self.scrub.allowance as u64).clamp(MIN_READ_BYTES, MAX_READ_BYTES) as usize;
-        for _ in 0..LOGS_PER_JOB {
-            let Scrub { log, unread, .. } = &self.scrub;
-            if let Some(id) = log.filter(|&id| self.get(id).damage.is_none())
-                && let Read::Disk(read) = self.read(id, unread.start, unread.end, max_bytes)
-            {
-                return Some(read);
-            }
-            self.scrub.unread = Default::default();
-            self.scrub.logs_left = self.scrub.logs_left.checked_sub(1)?;
-            self.scrub.log = self.table.next_in_turn(self.scrub.log);
-            if let Some(log) = self.scrub.log.and_then(|id| self.table.get(id)) {
-                self.scrub.unread = log.start..log.end;
-            }
-        }
-        self.scrub.allowance -= MIN_READ_BYTES as i64;
-        None
-    }
-
-    /// Returns the log if the read found it damaged.
-    pub(super) fn on_scrubbed(&mut self, Scrubbed { read, bytes, result }: Scrubbed) -> Option<PartitionId> {
-        self.scrub.allowance -= bytes.max(MIN_READ_BYTES) as i64;
-        let id = self.scrub.log.filter(|_| !read.is_stale())?;
-        let unread = &mut self.scrub.unread;
-        let damage = match result {
-            Ok(end) => {
-                unread.start = end.unwrap_or(unread.end);
-                return None;
-            }
-            Err(ReadError::Damaged(what)) => what,
-            Err(error) if is_bad_sector(&error) => Damage::new(unread.start, error.to_string()),
-            // Such as a lack of file descriptors, which says nothing about the log.
-            Err(error) => {
-                tracing::warn!(partition = %id, "the scrub leaves a log for its next pass: {error}");
-                unread.start = unread.end;
-                return None;
-            }
-        };
-        self.mark_damaged(id, damage);
-        Some(id)
-    }
 }
 
 fn is_bad_sector(error: &ReadError) -> bool {

@@ -3,46 +3,15 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use raftline_proto::Offset;
 use raftline_proto::batch::{Batch, Header};
-use raftline_proto::{Offset, PartitionId};
 
 use super::disk::{Disk, Place, index};
-use super::read::{Extent, unreadable};
-use super::state::Epochs;
-use super::{Logs, ReadError};
+use super::read::{Extent, ReadError, unreadable};
+use super::state::{Epochs, Log};
 
 /// A record's offset and timestamp.
 type Found = Option<(Offset, i64)>;
-
-impl Logs {
-    /// Plans a search for the first record from the start on, and before `until`, whose timestamp is at
-    /// least `unix_ms`.
-    pub fn find_time(&self, id: PartitionId, unix_ms: i64, until: Offset) -> TimeSearch {
-        let log = self.get(id);
-        let candidates = log
-            .on_disk(log.start)
-            .filter(|(segment, _)| segment.max_timestamp >= unix_ms && segment.file.base < until);
-        let tail = log.tail().map(|write| &write.entry.batch);
-        TimeSearch {
-            disk: self.disk.clone(),
-            extents: candidates.map(|(segment, extent)| (extent, segment.max_timestamp)).collect(),
-            // The first may have its late records before the start; the second cannot.
-            then: tail.filter(|batch| may_hold_time(batch.header(), unix_ms)).take(2).cloned().collect(),
-            epochs: log.epochs.clone(),
-            from: log.start,
-            until,
-            unix_ms,
-            seeks_newest: false,
-        }
-    }
-
-    /// Plans a search for the first record with the latest time, from the start on and before `until`.
-    pub fn find_newest(&self, id: PartitionId, until: Offset) -> TimeSearch {
-        let tail = self.get(id).tail().map(|write| &write.entry.batch);
-        let then = tail.filter(|batch| batch.header().end_offset() <= until).cloned().collect();
-        TimeSearch { then, seeks_newest: true, ..self.find_time(id, 0, until) }
-    }
-}
 
 #[derive(Debug)]
 pub struct TimeSearch {
@@ -58,6 +27,30 @@ pub struct TimeSearch {
 }
 
 impl TimeSearch {
+    pub(super) fn for_time(disk: &Arc<Disk>, log: &Log, unix_ms: i64, until: Offset) -> TimeSearch {
+        let candidates = log
+            .on_disk(log.start)
+            .filter(|(segment, _)| segment.max_timestamp >= unix_ms && segment.file.base < until);
+        let tail = log.tail().map(|write| &write.entry.batch);
+        TimeSearch {
+            disk: disk.clone(),
+            extents: candidates.map(|(segment, extent)| (extent, segment.max_timestamp)).collect(),
+            // The first may have its late records before the start; the second cannot.
+            then: tail.filter(|batch| may_hold_time(batch.header(), unix_ms)).take(2).cloned().collect(),
+            epochs: log.epochs.clone(),
+            from: log.start,
+            until,
+            unix_ms,
+            seeks_newest: false,
+        }
+    }
+
+    pub(super) fn for_newest(disk: &Arc<Disk>, log: &Log, until: Offset) -> TimeSearch {
+        let tail = log.tail().map(|write| &write.entry.batch);
+        let then = tail.filter(|batch| batch.header().end_offset() <= until).cloned().collect();
+        TimeSearch { then, seeks_newest: true, ..Self::for_time(disk, log, 0, until) }
+    }
+
     /// Blocks. Returns the record's offset and timestamp.
     pub fn run(self) -> Result<Found, ReadError> {
         let found = if self.seeks_newest { self.newest() } else { self.first_from(self.unix_ms) };

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use raftline_proto::{Now, PartitionId};
 
-use super::Logs;
 use super::disk::aside::SetAside;
 use super::disk::{Disk, Fate, Garbage};
+use super::journal::Journal;
 use super::journal::files::{JournalFile, Prepare};
-use super::options::after;
+use super::options::{Options, after};
+use super::table::Table;
 use crate::Error;
 use crate::fs::Space;
 
@@ -77,6 +78,107 @@ impl Upkeep {
         self.is_due |= !garbage.is_empty();
         self.freed.extend(garbage);
     }
+
+    /// The free space is that of the last probe, less what was appended since.
+    pub fn disk_usage(&self, table: &Table) -> DiskUsage {
+        let Upkeep { space, consumed, probed, set_aside, .. } = *self;
+        DiskUsage {
+            log_bytes: table.usage.stored,
+            available_bytes: space.available_bytes.saturating_sub(consumed - probed),
+            total_bytes: space.total_bytes,
+            set_aside,
+        }
+    }
+
+    pub fn tick(&mut self, table: &mut Table, options: &Options, now: Now) {
+        if now.since(self.last_probe) >= PROBE_INTERVAL {
+            (self.last_probe, self.is_due) = (now.uptime, true);
+        }
+        self.last_survey.take_if(|last| now.since(*last) >= SURVEY_INTERVAL);
+        self.trim_tails(table, options, now);
+        self.expire_producers(table, now);
+    }
+
+    pub fn take_job(&mut self, table: &Table, journal: &mut Journal, options: &Options) -> UpkeepJob {
+        let (available, reserve) = (self.disk_usage(table).available_bytes, options.disk_reserve);
+        let max_capacity = options.journal_file_bytes.min(available / 16);
+        // A job that still holds a file could create it again. It goes with a later probe.
+        let unused = self.freed.extract_if(.., |garbage| Arc::strong_count(&garbage.file) == 1);
+        let garbage: Vec<_> = unused.take(FILES_PER_JOB).collect();
+        self.is_due = garbage.len() == FILES_PER_JOB;
+        let surveys = self.last_survey.is_none()
+            || self.set_aside.replaced_bytes > available.saturating_sub(reserve)
+            || garbage.iter().any(|garbage| garbage.fate != Fate::Removed);
+        self.last_survey.get_or_insert(self.last_probe);
+        UpkeepJob {
+            reserve: surveys.then_some(reserve),
+            spare: journal.wants_spare().then(|| journal.prepare_spare(max_capacity)),
+            garbage,
+            written: self.consumed.saturating_sub(table.usage.unwritten),
+        }
+    }
+
+    pub fn on_done(&mut self, table: &mut Table, journal: &mut Journal, done: UpkeepDone) {
+        (self.space, self.probed) = (done.space, done.written);
+        self.set_aside = done.set_aside.unwrap_or(self.set_aside);
+        for garbage in &done.garbage {
+            table.setting_aside.remove(&garbage.file.serial);
+        }
+        if let Some(spare) = done.spare {
+            journal.on_spare(spare);
+        }
+    }
+
+    /// Drops written batches from memory, oldest first.
+    pub fn trim_tails(&mut self, table: &mut Table, options: &Options, now: Now) {
+        while let Some(&(id, sequence, at)) = self.written.front() {
+            let usage = table.usage;
+            if usage.tail <= usage.unwritten + options.tail_bytes && now.since(at) < TAIL_AGE {
+                break;
+            }
+            self.written.pop_front();
+            table.update(id, |log| {
+                log.pipeline.take_if(|pipeline| {
+                    pipeline.evict(|write| write.sequence <= sequence);
+                    pipeline.is_idle()
+                })
+            });
+        }
+    }
+
+    pub fn set_producer_expiry(&mut self, expiry: Duration) {
+        self.producer_expiry = Some(expiry);
+    }
+
+    pub fn schedule_expiry(&mut self, table: &mut Table, id: PartitionId) {
+        table.update(id, |log| {
+            if !log.expiry_is_scheduled
+                && let Some(unix_ms) = log.producers.longest_silent_ms()
+            {
+                self.expiries.insert((unix_ms, id));
+                log.expiry_is_scheduled = true;
+            }
+        });
+    }
+
+    fn expire_producers(&mut self, table: &mut Table, now: Now) {
+        let Some(expiry) = self.producer_expiry.filter(|_| !now.is_doubted) else { return };
+        let cutoff = now.unix_ms.saturating_sub(after(0, expiry));
+        // A little late, so that producers with nearly the same age go in one scan.
+        let due = self.expiries.iter().take_while(|&&(since, _)| after(since, expiry / 64) <= cutoff);
+        let untimed = self.expiries.iter().rev().take_while(|&&(since, _)| since == i64::MAX);
+        for (at, id) in due.chain(untimed).take(LOGS_PER_TICK).copied().collect::<Vec<_>>() {
+            self.expiries.remove(&(at, id));
+            let expired = table.update(id, |log| {
+                log.expiry_is_scheduled = false;
+                log.producers.settle_times(now.unix_ms) | log.producers.expire(cutoff)
+            });
+            if expired == Some(true) {
+                table.dirty.insert(id);
+            }
+            self.schedule_expiry(table, id);
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -111,115 +213,5 @@ impl UpkeepJob {
             space: disk.space()?,
             set_aside,
         })
-    }
-}
-
-impl Logs {
-    /// Whether free space is below the reserve, so that callers should refuse appends. It clears unaided.
-    pub fn is_full(&self) -> bool {
-        self.disk_usage().available_bytes < self.options.disk_reserve
-    }
-
-    /// The free space is that of the last probe, less what was appended since.
-    pub fn disk_usage(&self) -> DiskUsage {
-        let Upkeep { space, consumed, probed, set_aside, .. } = self.upkeep;
-        DiskUsage {
-            log_bytes: self.table.usage.stored,
-            available_bytes: space.available_bytes.saturating_sub(consumed - probed),
-            total_bytes: space.total_bytes,
-            set_aside,
-        }
-    }
-
-    pub(super) fn tick_upkeep(&mut self, now: Now) {
-        if now.since(self.upkeep.last_probe) >= PROBE_INTERVAL {
-            (self.upkeep.last_probe, self.upkeep.is_due) = (now.uptime, true);
-        }
-        self.upkeep.last_survey.take_if(|last| now.since(*last) >= SURVEY_INTERVAL);
-        self.trim_tails(now);
-        self.expire_producers(now);
-    }
-
-    pub(super) fn take_upkeep(&mut self) -> UpkeepJob {
-        let (available, reserve) = (self.disk_usage().available_bytes, self.options.disk_reserve);
-        let max_capacity = self.options.journal_file_bytes.min(available / 16);
-        let upkeep = &mut self.upkeep;
-        // A job that still holds a file could create it again. It goes with a later probe.
-        let unused = upkeep.freed.extract_if(.., |garbage| Arc::strong_count(&garbage.file) == 1);
-        let garbage: Vec<_> = unused.take(FILES_PER_JOB).collect();
-        upkeep.is_due = garbage.len() == FILES_PER_JOB;
-        let surveys = upkeep.last_survey.is_none()
-            || upkeep.set_aside.replaced_bytes > available.saturating_sub(reserve)
-            || garbage.iter().any(|garbage| garbage.fate != Fate::Removed);
-        upkeep.last_survey.get_or_insert(upkeep.last_probe);
-        UpkeepJob {
-            reserve: surveys.then_some(reserve),
-            spare: self.journal.wants_spare().then(|| self.journal.prepare_spare(max_capacity)),
-            garbage,
-            written: upkeep.consumed.saturating_sub(self.table.usage.unwritten),
-        }
-    }
-
-    pub(super) fn on_upkeep(&mut self, done: UpkeepDone) {
-        (self.upkeep.space, self.upkeep.probed) = (done.space, done.written);
-        self.upkeep.set_aside = done.set_aside.unwrap_or(self.upkeep.set_aside);
-        for garbage in &done.garbage {
-            self.table.setting_aside.remove(&garbage.file.serial);
-        }
-        if let Some(spare) = done.spare {
-            self.journal.on_spare(spare);
-        }
-    }
-
-    /// Drops written batches from memory, oldest first.
-    pub(super) fn trim_tails(&mut self, now: Now) {
-        while let Some(&(id, sequence, at)) = self.upkeep.written.front() {
-            let usage = self.table.usage;
-            if usage.tail <= usage.unwritten + self.options.tail_bytes && now.since(at) < TAIL_AGE {
-                break;
-            }
-            self.upkeep.written.pop_front();
-            self.table.update(id, |log| {
-                log.pipeline.take_if(|pipeline| {
-                    pipeline.evict(|write| write.sequence <= sequence);
-                    pipeline.is_idle()
-                })
-            });
-        }
-    }
-
-    /// A producer is forgotten this long after its last batch. Until this is called, none is.
-    pub fn set_producer_expiry(&mut self, expiry: Duration) {
-        self.upkeep.producer_expiry = Some(expiry);
-    }
-
-    pub(super) fn schedule_expiry(&mut self, id: PartitionId) {
-        self.table.update(id, |log| {
-            if !log.expiry_is_scheduled
-                && let Some(unix_ms) = log.producers.longest_silent_ms()
-            {
-                self.upkeep.expiries.insert((unix_ms, id));
-                log.expiry_is_scheduled = true;
-            }
-        });
-    }
-
-    fn expire_producers(&mut self, now: Now) {
-        let Some(expiry) = self.upkeep.producer_expiry.filter(|_| !now.is_doubted) else { return };
-        let cutoff = now.unix_ms.saturating_sub(after(0, expiry));
-        // A little late, so that producers with nearly the same age go in one scan.
-        let due = self.upkeep.expiries.iter().take_while(|&&(since, _)| after(since, expiry / 64) <= cutoff);
-        let untimed = self.upkeep.expiries.iter().rev().take_while(|&&(since, _)| since == i64::MAX);
-        for (at, id) in due.chain(untimed).take(LOGS_PER_TICK).copied().collect::<Vec<_>>() {
-            self.upkeep.expiries.remove(&(at, id));
-            let expired = self.table.update(id, |log| {
-                log.expiry_is_scheduled = false;
-                log.producers.settle_times(now.unix_ms) | log.producers.expire(cutoff)
-            });
-            if expired == Some(true) {
-                self.table.dirty.insert(id);
-            }
-            self.schedule_expiry(id);
-        }
     }
 }

@@ -10,7 +10,7 @@ use raftline_client::{
     TopicPartition,
 };
 
-use crate::harness::Cluster;
+use raftline_testing::Cluster;
 
 /// Runs `test` with a topic `t`, of which each of two partitions has ten records.
 fn with_client(test: impl AsyncFnOnce(Client)) {

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{describe, group_when, spawn};
-use crate::harness::{Cluster, Process, numbered_lines, on_a_terminal};
+use raftline_testing::{Cluster, Process, numbered_lines, on_a_terminal};
 
 fn cluster_with_lines(lines: u32) -> Cluster {
     let cluster = Cluster::start(1, 1);

@@ -10,7 +10,7 @@ use raftline_client::{Client, ProducerConfig, ProducerRecord};
 use rustix::process::Signal;
 
 use super::{describe, group_when, spawn};
-use crate::harness::{Cluster, Node, Process, numbered_lines, wait_until};
+use raftline_testing::{Cluster, Node, Process, numbered_lines, wait_until};
 
 const PARTITIONS: usize = 12;
 

@@ -6,7 +6,7 @@ mod faults;
 
 use serde::Deserialize;
 
-use crate::harness::{Cluster, Process, wait_for};
+use raftline_testing::{Cluster, Process, wait_for};
 
 #[derive(Clone, Debug, Deserialize)]
 struct Group {

@@ -4,8 +4,8 @@ use kafka_protocol::ResponseError::{self, UnsupportedVersion};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::*;
 
-use super::wire::{self, Connection, text};
-use crate::harness::{Cluster, Node, wait_until};
+use raftline_testing::wire::{self, Connection, text};
+use raftline_testing::{Cluster, Node, wait_until};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;

@@ -6,8 +6,8 @@ use std::net::Shutdown;
 use kafka_protocol::messages::*;
 
 use super::samples::Subject;
-use super::wire::{self, Connection, framed};
-use crate::harness::{Cluster, Node, wait_until};
+use raftline_testing::wire::{self, Connection, framed};
+use raftline_testing::{Cluster, Node, wait_until};
 
 const BROKER: Node = Node::Broker(101);
 

@@ -6,8 +6,8 @@ use kafka_protocol::messages::*;
 use serde_json::{Value, json};
 
 use super::samples::Subject;
-use super::wire::{self, Connection, text};
-use crate::harness::{Cluster, wait_for, wait_until};
+use raftline_testing::wire::{self, Connection, text};
+use raftline_testing::{Cluster, wait_for, wait_until};
 
 /// The member of a subject's consumer group, in its first epoch.
 fn member_of(subject: &Subject) -> Subject {

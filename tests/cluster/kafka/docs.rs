@@ -3,8 +3,8 @@
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use raftline_metadata::settings::{Accepts, IGNORED};
 
-use super::wire::Connection;
-use crate::harness::Cluster;
+use raftline_testing::Cluster;
+use raftline_testing::wire::Connection;
 
 fn page() -> String {
     std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/kafka.md")).unwrap() + "\n"

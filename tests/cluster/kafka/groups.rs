@@ -7,8 +7,8 @@ use raftline_coordinator::group::partition_for;
 use raftline_metadata::OFFSETS_TOPIC;
 
 use super::samples::Subject;
-use super::wire::{self, Connection, text};
-use crate::harness::{Cluster, Node, wait_until};
+use raftline_testing::wire::{self, Connection, text};
+use raftline_testing::{Cluster, Node, wait_until};
 
 #[test]
 fn a_partition_with_no_commit_has_offset_minus_one_and_one_named_twice_is_answered_once() {

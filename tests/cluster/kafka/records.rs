@@ -6,8 +6,8 @@ use kafka_protocol::messages::fetch_request::ForgottenTopic;
 use kafka_protocol::messages::*;
 use raftline_proto::batch::Batch;
 
-use super::wire::{self, Connection, batch, fetch, produce};
-use crate::harness::{Cluster, Node, wait_until};
+use raftline_testing::wire::{self, Connection, batch, fetch, produce};
+use raftline_testing::{Cluster, Node, wait_until};
 
 fn with_topic(options: &str) -> (Cluster, Connection) {
     let cluster = Cluster::start(1, 1);

@@ -6,8 +6,8 @@ use raftline_proto::v1::GetRoutesRequest;
 use raftline_rpc::v1::direct_client::DirectClient;
 
 use super::samples::Subject;
-use super::wire::{self, Connection};
-use crate::harness::{Cluster, Node, wait_for};
+use raftline_testing::wire::{self, Connection};
+use raftline_testing::{Cluster, Node, wait_for};
 
 #[test]
 fn a_follower_names_the_leader_and_its_address() {

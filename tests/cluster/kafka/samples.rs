@@ -8,8 +8,8 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use uuid::Uuid;
 
-use super::wire::{self, Connection, batch, text};
-use crate::harness::wait_until;
+use raftline_testing::wait_until;
+use raftline_testing::wire::{self, Connection, batch, text};
 
 /// A message with these fields, and defaults for the rest.
 macro_rules! message {

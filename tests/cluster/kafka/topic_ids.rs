@@ -6,8 +6,8 @@ use kafka_protocol::messages::*;
 use uuid::Uuid;
 
 use super::samples::Subject;
-use super::wire::{self, Connection, text};
-use crate::harness::{Cluster, wait_until};
+use raftline_testing::wire::{self, Connection, text};
+use raftline_testing::{Cluster, wait_until};
 
 const UNKNOWN: Uuid = Uuid::from_u128(7);
 

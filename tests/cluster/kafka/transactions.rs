@@ -5,8 +5,8 @@ use kafka_protocol::messages::*;
 use raftline_proto::batch::{ProducerStamp, set_producer, set_transactional};
 
 use super::samples::Subject;
-use super::wire::{self, Connection, text};
-use crate::harness::{Cluster, wait_until};
+use raftline_testing::wire::{self, Connection, text};
+use raftline_testing::{Cluster, wait_until};
 
 fn produce(subject: &Subject, epoch: i16) -> ProduceRequest {
     produce_at(subject, epoch, 0)

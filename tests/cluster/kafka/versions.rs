@@ -4,8 +4,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 
 use super::samples::{LOGINS, Subject};
-use super::wire::{self, Connection};
-use crate::harness::Cluster;
+use raftline_testing::Cluster;
+use raftline_testing::wire::{self, Connection};
 
 #[test]
 fn every_version_of_every_api_answers_a_good_request_with_no_error() {

@@ -13,7 +13,7 @@ use raftline_rpc::v1::records_client::RecordsClient;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
-use crate::harness::{Cluster, Node};
+use raftline_testing::{Cluster, Node};
 
 /// Only a test that is going to fail waits this long.
 const DEADLINE: Duration = Duration::from_secs(90);

@@ -4,7 +4,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::*;
-use crate::harness::wait_until;
+use raftline_testing::wait_until;
 
 /// The two versions have the same messages in different packages.
 macro_rules! listed_services {

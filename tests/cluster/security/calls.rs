@@ -13,7 +13,7 @@ use tonic::codegen::http::{HeaderMap, Request, Response};
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
-use crate::harness::{Cluster, DEADLINE, Node, PASSWORD};
+use raftline_testing::{Cluster, DEADLINE, Node, PASSWORD};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 static SCHEMAS: LazyLock<DescriptorPool> = LazyLock::new(|| {

@@ -7,9 +7,9 @@ use std::path::Path;
 use kafka_protocol::ResponseError::TransactionalIdAuthorizationFailed;
 use kafka_protocol::messages::InitProducerIdRequest;
 
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, wait_until};
-use crate::kafka::wire::{self, Connection, text};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::wire::{self, Connection, text};
+use raftline_testing::{Cluster, wait_until};
 
 fn is_private(path: &Path) -> bool {
     fs::metadata(path).unwrap().permissions().mode() & 0o077 == 0

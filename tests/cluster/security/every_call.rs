@@ -13,9 +13,9 @@ use tonic::Code;
 
 use super::calls::{Peer, methods};
 use super::table::{CREATE, Call, IMPOSSIBLE, Needs, READ, Right, TABLE, WRITE};
-use crate::harness::{Cluster, Node};
 use crate::kafka::samples::{LOGINS, Subject};
-use crate::kafka::wire::{Connection, batch};
+use raftline_testing::wire::{Connection, batch};
+use raftline_testing::{Cluster, Node};
 
 const BROKER: Node = Node::Broker(101);
 
@@ -76,7 +76,7 @@ fn assert_complete(apis: impl Iterator<Item = ApiKey>) {
     let listed: BTreeSet<_> = TABLE.iter().map(|(call, _)| name(call)).collect();
     let mut served: BTreeSet<_> = methods().into_iter().map(|(name, _)| name).collect();
     served.extend(apis.map(|key| format!("{key:?}")));
-    for folder in ["broker/src", "controller/src", "server/src"] {
+    for folder in ["broker/console/src", "broker/grpc/src", "broker/src", "controller/src", "server/src"] {
         find_routes(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), &mut served);
     }
     let differing: Vec<_> = served.symmetric_difference(&listed).collect();

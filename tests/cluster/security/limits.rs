@@ -6,9 +6,9 @@ use std::net::TcpStream;
 use kafka_protocol::messages::*;
 
 use super::calls::Peer;
-use crate::harness::Node::Broker;
-use crate::harness::{Cluster, assert_same, numbered_lines, wait_until};
-use crate::kafka::wire::{self, Connection};
+use raftline_testing::Node::Broker;
+use raftline_testing::wire::{self, Connection};
+use raftline_testing::{Cluster, assert_same, numbered_lines, wait_until};
 
 fn is_served(connection: &mut Connection) -> bool {
     connection.socket.write_all(&wire::framed(&wire::encode(0, &ApiVersionsRequest::default()))).ok();
@@ -16,7 +16,7 @@ fn is_served(connection: &mut Connection) -> bool {
 }
 
 fn admitted(address: &str) -> Connection {
-    crate::harness::wait_for("a place", || {
+    raftline_testing::wait_for("a place", || {
         let mut connection = Connection::open(address);
         is_served(&mut connection).then_some(connection)
     })

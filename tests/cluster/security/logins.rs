@@ -8,9 +8,9 @@ use kafka_protocol::messages::*;
 use raftline_client::{Client, ClientConfig, ErrorKind};
 
 use super::calls::{Peer, wait};
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, PASSWORD};
-use crate::kafka::wire::{self, Connection};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::wire::{self, Connection};
+use raftline_testing::{Cluster, PASSWORD};
 
 /// The server's first message of SCRAM, without its nonce.
 fn challenge(cluster: &Cluster, broker: u32, user: &str) -> String {

@@ -5,9 +5,9 @@ use kafka_protocol::messages::*;
 use tonic::Code;
 
 use super::calls::Peer;
-use crate::harness::Cluster;
-use crate::harness::Node::Broker;
-use crate::kafka::wire::{self, Connection};
+use raftline_testing::Cluster;
+use raftline_testing::Node::Broker;
+use raftline_testing::wire::{self, Connection};
 
 fn cluster_with_a_record(brokers: u32) -> Cluster {
     let cluster = Cluster::plan(1, brokers).secured().started();
@@ -67,7 +67,7 @@ fn a_reader_of_the_metadata_log_and_a_producer_stop_when_they_lose_their_rights(
     let mut producer = cluster.sandbox.spawn("producer", command.stdin(std::process::Stdio::piped()));
     let mut input = producer.stdin();
     std::io::Write::write_all(&mut input, b"allowed\n").unwrap();
-    crate::harness::wait_until("the record", || cluster.read_all("t") == b"before\nallowed\n");
+    raftline_testing::wait_until("the record", || cluster.read_all("t") == b"before\nallowed\n");
 
     cluster.run("acl deny ann describe,write --topic t --cluster").ok();
     assert_eq!(log.collect::<Result<String, _>>().unwrap_err().code(), Code::PermissionDenied);

@@ -7,9 +7,9 @@ use kafka_protocol::messages::ApiVersionsRequest;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, date_time_ymd};
 
 use super::calls::Peer;
-use crate::harness::Node::{Broker, Controller};
-use crate::harness::{Cluster, Sandbox, wait_until};
-use crate::kafka::wire::{self, Connection};
+use raftline_testing::Node::{Broker, Controller};
+use raftline_testing::wire::{self, Connection};
+use raftline_testing::{Cluster, Sandbox, wait_until};
 
 /// Writes `certs/FILE.pem` and its key, for a name, from the cluster's authority.
 fn write_certificate(sandbox: &Sandbox, file: &str, name: &str, last_year: i32) {

@@ -88,7 +88,7 @@ impl Coordinator {
 
     /// Deletes a group that has no members, with its offsets. Answered by [`Effect::Done`](super::Effect::Done).
     pub fn delete(&mut self, name: &str, ticket: Ticket) -> Result<(), Error> {
-        self.out.journal.check_open()?;
+        self.out.writes.check_open()?;
         let group = live(&mut self.groups, name, ErrorCode::UnknownGroup)?;
         if group.phase != Phase::Empty {
             return Err(group.not_empty("delete"));
@@ -105,7 +105,7 @@ impl Group {
         self.phase = Phase::Dead;
         self.invited.clear();
         let offsets =
-            self.partitions_ever_written(&out.journal).into_iter().map(|id| Record::Offset(id, None));
+            self.partitions_ever_written(&out.writes).into_iter().map(|id| Record::Offset(id, None));
         offsets.chain([Record::Group(None)]).collect()
     }
 

@@ -24,7 +24,7 @@ impl Coordinator {
         self.next_sweep = next;
         // A tombstone must not land on top of a commit that is not visible yet.
         for group in self.groups.values_mut().filter(|group| group.unwritten == 0) {
-            if self.out.journal.check_open().is_ok() {
+            if self.out.writes.check_open().is_ok() {
                 group.sweep(image, &mut self.out, now);
             }
         }

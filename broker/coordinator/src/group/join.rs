@@ -8,10 +8,10 @@ use raftline_metadata::Image;
 use raftline_proto::consumer_protocol::{PROTOCOL_TYPE, Subscription};
 use raftline_proto::{Error, ErrorCode, Now, ids};
 
-use super::journal::Then;
 use super::limits::{self, MAX_NAME_BYTES, MAX_PROTOCOLS};
 use super::record::Record;
 use super::state::{Group, Member, MemberIds, Phase, Profile};
+use super::writes::Then;
 use super::{Coordinator, Effect, MemberRef, Outbox, Ticket, live};
 
 /// How long a new member may wait for its first generation.
@@ -67,7 +67,7 @@ impl Coordinator {
     /// Answered by [`Effect::Joined`].
     pub fn join(&mut self, join: Join, ticket: Ticket, image: &Image, now: Now) -> Result<(), Error> {
         join.check(image)?;
-        self.out.journal.check_open()?;
+        self.out.writes.check_open()?;
         let name = join.group.clone();
         if join.member.id.is_empty() {
             self.create(&name)?;
@@ -264,7 +264,7 @@ impl Group {
         }
         if self.phase == Phase::Stable && keeps_its_topics && self.select_protocol() == self.protocol {
             self.write(Record::Group(Some(self.stored())), out);
-            out.journal.then(Then::Welcome { id, pose_as_leader: (!can_skip).then_some(old_leader) });
+            out.writes.then(Then::Welcome { id, pose_as_leader: (!can_skip).then_some(old_leader) });
         } else {
             // The leader may be making an assignment that names the old id.
             self.start_rebalance(format_args!("static member {id:?} returned"), out, now);

@@ -21,7 +21,6 @@ pub const MAX_OFFSET_METADATA_BYTES: usize = 4096;
 /// These three hold for each partition of `__consumer_offsets`.
 pub const MAX_GROUPS: usize = 100_000;
 pub const MAX_OFFSET_BYTES: usize = 256 << 20;
-pub const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 
 /// The empty name passes: old Kafka consumers that join no group keep their offsets under it.
 pub fn check_name(group: &str) -> Result<(), Error> {

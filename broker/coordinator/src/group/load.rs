@@ -1,15 +1,13 @@
 //! Groups to and from their stored form.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::{StoredGroup, StoredMember, StoredProtocol};
-use raftline_proto::{Error, LeaderEpoch, Now, Offset, PartitionId, TopicId};
-use raftline_replication::LogBounds;
+use raftline_proto::{Error, LeaderEpoch, Now, PartitionId, TopicId};
 use raftline_storage::Outcomes;
 
 use super::consumer::StoredConsumers;
@@ -26,35 +24,15 @@ pub struct Loader {
     groups: BTreeMap<Arc<str>, Group>,
     consumers: StoredConsumers,
     offset_bytes: usize,
-    unread: Range<Offset>,
     outcomes: Outcomes,
     undecided: Undecided,
 }
 
 impl Loader {
-    /// `None` until all of the log is committed: an earlier leader may have committed anything in it.
-    pub fn of(log: LogBounds, outcomes: Outcomes) -> Option<Self> {
-        (log.high_watermark >= log.end).then(|| Self {
-            unread: log.start..log.end,
-            outcomes,
-            ..Self::default()
-        })
+    pub(super) fn new(outcomes: Outcomes) -> Self {
+        Self { outcomes, ..Self::default() }
     }
 
-    /// The offset to read from next, until all has been read.
-    pub fn wanted(&self) -> Option<Offset> {
-        (!self.unread.is_empty()).then_some(self.unread.start)
-    }
-
-    /// Takes what a read from [`wanted`](Self::wanted) found.
-    pub fn read_piece(&mut self, batches: &[Batch]) -> Result<(), Error> {
-        // Nothing is found only if compaction has removed all the rest.
-        self.unread.start = batches.last().map_or(self.unread.end, |last| last.header().end_offset());
-        batches.iter().try_for_each(|batch| self.read(batch))
-    }
-
-    /// Takes the batches in order. Skipping a record that cannot be read could move an offset
-    /// backwards, so that is an error.
     pub(super) fn read(&mut self, batch: &Batch) -> Result<(), Error> {
         let header = batch.header();
         let producer = header.producer.filter(|_| header.transactional).map(|stamp| stamp.id);
@@ -93,13 +71,13 @@ impl Loader {
 
     /// Call this once the whole log is committed under `epoch`, and has been read. Every member
     /// starts a fresh session, so a change of coordinator forces no rebalance.
-    pub fn finish(mut self, topic: TopicId, epoch: LeaderEpoch, now: Now) -> Coordinator {
+    pub(super) fn finish(mut self, topic: TopicId, epoch: LeaderEpoch, now: Now) -> Coordinator {
         let (mut timers, mut out) = (BTreeSet::new(), Outbox::default());
         for (name, pending) in &self.undecided.0 {
             self.groups.entry(name.clone()).or_insert_with(|| Group::new(name.clone())).unwritten =
                 pending.len();
         }
-        out.journal.undecided = self.undecided;
+        out.writes.undecided = self.undecided;
         self.consumers.restore(&mut self.groups, &mut out, now);
         for group in self.groups.values_mut() {
             group.members.values_mut().for_each(|member| member.renew_session(now));

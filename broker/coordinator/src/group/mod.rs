@@ -6,10 +6,8 @@
 //! exchange is opaque, so any protocol type works. In a group of the type `Consumer` the coordinator
 //! assigns instead: that is `consumer`. Both types keep their offsets alike.
 //!
-//! A [`Coordinator`] lives for one leader epoch, and starts from a [`Loader`] that has read the
-//! whole log. Within an epoch a leader's log only grows, so a write never fails: it commits, or the
-//! coordinator ends first. A caller may give up waiting, but its write keeps its place. Memory thus
-//! never disagrees with the log, and nothing is ever undone.
+//! A [`Coordinator`] runs on the [runtime](crate::runtime). A caller may give up waiting, but its write keeps its
+//! place, so memory never disagrees with the log.
 //!
 //! What holds:
 //! - An offset is visible, and an assignment handed out, only once the log has committed it. A
@@ -26,7 +24,6 @@ mod admin;
 mod consumer;
 mod expiry;
 mod join;
-mod journal;
 pub mod limits;
 mod load;
 mod offsets;
@@ -38,13 +35,18 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod transactions;
+mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::Image;
-use raftline_proto::{Error, ErrorCode, Now};
+use raftline_proto::batch::Batch;
+use raftline_proto::{Error, ErrorCode, Now, Offset};
+use raftline_replication::Leadership;
+
+use crate::runtime::{LogState, StateMachine, Write};
 
 pub use admin::{Description, GroupState, GroupType, MemberDescription, Summary};
 pub use consumer::{
@@ -59,9 +61,9 @@ pub use state::MemberRef;
 pub use sync::{SyncRequest, Synced};
 pub use transactions::Within;
 
-use journal::GroupWrites;
 pub use raftline_replication::Ticket;
 use state::{Group, MemberIds, Phase};
+use writes::GroupWrites;
 
 /// The number of partitions of `__consumer_offsets`.
 pub const PARTITIONS: u32 = raftline_metadata::INTERNAL_PARTITIONS;
@@ -97,7 +99,7 @@ impl Effect {
 #[derive(Default)]
 struct Outbox {
     effects: Vec<Effect>,
-    journal: GroupWrites,
+    writes: GroupWrites,
 }
 
 pub struct Coordinator {
@@ -111,22 +113,52 @@ pub struct Coordinator {
     out: Outbox,
 }
 
-impl Coordinator {
-    pub fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
+impl StateMachine for Coordinator {
+    type Replay = Loader;
+    type Effect = Effect;
+
+    fn begin_replay(log: LogState) -> Loader {
+        Loader::new(log.outcomes)
+    }
+
+    fn replay(loader: &mut Loader, batch: &Batch) -> Result<(), Error> {
+        loader.read(batch)
+    }
+
+    fn finish_replay(loader: Loader, led: Leadership, now: Now) -> Self {
+        loader.finish(led.partition.topic, led.epoch, now)
+    }
+
+    fn catch_up(&mut self, log: &LogState, now: Now) {
+        self.on_committed(log.bounds.high_watermark, now);
+        self.on_outcomes(&log.outcomes, now);
+    }
+
+    fn has_write(&self, now: Now) -> bool {
+        self.out.writes.has_batch(now)
+    }
+
+    fn poll_write(&mut self, max_bytes: usize, now: Now) -> Option<Write> {
+        self.out.writes.offer(max_bytes, now)
+    }
+
+    fn on_append(&mut self, outcome: Result<Offset, Error>, now: Now) {
+        self.on_batch_appended(outcome, now);
+    }
+
+    fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
         self.out.effects.drain(..)
     }
 
-    /// The uptime at which to call [`tick`](Self::tick), and then [`poll_write`](Self::poll_write).
-    pub fn next_deadline(&self) -> Option<Duration> {
+    fn next_deadline(&self) -> Option<Duration> {
         let sweep = (!self.groups.is_empty()).then_some(self.next_sweep);
-        [self.timers.first().map(|(at, _)| *at), sweep, self.out.journal.retry_at()]
+        [self.timers.first().map(|(at, _)| *at), sweep, self.out.writes.retry_at()]
             .into_iter()
             .flatten()
             .min()
     }
 
-    /// `image` must be no older than any that this coordinator was given before.
-    pub fn tick(&mut self, image: &Image, now: Now) {
+    fn tick(&mut self, image: &Image, now: Now) {
         let due = self.timers.iter().take_while(|(at, _)| *at <= now.uptime);
         for name in due.map(|(_, name)| name.clone()).collect::<Vec<_>>() {
             if let Some(group) = self.groups.get_mut(&name) {
@@ -137,7 +169,9 @@ impl Coordinator {
         }
         self.sweep(image, now);
     }
+}
 
+impl Coordinator {
     /// Makes sure that there is a group of this name. [`settle`](Self::settle) drops it if it stays unused.
     fn create(&mut self, name: &str) -> Result<(), Error> {
         if !self.groups.contains_key(name) {

@@ -63,14 +63,14 @@ impl Coordinator {
         image: &Image,
         now: Now,
     ) -> Result<PartitionResults, Error> {
-        self.out.journal.check_open()?;
+        self.out.writes.check_open()?;
         if commit.generation.is_none() {
             self.create(&commit.group)?;
         }
         let group = live(&mut self.groups, &commit.group, ErrorCode::IllegalGeneration)?;
         group.check_committer(commit, image, &mut self.out, now)?;
 
-        let mut room = MAX_OFFSET_BYTES.saturating_sub(self.offset_bytes + self.out.journal.bytes());
+        let mut room = MAX_OFFSET_BYTES.saturating_sub(self.offset_bytes + self.out.writes.bytes());
         let mut accepted = BTreeMap::new();
         let mut accept = |one: &OffsetCommit| {
             let id = locate(image, &one.topic, one.topic_id, one.partition)?;
@@ -85,7 +85,7 @@ impl Coordinator {
         let count = accepted.len();
         let records = accepted.into_iter().map(|(id, committed)| Record::Offset(id, Some(committed)));
         group.write_and_answer(records, ticket, &mut self.out);
-        commit.within.into_iter().for_each(|within| self.out.journal.enclose(count, within, ticket));
+        commit.within.into_iter().for_each(|within| self.out.writes.enclose(count, within, ticket));
         if group.is_vacant() {
             self.groups.remove(commit.group.as_str());
         }
@@ -96,7 +96,7 @@ impl Coordinator {
     /// that was accepted before this call. The proof is a write, which a deposed coordinator cannot
     /// get committed: it deletes an offset that never exists.
     pub fn confirm(&mut self, name: &str, ticket: Ticket) -> Result<(), Error> {
-        self.out.journal.check_open()?;
+        self.out.writes.check_open()?;
         self.create(name)?;
         let nothing = Record::Offset(PartitionId::new(TopicId::from_u128(0), u32::MAX), None);
         let group = live(&mut self.groups, name, ErrorCode::UnknownGroup)?;
@@ -134,7 +134,7 @@ impl Coordinator {
         ticket: Ticket,
         image: &Image,
     ) -> Result<PartitionResults, Error> {
-        self.out.journal.check_open()?;
+        self.out.writes.check_open()?;
         let group = live(&mut self.groups, name, ErrorCode::UnknownGroup)?;
         let subscribed = group.subscribed_topics().ok_or_else(|| group.not_empty("delete offsets of"))?;
         let mut doomed = BTreeSet::new();
@@ -148,7 +148,7 @@ impl Coordinator {
             Ok(())
         };
         let verdicts = partitions.iter().map(&mut judge).collect();
-        let held = group.partitions_ever_written(&self.out.journal);
+        let held = group.partitions_ever_written(&self.out.writes);
         group.write_and_answer(
             doomed.intersection(&held).map(|&id| Record::Offset(id, None)),
             ticket,

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use raftline_proto::{Error, ErrorCode, Now};
 
-use super::journal::Then;
 use super::record::Record;
 use super::state::{Group, Phase};
+use super::writes::Then;
 use super::{Coordinator, Effect, MemberRef, Outbox, Ticket, limits, live};
 
 #[derive(Clone, Debug, Default)]
@@ -75,7 +75,7 @@ impl Group {
     }
 
     fn assign(&mut self, assignments: &BTreeMap<String, Bytes>, out: &mut Outbox) -> Result<(), Error> {
-        out.journal.check_open()?;
+        out.writes.check_open()?;
         limits::check_group_bytes(&self.name, "assignments", assignments.values().map(Bytes::len).sum())?;
         for (id, member) in &mut self.members {
             member.assignment =
@@ -83,7 +83,7 @@ impl Group {
         }
         self.phase = Phase::Completing { assigned: true };
         self.write(Record::Group(Some(self.stored())), out);
-        out.journal.then(Then::Stabilize { generation: self.generation });
+        out.writes.then(Then::Stabilize { generation: self.generation });
         Ok(())
     }
 

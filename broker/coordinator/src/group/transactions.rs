@@ -53,8 +53,8 @@ impl Undecided {
 
 impl Coordinator {
     /// Takes what the log knows of transactions, after [`on_committed`](Self::on_committed).
-    pub fn on_outcomes(&mut self, outcomes: &Outcomes, now: Now) {
-        for (name, pending) in std::mem::take(&mut self.out.journal.undecided.0) {
+    pub(super) fn on_outcomes(&mut self, outcomes: &Outcomes, now: Now) {
+        for (name, pending) in std::mem::take(&mut self.out.writes.undecided.0) {
             let group = self.groups.get_mut(&name).expect("a group outlives its unwritten records");
             let (mut left, mut set) = (Vec::new(), BTreeSet::new());
             group.unwritten -= pending.len();
@@ -72,7 +72,7 @@ impl Coordinator {
             group.unwritten += left.len();
             if !left.is_empty() {
                 left.reverse();
-                self.out.journal.undecided.0.insert(name, left);
+                self.out.writes.undecided.0.insert(name, left);
             } else if group.is_vacant() {
                 self.settle(&name, now);
             }
@@ -81,9 +81,9 @@ impl Coordinator {
 
     /// The partitions whose offsets a transaction may yet change. Whoever takes one over must wait.
     pub fn unstable(&self, group: &str, image: &Image) -> BTreeMap<String, BTreeSet<u32>> {
-        let (journal, mut unstable) = (&self.out.journal, BTreeMap::<_, BTreeSet<_>>::new());
+        let (writes, mut unstable) = (&self.out.writes, BTreeMap::<_, BTreeSet<_>>::new());
         if self.groups.get(group).is_some_and(|group| group.unwritten > 0) {
-            for id in journal.undecided.of(group).chain(journal.coming_within_transactions(group)) {
+            for id in writes.undecided.of(group).chain(writes.coming_within_transactions(group)) {
                 let Some(topic) = image.topic(id.topic) else { continue };
                 unstable.entry(topic.name.to_string()).or_default().insert(id.index);
             }

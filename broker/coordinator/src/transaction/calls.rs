@@ -58,7 +58,7 @@ impl Coordinator {
     ) -> Result<Writer, Error> {
         limits::check_name(name)
             .and(limits::check_timeout(timeout, image.settings()))
-            .and(self.journal.check_open())?;
+            .and(self.writes.check_open())?;
         let name = Arc::<str>::from(name);
         let writer = match self.by_id.get(&name) {
             None => {
@@ -124,7 +124,7 @@ impl Coordinator {
         image: &Image,
         now: Now,
     ) -> Result<(), Error> {
-        self.journal.check_open()?;
+        self.writes.check_open()?;
         let (name, metadata) = self.find(name, writer)?;
         let held = match &metadata.phase {
             _ if writer != metadata.writer || writer.epoch == i16::MAX => {
@@ -177,7 +177,7 @@ impl Coordinator {
         ticket: Ticket,
         now: Now,
     ) -> Result<Writer, Error> {
-        self.journal.check_open()?;
+        self.writes.check_open()?;
         let (name, metadata) = self.find(name, writer)?;
         let (current, is_open) = (metadata.writer, metadata.is_open());
         let last = match metadata.phase {
@@ -228,7 +228,7 @@ impl Coordinator {
 
     /// Whether a partition can expect a marker for records of `writer`. A deposed coordinator never says "no".
     pub fn owns(&mut self, writer: Writer, partition: PartitionId, ticket: Ticket) -> Result<bool, Error> {
-        self.journal.check_open()?;
+        self.writes.check_open()?;
         let metadata = self.names.get(&writer.id).map(|name| &self.by_id[name]);
         let owns = metadata.is_some_and(|metadata| match &metadata.phase {
             Phase::Idle { .. } => false,
@@ -262,7 +262,7 @@ impl Coordinator {
     /// could mistake a call of a later transaction for a retry, since a client from before KIP-890 keeps one epoch
     /// for all transactions.
     fn answer_if_leading(&mut self, ticket: Ticket) {
-        let written = self.journal.write("", None);
+        let written = self.writes.write("", None);
         self.answer_after(written, ticket);
     }
 }

@@ -1,14 +1,12 @@
 //! Transactional ids' metadata to and from their stored form.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::StoredTransactionMetadata;
-use raftline_proto::{Error, Now, Offset};
-use raftline_replication::LogBounds;
+use raftline_proto::{Error, Now};
 
 use super::wire::{
     partitions_from_wire, partitions_to_wire, result_from_wire, result_to_wire, writer_from_wire,
@@ -20,44 +18,28 @@ use super::{Coordinator, Phase, SWEEP_INTERVAL, TransactionMetadata, record};
 #[derive(Default)]
 pub struct Loader {
     by_id: BTreeMap<Arc<str>, TransactionMetadata>,
-    unread: Range<Offset>,
 }
 
 impl Loader {
-    /// `None` until all of the log is committed: an earlier leader may have committed anything in it.
-    pub fn of(log: LogBounds) -> Option<Self> {
-        (log.high_watermark >= log.end).then(|| Self { unread: log.start..log.end, ..Self::default() })
-    }
-
-    /// The offset to read from next, until all has been read.
-    pub fn wanted(&self) -> Option<Offset> {
-        (!self.unread.is_empty()).then_some(self.unread.start)
-    }
-
-    /// Takes what a read from [`wanted`](Self::wanted) found.
-    pub fn read_piece(&mut self, batches: &[Batch]) -> Result<(), Error> {
-        self.unread.start = batches.last().map_or(self.unread.end, |last| last.header().end_offset());
-        for batch in batches {
-            for record in batch.records()? {
-                let record = record?;
-                let blame =
-                    |error| Error { message: format!("at offset {}, {error}", record.offset), ..error };
-                match record::decode(record.key.as_deref().unwrap_or_default(), record.value.as_deref())
-                    .map_err(blame)?
-                {
-                    (name, Some(stored)) => {
-                        self.by_id.insert(name.into(), TransactionMetadata::restore(stored).map_err(blame)?)
-                    }
-                    (name, None) => self.by_id.remove(name),
-                };
-            }
+    pub(super) fn read(&mut self, batch: &Batch) -> Result<(), Error> {
+        for record in batch.records()? {
+            let record = record?;
+            let blame = |error| Error { message: format!("at offset {}, {error}", record.offset), ..error };
+            match record::decode(record.key.as_deref().unwrap_or_default(), record.value.as_deref())
+                .map_err(blame)?
+            {
+                (name, Some(stored)) => {
+                    self.by_id.insert(name.into(), TransactionMetadata::restore(stored).map_err(blame)?)
+                }
+                (name, None) => self.by_id.remove(name),
+            };
         }
         Ok(())
     }
 
     /// Returns the coordinator, whose first effects are the markers that an earlier coordinator may not have finished
     /// writing.
-    pub fn finish(self, now: Now) -> Coordinator {
+    pub(super) fn finish(self, now: Now) -> Coordinator {
         let mut coordinator =
             Coordinator { next_sweep: now.uptime + SWEEP_INTERVAL, ..Coordinator::default() };
         for (name, mut metadata) in self.by_id {

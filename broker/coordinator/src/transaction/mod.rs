@@ -5,8 +5,8 @@
 //! joins it. It is **ending** from when the log has the decision to commit or abort, until every one of its
 //! partitions has a marker that says so. Whoever loads that decision sends the markers again.
 //!
-//! As with [groups](crate::group), a [`Coordinator`] lives for one leader epoch, and its writes commit in order
-//! or it ends first. So memory changes at once, and only answers and markers wait for the log.
+//! A [`Coordinator`] runs on the [runtime](crate::runtime): memory changes at once, and only answers and markers wait
+//! for the log.
 //!
 //! What holds:
 //! - No write is verified, and no marker sent, before the log has committed the reason for it.
@@ -19,29 +19,32 @@
 
 mod admin;
 mod calls;
-mod journal;
 pub mod limits;
 mod load;
 mod record;
 #[cfg(test)]
 mod tests;
 pub mod wire;
+mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::Image;
-use raftline_proto::batch::{Marker, Writer};
-use raftline_proto::{Error, Now, PartitionId, ProducerId};
+use raftline_proto::batch::{Batch, Marker, Writer};
+use raftline_proto::{Error, Now, Offset, PartitionId, ProducerId};
+use raftline_replication::Leadership;
+
+use crate::runtime::{LogState, StateMachine, Write};
 
 pub use admin::{Description, State};
 pub use calls::{End, Init, busy};
 pub use load::Loader;
 
 pub use crate::group::partition_for;
-use journal::TransactionWrites;
 pub use raftline_replication::{Ticket, TransactionResult};
+use writes::TransactionWrites;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
 
@@ -74,7 +77,7 @@ struct TransactionMetadata {
     serial: i32,
     phase: Phase,
     changed_ms: i64,
-    /// The number of its last record in the journal.
+    /// The number of its last record in the write queue.
     written: u64,
 }
 
@@ -105,25 +108,52 @@ pub struct Coordinator {
     names: BTreeMap<ProducerId, Arc<str>>,
     deadlines: BTreeSet<(Duration, Arc<str>)>,
     next_sweep: Duration,
-    journal: TransactionWrites,
+    writes: TransactionWrites,
     effects: Vec<Effect>,
 }
 
-impl Coordinator {
-    pub fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
+impl StateMachine for Coordinator {
+    type Replay = Loader;
+    type Effect = Effect;
+
+    fn begin_replay(_: LogState) -> Loader {
+        Loader::default()
+    }
+
+    fn replay(loader: &mut Loader, batch: &Batch) -> Result<(), Error> {
+        loader.read(batch)
+    }
+
+    fn finish_replay(loader: Loader, _: Leadership, now: Now) -> Self {
+        loader.finish(now)
+    }
+
+    fn catch_up(&mut self, log: &LogState, _: Now) {
+        self.on_committed(log.bounds.high_watermark);
+    }
+
+    fn has_write(&self, now: Now) -> bool {
+        self.writes.has_batch(now)
+    }
+
+    fn poll_write(&mut self, max_bytes: usize, now: Now) -> Option<Write> {
+        Some((self.writes.offer(max_bytes, now)?, None))
+    }
+
+    fn on_append(&mut self, outcome: Result<Offset, Error>, now: Now) {
+        self.writes.on_append(outcome, now);
+    }
+
+    fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
         self.effects.drain(..)
     }
 
-    /// The uptime at which to call [`tick`](Self::tick), and then [`poll_write`](Self::poll_write).
-    pub fn next_deadline(&self) -> Option<Duration> {
+    fn next_deadline(&self) -> Option<Duration> {
         let sweep = (!self.by_id.is_empty()).then_some(self.next_sweep);
-        [self.deadlines.first().map(|(at, _)| *at), sweep, self.journal.retry_at()]
-            .into_iter()
-            .flatten()
-            .min()
+        [self.deadlines.first().map(|(at, _)| *at), sweep, self.writes.retry_at()].into_iter().flatten().min()
     }
 
-    pub fn tick(&mut self, image: &Image, now: Now) {
+    fn tick(&mut self, image: &Image, now: Now) {
         while let Some((_, name)) = self.deadlines.first().filter(|(at, _)| *at <= now.uptime).cloned() {
             tracing::info!("the transaction of {name:?} has timed out, and is aborted");
             let writer = self.by_id[&name].writer;
@@ -144,11 +174,13 @@ impl Coordinator {
             };
             for (name, gone) in self.by_id.extract_if(.., |_, one| is_unused(one)) {
                 self.names.remove(&gone.writer.id);
-                self.journal.write(&name, None);
+                self.writes.write(&name, None);
             }
         }
     }
+}
 
+impl Coordinator {
     /// Every partition has committed the marker.
     pub fn on_marked(&mut self, name: &str, marked: TransactionResult, now: Now) {
         let Some((name, TransactionMetadata { phase: Phase::Ending { verdict, waiting, .. }, .. })) =
@@ -184,7 +216,7 @@ impl Coordinator {
             "the decision of {name:?} has changed"
         );
         metadata.changed_ms = now.unix_ms;
-        metadata.written = self.journal.write(name, Some(metadata.stored()));
+        metadata.written = self.writes.write(name, Some(metadata.stored()));
         self.admit(name.clone(), metadata);
     }
 

@@ -50,7 +50,7 @@ impl Rig {
     fn run(&mut self) {
         let end = |log: &[Batch]| log.last().map_or(Offset(0), |last| last.header().end_offset());
         self.core.tick(&self.image, self.now);
-        while let Some(batch) = self.core.poll_write(self.now) {
+        while let Some((batch, _)) = self.core.poll_write(usize::MAX, self.now) {
             self.log.push(batch.stamp(end(&self.log), LeaderEpoch(0)));
             self.core.on_append(Ok(end(&self.log)), self.now);
         }
@@ -107,7 +107,7 @@ impl Rig {
     fn fail_over(&mut self) {
         self.log.truncate(self.committed);
         let mut loader = Loader::default();
-        loader.read_piece(&self.log).unwrap();
+        self.log.iter().for_each(|batch| loader.read(batch).unwrap());
         (self.core, self.is_stalled, self.marks) = (loader.finish(self.now), false, Vec::new());
         self.run();
     }

@@ -121,5 +121,5 @@ fn an_idle_partition_causes_no_message_and_no_work() {
     assert_eq!(rig.log(3).high_watermark(), Offset(1));
     let messages = rig.messages;
     rig.wait(2 * LAG);
-    assert_eq!((rig.messages, rig.brokers[&1].unsettled.len()), (messages, 0));
+    assert_eq!((rig.messages, rig.brokers[&1].unsettled_count()), (messages, 0));
 }

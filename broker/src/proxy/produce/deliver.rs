@@ -8,7 +8,7 @@ use raftline_proto::{Error, ErrorCode, PartitionId, v1};
 use raftline_rpc::v1::direct_client::DirectClient;
 use raftline_rpc::{Channel, with_limits};
 
-use crate::node::peers::{PATIENCE, leader};
+use crate::peers::{PATIENCE, leader};
 use crate::proxy::Proxy;
 
 /// What one message to a leader holds, besides its last batch.
@@ -31,13 +31,7 @@ impl Proxy {
         for mut wave in waves.into_values() {
             wave.retain(|&index| !failures.contains_key(&batches[index].0));
             let items: Vec<_> = wave.iter().map(|&index| batches[index].clone()).collect();
-            let sent = self.producing.scatter(
-                &self.node,
-                &items,
-                PATIENCE,
-                |image, (id, _)| leader(image, *id),
-                send,
-            );
+            let sent = self.producing.scatter(&items, PATIENCE, |image, (id, _)| leader(image, *id), send);
             for (index, result) in wave.into_iter().zip(sent.await?) {
                 if let Err(error) = &result {
                     failures.entry(batches[index].0).or_insert_with(|| error.clone());

@@ -21,7 +21,7 @@ use raftline_server::Caller;
 
 use self::producer::{Draft, Place, Producer};
 use super::{Proxy, invalid};
-use crate::node::blocking;
+use crate::blocking::blocking;
 
 /// Keeps a response in which every record failed below 4 MiB.
 pub const MAX_RECORDS: usize = 10_000;
@@ -88,7 +88,7 @@ impl Session {
 
 impl Proxy {
     pub fn open_producer(&self, caller: &Caller, topic: &str) -> Result<Bytes, Error> {
-        Ok(Producer::new(self.node.new_producer_id()?, &self.writable(caller, topic)?).token())
+        Ok(Producer::new(self.node.producer_ids.allocate()?, &self.writable(caller, topic)?).token())
     }
 
     pub async fn produce(&self, caller: &Caller, request: Request) -> Result<Response, Error> {
@@ -173,7 +173,7 @@ impl Proxy {
     fn lend(&self, topic: &Topic) -> Result<Producer, Error> {
         let mut producer = match self.idle_producers.take(topic.id) {
             Some(producer) => producer,
-            None => Producer::new(self.node.new_producer_id()?, topic),
+            None => Producer::new(self.node.producer_ids.allocate()?, topic),
         };
         producer.follow(topic);
         producer.avoid_leaderless(topic);

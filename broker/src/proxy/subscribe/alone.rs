@@ -70,7 +70,7 @@ impl Alone {
 
     /// Starts on the topics that newly match. If it fails or is cancelled, the next scan goes on.
     async fn scan(&mut self, start: Position) -> Result<raftline_client::Result<()>, Error> {
-        let image = self.node.image()?;
+        let image = self.node.metadata.image()?;
         if let Some(pattern) = self.pattern.as_ref().filter(|_| self.scanned != Some(image.offset())) {
             self.matched.retain(|&id| image.topic(id).is_some());
             let rights = self.caller.rights();

@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::ledger::Ledger;
 use super::{Outbox, Source, judge};
-use crate::node::peers::PATIENCE;
+use crate::peers::PATIENCE;
 use crate::proxy::{Proxy, from_client, invalid};
 
 /// The default for a caller that has never committed, and may never do so.
@@ -156,7 +156,7 @@ impl Proxy {
                     .commit(request.clone())
                     .await?)
             };
-            return self.control.call(&self.node, PATIENCE, target, send).await.map(drop);
+            return self.control.call(PATIENCE, target, send).await.map(drop);
         }
         let desk = self.members.0.lock().get(id).cloned().ok_or_else(|| ended("its stream is closed"))?;
         if desk.user.as_ref() != caller.identity.user() {

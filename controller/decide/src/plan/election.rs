@@ -5,8 +5,9 @@ use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, Offset, PartitionId, ids, v1};
 
 use super::partition;
+use crate::leaders::Appointment;
+use crate::round::{LogEnd, refuse};
 use crate::unclean_recovery::longest;
-use crate::{Appointment, LogEnd, refuse};
 
 /// The outcome of a forced election.
 #[derive(Clone, Debug, PartialEq, Eq)]

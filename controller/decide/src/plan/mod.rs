@@ -22,8 +22,8 @@ pub use resize::{drain, replica_count, undo_drain};
 pub(super) use resize::{grow, grow_internal};
 
 use self::layout::Layout;
-use super::refuse;
-use super::topics::{check_minimum, check_replica_list};
+use super::checks::{check_minimum, check_replica_list};
+use super::round::refuse;
 
 /// An origin, a target, and as many again that earlier targets left in sync.
 const MAX_REPLICAS_IN_MOVE: usize = 3 * MAX_REPLICAS as usize;

@@ -7,9 +7,8 @@ use raftline_proto::{BrokerId, Error, ErrorCode, ids};
 
 use super::layout::{Layout, Row};
 use super::{Plan, cancellation, check_target};
-use crate::operations::known_broker;
-use crate::refuse;
-use crate::topics::{check_minimum, check_replicas};
+use crate::checks::{check_minimum, check_replicas, known_broker};
+use crate::round::refuse;
 
 /// Replaces each replica on `broker`. An internal topic loses it instead if too few brokers remain.
 pub fn drain(image: &Image, broker: BrokerId) -> Result<Plan, Error> {

@@ -4,6 +4,7 @@ use BrokerState::{Active, Fenced};
 use raftline_proto::MetadataOffset;
 
 use super::*;
+use crate::draft::Draft;
 
 fn probes(cluster: &Cluster) -> usize {
     cluster.effects.iter().filter(|effect| matches!(effect, Effect::Probe { .. })).count()
@@ -32,7 +33,7 @@ fn the_entry_of_a_deposed_controller_changes_nothing() {
 #[test]
 fn a_record_that_cannot_be_applied_never_enters_an_entry() {
     let cluster = Cluster::new(1);
-    let mut draft = Draft::new(&cluster.image, ENTRY_BYTES);
+    let mut draft = Draft::new(&cluster.image, ENTRY_BYTES, Duration::ZERO);
     assert!(draft.push("a bug".into(), vec![Record::TopicDeleted(FIRST.topic)]).is_err());
     assert_eq!(draft.finish(cluster.now).entry, None);
 }

@@ -133,8 +133,7 @@ impl World {
         // Requests of the earlier run die with it.
         self.cluster
             .decider
-            .queue
-            .retain(|(_, command)| !matches!(command, Command::Register(r) if r.broker.0 == id));
+            .drop_queued(|command| matches!(command, Command::Register(r) if r.broker.0 == id));
         for (partition, holders) in &mut self.holders {
             let topic = self.cluster.image.topic(partition.topic).unwrap();
             if wipe || topic.settings.durability == Durability::Replicated {

@@ -13,8 +13,11 @@ mod settings;
 mod topics;
 mod upgrade;
 
-use raftline_metadata::{BrokerState, Delta, Entry, Partition, Reason, Release};
-use raftline_proto::{DirectoryId, IncarnationId, LeaderEpoch, Offset, PartitionId, TopicId};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use raftline_metadata::*;
+use raftline_proto::*;
 
 use super::*;
 
@@ -129,7 +132,7 @@ impl Cluster {
     }
 
     fn fail_over(&mut self) {
-        let old = &self.decider.decider_config;
+        let old = self.decider.config();
         self.decider = Decider::new(decider_config(old.epoch.0 + 1, old.entry_bytes), &self.image, self.now);
     }
 

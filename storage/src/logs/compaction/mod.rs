@@ -25,12 +25,11 @@ use self::pass::Input;
 pub(super) use self::pass::{Pass, Passed};
 pub(super) use self::progress::CompactionProgress;
 use super::disk::{Fate, Garbage};
-use super::journal::Change;
-use super::options::after;
+use super::options::{Options, after};
 use super::read::Extent;
-use super::state::Segment;
-use super::table::live_writes;
-use super::{Log, Logs};
+use super::state::{Damage, Log, Segment};
+use super::table::{Table, live_writes};
+use super::upkeep::Upkeep;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Compaction {
@@ -52,6 +51,11 @@ pub struct Compaction {
 }
 
 impl Compaction {
+    /// Whether the open segment must be sealed, so that a pass can read it.
+    pub(super) fn seals(&self, open: &Segment, now: Now) -> bool {
+        after(open.created_ms, self.segment_age) <= now.unix_ms || self.is_overdue(open, now)
+    }
+
     fn is_overdue(&self, segment: &Segment, now: Now) -> bool {
         // A time that lies ahead does not put it off.
         self.max_lag.is_some_and(|lag| after(segment.oldest_ms().min(segment.created_ms), lag) <= now.unix_ms)
@@ -67,16 +71,10 @@ pub(super) struct Queue {
     stopped: Arc<AtomicBool>,
 }
 
-impl Queue {
-    pub fn is_due(&self) -> bool {
-        !self.order.is_empty() && !self.stopped.load(Ordering::Relaxed)
-    }
-}
-
 impl Log {
     /// Compaction has removed tombstones below this offset, here or on the replica that this log was
     /// copied from. A follower may have missed one if both its end and its own value are below its
-    /// leader's. It must then start afresh, and [inherit](Logs::inherit_tombstones_removed_until) the value.
+    /// leader's. It must then start afresh, and [inherit](crate::Logs::inherit_tombstones_removed_until) the value.
     pub fn tombstones_removed_until(&self) -> Offset {
         Offset(self.compaction.as_ref().map_or(0, |progress| progress.tombstones_removed_until))
     }
@@ -110,48 +108,32 @@ impl Log {
     }
 }
 
-impl Logs {
-    /// Queues a pass over a log if one is due. It costs no I/O otherwise, so it suits a periodic sweep.
-    pub fn compact(&mut self, id: PartitionId, policy: Compaction, now: Now) {
-        // A pass records when it saw each tombstone.
-        if now.is_doubted {
-            return;
-        }
-        let is_due = |open: &Segment| {
-            after(open.created_ms, policy.segment_age) <= now.unix_ms || policy.is_overdue(open, now)
-        };
-        if self.get(id).open_segment().is_some_and(is_due) {
-            self.record(id, Change::Seal, Log::seal);
-        }
-        if self.get(id).due_for_compaction(&policy, now).is_some()
-            && self.compactions.requests.insert(id, (policy, now)).is_none()
+impl Queue {
+    pub fn is_due(&self) -> bool {
+        !self.order.is_empty() && !self.stopped.load(Ordering::Relaxed)
+    }
+
+    /// Queues a pass over the log if one is due.
+    pub fn request(&mut self, id: PartitionId, log: &Log, policy: Compaction, now: Now) {
+        if log.due_for_compaction(&policy, now).is_some() && self.requests.insert(id, (policy, now)).is_none()
         {
-            self.compactions.order.push_back(id);
+            self.order.push_back(id);
         }
     }
 
-    /// Takes over a leader's [`Log::tombstones_removed_until`]. It is durable before any later batch.
-    pub fn inherit_tombstones_removed_until(&mut self, id: PartitionId, until: Offset) {
-        if until > self.get(id).tombstones_removed_until() {
-            self.record(id, Change::TombstonesRemoved(until), |log| log.note_tombstones_removed(until));
-        }
-    }
-
-    /// The offset after the last tombstone or marker that compaction has removed since this was last asked.
     pub fn take_removal(&mut self, id: PartitionId) -> Option<Offset> {
-        self.compactions.removals.remove(&id)
+        self.removals.remove(&id)
     }
 
-    /// Makes a running pass give up soon, and starts no other. Without it a stop may wait for minutes.
-    pub fn stop_compaction(&mut self) {
-        self.compactions.stopped.store(true, Ordering::Relaxed);
+    pub fn stop(&self) {
+        self.stopped.store(true, Ordering::Relaxed);
     }
 
     /// `None` if the next log in the queue is no longer due.
-    pub(super) fn take_compaction(&mut self) -> Option<Pass> {
-        let id = self.compactions.order.pop_front()?;
-        let (policy, now) = self.compactions.requests.remove(&id)?;
-        let log = self.table.get(id)?;
+    pub fn take_pass(&mut self, table: &Table, options: &Options, last_serial: &mut u64) -> Option<Pass> {
+        let id = self.order.pop_front()?;
+        let (policy, now) = self.requests.remove(&id)?;
+        let log = table.get(id)?;
         let ready = log.due_for_compaction(&policy, now)?;
         let progress = log.compaction.as_deref().cloned().unwrap_or_default();
         let input = |segment: &Segment| Input { extent: Extent::whole(segment), segment: segment.clone() };
@@ -172,23 +154,29 @@ impl Logs {
                 .map(|&(_, start)| start)
                 .chain(log.producers.base_offsets())
                 .collect(),
-            first_serial: self.last_serial + 1,
-            map_bytes: self.options.compaction_map_bytes,
-            disk_reserve: self.options.disk_reserve,
-            stopped: self.compactions.stopped.clone(),
+            first_serial: *last_serial + 1,
+            map_bytes: options.compaction_map_bytes,
+            disk_reserve: options.disk_reserve,
+            stopped: self.stopped.clone(),
         };
-        self.last_serial += ready.len() as u64;
+        *last_serial += ready.len() as u64;
         Some(pass)
     }
 
-    /// Returns the log if the pass found it damaged, or has a [removal](Self::take_removal) to report.
-    pub(super) fn on_compacted(&mut self, passed: Passed, now: Now) -> Option<PartitionId> {
+    /// Returns the log if the pass has a [removal](Self::take_removal) to report, or has found damage.
+    pub fn on_passed(
+        &mut self,
+        table: &mut Table,
+        upkeep: &mut Upkeep,
+        passed: Passed,
+        now: Now,
+    ) -> Option<(PartitionId, Option<Damage>)> {
         let Passed { id, inputs, mut created, result } = passed;
         let is_current = !inputs.iter().any(|input| input.extent.is_stale());
         let mut changed = None;
         match result {
             Ok(result) if is_current => {
-                let replaced = self.table.change(id, |log| {
+                let replaced = table.change(id, |log| {
                     let mut replaced = Vec::new();
                     for (range, output) in result.replacements.into_iter().rev() {
                         log.forget_tail_before(log.segments[range.end - 1].end);
@@ -200,19 +188,17 @@ impl Logs {
                     log.compaction.get_or_insert_default().on_pass(&result.summary, now);
                     replaced
                 });
-                self.table.discard(replaced, Fate::Removed);
+                table.discard(replaced, Fate::Removed);
                 if result.summary.tombstones_removed_until > Offset(0) {
-                    let until = self.compactions.removals.entry(id).or_default();
-                    (*until, changed) = (result.summary.tombstones_removed_until.max(*until), Some(id));
+                    let until = self.removals.entry(id).or_default();
+                    (*until, changed) =
+                        (result.summary.tombstones_removed_until.max(*until), Some((id, None)));
                 }
             }
-            Err(Some(what)) if is_current => {
-                self.mark_damaged(id, what);
-                changed = Some(id);
-            }
+            Err(Some(what)) if is_current => changed = Some((id, Some(what))),
             _ => {}
         }
-        self.upkeep.on_freed(created.into_iter().map(|file| Garbage { file, fate: Fate::Removed }).collect());
+        upkeep.on_freed(created.into_iter().map(|file| Garbage { file, fate: Fate::Removed }).collect());
         changed
     }
 }

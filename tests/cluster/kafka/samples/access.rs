@@ -4,7 +4,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Sample, Subject, TOPIC_RESOURCE, sample};
-use crate::kafka::wire::text;
+use raftline_testing::wire::text;
 
 impl Subject {
     /// The user that these are about has the topic's name.

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::*;
 
 use super::{Sample, Subject, sample};
-use crate::kafka::wire::{self, text};
+use raftline_testing::wire::{self, text};
 
 impl Subject {
     pub(super) fn of_cluster(&self, key: ApiKey, v: i16) -> Option<Sample> {

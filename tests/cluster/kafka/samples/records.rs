@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 
 use super::{Sample, Subject, TIMEOUT_MS, sample};
-use crate::kafka::wire::{self, text};
+use raftline_testing::wire::{self, text};
 
 impl Subject {
     pub(super) fn of_records(&self, key: ApiKey, v: i16) -> Option<Sample> {

@@ -4,7 +4,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Sample, Subject, TOPIC_RESOURCE, sample};
-use crate::kafka::wire::text;
+use raftline_testing::wire::text;
 
 impl Subject {
     pub(super) fn of_topics(&self, key: ApiKey, v: i16) -> Option<Sample> {

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::*;
 
 use super::{Sample, Subject, sample};
-use crate::kafka::wire::text;
+use raftline_testing::wire::text;
 
 impl Subject {
     pub(super) fn of_transactions(&self, key: ApiKey, v: i16) -> Option<Sample> {

@@ -187,7 +187,7 @@ impl Group {
         else {
             return Err(self.unfit("the member syncs with a protocol that it did not join with"));
         };
-        out.journal.check_open()?;
+        out.writes.check_open()?;
 
         let member = self.consumer_mut(id);
         member.renew_session(now);

@@ -149,7 +149,7 @@ impl Coordinator {
     ) -> Result<(), Error> {
         beat.check()?;
         if beat.joins() {
-            self.out.journal.check_open()?;
+            self.out.writes.check_open()?;
             self.create(&beat.group)?;
         }
         let (group, out) = (live(&mut self.groups, &beat.group, ErrorCode::UnknownMember)?, &mut self.out);
@@ -264,7 +264,7 @@ impl Group {
         // While the log refuses writes, a fully reconciled member carries on, and any other member queues one record
         // at most.
         if self.awaits_the_log(id) {
-            out.journal.check_open()?;
+            out.writes.check_open()?;
         }
 
         let is_updated = self.update_consumer(beat)?;

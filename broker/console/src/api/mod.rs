@@ -1,0 +1,139 @@
+//! The JSON that the console reads, under `/api/`. It is no public interface: page and broker are one release.
+//!
+//! Every answer has a limit on its size and on its time, and says when it leaves something out.
+
+mod cluster;
+mod groups;
+mod history;
+mod map;
+mod records;
+mod settings;
+mod topics;
+mod transactions;
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, RawQuery, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Extension, Router};
+use futures::future::join_all;
+use raftline_metadata::access::Operation;
+use raftline_metadata::{BrokerState, Topic};
+use raftline_proto::internal::MonitorRequest;
+use raftline_proto::{BrokerId, Error, ErrorCode};
+use raftline_rpc::internal::monitor_client::MonitorClient;
+use raftline_rpc::{Channel, with_limits};
+use raftline_server::{Caller, status_of};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use raftline_broker::Api;
+use raftline_broker::blocking;
+
+/// Further requests wait their turn, so that consoles cannot crowd out the broker's real work.
+const AT_ONCE: usize = 32;
+/// Just above the time for which a call to the controllers is tried, whose error says more.
+const TIME_LIMIT: Duration = Duration::from_secs(12);
+
+pub fn routes(api: Api) -> Router {
+    Router::new().route("/api/{name}", get(serve)).with_state((api, Arc::new(Semaphore::new(AT_ONCE))))
+}
+
+async fn answer(api: &Api, name: &str, query: &Query) -> Result<Option<Value>, Error> {
+    Ok(Some(match name {
+        "overview" => cluster::overview(api, query).await?,
+        "traffic" => cluster::traffic(api, query).await?,
+        "map" => map::map(api, query).await?,
+        "settings" => settings::list(api, query)?,
+        "topics" => topics::list(api, query).await?,
+        "topic" => topics::describe(api, query).await?,
+        "records" => records::read(api, query).await?,
+        "groups" => groups::list(api, query).await?,
+        "group" => groups::describe(api, query).await?,
+        "transactions" => transactions::list(api, query).await?,
+        "log" => history::log(api, query).await?,
+        "why" => history::why(api, query).await?,
+        _ => return Ok(None),
+    }))
+}
+
+async fn serve(
+    State((api, turns)): State<(Api, Arc<Semaphore>)>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    RawQuery(query): RawQuery,
+) -> impl IntoResponse {
+    let values = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect();
+    let query = Query { caller, values };
+    let work = async {
+        let _turn = turns.acquire().await;
+        answer(&api, &name, &query).await
+    };
+    let late = |_| Err(Error::new(ErrorCode::TimedOut, "the cluster did not answer in time"));
+    let (status, body) = match timeout(TIME_LIMIT, work).await.unwrap_or_else(late) {
+        Ok(Some(body)) => (StatusCode::OK, body),
+        Ok(None) => (StatusCode::NOT_FOUND, json!({ "error": "not found" })),
+        Err(error) => {
+            let body = json!({ "error": error.message, "help": error.help });
+            (status_of(&error), body)
+        }
+    };
+    (status, [(header::CONTENT_TYPE, "application/json")], blocking(move || body.to_string()).await)
+}
+
+struct Query {
+    caller: Caller,
+    values: BTreeMap<String, String>,
+}
+
+impl Query {
+    /// Empty if it is not given.
+    fn text(&self, name: &str) -> &str {
+        self.values.get(name).map_or("", String::as_str)
+    }
+
+    fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
+        let text = Some(self.text(name)).filter(|text| !text.is_empty());
+        let invalid =
+            |_| Error::new(ErrorCode::InvalidRequest, format!("`{name}` must be a whole number in range"));
+        text.map(str::parse).transpose().map_err(invalid)
+    }
+
+    fn topic(&self, api: &Api, operation: Operation) -> Result<Topic, Error> {
+        api.proxy.topic(&self.caller, operation, self.text("topic"))
+    }
+}
+
+/// Asks each broker that is not fenced, this one included. One that does not answer in time has `None`.
+async fn ask_brokers<T, F>(
+    api: &Api,
+    patience: Duration,
+    ask: impl Fn(MonitorClient<Channel>, MonitorRequest) -> F,
+) -> Result<Vec<(BrokerId, Option<T>)>, Error>
+where
+    F: Future<Output = tonic::Result<tonic::Response<T>>>,
+{
+    let (image, cluster) = (api.node.metadata.image()?, api.node.metadata.registration()?.cluster);
+    let mut calls = Vec::new();
+    for broker in image.brokers().filter(|broker| broker.state != BrokerState::Fenced) {
+        let (id, client) =
+            (broker.id, with_limits!(MonitorClient::new(api.proxy.control.channel(&image, broker.id)?)));
+        let call = timeout(
+            patience,
+            ask(client, MonitorRequest { cluster_id: cluster.to_bytes(), broker_id: id.0 }),
+        );
+        calls
+            .push(async move { (id, call.await.ok().and_then(Result::ok).map(tonic::Response::into_inner)) });
+    }
+    Ok(join_all(calls).await)
+}
+
+fn silent<T>(answers: &[(BrokerId, Option<T>)]) -> Vec<u32> {
+    answers.iter().filter(|(_, answer)| answer.is_none()).map(|(id, _)| id.0).collect()
+}

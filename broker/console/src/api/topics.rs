@@ -1,0 +1,92 @@
+//! The list of topics, and one topic's partitions a page at a time. Neither needs the quorum.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use raftline_metadata::access::Operation;
+use raftline_metadata::verdict::Health;
+use raftline_metadata::{Topic, ids_to_wire, view};
+use raftline_proto::v1::offset_query::Position;
+use raftline_proto::{Error, PartitionId};
+use serde_json::{Value, json};
+
+use super::Query;
+use raftline_broker::Api;
+use raftline_broker::blocking;
+
+const MAX_TOPICS: usize = 500;
+const PAGE: usize = 100;
+const OFFSETS_PATIENCE: Duration = Duration::from_secs(2);
+
+pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
+    let (image, filter) = (api.node.metadata.image()?, query.text("filter").to_lowercase());
+    let rights = query.caller.rights();
+    Ok(blocking(move || {
+        let matching = image
+            .topics()
+            .filter(|topic| rights.sees_topic(&topic.name))
+            .filter(|topic| topic.name.to_lowercase().contains(&filter));
+        let mut matching: Vec<_> = matching.map(|topic| (worst(topic), topic)).collect();
+        matching.sort_by_key(|(health, topic)| (std::cmp::Reverse(*health), topic.is_internal()));
+        let listed = matching.iter().take(MAX_TOPICS).map(|(health, topic)| {
+            let summary = view::topic_summary(topic);
+            json!({
+                "name": summary.name,
+                "health": health.name(),
+                "partitions": summary.partitions,
+                "replicas": summary.replicas,
+                "offline": summary.offline_partitions,
+                "under_replicated": summary.under_replicated_partitions,
+            })
+        });
+        json!({ "total": matching.len(), "topics": listed.collect::<Value>() })
+    })
+    .await)
+}
+
+fn worst(topic: &Topic) -> Health {
+    topic.partitions.iter().map(|partition| Health::of(topic, partition)).max().unwrap_or(Health::Healthy)
+}
+
+pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
+    let (topic, first) = (query.topic(api, Operation::Describe)?, query.number::<u32>("first")?.unwrap_or(0));
+    let indexes = (first..=u32::MAX).take(PAGE).take_while(|index| topic.partition(*index).is_some());
+    let ids: Vec<_> = indexes.map(|index| PartitionId::new(topic.id, index)).collect();
+    let (starts, ends) = bounds(api, &ids).await;
+    let has_settings = query.caller.rights().sees_history(&topic.name);
+    Ok(blocking(move || {
+        let partitions = ids.iter().filter_map(|id| {
+            let partition = topic.partition(id.index)?;
+            Some(json!({
+                "partition": id.index,
+                "health": Health::of(&topic, partition).name(),
+                "leader": partition.leader.map(|id| id.0),
+                "replicas": ids_to_wire(&partition.replicas),
+                "isr": ids_to_wire(&partition.isr),
+                "start": starts.get(id),
+                "end": ends.get(id),
+            }))
+        });
+        let settings = view::settings(&topic)
+            .into_iter()
+            .filter(|_| has_settings)
+            .map(|setting| super::settings::row(&setting));
+        json!({
+            "health": worst(&topic).name(),
+            "total": topic.partitions.len(),
+            "page": PAGE,
+            "replicas": topic.replica_count(),
+            "settings": settings.collect::<Value>(),
+            "partitions": partitions.collect::<Value>(),
+        })
+    })
+    .await)
+}
+
+type Offsets = BTreeMap<PartitionId, u64>;
+
+/// Where the partitions start and end, as far as their leaders say.
+pub async fn bounds(api: &Api, ids: &[PartitionId]) -> (Offsets, Offsets) {
+    let find = |position| api.proxy.known_offsets(ids, position, OFFSETS_PATIENCE);
+    tokio::join!(find(Position::Start(true)), find(Position::End(true)))
+}

@@ -1,0 +1,84 @@
+//! `raftline.internal.v1.Replication`, for other nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use raftline_metadata::{Entry, Image};
+use raftline_proto::internal::{
+    BorrowMetadataRequest, FetchSnapshotResponse, FollowerMessage, GetLogEndsRequest, GetLogEndsResponse,
+    LeaderMessage, LogEnd, PreviewDeletionRequest, PreviewDeletionResponse,
+};
+use raftline_proto::{BrokerId, Error, ErrorCode, MetadataOffset, PartitionId};
+use raftline_rpc::internal::replication_server::Replication;
+use raftline_rpc::shared;
+use tokio::time::timeout;
+use tonic::{Request, Response, Streaming};
+
+use super::{Answer, Replies, Services};
+use raftline_broker::{blocking, lend_metadata};
+
+const METADATA_WAIT: Duration = Duration::from_secs(5);
+
+impl Services {
+    async fn image_at(&self, offset: MetadataOffset) -> Result<Arc<Image>, Error> {
+        timeout(METADATA_WAIT, self.node.metadata.image_when(|image| image.offset() >= offset)).await.map_err(
+            |_| Error::new(ErrorCode::Unavailable, format!("the broker has not applied offset {offset} yet")),
+        )
+    }
+}
+
+#[tonic::async_trait]
+impl Replication for Services {
+    type ReplicateStream = Replies<LeaderMessage>;
+    type BorrowMetadataStream = Replies<FetchSnapshotResponse>;
+
+    async fn replicate(&self, request: Request<Streaming<FollowerMessage>>) -> Answer<Self::ReplicateStream> {
+        let messages = self.node.leader_streams.serve(request.into_inner()).await?;
+        Ok(shared::replies(self.stream(messages)?.into_inner()))
+    }
+
+    async fn borrow_metadata(
+        &self,
+        request: Request<BorrowMetadataRequest>,
+    ) -> Answer<Self::BorrowMetadataStream> {
+        self.stream(lend_metadata(&self.node, request.into_inner())?.map(Ok))
+    }
+
+    async fn preview_deletion(
+        &self,
+        request: Request<PreviewDeletionRequest>,
+    ) -> Answer<PreviewDeletionResponse> {
+        let request = request.into_inner();
+        self.node.metadata.check_callee(&request.cluster_id, BrokerId(request.broker_id))?;
+        let entry = Entry::decode(request.entry)
+            .map_err(|error| Error::new(ErrorCode::InvalidRequest, error.to_string()))?;
+        let (image, node) = (self.image_at(entry.decided_on).await?, self.node.clone());
+        Ok(Response::new(blocking(move || node.partitions.preview_deletion(&image, &entry)).await?))
+    }
+
+    async fn get_log_ends(&self, request: Request<GetLogEndsRequest>) -> Answer<GetLogEndsResponse> {
+        let request = request.into_inner();
+        self.node.metadata.check_callee(&request.cluster_id, BrokerId(request.broker_id))?;
+        self.image_at(MetadataOffset(request.metadata_offset.max(1))).await?;
+        let ids = request
+            .partitions
+            .iter()
+            .map(|wanted| PartitionId::from_wire(&wanted.topic_id, wanted.partition));
+        let ids = ids.collect::<Result<Vec<_>, _>>()?;
+        let ends = self.node.partitions.inspect(
+            &ids,
+            |id| *id,
+            |_, log| LogEnd {
+                last_epoch: log.last_epoch().map(|epoch| epoch.0),
+                end: log.end().0,
+                high_watermark: log.high_watermark().0,
+                damaged: log.damage().is_some(),
+            },
+        );
+        Ok(Response::new(GetLogEndsResponse {
+            broker_epoch: self.node.metadata.registration()?.epoch.0,
+            ends,
+        }))
+    }
+}

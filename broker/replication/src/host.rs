@@ -1,0 +1,61 @@
+//! What every part of the replicas works on: this broker's logs and metadata, and the effects that are due.
+
+use raftline_metadata::{Image, Settings};
+use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
+use raftline_storage::{Durability, LogConfig, Logs};
+
+use super::admit;
+use super::effect::Effect;
+use super::log_summary::{Event, LogSummary};
+
+pub(super) struct Host {
+    pub id: BrokerId,
+    pub image: Image,
+    pub logs: Logs,
+    pub effects: Vec<Effect>,
+    pub log_summary: LogSummary,
+}
+
+impl Host {
+    /// Why this broker does not act as the leader of `id`.
+    pub fn not_leading(&self, id: PartitionId) -> Error {
+        if self.image.topic(id.topic).is_none() {
+            return admit::missing_topic(&self.image, id.topic);
+        }
+        let (me, name) = (self.id, self.image.partition_name(id));
+        match (self.image.partition(id).map(|(_, partition)| partition.leader), self.logs.get(id).damage()) {
+            (Some(Some(leader)), Some(damage)) if leader == me => Error::new(
+                ErrorCode::DamagedLog,
+                format!("the log of {name} on broker {me} is damaged: {damage}"),
+            ),
+            (Some(None), _) => Error::new(ErrorCode::NotLeader, format!("partition {name} has no leader")),
+            _ => Error::new(ErrorCode::NotLeader, format!("broker {me} does not lead {name}")),
+        }
+    }
+
+    pub fn cannot_write(&self, id: PartitionId, code: ErrorCode, why: &str) -> Error {
+        Error::new(code, format!("cannot write to {}: {why}", self.image.partition_name(id)))
+    }
+
+    /// Has an event logged, with the name of the partition and then `detail`.
+    pub fn note(&mut self, event: Event, id: PartitionId, detail: std::fmt::Arguments<'_>) {
+        self.log_summary.note(event, || format!("{}{detail}", self.image.partition_name(id)));
+    }
+
+    /// Whether the log's last record is from before the quorum was last recovered.
+    pub fn predates_recovery(&self, id: PartitionId) -> bool {
+        self.logs.get(id).last_epoch().is_some_and(|last| last < self.image.recovery_epoch().leader_epoch)
+    }
+}
+
+pub(super) fn log_config(settings: &Settings) -> LogConfig {
+    LogConfig {
+        durability: match settings.durability {
+            raftline_metadata::Durability::Fsync => Durability::Fsync,
+            raftline_metadata::Durability::Replicated => Durability::Replicated,
+        },
+        segment_bytes: settings.segment_bytes,
+        segment_age: settings.segment_age,
+        is_copy: false,
+    }
+}

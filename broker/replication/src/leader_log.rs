@@ -1,0 +1,75 @@
+//! One led partition, lent to whatever changes its log. Every change is offered to the followers here.
+
+use raftline_proto::batch::Batch;
+use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
+use raftline_storage::Log;
+
+use super::effect::Effect;
+use super::host::{Host, log_config};
+use super::leader::Leader;
+use super::leader_stream::LeaderStreams;
+
+pub(super) struct LeaderLog<'a> {
+    pub id: PartitionId,
+    pub leader: &'a mut Leader,
+    pub host: &'a mut Host,
+    pub streams: &'a mut LeaderStreams,
+}
+
+impl LeaderLog<'_> {
+    pub fn log(&self) -> &Log {
+        self.host.logs.get(self.id)
+    }
+
+    /// Returns the new end.
+    pub fn append(&mut self, batch: Batch, now: Now) -> Offset {
+        let (end, bytes) = (batch.header().end_offset(), batch.header().len);
+        self.host.logs.append(self.id, batch, log_config(&self.leader.settings), now);
+        self.leader.on_append(end, bytes, now);
+        self.offer_to_followers();
+        end
+    }
+
+    /// A truncation can leave the end of a log among offsets that compaction has emptied. Followers
+    /// advance only by batches, so they could not reach that end until somebody wrote after it.
+    pub fn cover_bare_end(&mut self, now: Now) {
+        let end = self.log().end();
+        if self.leader.bare_end.take() == Some(end) {
+            self.append(Batch::empty(end, self.leader.epoch), now);
+        }
+    }
+
+    /// Returns whether the start has moved.
+    pub fn advance_start(&mut self, start: Offset) -> bool {
+        let moves = start > self.log().start();
+        if moves {
+            self.host.logs.advance_start(self.id, start);
+            self.offer_to_followers();
+            self.host.effects.push(Effect::Readable(self.id));
+        }
+        moves
+    }
+
+    pub fn offer_to_followers(&mut self) {
+        self.streams.offer(self.host, self.id, self.leader);
+    }
+
+    pub fn refuse<T>(&self, code: ErrorCode, why: &str) -> Result<T, Error> {
+        Err(self.host.cannot_write(self.id, code, why))
+    }
+
+    /// Fails while the ISR is below `min.insync.replicas`.
+    pub fn require_min_isr(&self) -> Result<(), Error> {
+        if self.leader.can_commit() {
+            return Ok(());
+        }
+        Err(not_enough_replicas(self.host, self.id, self.leader))
+    }
+}
+
+pub(super) fn not_enough_replicas(host: &Host, id: PartitionId, leader: &Leader) -> Error {
+    let (in_sync, minimum) = (leader.in_sync(), leader.min_in_sync);
+    let why = format!("{in_sync} of its replicas are in sync, and min.insync.replicas is {minimum}");
+    host.cannot_write(id, ErrorCode::NotEnoughReplicas, &why)
+        .with_help("bring its other brokers back; `raftline topic describe` shows which they are")
+}

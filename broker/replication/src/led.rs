@@ -1,0 +1,86 @@
+//! The partitions that this broker leads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
+
+use super::host::Host;
+use super::leader::Leader;
+
+/// One broker's time as the leader of one partition.
+///
+/// A coordinator's memory reflects its log as of one epoch, so its calls name that. If the broker has lost the
+/// partition and won it back, others may have written in between, and the coordinator must load again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leadership {
+    pub partition: PartitionId,
+    pub epoch: LeaderEpoch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogBounds {
+    pub start: Offset,
+    pub high_watermark: Offset,
+    pub end: Offset,
+}
+
+#[derive(Default)]
+pub(super) struct LedPartitions {
+    leaders: BTreeMap<PartitionId, Box<Leader>>,
+    /// Those that the next tick must look at.
+    unsettled: BTreeSet<PartitionId>,
+}
+
+impl LedPartitions {
+    /// The leader of `id`, or why this broker does not act as one.
+    pub fn require(&self, host: &Host, id: PartitionId) -> Result<&Leader, Error> {
+        self.get(id).ok_or_else(|| host.not_leading(id))
+    }
+
+    pub fn get(&self, id: PartitionId) -> Option<&Leader> {
+        self.leaders.get(&id).map(|leader| &**leader)
+    }
+
+    pub fn get_mut(&mut self, id: PartitionId) -> Option<&mut Leader> {
+        self.leaders.get_mut(&id).map(|leader| &mut **leader)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = PartitionId> {
+        self.leaders.keys().copied()
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Leader> {
+        self.leaders.values_mut().map(|leader| &mut **leader)
+    }
+
+    pub fn insert(&mut self, id: PartitionId, leader: Box<Leader>) {
+        self.leaders.insert(id, leader);
+    }
+
+    pub fn remove(&mut self, id: PartitionId) -> Option<Box<Leader>> {
+        self.leaders.remove(&id)
+    }
+
+    pub fn unsettle(&mut self, id: PartitionId) {
+        self.unsettled.insert(id);
+    }
+
+    #[cfg(test)]
+    pub fn unsettled_count(&self) -> usize {
+        self.unsettled.len()
+    }
+
+    pub fn take_unsettled(&mut self) -> BTreeSet<PartitionId> {
+        std::mem::take(&mut self.unsettled)
+    }
+
+    /// Fails once the leadership is over.
+    pub fn bounds(&self, host: &Host, of: Leadership) -> Result<LogBounds, Error> {
+        if self.require(host, of.partition)?.epoch != of.epoch {
+            let name = host.image.partition_name(of.partition);
+            return Err(Error::new(ErrorCode::NotLeader, format!("epoch {} of {name} is over", of.epoch)));
+        }
+        let log = host.logs.get(of.partition);
+        Ok(LogBounds { start: log.start(), high_watermark: log.high_watermark(), end: log.end() })
+    }
+}

@@ -1,0 +1,220 @@
+//! What clients and coordinators ask of the replicas.
+
+use raftline_metadata::{Settings, Topic};
+use raftline_proto::batch::{Header, ProducerStamp, ValidBatch, Writer};
+use raftline_proto::internal::TopicDeletion;
+use raftline_proto::{Error, LeaderEpoch, Now, Offset, PartitionId};
+use raftline_storage::{Log, Read, Sequence, Transaction};
+
+use super::Replicas;
+use crate::effect::Ticket;
+use crate::leader_log::LeaderLog;
+use crate::led::{Leadership, LogBounds};
+use crate::probe::{Probe, Proof};
+use crate::read::{Fetched, Isolation, OffsetLookup, Position, Reader};
+use crate::transactions::{self, TransactionResult, VerificationGuard};
+use crate::waiters::Acks;
+use crate::{cleanup, produce};
+
+impl Replicas {
+    /// Appends a batch. Exactly one [`Effect::Produced`](crate::Effect::Produced) follows, now or later.
+    pub fn produce(&mut self, id: PartitionId, batch: ValidBatch, acks: Acks, ticket: Ticket, now: Now) {
+        self.produce_guarded(id, batch, acks, None, ticket, now);
+    }
+
+    /// As [`produce`](Self::produce), for a batch whose transaction the coordinator has verified (KIP-890).
+    pub fn produce_within(
+        &mut self,
+        id: PartitionId,
+        batch: ValidBatch,
+        guard: VerificationGuard,
+        ticket: Ticket,
+        now: Now,
+    ) {
+        self.produce_guarded(id, batch, Acks::All, Some(guard), ticket, now);
+    }
+
+    /// A batch was refused before it got here, which matters to those that its producer has sent behind it.
+    pub fn on_refused(&mut self, id: PartitionId, stamp: ProducerStamp, error: &Error, now: Now) {
+        if self.is_hosted(id) {
+            self.refusals.note(id, stamp, error, now);
+        }
+    }
+
+    /// If a batch repeats the sequence numbers of a stored batch, returns the stored batch's offset and a read of it.
+    pub fn original_of(&self, id: PartitionId, header: &Header) -> Option<(Offset, Read)> {
+        let Sequence::Duplicate { base_offset, end } = self.logs().get(id).check_sequence(header) else {
+            return None;
+        };
+        self.led.get(id).map(|_| (base_offset, self.logs().read(id, base_offset, end, 0)))
+    }
+
+    /// Returns the guard, and whether the coordinator must verify the transaction. That is not needed while the
+    /// transaction is open in this partition.
+    pub fn verification_guard(
+        &self,
+        id: PartitionId,
+        writer: Writer,
+    ) -> Result<(VerificationGuard, bool), Error> {
+        let (leader, log) = (self.led.require(&self.host, id)?, self.logs().get(id));
+        let is_open = log.open_transaction(writer.id).is_some_and(|open| open.writer == writer);
+        Ok((VerificationGuard::new(leader, log), !is_open))
+    }
+
+    /// Ends a transaction in this partition. Exactly one [`Effect::Produced`](crate::Effect::Produced) follows, once
+    /// the marker is committed.
+    pub fn mark(&mut self, id: PartitionId, result: TransactionResult, ticket: Ticket, now: Now) {
+        let end = self.as_leader(id, |led| transactions::end(led, result, now)).flatten();
+        self.waiters.add(&mut self.host, id, end.map(|end| (Offset(end.0 - 1), end)), Acks::All, ticket, now);
+        self.advance_high_watermark(id, now);
+    }
+
+    /// The transactions that are open in the partitions which this broker leads.
+    pub fn open_transactions(&self) -> Vec<(PartitionId, Transaction, VerificationGuard)> {
+        let mut all = Vec::new();
+        for (id, log) in self.logs().ids().map(|id| (id, self.logs().get(id))) {
+            if log.open_transactions().next().is_some()
+                && let Some(leader) = self.led.get(id)
+            {
+                all.extend(
+                    log.open_transactions().map(|open| (id, open, VerificationGuard::new(leader, log))),
+                );
+            }
+        }
+        all
+    }
+
+    /// Aborts a transaction that its coordinator does not know, unless its producer has written `since` it was asked.
+    pub fn disown(&mut self, id: PartitionId, open: Transaction, since: VerificationGuard, now: Now) {
+        self.leader_log(id).into_iter().for_each(|mut led| transactions::disown(&mut led, open, since, now));
+        self.advance_high_watermark(id, now);
+    }
+
+    /// Fails once the leadership is over. [`Effect::Readable`](crate::Effect::Readable) tells of
+    /// that, and of each move of the high watermark.
+    pub fn bounds(&self, of: Leadership) -> Result<LogBounds, Error> {
+        self.led.bounds(&self.host, of)
+    }
+
+    /// Appends a coordinator's batch, and returns its end. It commits when the high watermark reaches that within this
+    /// leadership. After an error nothing was appended.
+    pub fn append_under(
+        &mut self,
+        of: Leadership,
+        batch: ValidBatch,
+        guard: Option<VerificationGuard>,
+        now: Now,
+    ) -> Result<Offset, Error> {
+        self.bounds(of)?;
+        let (_, end) = self.append(of.partition, batch, Acks::All, guard, now)?;
+        self.advance_high_watermark(of.partition, now);
+        Ok(end)
+    }
+
+    /// Without `max_bytes` nothing is read, and only the offsets are of use.
+    pub fn fetch(
+        &self,
+        id: PartitionId,
+        offset: Offset,
+        max_bytes: Option<usize>,
+        isolation: Isolation,
+    ) -> Result<Fetched, Error> {
+        self.reader().fetch(id, offset, max_bytes, isolation)
+    }
+
+    pub fn find_offset(
+        &self,
+        id: PartitionId,
+        position: Position,
+        isolation: Isolation,
+    ) -> Result<OffsetLookup, Error> {
+        self.reader().find_offset(id, position, isolation)
+    }
+
+    /// The highest leader epoch that is not above `epoch`, and the offset at which it ends. A reader
+    /// that is past it has read records which a forced election has since removed.
+    pub fn epoch_end(
+        &self,
+        id: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, Error> {
+        self.reader().epoch_end(id, epoch)
+    }
+
+    /// The log of a partition that has a replica here, leading or not.
+    pub fn hosted_log(&self, id: PartitionId) -> Result<&Log, Error> {
+        self.is_hosted(id).then(|| self.logs().get(id)).ok_or_else(|| self.host.not_leading(id))
+    }
+
+    /// Asks the followers to confirm that this broker still leads.
+    pub fn probe(&mut self, id: PartitionId) -> Result<Probe, Error> {
+        self.as_leader(id, Probe::send)
+    }
+
+    /// Fails once the leadership is over.
+    pub fn proof(&self, probe: Probe) -> Result<Proof, Error> {
+        probe.proof(&self.host, &self.led)
+    }
+
+    /// What `new` settings would delete from the partitions of `topic` that this broker leads.
+    pub fn preview_deletion(&self, topic: &Topic, new: &Settings, now: Now) -> TopicDeletion {
+        cleanup::preview_deletion(self.reader(), topic, new, now)
+    }
+
+    /// Deletes the records below `before`, or all committed ones, and returns the new start. They
+    /// are gone for good once [`committed_start`](Self::committed_start) has reached it.
+    pub fn delete_records(&mut self, id: PartitionId, before: Option<Offset>) -> Result<Offset, Error> {
+        let start = cleanup::start_after_deletion(self.reader(), id, before)?;
+        if self.as_leader(id, |led| led.advance_start(start))? {
+            self.led.unsettle(id);
+        }
+        Ok(self.logs().get(id).start())
+    }
+
+    pub fn committed_start(&self, id: PartitionId) -> Result<Offset, Error> {
+        Ok(self.led.require(&self.host, id)?.committed_start(self.logs().get(id)))
+    }
+
+    fn reader(&self) -> Reader<'_> {
+        Reader { host: &self.host, led: &self.led }
+    }
+
+    fn as_leader<T>(
+        &mut self,
+        id: PartitionId,
+        change: impl FnOnce(&mut LeaderLog<'_>) -> T,
+    ) -> Result<T, Error> {
+        self.leader_log(id).map(|mut led| change(&mut led)).ok_or_else(|| self.host.not_leading(id))
+    }
+
+    fn produce_guarded(
+        &mut self,
+        id: PartitionId,
+        batch: ValidBatch,
+        acks: Acks,
+        guard: Option<VerificationGuard>,
+        ticket: Ticket,
+        now: Now,
+    ) {
+        let producer = batch.header().producer;
+        let mut appended = self.append(id, batch, acks, guard, now);
+        if let Some(stamp) = producer {
+            appended = self.refusals.review(id, stamp, appended, now);
+        }
+        self.waiters.add(&mut self.host, id, appended, acks, ticket, now);
+        self.advance_high_watermark(id, now);
+    }
+
+    fn append(
+        &mut self,
+        id: PartitionId,
+        batch: ValidBatch,
+        acks: Acks,
+        guard: Option<VerificationGuard>,
+        now: Now,
+    ) -> Result<(Offset, Offset), Error> {
+        let leader = self.led.get_mut(id).ok_or_else(|| self.host.not_leading(id))?;
+        let mut led = LeaderLog { id, leader, host: &mut self.host, streams: &mut self.leader_streams };
+        produce::append(&mut led, batch, acks, guard, &self.waiters, &mut self.refusals, now)
+    }
+}

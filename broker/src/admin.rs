@@ -1,0 +1,151 @@
+//! Changes to topics, settings, replicas and access, passed on to the active controller.
+
+use std::sync::Arc;
+
+use raftline_metadata::access::Identity;
+use raftline_proto::v1::*;
+use raftline_proto::{Error, TopicId};
+use raftline_rpc::v1::access_client::AccessClient;
+use raftline_rpc::v1::operations_client::OperationsClient;
+use raftline_rpc::v1::settings_client::SettingsClient;
+use raftline_rpc::v1::topics_client::TopicsClient;
+use raftline_rpc::{Channel, with_limits};
+
+use crate::controller_link::ControllerLink;
+use crate::metadata::Metadata;
+
+#[derive(Clone)]
+pub struct Admin {
+    controller: Arc<ControllerLink>,
+    metadata: Arc<Metadata>,
+}
+
+impl Admin {
+    pub(crate) fn new(controller: &Arc<ControllerLink>, metadata: &Arc<Metadata>) -> Self {
+        Self { controller: controller.clone(), metadata: metadata.clone() }
+    }
+
+    pub async fn create_topic(
+        &self,
+        by: &Identity,
+        mut request: CreateTopicRequest,
+    ) -> Result<CreateTopicResponse, Error> {
+        // The call may be repeated through a failover, and must then find its own topic.
+        if request.topic_id.is_empty() {
+            request.topic_id = TopicId::random().to_bytes();
+        }
+        let call = |channel, request| async move { TopicsClient::new(channel).create_topic(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn alter_topic(
+        &self,
+        by: &Identity,
+        request: AlterTopicRequest,
+    ) -> Result<AlterTopicResponse, Error> {
+        let call = |channel, request| async move { TopicsClient::new(channel).alter_topic(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn delete_topic(
+        &self,
+        by: &Identity,
+        mut request: DeleteTopicRequest,
+    ) -> Result<DeleteTopicResponse, Error> {
+        if request.topic_id.is_empty()
+            && let Some(topic) = self.metadata.image()?.topic_named(&request.name)
+        {
+            request.topic_id = topic.id.to_bytes();
+        }
+        let call = |channel, request| async move { TopicsClient::new(channel).delete_topic(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn alter_settings(
+        &self,
+        by: &Identity,
+        request: AlterSettingsRequest,
+    ) -> Result<AlterSettingsResponse, Error> {
+        let call =
+            |channel, request| async move { SettingsClient::new(channel).alter_settings(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn start_moves(
+        &self,
+        by: &Identity,
+        request: StartMovesRequest,
+    ) -> Result<StartMovesResponse, Error> {
+        let call = |channel, request| async move {
+            with_limits!(OperationsClient::new(channel)).start_moves(request).await
+        };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn set_throttle(
+        &self,
+        by: &Identity,
+        request: SetThrottleRequest,
+    ) -> Result<SetThrottleResponse, Error> {
+        let call = |channel, request| async move {
+            with_limits!(OperationsClient::new(channel)).set_throttle(request).await
+        };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn elect_leaders(
+        &self,
+        by: &Identity,
+        request: ElectLeadersRequest,
+    ) -> Result<ElectLeadersResponse, Error> {
+        let call = |channel, request| async move {
+            with_limits!(OperationsClient::new(channel)).elect_leaders(request).await
+        };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn set_user(&self, by: &Identity, request: SetUserRequest) -> Result<SetUserResponse, Error> {
+        let call = |channel, request| async move { access(channel).set_user(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn delete_user(
+        &self,
+        by: &Identity,
+        request: DeleteUserRequest,
+    ) -> Result<DeleteUserResponse, Error> {
+        let call = |channel, request| async move { access(channel).delete_user(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn set_quota(
+        &self,
+        by: &Identity,
+        request: SetQuotaRequest,
+    ) -> Result<SetQuotaResponse, Error> {
+        let call = |channel, request| async move { access(channel).set_quota(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn create_acls(
+        &self,
+        by: &Identity,
+        request: CreateAclsRequest,
+    ) -> Result<CreateAclsResponse, Error> {
+        let call = |channel, request| async move { access(channel).create_acls(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn delete_acls(
+        &self,
+        by: &Identity,
+        request: DeleteAclsRequest,
+    ) -> Result<DeleteAclsResponse, Error> {
+        let call = |channel, request| async move { access(channel).delete_acls(request).await };
+        self.controller.forward(by, request, call).await
+    }
+}
+
+fn access(channel: Channel) -> AccessClient<Channel> {
+    with_limits!(AccessClient::new(channel))
+}

@@ -1,0 +1,108 @@
+//! One running broker: its parts, each of which owns its state and holds only the parts that it needs.
+
+use std::sync::Arc;
+
+use raftline_proto::Error;
+use raftline_server::Gate;
+use raftline_storage::Logs;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::admin::Admin;
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::confirm::Confirmer;
+use crate::controller_link::ControllerLink;
+use crate::coordinator::{Coordinators, Groups, Markers, RemoteTransactions, Transactions};
+use crate::faults::Faults;
+use crate::fetch::Reads;
+use crate::leader_stream::LeaderStreams;
+use crate::metadata::Metadata;
+use crate::metrics::Metrics;
+use crate::partitions::Partitions;
+use crate::peers::Peers;
+use crate::produce::Writes;
+use crate::producer_ids::ProducerIds;
+use crate::replicas::{SharedReplicas, StreamOrder};
+use crate::status::Status;
+
+pub struct Node {
+    pub config: Config,
+    pub gate: Arc<Gate>,
+    /// Ends every stream and long poll.
+    pub closing: CancellationToken,
+    pub faults: Faults,
+    pub clock: Clock,
+    pub metrics: Arc<Metrics>,
+    pub metadata: Arc<Metadata>,
+    pub controller: Arc<ControllerLink>,
+    pub admin: Admin,
+    pub status: Status,
+    pub partitions: Partitions,
+    pub confirmer: Confirmer,
+    pub reads: Arc<Reads>,
+    pub writes: Writes,
+    pub leader_streams: LeaderStreams,
+    pub producer_ids: Arc<ProducerIds>,
+    pub groups: Groups,
+    pub transactions: Arc<Transactions>,
+    pub remote_transactions: Arc<RemoteTransactions>,
+    pub markers: Arc<Markers>,
+    pub(crate) replicas: Arc<SharedReplicas>,
+}
+
+impl Node {
+    pub(crate) fn new(
+        config: Config,
+        gate: Arc<Gate>,
+        logs: Logs,
+        clock: Clock,
+    ) -> Result<(Arc<Node>, mpsc::UnboundedReceiver<StreamOrder>), Error> {
+        let (closing, metrics) = (CancellationToken::new(), Arc::new(Metrics::new()));
+        let metadata = Arc::new(Metadata::new(config.id, config.advertise.clone()));
+        let controller = Arc::new(ControllerLink::new(gate.dialer(), &config.controllers)?);
+        let (replicas, orders) = SharedReplicas::new(&config, logs, &clock, &metrics);
+        let admin = Admin::new(&controller, &metadata);
+        let confirmer = Confirmer::new(&replicas, &metadata, &controller);
+        let reads = Arc::new(Reads::new(&replicas, &metadata, &confirmer, &metrics, &closing));
+        let producer_ids = Arc::new(ProducerIds::new(&metadata));
+        // Verification calls can wait on marker writes, so each kind has its own connections.
+        let peers = || Peers::new(&metadata, gate.dialer());
+        let markers = Arc::new(Markers::new(&replicas, &metadata, &metrics, peers()));
+        let coordinators = Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, markers.clone());
+        let transactions = Arc::new(Transactions::new(coordinators, &metadata, &producer_ids));
+        let remote_transactions = Arc::new(RemoteTransactions::new(&transactions, &metadata, peers()));
+        let coordinators = Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, ());
+        let node = Node {
+            groups: Groups::new(
+                coordinators,
+                &replicas,
+                &metadata,
+                &confirmer,
+                &remote_transactions,
+                &metrics,
+            ),
+            writes: Writes::new(&replicas, &metadata, &reads, &remote_transactions, &clock),
+            status: Status::new(&controller, &metadata),
+            partitions: Partitions::new(&replicas, &clock),
+            leader_streams: LeaderStreams::new(&replicas, &metadata),
+            faults: Faults::default(),
+            config,
+            gate,
+            closing,
+            clock,
+            metrics,
+            metadata,
+            controller,
+            admin,
+            confirmer,
+            reads,
+            producer_ids,
+            transactions,
+            remote_transactions,
+            markers,
+            replicas,
+        };
+        Ok((Arc::new(node), orders))
+    }
+}

@@ -1,0 +1,113 @@
+//! Questions about the logs on this broker, and deleting records from them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_metadata::{Delta, Entry, Image};
+use raftline_proto::internal::PreviewDeletionResponse;
+use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
+use raftline_storage::{DiskUsage, Log, ProducerSummary, Transaction};
+use tokio::time::{Instant, sleep};
+
+use crate::clock::Clock;
+use crate::replicas::SharedReplicas;
+
+const DELETION_POLL: Duration = Duration::from_millis(5);
+const MAX_DELETION_WAIT: Duration = Duration::from_secs(60);
+
+/// Bounds the time for which one question holds the replicas' lock.
+const LOGS_PER_TURN: usize = 1024;
+
+pub struct Partitions {
+    replicas: Arc<SharedReplicas>,
+    clock: Clock,
+}
+
+impl Partitions {
+    pub(crate) fn new(replicas: &Arc<SharedReplicas>, clock: &Clock) -> Self {
+        Self { replicas: replicas.clone(), clock: clock.clone() }
+    }
+
+    /// Reads a few fields of each item's log. `look` must be quick, since writes wait for it. A partition with no
+    /// replica here has an empty log.
+    pub fn inspect<I, T>(
+        &self,
+        items: &[I],
+        partition: impl Fn(&I) -> PartitionId,
+        look: impl Fn(&I, &Log) -> T,
+    ) -> Vec<T> {
+        let mut found = Vec::with_capacity(items.len());
+        for turn in items.chunks(LOGS_PER_TURN) {
+            self.replicas.read(|replicas| {
+                found.extend(turn.iter().map(|item| look(item, replicas.logs().get(partition(item)))))
+            });
+        }
+        found
+    }
+
+    /// The leader epoch of the batch that holds `offset`.
+    pub fn epoch_at(&self, id: PartitionId, offset: Offset) -> Option<LeaderEpoch> {
+        self.replicas.read(|replicas| replicas.logs().get(id).epoch_at(offset))
+    }
+
+    /// Of a led partition: the highest leader epoch that is not above `epoch`, and the offset at which it ends.
+    pub fn epoch_end(
+        &self,
+        id: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, Error> {
+        self.replicas.read(|replicas| replicas.epoch_end(id, epoch))
+    }
+
+    /// The producers that a replica knows, each with its open transaction.
+    pub fn producers(&self, id: PartitionId) -> Result<Vec<(ProducerSummary, Option<Transaction>)>, Error> {
+        self.replicas.read(|replicas| {
+            let log = replicas.hosted_log(id)?;
+            Ok(log.producers().map(|one| (one, log.open_transaction(one.id))).collect())
+        })
+    }
+
+    pub fn disk_usage(&self) -> DiskUsage {
+        self.replicas.read(|replicas| replicas.logs().disk_usage())
+    }
+
+    /// What the settings in `entry` would delete from the partitions that this broker leads. It blocks, and holds
+    /// the replicas' lock for one topic at a time.
+    pub fn preview_deletion(&self, image: &Image, entry: &Entry) -> Result<PreviewDeletionResponse, Error> {
+        let mut after = image.clone();
+        after
+            .apply_records(entry.changes.iter().flat_map(|change| &change.records), &mut Delta::default())
+            .map_err(|error| Error::new(ErrorCode::Refused, error.to_string()))?;
+        let topics = image.topics().filter_map(|topic| {
+            let new = &after
+                .topic(topic.id)
+                .filter(|new| new.settings.deletes_more_than(&topic.settings))?
+                .settings;
+            let deletion =
+                self.replicas.read(|replicas| replicas.preview_deletion(topic, new, self.clock.now()));
+            (deletion.led_partitions > 0).then_some(deletion)
+        });
+        Ok(PreviewDeletionResponse { topics: topics.collect() })
+    }
+
+    /// Returns the new start of the partition, once no in-sync replica could bring the records back.
+    pub async fn delete_records(
+        &self,
+        id: PartitionId,
+        before: Option<Offset>,
+        patience: Duration,
+    ) -> Result<Offset, Error> {
+        let deadline = Instant::now() + patience.min(MAX_DELETION_WAIT);
+        let start = self.replicas.with(|replicas, _| replicas.delete_records(id, before))?;
+        while self.replicas.read(|replicas| replicas.committed_start(id))? < start {
+            if Instant::now() >= deadline {
+                return Err(Error::new(
+                    ErrorCode::TimedOut,
+                    "not every in-sync replica has deleted the records yet",
+                ));
+            }
+            sleep(DELETION_POLL).await;
+        }
+        Ok(start)
+    }
+}
