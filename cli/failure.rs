@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use crate::output::{escape, wants_colour};
+use crate::terminal::{escape, wants_colour};
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 

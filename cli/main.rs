@@ -26,6 +26,7 @@ mod quorum;
 mod record_json;
 mod server;
 mod signals;
+mod terminal;
 mod topic;
 mod transaction;
 

@@ -2,7 +2,6 @@
 //!
 //! Users' data never reaches a terminal as control characters. Pipes and files get it exactly.
 
-use std::borrow::Cow;
 use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
@@ -12,6 +11,7 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Result};
+use crate::terminal::{escape, is_unsafe};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -96,37 +96,6 @@ pub fn cancel_when_closed(stop: CancellationToken) {
             stop.cancel();
         }
     });
-}
-
-/// Whether what goes to stderr may have colour.
-pub fn wants_colour() -> bool {
-    io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-}
-
-/// Characters that a terminal acts on, or that reorder the text around them.
-fn is_unsafe(c: char) -> bool {
-    (c.is_control() && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Spells out control characters other than tab, and bytes that are not UTF-8.
-pub fn escape(bytes: &[u8]) -> Cow<'_, str> {
-    if let Ok(text) = str::from_utf8(bytes)
-        && !text.contains(is_unsafe)
-    {
-        return text.into();
-    }
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            match c {
-                c if !is_unsafe(c) => text.push(c),
-                c if c.is_ascii() => text.extend((c as u8).escape_ascii().map(char::from)),
-                c => text.extend(c.escape_unicode()),
-            }
-        }
-        text.extend(chunk.invalid().escape_ascii().map(char::from));
-    }
-    text.into()
 }
 
 fn escape_cell(cell: &str) -> String {

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 
 use crate::failure::{Failure, Result};
-use crate::output::escape;
+use crate::terminal::escape;
 
 const MAX_LINE_BYTES: u64 = 4096;
 

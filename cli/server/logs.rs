@@ -14,7 +14,7 @@ use tracing_subscriber::{EnvFilter, reload};
 
 use super::log_queue;
 use crate::failure::{Failure, Result};
-use crate::output;
+use crate::terminal;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -30,7 +30,7 @@ pub fn start(filter: &str, format: Format) -> Result {
     let logs = tracing_subscriber::registry().with(reloadable);
     let lines = tracing_subscriber::fmt::layer().with_writer(|| log_queue::Writer).log_internal_errors(false);
     match format {
-        Format::Text => logs.with(lines.with_ansi(output::wants_colour()).with_target(false)).init(),
+        Format::Text => logs.with(lines.with_ansi(terminal::wants_colour()).with_target(false)).init(),
         Format::Json => logs.with(lines.event_format(Json)).init(),
     }
     Ok(())

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use raftline_rpc::Dialer;
 use raftline_rpc::tls::{Pem, certified_key, client_config, read_password};
 
-use crate::{Error, ErrorKind, Result, profile};
+use crate::{Error, ErrorKind, Result};
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 
@@ -32,21 +32,6 @@ impl ClientConfig {
     /// For `127.0.0.1:9092`, in plain text and with no credentials.
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// What `raftline profile save` has saved under this name.
-    pub fn from_profile(name: &str) -> Result<Self> {
-        profile::read(name)?.ok_or_else(|| profile::missing(name))
-    }
-
-    /// What the command line would use: the profile that `RAFTLINE_PROFILE` names, or else the one called
-    /// `default` if there is one, changed by [the variables](Self::with_env).
-    pub fn from_env() -> Result<Self> {
-        match variable("PROFILE")? {
-            Some(name) => Self::from_profile(&name)?,
-            None => profile::read(profile::DEFAULT)?.unwrap_or_default(),
-        }
-        .with_env()
     }
 
     /// Applies those of these variables that are set: `RAFTLINE_BOOTSTRAP`, `RAFTLINE_USER`,
@@ -183,7 +168,7 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
 }
 
 /// An empty variable counts as not set.
-fn variable(name: &str) -> Result<Option<String>> {
+pub(crate) fn variable(name: &str) -> Result<Option<String>> {
     match env::var(format!("RAFTLINE_{name}")) {
         Err(VarError::NotUnicode(_)) => Err(invalid(format!("RAFTLINE_{name} is not UTF-8"))),
         value => Ok(value.ok().filter(|value| !value.is_empty())),

@@ -6,12 +6,29 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use crate::config::invalid;
+use crate::config::{invalid, variable};
 use crate::{ClientConfig, Error, Result};
 
 pub const DEFAULT: &str = "default";
 const VERSION: i64 = 1;
 const MAX_FILE_BYTES: u64 = 64 << 10;
+
+impl ClientConfig {
+    /// What `raftline profile save` has saved under this name.
+    pub fn from_profile(name: &str) -> Result<Self> {
+        read(name)?.ok_or_else(|| missing(name))
+    }
+
+    /// What the command line would use: the profile that `RAFTLINE_PROFILE` names, or else the one called
+    /// `default` if there is one, changed by [the variables](Self::with_env).
+    pub fn from_env() -> Result<Self> {
+        match variable("PROFILE")? {
+            Some(name) => Self::from_profile(&name)?,
+            None => read(DEFAULT)?.unwrap_or_default(),
+        }
+        .with_env()
+    }
+}
 
 /// `None` for a process that has no home.
 pub fn directory() -> Option<PathBuf> {

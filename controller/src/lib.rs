@@ -11,6 +11,7 @@
 
 mod active;
 mod config;
+mod decision_loop;
 mod deletion;
 mod effects;
 mod fault;
@@ -131,7 +132,7 @@ async fn operate(
         () = faults.raised() => None,
         error = node.run() => Some(error),
         error = gate.exposure() => Some(error),
-        error = active::run(config, &node, publisher, &active_slot, &metrics) => Some(error),
+        error = decision_loop::run(config, &node, publisher, &active_slot, &metrics) => Some(error),
         ended = &mut server => Some(ended.map_err(fatal).flatten().err().unwrap_or_else(|| fatal("the server ended"))),
     };
     active_slot.send_replace(None);

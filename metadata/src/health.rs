@@ -5,7 +5,8 @@ use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId, ids, v1};
 
 use crate::access::{Operation, Resource, Rights};
-use crate::{Ailment, Image, Members, Partition, Topic, ids_to_wire, verdict, view};
+use crate::view::stuck_replicas;
+use crate::{Image, Members, Partition, Topic, ids_to_wire, verdict, view};
 
 const EXAMPLES: usize = 3;
 const EXAMPLE_TOPICS: usize = 10;
@@ -54,13 +55,6 @@ pub fn check(
         }
     }
     Ok(health)
-}
-
-/// The in-sync replicas that can store nothing. They are there only if the partition cannot do without them.
-pub(crate) fn stuck_replicas(image: &Image, partition: &Partition) -> Members {
-    let is_stuck =
-        |id: &BrokerId| image.broker(*id).and_then(|it| it.ailment).is_some_and(Ailment::stops_writes);
-    partition.isr.iter().copied().filter(is_stuck).collect()
 }
 
 /// The topics with a partition that will have fewer replicas than a new topic would get.

@@ -12,6 +12,8 @@ use smallvec::SmallVec;
 
 use crate::access::{Access, Identity, Rights};
 use crate::hosted::Hosted;
+use crate::name::INTERNAL_TOPICS;
+use crate::settings::cluster::DEFAULT_REPLICAS;
 use crate::{Ailment, ClusterSettings, Level, Reason, RecoveryEpoch, Settings};
 
 /// A list of a partition's brokers.
@@ -19,9 +21,6 @@ pub type Members = SmallVec<[BrokerId; 4]>;
 
 /// The bytes per second at which a broker sends old records to new replicas, unless a rate is set.
 pub const DEFAULT_THROTTLE: u64 = 64 << 20;
-
-/// The replicas of a topic that asks for no number, unless `default.replication.factor` is set.
-pub const DEFAULT_REPLICAS: usize = 3;
 
 /// Images share structure: a clone is free, and applying to it costs only what changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -190,13 +189,6 @@ impl Partition {
         self.isr.len() < self.origin().len()
     }
 }
-
-/// Holds the offsets and the members of consumer groups.
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-/// Holds the state of transactions.
-pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
-pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
-pub const INTERNAL_PARTITIONS: u32 = 50;
 
 impl Topic {
     /// Whether the brokers keep their own state in this topic. Clients may read it, but not write.

@@ -12,6 +12,7 @@ mod apply;
 mod codec;
 pub mod describe;
 pub mod diff;
+mod feature;
 pub mod health;
 mod hosted;
 mod image;
@@ -20,6 +21,7 @@ mod name;
 pub mod problems;
 mod reason;
 mod record;
+mod recovered;
 mod recovery_epoch;
 mod select;
 pub mod settings;
@@ -32,15 +34,18 @@ pub mod view;
 pub use ailment::Ailment;
 pub use apply::{ApplyError, Delta};
 pub use codec::{DecodeError, ids_to_wire};
+pub use feature::Feature;
+pub use feature::beyond_level_1;
 pub use image::{
-    Broker, BrokerState, Catalog, DEFAULT_REPLICAS, DEFAULT_THROTTLE, INTERNAL_PARTITIONS, INTERNAL_TOPICS,
-    Image, Members, Move, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic, Voter,
+    Broker, BrokerState, Catalog, DEFAULT_THROTTLE, Image, Members, Move, Partition, Topic, Voter,
 };
-pub use level::{Feature, Level, Release};
+pub use level::{Level, Release};
 pub use name::check_topic_name;
+pub use name::{INTERNAL_PARTITIONS, INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 pub use reason::Reason;
 pub use record::{Change, Entry, Record};
 pub use recovery_epoch::RecoveryEpoch;
 pub use select::Selection;
+pub use settings::cluster::DEFAULT_REPLICAS;
 pub use settings::{ClusterSettings, Durability, Settings, Values};
 pub use snapshot::SnapshotReader;

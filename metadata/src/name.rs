@@ -3,6 +3,16 @@
 use raftline_proto::limits::MAX_TOPIC_NAME_BYTES;
 use raftline_proto::{Error, ErrorCode};
 
+/// Holds the offsets and the members of consumer groups.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Holds the state of transactions.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
+pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
+
+pub const INTERNAL_PARTITIONS: u32 = 50;
+
 pub fn check_topic_name(name: &str) -> Result<(), Error> {
     let problem = if name.is_empty() {
         "it is empty".into()

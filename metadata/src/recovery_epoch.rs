@@ -1,27 +1,25 @@
 //! The life of the metadata between two recoveries of the quorum.
 //!
 //! A recovery goes on from one controller's copy, which may lack entries that brokers have applied.
-//! Offsets and epochs from before it therefore prove nothing, and nodes compare generations first.
+//! Offsets and epochs from before it therefore prove nothing, and nodes compare recovery epochs first.
 
 use raftline_proto::{BrokerEpoch, LeaderEpoch, internal as wire};
 
-use crate::{Broker, Image, Members, Partition};
-
-/// The default is the generation in which the cluster was founded.
+/// The default is the recovery epoch in which the cluster was founded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RecoveryEpoch {
     /// Rises with each recovery.
     pub number: u32,
-    /// Tells apart two recoveries that started from copies of one generation.
+    /// Tells apart two recoveries that started from copies of one recovery epoch.
     pub id: u64,
-    /// Every registration of an earlier generation has a lower epoch, and every later one a higher.
+    /// Every registration of an earlier recovery epoch has a lower broker epoch, and every later one a higher.
     pub broker_epoch: BrokerEpoch,
     /// The same for leaderships. The recovery left every partition here, with no leader.
     pub leader_epoch: LeaderEpoch,
 }
 
 impl RecoveryEpoch {
-    /// Whether this generation is `other`, or has replaced it.
+    /// Whether this recovery epoch is `other`, or has replaced it.
     pub fn covers(self, other: RecoveryEpoch) -> bool {
         self == other || self.number > other.number
     }
@@ -31,7 +29,7 @@ impl RecoveryEpoch {
         if self.number == 0 { LeaderEpoch(0) } else { self.leader_epoch.next() }
     }
 
-    /// Absent for the founding generation.
+    /// Absent for a cluster that has never been recovered.
     pub fn to_wire(self) -> Option<wire::RecoveryEpoch> {
         (self.number > 0).then_some(wire::RecoveryEpoch {
             number: self.number,
@@ -49,28 +47,5 @@ impl RecoveryEpoch {
             broker_epoch: BrokerEpoch(broker_epoch),
             leader_epoch: LeaderEpoch(leader_epoch),
         }
-    }
-}
-
-impl Image {
-    pub fn recovery_epoch(&self) -> RecoveryEpoch {
-        self.recovery_epoch
-    }
-
-    /// A [`Partition::new`] whose leader epoch is above any that a lost partition of its name had.
-    pub fn new_partition(&self, replicas: Members) -> Partition {
-        Partition { leader_epoch: self.recovery_epoch.first_leader_epoch(), ..Partition::new(replicas) }
-    }
-
-    /// Whether `partition` has had no leader since the quorum was recovered.
-    pub fn is_recovering(&self, partition: &Partition) -> bool {
-        self.recovery_epoch.number > 0
-            && partition.leader.is_none()
-            && partition.leader_epoch == self.recovery_epoch.leader_epoch
-    }
-
-    /// The brokers that have not registered since the quorum was recovered.
-    pub fn missing_since_recovery(&self) -> impl Iterator<Item = &Broker> {
-        self.brokers().filter(|broker| broker.epoch < self.recovery_epoch.broker_epoch)
     }
 }

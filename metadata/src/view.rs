@@ -9,7 +9,7 @@ use raftline_proto::{BrokerId, v1};
 
 use crate::codec::ids_to_wire;
 use crate::settings::cluster::{CLUSTER_TABLE, ClusterSetting, Form};
-use crate::{Ailment, BrokerState, ClusterSettings, Image, Topic, Values, health, settings};
+use crate::{Ailment, BrokerState, ClusterSettings, Image, Members, Partition, Topic, Values, settings};
 
 pub fn topic_summary(topic: &Topic) -> v1::TopicSummary {
     v1::TopicSummary {
@@ -118,7 +118,7 @@ pub fn cluster(image: &Image) -> v1::ClusterSummary {
                 None => summary.offline_partitions += 1,
             }
             summary.stalled_partitions +=
-                u64::from(is_any_ailing && !health::stuck_replicas(image, partition).is_empty());
+                u64::from(is_any_ailing && !stuck_replicas(image, partition).is_empty());
             summary.under_replicated_partitions += u64::from(partition.is_under_replicated());
             summary.under_min_isr_partitions += u64::from(partition.isr.len() < topic.min_in_sync(partition));
         }
@@ -173,4 +173,11 @@ pub fn describe_topic(
 pub fn describe_settings(image: &Image, rights: &Rights) -> Result<v1::DescribeSettingsResponse, Error> {
     rights.require(Operation::DescribeConfigs, Resource::Cluster)?;
     Ok(v1::DescribeSettingsResponse { settings: cluster_settings(image.settings()) })
+}
+
+/// The in-sync replicas that can store nothing. They are there only if the partition cannot do without them.
+pub(crate) fn stuck_replicas(image: &Image, partition: &Partition) -> Members {
+    let is_stuck =
+        |id: &BrokerId| image.broker(*id).and_then(|it| it.ailment).is_some_and(Ailment::stops_writes);
+    partition.isr.iter().copied().filter(is_stuck).collect()
 }

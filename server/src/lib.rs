@@ -12,23 +12,28 @@
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
 mod authentication;
+mod bodies;
+mod caller;
+mod certificates;
 mod config;
-mod connections;
 mod gate;
+mod http_status;
 mod limits;
 mod monitoring;
 
-pub use authentication::caller::{Caller, acting_for};
-pub use authentication::http::{Front, status_of};
+pub use authentication::http::Front;
 pub use authentication::password;
 pub use authentication::sasl::{SASL_MECHANISMS, Sasl};
+pub use bodies::Received;
+pub use caller::{Caller, acting_for};
 pub use config::{Config, KeyFiles, Limits, NodeFiles, STRANGER_BYTES};
-pub use connections::accept::Speaks;
-pub use connections::link::{Busy, Link};
-pub use connections::socket::Socket;
+pub use gate::accept::Speaks;
+pub use gate::hold::Hold;
+pub use gate::link::{Busy, Link};
+pub use gate::socket::Socket;
 pub use gate::{Figures, Gate};
-pub use limits::bodies::Received;
-pub use limits::budget::{Flow, Hold};
+pub use http_status::status_of;
+pub use limits::pool::Flow;
 pub use monitoring::hosts::Hosts;
 pub use monitoring::log_level;
 pub use monitoring::nodes::NodeService;

@@ -2,9 +2,9 @@
 //!
 //! A directory that is refused is left exactly as it was.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, io};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -13,26 +13,12 @@ use raftline_proto::{ClusterId, DirectoryId};
 
 use crate::error::Context;
 use crate::fs::{self, Lock, TEMPORARY};
+use crate::role::Role;
 use crate::{Error, Fs, whole_file};
 
 const IDENTITY: &str = "identity";
 /// The version of the directory's layout as a whole.
 const VERSION: u32 = 1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Broker,
-    Controller,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Role::Broker => "broker",
-            Role::Controller => "controller",
-        })
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {

@@ -9,9 +9,10 @@ mod entry_log;
 mod error;
 pub mod fs;
 mod logs;
+mod role;
 pub mod whole_file;
 
-pub use data_dir::{DataDir, Identity, Role};
+pub use data_dir::{DataDir, Identity};
 pub use entry_log::EntryLog;
 pub use error::Error;
 #[cfg(feature = "simulated-disk")]
@@ -22,6 +23,7 @@ pub use logs::{
     Log, LogConfig, Logs, Options, Outcomes, ProducerSummary, Read, ReadError, Retention, Sequence, SetAside,
     TimeSearch, Transaction,
 };
+pub use role::Role;
 
 /// The CRC32C of `parts`, one after the other.
 fn checksum(parts: &[&[u8]]) -> u32 {

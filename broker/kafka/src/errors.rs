@@ -1,5 +1,6 @@
 //! The one mapping from our errors to Kafka's codes.
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::protocol::StrBytes;
 use raftline_proto::{Error, ErrorCode};
@@ -124,4 +125,15 @@ pub fn check_count(count: usize, limit: usize, what: &str) -> Result<(), Error> 
     } else {
         Err(bad_request(format!("it names {count} {what}, and the limit is {limit}")))
     }
+}
+
+/// Group clients retry only the coordinator's own codes, and take any other for a final one.
+pub fn coordinator_code(error: &Error) -> i16 {
+    match kafka_code(error.code) {
+        ResponseError::NotLeaderOrFollower | ResponseError::RequestTimedOut => {
+            ResponseError::CoordinatorNotAvailable
+        }
+        code => code,
+    }
+    .code()
 }

@@ -9,6 +9,7 @@
 mod access;
 mod api_versions;
 mod apis;
+mod changes;
 mod config_resources;
 mod configs;
 mod connection;

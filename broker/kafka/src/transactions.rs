@@ -17,8 +17,8 @@ use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, ErrorCode};
 
 use super::errors::check_count;
-use super::groups::error_code;
 use super::{Client, find_partition, millis, text};
+use crate::errors::coordinator_code;
 use raftline_broker::blocking;
 
 const MAX_IDS_PER_REQUEST: usize = 10_000;
@@ -47,7 +47,7 @@ impl Client {
             Err(error) if error.code == ErrorCode::ProducerFenced && self.version < since => {
                 ResponseError::InvalidProducerEpoch.code()
             }
-            Err(error) => error_code(error),
+            Err(error) => coordinator_code(error),
         }
     }
 }
@@ -229,7 +229,7 @@ pub async fn list(
     if let Some(pattern) = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty()) {
         found = match blocking(move || matching(&pattern, found)).await {
             Ok(matches) => matches,
-            Err(error) => return failed(error_code(&error)),
+            Err(error) => return failed(coordinator_code(&error)),
         };
     }
     let states = found.into_iter().map(|one| {

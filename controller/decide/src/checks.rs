@@ -1,6 +1,6 @@
 //! The checks that a request for partitions or replicas must pass, and the wording of each refusal.
 
-use raftline_metadata::{Broker, Feature, Image, Members, Settings, level};
+use raftline_metadata::{Broker, Feature, Image, Members, Settings};
 use raftline_proto::limits::{MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_TOPIC, MAX_REPLICAS};
 use raftline_proto::{BrokerId, Error, ErrorCode, ids};
 
@@ -142,7 +142,9 @@ pub(super) fn check_level(
         .overrides()
         .get_key_value("min.insync.replicas")
         .filter(|_| settings.wanted_in_sync(replicas) > replicas);
-    let Some((name, value)) = level::beyond_level_1(settings.overrides()).or(too_high) else { return Ok(()) };
+    let Some((name, value)) = raftline_metadata::beyond_level_1(settings.overrides()).or(too_high) else {
+        return Ok(());
+    };
     image.require(Feature::KafkaSettings).map_err(|error| {
         Error::new(ErrorCode::InvalidSetting, format!("{action} with {name}={value}: {error}"))
     })

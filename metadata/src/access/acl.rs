@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use raftline_proto::{Error, ErrorCode, v1};
 
+use super::user::ANY;
 use super::{Operation, ResourceKind, check_user_name};
 
-/// Every user, host or resource.
-pub const ANY: &str = "*";
 /// What Kafka's tools call the cluster.
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 

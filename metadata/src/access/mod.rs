@@ -16,7 +16,8 @@ use bytes::Bytes;
 use imbl::{OrdMap, OrdSet};
 use raftline_proto::{Error, v1};
 
-pub use acl::{ANY, Acl, CLUSTER_NAME, Filter, kind_name, operation_name, operations_on};
+pub use self::acl::{Acl, CLUSTER_NAME, Filter, kind_name, operation_name, operations_on};
+pub use self::user::ANY;
 pub use raftline_proto::v1::{Mechanism, Operation, Quota, ResourceKind};
 pub use rights::{BROKER_ID_PREFIX, Identity, Login, Resource, Rights};
 pub use user::{MECHANISMS, Secret, User, Verifier, check_user_name, mechanism_name};

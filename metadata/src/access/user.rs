@@ -6,7 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use raftline_proto::{Error, ErrorCode, ids};
 
-use super::{ANY, Mechanism};
+use super::Mechanism;
+
+/// Every user, host or resource.
+pub const ANY: &str = "*";
 
 pub const MECHANISMS: [Mechanism; 2] = [Mechanism::ScramSha256, Mechanism::ScramSha512];
 

@@ -9,7 +9,10 @@ use raftline_proto::{Error, ErrorCode};
 
 use super::kind::{DAY_MS, HOUR_MS, MINUTE_MS};
 use super::{IGNORED, Ignored, Kind, Settings, TABLE, Values, edited};
-use crate::{DEFAULT_REPLICAS, INTERNAL_TOPICS};
+use crate::INTERNAL_TOPICS;
+
+/// The replicas of a topic that asks for no number, unless `default.replication.factor` is set.
+pub const DEFAULT_REPLICAS: usize = 3;
 
 const MIN_IN_SYNC: &str = "min.insync.replicas";
 

@@ -145,3 +145,10 @@ pub(super) fn seal(batch: &mut [u8]) {
     put(batch, at::LENGTH, ((batch.len() - at::LEADER_EPOCH) as u32).to_be_bytes());
     put(batch, at::CRC, crc32c(&batch[at::ATTRIBUTES..]).to_be_bytes());
 }
+
+/// A producer in one of its epochs. A later epoch fences the earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Writer {
+    pub id: ProducerId,
+    pub epoch: i16,
+}

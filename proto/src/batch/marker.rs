@@ -2,16 +2,8 @@
 
 use bytes::Buf;
 
-use super::header::{self, CONTROL, TRANSACTIONAL, at};
+use super::header::{self, CONTROL, TRANSACTIONAL, Writer, at};
 use super::{Batch, BatchBuilder, Compression, ProducerStamp, ValidBatch};
-use crate::ProducerId;
-
-/// A producer in one of its epochs. A later epoch fences the earlier ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Writer {
-    pub id: ProducerId,
-    pub epoch: i16,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marker {

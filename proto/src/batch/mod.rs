@@ -20,10 +20,11 @@ mod varint;
 
 use bytes::Bytes;
 
+pub use self::header::Writer;
+pub use self::marker::{Marker, set_transactional};
 pub use builder::{BatchBuilder, set_producer};
 pub use compression::Compression;
 pub use header::{HEADER_LEN, Header, ProducerStamp};
-pub use marker::{Marker, Writer, set_transactional};
 pub use record::{Record, RecordHeader, Records};
 pub use validate::ValidBatch;
 

@@ -11,14 +11,14 @@ use axum::Router;
 use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderValue, Request, Response, StatusCode, Version};
 use axum::response::IntoResponse;
-use raftline_proto::{Error, ErrorCode};
 use raftline_rpc::shared;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 use tower::{Layer, Service};
 
-use crate::limits::bodies::{meter_request, meter_response};
+use crate::bodies::{meter_request, meter_response};
+use crate::http_status::status_of;
 use crate::{Caller, Hosts, Link, Protocol, Requests};
 
 /// A page may use this origin's own files and nothing else, and no script may turn a string into markup.
@@ -165,19 +165,6 @@ impl Switch {
         let in_headers = request.headers().get_all(header::HOST).iter().map(HeaderValue::as_bytes);
         let in_target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
         in_headers.chain(in_target).all(|host| self.front.hosts.include(host))
-    }
-}
-
-pub fn status_of(error: &Error) -> StatusCode {
-    match Status::from(error.clone()).code() {
-        Code::Unauthenticated if error.code != ErrorCode::TlsFailed => StatusCode::UNAUTHORIZED,
-        Code::PermissionDenied => StatusCode::FORBIDDEN,
-        Code::NotFound => StatusCode::NOT_FOUND,
-        Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-        Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-        _ => StatusCode::BAD_REQUEST,
     }
 }
 

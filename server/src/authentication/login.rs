@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 use tonic::codegen::http::header::AUTHORIZATION;
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
-use crate::authentication::caller::acted_for;
-use crate::authentication::holder::Holder;
+use crate::caller::acted_for;
+use crate::certificates::holder::Holder;
 use crate::gate::HASH_LINES;
 use crate::{Caller, Link, password};
 

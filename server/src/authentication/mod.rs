@@ -2,9 +2,6 @@
 //!
 //! Every gRPC call and every page passes through [`http`], which refuses it or gives it its caller.
 
-pub mod caller;
-pub mod certificates;
-pub mod holder;
 pub mod http;
 pub mod login;
 pub mod password;

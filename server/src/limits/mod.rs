@@ -1,7 +1,4 @@
-//! How much callers may take: the memory for requests and responses, the size of a request, and quotas.
+//! How much callers may take: the memory for requests and responses, and quotas.
 
-pub mod bodies;
-pub mod budget;
-pub mod framing;
-pub mod gzip;
+pub mod pool;
 pub mod quota;

@@ -13,8 +13,9 @@ use raftline_proto::PartitionId;
 
 use super::disk::Disk;
 use super::journal::Resume;
-use super::state::stored::{self, StoredLog};
+use super::state::stored::StoredLog;
 use super::state::{Segment, Write};
+use super::versioned;
 use crate::error::Context;
 use crate::{EntryLog, Error};
 
@@ -49,7 +50,7 @@ pub fn load(entries: &EntryLog, dir: &Path) -> Result<Option<Checkpoint>, Error>
     let mut next = entries.first_index();
     while next < entries.next_index() {
         for entry in entries.read(next..u64::MAX, 1 << 20)? {
-            let mut checkpoint: Checkpoint = stored::decode(&entry, dir)?;
+            let mut checkpoint: Checkpoint = versioned::decode(&entry, dir)?;
             if checkpoint.complete {
                 logs.clear();
                 complete = true;
@@ -103,7 +104,7 @@ impl Store {
     }
 
     fn append(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
-        self.entries.append([stored::encode(checkpoint)])?;
+        self.entries.append([versioned::encode(checkpoint)])?;
         self.entries.sync()
     }
 }
@@ -138,7 +139,7 @@ impl CheckpointJob {
 }
 
 /// Every start writes a checkpoint first, so this is also the version of the journal and of the segments.
-impl stored::Versioned for Checkpoint {
+impl versioned::Versioned for Checkpoint {
     const VERSION: u32 = 2;
 
     fn version(&self) -> u32 {

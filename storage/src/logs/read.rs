@@ -6,8 +6,8 @@ use raftline_proto::Offset;
 use raftline_proto::batch::{Batch, Header};
 
 use super::disk::{Cursor, Disk, Place, index};
+use super::read_error::ReadError;
 use super::state::{Damage, Epochs, Log, Segment, SegmentFile, Write};
-use crate::Error;
 
 const MAX_READ_AHEAD: usize = 4 << 20;
 
@@ -15,17 +15,6 @@ const MAX_READ_AHEAD: usize = 4 << 20;
 pub enum Read {
     Ready(Vec<Batch>),
     Disk(DiskRead),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    /// The log was truncated, trimmed, deleted or compacted meanwhile. Plan the read again.
-    #[error("the log changed during the read")]
-    Stale,
-    #[error("{0}")]
-    Damaged(Damage),
-    #[error(transparent)]
-    Io(#[from] Error),
 }
 
 /// The part of a segment that is on disk, as it was when a read was planned.

@@ -12,7 +12,8 @@ use rustix::io::Errno;
 
 use super::disk::Disk;
 use super::options::Options;
-use super::read::{DiskRead, Read, ReadError};
+use super::read::{DiskRead, Read};
+use super::read_error::ReadError;
 use super::state::Damage;
 use super::table::Table;
 use crate::Error;

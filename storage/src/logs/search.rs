@@ -7,7 +7,8 @@ use raftline_proto::Offset;
 use raftline_proto::batch::{Batch, Header};
 
 use super::disk::{Disk, Place, index};
-use super::read::{Extent, ReadError, unreadable};
+use super::read::{Extent, unreadable};
+use super::read_error::ReadError;
 use super::state::{Epochs, Log};
 
 /// A record's offset and timestamp.

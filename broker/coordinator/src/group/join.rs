@@ -9,8 +9,9 @@ use raftline_proto::consumer_protocol::{PROTOCOL_TYPE, Subscription};
 use raftline_proto::{Error, ErrorCode, Now, ids};
 
 use super::limits::{self, MAX_NAME_BYTES, MAX_PROTOCOLS};
+use super::member::{MemberIds, Profile, Protocol};
 use super::record::Record;
-use super::state::{Group, Member, MemberIds, Phase, Profile};
+use super::state::{Group, Member, Phase};
 use super::writes::Then;
 use super::{Coordinator, Effect, MemberRef, Outbox, Ticket, live};
 
@@ -18,12 +19,6 @@ use super::{Coordinator, Effect, MemberRef, Outbox, Ticket, live};
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 /// A timeout of zero would have a group that waits for static members wake without pause.
 pub(super) const MIN_REBALANCE_TIMEOUT: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Protocol {
-    pub name: String,
-    pub metadata: Bytes,
-}
 
 #[derive(Clone, Debug)]
 pub struct Join {

@@ -12,8 +12,9 @@ use raftline_storage::Outcomes;
 
 use super::consumer::StoredConsumers;
 use super::expiry::SWEEP_INTERVAL;
+use super::member::{MemberIds, Profile};
 use super::record::{Record, offset_size};
-use super::state::{Group, Member, MemberIds, Phase, Profile};
+use super::state::{Group, Member, Phase};
 use super::transactions::{Pending, Undecided};
 use super::{Committed, Coordinator, GroupType, Outbox, Protocol};
 

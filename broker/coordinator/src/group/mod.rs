@@ -22,10 +22,12 @@
 
 mod admin;
 mod consumer;
+mod description;
 mod expiry;
 mod join;
 pub mod limits;
 mod load;
+mod member;
 mod offsets;
 mod rebalance;
 pub(crate) mod record;
@@ -48,21 +50,24 @@ use raftline_replication::Leadership;
 
 use crate::runtime::{LogState, StateMachine, Write};
 
-pub use admin::{Description, GroupState, GroupType, MemberDescription, Summary};
-pub use consumer::{
-    ConsumerAnswer, ConsumerBeat, ConsumerDescription, Matches, Partitions, ServerAssignor, compile_pattern,
-    indexes_by_topic,
+pub use self::consumer::{
+    ConsumerAnswer, ConsumerBeat, ConsumerDescription, Matches, ServerAssignor, compile_pattern,
 };
-pub use join::{Join, JoinOutcome, Joined, Protocol};
+pub use self::description::{Description, GroupState, GroupType, MemberDescription, Summary};
+pub use self::join::{Join, JoinOutcome, Joined};
+pub use self::member::MemberRef;
+pub use self::member::Protocol;
+pub use self::member::{Partitions, indexes_by_topic};
+pub use self::offsets::{Commit, OffsetCommit, PartitionResults, TopicOffsets};
+pub use self::record::Committed;
 pub use load::Loader;
-pub use offsets::{Commit, Committed, OffsetCommit, PartitionResults, TopicOffsets};
 pub use session::Heartbeat;
-pub use state::MemberRef;
 pub use sync::{SyncRequest, Synced};
 pub use transactions::Within;
 
+use self::member::MemberIds;
+use self::state::{Group, Phase};
 pub use raftline_replication::Ticket;
-use state::{Group, MemberIds, Phase};
 use writes::GroupWrites;
 
 /// The number of partitions of `__consumer_offsets`.

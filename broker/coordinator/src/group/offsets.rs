@@ -10,7 +10,7 @@ use raftline_proto::consumer_protocol::{PROTOCOL_TYPE, Subscription};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, PartitionId, TopicId};
 
 use super::limits::{self, MAX_OFFSET_BYTES, MAX_OFFSET_METADATA_BYTES};
-use super::record::{Record, offset_size};
+use super::record::{Committed, Record, offset_size};
 use super::state::{Group, Phase};
 use super::{Coordinator, MemberRef, Outbox, Ticket, Within, live};
 
@@ -38,14 +38,6 @@ pub struct OffsetCommit {
     pub offset: i64,
     pub leader_epoch: Option<LeaderEpoch>,
     pub metadata: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Committed {
-    pub offset: i64,
-    pub leader_epoch: Option<LeaderEpoch>,
-    pub metadata: String,
-    pub unix_ms: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use raftline_proto::Now;
 
+use super::member::unknown_member;
 use super::record::Record;
-use super::state::{Group, Member, Phase, unknown_member};
+use super::state::{Group, Member, Phase};
 use super::{Effect, JoinOutcome, Outbox};
 
 /// Generations and epochs stay positive: Kafka clients give the other numbers meanings of their own.

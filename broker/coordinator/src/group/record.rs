@@ -9,8 +9,6 @@ use prost::Message;
 use raftline_proto::internal::{StoredConsumer, StoredGroup, StoredOffset};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, PartitionId, TopicId};
 
-use super::Committed;
-
 const FORMAT: u8 = 1;
 
 // Kafka numbers its own kinds from zero, so a tool that reads its format will not mistake these.
@@ -124,4 +122,12 @@ pub fn unknown_kind() -> Error {
 
 pub fn malformed() -> Error {
     Error::new(ErrorCode::InvalidRecord, "a record is malformed")
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub offset: i64,
+    pub leader_epoch: Option<LeaderEpoch>,
+    pub metadata: String,
+    pub unix_ms: i64,
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use raftline_proto::{Error, ErrorCode, Now};
 
-use super::state::{Group, Phase, unknown_member};
+use super::member::unknown_member;
+use super::state::{Group, Phase};
 use super::{Coordinator, Effect, MemberRef, Outbox, PartitionResults, Ticket, live};
 
 #[derive(Clone, Debug, Default)]

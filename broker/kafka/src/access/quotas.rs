@@ -10,8 +10,8 @@ use kafka_protocol::protocol::StrBytes;
 use raftline_metadata::access::{Operation, Quota, Resource};
 use raftline_proto::{Error, v1};
 
+use crate::changes::change_each;
 use crate::errors::{self, Refusal};
-use crate::topics::change_each;
 use crate::{Client, text};
 
 const USER: &str = "user";

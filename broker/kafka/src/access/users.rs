@@ -10,8 +10,8 @@ use kafka_protocol::messages::*;
 use raftline_metadata::access::{MAX_USERS, Operation, Resource};
 use raftline_proto::{Error, v1};
 
+use crate::changes::change_each;
 use crate::errors::{self, Refusal, check_count};
-use crate::topics::change_each;
 use crate::{Client, text};
 
 pub async fn describe_users(

@@ -12,9 +12,9 @@ use raftline_server::log_level;
 
 use super::{ROOT_LOGGER, check_is_own, resource, unsupported_resource};
 use crate::Client;
+use crate::changes::change_each;
 use crate::errors::{self, Refusal};
 use crate::moves::{THROTTLE_SETTINGS, set_throttle};
-use crate::topics::change_each;
 
 mod operation {
     pub const SET: i8 = 0;

@@ -12,7 +12,8 @@ use raftline_coordinator::group::{Description, GroupState};
 use raftline_metadata::access::Resource;
 use raftline_proto::{Error, ErrorCode};
 
-use super::{MAX_GROUPS_PER_REQUEST, code_of, error_code};
+use super::{MAX_GROUPS_PER_REQUEST, code_of};
+use crate::errors::coordinator_code;
 use crate::errors::{Refusal, check_count};
 use crate::{Client, text};
 
@@ -42,7 +43,7 @@ pub async fn describe_groups(
                 group.group_state = text(if is_unknown { "Dead" } else { "" });
                 // Before version 6 a group that does not exist is dead, and no error.
                 if client.version >= 6 || !is_unknown {
-                    group.error_code = error_code(&error);
+                    group.error_code = coordinator_code(&error);
                 }
                 group.error_message = Refusal::from(error).message.filter(|_| client.version >= 6);
             }

@@ -14,7 +14,8 @@ use raftline_proto::{Error, ErrorCode, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::admin::state_name;
-use super::{MAX_GROUPS_PER_REQUEST, error_code, member};
+use super::{MAX_GROUPS_PER_REQUEST, member};
+use crate::errors::coordinator_code;
 use crate::errors::{Refusal, bad_request, check_count};
 use crate::{Client, millis, text};
 
@@ -28,9 +29,9 @@ pub async fn heartbeat(
     check_count(topics, MAX_PARTITIONS_PER_REQUEST, "topics")?;
     let response = ConsumerGroupHeartbeatResponse::default();
     Ok(match beat(client, request).await {
-        Err(error) => {
-            response.with_error_code(error_code(&error)).with_error_message(Refusal::from(error).message)
-        }
+        Err(error) => response
+            .with_error_code(coordinator_code(&error))
+            .with_error_message(Refusal::from(error).message),
         Ok(answer) => response
             .with_member_id(Some(text(answer.member_id)))
             .with_member_epoch(answer.epoch)
@@ -91,7 +92,7 @@ pub async fn describe(
     for name in IndexSet::<_>::from_iter(request.group_ids) {
         let found = client.node.groups.describe(&client.rights, &name).await;
         let mut group = found.and_then(|group| describe_one(client, group)).unwrap_or_else(|error| {
-            let failed = described::DescribedGroup::default().with_error_code(error_code(&error));
+            let failed = described::DescribedGroup::default().with_error_code(coordinator_code(&error));
             failed.with_error_message(Refusal::from(error).message)
         });
         if request.include_authorized_operations {

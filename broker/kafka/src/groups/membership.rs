@@ -13,7 +13,8 @@ use raftline_coordinator::group::limits::MAX_MEMBERS;
 use raftline_coordinator::group::{Heartbeat, Join, JoinOutcome, Protocol, SyncRequest};
 use raftline_proto::{Error, ErrorCode};
 
-use super::{MAX_GROUPS_PER_REQUEST, code_of, code_replacing, codes, error_code, member};
+use super::{MAX_GROUPS_PER_REQUEST, code_of, code_replacing, codes, member};
+use crate::errors::coordinator_code;
 use crate::errors::{self, Refusal, check_count};
 use crate::{Client, Endpoint, millis, text};
 
@@ -83,8 +84,10 @@ pub async fn join_group(client: &mut Client, request: JoinGroupRequest) -> Resul
     let response =
         JoinGroupResponse::default().with_protocol_name((client.version < 7).then(StrBytes::default));
     Ok(match client.node.groups.join(&client.rights, join).await {
-        Err(error) if error.code == ErrorCode::UnknownMember => response.with_error_code(error_code(&error)),
-        Err(error) => response.with_error_code(error_code(&error)).with_member_id(request.member_id),
+        Err(error) if error.code == ErrorCode::UnknownMember => {
+            response.with_error_code(coordinator_code(&error))
+        }
+        Err(error) => response.with_error_code(coordinator_code(&error)).with_member_id(request.member_id),
         Ok(JoinOutcome::MemberIdRequired(id)) => {
             response.with_error_code(ResponseError::MemberIdRequired.code()).with_member_id(text(id))
         }

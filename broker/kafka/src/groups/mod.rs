@@ -10,23 +10,12 @@ use kafka_protocol::protocol::StrBytes;
 use raftline_coordinator::group::MemberRef;
 use raftline_proto::{Error, ErrorCode};
 
-use super::errors::kafka_code;
+use crate::errors::coordinator_code;
 
 const MAX_GROUPS_PER_REQUEST: usize = 100_000;
 
 fn member(id: &StrBytes, instance: &Option<StrBytes>) -> MemberRef {
     MemberRef { id: id.to_string(), instance: instance.as_ref().map(StrBytes::to_string) }
-}
-
-/// Group clients retry only the coordinator's own codes, and take any other for a final one.
-pub(super) fn error_code(error: &Error) -> i16 {
-    match kafka_code(error.code) {
-        ResponseError::NotLeaderOrFollower | ResponseError::RequestTimedOut => {
-            ResponseError::CoordinatorNotAvailable
-        }
-        code => code,
-    }
-    .code()
 }
 
 /// As `code_of`, for a request whose clients take `ours` for a fatal error, and expect `theirs`.
@@ -38,7 +27,7 @@ fn code_replacing<T>(result: &Result<T, Error>, ours: ErrorCode, theirs: Option<
 }
 
 fn code_of<T>(result: &Result<T, Error>) -> i16 {
-    result.as_ref().err().map_or(0, error_code)
+    result.as_ref().err().map_or(0, coordinator_code)
 }
 
 /// The code of each of several items, after an error that concerns them all or verdicts on each.

@@ -12,7 +12,6 @@
 
 mod keys;
 mod pass;
-mod progress;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -23,10 +22,10 @@ use raftline_proto::{Now, Offset, PartitionId};
 
 use self::pass::Input;
 pub(super) use self::pass::{Pass, Passed};
-pub(super) use self::progress::CompactionProgress;
 use super::disk::{Fate, Garbage};
 use super::options::{Options, after};
 use super::read::Extent;
+use super::state::compaction_progress::CompactionProgress;
 use super::state::{Damage, Log, Segment};
 use super::table::{Table, live_writes};
 use super::upkeep::Upkeep;
@@ -54,6 +53,11 @@ impl Compaction {
     /// Whether the open segment must be sealed, so that a pass can read it.
     pub(super) fn seals(&self, open: &Segment, now: Now) -> bool {
         after(open.created_ms, self.segment_age) <= now.unix_ms || self.is_overdue(open, now)
+    }
+
+    /// Tombstones below this offset may go.
+    fn tombstone_horizon(&self, progress: &CompactionProgress, now: Now) -> Offset {
+        progress.seen_until(self.delete_retention, now).min(self.tombstones_until)
     }
 
     fn is_overdue(&self, segment: &Segment, now: Now) -> bool {
@@ -102,7 +106,7 @@ impl Log {
             let is_overdue = policy.is_overdue(oldest, now);
             is_overdue || progress.is_unfinished || bytes(dirty) >= policy.min_dirty_ratio * bytes(ready)
         });
-        let removable_until = progress.tombstone_horizon(policy, now).min(ready_until);
+        let removable_until = policy.tombstone_horizon(progress, now).min(ready_until);
         (is_worth_it || progress.oldest_tombstone.is_some_and(|oldest| oldest < removable_until.0))
             .then_some(ready)
     }
@@ -144,7 +148,7 @@ impl Queue {
             inputs: ready.iter().map(input).collect(),
             start: log.start,
             clean_until: progress.clean_until(),
-            tombstone_horizon: progress.tombstone_horizon(&policy, now),
+            tombstone_horizon: policy.tombstone_horizon(&progress, now),
             epochs: log.epochs.clone(),
             aborted: log.aborted(),
             landmarks: log

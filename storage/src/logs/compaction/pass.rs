@@ -14,12 +14,12 @@ use raftline_proto::{Offset, PartitionId};
 
 use super::Compaction;
 use super::keys::Keys;
-use super::progress::Summary;
 use crate::Error;
 use crate::logs::ReadError;
 use crate::logs::disk::Disk;
 use crate::logs::options::after;
 use crate::logs::read::{Extent, unreadable};
+use crate::logs::state::compaction_progress::Summary;
 use crate::logs::state::{Aborted, Epochs, Segment, SegmentFile, Write};
 
 /// A pass holds this much of the log in memory, or this many batches, before it writes them.

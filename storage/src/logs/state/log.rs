@@ -6,13 +6,14 @@ use bytes::Bytes;
 use raftline_proto::batch::{Batch, Header, Marker};
 use raftline_proto::{LeaderEpoch, Now, Offset, ProducerId};
 
+use super::compaction_progress::CompactionProgress;
 use super::pipeline::Pipeline;
 use super::{
     Aborted, Damage, Epochs, Outcomes, ProducerSummary, Producers, Segment, SegmentFile, Sequence,
-    Transaction, Usage, Write, stored,
+    Transaction, Usage, Write,
 };
-use crate::logs::compaction::CompactionProgress;
 use crate::logs::options::{Retention, after};
+use crate::logs::versioned;
 
 #[derive(Debug, Default)]
 pub struct Log {
@@ -153,8 +154,10 @@ impl Log {
 
     /// The committed producer state, for [`Logs::restart_at`](crate::Logs::restart_at) on a follower.
     pub fn producer_snapshot(&self) -> Bytes {
-        stored::encode(&self.producers.snapshot(self.high_watermark, self.last_epoch().unwrap_or_default()))
-            .into()
+        versioned::encode(
+            &self.producers.snapshot(self.high_watermark, self.last_epoch().unwrap_or_default()),
+        )
+        .into()
     }
 
     pub(crate) fn restarted(start: Offset, producers: Producers) -> Log {

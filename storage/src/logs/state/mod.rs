@@ -1,5 +1,6 @@
 //! What is known about one partition's log. Memory only.
 
+pub(super) mod compaction_progress;
 mod damage;
 mod epochs;
 mod log;
@@ -7,6 +8,7 @@ mod pipeline;
 mod producers;
 mod segment;
 pub(super) mod stored;
+mod stored_producers;
 mod transactions;
 
 pub use damage::Damage;

@@ -5,13 +5,16 @@
 //! are kept likewise, but only the last committed one.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 
 use raftline_proto::batch::{Batch, Header, Marker, ProducerStamp, Writer};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use raftline_proto::{LeaderEpoch, Offset, ProducerId};
 
-use super::stored::{StoredBatch, StoredMarker, StoredProducer, StoredProducers};
+use super::stored_producers::{StoredBatch, StoredMarker, StoredProducer, StoredProducers};
 use super::transactions::Transactions;
+use crate::Error;
+use crate::logs::versioned;
 
 /// Bounds a producer whose batches do not commit. A truncation past them all forgets the producer.
 const MAX_BATCHES: usize = 1024;
@@ -284,6 +287,14 @@ impl Producers {
             covered_epoch: self.covered.1.0,
             transactions: self.transactions.as_ref().map_or(Vec::new(), |all| all.store()),
         }
+    }
+
+    /// Reads what [`Log::producer_snapshot`] made. No bytes mean no producers.
+    pub fn from_snapshot(bytes: &[u8]) -> Result<Producers, Error> {
+        if bytes.is_empty() {
+            return Ok(Producers::default());
+        }
+        versioned::decode(bytes, Path::new("the leader's producer snapshot")).map(Producers::load)
     }
 
     pub fn load(stored: StoredProducers) -> Producers {

@@ -1,41 +1,11 @@
-//! The stored form of logs: protobuf messages behind a format version.
+//! The form in which a checkpoint stores a log.
 
-use std::path::Path;
-
-use bytes::Buf;
 use prost::Message;
 use raftline_proto::{LeaderEpoch, Offset, PartitionId, TopicId};
 
+use super::compaction_progress::CompactionProgress;
+use super::stored_producers::StoredProducers;
 use super::{Damage, Epochs, Log, Producers, Segment, SegmentFile};
-use crate::Error;
-use crate::logs::compaction::CompactionProgress;
-
-/// A message that is stored or sent by itself.
-pub trait Versioned: Message + Default {
-    /// The newest that can be read.
-    const VERSION: u32;
-
-    fn version(&self) -> u32 {
-        Self::VERSION
-    }
-}
-
-pub fn encode<M: Versioned>(message: &M) -> Vec<u8> {
-    let mut bytes = message.version().to_le_bytes().to_vec();
-    message.encode(&mut bytes).expect("a vector grows as needed");
-    bytes
-}
-
-pub fn decode<M: Versioned>(mut bytes: &[u8], source: &Path) -> Result<M, Error> {
-    let version = bytes.try_get_u32_le().map_err(|_| Error::damaged(source, "it has no format version"))?;
-    Error::check_version(source, version, M::VERSION)?;
-    M::decode(bytes).map_err(|cause| Error::damaged(source, cause.to_string()))
-}
-
-/// A leader sends this to its followers, so unlike a checkpoint it can change only with the cluster's level.
-impl Versioned for StoredProducers {
-    const VERSION: u32 = 1;
-}
 
 #[derive(Clone, Message)]
 pub struct StoredLog {
@@ -100,76 +70,6 @@ struct StoredEpoch {
     epoch: u32,
     #[prost(uint64, tag = "2")]
     start: u64,
-}
-
-#[derive(Clone, Message)]
-pub struct StoredProducers {
-    #[prost(message, repeated, tag = "1")]
-    pub producers: Vec<StoredProducer>,
-    /// Always set. Without it release 0.1.0 would refuse a forgotten producer for good.
-    #[prost(bool, tag = "2")]
-    pub forgot_some: bool,
-    #[prost(uint64, tag = "3")]
-    pub covered_until: u64,
-    #[prost(uint32, tag = "4")]
-    pub covered_epoch: u32,
-    #[prost(message, repeated, tag = "5")]
-    pub transactions: Vec<StoredTransaction>,
-}
-
-#[derive(Clone, Message)]
-pub struct StoredTransaction {
-    #[prost(int64, tag = "1")]
-    pub producer: i64,
-    #[prost(int32, tag = "2")]
-    pub epoch: i32,
-    #[prost(uint64, tag = "3")]
-    pub first: u64,
-    /// Absent while it is open.
-    #[prost(uint64, optional, tag = "4")]
-    pub marker: Option<u64>,
-    /// Otherwise it is listed because its marker may not be committed.
-    #[prost(bool, tag = "5")]
-    pub aborted: bool,
-}
-
-#[derive(Clone, Message)]
-pub struct StoredMarker {
-    #[prost(int32, tag = "1")]
-    pub epoch: i32,
-    #[prost(bool, tag = "2")]
-    pub commits: bool,
-    #[prost(int32, tag = "3")]
-    pub serial: i32,
-    #[prost(uint64, tag = "4")]
-    pub end: u64,
-}
-
-#[derive(Clone, Message)]
-pub struct StoredProducer {
-    #[prost(int64, tag = "1")]
-    pub id: i64,
-    #[prost(message, repeated, tag = "2")]
-    pub batches: Vec<StoredBatch>,
-    // Release 0.1.0 used tag 3.
-    #[prost(int64, tag = "4")]
-    pub last_seen_ms: i64,
-    #[prost(message, repeated, tag = "5")]
-    pub markers: Vec<StoredMarker>,
-}
-
-#[derive(Clone, Message)]
-pub struct StoredBatch {
-    #[prost(int32, tag = "1")]
-    pub epoch: i32,
-    #[prost(int32, tag = "2")]
-    pub base_sequence: i32,
-    #[prost(uint32, tag = "3")]
-    pub span: u32,
-    #[prost(uint64, tag = "4")]
-    pub base_offset: u64,
-    #[prost(int64, optional, tag = "5")]
-    pub append_ms: Option<i64>,
 }
 
 impl StoredLog {
@@ -246,15 +146,5 @@ impl StoredLog {
             expiry_is_scheduled: false,
             pipeline: None,
         }
-    }
-}
-
-impl Producers {
-    /// Reads what [`Log::producer_snapshot`] made. No bytes mean no producers.
-    pub fn from_snapshot(bytes: &[u8]) -> Result<Producers, Error> {
-        if bytes.is_empty() {
-            return Ok(Producers::default());
-        }
-        decode(bytes, Path::new("the leader's producer snapshot")).map(Producers::load)
     }
 }

@@ -10,7 +10,7 @@ use imbl::OrdMap;
 use raftline_proto::batch::{Header, Marker, Writer};
 use raftline_proto::{Offset, ProducerId};
 
-use super::stored::StoredTransaction;
+use super::stored_producers::StoredTransaction;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transaction {

@@ -13,10 +13,11 @@ use raftline_proto::consumer_protocol::{
 };
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, TopicId};
 
-use super::member::{Classic, Consumer, Wish};
-use super::reconcile::Holders;
-use super::{Partitions, indexes_by_topic};
-use crate::group::state::{Group, MemberIds, Profile, unknown_member};
+use crate::group::member::{MemberIds, Profile, unknown_member};
+use crate::group::member::{Partitions, indexes_by_topic};
+use crate::group::state::Group;
+use crate::group::state::consumer::{Classic, Consumer, Wish};
+use crate::group::state::consumers::Holders;
 use crate::group::{
     Effect, Heartbeat, Join, JoinOutcome, Joined, MemberRef, Outbox, SyncRequest, Synced, Ticket,
 };

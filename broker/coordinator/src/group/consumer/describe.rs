@@ -2,25 +2,12 @@
 
 use raftline_proto::consumer_protocol::{Assignment, Subscription};
 
+use super::ConsumerBeat;
 use super::classic::by_name;
-use super::member::Consumer;
-use super::{ConsumerBeat, Partitions};
+use crate::group::description::ConsumerDescription;
 use crate::group::state::Group;
+use crate::group::state::consumer::Consumer;
 use crate::group::{Description, GroupState, GroupType, MemberDescription, MemberRef, Summary};
-
-/// The details that only members of a consumer-protocol group (KIP-848) have.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ConsumerDescription {
-    /// Which calls the member uses.
-    pub kind: GroupType,
-    /// [`ConsumerBeat::STEP_AWAY`] for a static member that has stopped.
-    pub epoch: i32,
-    pub rack: Option<String>,
-    pub topics: Vec<String>,
-    pub pattern: Option<String>,
-    pub assigned: Partitions,
-    pub target: Partitions,
-}
 
 impl Group {
     pub(in crate::group) fn summarize_consumers(&self) -> Summary {

@@ -6,11 +6,13 @@ use std::time::Duration;
 use raftline_metadata::Image;
 use raftline_proto::{Error, ErrorCode, Now};
 
-use super::member::{Consumer, Wish};
-use super::{Matches, Partitions, ServerAssignor};
+use super::{Matches, ServerAssignor};
 use crate::group::join::MIN_REBALANCE_TIMEOUT;
 use crate::group::limits::{MAX_MEMBER_ID_BYTES, MAX_NAME_BYTES};
-use crate::group::state::{Group, MemberIds, Phase, Profile, unknown_member};
+use crate::group::member::Partitions;
+use crate::group::member::{MemberIds, Profile, unknown_member};
+use crate::group::state::consumer::{Consumer, Wish};
+use crate::group::state::{Group, Phase};
 use crate::group::{Coordinator, Effect, MemberRef, Outbox, Ticket, live};
 
 /// A member learns of a new assignment only through a heartbeat, so members of a small group heartbeat often. A large
@@ -139,6 +141,20 @@ impl ConsumerBeat {
 }
 
 impl Coordinator {
+    /// The pattern whose [`Matches`] in `image` this heartbeat should bring, unless they are known.
+    pub fn pattern_to_match(&self, beat: &ConsumerBeat, image: &Image) -> Option<String> {
+        let member = self
+            .groups
+            .get(beat.group.as_str())
+            .and_then(|group| group.consumers.members.get(&beat.member.id));
+        let known = member.and_then(|member| member.wish.pattern.as_ref());
+        let pattern = beat.pattern.as_ref().or(known).filter(|pattern| !pattern.is_empty())?;
+        let is_matched = known == Some(pattern)
+            && !beat.joins()
+            && member.is_some_and(|member| member.matched_in == Some(image.catalog()));
+        (!is_matched && !beat.leaves()).then(|| pattern.clone())
+    }
+
     /// Answered by [`Effect::Beat`]. `image` must be no older than any that this coordinator was given before.
     pub fn consumer_heartbeat(
         &mut self,

@@ -8,9 +8,10 @@ use raftline_proto::consumer_protocol::{Assignment, MORE_TO_COME, PROTOCOL_TYPE}
 use raftline_proto::{Error, ErrorCode, Now};
 
 use super::classic::{by_id, read_subscription};
-use super::member::{Classic, Consumer};
-use super::{Consumers, Partitions};
+use crate::group::member::Partitions;
 use crate::group::record::Record;
+use crate::group::state::consumer::{Classic, Consumer};
+use crate::group::state::consumers::Consumers;
 use crate::group::state::{Group, Member, Phase};
 use crate::group::{GroupType, Outbox};
 

@@ -8,10 +8,8 @@ use raftline_metadata::{Catalog, Image};
 use raftline_proto::TopicPattern;
 use raftline_proto::{Error, ErrorCode};
 
-use super::ConsumerBeat;
-use super::member::Topics;
-use crate::group::Coordinator;
 use crate::group::limits::MAX_PATTERN_BYTES;
+use crate::group::state::consumer::Topics;
 
 /// The topics that a pattern stands for.
 #[derive(Clone, Debug)]
@@ -43,20 +41,4 @@ pub fn compile_pattern(pattern: &str) -> Result<TopicPattern, Error> {
         return Err(Error::new(ErrorCode::InvalidPattern, message));
     }
     TopicPattern::new(pattern).map_err(|error| Error { code: ErrorCode::InvalidPattern, ..error })
-}
-
-impl Coordinator {
-    /// The pattern whose [`Matches`] in `image` this heartbeat should bring, unless they are known.
-    pub fn pattern_to_match(&self, beat: &ConsumerBeat, image: &Image) -> Option<String> {
-        let member = self
-            .groups
-            .get(beat.group.as_str())
-            .and_then(|group| group.consumers.members.get(&beat.member.id));
-        let known = member.and_then(|member| member.wish.pattern.as_ref());
-        let pattern = beat.pattern.as_ref().or(known).filter(|pattern| !pattern.is_empty())?;
-        let is_matched = known == Some(pattern)
-            && !beat.joins()
-            && member.is_some_and(|member| member.matched_in == Some(image.catalog()));
-        (!is_matched && !beat.leaves()).then(|| pattern.clone())
-    }
 }

@@ -1,38 +1,11 @@
 //! The steps by which a member gets from what it has to its target.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-
 use raftline_proto::PartitionId;
 
-use super::Partitions;
-use super::member::Consumer;
+use crate::group::member::Partitions;
 use crate::group::rebalance::next_generation;
-
-/// How many members have each partition, assigned or revoking. Only a group that was classic can start
-/// with more than one, since those members' claims are taken at their word.
-#[derive(Default)]
-pub(super) struct Holders(BTreeMap<PartitionId, u32>);
-
-impl Holders {
-    pub fn is_free(&self, id: &PartitionId) -> bool {
-        !self.0.contains_key(id)
-    }
-
-    pub fn hold<'a>(&mut self, partitions: impl IntoIterator<Item = &'a PartitionId>) {
-        partitions.into_iter().for_each(|&id| *self.0.entry(id).or_default() += 1);
-    }
-
-    pub fn release<'a>(&mut self, partitions: impl IntoIterator<Item = &'a PartitionId>) {
-        for &id in partitions {
-            let Entry::Occupied(mut holders) = self.0.entry(id) else { unreachable!("{id} was held") };
-            *holders.get_mut() -= 1;
-            if *holders.get() == 0 {
-                holders.remove();
-            }
-        }
-    }
-}
+use crate::group::state::consumer::Consumer;
+use crate::group::state::consumers::Holders;
 
 impl Consumer {
     pub fn held(&self) -> impl Iterator<Item = &PartitionId> {

@@ -3,11 +3,12 @@
 use raftline_metadata::Image;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId};
 
-use super::Partitions;
-use super::member::Consumer;
 use crate::group::limits;
+use crate::group::member::Partitions;
+use crate::group::member::{MemberIds, unknown_member};
 use crate::group::record::Record;
-use crate::group::state::{Group, MemberIds, Phase, unknown_member};
+use crate::group::state::consumer::Consumer;
+use crate::group::state::{Group, Phase};
 use crate::group::{Coordinator, Effect, MemberRef, Outbox};
 
 impl Coordinator {

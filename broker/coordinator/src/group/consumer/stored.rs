@@ -8,20 +8,14 @@ use std::sync::Arc;
 use raftline_proto::internal::{StoredConsumer, StoredPartitions};
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, TopicId};
 
-use super::member::{Classic, Consumer, Topics, Wish};
-use super::{Partitions, ServerAssignor, indexes_by_topic};
+use super::ServerAssignor;
+use crate::group::member::Profile;
+use crate::group::member::{Partitions, indexes_by_topic};
 use crate::group::record::Record;
-use crate::group::state::{Group, Profile};
+use crate::group::state::Group;
+use crate::group::state::consumer::{Classic, Consumer, Topics, Wish};
+use crate::group::state::consumers::Unconfirmed;
 use crate::group::{Effect, GroupType, Outbox};
-
-/// The records of one member id that the log has not committed.
-#[derive(Default)]
-pub(super) struct Unconfirmed {
-    records: usize,
-    /// How many of those, from the oldest on, an answer to the member must wait for.
-    awaited: usize,
-    answer: Option<Effect>,
-}
 
 impl Group {
     /// Writes the member as it is now, or that it is gone.

@@ -2,18 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::Image;
-use raftline_proto::assignor::{Assignor, RangeAssignor, StickyAssignor, Subscriber, TopicPartition};
-use raftline_proto::{Error, ErrorCode, Now, PartitionId, TopicId};
+use raftline_proto::assignor::{Assignor, Subscriber, TopicPartition};
+use raftline_proto::{Now, PartitionId};
 
-use super::{Consumers, Partitions};
 use crate::group::Outbox;
+use crate::group::member::Partitions;
 use crate::group::rebalance::next_generation;
 use crate::group::record::Record;
 use crate::group::state::Group;
+use crate::group::state::assignor::ServerAssignor;
+use crate::group::state::consumers::{Consumers, Layout};
 
 /// Assigning holds the coordinator's lock, so after it a large group rests for this long for each
 /// partition and subscription. A crowd of members then costs a few assignments, and not one each.
@@ -21,62 +22,6 @@ const REST_PER_ITEM: Duration = Duration::from_micros(20);
 const LONGEST_REST: Duration = Duration::from_secs(5);
 /// A group with fewer items needs no rest.
 const LARGE_GROUP_ITEMS: usize = 1000;
-
-/// These are the assignors of the Rust client, so a group is shared out alike whether a member or the coordinator
-/// assigns.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ServerAssignor {
-    #[default]
-    Uniform,
-    Range,
-}
-
-impl ServerAssignor {
-    const ALL: [Self; 2] = [Self::Uniform, Self::Range];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Uniform => "uniform",
-            Self::Range => "range",
-        }
-    }
-
-    pub fn named(name: &str) -> Result<Self, Error> {
-        Self::ALL.into_iter().find(|one| one.name() == name).ok_or_else(|| {
-            let message = format!("the assignors are \"uniform\" and \"range\", and not {name:?}");
-            Error::new(ErrorCode::UnsupportedAssignor, message)
-        })
-    }
-
-    fn rule(self) -> &'static dyn Assignor {
-        match self {
-            Self::Uniform => &StickyAssignor,
-            Self::Range => &RangeAssignor,
-        }
-    }
-}
-
-/// Each subscribed name, with its topic's id and number of partitions if it exists.
-#[derive(Default)]
-pub(super) struct Layout(BTreeMap<Arc<str>, Option<(TopicId, u32)>>);
-
-impl Layout {
-    fn shape(name: &str, image: &Image) -> Option<(TopicId, u32)> {
-        image.topic_named(name).map(|topic| (topic.id, topic.partitions.len() as u32))
-    }
-
-    fn is_current(&self, image: &Image) -> bool {
-        self.0.iter().all(|(name, shape)| *shape == Self::shape(name, image))
-    }
-
-    fn topics(&self) -> impl Iterator<Item = (&Arc<str>, TopicId, u32)> {
-        self.0.iter().filter_map(|(name, shape)| shape.map(|(id, count)| (name, id, count)))
-    }
-
-    pub fn names(&self) -> BTreeMap<TopicId, &Arc<str>> {
-        self.topics().map(|(name, id, _)| (id, name)).collect()
-    }
-}
 
 impl Group {
     /// Makes the targets again if they are out of date, and the group has rested.

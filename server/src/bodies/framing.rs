@@ -4,8 +4,10 @@
 //! here, by its schema, and one with too many never reaches the decoder whole.
 
 use std::collections::HashMap;
+use std::io::Read;
 use std::sync::LazyLock;
 
+use bytes::Buf;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use prost_types::field_descriptor_proto::{Label, Type};
@@ -13,7 +15,8 @@ use raftline_proto::limits::{MAX_MESSAGE_BYTES, MAX_PARTITIONS_PER_REQUEST};
 use raftline_proto::{Error, ErrorCode};
 use raftline_rpc::DESCRIPTORS;
 
-use crate::limits::gzip;
+/// The most that deflate makes of one byte.
+const MAX_RATIO: usize = 1032;
 
 /// Whether the message is compressed, and its length.
 pub(crate) const PREFIX_BYTES: usize = 5;
@@ -128,7 +131,7 @@ impl Framing {
             // The decoder refuses a larger one before it reads it.
             let size = if self.missing <= MAX_MESSAGE_BYTES { self.missing } else { 0 };
             announced.bytes += size;
-            announced.memory += if is_compressed == 0 { size } else { gzip::worst_case(size) };
+            announced.memory += if is_compressed == 0 { size } else { worst_case(size) };
         }
     }
 }
@@ -179,6 +182,11 @@ impl Fields {
             _ => self.skip = length,
         }
     }
+}
+
+/// What a gzip message of `size` bytes may take once it is inflated, with what it came as.
+fn worst_case(size: usize) -> usize {
+    size + size.saturating_mul(MAX_RATIO).min(MAX_MESSAGE_BYTES)
 }
 
 #[cfg(test)]

@@ -1,5 +1,8 @@
 //! Puts the bodies of HTTP requests and responses under the limits on memory, and the quota for producing.
 
+mod framing;
+mod gzip;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -12,8 +15,8 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::{Request, Response};
 
-use crate::limits::framing::{Announced, Framing};
-use crate::limits::gzip::Inflated;
+use self::framing::{Announced, Framing};
+use self::gzip::Inflated;
 use crate::{Busy, Caller, Hold, Link};
 
 const ENCODING: &str = "grpc-encoding";

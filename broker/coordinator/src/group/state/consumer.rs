@@ -8,17 +8,18 @@ use bytes::Bytes;
 use raftline_metadata::Catalog;
 use raftline_proto::{Now, PartitionId};
 
-use super::{Partitions, ServerAssignor};
 use crate::group::Ticket;
-use crate::group::state::Profile;
+use crate::group::consumer::ServerAssignor;
+use crate::group::member::Partitions;
+use crate::group::member::Profile;
 
 /// What a topic takes in a stored member beside its name: its id, in the member's assignment.
 const TOPIC_OVERHEAD_BYTES: usize = 32;
 
-pub(super) type Topics = BTreeSet<Arc<str>>;
+pub type Topics = BTreeSet<Arc<str>>;
 
 #[derive(Default)]
-pub(super) struct Consumer {
+pub struct Consumer {
     pub profile: Profile,
     pub rack: Option<String>,
     pub wish: Wish,
@@ -43,7 +44,7 @@ pub(super) struct Consumer {
 
 /// All that a member contributes to the targets.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(super) struct Wish {
+pub struct Wish {
     pub topics: Topics,
     pub pattern: Option<String>,
     pub matched: Topics,
@@ -52,7 +53,7 @@ pub(super) struct Wish {
 
 /// The rest of a member that uses the classic calls.
 #[derive(Default)]
-pub(super) struct Classic {
+pub struct Classic {
     /// The response to the member's SyncGroup.
     pub assignment: Bytes,
     pub owes_sync: bool,

@@ -13,9 +13,9 @@ use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 use tonic::codegen::http::HeaderValue;
 
-use crate::authentication::holder::Holder;
+use crate::certificates::holder::Holder;
 use crate::config::STRANGER_CALLS;
-use crate::limits::budget::Party;
+use crate::limits::pool::Party;
 use crate::{Flow, Gate, STRANGER_BYTES};
 
 pub(crate) enum Transport {

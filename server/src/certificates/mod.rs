@@ -1,5 +1,7 @@
 //! A node's certificates: checked when they are read, and read again when their files change.
 
+pub mod holder;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use rustls::{CertificateError, ClientConfig, ServerConfig};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use crate::authentication::holder::NodeVerifier;
+use self::holder::NodeVerifier;
 use crate::{Config, KeyFiles};
 
 pub(crate) struct Certificates {

@@ -1,10 +1,10 @@
 //! How far a log has been compacted, and when. Checkpoints store it with the log's segments.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use raftline_proto::{Now, Offset, ProducerId};
 
-use super::Compaction;
 use crate::logs::options::after;
 
 const MAX_MARKS: usize = 32;
@@ -51,11 +51,10 @@ impl CompactionProgress {
         Offset(self.marks.last().map_or(0, |mark| mark.until))
     }
 
-    /// Tombstones below this offset may go.
-    pub fn tombstone_horizon(&self, policy: &Compaction, now: Now) -> Offset {
-        let aged =
-            self.marks.iter().take_while(|mark| after(mark.unix_ms, policy.delete_retention) <= now.unix_ms);
-        Offset(aged.last().map_or(0, |mark| mark.until)).min(policy.tombstones_until)
+    /// Passes had seen every offset below this one at least `age` ago.
+    pub fn seen_until(&self, age: Duration, now: Now) -> Offset {
+        let aged = self.marks.iter().take_while(|mark| after(mark.unix_ms, age) <= now.unix_ms);
+        Offset(aged.last().map_or(0, |mark| mark.until))
     }
 
     pub fn on_pass(&mut self, pass: &Summary, now: Now) {

@@ -12,16 +12,8 @@ use tokio::task::JoinHandle;
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::limits::framing::{Framing, PREFIX_BYTES};
+use super::framing::{Framing, PREFIX_BYTES};
 use crate::{Caller, Flow, Received};
-
-/// The most that deflate makes of one byte.
-const MAX_RATIO: usize = 1032;
-
-/// What a message of `size` bytes may take once it is inflated, with what it came as.
-pub(crate) fn worst_case(size: usize) -> usize {
-    size + size.saturating_mul(MAX_RATIO).min(MAX_MESSAGE_BYTES)
-}
 
 /// Passes on each message whole, and as if it had not been compressed.
 pub(crate) struct Inflated {

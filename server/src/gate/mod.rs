@@ -1,4 +1,12 @@
 //! The state that all connections of a node share: its certificates, the access rules and the limits.
+//!
+//! The modules below accept connections, tell their protocols apart, and close those that idle or stall.
+
+pub mod accept;
+pub mod hold;
+pub mod link;
+pub mod register;
+pub mod socket;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,10 +19,10 @@ use raftline_rpc::Dialer;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::register::Register;
 use crate::Config;
-use crate::authentication::certificates::Certificates;
-use crate::connections::register::Register;
-use crate::limits::budget::Pool;
+use crate::certificates::Certificates;
+use crate::limits::pool::Pool;
 use crate::limits::quota::Quotas;
 
 const SWEEP_EVERY: Duration = Duration::from_millis(250);

@@ -13,10 +13,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-use crate::authentication::holder::Holder;
+use super::link::Transport;
+use super::register::Seat;
+use crate::certificates::holder::Holder;
 use crate::config::STRANGER_TIME;
-use crate::connections::link::Transport;
-use crate::connections::register::Seat;
 use crate::{Gate, STRANGER_BYTES, Socket};
 
 const TLS_HANDSHAKE: u8 = 0x16;

@@ -13,7 +13,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tonic::transport::server::Connected;
 
-use crate::connections::register::Seat;
+use super::register::Seat;
 use crate::{Flow, Link};
 
 type Stream = Either<TcpStream, Box<TlsStream<ReadAhead>>>;
