@@ -60,7 +60,7 @@ async fn fill(history: History, topics: u32, changes: u32) -> Image {
             id: BrokerId(id),
             epoch: BrokerEpoch(id.into()),
             directory: DirectoryId::random(),
-            run: IncarnationId::random(),
+            incarnation: IncarnationId::random(),
             address: format!("broker-{id}:9092"),
             listeners: Default::default(),
             rack: None,

@@ -14,16 +14,16 @@ use crate::with_mode;
 const SECTOR: usize = 512;
 const HEADER_LEN: usize = 24;
 
-struct Journal {
+struct JournalFile {
     path: PathBuf,
     generation: u64,
     bytes: Vec<u8>,
 }
 
-static JOURNAL: LazyLock<Journal> = LazyLock::new(|| {
+static JOURNAL: LazyLock<JournalFile> = LazyLock::new(|| {
     let mut written = CRASHED.files("journal").into_iter().filter(|(_, bytes)| bytes.iter().any(|&b| b != 0));
     let (path, bytes) = written.next_back().unwrap();
-    Journal { generation: path.file_stem().unwrap().to_str().unwrap().parse().unwrap(), path, bytes }
+    JournalFile { generation: path.file_stem().unwrap().to_str().unwrap().parse().unwrap(), path, bytes }
 });
 
 /// The first round of the file, with another body.

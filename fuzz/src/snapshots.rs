@@ -32,7 +32,7 @@ fn broker(id: u32) -> Record {
         id: BrokerId(id),
         epoch: BrokerEpoch(id.into()),
         directory: DirectoryId::from_u128(id.into()),
-        run: IncarnationId::from_u128(id.into()),
+        incarnation: IncarnationId::from_u128(id.into()),
         address: format!("host:{id}"),
         listeners: [("outside".into(), format!("other:{id}"))].into(),
         rack: Some("a".into()),

@@ -203,7 +203,7 @@ fn broker_to_wire(broker: &Broker) -> wire::BrokerSet {
         id: broker.id.0,
         epoch: broker.epoch.0,
         directory_id: broker.directory.to_bytes(),
-        incarnation_id: broker.run.to_bytes(),
+        incarnation_id: broker.incarnation.to_bytes(),
         address: broker.address.clone(),
         listeners: broker.listeners.clone(),
         rack: broker.rack.clone(),
@@ -221,7 +221,7 @@ fn broker_from_wire(broker: wire::BrokerSet) -> Result<Broker, DecodeError> {
         id: BrokerId(broker.id),
         epoch: BrokerEpoch(broker.epoch),
         directory: DirectoryId::from_bytes(&broker.directory_id)?,
-        run: IncarnationId::from_bytes(&broker.incarnation_id)?,
+        incarnation: IncarnationId::from_bytes(&broker.incarnation_id)?,
         state: match broker.state() {
             State::Fenced => BrokerState::Fenced,
             State::Active => BrokerState::Active,

@@ -83,7 +83,7 @@ pub struct Broker {
     pub id: BrokerId,
     pub epoch: BrokerEpoch,
     pub directory: DirectoryId,
-    pub run: IncarnationId,
+    pub incarnation: IncarnationId,
     pub address: String,
     /// The address of each further listener, by name.
     pub listeners: BTreeMap<String, String>,

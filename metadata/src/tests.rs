@@ -10,7 +10,7 @@ fn broker(id: u32) -> Record {
         id: BrokerId(id),
         epoch: BrokerEpoch(id.into()),
         directory: DirectoryId::from_u128(id.into()),
-        run: IncarnationId::from_u128(id.into()),
+        incarnation: IncarnationId::from_u128(id.into()),
         address: format!("127.0.0.1:{id}"),
         listeners: [("outside".into(), format!("host:{id}"))].into(),
         rack: (id == 1).then(|| "a".into()),

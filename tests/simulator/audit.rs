@@ -98,9 +98,9 @@ impl World {
         id: PartitionId,
         broker: BrokerId,
     ) -> Result<(), &'static str> {
-        let run = self.current_run(broker).ok_or("is down")?;
+        let incarnation = self.current_run(broker).ok_or("is down")?;
         let committed = self.ledger.committed_end(id);
-        let log = self.core(run).logs().get(id);
+        let log = self.core(incarnation).logs().get(id);
         let (start, end) = (log.start(), log.end());
         if log.high_watermark() < end.max(committed) {
             return Err("has not heard of the last commit");
@@ -117,13 +117,15 @@ impl World {
         );
         let (mut all, mut from) = (Vec::new(), start);
         while from < end {
-            let batches = match self.core(run).logs().read(id, from, end, usize::MAX) {
+            let batches = match self.core(incarnation).logs().read(id, from, end, usize::MAX) {
                 Read::Ready(batches) => Ok(batches),
                 Read::Disk(read) => read.run(),
             };
             if let Err(ReadError::Damaged(what)) = batches {
                 assert!(self.has_rotted(broker), "{id} on broker {broker} is damaged for no reason: {what}");
-                self.in_process(run, move |world, now| world.core(run).on_damage(id, what, now));
+                self.in_process(incarnation, move |world, now| {
+                    world.core(incarnation).on_damage(id, what, now)
+                });
                 return Err("is damaged");
             }
             all.extend(batches.unwrap());

@@ -43,7 +43,7 @@ pub struct Notes {
 }
 
 pub struct Process {
-    pub run: Run,
+    pub incarnation: Incarnation,
     pub replicas: Replicas,
     /// The registration, and the number of entries that must be applied before the core sees any.
     pub registration: Option<(Caller, usize)>,
@@ -67,12 +67,12 @@ pub struct Process {
 
 /// One process. What is addressed to it is dropped once it has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Run {
+pub struct Incarnation {
     pub id: BrokerId,
     pub serial: u64,
 }
 
-impl Run {
+impl Incarnation {
     pub fn host(self) -> Host {
         Host::Broker(self.id)
     }
@@ -100,65 +100,70 @@ impl World {
         self.machines.get_mut(&id).unwrap()
     }
 
-    pub fn process(&mut self, run: Run) -> Option<&mut Process> {
-        self.machine(run.id).process.as_mut().filter(|process| process.run == run)
+    pub fn process(&mut self, incarnation: Incarnation) -> Option<&mut Process> {
+        self.machine(incarnation.id).process.as_mut().filter(|process| process.incarnation == incarnation)
     }
 
-    pub fn current_run(&self, id: BrokerId) -> Option<Run> {
-        Some(self.machines[&id].process.as_ref()?.run)
+    pub fn current_run(&self, id: BrokerId) -> Option<Incarnation> {
+        Some(self.machines[&id].process.as_ref()?.incarnation)
     }
 
     /// The metadata as far as the process has applied it.
-    pub fn image_of(&mut self, run: Run) -> Option<Rc<Image>> {
-        let last = self.process(run)?.applied.checked_sub(1)?;
+    pub fn image_of(&mut self, incarnation: Incarnation) -> Option<Rc<Image>> {
+        let last = self.process(incarnation)?.applied.checked_sub(1)?;
         Some(self.quorum.log[last].0.clone())
     }
 
     /// By the machine's clocks, right or wrong.
-    pub fn own_time(&mut self, run: Run) -> Now {
-        let started = self.process(run).map_or(Duration::ZERO, |process| process.started);
-        Now::new(self.time - started, self.now().unix_ms + self.machine(run.id).clock_error_ms)
+    pub fn own_time(&mut self, incarnation: Incarnation) -> Now {
+        let started = self.process(incarnation).map_or(Duration::ZERO, |process| process.started);
+        Now::new(self.time - started, self.now().unix_ms + self.machine(incarnation.id).clock_error_ms)
     }
 
     /// Takes a step in a process as soon as it is not paused, and carries out what its core asks for.
-    pub fn in_process(&mut self, run: Run, step: impl FnOnce(&mut World, Now) + 'static) {
-        let (time, own) = (self.time, self.own_time(run));
-        let Some(process) = self.process(run) else { return };
+    pub fn in_process(&mut self, incarnation: Incarnation, step: impl FnOnce(&mut World, Now) + 'static) {
+        let (time, own) = (self.time, self.own_time(incarnation));
+        let Some(process) = self.process(incarnation) else { return };
         if let Some(pause) = process.paused_until.checked_sub(time).filter(|pause| !pause.is_zero()) {
             let jitter = self.delay(ms(2));
-            return self.after(pause + jitter, move |world| world.in_process(run, step));
+            return self.after(pause + jitter, move |world| world.in_process(incarnation, step));
         }
         let now = process.clock.now(own);
         step(self, now);
-        self.coordinate::<group::Coordinator>(run, now);
-        self.coordinate::<transaction::Coordinator>(run, now);
-        self.dispatch(run);
+        self.coordinate::<group::Coordinator>(incarnation, now);
+        self.coordinate::<transaction::Coordinator>(incarnation, now);
+        self.dispatch(incarnation);
     }
 
-    pub fn later_in(&mut self, run: Run, delay: Duration, step: impl FnOnce(&mut World, Now) + 'static) {
-        self.after(delay, move |world| world.in_process(run, step));
+    pub fn later_in(
+        &mut self,
+        incarnation: Incarnation,
+        delay: Duration,
+        step: impl FnOnce(&mut World, Now) + 'static,
+    ) {
+        self.after(delay, move |world| world.in_process(incarnation, step));
     }
 
     pub fn expect(
         &mut self,
-        run: Run,
+        incarnation: Incarnation,
         then: impl FnOnce(&mut World, Result<Offset, Error>) + 'static,
     ) -> Ticket {
         let ticket = Ticket(self.serial());
-        self.process(run).unwrap().expected.insert(ticket, Box::new(then));
+        self.process(incarnation).unwrap().expected.insert(ticket, Box::new(then));
         ticket
     }
 
     /// The core of a process, within one of its steps.
-    pub fn core(&mut self, run: Run) -> &mut Replicas {
-        &mut self.process(run).unwrap().replicas
+    pub fn core(&mut self, incarnation: Incarnation) -> &mut Replicas {
+        &mut self.process(incarnation).unwrap().replicas
     }
 
     pub fn start_broker(&mut self, id: BrokerId) {
         if self.current_run(id).is_some() {
             return;
         }
-        let (run, started) = (Run { id, serial: self.serial() }, self.time);
+        let (incarnation, started) = (Incarnation { id, serial: self.serial() }, self.time);
         let own = Now::new(Duration::ZERO, self.now().unix_ms + self.machine(id).clock_error_ms);
         let clock = AgreedClock::new(own, None);
         let now = clock.now(own);
@@ -180,7 +185,7 @@ impl World {
         let machine = self.machine(id);
         machine.notes.clean_epoch = machine.notes.clean_epoch.filter(|_| logs.stopped_cleanly());
         machine.process = Some(Process {
-            run,
+            incarnation,
             replicas: Replicas::new(id, logs, timings, now),
             registration: None,
             applied: 0,
@@ -196,7 +201,7 @@ impl World {
             started,
             busy_lanes: BTreeSet::new(),
         });
-        self.in_process(run, move |world, now| world.tick(run, now));
+        self.in_process(incarnation, move |world, now| world.tick(incarnation, now));
     }
 
     /// Ends the process, and has it started again later.
@@ -209,7 +214,7 @@ impl World {
             machine.disk.crash_process();
         }
         if let Some(process) = process {
-            self.close_streams_of(process.run);
+            self.close_streams_of(process.incarnation);
             if let Some((caller, _)) = process.registration.filter(|_| !cut_power) {
                 self.send(Host::Broker(id), Host::Controller, move |world| {
                     world.tell_controller(id, caller.epoch, Event::Disconnected);
@@ -227,26 +232,26 @@ impl World {
         self.end_process(id, false);
     }
 
-    fn tick(&mut self, run: Run, now: Now) {
-        self.core(run).tick(now);
-        match self.process(run).unwrap().registration {
+    fn tick(&mut self, incarnation: Incarnation, now: Now) {
+        self.core(incarnation).tick(now);
+        match self.process(incarnation).unwrap().registration {
             Some((caller, _)) => {
-                self.report_symptoms(run, caller.epoch);
-                self.heartbeat(run);
+                self.report_symptoms(incarnation, caller.epoch);
+                self.heartbeat(incarnation);
             }
-            None => self.register(run),
+            None => self.register(incarnation),
         }
-        self.offer_metadata(run.id);
-        self.ping_streams(run);
-        self.later_in(run, Replicas::TICK, move |world, now| world.tick(run, now));
+        self.offer_metadata(incarnation.id);
+        self.ping_streams(incarnation);
+        self.later_in(incarnation, Replicas::TICK, move |world, now| world.tick(incarnation, now));
     }
 
     /// Waits for the running disk jobs, and closes the logs.
-    pub fn stop_cleanly(&mut self, run: Run) {
-        self.in_process(run, move |world, now| {
-            let process = world.process(run).unwrap();
+    pub fn stop_cleanly(&mut self, incarnation: Incarnation) {
+        self.in_process(incarnation, move |world, now| {
+            let process = world.process(incarnation).unwrap();
             if !process.busy_lanes.is_empty() {
-                return world.after(ms(1), move |world| world.stop_cleanly(run));
+                return world.after(ms(1), move |world| world.stop_cleanly(incarnation));
             }
             process.replicas.stop();
             let (closed, epoch) = (
@@ -254,82 +259,89 @@ impl World {
                 process.registration.map(|(caller, _)| caller.epoch),
             );
             if let Err(error) = closed {
-                return world.on_disk_failure(run.id, &error);
+                return world.on_disk_failure(incarnation.id, &error);
             }
-            world.trace(format_args!("broker {} has stopped cleanly", run.id));
-            let machine = world.machine(run.id);
+            world.trace(format_args!("broker {} has stopped cleanly", incarnation.id));
+            let machine = world.machine(incarnation.id);
             machine.notes.clean_epoch = epoch.or(machine.notes.clean_epoch);
             // After a clean stop even a topic that does not sync must survive this.
-            world.end_process(run.id, true);
+            world.end_process(incarnation.id, true);
         });
     }
 
     /// Passes on the batches, now or when the disk has answered, or `None` if it could not.
     pub fn read(
         &mut self,
-        run: Run,
+        incarnation: Incarnation,
         partition: PartitionId,
         read: Read,
         then: impl FnOnce(&mut World, Option<Vec<Batch>>, Now) + 'static,
     ) {
         let delay = if matches!(read, Read::Disk(_)) { self.delay(self.plan.disk_delay) } else { ms(0) };
-        self.later_in(run, delay, move |world, now| {
+        self.later_in(incarnation, delay, move |world, now| {
             let result = match read {
                 Read::Ready(batches) => Ok(batches),
                 Read::Disk(read) => read.run(),
             };
             if let Err(ReadError::Damaged(what)) = &result {
-                assert!(world.has_rotted(run.id), "{partition} on broker {} is damaged: {what}", run.id);
-                world.core(run).on_damage(partition, what.clone(), now);
+                assert!(
+                    world.has_rotted(incarnation.id),
+                    "{partition} on broker {} is damaged: {what}",
+                    incarnation.id
+                );
+                world.core(incarnation).on_damage(partition, what.clone(), now);
             }
             then(world, result.ok(), now);
         });
     }
 
-    pub fn dispatch(&mut self, run: Run) {
-        let Some(process) = self.process(run) else { return };
+    pub fn dispatch(&mut self, incarnation: Incarnation) {
+        let Some(process) = self.process(incarnation) else { return };
         for effect in process.replicas.take_effects().collect::<Vec<_>>() {
             match effect {
                 Effect::Produced(ticket, result) => {
-                    self.process(run).unwrap().expected.remove(&ticket).expect("a batch is answered once")(
-                        self, result,
-                    );
+                    self.process(incarnation)
+                        .unwrap()
+                        .expected
+                        .remove(&ticket)
+                        .expect("a batch is answered once")(self, result);
                 }
                 Effect::Readable(_) => {}
-                Effect::LeaderStreamReady(follower) => self.wake_leader_stream(run, follower),
-                Effect::FollowerStreamReady(leader) => self.wake_source(run, leader),
-                Effect::Connect(leader) => self.connect(run, leader),
-                Effect::Disconnect(leader) => self.disconnect(run, leader),
-                Effect::ProposalsReady => self.send_proposals(run),
+                Effect::LeaderStreamReady(follower) => self.wake_leader_stream(incarnation, follower),
+                Effect::FollowerStreamReady(leader) => self.wake_source(incarnation, leader),
+                Effect::Connect(leader) => self.connect(incarnation, leader),
+                Effect::Disconnect(leader) => self.disconnect(incarnation, leader),
+                Effect::ProposalsReady => self.send_proposals(incarnation),
             }
         }
-        (0..Lane::ALL.len()).for_each(|lane| self.start_job(run, lane));
+        (0..Lane::ALL.len()).for_each(|lane| self.start_job(incarnation, lane));
     }
 
     /// A job is taken, run and finished at three different times, with anything in between.
-    fn start_job(&mut self, run: Run, lane: usize) {
-        let process = self.process(run).unwrap();
+    fn start_job(&mut self, incarnation: Incarnation, lane: usize) {
+        let process = self.process(incarnation).unwrap();
         if process.busy_lanes.contains(&lane) {
             return;
         }
         let Some(job) = process.replicas.logs_mut().take_job(Lane::ALL[lane]) else { return };
         process.busy_lanes.insert(lane);
         process.journal_idle_since.take_if(|_| Lane::ALL[lane] == Lane::Journal);
-        let (uptime, time, machine) = (self.own_time(run).uptime, self.time, self.machine(run.id));
+        let (uptime, time, machine) =
+            (self.own_time(incarnation).uptime, self.time, self.machine(incarnation.id));
         let lag = machine.hung_until.saturating_sub(time)
             + if time < machine.slow.0 { machine.slow.1 } else { ms(0) };
-        self.process(run).unwrap().pace.on_start(Lane::ALL[lane], uptime);
+        self.process(incarnation).unwrap().pace.on_start(Lane::ALL[lane], uptime);
         let [before, after] = [(); 2].map(|()| self.delay(self.plan.disk_delay));
-        self.later_in(run, lag + before, move |world, _| match job.run() {
-            Err(error) => world.on_disk_failure(run.id, &error),
-            Ok(done) => world.later_in(run, after, move |world, now| {
-                let (time, process) = (world.time, world.process(run).unwrap());
+        self.later_in(incarnation, lag + before, move |world, _| match job.run() {
+            Err(error) => world.on_disk_failure(incarnation.id, &error),
+            Ok(done) => world.later_in(incarnation, after, move |world, now| {
+                let (time, process) = (world.time, world.process(incarnation).unwrap());
                 process.busy_lanes.remove(&lane);
                 if Lane::ALL[lane] == Lane::Journal {
                     process.journal_idle_since = Some(time);
                 }
                 process.pace.on_finish(Lane::ALL[lane], now.uptime);
-                world.core(run).on_disk_done(done, now);
+                world.core(incarnation).on_disk_done(done, now);
             }),
         });
     }

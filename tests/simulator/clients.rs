@@ -10,7 +10,7 @@ use raftline_proto::{BrokerId, Error, ErrorCode, Now, Offset, PartitionId, Produ
 use raftline_replication::{Acks, Isolation, OffsetLookup, Position, Probe, Proof};
 use raftline_storage::Sequence;
 
-use crate::broker::Run;
+use crate::broker::Incarnation;
 use crate::ledger::Content;
 use crate::world::{Host, World, ms};
 
@@ -131,39 +131,48 @@ impl World {
 
     /// A batch comes twice only as part of a retry.
     fn send_writes(&mut self, writes: Vec<Write>, is_retry: bool) {
-        let Some(run) = self.route(writes[0].partition).and_then(|id| self.current_run(id)) else { return };
+        let Some(incarnation) = self.route(writes[0].partition).and_then(|id| self.current_run(id)) else {
+            return;
+        };
         let arrive = move |world: &mut World| {
-            world.in_process(run, move |world, now| {
-                writes.into_iter().for_each(|write| world.produce(run, write, now))
+            world.in_process(incarnation, move |world, now| {
+                writes.into_iter().for_each(|write| world.produce(incarnation, write, now))
             });
         };
         if is_retry {
-            self.send(Host::Client, run.host(), arrive)
+            self.send(Host::Client, incarnation.host(), arrive)
         } else {
-            self.send_once(Host::Client, run.host(), arrive)
+            self.send_once(Host::Client, incarnation.host(), arrive)
         }
     }
 
-    fn produce(&mut self, run: Run, write: Write, now: Now) {
+    fn produce(&mut self, incarnation: Incarnation, write: Write, now: Now) {
         let (partition, batch) = (write.partition, ValidBatch::new(&write.bytes, usize::MAX).unwrap());
         let acks = if write.producer.is_some() { Acks::All } else { Acks::Leader };
-        let process = self.process(run).unwrap();
+        let process = self.process(incarnation).unwrap();
         let sequence = process.replicas.logs().get(partition).check_sequence(batch.header());
         if let Some(stamp) = write.producer.filter(|_| !matches!(sequence, Sequence::OutOfOrder { .. })) {
             process.refused.remove(&(partition, stamp.id));
         }
-        let ticket = self.expect(run, move |world, result| {
-            world.check_refusal(run, &write, sequence, &result);
-            world.on_produced(run, write, result);
+        let ticket = self.expect(incarnation, move |world, result| {
+            world.check_refusal(incarnation, &write, sequence, &result);
+            world.on_produced(incarnation, write, result);
         });
-        self.core(run).produce(partition, batch, acks, ticket, now);
-        self.dispatch(run);
+        self.core(incarnation).produce(partition, batch, acks, ticket, now);
+        self.dispatch(incarnation);
     }
 
     /// A producer that hears "out of order" after a refusal that was only for now would start a new epoch.
-    fn check_refusal(&mut self, run: Run, write: &Write, sequence: Sequence, result: &Result<Offset, Error>) {
+    fn check_refusal(
+        &mut self,
+        incarnation: Incarnation,
+        write: &Write,
+        sequence: Sequence,
+        result: &Result<Offset, Error>,
+    ) {
         let (Err(error), Some(stamp)) = (result, write.producer) else { return };
-        let (refused, producer) = (&mut self.process(run).unwrap().refused, (write.partition, stamp.id));
+        let (refused, producer) =
+            (&mut self.process(incarnation).unwrap().refused, (write.partition, stamp.id));
         match error.code {
             ErrorCode::DiskFull | ErrorCode::NotEnoughReplicas if sequence == Sequence::New => {
                 _ = refused.insert(producer)
@@ -178,16 +187,16 @@ impl World {
         }
     }
 
-    fn on_produced(&mut self, run: Run, write: Write, result: Result<Offset, Error>) {
+    fn on_produced(&mut self, incarnation: Incarnation, write: Write, result: Result<Offset, Error>) {
         let (Ok(offset), Some(stamp)) = (result, write.producer) else { return };
         let name = self.quorum.image.partition_name(write.partition);
         self.trace(format_args!(
             "broker {} acknowledges {} records at {name} {offset}",
-            run.id,
+            incarnation.id,
             write.records.len()
         ));
         self.ledger.on_acknowledged(write.partition, stamp, offset, &write.records);
-        self.send(run.host(), Host::Client, move |world| {
+        self.send(incarnation.host(), Host::Client, move |world| {
             let Some(producer) = world.clients.producers.get_mut(&(write.partition, stamp.id)) else {
                 return;
             };
@@ -202,25 +211,27 @@ impl World {
 
     fn read_somewhere(&mut self) {
         let Some(partition) = self.any_data_partition() else { return };
-        let Some(run) = self.route(partition).and_then(|id| self.current_run(id)) else { return };
+        let Some(incarnation) = self.route(partition).and_then(|id| self.current_run(id)) else { return };
         let from = Offset(
             self.ledger.committed_end(partition).0.saturating_sub(self.rng.u64(..30) * self.rng.u64(..4)),
         );
-        self.in_process(run, move |world, _| {
+        self.in_process(incarnation, move |world, _| {
             if let Ok(OffsetLookup::Found(end)) =
-                world.core(run).find_offset(partition, Position::End, Isolation::Uncommitted)
+                world.core(incarnation).find_offset(partition, Position::End, Isolation::Uncommitted)
             {
-                let leads = world.leads_now(run, partition);
+                let leads = world.leads_now(incarnation, partition);
                 world.ledger.on_end_reported(partition, end, leads);
             }
-            if let Ok(probe) = world.core(run).probe(partition) {
+            if let Ok(probe) = world.core(incarnation).probe(partition) {
                 let acknowledged = world.ledger.committed_end(partition);
-                world.await_proof(run, partition, probe, acknowledged, PROOF_CHECKS);
+                world.await_proof(incarnation, partition, probe, acknowledged, PROOF_CHECKS);
             }
             let isolation = if world.rng.bool() { Isolation::Committed } else { Isolation::Uncommitted };
-            let Ok(fetched) = world.core(run).fetch(partition, from, Some(2000), isolation) else { return };
+            let Ok(fetched) = world.core(incarnation).fetch(partition, from, Some(2000), isolation) else {
+                return;
+            };
             let compacts = world.quorum.image.topic(partition.topic).is_none_or(|one| one.settings.compacts);
-            world.read(run, partition, fetched.read, move |world, batches, _| {
+            world.read(incarnation, partition, fetched.read, move |world, batches, _| {
                 let batches = batches.unwrap_or_default();
                 world.ledger.on_read(partition, from, &batches, compacts);
                 if isolation == Isolation::Committed {
@@ -233,24 +244,24 @@ impl World {
     /// A leader that has proved that it leads has all that was `acknowledged` before it set out to.
     fn await_proof(
         &mut self,
-        run: Run,
+        incarnation: Incarnation,
         partition: PartitionId,
         probe: Probe,
         acknowledged: Offset,
         checks: u32,
     ) {
-        match self.core(run).proof(probe) {
+        match self.core(incarnation).proof(probe) {
             Ok(Proof::Given) => {
-                let end = self.core(run).logs().get(partition).high_watermark();
+                let end = self.core(incarnation).logs().get(partition).high_watermark();
                 assert!(
                     end >= acknowledged,
                     "broker {} confirms that {partition} ends at {end}, before {acknowledged}",
-                    run.id
+                    incarnation.id
                 );
             }
             Ok(Proof::Awaited) if checks > 0 => {
-                self.later_in(run, ms(30), move |world, _| {
-                    world.await_proof(run, partition, probe, acknowledged, checks - 1)
+                self.later_in(incarnation, ms(30), move |world, _| {
+                    world.await_proof(incarnation, partition, probe, acknowledged, checks - 1)
                 });
             }
             _ => {}
@@ -258,9 +269,12 @@ impl World {
     }
 
     /// Whether this process leads by the latest metadata, and has applied all of it.
-    fn leads_now(&mut self, run: Run, partition: PartitionId) -> bool {
+    fn leads_now(&mut self, incarnation: Incarnation, partition: PartitionId) -> bool {
         let entries = self.quorum.log.len();
-        self.quorum.image.partition(partition).is_some_and(|(_, partition)| partition.leader == Some(run.id))
-            && self.process(run).is_some_and(|process| process.applied == entries)
+        self.quorum
+            .image
+            .partition(partition)
+            .is_some_and(|(_, partition)| partition.leader == Some(incarnation.id))
+            && self.process(incarnation).is_some_and(|process| process.applied == entries)
     }
 }

@@ -172,7 +172,8 @@ impl World {
         let Some(call) = self.next_consumer_call(index) else { return };
         // A client may hold on to an old address for long.
         let deposed = if self.chance(0.2) { self.pick(self.deposed_coordinators()) } else { None };
-        let Some(run) = deposed.or_else(|| self.route(partition).and_then(|id| self.current_run(id))) else {
+        let Some(incarnation) = deposed.or_else(|| self.route(partition).and_then(|id| self.current_run(id)))
+        else {
             return;
         };
         let (caller, consumer) =
@@ -183,12 +184,12 @@ impl World {
             consumer.call = 0;
         }
         let lane = matches!(call, Call::Commit(_) | Call::Load(_)).then_some(consumer.epoch);
-        self.send(Host::Client, run.host(), move |world| {
-            world.in_process(run, move |world, now| {
+        self.send(Host::Client, incarnation.host(), move |world| {
+            world.in_process(incarnation, move |world, now| {
                 let arrived = world.consumers[index].arrived.entry(lane).or_default();
                 if caller.call > *arrived || (caller.call == *arrived && lane.is_some()) {
                     *arrived = caller.call;
-                    world.on_group_call(run, caller, call, now);
+                    world.on_group_call(incarnation, caller, call, now);
                 }
             })
         });

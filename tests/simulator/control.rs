@@ -9,20 +9,20 @@ use raftline_metadata::{Delta, Image, Topic};
 use raftline_proto::{BrokerEpoch, BrokerId, IncarnationId, LeaderEpoch, MetadataOffset, Now, PartitionId};
 use raftline_replication::Leadership;
 
-use crate::broker::{Notes, Process, Run};
+use crate::broker::{Incarnation, Notes, Process};
 use crate::world::{Host, World};
 
 impl World {
-    pub fn register(&mut self, run: Run) {
-        let machine = self.machine(run.id);
+    pub fn register(&mut self, incarnation: Incarnation) {
+        let machine = self.machine(incarnation.id);
         let Some(process) = &machine.process else { return };
         let registration = Registration {
             release: raftline_metadata::Release::own(),
             cluster: None,
-            broker: run.id,
+            broker: incarnation.id,
             directory: machine.directory,
-            run: IncarnationId::from_u128(run.serial.into()),
-            address: format!("broker:{}", run.id),
+            incarnation: IncarnationId::from_u128(incarnation.serial.into()),
+            address: format!("broker:{}", incarnation.id),
             listeners: BTreeMap::new(),
             rack: None,
             last_epoch: machine.notes.last_epoch,
@@ -30,60 +30,64 @@ impl World {
             clean_stop: machine.notes.clean_epoch,
             logs: process.replicas.logs().ids().collect(),
         };
-        self.ask_controller(run.host(), Command::Register(registration), move |world, reply| {
+        self.ask_controller(incarnation.host(), Command::Register(registration), move |world, reply| {
             let Ok(Reply::Registered(caller)) = reply else { return };
             let has_it = |(image, _): &(Rc<Image>, _)| {
-                image.broker(run.id).is_some_and(|broker| broker.epoch == caller.epoch)
+                image.broker(incarnation.id).is_some_and(|broker| broker.epoch == caller.epoch)
             };
             let log = &world.quorum.log;
             let entries = log.iter().position(has_it).map_or(log.len(), |position| position + 1);
-            if let Some(process) = world.process(run) {
+            if let Some(process) = world.process(incarnation) {
                 let last_epoch = Some(process.registration.get_or_insert((caller, entries)).0.epoch);
-                let notes = &mut world.machine(run.id).notes;
+                let notes = &mut world.machine(incarnation.id).notes;
                 *notes = Notes { last_epoch, is_rebuilt: false, ..*notes };
-                world.offer_metadata(run.id);
+                world.offer_metadata(incarnation.id);
             }
         });
     }
 
-    pub fn heartbeat(&mut self, run: Run) {
-        let Some(&mut Process { registration: Some((caller, _)), applied, stopping, .. }) = self.process(run)
+    pub fn heartbeat(&mut self, incarnation: Incarnation) {
+        let Some(&mut Process { registration: Some((caller, _)), applied, stopping, .. }) =
+            self.process(incarnation)
         else {
             return;
         };
         let event = Event::Heartbeat { applied: MetadataOffset(applied as u64), stopping };
-        self.send(run.host(), Host::Controller, move |world| {
-            world.tell_controller(run.id, caller.epoch, event);
+        self.send(incarnation.host(), Host::Controller, move |world| {
+            world.tell_controller(incarnation.id, caller.epoch, event);
         });
     }
 
     /// Answers the broker's long poll, if there is anything new for it.
     pub fn offer_metadata(&mut self, id: BrokerId) {
         let entries = self.quorum.log.len();
-        let Some(Process { run, registration: Some((_, needed)), applied, .. }) = self.machines[&id].process
+        let Some(Process { incarnation, registration: Some((_, needed)), applied, .. }) =
+            self.machines[&id].process
         else {
             return;
         };
         if self.has_controller() && entries > applied && entries >= needed {
-            self.send(Host::Controller, run.host(), move |world| {
-                world.in_process(run, move |world, now| world.apply_metadata(run, entries, now))
+            self.send(Host::Controller, incarnation.host(), move |world| {
+                world.in_process(incarnation, move |world, now| {
+                    world.apply_metadata(incarnation, entries, now)
+                })
             });
         }
     }
 
-    fn apply_metadata(&mut self, run: Run, entries: usize, now: Now) {
+    fn apply_metadata(&mut self, incarnation: Incarnation, entries: usize, now: Now) {
         let Some(&mut Process { registration: Some((caller, _)), applied, .. }) =
-            self.process(run).filter(|process| process.applied < entries)
+            self.process(incarnation).filter(|process| process.applied < entries)
         else {
             return;
         };
         let image = self.quorum.log[entries - 1].0.clone();
-        if image.broker(run.id).is_none_or(|broker| broker.epoch != caller.epoch) {
+        if image.broker(incarnation.id).is_none_or(|broker| broker.epoch != caller.epoch) {
             self.trace(format_args!(
                 "broker {} stops: a late registration of an earlier run has replaced it",
-                run.id
+                incarnation.id
             ));
-            return self.end_process(run.id, false);
+            return self.end_process(incarnation.id, false);
         }
         let mut delta = Delta::default();
         for (_, touched) in &self.quorum.log[applied..entries] {
@@ -91,15 +95,15 @@ impl World {
             delta.partitions.extend(&touched.partitions);
         }
         let as_snapshot = applied == 0 || self.chance(0.1);
-        self.process(run).unwrap().applied = entries;
-        self.core(run).on_metadata(Image::clone(&image), Some(&delta).filter(|_| !as_snapshot), now);
+        self.process(incarnation).unwrap().applied = entries;
+        self.core(incarnation).on_metadata(Image::clone(&image), Some(&delta).filter(|_| !as_snapshot), now);
         for (partition, state) in image.topics().flat_map(Topic::partitions_with_ids) {
             let epoch = state.leader_epoch;
-            if self.core(run).bounds(Leadership { partition, epoch }).is_ok() {
-                self.ledger.on_led(partition, epoch, run);
+            if self.core(incarnation).bounds(Leadership { partition, epoch }).is_ok() {
+                self.ledger.on_led(partition, epoch, incarnation);
             }
         }
-        self.heartbeat(run);
+        self.heartbeat(incarnation);
     }
 
     pub fn probe(&mut self, id: BrokerId, epoch: BrokerEpoch) {
@@ -148,16 +152,17 @@ impl World {
     }
 
     pub fn allow_stop(&mut self, id: BrokerId, epoch: BrokerEpoch) {
-        let Some(Process { run, registration: Some((caller, _)), .. }) = self.machines[&id].process else {
+        let Some(Process { incarnation, registration: Some((caller, _)), .. }) = self.machines[&id].process
+        else {
             return;
         };
         if caller.epoch == epoch {
-            self.send(Host::Controller, run.host(), move |world| world.stop_cleanly(run));
+            self.send(Host::Controller, incarnation.host(), move |world| world.stop_cleanly(incarnation));
         }
     }
 
-    pub fn send_proposals(&mut self, run: Run) {
-        let process = self.process(run).unwrap();
+    pub fn send_proposals(&mut self, incarnation: Incarnation) {
+        let process = self.process(incarnation).unwrap();
         let proposals: Vec<Proposal> =
             process.replicas.poll_proposals().into_iter().map(|wire| wire.try_into().unwrap()).collect();
         let Some((caller, _)) = process.registration.filter(|_| !proposals.is_empty()) else { return };
@@ -165,9 +170,13 @@ impl World {
             ProposalKind::Isr(members) => members.iter().find(|(_, epoch)| epoch.is_some()),
             _ => None,
         });
-        let delay = newcomer.map_or(Duration::ZERO, |&(follower, _)| self.ambush(run.id, follower));
+        let delay = newcomer.map_or(Duration::ZERO, |&(follower, _)| self.ambush(incarnation.id, follower));
         self.after(delay, move |world| {
-            world.ask_controller(run.host(), Command::AlterPartitions { caller, proposals }, |_, _| {})
+            world.ask_controller(
+                incarnation.host(),
+                Command::AlterPartitions { caller, proposals },
+                |_, _| {},
+            )
         });
     }
 }

@@ -189,8 +189,8 @@ impl World {
                 let Some(process) = &mut self.machine(id).process else { return };
                 process.stopping = true;
                 // With no answer from a controller it stops all the same.
-                let run = process.run;
-                self.after(span, move |world| world.stop_cleanly(run));
+                let incarnation = process.incarnation;
+                self.after(span, move |world| world.stop_cleanly(incarnation));
             }
             Fault::FullDisk => {
                 let disk = self.machine(id).disk.clone();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use raftline_proto::batch::{Batch, BatchBuilder, ProducerStamp, Record, RecordHeader};
 use raftline_proto::{LeaderEpoch, Offset, PartitionId, ProducerId};
 
-use crate::broker::Run;
+use crate::broker::Incarnation;
 
 /// A record, as far as the checks care. No two have the same serial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ pub struct Account {
     end: Offset,
     offsets: BTreeMap<u64, Offset>,
     sequences: BTreeMap<(ProducerId, i32), Offset>,
-    leaders: BTreeMap<LeaderEpoch, Run>,
+    leaders: BTreeMap<LeaderEpoch, Incarnation>,
 }
 
 impl Account {
@@ -94,9 +94,9 @@ impl Ledger {
         (0..).zip(records).for_each(|(index, &content)| account.learn(id, base + index, content));
     }
 
-    pub fn on_led(&mut self, id: PartitionId, epoch: LeaderEpoch, run: Run) {
-        let first = *self.account(id).leaders.entry(epoch).or_insert(run);
-        assert_eq!(first, run, "{id} has two leaders in epoch {epoch}");
+    pub fn on_led(&mut self, id: PartitionId, epoch: LeaderEpoch, incarnation: Incarnation) {
+        let first = *self.account(id).leaders.entry(epoch).or_insert(incarnation);
+        assert_eq!(first, incarnation, "{id} has two leaders in epoch {epoch}");
     }
 
     pub fn on_read(&mut self, id: PartitionId, from: Offset, batches: &[Batch], compacts: bool) {

@@ -9,7 +9,7 @@ use raftline_coordinator::group::{
 };
 use raftline_proto::{Error, ErrorCode, PartitionId};
 
-use crate::broker::Run;
+use crate::broker::Incarnation;
 use crate::commits::offset_in;
 use crate::coordinator::{Answer, Call, OFFSETS};
 use crate::world::{Host, World, ms};
@@ -74,11 +74,13 @@ impl World {
 
     /// A client may hold on to an old address for long. The answer is checked, and the member ignores it.
     fn ask_a_deposed_coordinator(&mut self, index: usize) {
-        let Some(run) = self.pick(self.deposed_coordinators()) else { return };
+        let Some(incarnation) = self.pick(self.deposed_coordinators()) else { return };
         let caller = Caller { member: index, call: self.commits.next_call(), is_consumer: false };
         let call = Call::Load(self.members[index].group.into());
-        self.send(Host::Client, run.host(), move |world| {
-            world.in_process(run, move |world, now| world.on_group_call(run, caller, call, now))
+        self.send(Host::Client, incarnation.host(), move |world| {
+            world.in_process(incarnation, move |world, now| {
+                world.on_group_call(incarnation, caller, call, now)
+            })
         });
     }
 
@@ -100,11 +102,11 @@ impl World {
         );
         (member.call, member.idle_until) = (caller.call, self.time + patience);
         let generation = member.generation;
-        let Some(run) = self.route(partition).and_then(|id| self.current_run(id)) else {
+        let Some(incarnation) = self.route(partition).and_then(|id| self.current_run(id)) else {
             return self.members[index].idle_until = self.time;
         };
-        self.send(Host::Client, run.host(), move |world| {
-            world.in_process(run, move |world, now| {
+        self.send(Host::Client, incarnation.host(), move |world| {
+            world.in_process(incarnation, move |world, now| {
                 let arrived = world.members[index].arrived.entry(generation).or_default();
                 if matches!(call, Call::Commit(_) | Call::Load(_)) {
                     if caller.call < *arrived {
@@ -112,7 +114,7 @@ impl World {
                     }
                     *arrived = caller.call;
                 }
-                world.on_group_call(run, caller, call, now);
+                world.on_group_call(incarnation, caller, call, now);
             })
         });
     }
@@ -175,20 +177,20 @@ impl World {
         })
     }
 
-    pub fn answer_member(&mut self, run: Run, caller: Caller, answer: Result<Answer, Error>) {
+    pub fn answer_member(&mut self, incarnation: Incarnation, caller: Caller, answer: Result<Answer, Error>) {
         if caller.is_consumer {
-            return self.answer_consumer(run, caller, answer);
+            return self.answer_consumer(incarnation, caller, answer);
         }
-        self.send(run.host(), Host::Client, move |world| {
+        self.send(incarnation.host(), Host::Client, move |world| {
             let member = &mut world.members[caller.member];
             if member.call == caller.call {
                 (member.call, member.idle_until) = (0, world.time);
-                world.on_answer(run, caller.member, answer);
+                world.on_answer(incarnation, caller.member, answer);
             }
         });
     }
 
-    fn on_answer(&mut self, run: Run, index: usize, answer: Result<Answer, Error>) {
+    fn on_answer(&mut self, incarnation: Incarnation, index: usize, answer: Result<Answer, Error>) {
         let member = &mut self.members[index];
         let (group, generation) = (member.group, member.generation);
         match (answer.map_err(|error| error.code), &member.phase) {
@@ -201,14 +203,17 @@ impl World {
                 member.phase = Phase::Loading(owned);
                 self.trace(format_args!(
                     "broker {}: member {index} of {group} syncs in {generation}",
-                    run.id
+                    incarnation.id
                 ));
             }
             (Ok(Answer::Loaded(offsets)), Phase::Loading(owned)) => {
                 member.positions =
                     owned.iter().map(|id| (*id, offset_in(&offsets, *id).unwrap_or(0))).collect();
                 member.phase = Phase::Working;
-                self.trace(format_args!("broker {}: member {index} of {group} loads its offsets", run.id));
+                self.trace(format_args!(
+                    "broker {}: member {index} of {group} loads its offsets",
+                    incarnation.id
+                ));
             }
             (Ok(Answer::Committed), _) => member.has_committed_in_the_calm = !self.storm,
             (Err(ErrorCode::RebalanceInProgress | ErrorCode::IllegalGeneration), _) => {

@@ -113,11 +113,11 @@ impl World {
     fn delete_records(&mut self) {
         let Some(id) = self.any_partition() else { return };
         let leader = self.quorum.image.partition(id).and_then(|(_, partition)| partition.leader);
-        let Some(run) = leader.and_then(|leader| self.current_run(leader)) else { return };
+        let Some(incarnation) = leader.and_then(|leader| self.current_run(leader)) else { return };
         let before =
             Offset(self.ledger.committed_end(id).0.saturating_sub(self.rng.u64(..5) * self.rng.u64(..5)));
-        self.in_process(run, move |world, _| {
-            if world.core(run).delete_records(id, Some(before)).is_ok() {
+        self.in_process(incarnation, move |world, _| {
+            if world.core(incarnation).delete_records(id, Some(before)).is_ok() {
                 let account = world.ledger.account(id);
                 account.deleted_until = account.deleted_until.max(before);
             }

@@ -8,7 +8,7 @@ use raftline_metadata::Image;
 use raftline_proto::consumer_protocol::{Assignment, Subscription, TopicPartitions};
 use raftline_proto::{Error, PartitionId, TopicId};
 
-use crate::broker::Run;
+use crate::broker::Incarnation;
 use crate::consumers::{Consumer, GROUP, Style};
 use crate::coordinator::Answer;
 use crate::members::Caller;
@@ -84,14 +84,19 @@ impl Consumer {
 }
 
 impl World {
-    pub fn answer_consumer(&mut self, run: Run, caller: Caller, answer: Result<Answer, Error>) {
+    pub fn answer_consumer(
+        &mut self,
+        incarnation: Incarnation,
+        caller: Caller,
+        answer: Result<Answer, Error>,
+    ) {
         let told = match &answer {
             Ok(Answer::Heard(heard)) => heard.assignment.clone(),
             Ok(Answer::Synced(assignment)) => Some(self.names.decode(assignment)),
             _ => None,
         };
-        let is_misleading = told.is_some_and(|told| self.check_exclusive(run, caller.member, &told));
-        self.send(run.host(), Host::Client, move |world| {
+        let is_misleading = told.is_some_and(|told| self.check_exclusive(incarnation, caller.member, &told));
+        self.send(incarnation.host(), Host::Client, move |world| {
             world.on_consumer_answer(caller, answer, is_misleading)
         });
     }
@@ -100,9 +105,9 @@ impl World {
     /// of it. One that it has removed may be frozen with it: the commits' check covers that.
     ///
     /// Returns whether the answer comes from a classic group's deposed coordinator.
-    fn check_exclusive(&mut self, run: Run, taker: usize, told: &Partitions) -> bool {
-        let Some(group) = self.describe_group(run, GROUP) else { return false };
-        let is_deposed = self.deposed_coordinators().contains(&run);
+    fn check_exclusive(&mut self, incarnation: Incarnation, taker: usize, told: &Partitions) -> bool {
+        let Some(group) = self.describe_group(incarnation, GROUP) else { return false };
+        let is_deposed = self.deposed_coordinators().contains(&incarnation);
         if is_deposed || group.summary.kind == GroupType::Classic {
             return is_deposed && group.summary.kind == GroupType::Classic;
         }

@@ -9,7 +9,7 @@ use raftline_proto::{BrokerEpoch, BrokerId, Offset, PartitionId};
 use raftline_storage::fs::Mode;
 use raftline_storage::{Fs, Logs};
 
-use crate::broker::{Process, Run};
+use crate::broker::{Incarnation, Process};
 use crate::faults::Fault;
 use crate::world::{Host, World, ms};
 
@@ -20,18 +20,18 @@ const GIVE_WAY_LIMIT: Duration = Duration::from_secs(4);
 
 impl World {
     /// The part of a heartbeat that tells of the machine, and the part of its answer that tells the time.
-    pub fn report_symptoms(&mut self, run: Run, epoch: BrokerEpoch) {
-        let own = self.own_time(run);
-        let process = self.process(run).unwrap();
+    pub fn report_symptoms(&mut self, incarnation: Incarnation, epoch: BrokerEpoch) {
+        let own = self.own_time(incarnation);
+        let process = self.process(incarnation).unwrap();
         let (disk_delay, disk_is_full) = (process.pace.delay(own.uptime), process.replicas.logs().is_full());
         let symptoms = Symptoms { disk_delay, disk_is_full, wall_unix_ms: own.unix_ms };
-        self.send(run.host(), Host::Controller, move |world| {
-            let agreed = world.tell_controller(run.id, epoch, Event::Symptoms(symptoms));
+        self.send(incarnation.host(), Host::Controller, move |world| {
+            let agreed = world.tell_controller(incarnation.id, epoch, Event::Symptoms(symptoms));
             let Some(origin_ms) = agreed.filter(|_| world.chance(0.3)) else { return };
             let unix_ms = origin_ms + world.time.as_millis() as i64;
-            world.send(Host::Controller, run.host(), move |world| {
-                let own = world.own_time(run);
-                world.process(run).map(|process| process.clock.on_agreed(unix_ms, ms(600_000), own));
+            world.send(Host::Controller, incarnation.host(), move |world| {
+                let own = world.own_time(incarnation);
+                world.process(incarnation).map(|process| process.clock.on_agreed(unix_ms, ms(600_000), own));
             });
         });
     }
@@ -114,8 +114,8 @@ impl World {
             (self.time + 2 * GIVE_WAY_LIMIT, self.plan.storage.disk_reserve, self.machine(id));
         if fault == Fault::HungDisk {
             machine.hung_until = until;
-            let run = self.current_run(id).unwrap();
-            self.in_process(run, move |world, _| world.core(run).logs_mut().exercise_disk());
+            let incarnation = self.current_run(id).unwrap();
+            self.in_process(incarnation, move |world, _| world.core(incarnation).logs_mut().exercise_disk());
         } else {
             machine.disk.set_capacity(Some(reserve));
         }

@@ -7,39 +7,40 @@ use raftline_proto::internal::{FollowerMessage, Update};
 use raftline_proto::{BrokerId, Now, PartitionId};
 use raftline_replication::{LeaderStreamId, VerifiedUpdate};
 
-use crate::broker::Run;
+use crate::broker::Incarnation;
 use crate::world::{World, ms};
 
 #[derive(Default)]
 pub struct Streams {
     /// For each follower and leader that should be connected, their stream if they have one.
-    wanted: BTreeMap<(Run, BrokerId), Option<u64>>,
+    wanted: BTreeMap<(Incarnation, BrokerId), Option<u64>>,
     open: BTreeMap<u64, Stream>,
 }
 
 struct Stream {
-    follower: Run,
-    leader: Run,
+    follower: Incarnation,
+    leader: Incarnation,
     stream: LeaderStreamId,
     to_leader: VecDeque<FollowerMessage>,
     to_follower: VecDeque<Vec<Update>>,
 }
 
 impl World {
-    pub fn connect(&mut self, follower: Run, leader: BrokerId) {
+    pub fn connect(&mut self, follower: Incarnation, leader: BrokerId) {
         self.streams.wanted.insert((follower, leader), None);
         self.open_stream(follower, leader);
     }
 
-    pub fn disconnect(&mut self, follower: Run, leader: BrokerId) {
+    pub fn disconnect(&mut self, follower: Incarnation, leader: BrokerId) {
         if let Some(Some(stream)) = self.streams.wanted.remove(&(follower, leader)) {
             self.break_stream(stream);
         }
     }
 
-    pub fn close_streams_of(&mut self, run: Run) {
-        self.streams.wanted.retain(|(follower, _), _| *follower != run);
-        for id in self.streams_where(|stream| stream.follower == run || stream.leader == run) {
+    pub fn close_streams_of(&mut self, incarnation: Incarnation) {
+        self.streams.wanted.retain(|(follower, _), _| *follower != incarnation);
+        for id in self.streams_where(|stream| stream.follower == incarnation || stream.leader == incarnation)
+        {
             self.break_stream(id);
         }
     }
@@ -51,12 +52,12 @@ impl World {
     }
 
     /// Opens the streams that a follower lacks, and shows its leaders that it is alive.
-    pub fn ping_streams(&mut self, run: Run) {
-        let wanted = self.streams.wanted.iter().filter(|((follower, _), _)| *follower == run);
+    pub fn ping_streams(&mut self, incarnation: Incarnation) {
+        let wanted = self.streams.wanted.iter().filter(|((follower, _), _)| *follower == incarnation);
         for (leader, stream) in wanted.map(|(&(_, leader), &stream)| (leader, stream)).collect::<Vec<_>>() {
             match stream {
                 Some(id) => self.send_to_leader(id, FollowerMessage::default()),
-                None => self.open_stream(run, leader),
+                None => self.open_stream(incarnation, leader),
             }
         }
     }
@@ -65,12 +66,12 @@ impl World {
         self.streams.open.iter().filter(|(_, stream)| holds(stream)).map(|(&id, _)| id).collect()
     }
 
-    fn is_cut(&self, one: Run, other: Run) -> bool {
+    fn is_cut(&self, one: Incarnation, other: Incarnation) -> bool {
         self.blocked.contains(&(one.host(), other.host()))
             || self.blocked.contains(&(other.host(), one.host()))
     }
 
-    fn open_stream(&mut self, follower: Run, leader_id: BrokerId) {
+    fn open_stream(&mut self, follower: Incarnation, leader_id: BrokerId) {
         let Some(leader) = self.current_run(leader_id).filter(|&leader| !self.is_cut(follower, leader))
         else {
             return;
@@ -100,7 +101,7 @@ impl World {
         self.later_in(leader, delay, move |world, _| world.core(leader).close_leader_stream(stream));
     }
 
-    pub fn wake_source(&mut self, follower: Run, leader: BrokerId) {
+    pub fn wake_source(&mut self, follower: Incarnation, leader: BrokerId) {
         let delay = self.delay(ms(20));
         self.later_in(follower, delay, move |world, _| {
             let Some(&Some(id)) = world.streams.wanted.get(&(follower, leader)) else { return };
@@ -132,7 +133,7 @@ impl World {
         self.streams.open.get_mut(&id)
     }
 
-    pub fn wake_leader_stream(&mut self, leader: Run, follower: BrokerId) {
+    pub fn wake_leader_stream(&mut self, leader: Incarnation, follower: BrokerId) {
         let delay = self.delay(ms(20));
         self.later_in(leader, delay, move |world, _| {
             for id in world.streams_where(|stream| stream.leader == leader && stream.follower.id == follower)

@@ -9,7 +9,7 @@ use raftline_proto::batch::Writer;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, ProducerId};
 use raftline_replication::{Acks, CheckedBatch, Ticket, TransactionResult, Verification, VerificationGuard};
 
-use crate::broker::{Process, Run};
+use crate::broker::{Incarnation, Process};
 use crate::runtime::{Simulated, Term};
 use crate::world::{Host, World, ms};
 
@@ -49,8 +49,8 @@ impl Simulated for Coordinator {
         &mut process.transactions
     }
 
-    fn carry_out(world: &mut World, run: Run, effect: Effect) {
-        world.on_transaction_effect(run, effect);
+    fn carry_out(world: &mut World, incarnation: Incarnation, effect: Effect) {
+        world.on_transaction_effect(incarnation, effect);
     }
 }
 
@@ -64,30 +64,32 @@ impl World {
         self.every(ms(700), |world| world.each_run(World::abort_strays));
     }
 
-    fn each_run(&mut self, step: fn(&mut World, Run)) {
-        for run in self.broker_ids().into_iter().filter_map(|id| self.current_run(id)).collect::<Vec<_>>() {
-            self.in_process(run, move |world, _| step(world, run));
+    fn each_run(&mut self, step: fn(&mut World, Incarnation)) {
+        for incarnation in
+            self.broker_ids().into_iter().filter_map(|id| self.current_run(id)).collect::<Vec<_>>()
+        {
+            self.in_process(incarnation, move |world, _| step(world, incarnation));
         }
     }
 
-    fn on_transaction_effect(&mut self, run: Run, effect: Effect) {
-        let (_, waiting) = self.serving::<Coordinator>(run).unwrap();
+    fn on_transaction_effect(&mut self, incarnation: Incarnation, effect: Effect) {
+        let (_, waiting) = self.serving::<Coordinator>(incarnation).unwrap();
         match effect {
             Effect::Done(ticket, done) => {
                 let (to, then, writer) = waiting.callers.remove(&ticket).expect("a call is answered once");
-                self.reply(run, to, then, done.map(|()| writer));
+                self.reply(incarnation, to, then, done.map(|()| writer));
             }
             Effect::Mark { name, verdict, partitions } => {
                 waiting.writes.insert(name.clone(), (verdict, partitions));
-                self.trace(format_args!("broker {}: {name} ends with {verdict:?}", run.id));
-                self.later_in(run, ms(0), move |world, _| world.send_markers(run));
+                self.trace(format_args!("broker {}: {name} ends with {verdict:?}", incarnation.id));
+                self.later_in(incarnation, ms(0), move |world, _| world.send_markers(incarnation));
             }
         }
     }
 
     pub fn reply<T: Clone + 'static>(
         &mut self,
-        from: Run,
+        from: Incarnation,
         to: Host,
         then: Then<T>,
         answer: Result<T, Error>,
@@ -100,27 +102,28 @@ impl World {
         &mut self,
         from: Host,
         partition: PartitionId,
-        step: impl FnOnce(&mut World, Run, Now) + Clone + 'static,
+        step: impl FnOnce(&mut World, Incarnation, Now) + Clone + 'static,
     ) {
-        let Some(run) = self.route(partition).and_then(|id| self.current_run(id)) else { return };
-        self.send(from, run.host(), move |world| {
-            world.in_process(run, move |world, now| step(world, run, now))
+        let Some(incarnation) = self.route(partition).and_then(|id| self.current_run(id)) else { return };
+        self.send(from, incarnation.host(), move |world| {
+            world.in_process(incarnation, move |world, now| step(world, incarnation, now))
         });
     }
 
     /// The answer is the producer's next identity. To `Owns`, it is the one asked about if that is owned.
     pub fn ask_coordinator(&mut self, from: Host, question: Question, then: Then<Option<Writer>>) {
         let Some(partition) = self.transactions_partition() else { return };
-        self.visit(from, partition, move |world, run, now| {
+        self.visit(from, partition, move |world, incarnation, now| {
             if let Question::End(_, _, Some(meant)) = question
                 && world.transactors.is_over(meant)
             {
                 return;
             }
-            let (serial, image) = (world.serial(), world.image_of(run));
+            let (serial, image) = (world.serial(), world.image_of(incarnation));
             let (ticket, fresh) = (Ticket(serial), || Ok(ProducerId(1000 + serial as i64)));
-            let (Some((core, waiting)), Some(image)) = (world.serving::<Coordinator>(run), image) else {
-                return world.reply(run, from, then, Err(Error::new(ErrorCode::NotCoordinator, "")));
+            let (Some((core, waiting)), Some(image)) = (world.serving::<Coordinator>(incarnation), image)
+            else {
+                return world.reply(incarnation, from, then, Err(Error::new(ErrorCode::NotCoordinator, "")));
             };
             let entered = match question {
                 Question::Init(name, init) => core.init(&name, init, fresh, ticket, &image, now).map(Some),
@@ -134,7 +137,7 @@ impl World {
             };
             match entered {
                 Ok(writer) => _ = waiting.callers.insert(ticket, (from, then, writer)),
-                Err(error) => world.reply(run, from, then, Err(error)),
+                Err(error) => world.reply(incarnation, from, then, Err(error)),
             }
         });
     }
@@ -142,47 +145,51 @@ impl World {
     /// Within a step of a leader: has the coordinator verify a producer's batch, if that is needed.
     pub fn verify_batch(
         &mut self,
-        run: Run,
+        incarnation: Incarnation,
         question: Question,
         mut batch: CheckedBatch,
         then: impl FnOnce(&mut World, CheckedBatch, Now) + Clone + 'static,
         now: Now,
     ) {
         let Question::Enlist { join, .. } = question else { unreachable!() };
-        let Some(verification) = Verification::begin(self.core(run), Ok(()), Acks::All, [&mut batch]) else {
+        let Some(verification) = Verification::begin(self.core(incarnation), Ok(()), Acks::All, [&mut batch])
+        else {
             return then(self, batch, now);
         };
         let go_on = move |world: &mut World, answer: Result<_, Error>| {
             let (then, mut batch) = (then.clone(), batch.clone());
             verification.finish(answer.map(drop), join, [&mut batch]);
-            world.in_process(run, move |world, now| then(world, batch, now));
+            world.in_process(incarnation, move |world, now| then(world, batch, now));
         };
-        self.ask_coordinator(run.host(), question, Rc::new(go_on));
+        self.ask_coordinator(incarnation.host(), question, Rc::new(go_on));
     }
 
     /// The same for a commit of offsets.
     pub fn verify_commit(
         &mut self,
-        run: Run,
+        incarnation: Incarnation,
         question: Question,
         then: impl FnOnce(&mut World, Result<VerificationGuard, Error>, Now) + Clone + 'static,
         now: Now,
     ) {
         let Question::Enlist { writer, partition, .. } = question else { unreachable!() };
-        match self.core(run).verification_guard(partition, writer) {
+        match self.core(incarnation).verification_guard(partition, writer) {
             Ok((guard, true)) => {
                 let go_on = move |world: &mut World, verified: Result<_, Error>| {
                     let then = then.clone();
-                    world.in_process(run, move |world, now| then(world, verified.map(|_| guard), now));
+                    world
+                        .in_process(incarnation, move |world, now| then(world, verified.map(|_| guard), now));
                 };
-                self.ask_coordinator(run.host(), question, Rc::new(go_on));
+                self.ask_coordinator(incarnation.host(), question, Rc::new(go_on));
             }
             known => then(self, known.map(|(guard, _)| guard), now),
         }
     }
 
-    fn send_markers(&mut self, run: Run) {
-        let Some((image, (_, waiting))) = self.image_of(run).zip(self.serving::<Coordinator>(run)) else {
+    fn send_markers(&mut self, incarnation: Incarnation) {
+        let Some((image, (_, waiting))) =
+            self.image_of(incarnation).zip(self.serving::<Coordinator>(incarnation))
+        else {
             return;
         };
         for (name, (verdict, partitions)) in waiting.writes.clone() {
@@ -190,16 +197,18 @@ impl World {
                 let name = name.clone();
                 let marked = move |world: &mut World, result: Result<(), Error>| {
                     let name = name.clone();
-                    result.into_iter().for_each(|()| world.on_marked(run, name.clone(), verdict, partition));
+                    result
+                        .into_iter()
+                        .for_each(|()| world.on_marked(incarnation, name.clone(), verdict, partition));
                 };
                 if image.topic(partition.topic).is_none() {
                     marked(self, Ok(()));
                     continue;
                 }
                 let marked: Then<()> = Rc::new(marked);
-                self.visit(run.host(), partition, move |world, leader, now| {
+                self.visit(incarnation.host(), partition, move |world, leader, now| {
                     let ticket = world.expect(leader, move |world, result| {
-                        world.reply(leader, run.host(), marked, result.map(drop))
+                        world.reply(leader, incarnation.host(), marked, result.map(drop))
                     });
                     world.core(leader).mark(partition, verdict, ticket, now);
                 });
@@ -207,9 +216,17 @@ impl World {
         }
     }
 
-    fn on_marked(&mut self, run: Run, name: Arc<str>, marked: TransactionResult, partition: PartitionId) {
-        self.later_in(run, ms(0), move |world, now| {
-            let Some((core, Waiting { writes, .. })) = world.serving::<Coordinator>(run) else { return };
+    fn on_marked(
+        &mut self,
+        incarnation: Incarnation,
+        name: Arc<str>,
+        marked: TransactionResult,
+        partition: PartitionId,
+    ) {
+        self.later_in(incarnation, ms(0), move |world, now| {
+            let Some((core, Waiting { writes, .. })) = world.serving::<Coordinator>(incarnation) else {
+                return;
+            };
             let Some((_, left)) = writes.get_mut(&name).filter(|(verdict, _)| *verdict == marked) else {
                 return;
             };
@@ -220,16 +237,16 @@ impl World {
         });
     }
 
-    fn abort_strays(&mut self, run: Run) {
-        for (partition, open, since) in self.core(run).open_transactions() {
+    fn abort_strays(&mut self, incarnation: Incarnation) {
+        for (partition, open, since) in self.core(incarnation).open_transactions() {
             let judge = move |world: &mut World, owned: Result<Option<Writer>, Error>| {
                 if owned == Ok(None) {
-                    world.in_process(run, move |world, now| {
-                        world.core(run).disown(partition, open, since, now)
+                    world.in_process(incarnation, move |world, now| {
+                        world.core(incarnation).disown(partition, open, since, now)
                     });
                 }
             };
-            self.ask_coordinator(run.host(), Question::Owns(open.writer, partition), Rc::new(judge));
+            self.ask_coordinator(incarnation.host(), Question::Owns(open.writer, partition), Rc::new(judge));
         }
     }
 }

@@ -218,36 +218,42 @@ impl World {
         then: Then<Option<Writer>>,
     ) {
         let Question::Enlist { partition, .. } = question else { unreachable!() };
-        self.visit(Host::Client, partition, move |world, run, now| {
+        self.visit(Host::Client, partition, move |world, incarnation, now| {
             let write = move |world: &mut World, checked: CheckedBatch, now| {
                 let batch = match checked.batch {
                     Ok(batch) => batch,
-                    Err(error) => return world.reply(run, Host::Client, then, Err(error)),
+                    Err(error) => return world.reply(incarnation, Host::Client, then, Err(error)),
                 };
-                let ticket = world.expect(run, move |world, result| {
+                let ticket = world.expect(incarnation, move |world, result| {
                     result.iter().for_each(|base| world.ledger.on_stored(partition, *base, &records));
-                    world.reply(run, Host::Client, then, result.map(|_| None));
+                    world.reply(incarnation, Host::Client, then, result.map(|_| None));
                 });
-                world.core(run).produce_within(partition, batch, checked.guard.unwrap(), ticket, now);
+                world.core(incarnation).produce_within(partition, batch, checked.guard.unwrap(), ticket, now);
             };
             let batch = Ok(ValidBatch::new(&bytes, usize::MAX).unwrap());
-            world.verify_batch(run, question, CheckedBatch { partition, batch, guard: None }, write, now);
+            world.verify_batch(
+                incarnation,
+                question,
+                CheckedBatch { partition, batch, guard: None },
+                write,
+                now,
+            );
         });
     }
 
     /// The group has the producer's name, and its one offset is the number of the transaction.
     fn commit_within(&mut self, question: Question, transaction: usize, then: Then<Option<Writer>>) {
         let Question::Enlist { name, writer, partition, join } = question.clone() else { unreachable!() };
-        self.visit(Host::Client, partition, move |world, run, now| {
+        self.visit(Host::Client, partition, move |world, incarnation, now| {
             // An older client's connection brings no commit after the last was answered.
             if !join && !world.transactors.is_writing(transaction) {
                 return;
             }
-            world.read_transacted_offset(run, &name);
+            world.read_transacted_offset(incarnation, &name);
             let commit = move |world: &mut World, cleared: Result<_, Error>, now| {
-                let (Some(image), answer) = (world.image_of(run), then.clone()) else { return };
-                let ticket = world.expect(run, move |world, result| {
-                    world.reply(run, Host::Client, answer, result.map(|_| None))
+                let (Some(image), answer) = (world.image_of(incarnation), then.clone()) else { return };
+                let ticket = world.expect(incarnation, move |world, result| {
+                    world.reply(incarnation, Host::Client, answer, result.map(|_| None))
                 });
                 let offsets = vec![OffsetCommit {
                     topic: OFFSETS.into(),
@@ -261,21 +267,22 @@ impl World {
                         within: Some(Within { writer, guard }),
                         ..Default::default()
                     };
-                    let core =
-                        world.group_core(run).ok_or_else(|| Error::new(ErrorCode::NotCoordinator, ""))?;
+                    let core = world
+                        .group_core(incarnation)
+                        .ok_or_else(|| Error::new(ErrorCode::NotCoordinator, ""))?;
                     core.commit(&commit, ticket, &image, now)
                 });
                 let verdict = entered.as_ref().map(drop).map_err(|error| error.code);
                 world.trace(format_args!(
                     "broker {}: offset of transaction {transaction}: {verdict:?}",
-                    run.id
+                    incarnation.id
                 ));
                 if let Err(error) = entered {
-                    world.process(run).unwrap().expected.remove(&ticket);
-                    world.reply(run, Host::Client, then, Err(error));
+                    world.process(incarnation).unwrap().expected.remove(&ticket);
+                    world.reply(incarnation, Host::Client, then, Err(error));
                 }
             };
-            world.verify_commit(run, question, commit, now);
+            world.verify_commit(incarnation, question, commit, now);
         });
     }
 }

@@ -36,7 +36,7 @@ fn cluster(topics: u32, old: u32, new: u32, racks: u32) -> Image {
             id: BrokerId(id),
             epoch: BrokerEpoch(id.into()),
             directory: DirectoryId::from_u128(id.into()),
-            run: IncarnationId::from_u128(id.into()),
+            incarnation: IncarnationId::from_u128(id.into()),
             address: String::new(),
             listeners: Default::default(),
             rack: Some((id % racks).to_string()),

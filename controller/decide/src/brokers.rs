@@ -142,19 +142,19 @@ impl BrokerManager {
             self.admit(draft, new, "it is new", now)?;
             return finish_registration(draft, new);
         };
-        if (old.run, old.directory) == (new.run, new.directory) {
+        if (old.incarnation, old.directory) == (new.incarnation, new.directory) {
             return finish_registration(draft, new);
         }
         // A late copy of an old registration. Treated as a new incarnation, it would cost the broker's present disk
         // its eligibility.
-        if self.replaced_incarnations.contains(&(id, new.run)) {
+        if self.replaced_incarnations.contains(&(id, new.incarnation)) {
             let message = format!("a later process has registered as broker {id}, at {}", old.address);
             return Err(Error::new(ErrorCode::StaleBrokerEpoch, message).into());
         }
         if let Some(waiting) = self.arrivals.get_mut(&id) {
             if waiting.registration.directory != new.directory {
                 return Err(in_use(id, &waiting.registration.address).into());
-            } else if waiting.registration.run == new.run {
+            } else if waiting.registration.incarnation == new.incarnation {
                 waiting.tickets.push(ticket);
                 return Ok(CommandOutcome::Parked);
             }
@@ -176,7 +176,7 @@ impl BrokerManager {
             Loss::Unsynced
         };
         if old.reason != Reason::Starting {
-            self.replaced_incarnations.push_front((id, old.run));
+            self.replaced_incarnations.push_front((id, old.incarnation));
             self.replaced_incarnations.truncate(REMEMBERED_INCARNATIONS);
         }
         if old.state != BrokerState::Fenced {
@@ -261,7 +261,7 @@ impl BrokerManager {
             id: new.broker,
             epoch: draft.image().last_broker_epoch().next(),
             directory: new.directory,
-            run: new.run,
+            incarnation: new.incarnation,
             address: new.address.clone(),
             listeners: new.listeners.clone(),
             rack: new.rack.clone(),

@@ -29,7 +29,7 @@ pub struct Registration {
     pub cluster: Option<ClusterId>,
     pub broker: BrokerId,
     pub directory: DirectoryId,
-    pub run: IncarnationId,
+    pub incarnation: IncarnationId,
     pub address: String,
     pub listeners: BTreeMap<String, String>,
     pub rack: Option<String>,

@@ -16,7 +16,7 @@ use raftline_proto::{Error, internal as wire};
 use raftline_storage::{EntryLog, Fs};
 
 use super::slow_disk::Pace;
-use super::types::{Entry, FORMAT, LogId, Types, Vote, Wire, check_format, malformed};
+use super::types::{FORMAT, LogId, RaftEntry, Types, Vote, Wire, check_format, malformed};
 use super::{LOG_DIR, STATE_DIR};
 use crate::fault::{Faults, fatal};
 
@@ -31,7 +31,7 @@ pub struct State {
 }
 
 pub enum Change {
-    Append(Vec<Entry>),
+    Append(Vec<RaftEntry>),
     TruncateFrom(u64),
     State(State),
     Purge(State),
@@ -50,7 +50,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn open(fs: &Arc<dyn Fs>, dir: &Path) -> Result<(Disk, State, BTreeMap<u64, Entry>), Error> {
+    pub fn open(fs: &Arc<dyn Fs>, dir: &Path) -> Result<(Disk, State, BTreeMap<u64, RaftEntry>), Error> {
         let unreadable = |error: Error| Error { message: format!("cannot read {dir:?}: {error}"), ..error };
         let states = EntryLog::open(fs.clone(), dir.join(STATE_DIR), STATE_SEGMENT_BYTES).map_err(fatal)?;
         let last =
@@ -59,7 +59,7 @@ impl Disk {
         let log = EntryLog::open(fs.clone(), dir.join(LOG_DIR), ENTRY_SEGMENT_BYTES).map_err(fatal)?;
         let mut entries = BTreeMap::new();
         for bytes in log.read(state.purged.next_index()..log.next_index(), usize::MAX).map_err(fatal)? {
-            let entry = wire::RaftEntry::decode(bytes).map_err(malformed).and_then(Entry::from_wire);
+            let entry = wire::RaftEntry::decode(bytes).map_err(malformed).and_then(RaftEntry::from_wire);
             let entry = entry.map_err(unreadable)?;
             entries.insert(entry.log_id.index, entry);
         }
@@ -110,7 +110,7 @@ impl Disk {
         }
     }
 
-    fn append(&mut self, entries: &[Entry]) -> Result<(), raftline_storage::Error> {
+    fn append(&mut self, entries: &[RaftEntry]) -> Result<(), raftline_storage::Error> {
         let Some(first) = entries.first().map(|entry| entry.log_id.index) else { return Ok(()) };
         if first < self.entries.next_index() {
             self.entries.truncate_from(first)?;

@@ -20,7 +20,7 @@ use raftline_storage::Fs;
 
 use super::disk::{Change, Disk, Job, State};
 use super::slow_disk::Pace;
-use super::types::{Entry, LogId, Types, Vote};
+use super::types::{LogId, RaftEntry, Types, Vote};
 use crate::fault::Faults;
 
 /// Bounds one message of replication, so that a follower that is catching up still hears heartbeats.
@@ -36,7 +36,7 @@ pub struct Log {
 
 struct Memory {
     state: State,
-    entries: BTreeMap<u64, Entry>,
+    entries: BTreeMap<u64, RaftEntry>,
     vote_save_time: Duration,
 }
 
@@ -95,14 +95,14 @@ impl RaftLogReader<Types> for Log {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
-    ) -> io::Result<Vec<Entry>> {
+    ) -> io::Result<Vec<RaftEntry>> {
         let from = (range.start_bound().cloned(), std::ops::Bound::Unbounded);
         let memory = self.memory.lock();
         let wanted = memory.entries.range(from).take_while(|(index, _)| range.contains(*index));
         Ok(wanted.map(|(_, entry)| entry.clone()).collect())
     }
 
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<RaftEntry>> {
         let mut entries = self.try_get_log_entries(start..end).await?;
         let mut bytes = 0;
         entries.retain(|entry| {
@@ -151,7 +151,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn append<I>(&mut self, entries: I, done: IOFlushed<Types>) -> io::Result<()>
     where
-        I: IntoIterator<Item = Entry> + Send,
+        I: IntoIterator<Item = RaftEntry> + Send,
     {
         let entries: Vec<_> = entries.into_iter().collect();
         self.memory.lock().entries.extend(entries.iter().map(|entry| (entry.log_id.index, entry.clone())));

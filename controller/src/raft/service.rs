@@ -10,7 +10,7 @@ use raftline_rpc::internal::raft_server;
 use tonic::{Request, Response, Result, Streaming};
 
 use super::Node;
-use super::types::{Entry, LogId, Meta, NodeId, Snapshot, Vote, Wire, malformed};
+use super::types::{LogId, Meta, NodeId, RaftEntry, Snapshot, Vote, Wire, malformed};
 use crate::blocking;
 
 impl Node {
@@ -81,7 +81,7 @@ impl raft_server::Raft for Node {
         let request = AppendEntriesRequest {
             vote: Vote::required(request.vote)?,
             prev_log_id: LogId::optional(request.previous)?,
-            entries: request.entries.into_iter().map(Entry::from_wire).collect::<Result<_, _>>()?,
+            entries: request.entries.into_iter().map(RaftEntry::from_wire).collect::<Result<_, _>>()?,
             leader_commit: LogId::optional(request.committed)?,
         };
         let append = self.appends.begin();

@@ -14,7 +14,7 @@ use raftline_storage::DataDir;
 
 use super::log::Log;
 use super::machine::{Machine, Snapshots};
-use super::types::{Entry, LogId, Meta, NodeId, Proposal, Snapshot, Vote};
+use super::types::{LogId, Meta, NodeId, Proposal, RaftEntry, Snapshot, Vote};
 use super::{DIRECTORY, open_files};
 use crate::blocking;
 use crate::fault::{Faults, fatal};
@@ -90,7 +90,7 @@ impl Survivor {
             let entry =
                 raftline_metadata::Entry { unix_ms, decided_on: image.offset(), changes: vec![change] };
             image.apply(MetadataOffset(index), &entry, &mut Delta::default()).map_err(fatal)?;
-            entries.push(Entry {
+            entries.push(RaftEntry {
                 log_id: log_id(index),
                 payload: EntryPayload::Normal(Proposal(entry.encode())),
             });

@@ -8,7 +8,7 @@ use openraft::{EntryPayload, RaftLogReader, StorageError};
 use raftline_proto::{ControllerId, DirectoryId};
 use raftline_storage::SimFs;
 
-use super::types::{Entry, LogId, Vote};
+use super::types::{LogId, RaftEntry, Vote};
 use super::*;
 use crate::history::Limits;
 
@@ -50,8 +50,8 @@ fn id(term: u64, index: u64) -> LogId {
     LogId::new(CommittedLeaderId::new(term), index)
 }
 
-fn blank(term: u64, index: u64) -> Entry {
-    Entry { log_id: id(term, index), payload: EntryPayload::Blank }
+fn blank(term: u64, index: u64) -> RaftEntry {
+    RaftEntry { log_id: id(term, index), payload: EntryPayload::Blank }
 }
 
 #[tokio::test]
@@ -81,5 +81,5 @@ async fn what_was_acknowledged_survives_a_power_cut() {
 fn an_entry_of_a_newer_format_is_refused() {
     use super::types::Wire;
     let stored = raftline_proto::internal::RaftEntry { format: 2, ..blank(1, 0).to_wire() };
-    assert!(Entry::from_wire(stored).unwrap_err().message.contains("has format 2"));
+    assert!(RaftEntry::from_wire(stored).unwrap_err().message.contains("has format 2"));
 }

@@ -26,7 +26,7 @@ openraft::declare_raft_types!(
         LeaderId = LeaderId<u64, NodeId>,
 );
 
-pub type Entry = alias::EntryOf<Types>;
+pub type RaftEntry = alias::EntryOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
 pub type Meta = alias::SnapshotMetaOf<Types>;
@@ -194,7 +194,7 @@ impl Wire for Membership {
     }
 }
 
-impl Wire for Entry {
+impl Wire for RaftEntry {
     type Form = wire::RaftEntry;
 
     fn to_wire(&self) -> Self::Form {
@@ -215,7 +215,7 @@ impl Wire for Entry {
                 EntryPayload::Membership(Membership::from_wire(membership)?)
             }
         };
-        Ok(Entry { log_id: LogId::required(form.id)?, payload })
+        Ok(RaftEntry { log_id: LogId::required(form.id)?, payload })
     }
 }
 

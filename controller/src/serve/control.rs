@@ -50,7 +50,7 @@ impl Control for Services {
             cluster: ClusterId::from_optional_bytes(&request.cluster_id)?,
             broker: BrokerId(request.broker_id),
             directory: DirectoryId::from_bytes(&request.directory_id)?,
-            run: IncarnationId::from_bytes(&request.incarnation_id)?,
+            incarnation: IncarnationId::from_bytes(&request.incarnation_id)?,
             address: request.address,
             listeners: request.listeners,
             rack: request.rack,

@@ -4,10 +4,8 @@
 //! here, by its schema, and one with too many never reaches the decoder whole.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::sync::LazyLock;
 
-use bytes::Buf;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use prost_types::field_descriptor_proto::{Label, Type};

@@ -12,7 +12,7 @@ use raftline_proto::{LeaderEpoch, Now, PartitionId};
 
 use super::disk::{Cursor, Disk, Fate, Place};
 use super::journal::{Change, Op};
-use super::state::{Damage, Entry, FileKind, Producers, Segment, SegmentFile, Write};
+use super::state::{Damage, FileKind, Producers, Segment, SegmentEntry, SegmentFile, Write};
 use super::table::Table;
 use super::{Log, ReadError};
 use crate::Error;
@@ -65,7 +65,7 @@ impl<'a> Replay<'a> {
             }
             (Change::Append(batch), Some(broken)) => {
                 let from = batch.header().base_offset;
-                let entry = Entry { position: segment_size, from, earlier_timestamp: i64::MAX, batch };
+                let entry = SegmentEntry { position: segment_size, from, earlier_timestamp: i64::MAX, batch };
                 broken.adopt_logs.push(Write { sequence, file: broken.file.clone(), entry });
             }
             (Change::Roll { base, .. }, None) if base > end => return Err(self.misfit(id)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use raftline_decide::quorum::Identity;
 use raftline_proto::{ControllerId, DirectoryId};
 
-use super::raft::{Entry, Stored, Volatile};
+use super::raft::{ModelEntry, Stored, Volatile};
 use crate::world::ms;
 
 type Step = Box<dyn FnOnce(&mut Net)>;
@@ -29,7 +29,7 @@ pub struct Net {
     /// Messages from the first to the second are lost.
     pub blocked: BTreeSet<(ControllerId, ControllerId)>,
     pub leaders: BTreeMap<u64, Identity>,
-    pub committed: Vec<Entry>,
+    pub committed: Vec<ModelEntry>,
     steps: BTreeMap<(Duration, u64), Step>,
     last_serial: u64,
 }

@@ -30,7 +30,7 @@ impl Config {
 }
 
 /// Its term, and the membership from it on.
-pub type Entry = (u64, Config);
+pub type ModelEntry = (u64, Config);
 
 /// What survives a crash.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +38,7 @@ pub struct Stored {
     pub term: u64,
     pub voted_for: Option<Identity>,
     pub has_leader: bool,
-    pub log: Vec<Entry>,
+    pub log: Vec<ModelEntry>,
 }
 
 #[derive(Debug, Default)]
@@ -157,7 +157,14 @@ impl Net {
         self.call(me, me, HEARTBEAT, move |net| net.replicate(me, term));
     }
 
-    fn on_append(&mut self, me: Identity, leader: Identity, term: u64, log: Vec<Entry>, committed: usize) {
+    fn on_append(
+        &mut self,
+        me: Identity,
+        leader: Identity,
+        term: u64,
+        log: Vec<ModelEntry>,
+        committed: usize,
+    ) {
         let (time, node, held) = (self.time, self.node(me), log.len());
         if term < node.stored.term {
             let later = node.stored.term;

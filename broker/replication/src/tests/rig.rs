@@ -87,7 +87,7 @@ impl Rig {
             id: BrokerId(id),
             epoch,
             directory: DirectoryId::from_u128(id.into()),
-            run: IncarnationId::from_u128(epoch.0.into()),
+            incarnation: IncarnationId::from_u128(epoch.0.into()),
             address: String::new(),
             listeners: BTreeMap::new(),
             rack: None,

@@ -18,7 +18,7 @@ const BROKERS: u32 = 4;
 struct World {
     cluster: Cluster,
     /// The latest run of each broker. Those in `dead` have crashed.
-    runs: BTreeMap<u32, Registration>,
+    registrations: BTreeMap<u32, Registration>,
     dead: BTreeSet<u32>,
     holders: BTreeMap<PartitionId, BTreeSet<BrokerId>>,
 }
@@ -26,16 +26,16 @@ struct World {
 impl World {
     fn new() -> World {
         let mut cluster = Cluster::with_entry_bytes(0, 300);
-        let runs: BTreeMap<_, _> = (1..=BROKERS).map(|id| (id, cluster.registration(id))).collect();
-        runs.values().for_each(|run| cluster.join(run.clone()));
+        let registrations: BTreeMap<_, _> = (1..=BROKERS).map(|id| (id, cluster.registration(id))).collect();
+        registrations.values().for_each(|run| cluster.join(run.clone()));
         cluster.create("t", 5, 3, &[]).unwrap();
         cluster.create("r", 4, 3, REPLICATED).unwrap();
-        World { cluster, runs, dead: BTreeSet::new(), holders: BTreeMap::new() }
+        World { cluster, registrations, dead: BTreeSet::new(), holders: BTreeMap::new() }
     }
 
     /// Whether the registration on record is that of the broker's latest run.
     fn is_current(&self, image: &Image, id: BrokerId) -> bool {
-        image.broker(id).unwrap().run == self.runs[&id.0].run
+        image.broker(id).unwrap().incarnation == self.registrations[&id.0].incarnation
     }
 
     fn is_up(&self, id: BrokerId) -> bool {
@@ -126,8 +126,9 @@ impl World {
     }
 
     fn restart(&mut self, id: u32, wipe: bool) {
-        let directory = if wipe { self.cluster.wiped(id).directory } else { self.runs[&id].directory };
-        self.runs.insert(id, Registration { directory, ..self.cluster.registration(id) });
+        let directory =
+            if wipe { self.cluster.wiped(id).directory } else { self.registrations[&id].directory };
+        self.registrations.insert(id, Registration { directory, ..self.cluster.registration(id) });
         self.dead.remove(&id);
         self.cluster.tell(id, Event::Disconnected);
         // Requests of the earlier run die with it.
@@ -147,7 +148,7 @@ impl World {
         if self.is_up(BrokerId(id)) {
             self.cluster.heartbeat(id, false);
         } else if !self.dead.contains(&id) {
-            self.cluster.submit(Command::Register(self.runs[&id].clone()));
+            self.cluster.submit(Command::Register(self.registrations[&id].clone()));
         }
     }
 
@@ -214,7 +215,10 @@ fn check_change(before: &Image, after: &Image, old: &Partition, new: &Partition)
     assert!(new.leader_epoch.0 - old.leader_epoch.0 <= new.epoch.0 - old.epoch.0);
     for id in &new.replicas {
         let (was, is) = (before.broker(*id).unwrap(), after.broker(*id).unwrap());
-        assert!(was.run == is.run || !new.isr.contains(id), "a new run is in the ISR of {new:?}");
+        assert!(
+            was.incarnation == is.incarnation || !new.isr.contains(id),
+            "a new run is in the ISR of {new:?}"
+        );
         let has_claim = [&new.isr, &new.eligible, &new.last_known_elr].iter().any(|set| set.contains(id));
         assert!(was.directory == is.directory || !has_claim, "a new directory has a claim on {new:?}");
         let unfenced = was.state == BrokerState::Fenced && is.state == BrokerState::Active;

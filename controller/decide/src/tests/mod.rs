@@ -170,7 +170,7 @@ impl Cluster {
             cluster: None,
             broker: BrokerId(id),
             directory: known.map_or(DirectoryId::from_u128(id.into()), |broker| broker.directory),
-            run: IncarnationId::from_u128(self.counter.into()),
+            incarnation: IncarnationId::from_u128(self.counter.into()),
             address: format!("broker:{id}"),
             listeners: Default::default(),
             rack: None,

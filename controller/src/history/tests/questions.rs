@@ -74,7 +74,7 @@ fn broker(id: u32, state: BrokerState) -> Record {
         id: BrokerId(id),
         epoch: BrokerEpoch(id.into()),
         directory: DirectoryId::from_u128(id.into()),
-        run: IncarnationId::from_u128(id.into()),
+        incarnation: IncarnationId::from_u128(id.into()),
         address: format!("b{id}:1"),
         listeners: Default::default(),
         rack: None,

@@ -17,9 +17,9 @@ use crate::File;
 use crate::error::Context;
 use crate::fs::Mode;
 use crate::logs::ReadError;
-use crate::logs::state::{Damage, Entry, FileKind, GAP_LEN, SegmentFile, gap_marker};
+use crate::logs::state::{Damage, FileKind, GAP_LEN, SegmentEntry, SegmentFile, gap_marker};
 
-/// The start of an entry, in the terms of [`Entry`].
+/// The start of an entry, in the terms of [`SegmentEntry`].
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
     pub position: u64,
@@ -91,7 +91,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads and verifies the next entry.
-    pub fn take(&mut self) -> Result<Entry, ReadError> {
+    pub fn take(&mut self) -> Result<SegmentEntry, ReadError> {
         let header = self.peek()?;
         let gap_len = self.gap_len();
         self.fill(gap_len + header.len)?;
@@ -99,7 +99,7 @@ impl<'a> Cursor<'a> {
         let batch = Batch::split_from(&mut bytes).map_err(|error| self.damaged(error))?;
         let Place { position, from, earlier_timestamp } = self.place;
         self.skip(&header);
-        Ok(Entry { position, from, earlier_timestamp, batch })
+        Ok(SegmentEntry { position, from, earlier_timestamp, batch })
     }
 
     pub fn damaged(&self, what: impl std::fmt::Display) -> ReadError {

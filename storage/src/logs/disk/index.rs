@@ -10,7 +10,7 @@ use raftline_proto::Offset;
 use super::{Cursor, Disk, Place};
 use crate::checksum;
 use crate::fs::Mode;
-use crate::logs::state::{Entry, FileKind, SegmentFile};
+use crate::logs::state::{FileKind, SegmentEntry, SegmentFile};
 
 pub const INTERVAL: u64 = 32 << 10;
 const SLOT_LEN: usize = 28;
@@ -20,7 +20,10 @@ pub fn slot_count(segment_size: u64) -> u64 {
 }
 
 /// The slots for neighbouring entries, and their position in the index.
-pub fn slots<'a>(file: &SegmentFile, entries: impl IntoIterator<Item = &'a Entry>) -> Option<(u64, Vec<u8>)> {
+pub fn slots<'a>(
+    file: &SegmentFile,
+    entries: impl IntoIterator<Item = &'a SegmentEntry>,
+) -> Option<(u64, Vec<u8>)> {
     let (mut first, mut slots) = (None, Vec::new());
     for entry in entries {
         let numbers = slot_count(entry.position)..slot_count(entry.end_position());

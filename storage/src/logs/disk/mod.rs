@@ -16,7 +16,7 @@ pub(super) use cursor::{Cursor, Place};
 use parking_lot::Mutex;
 
 pub use self::aside::{Fate, Garbage};
-use super::state::{Damage, Entry, FileKind, Segment, SegmentFile, Write};
+use super::state::{Damage, FileKind, Segment, SegmentEntry, SegmentFile, Write};
 use crate::error::Context;
 use crate::fs::{Mode, Space, Volume};
 use crate::{Error, File, Fs};
@@ -140,7 +140,7 @@ impl Disk {
     pub fn write_index<'a>(
         &self,
         file: &SegmentFile,
-        entries: impl IntoIterator<Item = &'a Entry>,
+        entries: impl IntoIterator<Item = &'a SegmentEntry>,
     ) -> Result<(), Error> {
         let Some((position, slots)) = index::slots(file, entries) else { return Ok(()) };
         self.change(file, FileKind::Index, "write", |index| index.write_at(position, &[&slots]))

@@ -17,5 +17,5 @@ pub use log::Log;
 pub(super) use pipeline::{Need, Unsynced, Usage, Write};
 pub(super) use producers::Producers;
 pub use producers::{ProducerSummary, Sequence};
-pub(super) use segment::{Entry, FileKind, GAP_LEN, Segment, SegmentFile, gap_marker};
+pub(super) use segment::{FileKind, GAP_LEN, Segment, SegmentEntry, SegmentFile, gap_marker};
 pub use transactions::{Aborted, Outcomes, Transaction};

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 
 use raftline_proto::Offset;
 
-use super::{Entry, SegmentFile};
+use super::{SegmentEntry, SegmentFile};
 
 /// What a queued batch costs in memory beyond its bytes.
 const OVERHEAD_BYTES: u64 = 256;
@@ -39,7 +39,7 @@ struct Step {
 pub struct Write {
     pub sequence: u64,
     pub file: Arc<SegmentFile>,
-    pub entry: Entry,
+    pub entry: SegmentEntry,
 }
 
 impl Write {

@@ -28,7 +28,7 @@ pub fn gap_marker(from: Offset, to: Offset) -> [u8; GAP_LEN] {
 
 /// A batch and its place in a segment file.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct SegmentEntry {
     pub position: u64,
     /// Where the entry before this one ended.
     pub from: Offset,
@@ -37,7 +37,7 @@ pub struct Entry {
     pub batch: Batch,
 }
 
-impl Entry {
+impl SegmentEntry {
     pub fn gap(&self) -> Option<[u8; GAP_LEN]> {
         self.has_gap().then(|| gap_marker(self.from, self.batch.header().base_offset))
     }
@@ -154,7 +154,7 @@ impl Segment {
         }
     }
 
-    pub fn add(&mut self, batch: Batch, appended_ms: i64) -> Entry {
+    pub fn add(&mut self, batch: Batch, appended_ms: i64) -> SegmentEntry {
         let header = batch.header();
         if self.first_timestamp < 0 {
             self.first_timestamp = header.max_timestamp;
@@ -162,8 +162,12 @@ impl Segment {
         if header.has_untimed_record() {
             self.untimed_ms = self.untimed_ms.max(appended_ms);
         }
-        let entry =
-            Entry { position: self.size, from: self.end, earlier_timestamp: self.max_timestamp, batch };
+        let entry = SegmentEntry {
+            position: self.size,
+            from: self.end,
+            earlier_timestamp: self.max_timestamp,
+            batch,
+        };
         self.size = entry.end_position();
         self.end = entry.batch.header().end_offset();
         self.max_timestamp = self.max_timestamp.max(entry.batch.header().max_timestamp);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use raftline_metadata::Image;
-use raftline_proto::assignor::{Assignor, Subscriber, TopicPartition};
+use raftline_proto::assignor::{Subscriber, TopicPartition};
 use raftline_proto::{Now, PartitionId};
 
 use crate::group::Outbox;

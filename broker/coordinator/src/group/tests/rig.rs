@@ -92,7 +92,7 @@ impl Rig {
             id: BrokerId(1),
             epoch: BrokerEpoch(1),
             directory: DirectoryId::from_u128(1),
-            run: IncarnationId::from_u128(1),
+            incarnation: IncarnationId::from_u128(1),
             address: String::new(),
             rack: None,
             listeners: Default::default(),
