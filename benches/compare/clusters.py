@@ -2,12 +2,9 @@
 
 import abc
 import base64
-import json
 import os
 import re
 import shutil
-import socket
-import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,14 +14,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import machine
+from raftline_testing import processes
+from raftline_testing.addresses import HOST, free_port
+from raftline_testing.cli import Cli, node_arguments
+from raftline_testing.processes import Process
+from raftline_testing.waiting import Patience
 from wire import PATIENCE_S, Address, Connection
 
-HOST = "127.0.0.1"
-# Outgoing connections get ports from 32768 up, and so never take that of a node which is down.
 PORTS = range(10_000, 12_000)
-LOG_TAIL_BYTES = 2000
-# By any cluster of this run, which may not have started yet.
-taken_ports: set[int] = set()
+
+# Some waits are measurements. The pause grows to a fiftieth of the wait so far, which bounds their error.
+wait_for = Patience(PATIENCE_S, pause=0.005, backoff=1 / 50).wait_for
 
 
 @dataclass
@@ -33,38 +33,18 @@ class Node:
     role: str
     address: Address
     folder: Path
-    process: subprocess.Popen[bytes] = field(init=False, repr=False)
+    process: Process = field(init=False, repr=False)
 
     @property
     def contact(self) -> str:
         return f"{HOST}:{self.address[1]}"
 
-    @property
-    def log(self) -> Path:
-        return self.folder.with_suffix(".log")
-
     def kill(self) -> None:
         self.process.kill()
-        self.process.wait()
-
-
-def free_port() -> int:
-    for port in sorted(set(PORTS) - taken_ports, key=lambda _: os.urandom(4)):
-        with socket.socket() as probe:
-            try:
-                probe.bind((HOST, port))
-            except OSError:
-                continue
-        taken_ports.add(port)
-        return port
-    raise OSError(f"no port in {PORTS} is free")
 
 
 def output(command: list[str]) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
-    if done.returncode:
-        raise ChildProcessError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
+    return processes.output(*command, timeout=PATIENCE_S)
 
 
 class Cluster(abc.ABC):
@@ -77,12 +57,11 @@ class Cluster(abc.ABC):
     def __init__(self, parent: Path, size: int = 3) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=parent))
         self.controllers, self.brokers = (
-            [Node(id, role, (HOST, free_port()), self.folder / f"{role}-{id}") for id in ids]
+            [Node(id, role, (HOST, free_port(PORTS)), self.folder / f"{role}-{id}") for id in ids]
             for role, ids in [("controller", range(1, 1 + size)), ("broker", range(101, 101 + size))]
         )
         self.nodes = self.controllers + self.brokers
         self.bootstrap = ",".join(broker.contact for broker in self.brokers)
-        self.quorum = ",".join(f"{node.id}@{node.contact}" for node in self.controllers)
         self.cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -99,12 +78,11 @@ class Cluster(abc.ABC):
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, Exception):
             for node in self.nodes:
-                error.add_note(f"--- {node.log.name}\n{node.log.read_text()[-LOG_TAIL_BYTES:]}")
+                error.add_note(node.process.tail())
         self.cleanup.close()
 
     def start(self, node: Node) -> None:
-        with node.log.open("ab") as log:
-            node.process = subprocess.Popen(self.command(node), stdout=log, stderr=log)
+        node.process = Process(node.folder, self.command(node), merged=True)
         self.cleanup.callback(node.kill)
 
     def connect(self, address: Address) -> Connection:
@@ -150,17 +128,14 @@ class Raftline(Cluster):
         """There is no format step."""
 
     def command(self, node: Node) -> list[str]:
-        place = ["--id", str(node.id), "--data-dir", str(node.folder), "--listen", node.contact]
-        if node.role == "controller":
-            return [self.binary, node.role, *place, "--quorum", self.quorum]
-        controllers = ",".join(controller.contact for controller in self.controllers)
-        return [self.binary, node.role, *place, "--controllers", controllers]
+        controllers = {controller.id: controller.contact for controller in self.controllers}
+        return [self.binary, *node_arguments(node.id, node.folder, node.contact, controllers)]
 
     def client_flags(self) -> list[str]:
-        return ["--bootstrap", self.bootstrap]
+        return []
 
     def ask(self, arguments: str) -> Any:
-        return json.loads(output([self.binary, *arguments.split(), "--json", *self.client_flags()]))
+        return Cli(self.binary, self.bootstrap, self.client_flags(), PATIENCE_S).ask(*arguments.split())
 
     def active_controller(self) -> Node:
         leader = self.ask("quorum status")["leader"]
@@ -198,13 +173,14 @@ class Kafka(Cluster):
 
     def prepare(self) -> None:
         cluster_id = base64.urlsafe_b64encode(b"\x10" + os.urandom(15)).decode().rstrip("=")
+        voters = ",".join(f"{node.id}@{node.contact}" for node in self.controllers)
 
         def format_storage(node: Node) -> None:
             listener = "CONTROLLER" if node.role == "controller" else "PLAINTEXT"
             settings = {
                 "process.roles": node.role,
                 "node.id": node.id,
-                "controller.quorum.voters": self.quorum,
+                "controller.quorum.voters": voters,
                 "controller.listener.names": "CONTROLLER",
                 "listeners": f"{listener}://{node.contact}",
                 "log.dirs": node.folder,

@@ -6,10 +6,9 @@ import time
 
 import loads
 import wire
-from clusters import Cluster
-from machine import wait_for
+from clusters import Cluster, wait_for
 from topics import Topic, random_batch
-from wire import PATIENCE_S, Connection
+from wire import Connection
 
 
 def leader_pause(cluster: Cluster, fault: signal.Signals) -> float:
@@ -28,11 +27,11 @@ def leader_pause(cluster: Cluster, fault: signal.Signals) -> float:
             return None
 
         started = time.monotonic()
-        leader.process.send_signal(fault)
-        wait_for("a new leader", write_to_successor, PATIENCE_S)
+        leader.process.signal(fault)
+        wait_for("a new leader", write_to_successor)
         pause = time.monotonic() - started
         if fault == signal.SIGSTOP:
-            leader.process.send_signal(signal.SIGCONT)
+            leader.process.signal(signal.SIGCONT)
         else:
             leader.kill()
             cluster.start(leader)

@@ -5,12 +5,10 @@ import socket
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
-T = TypeVar("T")
 MB, GB, MIB = 10**6, 10**9, 1 << 20
 
 
@@ -34,17 +32,6 @@ def cpu_seconds(pids: Iterable[int]) -> float:
 def memory_mb(pids: Iterable[int]) -> float:
     """Proportional set size: a page that several of the processes share counts once."""
     return sum(int(_field(Path(f"/proc/{pid}/smaps_rollup"), "Pss").split()[0]) for pid in pids) * 1024 / MB
-
-
-def wait_for(what: str, answer: Callable[[], T | None], patience_s: float, pause_s: float = 0.005) -> T:
-    """Asks until there is an answer. The pause grows to a fiftieth of the wait so far."""
-    started = time.monotonic()
-    while (found := answer()) is None:
-        waited = time.monotonic() - started
-        if waited > patience_s:
-            raise TimeoutError(f"gave up after {patience_s:.0f} s of waiting for {what}")
-        time.sleep(max(pause_s, waited / 50))
-    return found
 
 
 def disk_limit(folder: Path, seconds: float, cached: bool) -> tuple[float, float]:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import loads
 import wire
-from clusters import Node, Raftline
+from clusters import Node, Raftline, wait_for
 from comparison import Plan, note
-from machine import GB, cpu_seconds, memory_mb, wait_for
+from machine import GB, cpu_seconds, memory_mb
 from report import Row
 from topics import Topic
 from wire import PATIENCE_S, Connection
@@ -91,7 +91,7 @@ def leads(broker: Node) -> int:
 
 
 def wait_for_leaders(brokers: list[Node], partitions: int) -> None:
-    wait_for("the leaders", lambda: sum(map(leads, brokers)) == partitions or None, PATIENCE_S, 0.02)
+    wait_for("the leaders", lambda: sum(map(leads, brokers)) == partitions, pause=0.02)
 
 
 def create(cluster: Raftline, partitions: int) -> Cost:

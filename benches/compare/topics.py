@@ -8,9 +8,8 @@ from collections import defaultdict
 from typing import Self
 
 import wire
-from clusters import Cluster, Node
-from machine import wait_for
-from wire import PATIENCE_S, Address, Connection
+from clusters import Cluster, Node, wait_for
+from wire import Address, Connection
 
 PREFIX = "compare-"
 RECORD_BYTES = 1024
@@ -44,7 +43,7 @@ class Topic:
                     return wire.create_topic(connection, self.name, partitions, replicas, settings) or None
             return None
 
-        wait_for(f"{cluster.name} to create a topic", create, PATIENCE_S)
+        wait_for(f"{cluster.name} to create a topic", create)
 
     def __enter__(self) -> Self:
         self.write_to_each()
@@ -97,7 +96,7 @@ class Topic:
                     )
             return None if unwritten else True
 
-        wait_for(f"{self.cluster.name} to take a write in every partition", attempt, PATIENCE_S)
+        wait_for(f"{self.cluster.name} to take a write in every partition", attempt)
 
     def wait_until_in_sync(self) -> None:
         """As every broker sees it."""
@@ -108,5 +107,5 @@ class Topic:
                 return len(layout.leaders) == self.partitions and not layout.under_replicated
             return False
 
-        wait_for("every replica", lambda: all(map(in_sync, self.cluster.brokers)) or None, PATIENCE_S, 0.1)
+        wait_for("every replica", lambda: all(map(in_sync, self.cluster.brokers)), pause=0.1)
         self.refresh()

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from cluster import Cluster
-from processes import Process
+from raftline_testing.cluster import Cluster
+from raftline_testing.processes import Process
 from wire import Connection
 
 Create = Callable[..., str]

@@ -15,8 +15,9 @@ from confluent_kafka.admin import (
     OffsetSpec,
 )
 
-from clients import numbered, read_all, refusal, send, until, values
+from clients import numbered, read_all, refusal, send, values
 from conftest import Create
+from raftline_testing.waiting import until
 
 
 def only(futures: dict[Any, Future[Any]]) -> Future[Any]:

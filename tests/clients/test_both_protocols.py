@@ -8,10 +8,11 @@ from typing import Any
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from clients import committed, described, numbered, read_all, send, until
-from cluster import Cluster
+from clients import committed, described, numbered, read_all, send
 from conftest import Create, Spawn
 from processes import CLIENTS
+from raftline_testing.cluster import Cluster
+from raftline_testing.waiting import until
 
 NOW = int(time.time() * 1000)
 RECORDS: list[dict[str, Any]] = [

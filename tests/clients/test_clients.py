@@ -7,10 +7,12 @@ from collections.abc import Iterator
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from clients import committed, described, read_all, until
-from cluster import Cluster
+from clients import committed, described, read_all
 from conftest import Create, Dial, Spawn
-from processes import CLIENTS, DEADLINE, Process, run
+from processes import CLIENTS
+from raftline_testing.cluster import Cluster
+from raftline_testing.processes import Process, run
+from raftline_testing.waiting import DEADLINE, until
 
 CODECS = {"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 PARTITIONS = 6

@@ -10,10 +10,12 @@ import pytest
 from confluent_kafka import ConsumerGroupType
 from confluent_kafka.admin import AdminClient
 
-from clients import consumer, described, numbered, send, until
-from cluster import Cluster
+from clients import consumer, described, numbered, send
 from conftest import Create, Spawn
-from processes import BUILT, HERE, JAVA, Process, run
+from processes import BUILT, HERE, JAVA
+from raftline_testing.cluster import Cluster
+from raftline_testing.processes import Process, run
+from raftline_testing.waiting import until
 
 MEMBERS: dict[str, Sequence[object]] = {
     "java": [*JAVA, "Member"],

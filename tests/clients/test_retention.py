@@ -6,8 +6,8 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 import wire
-from clients import until
 from conftest import Create, Dial
+from raftline_testing.waiting import until
 from wire import batch
 
 EARLIEST = -2

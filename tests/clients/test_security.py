@@ -11,11 +11,13 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, ThrottleEvent, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from clients import committed, consumer, numbered, read_all, refusal, send, until, values
-from cluster import BROKERS
+from clients import committed, consumer, numbered, read_all, refusal, send, values
 from conftest import Spawn
-from processes import CLIENTS, DEADLINE, JAVA, run
-from secured import CERTIFICATE, PASSWORD, PLAIN, SCRAM_256, SCRAM_512, Login, SecuredCluster
+from processes import CLIENTS, JAVA
+from raftline_testing.cluster import BROKERS
+from raftline_testing.processes import run
+from raftline_testing.secured import CERTIFICATE, PASSWORD, PLAIN, SCRAM_256, SCRAM_512, Login, SecuredCluster
+from raftline_testing.waiting import DEADLINE, until
 
 Tool = Callable[..., str]
 # The kind of resource, its name, whether that is a prefix, the host, the operation, and whether it denies.
@@ -170,7 +172,7 @@ def test_a_member_needs_both_its_topic_and_its_group(
 ) -> None:
     cluster.run("produce", topic, stdin="secret\n")
     member = spawn(*consuming(cluster, client, cluster.enrol(topic, SCRAM_512, f"{right} {topic}"), topic))
-    assert member.child.wait(DEADLINE) != 0
+    assert member.wait(DEADLINE) != 0
     assert error in member.log.read_text()
     assert member.out.read_text() == ""
 

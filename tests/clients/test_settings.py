@@ -6,9 +6,10 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, ConfigResource, ConfigSource, NewTopic
 
-from cluster import BROKERS, Cluster
 from conftest import Create
-from processes import JAVA, run
+from processes import JAVA
+from raftline_testing.cluster import BROKERS, Cluster
+from raftline_testing.processes import run
 
 MONTH_MS = str(30 * 86_400_000)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,13 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
-from clients import committed, numbered, read_all, send, until
-from cluster import BROKERS, CONTROLLER, Cluster, free_addresses
+from clients import committed, numbered, read_all, send
 from conftest import Create, Spawn
-from processes import CLIENTS, DEADLINE, JAVA, Process, run
+from processes import CLIENTS, JAVA
+from raftline_testing.addresses import free_addresses
+from raftline_testing.cluster import BROKERS, CONTROLLER, Cluster
+from raftline_testing.processes import Process, run
+from raftline_testing.waiting import DEADLINE, until
 
 TOOLS = "org.apache.kafka.tools"
 Tool = Callable[..., str]
@@ -190,7 +194,7 @@ def test_connect_workers_form_a_group(
         return spawn(*JAVA, "org.apache.kafka.connect.cli.ConnectDistributed", path)
 
     def has_members(count: int) -> bool:
-        assert workers[0].child.poll() is None, workers[0].tail()
+        assert not workers[0].has_exited(), workers[0].tail()
         groups: list[Any] = admin.list_groups(name, timeout=DEADLINE)
         return [(one.protocol_type, one.state, len(one.members)) for one in groups] == [
             ("connect", "Stable", count)
@@ -198,5 +202,5 @@ def test_connect_workers_form_a_group(
 
     workers = [start(address) for address in free_addresses(2)]
     until(lambda: has_members(2))
-    workers[1].child.terminate()
+    workers[1].signal(signal.SIGTERM)
     until(lambda: has_members(1))

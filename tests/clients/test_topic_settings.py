@@ -6,9 +6,10 @@ import pytest
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 
-from clients import read_all, refusal, send, until, values
-from cluster import Cluster
+from clients import read_all, refusal, send, values
 from conftest import Create, Dial
+from raftline_testing.cluster import Cluster
+from raftline_testing.waiting import until
 
 
 def shown(admin: AdminClient, topic: str) -> dict[str, str]:

@@ -7,10 +7,12 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from clients import committed, consumer, read_all, send, settings, take, until, values
-from cluster import Cluster
+from clients import committed, consumer, read_all, send, settings, take, values
 from conftest import Create, Spawn
-from processes import JAVA, run
+from processes import JAVA
+from raftline_testing.cluster import Cluster
+from raftline_testing.processes import run
+from raftline_testing.waiting import until
 
 
 def started(bootstrap: str, name: str, **config: Any) -> Producer:

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Browser, ConsoleMessage, Page, Playwright, expect, sync_playwright
 
-from cluster import PATIENCE_SECONDS, Cluster
+from cluster import ConsoleCluster
+from raftline_testing.processes import tail
+from raftline_testing.waiting import DEADLINE
 
 QUIET = [
     "--disable-gpu",
@@ -19,7 +21,7 @@ QUIET = [
     "--disable-sync",
 ]
 
-expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+expect.set_options(timeout=DEADLINE * 1000)
 
 
 def launch(playwright: Playwright) -> Browser:
@@ -35,15 +37,20 @@ def browser() -> Iterator[Browser]:
 
 
 @pytest.fixture
-def cluster(tmp_path: Path) -> Iterator[Cluster]:
-    with Cluster(tmp_path) as cluster:
-        yield cluster
+def cluster(tmp_path: Path) -> Iterator[ConsoleCluster]:
+    """If the test fails, pytest shows the end of each node's log."""
+    try:
+        with ConsoleCluster(tmp_path) as cluster:
+            yield cluster
+    finally:
+        for log in sorted(tmp_path.glob("*.log")):
+            print(tail(log))
 
 
 @pytest.fixture
-def page(browser: Browser, cluster: Cluster) -> Iterator[Page]:
+def page(browser: Browser, cluster: ConsoleCluster) -> Iterator[Page]:
     page = browser.new_page(viewport={"width": 1280, "height": 900}, color_scheme="light")
-    page.set_default_timeout(PATIENCE_SECONDS * 1000)
+    page.set_default_timeout(DEADLINE * 1000)
     requests, faults = [], []
 
     def on_message(message: ConsoleMessage) -> None:

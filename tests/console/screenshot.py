@@ -1,4 +1,7 @@
-"""Photographs the console of a busy cluster that has just lost a broker. Takes the folder to write to."""
+"""Photographs the console of a busy cluster that has just lost a broker. Takes the folder to write to.
+
+TEST_BINARY names another binary than target/debug/raftline.
+"""
 
 import math
 import random
@@ -12,7 +15,9 @@ from typing import Literal
 
 from playwright.sync_api import Page, sync_playwright
 
-from cluster import Cluster
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
+
+from cluster import ConsoleCluster
 from conftest import launch
 
 TOPICS = {"orders": 96, "payments": 48, "clickstream": 128, "inventory": 24, "audit": 12}
@@ -31,7 +36,7 @@ def feed(producer: subprocess.Popen[str], period: float) -> None:
         time.sleep(0.1)
 
 
-def photograph(cluster: Cluster, page: Page, folder: Path) -> None:
+def photograph(cluster: ConsoleCluster, page: Page, folder: Path) -> None:
     page.goto(cluster.url())
     time.sleep(105)
     cluster.kill(105)
@@ -46,7 +51,7 @@ def photograph(cluster: Cluster, page: Page, folder: Path) -> None:
 
 def main(folder: Path) -> None:
     clients: list[subprocess.Popen[str]] = []
-    with tempfile.TemporaryDirectory() as data, Cluster(Path(data), brokers=5) as cluster:
+    with tempfile.TemporaryDirectory() as data, ConsoleCluster(Path(data), brokers=5) as cluster:
         try:
             for topic, partitions in TOPICS.items():
                 replicas = "2" if topic == "clickstream" else "3"

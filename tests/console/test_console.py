@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import Locator, Page, expect
 
-from cluster import Cluster
+from cluster import ConsoleCluster
 
 MARKUP = '<img src="x" onerror="document.title=1"><b id="injected">&amp;</b>'
 
@@ -35,7 +35,7 @@ def first_cell_is(page: Page, broker: int, kind: str) -> None:
     raise AssertionError(f"the first cell of broker {broker} never got the colour of {kind}")
 
 
-def test_a_killed_broker_shows_and_its_partitions_explain_why(page: Page, cluster: Cluster) -> None:
+def test_a_killed_broker_shows_and_its_partitions_explain_why(page: Page, cluster: ConsoleCluster) -> None:
     cluster.run("topic", "create", "orders", "--partitions", "12")
     page.goto(cluster.url())
     expect(verdict(page)).to_have_text("Healthy")
@@ -53,13 +53,13 @@ def test_a_killed_broker_shows_and_its_partitions_explain_why(page: Page, cluste
     expect(why).to_contain_text("broker 103 was fenced")
     expect(why).to_contain_text("Start broker 103")
 
-    cluster.start(103)
+    cluster.launch(103)
     expect(why).to_contain_text("orders/0 is healthy")
     page.keyboard.press("Escape")
     expect(verdict(page)).to_have_text("Healthy")
 
 
-def test_the_timeline_shows_the_cluster_as_it_was(page: Page, cluster: Cluster) -> None:
+def test_the_timeline_shows_the_cluster_as_it_was(page: Page, cluster: ConsoleCluster) -> None:
     cluster.run("topic", "create", "orders", "--partitions", "3")
     page.goto(cluster.url("#timeline"))
     expect(region(page, "Moment")).to_contain_text("3 of 3")
@@ -83,7 +83,7 @@ def test_the_timeline_shows_the_cluster_as_it_was(page: Page, cluster: Cluster) 
     expect(region(page, "Moment")).to_contain_text("2 of 3")
 
 
-def test_markup_in_records_and_group_names_stays_text(page: Page, cluster: Cluster) -> None:
+def test_markup_in_records_and_group_names_stays_text(page: Page, cluster: ConsoleCluster) -> None:
     cluster.run("topic", "create", "notes", "--partitions", "1")
     cluster.run("group", "reset", MARKUP, "--topic", "notes", "--to", "start")
     line = f"{MARKUP}|{MARKUP}\n"
@@ -102,7 +102,7 @@ def test_markup_in_records_and_group_names_stays_text(page: Page, cluster: Clust
     expect(page.locator("main img, main i, #injected")).to_have_count(0)
 
 
-def test_records_can_be_paged_and_tailed_and_show_as_throughput(page: Page, cluster: Cluster) -> None:
+def test_records_can_be_paged_and_tailed_and_show_as_throughput(page: Page, cluster: ConsoleCluster) -> None:
     page.goto(cluster.url("#topics"))
     expect(page.get_by_text("No topics yet")).to_be_visible()
     cluster.run("topic", "create", "orders", "--partitions", "3")
@@ -128,7 +128,7 @@ def test_records_can_be_paged_and_tailed_and_show_as_throughput(page: Page, clus
     expect(region(page, "Throughput").get_by_role("img", name=re.compile("up to (?!1 KiB)"))).to_be_visible()
 
 
-def test_the_keyboard_reaches_an_explanation_and_the_theme(page: Page, cluster: Cluster) -> None:
+def test_the_keyboard_reaches_an_explanation_and_the_theme(page: Page, cluster: ConsoleCluster) -> None:
     cluster.run("topic", "create", "orders", "--partitions", "12")
     page.goto(cluster.url())
     expect(band(page, 101)).to_be_visible()
@@ -147,7 +147,9 @@ def test_the_keyboard_reaches_an_explanation_and_the_theme(page: Page, cluster: 
     expect(page.get_by_role("button", name="Light theme")).to_be_visible()
 
 
-def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(page: Page, cluster: Cluster) -> None:
+def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(
+    page: Page, cluster: ConsoleCluster
+) -> None:
     cluster.run("topic", "create", "orders")
     page.goto(cluster.url())
     expect(verdict(page)).to_have_text("Healthy")
@@ -163,12 +165,14 @@ def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(page: Page, 
         "href", cluster.url("#overview", broker=102)
     )
     for node in [1, 2, 101]:
-        cluster.start(node)
+        cluster.launch(node)
     expect(verdict(page)).to_have_text("Healthy")
     expect(page.get_by_role("alert")).to_be_empty()
 
 
-def test_a_hundred_thousand_partitions_take_few_elements_and_bytes(page: Page, cluster: Cluster) -> None:
+def test_a_hundred_thousand_partitions_take_few_elements_and_bytes(
+    page: Page, cluster: ConsoleCluster
+) -> None:
     for number in range(10):
         cluster.run("topic", "create", f"wide-{number}", "--partitions", "10000", "--replicas", "1")
     page.goto(cluster.url())

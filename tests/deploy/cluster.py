@@ -3,16 +3,17 @@
 import os
 import shlex
 import shutil
-import subprocess
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from commands import PATIENCE, ROOT, run, succeeds, wait_until
+from commands import PATIENCE, run, succeeds, wait_until
 from image import Image
 from manifests import Node
 from network import Host, Network
+from raftline_testing.cli import ROOT
+from raftline_testing.processes import Process
 
 
 class Cluster:
@@ -21,7 +22,7 @@ class Cluster:
         self.brokers = [node for node in nodes if node.role == "broker"]
         self.controllers = [node for node in nodes if node.role == "controller"]
         self.hosts: dict[str, Host] = {}
-        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.processes: dict[str, Process] = {}
         self.client_host = network.add_host()
         # The variables that clients log in with, and the files that they name.
         self.login: dict[str, str] = {}
@@ -86,21 +87,17 @@ class Cluster:
         self.wait_until_healthy(*self.nodes)
 
     def stop(self, node: Node) -> None:
-        process = self.processes.pop(node.name)
-        process.terminate()
-        assert process.wait(PATIENCE) == 0, self.network.log(node.name)
+        self.processes.pop(node.name).stop(PATIENCE)
         self.network.unplug(self.hosts.pop(node.name))
 
     def cut_power(self, node: Node) -> None:
         """Its peers are not even told that its connections have closed."""
         self.network.unplug(self.hosts.pop(node.name))
-        process = self.processes.pop(node.name)
-        process.kill()
-        process.wait()
+        self.processes.pop(node.name).kill()
 
     def is_healthy(self, node: Node) -> bool:
         """By the manifest's own check."""
-        assert self.processes[node.name].poll() is None, self.network.log(node.name)
+        assert not self.processes[node.name].has_exited(), self.network.log(node.name)
         if node.health_command:
             return succeeds(*self.inside(node, *node.health_command))
         return succeeds(*self.network.hub.curl(f"http://{self.hosts[node.name].address}:{node.health_url}"))
@@ -140,6 +137,6 @@ def main_job(client: Callable[..., str], topic: str) -> None:
     """Sends a text through a topic with three replicas. `client` runs a raftline command."""
     text = "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))) * 20
     client("topic", "create", topic, "--replicas", "3")
-    client("produce", topic, input=text)
+    client("produce", topic, stdin=text)
     identical = client("consume", topic, "--from-beginning", "--until-end") == text
     assert identical

@@ -1,38 +1,21 @@
-"""Running programs, and waiting for conditions."""
+"""This suite's limits on commands and waits."""
 
-import subprocess
-import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from functools import partial
 
-ROOT = Path(__file__).resolve().parents[2]
+from raftline_testing import processes
+from raftline_testing.cli import ROOT
+from raftline_testing.waiting import Patience
+
 DEPLOY = ROOT / "deploy"
 PATIENCE = 180
 
-
-def run(*command: str | Path, timeout: int = PATIENCE, **options: Any) -> str:
-    """Returns the stdout of a command that must succeed."""
-    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
-    assert done.returncode == 0, (
-        f"{command} exited with {done.returncode}:\n{done.stdout[-2000:]}{done.stderr}"
-    )
-    return done.stdout
+run = partial(processes.output, timeout=PATIENCE)
+succeeds = partial(processes.succeeds, timeout=PATIENCE)
+wait_until = Patience(PATIENCE, pause=0.2).wait_for
 
 
-def refusal(*command: str | Path) -> str:
+def refusal(*command: object) -> str:
     """Returns the stderr of a command that must fail."""
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE)
+    done = processes.attempt(*command, timeout=PATIENCE)
     assert done.returncode != 0, f"{command} succeeded:\n{done.stdout[-2000:]}"
     return done.stderr
-
-
-def succeeds(*command: str | Path) -> bool:
-    return subprocess.run(command, capture_output=True, timeout=PATIENCE).returncode == 0
-
-
-def wait_until(what: str, condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.2)

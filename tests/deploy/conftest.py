@@ -6,6 +6,7 @@ import pytest
 
 from image import Image
 from network import Network
+from raftline_testing.processes import tail
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -28,4 +29,4 @@ def network(tmp_path: Path) -> Iterator[Network]:
     finally:
         network.close()
         for log in sorted(tmp_path.glob("*.log")):
-            print(f"--- {log.name}", *log.read_text().splitlines()[-30:], sep="\n")
+            print(tail(log))

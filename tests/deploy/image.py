@@ -7,7 +7,8 @@ import json
 import os
 from pathlib import Path
 
-from commands import ROOT, run
+from commands import run
+from raftline_testing.cli import ROOT
 
 
 class Image:

@@ -5,12 +5,12 @@ Even the bridge is in a namespace of its own, so the machine's network is never 
 
 import os
 import signal
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from commands import run, succeeds, wait_until
+from raftline_testing.processes import Process
 
 SUBNET = "10.77.0"
 
@@ -33,7 +33,7 @@ class Network:
     def __init__(self, work: Path) -> None:
         self.work = work
         self.namespaces: list[str] = []
-        self.processes: list[subprocess.Popen[bytes]] = []
+        self.processes: list[Process] = []
         self.hosts_made = 0
         self.resolv_conf = work / "resolv.conf"
         self.resolv_conf.write_text(f"nameserver {SUBNET}.1\n")
@@ -52,7 +52,6 @@ class Network:
     def close(self) -> None:
         for process in self.processes:
             process.kill()
-            process.wait()
         for namespace in self.namespaces:
             succeeds("ip", "netns", "delete", namespace)
 
@@ -72,19 +71,18 @@ class Network:
         """Makes `names`, a map to addresses, all that DNS knows."""
         loads = self._loads()
         (self.work / "hosts").write_text("".join(f"{address} {name}\n" for name, address in names.items()))
-        self.dns.send_signal(signal.SIGHUP)
+        self.dns.signal(signal.SIGHUP)
         wait_until("DNS has the new names", lambda: self._loads() > loads)
 
-    def start(self, name: str, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-        with open(self.work / f"{name}.log", "a") as log:
-            self.processes.append(subprocess.Popen(command, stdout=log, stderr=log, **options))
+    def start(self, name: str, command: list[str], **options: Any) -> Process:
+        self.processes.append(Process(self.work / name, command, merged=True, **options))
         return self.processes[-1]
 
     def log(self, name: str) -> str:
         return (self.work / f"{name}.log").read_text()
 
     def _loads(self) -> int:
-        assert self.dns.poll() is None, self.log("dns")
+        assert not self.dns.has_exited(), self.log("dns")
         return self.log("dns").count(f"read {self.work}/hosts")
 
     def _namespace(self, address: str) -> Host:
@@ -96,4 +94,4 @@ class Network:
         return host
 
     def _ip(self, host: Host, *commands: str) -> None:
-        run("ip", "-netns", host.namespace, "-batch", "-", input="\n".join(commands) + "\n")
+        run("ip", "-netns", host.namespace, "-batch", "-", stdin="\n".join(commands) + "\n")

@@ -2,13 +2,13 @@
 
 import json
 import shlex
-import subprocess
 from typing import Any
 
 import yaml
 
 from commands import DEPLOY, wait_until
 from network import Network
+from raftline_testing.processes import attempt
 
 
 class Prometheus:
@@ -27,7 +27,7 @@ class Prometheus:
         command = self.host.curl(
             "--data-urlencode", f"query={expression}", "http://127.0.0.1:9090/api/v1/query"
         )
-        answer = subprocess.run(command, capture_output=True).stdout
+        answer = attempt(*command).stdout
         return json.loads(answer)["data"]["result"] if answer else []
 
     def wait_for(self, expression: str) -> None:

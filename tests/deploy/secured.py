@@ -14,11 +14,11 @@ from cluster import Cluster
 from commands import DEPLOY, run
 from image import Image
 from network import Network
+from raftline_testing.secured import certify_node
 
 
 def make_certificate(image: Image, folder: Path, name: str, *hosts: str, days: int = 730) -> None:
-    options = [f"--dir={folder}", f"--host={','.join(hosts)}", f"--days={days}", "--renew"]
-    run(image.files / "usr/local/bin/raftline", "cert", "node", name, *options)
+    certify_node(image.files / "usr/local/bin/raftline", folder, name, hosts, f"--days={days}", "--renew")
 
 
 class SecuredCompose(Cluster):

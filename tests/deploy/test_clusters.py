@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import subprocess
 import threading
 from functools import partial
 
@@ -60,15 +59,13 @@ def test_the_chart_starts_before_its_names_resolve_and_loses_nothing_in_a_rollin
     main_job(cluster.client, "text")
 
     cluster.client("topic", "create", "orders", "--partitions", "6", "--replicas", "3")
-    producer = network.start("producer", cluster.client_command("produce", "orders"), stdin=subprocess.PIPE)
+    producer = network.start("producer", cluster.client_command("produce", "orders"))
     numbers, updated = itertools.count(), threading.Event()
 
     def feed() -> None:
-        assert producer.stdin
-        with producer.stdin as lines:
+        with producer.stdin:
             while not updated.wait(0.01):
-                lines.write(b"%d\n" % next(numbers))
-                lines.flush()
+                producer.write([str(next(numbers))])
 
     feeder = threading.Thread(target=feed)
     feeder.start()
@@ -98,7 +95,7 @@ def test_the_chart_returns_from_a_power_cut_with_its_pods_at_each_others_address
     cluster = chart_cluster(network, image)
     cluster.start_all()
     cluster.client("topic", "create", "orders", "--partitions", "6", "--replicas", "3")
-    cluster.client("produce", "orders", input="kept\n")
+    cluster.client("produce", "orders", stdin="kept\n")
 
     before = {name: host.address for name, host in cluster.hosts.items()}
     for node in cluster.nodes:

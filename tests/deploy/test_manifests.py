@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 import manifests
-from commands import DEPLOY, ROOT, refusal, run
+from commands import DEPLOY, refusal, run
 from manifests import CHART, SECURITY
+from raftline_testing.cli import ROOT
 
 EVERY_OPTION = [
     'antiAffinity="preferred"',

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 
 from cluster import main_job
 from commands import DEPLOY, PATIENCE
@@ -17,7 +16,7 @@ def test_alerts_see_an_outage_and_every_query_finds_its_metrics(network: Network
     cluster = SecuredCompose(network, image)
     cluster.start_all()
     cluster.client(
-        "user", "create", "prometheus", input=(cluster.secrets / "prometheus-password").read_text()
+        "user", "create", "prometheus", stdin=(cluster.secrets / "prometheus-password").read_text()
     )
     cluster.client("acl", "allow", "prometheus", "describe", "--cluster", "--topic", "*", "--group", "*")
     for name in ("ca.pem", "prometheus-password"):
@@ -32,10 +31,9 @@ def test_alerts_see_an_outage_and_every_query_finds_its_metrics(network: Network
     cluster.cut_power(lost)
     alerts = "Raftline(NodeDown|BrokerFenced|PartitionsUnderReplicated|PartitionsRefuseWrites|WritesFailing)"
     prometheus.wait_for("raftline_cluster_under_min_isr_partitions > 0")
-    producer = network.start("producer", cluster.client_command("produce", "strict"), stdin=subprocess.PIPE)
-    assert producer.stdin
-    with producer.stdin as lines:
-        lines.write(b"waits for the third replica\n")
+    producer = network.start("producer", cluster.client_command("produce", "strict"))
+    with producer.stdin:
+        producer.write(["waits for the third replica"])
     prometheus.wait_for(f'count(count by (alertname) (ALERTS{{alertname=~"{alerts}"}})) == 5')
     cluster.start(lost)
     cluster.publish()

@@ -81,7 +81,7 @@ def test_the_secured_chart_serves_only_those_who_log_in_and_takes_a_renewal(
     # The notes say that a command in a pod needs no login.
     for node in (cluster.controllers[0], cluster.brokers[0]):
         run(*cluster.inside(node, "raftline", "cluster", "status"))
-    run(*cluster.inside(cluster.brokers[0], "raftline", "user", "create", "shop"), input="a password\n")
+    run(*cluster.inside(cluster.brokers[0], "raftline", "user", "create", "shop"), stdin="a password\n")
     assert "shop" in cluster.client("user", "list")
 
 

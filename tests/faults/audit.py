@@ -1,8 +1,9 @@
 """The end of a run: everything that anyone saw, and every disk, goes to the checker."""
 
 from cluster import Cluster
-from commands import Failure, run
+from commands import run
 from history import History, Sighting, parse
+from raftline_testing.waiting import Failure
 from workload import TOPICS, Workload
 
 

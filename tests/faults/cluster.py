@@ -1,14 +1,14 @@
 """Three controllers and three brokers, and what an operator can ask them."""
 
-import json
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
 import network
-from commands import Failure, run, wait_for
+from commands import run, wait_for
 from node import Node
+from raftline_testing.addresses import serves
+from raftline_testing.cli import Cli, is_healthy, node_arguments
+from raftline_testing.waiting import Failure
 
 DISK_RESERVE = 64 << 20
 BROKER_FLAGS = f"--replica-lag 3s --retention-check 1s --scrub-interval 3s --disk-reserve {DISK_RESERVE}"
@@ -26,11 +26,11 @@ class Cluster:
         self.brokers = [Node(binary, work, "broker", id) for id in (101, 102, 103)]
         self.nodes = self.controllers + self.brokers
         self.bootstrap = addresses(self.brokers)
-        quorum = ",".join(f"{node.id}@{node.address}" for node in self.controllers)
-        for node in self.controllers:
-            node.flags = ["--quorum", quorum, *CONTROLLER_FLAGS.split()]
-        for node in self.brokers:
-            node.flags = ["--controllers", addresses(self.controllers), *BROKER_FLAGS.split()]
+        quorum = {node.id: node.address for node in self.controllers}
+        for node in self.nodes:
+            flags = CONTROLLER_FLAGS if node in self.controllers else BROKER_FLAGS
+            place = node_arguments(node.id, node.data, node.address, quorum)
+            node.arguments = [*place, "--auth=false", *flags.split()]
 
     def create(self) -> None:
         network.create_bridge()
@@ -43,16 +43,18 @@ class Cluster:
             node.start()
         self.wait_until_healthy()
 
-    def command(self, arguments: str, nodes: list[Node] | None = None) -> list[str]:
-        return [str(self.binary), *arguments.split(), "--bootstrap", addresses(nodes or self.brokers)]
+    def cli(self, nodes: list[Node] | None = None) -> Cli:
+        return Cli(self.binary, addresses(nodes or self.brokers), timeout=None)
+
+    def command(self, arguments: str) -> list[str]:
+        return self.cli().command(*arguments.split())
 
     def ask(self, arguments: str, nodes: list[Node] | None = None) -> dict[str, Any]:
         """Empty if there is no answer."""
         try:
-            answer: dict[str, Any] = json.loads(run(*self.command(f"{arguments} --json", nodes)))
+            return self.cli(nodes).ask(*arguments.split())
         except Failure:
             return {}
-        return answer
 
     def active_controller(self, among: list[Node] | None = None) -> Node:
         nodes = among or self.controllers
@@ -70,12 +72,7 @@ class Cluster:
 
     def answers(self, node: Node) -> bool:
         """A node accepts connections, but does not answer, while it opens its files."""
-        try:
-            with closing(HTTPConnection(node.address, timeout=1)) as connection:
-                connection.request("GET", "/metrics")
-                return connection.getresponse().status == 200
-        except (OSError, HTTPException):
-            return False
+        return serves(node.address, "/metrics", timeout=1)
 
     def replace_disk(self, node: Node) -> None:
         """Starts a stopped node with an empty directory. A controller's former self looks healthy for
@@ -105,13 +102,13 @@ class Cluster:
             return f"the voters are {voters}"
         for node in self.brokers:
             status = self.ask("cluster status", [node])
-            if status.get("verdict") != "healthy" or len(status["brokers"]) != len(self.brokers):
+            if not is_healthy(status, len(self.brokers)):
                 return f"{node} says {status.get('problems', 'nothing')}"
         return None
 
     def wait_until_healthy(self) -> None:
-        def is_healthy() -> bool:
+        def is_whole() -> bool:
             self.check_running()
             return self.ailment() is None
 
-        wait_for(lambda: f"a healthy cluster, and {self.ailment()}", is_healthy, pause=0.3)
+        wait_for(lambda: f"a healthy cluster, and {self.ailment()}", is_whole, pause=0.3)

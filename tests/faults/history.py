@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from typing import NamedTuple
 
-from commands import Failure
+from raftline_testing.waiting import Failure
 
 KEYS = 16
 # Compaction leaves these keys alone for long, so that a loss is not soon overwritten.

@@ -14,14 +14,13 @@ from random import Random, randrange
 
 from audit import audit
 from cluster import Cluster
-from commands import Failure
 from faults import FAULTS, Fault
+from raftline_testing.processes import tail
+from raftline_testing.waiting import Failure
 from rot import ROT
 from scene import Scene
 from usage import Usage, measure
 from workload import Workload
-
-LOG_LINES_SHOWN = 40
 
 
 def arguments() -> argparse.Namespace:
@@ -83,11 +82,7 @@ def main() -> int:
         torment(cluster, args)
     except Failure as failure:
         for log in sorted(args.work.glob("*.log")):
-            print(
-                f"\n---- {log.name}",
-                *log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:],
-                sep="\n",
-            )
+            print(f"\n{tail(log)}")
         print(f"\nFAILED with seed {args.seed}: {failure}")
         return 1
     finally:

@@ -3,14 +3,15 @@
 import os
 import shutil
 import signal
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from commands import Failure, run, wait_for
+from commands import run, wait_for
 from disk import Disk
 from network import Host
+from raftline_testing.processes import Process
+from raftline_testing.waiting import Failure
 
 SICKNESS = Path(__file__).resolve().parents[1] / "support/src/sickness.c"
 
@@ -24,9 +25,8 @@ class Node:
         self.disk = Disk(work / "images" / self.name, work / self.name)
         self.data = self.disk.path / "data"
         self.log = work / f"{self.name}.log"
-        self.flags: list[str] = []
-        self.process: subprocess.Popen[bytes] | None = None
-        self._log_start = 0
+        self.arguments: list[str] = []
+        self.process: Process | None = None
         self._symptoms, self._library = work / f"{self.name}-symptoms", work / "sickness.so"
         self._symptoms.mkdir()
         if not self._library.exists():
@@ -36,14 +36,9 @@ class Node:
         return self.name
 
     def start(self) -> None:
-        place = ["--id", self.id, "--data-dir", self.data, "--listen", self.address]
-        with self.log.open("ab") as log:
-            self._log_start = log.tell()
-            command = self.host.command(self.binary, self.role, *place, "--auth=false", *self.flags)
-            env = os.environ | {"LD_PRELOAD": str(self._library), "SICKNESS": str(self._symptoms)}
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env
-            )
+        command = self.host.command(self.binary, *self.arguments)
+        env = os.environ | {"LD_PRELOAD": str(self._library), "SICKNESS": str(self._symptoms)}
+        self.process = Process(self.log.with_suffix(""), command, merged=True, env=env)
 
     @contextmanager
     def sick_with(self, symptom: str) -> Iterator[None]:
@@ -55,10 +50,10 @@ class Node:
 
     def signal(self, number: signal.Signals) -> None:
         assert self.process
-        self.process.send_signal(number)
+        self.process.signal(number)
 
     def has_exited(self) -> bool:
-        return self.process is not None and self.process.poll() is not None
+        return self.process is not None and self.process.has_exited()
 
     def kill(self) -> None:
         self.signal(signal.SIGKILL)
@@ -66,12 +61,13 @@ class Node:
 
     def stop(self) -> None:
         self.signal(signal.SIGTERM)
-        if (status := self._reap()) != 0:
+        if (status := self._reap().wait()) != 0:
             raise Failure(f"{self} ended a clean stop with {status}")
 
     def expect_refusal(self, *causes: str) -> None:
         """It must end in an orderly way, with an error that has one of `causes`."""
-        status, last_words = self._reap(), self.logged().rpartition("error: ")[2]
+        ended = self._reap()
+        status, last_words = ended.wait(), ended.logged().rpartition("error: ")[2]
         if status != 1 or not any(cause in last_words for cause in causes):
             raise Failure(f"{self} ended with {status} and {last_words[-300:]!r}, and not for {causes}")
 
@@ -80,10 +76,11 @@ class Node:
 
     def logged(self) -> str:
         """Since its last start."""
-        return self.log.read_bytes()[self._log_start :].decode(errors="replace")
+        assert self.process
+        return self.process.logged()
 
-    def _reap(self) -> int:
+    def _reap(self) -> Process:
         assert self.process
         wait_for(f"{self} to exit", self.has_exited, pause=0.01)
-        status, self.process = self.process.returncode, None
-        return status
+        ended, self.process = self.process, None
+        return ended

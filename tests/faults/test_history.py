@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from commands import Failure
 from history import KEYS, History, Keeps, Sighting, key_of, parse, value_of
+from raftline_testing.waiting import Failure
 
 SENT = 3 * KEYS
 

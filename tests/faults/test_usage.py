@@ -1,6 +1,6 @@
 import pytest
 
-from commands import Failure
+from raftline_testing.waiting import Failure
 from usage import Usage
 
 

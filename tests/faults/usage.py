@@ -6,8 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from commands import Failure
 from node import Node
+from raftline_testing.waiting import Failure
 
 # Each may rise by a quarter, and by this much.
 SLACK = {"KiB of memory": 8 << 10, "threads": 8, "open files": 16, "files": 16}

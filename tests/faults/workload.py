@@ -1,14 +1,16 @@
 """Writers and readers, on the Rust client and on librdkafka, that must ride out every fault."""
 
-import subprocess
+import signal
 import sys
 import threading
 from functools import partial
 from pathlib import Path
 
 from cluster import Cluster
-from commands import Failure, run, wait_for
+from commands import run, wait_for
 from history import Keeps, key_of, parse, value_of
+from raftline_testing.processes import Process
+from raftline_testing.waiting import Failure
 
 PARTITIONS = 3
 BURSTS_PER_SECOND = 4
@@ -24,17 +26,16 @@ KAFKA_CLIENT = [sys.executable, str(Path(__file__).with_name("kafka_client.py"))
 class Client:
     def __init__(self, cluster: Cluster, name: str, command: list[str]) -> None:
         self.name = name
-        self.output, self.log = cluster.work / f"{name}.out", cluster.work / f"{name}.log"
-        with self.output.open("wb") as output, self.log.open("wb") as log:
-            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=log)
+        self.process = Process(cluster.work / name, command)
+        self.output, self.log = self.process.out, self.process.log
 
     def check_running(self) -> None:
-        if self.process.poll() is not None:
+        if self.process.has_exited():
             raise Failure(f"{self.name} gave up: {self.log.read_text()[-1000:]}")
 
     def expect_success(self) -> None:
-        wait_for(f"{self.name} to exit", lambda: self.process.poll() is not None)
-        if self.process.returncode != 0:
+        wait_for(f"{self.name} to exit", self.process.has_exited)
+        if self.process.wait() != 0:
             raise Failure(f"{self.name} failed: {self.log.read_text()[-1000:]}")
 
 
@@ -51,15 +52,11 @@ class Writer(Client):
         self._feeder.start()
 
     def _feed(self, burst: int) -> None:
-        assert self.process.stdin
-        with self.process.stdin as stdin:
+        with self.process.stdin:
             while not self._stop.wait(1 / BURSTS_PER_SECOND):
                 numbers = range(self.sent, self.sent + burst)
                 self.sent += burst
-                stdin.writelines(
-                    f"{key_of(self.client, n)}:{value_of(self.client, n)}\n".encode() for n in numbers
-                )
-                stdin.flush()
+                self.process.write(f"{key_of(self.client, n)}:{value_of(self.client, n)}" for n in numbers)
 
     def finish(self) -> None:
         self._stop.set()
@@ -151,5 +148,5 @@ class Workload:
         for reader in self.readers + self.members:
             if reader.topic == topic:
                 wait_for(f"{reader.name} to reach {ends}", partial(is_at_the_end, reader))
-                reader.process.terminate()
+                reader.process.signal(signal.SIGTERM)
                 reader.expect_success()

@@ -7,10 +7,11 @@ from typing import Any
 
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from clients import settings, until
-from cluster import BROKERS
+from clients import settings
 from mixed import BINARIES, CONTROLLERS, NEW, OLD, MixedCluster, role
-from processes import DEADLINE, Process, run
+from raftline_testing.cluster import BROKERS
+from raftline_testing.processes import Process, run
+from raftline_testing.waiting import DEADLINE, until
 
 FEATURE = "cluster config set num.partitions=4"
 
@@ -94,7 +95,7 @@ def membership(cluster: MixedCluster) -> object:
 
 def assert_old_binary_is_refused(cluster: MixedCluster, node: int) -> None:
     """In place of a node that is stopped: on its directory, and on an empty one."""
-    before, own = membership(cluster), cluster.folder / str(node)
+    before, own = membership(cluster), cluster.data_dir(node)
 
     def is_turned_away() -> bool:
         logs = (cluster.running[one].log.read_text() for one in CONTROLLERS if one != node)
@@ -106,7 +107,7 @@ def assert_old_binary_is_refused(cluster: MixedCluster, node: int) -> None:
         )
         try:
             if node in BROKERS or data_dir == own:
-                assert old.child.wait(DEADLINE) == 1 and "run a newer" in old.log.read_text(), old.tail()
+                assert old.wait(DEADLINE) == 1 and "run a newer" in old.log.read_text(), old.tail()
             else:
                 # A blank controller is sent nothing that would stop it. It waits, and gets no vote.
                 until(is_turned_away)

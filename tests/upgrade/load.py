@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from clients import consumer, read_all, settings, until
-from cluster import BROKERS
+from clients import consumer, read_all, settings
 from mixed import MixedCluster
-from processes import DEADLINE
+from raftline_testing.cluster import BROKERS
+from raftline_testing.waiting import DEADLINE, until
 
 EVENTS, PAYMENTS, PARTITIONS = "events", "payments", 3
 # Each reads EVENTS, by the group protocol that is its value.

@@ -7,10 +7,11 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from clients import until
-from cluster import BROKERS, Cluster
-from processes import DEADLINE, RAFTLINE
-from secured import SecuredCluster
+from raftline_testing.cli import RAFTLINE, Cli
+from raftline_testing.cluster import BROKERS, Cluster
+from raftline_testing.processes import attempt, succeeds
+from raftline_testing.secured import SecuredCluster
+from raftline_testing.waiting import until
 
 OLD, NEW = "old", "new"
 BINARIES = {OLD: os.environ["OLD_BINARY"], NEW: RAFTLINE}
@@ -37,8 +38,8 @@ class MixedCluster(Cluster):
         super().__init__(folder, CONTROLLERS)
         self.releases = dict.fromkeys(self.addresses, OLD)
 
-    def binary(self, node: int) -> str:
-        return BINARIES[self.releases[node]]
+    def program(self, node: int) -> list[str]:
+        return [BINARIES[self.releases[node]]]
 
     def nodes_on(self, release: str) -> list[int]:
         return [node for node, own in self.releases.items() if own == release]
@@ -47,9 +48,8 @@ class MixedCluster(Cluster):
         self, command: str, *, via: tuple[int, ...] = CONTROLLERS, cli: str = NEW, stdin: str = ""
     ) -> subprocess.CompletedProcess[str]:
         """Runs a command, split at spaces, with the command line of the release `cli`."""
-        bootstrap = ",".join(self.addresses[node] for node in via)
-        words = [BINARIES[cli], *command.split(), *self.client_flags(), "--bootstrap", bootstrap]
-        return subprocess.run(words, input=stdin, capture_output=True, text=True, timeout=DEADLINE)
+        client = Cli(BINARIES[cli], self.addresses_of(via), self.client_flags())
+        return attempt(*client.command(*command.split()), stdin=stdin)
 
     def output(self, command: str, **how: Any) -> str:
         done = self.attempt(command, **how)
@@ -73,8 +73,7 @@ class MixedCluster(Cluster):
         return answers[0]
 
     def is_in_sync(self, node: int) -> bool:
-        words = [self.binary(node), "probe", "--in-sync", self.addresses[node]]
-        return subprocess.run(words, capture_output=True, timeout=DEADLINE).returncode == 0
+        return succeeds(*self.program(node), "probe", "--in-sync", self.addresses[node])
 
     def wait_for_health(self, started: int) -> None:
         """As the manual says to, after the start of a node."""
@@ -92,10 +91,7 @@ class MixedCluster(Cluster):
     def stop(self, node: int) -> None:
         if node in BROKERS:
             until(lambda: self.attempt(f"cluster status --can-stop {node}").returncode == 0)
-        process = self.running[node]
-        process.child.terminate()
-        assert process.child.wait(DEADLINE) == 0, process.tail()
-        del self.running[node]
+        super().stop(node)
         self.wait_until_missed(node)
 
     def wait_until_missed(self, node: int) -> None:
@@ -116,14 +112,13 @@ class MixedCluster(Cluster):
         """With its directory as it is, or with an empty one if the previous release refuses the files."""
         self.stop(node)
         self.releases[node] = OLD
-        logged = self.folder.joinpath(f"node-{node}.log").stat().st_size
         self.launch(node)
         process = self.running[node]
-        until(lambda: process.child.poll() is not None or self.is_in_sync(node))
-        if process.child.poll() is not None:
-            assert b"run a newer" in process.log.read_bytes()[logged:], process.tail()
+        until(lambda: process.has_exited() or self.is_in_sync(node))
+        if process.has_exited():
+            assert "run a newer" in process.logged(), process.tail()
             print(f"{role(node)} {node} goes back with an empty directory")
-            shutil.rmtree(self.folder / str(node))
+            shutil.rmtree(self.data_dir(node))
             self.launch(node)
         self.wait_for_health(node)
 

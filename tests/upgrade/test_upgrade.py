@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 
 import levels
-from clients import until
-from cluster import BROKERS
 from load import EVENTS, GROUPS, LEDGER, PARTITIONS, PAYMENTS, TRANSACTIONAL_ID, Load
 from mixed import (
     BINARIES,
@@ -22,8 +20,10 @@ from mixed import (
     coordinator_partition,
     role,
 )
-from processes import run
-from secured import SCRAM_256, SCRAM_512
+from raftline_testing.cluster import BROKERS
+from raftline_testing.processes import run, tail
+from raftline_testing.secured import SCRAM_256, SCRAM_512
+from raftline_testing.waiting import until
 
 
 class Upgrade:
@@ -142,7 +142,7 @@ def upgrade(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Upgrade]
         with upgrade.load.running():
             yield upgrade
             for log in sorted(tmp_path.glob("node-*.log")):
-                print(f"---- {log.name}", *log.read_text().splitlines()[-30:], sep="\n")
+                print(tail(log))
 
 
 @pytest.mark.timeout(1200)

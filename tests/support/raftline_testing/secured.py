@@ -1,19 +1,40 @@
-"""A cluster with TLS and authentication, and the settings with which Kafka clients log in to it."""
+"""A cluster with TLS and authentication, its certificates, and the settings with which clients log in."""
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from clients import until
-from cluster import BROKERS, CONTROLLER, Cluster, free_addresses
-from processes import RAFTLINE, run
+from .addresses import HOST, free_addresses
+from .cli import RAFTLINE
+from .cluster import BROKERS, CONTROLLER, Cluster
+from .processes import run
+from .waiting import until
 
 PLAIN, SCRAM_256, SCRAM_512, CERTIFICATE = "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "certificate"
 PASSWORD = "open-sesame"
 
 
+def certify_node(binary: str | Path, certs: Path, name: object, hosts: Iterable[str], *flags: str) -> None:
+    """Writes NAME.pem and NAME.key in `certs`, and an authority if there is none."""
+    run(binary, "cert", "node", name, "--host", ",".join(hosts), "--dir", certs, *flags)
+
+
+def tls_flags(certs: Path, name: object) -> list[str]:
+    """For a node that shows the certificate NAME.pem."""
+    own = ["--tls-cert", f"{certs}/{name}.pem", "--tls-key", f"{certs}/{name}.key"]
+    return [*own, "--tls-ca", f"{certs}/ca.pem"]
+
+
+def login_flags(certs: Path, user: str, password_file: Path) -> list[str]:
+    """For raftline's command line."""
+    return ["--user", user, "--password-file", str(password_file), "--tls-ca", f"{certs}/ca.pem"]
+
+
 @dataclass(frozen=True)
 class Login:
+    """A user, as Kafka's clients are told of it."""
+
     certs: Path
     name: str
     method: str = SCRAM_512
@@ -63,27 +84,25 @@ class Login:
 class SecuredCluster(Cluster):
     """Its commands run as the administrator. Each broker also has a listener without TLS."""
 
-    def __init__(self, folder: Path, controllers: tuple[int, ...] = (CONTROLLER,)) -> None:
-        super().__init__(folder, controllers)
+    def __init__(
+        self, folder: Path, controllers: tuple[int, ...] = (CONTROLLER,), brokers: tuple[int, ...] = BROKERS
+    ) -> None:
+        super().__init__(folder, controllers, brokers)
         self.certs, self.password_file = folder / "certs", folder / "password"
         self.password_file.write_text(PASSWORD)
         self.admin = Login(self.certs, "admin")
-        free = free_addresses(len(self.addresses) + len(BROKERS))
-        spare = [address for address in free if address not in self.addresses.values()]
-        self.without_tls = dict(zip(BROKERS, spare, strict=False))
+        self.without_tls = dict(zip(brokers, free_addresses(len(brokers), self.ports), strict=True))
         for node in self.addresses:
-            run(RAFTLINE, "cert", "node", node, "--host", "127.0.0.1,localhost", "--dir", self.certs)
+            certify_node(RAFTLINE, self.certs, node, [HOST, "localhost"])
 
-    def node_flags(self, node: int) -> list[object]:
-        own = ["--tls-cert", self.certs / f"{node}.pem", "--tls-key", self.certs / f"{node}.key"]
+    def node_flags(self, node: int) -> list[str]:
         role = ["--admin-password-file", str(self.password_file)]
-        if node in BROKERS:
+        if node in self.brokers:
             role = ["--listener", f"inside={self.without_tls[node]}", "--plaintext", "inside"]
-        return [*own, "--tls-ca", self.certs / "ca.pem", *role]
+        return [*super().node_flags(node), *tls_flags(self.certs, node), *role]
 
     def client_flags(self) -> list[str]:
-        login = ["--user", self.admin.name, "--password-file", str(self.password_file)]
-        return [*login, "--tls-ca", f"{self.certs}/ca.pem"]
+        return login_flags(self.certs, self.admin.name, self.password_file)
 
     def enrol(self, name: str, method: str, *rights: str) -> Login:
         """A new user. Each of its rights is written as for `acl allow`, like "read --topic orders"."""
@@ -105,4 +124,4 @@ class SecuredCluster(Cluster):
         """A change is acknowledged before every broker has it. One that has a later change has it too."""
         mark = uuid.uuid4().hex
         self.run("acl", "allow", mark, "describe", "--group", mark)
-        until(lambda: all(self.ask(broker, "acl", "list", mark) for broker in BROKERS))
+        until(lambda: all(self.ask(broker, "acl", "list", mark) for broker in self.brokers))
