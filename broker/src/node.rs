@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use raftline_proto::Error;
+use raftline_proto::{Error, ErrorCode};
 use raftline_server::Gate;
 use raftline_storage::Logs;
 use tokio::sync::mpsc;
@@ -52,6 +52,15 @@ pub struct Node {
 }
 
 impl Node {
+    /// Waits until a long call must end: because `lapse` gives an error, or because the broker closes.
+    pub fn interruption<F: Future<Output = Error>>(&self, lapse: F) -> impl Future<Output = Error> + use<F> {
+        let (id, closing) = (self.config.id, self.closing.clone());
+        async move {
+            let stopping = || Error::new(ErrorCode::Unavailable, format!("broker {id} is stopping"));
+            closing.run_until_cancelled(lapse).await.unwrap_or_else(stopping)
+        }
+    }
+
     pub(crate) fn new(
         config: Config,
         gate: Arc<Gate>,

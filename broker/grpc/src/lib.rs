@@ -133,12 +133,7 @@ impl Services {
         lapse: impl Future<Output = Error> + Send + 'static,
         replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
     ) -> Answer<Replies<T>> {
-        let (id, closing) = (self.node.config.id, self.node.closing.clone());
-        let end = async move {
-            let stopping = || Error::new(ErrorCode::Unavailable, format!("broker {id} is stopping"));
-            closing.run_until_cancelled(lapse).await.unwrap_or_else(stopping)
-        };
-        let mut replies = Box::pin(replies).take_until(Box::pin(end));
+        let mut replies = Box::pin(replies).take_until(Box::pin(self.node.interruption(lapse)));
         let all = futures::stream::poll_fn(move |cx| {
             replies.poll_next_unpin(cx).map(|next| next.or_else(|| Some(Err(replies.take_result()?.into()))))
         });

@@ -94,13 +94,15 @@ pub(super) fn end(led: &mut LeaderLog<'_>, result: TransactionResult, now: Now) 
 
 /// Aborts a hanging transaction that its coordinator does not know, unless its producer has written since. A
 /// transaction hangs if a deposed coordinator verified its first write, or if the coordinator's log lost it.
-pub(super) fn disown(led: &mut LeaderLog<'_>, open: Transaction, since: VerificationGuard, now: Now) {
-    if led.leader.epoch == since.epoch
+/// Returns whether it was aborted.
+pub(super) fn disown(led: &mut LeaderLog<'_>, open: Transaction, since: VerificationGuard, now: Now) -> bool {
+    let hangs = led.leader.epoch == since.epoch
         && led.log().open_transaction(open.writer.id) == Some(open)
-        && led.log().producer_end(open.writer.id) <= since.end
-    {
+        && led.log().producer_end(open.writer.id) <= since.end;
+    if hangs {
         abort_hanging(led, open, now);
     }
+    hangs
 }
 
 /// A full disk does not hold a marker up, because readers wait for it.

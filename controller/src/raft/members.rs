@@ -32,12 +32,14 @@ impl Node {
             let help = "start it first, with --quorum listing itself and the present controllers";
             refused(format!("cannot add controller {id}: no controller answers at {address} ({error})"), help)
         })?;
-        let running = self.running(membership.namesakes(peer.node).collect()).await;
         let cluster = Cluster {
             id: self.network.cluster_id(),
             level: self.publisher.image().level(),
             recovery_epoch: self.publisher.recovery_epoch(),
         };
+        // A namesake may be slow to answer, so every other refusal comes first.
+        membership.add(wanted, &peer, cluster, &BTreeSet::new())?;
+        let running = self.running(membership.namesakes(peer.node).collect()).await;
         if let Some(change) = membership.add(wanted, &peer, cluster, &running)? {
             self.network.found(peer.node.into(), address);
             self.change(change).await?;

@@ -13,7 +13,7 @@ use raftline_proto::{Error, v1};
 use serde_json::{Value, json};
 use smallvec::SmallVec;
 
-use super::{Query, cluster};
+use super::{Query, cluster, interruptible};
 use raftline_broker::Api;
 use raftline_broker::blocking;
 
@@ -38,7 +38,7 @@ pub async fn map(api: &Api, query: &Query) -> Result<Value, Error> {
     let rights = query.caller.rights();
     rights.require(Operation::Describe, Resource::Cluster)?;
     let (cluster, map) = match query.number("at")? {
-        Some(offset) => past(api, query, offset).await?,
+        Some(offset) => interruptible(api, query, past(api, query, offset)).await?,
         None => {
             let image = api.node.metadata.image()?;
             blocking(move || (view::cluster(&image), present(&image, &rights))).await

@@ -57,7 +57,7 @@ async fn answer(api: &Api, name: &str, query: &Query) -> Result<Option<Value>, E
         "groups" => groups::list(api, query).await?,
         "group" => groups::describe(api, query).await?,
         "transactions" => transactions::list(api, query).await?,
-        "log" => history::log(api, query).await?,
+        "log" => interruptible(api, query, history::log(api, query)).await?,
         "why" => history::why(api, query).await?,
         _ => return Ok(None),
     }))
@@ -136,4 +136,16 @@ where
 
 fn silent<T>(answers: &[(BrokerId, Option<T>)]) -> Vec<u32> {
     answers.iter().filter(|(_, answer)| answer.is_none()).map(|(id, _)| id.0).collect()
+}
+
+/// Runs a long read from the controller, unless the caller's login ends or the broker closes first.
+async fn interruptible<T>(
+    api: &Api,
+    query: &Query,
+    read: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    tokio::select! {
+        outcome = read => outcome,
+        error = api.node.interruption(query.caller.clone().lapse(|_| Ok(()))) => Err(error),
+    }
 }

@@ -86,8 +86,9 @@ impl Replicas {
 
     /// Aborts a transaction that its coordinator does not know, unless its producer has written `since` it was asked.
     pub fn disown(&mut self, id: PartitionId, open: Transaction, since: VerificationGuard, now: Now) {
-        self.leader_log(id).into_iter().for_each(|mut led| transactions::disown(&mut led, open, since, now));
-        self.advance_high_watermark(id, now);
+        if self.leader_log(id).is_some_and(|mut led| transactions::disown(&mut led, open, since, now)) {
+            self.advance_high_watermark(id, now);
+        }
     }
 
     /// Fails once the leadership is over. [`Effect::Readable`](crate::Effect::Readable) tells of
