@@ -8,6 +8,7 @@
 //! The result is a state that the log once had, and maybe not its last. Where that is not certain, the log is marked
 //! as having a [gap](Damage::is_gap).
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use raftline_proto::batch::{Batch, Header};
@@ -29,6 +30,7 @@ pub struct Rebuild<'a> {
     /// The table is from the checkpoints, and it is the journal that has a hole.
     pub has_checkpoint: bool,
     pub now: Now,
+    pub journaled: BTreeMap<PartitionId, Journaled>,
 }
 
 fn tip(header: &Header) -> (Option<LeaderEpoch>, Offset) {
@@ -39,11 +41,44 @@ fn doubt(log: &mut Log, from: Offset, what: String) {
     log.mark_damaged(Damage { what, from, is_gap: true });
 }
 
+/// What the journal alone tells of one log.
+#[derive(Default)]
+pub struct Journaled {
+    /// The log starts here, or earlier.
+    start: Option<Offset>,
+    /// The batches that no later change has taken out of the log, with their sequence numbers.
+    batches: VecDeque<(u64, Batch)>,
+}
+
+impl Journaled {
+    fn apply(&mut self, op: &Op) {
+        let batches = &mut self.batches;
+        match op.change {
+            Change::Append(ref batch) => batches.push_back((op.sequence, batch.clone())),
+            Change::Roll { base, .. } => _ = self.start.get_or_insert(base),
+            Change::AdvanceStart(start) => {
+                self.start = Some(start);
+                while batches.pop_front_if(|(_, batch)| batch.header().end_offset() <= start).is_some() {}
+            }
+            Change::Truncate(to) | Change::Cut(to, _) => {
+                while batches.pop_back_if(|(_, batch)| batch.header().end_offset() > to).is_some() {}
+            }
+            Change::Restart { start, .. } => *self = Journaled { start: Some(start), ..Journaled::default() },
+            Change::Remove(_) => *self = Journaled::default(),
+            _ => {}
+        }
+    }
+}
+
 impl Rebuild<'_> {
     /// `files` are those that the table does not account for.
     pub fn run(mut self, mut files: Vec<Arc<SegmentFile>>, ops: Vec<Op>) -> Result<(), Error> {
         files.sort_by_key(|file| (file.partition, file.base, file.serial));
-        files.into_iter().try_for_each(|file| self.offer_file(file))?;
+        ops.iter().for_each(|op| self.journaled.entry(op.partition).or_default().apply(op));
+        for file in files {
+            self.offer_batches_before(&file);
+            self.offer_file(file)?;
+        }
         // No byte of a segment ever changes, and these may go on past what was read.
         self.seal_all();
         for Op { sequence, partition: id, change, .. } in ops {
@@ -59,6 +94,20 @@ impl Rebuild<'_> {
     fn seal_all(&mut self) {
         for id in self.table.ids().collect::<Vec<_>>() {
             self.table.change(id, Log::seal);
+        }
+    }
+
+    /// A segment can reach the disk while the batches before it are in the journal alone.
+    fn offer_batches_before(&mut self, file: &SegmentFile) {
+        let id = file.partition;
+        if self.table.get(id).is_some() {
+            self.table.change(id, Log::seal);
+        }
+        let is_before = |(_, batch): &mut (u64, Batch)| batch.header().end_offset() <= file.base;
+        while let Some((sequence, batch)) =
+            self.journaled.get_mut(&id).and_then(|log| log.batches.pop_front_if(is_before))
+        {
+            self.offer_batch(id, sequence, batch);
         }
     }
 
@@ -132,10 +181,13 @@ impl Rebuild<'_> {
         }
     }
 
-    /// One that the checkpoints do not list was begun after them. With no checkpoints, its first piece is its start.
+    /// One that the checkpoints do not list was begun after them. With no checkpoints, it starts at its first
+    /// piece, unless the journal shows an earlier start. Lost first records must count as a gap, and not as deleted.
     fn log(&mut self, id: PartitionId, first: Offset) -> &Log {
         if self.table.get(id).is_none() {
-            self.begin(id, if self.has_checkpoint { Offset(0) } else { first });
+            let start =
+                self.journaled.get(&id).and_then(|log| log.start).map_or(first, |start| start.min(first));
+            self.begin(id, if self.has_checkpoint { Offset(0) } else { start });
         }
         self.table.get(id).expect("it was just begun")
     }

@@ -125,15 +125,22 @@ impl Logs {
         }
         if rebuilds {
             let salt = has_checkpoint.then_some(last.journal.salt);
-            let mut ops = files::adopt_logs(&*fs, &journal_dir, &generations, salt)?;
+            let mut ops = files::read_intact_rounds(&*fs, &journal_dir, &generations, salt)?;
             ops.retain(|op| op.sequence > sequence);
             sequence = ops.last().map_or(sequence, |op| op.sequence);
             let is_new = |file: &Arc<SegmentFile>| {
                 file.serial > last.last_serial && listing.logs.contains(&file.serial)
             };
             let files = strays(&table, listing.files.clone()).filter(is_new).collect();
-            Rebuild { disk: &disk, table: &mut table, last_serial: &mut last_serial, has_checkpoint, now }
-                .run(files, ops)?;
+            Rebuild {
+                disk: &disk,
+                table: &mut table,
+                last_serial: &mut last_serial,
+                has_checkpoint,
+                now,
+                journaled: BTreeMap::new(),
+            }
+            .run(files, ops)?;
         }
         for id in table.dirty.clone() {
             table.update(id, |log| {

@@ -26,7 +26,7 @@ struct Break {
     /// The segment that later batches were meant for.
     file: Arc<SegmentFile>,
     /// Those batches, which a damaged log keeps in its files.
-    adopt_logs: Vec<Write>,
+    later_writes: Vec<Write>,
     is_damage: bool,
 }
 
@@ -66,7 +66,7 @@ impl<'a> Replay<'a> {
             (Change::Append(batch), Some(broken)) => {
                 let from = batch.header().base_offset;
                 let entry = SegmentEntry { position: segment_size, from, earlier_timestamp: i64::MAX, batch };
-                broken.adopt_logs.push(Write { sequence, file: broken.file.clone(), entry });
+                broken.later_writes.push(Write { sequence, file: broken.file.clone(), entry });
             }
             (Change::Roll { base, .. }, None) if base > end => return Err(self.misfit(id)),
             (Change::Roll { serial, base, created_ms }, broken) => {
@@ -142,8 +142,8 @@ impl<'a> Replay<'a> {
         }
         for (id, broken) in self.breaks {
             if broken.is_damage {
-                self.disk.write(&broken.adopt_logs)?;
-                self.disk.sync(&broken.adopt_logs.iter().map(|write| &*write.file).collect::<Vec<_>>())?;
+                self.disk.write(&broken.later_writes)?;
+                self.disk.sync(&broken.later_writes.iter().map(|write| &*write.file).collect::<Vec<_>>())?;
                 self.table.change(id, |log| log.mark_damaged(broken.damage));
             }
         }
@@ -182,7 +182,8 @@ impl<'a> Replay<'a> {
             Err(error) => {
                 self.table.change(id, Log::seal);
                 let (at, damage) = ((file.serial, reached), Damage::new(file.base, error.to_string()));
-                self.breaks.insert(id, Break { at, damage, file, adopt_logs: Vec::new(), is_damage: false });
+                self.breaks
+                    .insert(id, Break { at, damage, file, later_writes: Vec::new(), is_damage: false });
             }
             Ok(()) => {}
         }

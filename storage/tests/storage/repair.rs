@@ -91,6 +91,38 @@ fn without_checkpoints_every_batch_is_found_wherever_the_power_is_cut() {
 }
 
 #[test]
+fn a_lost_first_segment_is_a_gap_and_not_a_later_start() {
+    let mut rig = Rig::new();
+    rig.config.segment_bytes = BULK as u64 + 1000;
+    rig.fill(2, BULK);
+    spoil(&rig, "checkpoints", 40);
+    rig.fs.remove(&rig.files("logs", ".log")[0]).unwrap();
+    rig.files("logs", ".index").iter().for_each(|index| rig.fs.remove(index).unwrap());
+    rig.logs = rig.try_rebuild().unwrap();
+    assert_eq!(
+        (rig.log().start(), rig.log().damage()),
+        (Offset(0), Some("offsets 0 to 0 could not be rebuilt"))
+    );
+}
+
+#[test]
+fn batches_that_only_the_journal_has_are_found_before_and_between_segments() {
+    let mut rig = Rig::new();
+    rig.config.segment_bytes = BULK as u64;
+    let sent: Vec<_> = [10, BULK, 10, BULK].into_iter().flat_map(|len| rig.fill(1, len)).collect();
+    spoil(&rig, "checkpoints", 40);
+    for file in rig.files("logs", ".log") {
+        if rig.fs.open(&file, Mode::Read).unwrap().size().unwrap() < BULK as u64 {
+            rig.fs.remove(&file).unwrap();
+        }
+    }
+    assert_eq!(rig.files("logs", ".log").len(), 2);
+    rig.logs = rig.try_rebuild().unwrap();
+    rig.cut_power();
+    assert_eq!((rig.read_all().unwrap() == sent, rig.log().damage()), (true, None));
+}
+
+#[test]
 fn a_hole_between_segments_is_not_taken_for_compaction() {
     let mut rig = Rig::new();
     rig.config.segment_bytes = BULK as u64 + 1000;

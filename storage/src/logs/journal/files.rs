@@ -179,7 +179,12 @@ pub fn read(
 /// The ops of every round that is whole, in order, whatever is missing between them.
 ///
 /// With the checkpoints the `salt` may be lost. A file's first round then shows which others belong with it.
-pub fn adopt_logs(fs: &dyn Fs, dir: &Path, generations: &[u64], salt: Option<u64>) -> Result<Vec<Op>, Error> {
+pub fn read_intact_rounds(
+    fs: &dyn Fs,
+    dir: &Path,
+    generations: &[u64],
+    salt: Option<u64>,
+) -> Result<Vec<Op>, Error> {
     let mut ops = Vec::new();
     for &generation in generations {
         let (bytes, mut position) = (read_file(fs, &path(dir, generation))?, 0);
