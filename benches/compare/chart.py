@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from report import Row, amount, number
+from table import Row, amount, number
 
 WIDTH, LABELS, FIGURES, TOP, LINE = 960, 330, 200, 64, 22
 WON, LOST, INK, FAINT = "#1a7f64", "#c2410c", "#1f2328", "#d0d7de"
@@ -15,7 +15,7 @@ def text(x: float, y: float, content: str, anchor: str = "start", weight: str = 
 
 
 def chart(rows: list[Row]) -> str:
-    rows = [row for row in rows if not math.isnan(row.advantage)]
+    rows = [row for row in rows if row.charted and row.ours > 0 and row.kafka > 0]
     powers = [0.0, *(math.log10(row.advantage) for row in rows)]
     # The margins leave room for the number at the end of a bar.
     low, high, bottom = min(powers) - 0.35, max(powers) + 0.35, TOP + LINE * len(rows)

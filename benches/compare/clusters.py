@@ -1,4 +1,4 @@
-"""Controllers and brokers of either system, each a process on a free loopback port."""
+"""The nodes of each system, each a process on a free loopback port."""
 
 import abc
 import base64
@@ -7,8 +7,9 @@ import re
 import shutil
 import tempfile
 import time
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -47,21 +48,23 @@ def output(command: list[str]) -> str:
     return processes.output(*command, timeout=PATIENCE_S)
 
 
-class Cluster(abc.ABC):
+def write_properties(file: Path, settings: Mapping[str, object]) -> Path:
+    file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    return file
+
+
+class Servers(abc.ABC):
     """Entering starts the nodes, and leaving kills them and removes their data."""
 
     name: str
-    # The topic settings with and without an fsync before each acknowledgement.
-    durability: dict[bool | None, dict[str, str]]
 
-    def __init__(self, parent: Path, size: int = 3) -> None:
+    def __init__(self, parent: Path, ids_by_role: Mapping[str, range]) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=parent))
-        self.controllers, self.brokers = (
-            [Node(id, role, (HOST, free_port(PORTS)), self.folder / f"{role}-{id}") for id in ids]
-            for role, ids in [("controller", range(1, 1 + size)), ("broker", range(101, 101 + size))]
-        )
-        self.nodes = self.controllers + self.brokers
-        self.bootstrap = ",".join(broker.contact for broker in self.brokers)
+        self.nodes = [
+            Node(id, role, (HOST, free_port(PORTS)), self.folder / f"{role}-{id}")
+            for role, ids in ids_by_role.items()
+            for id in ids
+        ]
         self.cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -72,28 +75,40 @@ class Cluster(abc.ABC):
             self.started = time.monotonic()
             for node in self.nodes:
                 self.start(node)
+            try:
+                self.enrol()
+            except Exception as error:
+                self.add_logs(error)
+                raise
             self.cleanup = self.cleanup.pop_all()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, Exception):
-            for node in self.nodes:
-                error.add_note(node.process.tail())
+            self.add_logs(error)
         self.cleanup.close()
+
+    def add_logs(self, error: Exception) -> None:
+        for node in self.nodes:
+            error.add_note(node.process.tail())
 
     def start(self, node: Node) -> None:
         node.process = Process(node.folder, self.command(node), merged=True)
         self.cleanup.callback(node.kill)
 
-    def connect(self, address: Address) -> Connection:
-        return Connection(address)
-
-    def java_flags(self) -> list[str]:
-        """How Kafka's tools connect."""
-        return ["--bootstrap-server", self.bootstrap]
+    def enrol(self) -> None:  # noqa: B027
+        """Makes the client's user, where there are logins."""
 
     def pids(self) -> list[int]:
         return [node.process.pid for node in self.nodes]
+
+    def cpu_seconds(self, nodes: Sequence[Node] = ()) -> float:
+        """Of these nodes, or else all. A JIT compiler's time is left out, since it ends with the warm-up."""
+        pids = [node.process.pid for node in nodes or self.nodes]
+        return machine.cpu_seconds(pids) - self.compiler_seconds(nodes)
+
+    def compiler_seconds(self, nodes: Sequence[Node] = ()) -> float:
+        return 0
 
     def settle(self, patience_s: float) -> None:
         """Lets the work that a measurement left behind end, so that the next does not pay for it."""
@@ -112,6 +127,50 @@ class Cluster(abc.ABC):
     @abc.abstractmethod
     def command(self, node: Node) -> list[str]: ...
 
+
+class Cluster(Servers):
+    """Controllers, and brokers that speak Kafka's protocol."""
+
+    # The topic settings with and without an fsync before each acknowledgement.
+    durability: dict[bool | None, dict[str, str]]
+
+    def __init__(self, parent: Path, size: int = 3) -> None:
+        super().__init__(parent, {"controller": range(1, 1 + size), "broker": range(101, 101 + size)})
+        self.controllers, self.brokers = self.nodes[:size], self.nodes[size:]
+        self.bootstrap = ",".join(broker.contact for broker in self.brokers)
+
+    def connect(self, address: Address) -> Connection:
+        return Connection(address)
+
+    def java_settings(self) -> dict[str, str]:
+        return {"bootstrap.servers": self.bootstrap}
+
+    def java_settings_file(self) -> Path:
+        return write_properties(self.folder / "client.properties", self.java_settings())
+
+    def java_flags(self) -> list[str]:
+        """How Kafka's tools connect."""
+        return ["--bootstrap-server", self.bootstrap, "--command-config", str(self.java_settings_file())]
+
+    def evict_logs(self) -> None:
+        """Drops the brokers' segments from the page cache. Both systems name them *.log."""
+        os.sync()
+        for broker in self.brokers:
+            for folder, _, names in os.walk(broker.folder):
+                for path in (Path(folder, name) for name in names if name.endswith(".log")):
+                    with suppress(FileNotFoundError), path.open("rb") as file:
+                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def idle_cpu(self, seconds: float) -> dict[str, float]:
+        """Of the busiest node in each role, in percent of a core."""
+        before = [self.cpu_seconds([node]) for node in self.nodes]
+        time.sleep(seconds)
+        busiest: dict[str, float] = {}
+        for node, cpu in zip(self.nodes, before, strict=True):
+            percent = (self.cpu_seconds([node]) - cpu) / seconds * 100
+            busiest[node.role] = max(busiest.get(node.role, 0), percent)
+        return busiest
+
     @abc.abstractmethod
     def active_controller(self) -> Node: ...
 
@@ -120,22 +179,26 @@ class Raftline(Cluster):
     name = "raftline"
     durability = {True: {}, False: {"durability": "replicated"}}
 
-    def __init__(self, parent: Path, binary: Path, size: int = 3) -> None:
+    def __init__(self, parent: Path, binary: Path, size: int = 3, broker_flags: Sequence[str] = ()) -> None:
         super().__init__(parent, size)
-        self.binary = str(binary)
+        self.binary, self.broker_flags = str(binary), broker_flags
 
     def prepare(self) -> None:
         """There is no format step."""
 
     def command(self, node: Node) -> list[str]:
         controllers = {controller.id: controller.contact for controller in self.controllers}
-        return [self.binary, *node_arguments(node.id, node.folder, node.contact, controllers)]
+        flags = self.broker_flags if node.role == "broker" else ()
+        return [self.binary, *node_arguments(node.id, node.folder, node.contact, controllers), *flags]
 
     def client_flags(self) -> list[str]:
         return []
 
+    def cli(self) -> Cli:
+        return Cli(self.binary, self.bootstrap, self.client_flags(), PATIENCE_S)
+
     def ask(self, arguments: str) -> Any:
-        return Cli(self.binary, self.bootstrap, self.client_flags(), PATIENCE_S).ask(*arguments.split())
+        return self.cli().ask(*arguments.split())
 
     def active_controller(self) -> Node:
         leader = self.ask("quorum status")["leader"]
@@ -151,9 +214,12 @@ class Java:
         flags = (
             f"{heap} -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35"
             " -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15 -Djava.awt.headless=true"
-            " -Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
         )
-        return ["java", *flags.split(), "-cp", f"{self.jars}/*", main, *arguments]
+        return self.bare_command(flags, main, arguments)
+
+    def bare_command(self, flags: str, main: str, arguments: list[str]) -> list[str]:
+        quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+        return ["java", *flags.split(), quiet, "-cp", f"{self.jars}/*", main, *arguments]
 
     def tool(self, name: str, arguments: list[str]) -> str:
         return output(self.command(f"org.apache.kafka.tools.{name}", arguments))
@@ -170,29 +236,42 @@ class Kafka(Cluster):
     def __init__(self, parent: Path, java: Java) -> None:
         super().__init__(parent)
         self.java = java
+        # By process and thread. A JVM ends idle compiler threads, and their time must stay counted.
+        self.compiled: dict[int, dict[int, float]] = {}
 
     def prepare(self) -> None:
         cluster_id = base64.urlsafe_b64encode(b"\x10" + os.urandom(15)).decode().rstrip("=")
-        voters = ",".join(f"{node.id}@{node.contact}" for node in self.controllers)
 
         def format_storage(node: Node) -> None:
-            listener = "CONTROLLER" if node.role == "controller" else "PLAINTEXT"
-            settings = {
-                "process.roles": node.role,
-                "node.id": node.id,
-                "controller.quorum.voters": voters,
-                "controller.listener.names": "CONTROLLER",
-                "listeners": f"{listener}://{node.contact}",
-                "log.dirs": node.folder,
-                # Otherwise a topic's files go a minute after it, in the middle of a later measurement.
-                "log.segment.delete.delay.ms": 500,
-            }
-            Path(self.config(node)).write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+            write_properties(Path(self.config(node)), self.settings(node))
             arguments = ["format", "--cluster-id", cluster_id, "--config", self.config(node)]
+            arguments += self.format_flags()
             output(self.java.command("kafka.tools.StorageTool", arguments, "-XX:TieredStopAtLevel=1"))
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(format_storage, self.nodes))
+
+    def settings(self, node: Node) -> dict[str, object]:
+        listener = "CONTROLLER" if node.role == "controller" else "PLAINTEXT"
+        return {
+            "process.roles": node.role,
+            "node.id": node.id,
+            "controller.quorum.voters": ",".join(f"{one.id}@{one.contact}" for one in self.controllers),
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"{listener}://{node.contact}",
+            "log.dirs": node.folder,
+            # Otherwise a topic's files go a minute after it, in the middle of a later measurement.
+            "log.segment.delete.delay.ms": 500,
+        }
+
+    def format_flags(self) -> list[str]:
+        return []
+
+    def compiler_seconds(self, nodes: Sequence[Node] = ()) -> float:
+        pids = [node.process.pid for node in nodes or self.nodes]
+        for pid in pids:
+            self.compiled.setdefault(pid, {}).update(machine.compiler_threads(pid))
+        return sum(sum(self.compiled[pid].values()) for pid in pids)
 
     def config(self, node: Node) -> str:
         return str(node.folder.with_suffix(".properties"))

@@ -1,147 +1,150 @@
-"""The order of the measurements, which is the same for both systems."""
+"""The loads by name, the clusters that they run on, and their order, which is the same for every system."""
 
-import itertools
-import signal
-import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import faults
-import loads
+import compaction
+import cores
 import machine
-from clusters import Cluster, Java, Raftline
-from loads import BULK_PARTITIONS, BULK_RECORDS, TRANSACTION_PARTITIONS, WIDE_PARTITIONS
-from topics import Topic
-
-Figures = dict[str, float]
-MODES = {"fsync": True, "no_fsync": False}
-MANY_TOPICS = 10
-
-
-@dataclass
-class Plan:
-    seconds: float = 10
-    warm_up_s: float = 420
-    settle_s: float = 15
-    java_records: int = 500_000
-    many_partitions: int = 10_000
-    # Only the measurement of a pair of clusters is repeated.
-    rounds: int = 1
+import nats
+import producers
+import production
+import steps
+import waiting
+from clusters import Cluster, Java, Kafka, Raftline, Servers
+from plan import Figures, Plan, note
+from secured import Secured, SecuredKafka
 
 
-def note(text: str) -> None:
-    print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
+@dataclass(frozen=True)
+class Load:
+    about: str
+    # Takes a cluster and `plan`, and `java` if it uses that.
+    measure: Callable[..., Figures]
+    uses_java: bool = False
+    # The systems on which no target needs it. They run it only when --only names it.
+    spares: tuple[str, ...] = ()
 
 
 def limits(folder: Path, plan: Plan) -> Figures:
     note("the disk and the loopback")
-    disk, disk_cpu = machine.disk_limit(folder, plan.seconds, cached=True)
-    return {
-        "disk": disk,
-        "disk_cpu": disk_cpu,
-        "disk_uncached": machine.disk_limit(folder, plan.seconds, cached=False)[0],
+    figures = {}
+    figures["disk"], figures["disk_cpu"] = machine.disk_limit(folder, plan.seconds, cached=True)
+    figures["disk_uncached"], _ = machine.disk_limit(folder, plan.seconds, cached=False)
+    figures["disk_direct"], figures["disk_direct_cpu"] = machine.direct_limit(folder, plan.seconds)
+    return figures | {
         "sync_one": machine.sync_ms(folder, 1, plan.seconds / 10),
         "sync_three": machine.sync_ms(folder, 3, plan.seconds / 10),
         "loopback": machine.loopback_mb_per_s(plan.seconds / 5),
     }
 
 
-def measure(new_cluster: Callable[[], Cluster], java: Java | None, plan: Plan, figures: Figures) -> None:
-    """Fills `figures` as it goes, so that a failure loses only what comes after it."""
-    with new_cluster() as cluster:
-        note(f"{cluster.name}: a cold start")
-        with Topic(cluster, 1):
-            figures["start"] = time.monotonic() - cluster.started
-            cluster.settle(plan.settle_s)
-            figures["idle_memory"] = machine.memory_mb(cluster.pids())
-        warm_up(cluster, plan)
-        for mode in MODES:
-            measure_loads(cluster, mode, plan, figures)
-        if isinstance(cluster, Raftline):
-            measure_own_client(cluster, plan, figures)
-        if java:
-            measure_java_tools(cluster, java, plan, figures)
-            measure_transactions(cluster, java, plan, figures)
-        note(f"{cluster.name}: failures")
-        cluster.settle(plan.settle_s)
-        figures["leader_frozen"] = faults.leader_pause(cluster, signal.SIGSTOP)
-        cluster.settle(plan.settle_s)
-        figures["leader_killed"] = faults.leader_pause(cluster, signal.SIGKILL)
-        cluster.settle(plan.settle_s)
-        figures["controller_killed"] = faults.controller_pause(cluster)
-    with new_cluster() as cluster:
-        note(f"{cluster.name}: {plan.many_partitions:,} partitions in a new cluster")
-        Topic(cluster, 1).write_to_each()
-        started = time.monotonic()
-        # Kafka's controller refuses a topic that takes more than 10,000 records to create.
-        for topic in [Topic(cluster, plan.many_partitions // MANY_TOPICS) for _ in range(MANY_TOPICS)]:
-            topic.write_to_each()
-        figures["many_time"] = time.monotonic() - started
-        figures["many_memory"] = machine.memory_mb(cluster.pids())
+RELEASE, KAFKA = ("release",), ("kafka",)
+LOADS = {
+    "disk": Load("what the disk and the loopback can do, with no cluster", limits),
+    "idle": Load("a cold start, and the memory and CPU of idle nodes", steps.idle),
+    "java": Load("ProducerPerformance and ConsumerPerformance", steps.java_tools, True, RELEASE),
+    "transactions": Load("one transaction at a time", steps.transactions, True, RELEASE),
+    "bulk": Load("large batches to 12 partitions", partial(steps.bulk, mode="fsync")),
+    "single": Load("one record at a time", partial(steps.single, mode="fsync")),
+    "wide": Load("batches of one record to 1,000 partitions", partial(steps.wide, mode="fsync")),
+    "bulk-no-fsync": Load("bulk, without fsync", partial(steps.bulk, mode="no_fsync"), spares=RELEASE),
+    "single-no-fsync": Load("single, without fsync", partial(steps.single, mode="no_fsync"), spares=RELEASE),
+    "wide-no-fsync": Load("wide, without fsync", partial(steps.wide, mode="no_fsync"), spares=RELEASE),
+    "backlog": Load("reading a topic just after it is written, and from the disk", steps.backlog),
+    "grpc": Load("raftline's own client", steps.own_client),
+    "waiting": Load("a small write beside ten waiting consumers", waiting.measure, spares=KAFKA),
+    "production": Load("the production workload, and beside a late group", production.measure, True, RELEASE),
+    "failures": Load("killed and frozen nodes", steps.failures, spares=RELEASE),
+    "tls": Load("bulk and backlog, with TLS and logins", steps.bulk_and_backlog),
+    "tls-production": Load("production, with TLS and logins", production.measure, True, RELEASE),
+    "partitions": Load("10,000 partitions created, written and idle", steps.many_partitions),
+    "producers": Load("10,000 short-lived producers", producers.measure),
+    "compaction": Load("compaction of some keys, and of 8 times as many", compaction.measure),
+    "stages": Load("with 16 shards, the busiest lock or serial stage", cores.stages, True),
+    "holds": Load("with 16 shards and 100,000 partitions, the longest hold of a lock", cores.longest_hold),
+}
+# These share a cluster. Java's tools come early, since they also warm Kafka up for the rest.
+PLAIN = list(LOADS)[list(LOADS).index("idle") : list(LOADS).index("failures") + 1]
+TLS = ["tls", "tls-production"]
 
 
-def warm_up(cluster: Cluster, plan: Plan) -> None:
-    """Runs every load in turn, so that the JVM has compiled what will be measured."""
-    note(f"{cluster.name}: warming up for {plan.warm_up_s:.0f} s")
-    deadline, seconds = time.monotonic() + plan.warm_up_s, min(plan.seconds / 2, plan.warm_up_s / 8)
-    with Topic(cluster, WIDE_PARTITIONS // 10, fsync=False) as wide:
-        for fsync in itertools.cycle(MODES.values()):
-            if time.monotonic() >= deadline:
-                break
-            with Topic(cluster, BULK_PARTITIONS, fsync) as topic:
-                loads.write(topic, BULK_RECORDS, seconds)
-                loads.read(topic)
-                loads.single(topic, seconds)
-                loads.write(topic, 1, seconds)
-            loads.write(wide, 1, seconds, loads.MAX_BYTES // 16)
+def can_run(name: str, java: Java | None) -> bool:
+    """Two of the three loads in `stages` need no Java."""
+    return bool(java) or not LOADS[name].uses_java or name == "stages"
 
 
-def measure_loads(cluster: Cluster, mode: str, plan: Plan, figures: Figures) -> None:
-    def record(name: str, result: loads.Throughput) -> None:
-        figures[name], figures[f"{name}_cpu"] = result.mb_per_s, result.cpu_s_per_gb
-
-    note(f"{cluster.name}: single, bulk and wide, {mode}")
-    with Topic(cluster, 1, MODES[mode]) as topic:
-        cluster.settle(plan.settle_s)
-        figures[f"single_{mode}_p50"], figures[f"single_{mode}_p99"] = loads.single(topic, plan.seconds)
-    with Topic(cluster, BULK_PARTITIONS, MODES[mode]) as topic:
-        cluster.settle(plan.settle_s)
-        record(f"bulk_{mode}", loads.write(topic, BULK_RECORDS, plan.seconds))
-        if not MODES[mode]:
-            cluster.settle(plan.settle_s)
-            record("read", loads.read(topic))
-    with Topic(cluster, WIDE_PARTITIONS, MODES[mode]) as topic:
-        cluster.settle(plan.settle_s)
-        record(f"wide_{mode}", loads.write(topic, 1, plan.seconds))
+def run(name: str, cluster: Servers, java: Java | None, plan: Plan) -> Figures:
+    if not can_run(name, java):
+        return {}
+    note(f"{cluster.name}: {name}")
+    if isinstance(cluster, nats.Nats):
+        measure = nats.bulk if name.startswith("bulk") else nats.single
+        return measure(cluster, "fsync" if cluster.fsync else "no_fsync", plan)
+    tools: dict[str, Any] = {"java": java} if LOADS[name].uses_java else {}
+    figures = LOADS[name].measure(cluster, plan=plan, **tools)
+    return {f"tls_{key}": value for key, value in figures.items()} if name in TLS else figures
 
 
-def measure_java_tools(cluster: Cluster, java: Java, plan: Plan, figures: Figures) -> None:
-    note(f"{cluster.name}: ProducerPerformance and ConsumerPerformance")
-    for mode, fsync in MODES.items():
-        with Topic(cluster, BULK_PARTITIONS, fsync) as topic:
-            cluster.settle(plan.settle_s)
-            figures[f"java_{mode}"] = loads.java_write(java, topic, plan.java_records)
-            if not fsync:
-                cluster.settle(plan.settle_s)
-                figures["java_read"] = loads.java_read(java, topic, plan.java_records)
+@dataclass
+class Session:
+    """A new cluster, and the loads that take turns on it."""
+
+    new_cluster: Callable[[], Servers]
+    names: list[str]
+    warm_up: Callable[[Cluster, Plan], None] | None = None
+
+    def run(self, chosen: Collection[str], java: Java | None, plan: Plan, figures: Figures) -> None:
+        """Fills `figures` as it goes, so that a failure loses only what comes after it."""
+        names, warm_up = [name for name in self.names if name in chosen and can_run(name, java)], self.warm_up
+        if not names:
+            return
+        with self.new_cluster() as cluster:
+            note(
+                f"{cluster.name}'s pids: "
+                + ", ".join(f"{node.folder.name} {node.process.pid}" for node in cluster.nodes)
+            )
+            for name in names:
+                if warm_up and name != "idle" and isinstance(cluster, Cluster):
+                    warm_up(cluster, plan)
+                    warm_up = None
+                figures.update(run(name, cluster, java, plan))
 
 
-def measure_transactions(cluster: Cluster, java: Java, plan: Plan, figures: Figures) -> None:
-    note(f"{cluster.name}: transactions")
-    with Topic(cluster, TRANSACTION_PARTITIONS, fsync=True) as topic:
-        cluster.settle(plan.settle_s)
-        figures["commit_p50"], figures["commit_p99"] = loads.java_commits(java, topic, plan.seconds)
+def raftline_sessions(folder: Path, binary: Path) -> list[Session]:
+    new = partial(Raftline, folder, binary)
+    return [
+        Session(new, PLAIN, steps.warm_up),
+        Session(partial(Secured, folder, binary), TLS, steps.warm_up_tls),
+        Session(new, ["partitions"]),
+        Session(new, ["producers"]),
+        Session(partial(new, size=1, broker_flags=compaction.BROKER_FLAGS), ["compaction"]),
+    ]
 
 
-def measure_own_client(cluster: Raftline, plan: Plan, figures: Figures) -> None:
-    note(f"{cluster.name}: its own client, over direct gRPC")
-    amount = f"--size 1KiB --duration {plan.seconds * 1000:.0f} --records {loads.MAX_BYTES >> 10}"
-    for mode, fsync in MODES.items():
-        with Topic(cluster, BULK_PARTITIONS, fsync) as topic:
-            cluster.settle(plan.settle_s)
-            figures[f"grpc_{mode}"] = cluster.ask(f"bench produce --topic {topic.name} {amount}")["mb_per_s"]
-            if not fsync:
-                cluster.settle(plan.settle_s)
-                figures["grpc_read"] = cluster.ask(f"bench consume {topic.name}")["mb_per_s"]
+def many_core_sessions(folder: Path, binary: Path) -> list[Session]:
+    new = partial(Raftline, folder, binary)
+    return [
+        Session(partial(new, broker_flags=cores.BROKER_FLAGS), ["stages"]),
+        Session(partial(new, broker_flags=cores.BROKER_FLAGS + cores.SWEEP_FLAGS), ["holds"]),
+    ]
+
+
+def kafka_sessions(folder: Path, java: Java, certifier: Path) -> list[Session]:
+    new = partial(Kafka, folder, java)
+    return [
+        Session(new, [name for name in PLAIN if name != "grpc"], steps.warm_up),
+        Session(partial(SecuredKafka, folder, java, certifier), TLS, steps.warm_up_tls),
+        Session(new, ["partitions"]),
+    ]
+
+
+def nats_sessions(folder: Path, binary: Path) -> list[Session]:
+    """Syncing is a setting of the server, not of a stream."""
+    return [
+        Session(partial(nats.Nats, folder, binary, fsync=True), ["bulk", "single"]),
+        Session(partial(nats.Nats, folder, binary, fsync=False), ["bulk-no-fsync", "single-no-fsync"]),
+    ]

@@ -4,47 +4,41 @@ import math
 import re
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import wire
 from clusters import Java, output
-from machine import GB, MB, cpu_seconds
+from machine import MB
 from topics import RECORD_BYTES, Topic, random_batch
 from wire import Connection
+from workers import Throughput, metered
 
 BULK_PARTITIONS, BULK_RECORDS = 12, 128
-WIDE_PARTITIONS = 1000
 TRANSACTION_PARTITIONS = 3
 IN_FLIGHT = 5
 MAX_BYTES = 2 << 30
 
 
-@dataclass
-class Throughput:
-    mb_per_s: float
-    cpu_s_per_gb: float
-
-
 def on_every_lane(topic: Topic, work: Callable[[Connection, list[int]], int]) -> Throughput:
-    """`work` returns the number of records that it moved. The CPU time is the servers', after logging in."""
-    lanes, pids = topic.lanes(), topic.cluster.pids()
-    with ExitStack() as opened, ThreadPoolExecutor(len(lanes)) as pool:
-        connections = [opened.enter_context(topic.cluster.connect(address)) for address, _ in lanes]
-        started, cpu = time.monotonic(), cpu_seconds(pids)
-        moved = RECORD_BYTES * sum(pool.map(work, connections, [partitions for _, partitions in lanes]))
-    return Throughput(moved / MB / (time.monotonic() - started), (cpu_seconds(pids) - cpu) / (moved / GB))
+    """`work` returns the number of records that it moved. The measurement starts after logging in."""
+
+    def job(connection: Connection, partitions: list[int]) -> int:
+        return RECORD_BYTES * work(connection, partitions)
+
+    with ExitStack() as opened:
+        lanes = [(opened.enter_context(topic.cluster.connect(at)), led) for at, led in topic.lanes()]
+        return metered(topic.cluster, [partial(job, *lane) for lane in lanes])
 
 
 def write(topic: Topic, records_per_batch: int, seconds: float, max_bytes: int = MAX_BYTES) -> Throughput:
     """Each request has one batch for every partition of its lane."""
     records = random_batch(records_per_batch)
     requests = math.ceil(max_bytes / (topic.partitions * records_per_batch * RECORD_BYTES))
-    deadline = time.monotonic() + seconds
 
     def work(connection: Connection, partitions: list[int]) -> int:
+        deadline = time.monotonic() + seconds
         frame, sent = wire.produce(topic.name, partitions, records), 0
         while sent == 0 or (sent < requests and time.monotonic() < deadline):
             if sent >= IN_FLIGHT:
@@ -72,13 +66,17 @@ def read(topic: Topic) -> Throughput:
 
 def single(topic: Topic, seconds: float) -> tuple[float, float]:
     """One record at a time: the median and the 99th percentile of the wait, in milliseconds."""
-    frame, waits = wire.produce(topic.name, [0], random_batch(1)), []
+    frame = wire.produce(topic.name, [0], random_batch(1))
     with topic.cluster.connect(topic.leaders[0]) as connection:
-        deadline = time.perf_counter() + seconds
-        while (started := time.perf_counter()) < deadline:
-            response = connection.call(frame)
-            waits.append(1000 * (time.perf_counter() - started))
-            wire.check_produced(response)
+        return time_each(lambda: wire.check_produced(connection.call(frame)), seconds)
+
+
+def time_each(call: Callable[[], None], seconds: float) -> tuple[float, float]:
+    """Repeats a call: the median and the 99th percentile of its times, in milliseconds."""
+    deadline, waits = time.perf_counter() + seconds, []
+    while (started := time.perf_counter()) < deadline:
+        call()
+        waits.append(1000 * (time.perf_counter() - started))
     waits.sort()
     return waits[len(waits) // 2], waits[len(waits) * 99 // 100]
 

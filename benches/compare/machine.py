@@ -1,5 +1,9 @@
 """What this machine is, what its disk and loopback can do, and what a process costs. Linux only."""
 
+import contextlib
+import errno
+import math
+import mmap
 import os
 import socket
 import statistics
@@ -10,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 MB, GB, MIB = 10**6, 10**9, 1 << 20
+DIRECT_IN_FLIGHT = 4
 
 
 def describe() -> str:
@@ -32,6 +37,26 @@ def cpu_seconds(pids: Iterable[int]) -> float:
 def memory_mb(pids: Iterable[int]) -> float:
     """Proportional set size: a page that several of the processes share counts once."""
     return sum(int(_field(Path(f"/proc/{pid}/smaps_rollup"), "Pss").split()[0]) for pid in pids) * 1024 / MB
+
+
+def resident_mb(pid: int, field: str) -> float:
+    """`VmRSS` for the present, or `VmHWM` for the peak."""
+    return int(_field(Path(f"/proc/{pid}/status"), field).split()[0]) * 1024 / MB
+
+
+def disk_bytes_read(pids: Iterable[int]) -> int:
+    return sum(int(_field(Path(f"/proc/{pid}/io"), "read_bytes")) for pid in pids)
+
+
+def compiler_threads(pid: int) -> dict[int, float]:
+    """The CPU seconds of each thread of a JVM's JIT compiler, by its id."""
+    threads = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            name, _, rest = (task / "stat").read_text().rpartition(")")
+            if "CompilerThre" in name:
+                threads[int(task.name)] = sum(map(int, rest.split()[11:13])) / os.sysconf("SC_CLK_TCK")
+    return threads
 
 
 def disk_limit(folder: Path, seconds: float, cached: bool) -> tuple[float, float]:
@@ -59,6 +84,48 @@ def disk_limit(folder: Path, seconds: float, cached: bool) -> tuple[float, float
         path.unlink()
     os.sync()
     return limit
+
+
+def direct_limit(folder: Path, seconds: float) -> tuple[float, float]:
+    """The same for three writers with O_DIRECT, each with several writes of 1 MiB in flight.
+
+    Their files are allocated first, since ext4 lets only one write at a time extend a file.
+    Both figures are NaN if the file system refuses O_DIRECT.
+    """
+    # A mapping is aligned to a page.
+    block = mmap.mmap(-1, MIB)
+    block.write(os.urandom(MIB))
+    blocks = 2 * GB // MIB
+
+    def write(file: int, first: int) -> int:
+        written = 0
+        for index in range(first, blocks, DIRECT_IN_FLIGHT):
+            written += os.pwrite(file, block, index * MIB)
+            if index % 8 == 0:
+                os.fdatasync(file)
+            if time.monotonic() > started + seconds:
+                break
+        os.fdatasync(file)
+        return written
+
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(os.sync)
+        files = []
+        for path in (folder / f"direct-{index}" for index in range(3)):
+            cleanup.callback(path.unlink, missing_ok=True)
+            try:
+                files.append(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT, 0o600))
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+                return math.nan, math.nan
+            cleanup.callback(os.close, files[-1])
+            os.posix_fallocate(files[-1], 0, blocks * MIB)
+        started, cpu = time.monotonic(), time.process_time()
+        with ThreadPoolExecutor(len(files) * DIRECT_IN_FLIGHT) as pool:
+            writes = [pool.submit(write, file, first) for file in files for first in range(DIRECT_IN_FLIGHT)]
+        written = sum(one.result() for one in writes)
+        return written / MB / (time.monotonic() - started), (time.process_time() - cpu) / (written / GB)
 
 
 def sync_ms(folder: Path, writers: int, seconds: float) -> float:

@@ -4,19 +4,32 @@ A machine's speed drifts. So the two take turns, and a ratio is only ever taken 
 """
 
 import statistics
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import comparison
+import steps
 from clusters import Java, Raftline
-from comparison import Figures, Plan, note
-from report import amount, markdown
+from plan import Figures, Plan, note
 from secured import Secured
+from table import amount, markdown
+
+LOADS = [
+    "single",
+    "bulk",
+    "wide",
+    "single-no-fsync",
+    "bulk-no-fsync",
+    "wide-no-fsync",
+    "backlog",
+    "grpc",
+    "java",
+]
+BUILD_LOADS = [*LOADS, "idle", "transactions", "failures", "partitions"]
 
 ROWS = [
     ("Bulk write, fsync", "MB/s", "bulk_fsync"),
+    ("Bulk write, fsync: CPU", "s/GB", "bulk_fsync_cpu"),
     ("Bulk write, no fsync", "MB/s", "bulk_no_fsync"),
     ("Bulk write, no fsync: CPU", "s/GB", "bulk_no_fsync_cpu"),
     ("Wide write, fsync", "MB/s", "wide_fsync"),
@@ -27,6 +40,8 @@ ROWS = [
     ("Single record, no fsync: p99", "ms", "single_no_fsync_p99"),
     ("Reading a backlog", "MB/s", "read"),
     ("Reading a backlog: CPU", "s/GB", "read_cpu"),
+    ("Reading a backlog from the disk", "MB/s", "read_cold"),
+    ("Reading a backlog of default settings", "MB/s", "read_default"),
     ("ProducerPerformance, fsync", "MB/s", "java_fsync"),
     ("ProducerPerformance, no fsync", "MB/s", "java_no_fsync"),
     ("ConsumerPerformance", "MB/s", "java_read"),
@@ -57,29 +72,23 @@ def measure_builds(folder: Path, earlier: Path, later: Path, java: Java | None, 
         note(f"round {index + 1} of {plan.rounds}")
         turns = [(earlier, this.first), (later, this.second)]
         for binary, figures in reversed(turns) if index % 2 else turns:
-            comparison.measure(partial(Raftline, folder, binary), java, plan, figures)
+            for session in comparison.raftline_sessions(folder, binary):
+                session.run(BUILD_LOADS, java, plan, figures)
     return rounds
 
 
 def measure_tls(folder: Path, binary: Path, java: Java | None, plan: Plan) -> list[Round]:
     """Both clusters stay up, and take turns at each group of loads."""
-    steps: list[Callable[[Raftline, Figures], None]] = [
-        lambda cluster, figures: comparison.measure_loads(cluster, "fsync", plan, figures),
-        lambda cluster, figures: comparison.measure_loads(cluster, "no_fsync", plan, figures),
-        lambda cluster, figures: comparison.measure_own_client(cluster, plan, figures),
-    ]
-    if java:
-        steps.append(lambda cluster, figures: comparison.measure_java_tools(cluster, java, plan, figures))
     rounds = [Round() for _ in range(plan.rounds)]
     with Secured(folder, binary) as secured, Raftline(folder, binary) as plain:
         for cluster in (plain, secured):
-            comparison.warm_up(cluster, plan)
+            steps.warm_up(cluster, plan)
         for index, this in enumerate(rounds):
             note(f"round {index + 1} of {plan.rounds}")
             turns = [(plain, this.first), (secured, this.second)]
-            for step in steps:
+            for name in LOADS:
                 for cluster, figures in reversed(turns) if index % 2 else turns:
-                    step(cluster, figures)
+                    figures.update(comparison.run(name, cluster, java, plan))
     return rounds
 
 

@@ -1,23 +1,21 @@
 """How real raftline brokers bear many partitions, connections and bytes."""
 
 import contextlib
-import os
-import re
 import resource
 import threading
 import time
-import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import loads
+import metrics
 import wire
 from clusters import Node, Raftline, wait_for
-from comparison import Plan, note
-from machine import GB, cpu_seconds, memory_mb
-from report import Row
+from machine import GB, memory_mb
+from plan import Plan, note
+from table import Row
 from topics import Topic
 from wire import PATIENCE_S, Connection
 
@@ -85,9 +83,7 @@ def measure(folder: Path, binary: Path, plan: Plan, sizes: Sizes) -> Iterator[Ro
 
 
 def leads(broker: Node) -> int:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{broker.contact}/metrics", timeout=PATIENCE_S) as page:
-        return int(re.findall(r"^raftline_broker_leaders\S* (\d+)", page.read().decode(), re.MULTILINE)[0])
+    return int(metrics.value(broker, "broker_leaders"))
 
 
 def wait_for_leaders(brokers: list[Node], partitions: int) -> None:
@@ -104,15 +100,8 @@ def create(cluster: Raftline, partitions: int) -> Cost:
 
 
 def idle_cpu(cluster: Raftline, plan: Plan) -> dict[str, float]:
-    """Of the busiest node in each role, in percent of a core."""
     cluster.settle(plan.settle_s)
-    before = [cpu_seconds([pid]) for pid in cluster.pids()]
-    time.sleep(plan.seconds)
-    busiest: dict[str, float] = {}
-    for node, cpu in zip(cluster.nodes, before, strict=True):
-        percent = (cpu_seconds([node.process.pid]) - cpu) / plan.seconds * 100
-        busiest[node.role] = max(busiest.get(node.role, 0), percent)
-    return busiest
+    return cluster.idle_cpu(plan.seconds)
 
 
 def move_leaders(cluster: Raftline, partitions: int) -> float:
@@ -147,9 +136,7 @@ def fill_and_restart(topic: Topic, more_bytes: int) -> Cost:
 
 def slow_reader(old: Topic, seconds: float) -> tuple[float, float]:
     """A writer's p99 alone, and beside a reader of about 20 MB/s that are not in the page cache."""
-    for path in (old.cluster.brokers[0].folder / "logs").iterdir():
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    old.cluster.evict_logs()
     done = threading.Event()
 
     def read() -> None:

@@ -2,9 +2,11 @@
 
 import contextlib
 import itertools
+import math
 import os
 import random
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Self
 
 import wire
@@ -14,6 +16,7 @@ from wire import Address, Connection
 PREFIX = "compare-"
 RECORD_BYTES = 1024
 CONNECTIONS_PER_BROKER = 4
+PARTITIONS_PER_REQUEST = 1000
 
 serials = itertools.count()
 
@@ -31,16 +34,23 @@ class Topic:
     As a context, it starts with a record in each partition, and is deleted at the end.
     """
 
-    def __init__(self, cluster: Cluster, partitions: int, fsync: bool | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        partitions: int,
+        fsync: bool | None = None,
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
         self.cluster, self.partitions, self.name = cluster, partitions, f"{PREFIX}{next(serials)}"
         self.leaders: dict[int, Address] = {}
         replicas = len(cluster.brokers)
-        settings = {"min.insync.replicas": str(min(replicas, 2)), **cluster.durability.get(fsync, {})}
+        configs = {"min.insync.replicas": str(min(replicas, 2)), **cluster.durability.get(fsync, {})}
+        configs.update(settings or {})
 
         def create() -> bool | None:
             with contextlib.suppress(OSError), self.connect() as connection:
                 if len(wire.metadata(connection).brokers) == replicas:
-                    return wire.create_topic(connection, self.name, partitions, replicas, settings) or None
+                    return wire.create_topic(connection, self.name, partitions, replicas, configs) or None
             return None
 
         wait_for(f"{cluster.name} to create a topic", create)
@@ -80,12 +90,13 @@ class Topic:
     def write_to_each(self) -> None:
         """Returns once every partition has acknowledged a record."""
         unwritten, records = set(range(self.partitions)), random_batch(1)
+        requests = math.ceil(self.partitions / len(self.cluster.brokers) / PARTITIONS_PER_REQUEST)
 
         def attempt() -> bool | None:
             with contextlib.suppress(OSError), contextlib.ExitStack() as connections:
                 self.refresh()
                 sent = []
-                for address, led in self.lanes(1):
+                for address, led in self.lanes(requests):
                     if partitions := unwritten.intersection(led):
                         connection = connections.enter_context(self.cluster.connect(address))
                         connection.send(wire.produce(self.name, partitions, records))

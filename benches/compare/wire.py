@@ -16,15 +16,25 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 Address = tuple[str, int]
+# An id and an epoch.
+Producer = tuple[int, int]
 
 PRODUCE, FETCH, METADATA, CREATE_TOPICS, DELETE_TOPICS = (0, 7), (1, 10), (3, 4), (19, 4), (20, 3)
 SASL_HANDSHAKE, SASL_AUTHENTICATE = (17, 1), (36, 1)
+INIT_PRODUCER_ID, CREATE_ACLS, INCREMENTAL_ALTER_CONFIGS = (22, 1), (30, 1), (44, 0)
+TOPIC_RESOURCE, GROUP_RESOURCE = 2, 3
 MECHANISM = "SCRAM-SHA-512"
 TOPIC_EXISTS = 36
 # A timeout, no leader, too few brokers, no controller: a cluster that is starting or failing over.
 NOT_YET = {7, 5, 6, 38, 41}
+# A coordinator that is loading, or not available.
+NO_COORDINATOR_YET = {14, 15}
 PATIENCE_S = 300
 FETCH_BYTES = 1 << 20
+# The defaults of fetch.max.wait.ms and fetch.max.bytes, in both Java's client and librdkafka.
+FETCH_WAIT_MS, FETCH_MAX_BYTES = 500, 50 << 20
+# A partition's part of a Fetch response, without its records.
+FETCHED_ROW_BYTES = 38
 
 
 class Refused(Exception):
@@ -158,14 +168,26 @@ def varint(number: int) -> bytes:
     return bytes([*out, rest])
 
 
-def batch(values: Sequence[bytes]) -> bytes:
-    """A v2 batch with no keys and no producer id, so that it can be stored again and again."""
-    now = int(time.time() * 1000)
-    checked = struct.pack(">hiqqqhii", 0, len(values) - 1, now, now, -1, -1, -1, len(values))
+def batch(
+    values: Sequence[bytes], key: bytes | None = None, producer: Producer | None = None, ahead_ms: int = 0
+) -> bytes:
+    """A v2 batch. It is its producer's first, or with no producer it can be stored again and again."""
+    now, sender = int(time.time() * 1000) + ahead_ms, (*producer, 0) if producer else (-1, -1, -1)
+    checked = struct.pack(">hiqqqhii", 0, len(values) - 1, now, now, *sender, len(values))
+    keyed = varint(-1) if key is None else varint(len(key)) + key
     for index, value in enumerate(values):
-        record = b"\0\0" + varint(index) + varint(-1) + varint(len(value)) + value + b"\0"
+        record = b"\0\0" + varint(index) + keyed + varint(len(value)) + value + b"\0"
         checked += varint(len(record)) + record
     return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, crc32c(checked)) + checked
+
+
+def init_producer(connection: Connection) -> Producer | None:
+    """For an idempotent producer. None if it should be tried again."""
+    response = connection.call(request(INIT_PRODUCER_ID, struct.pack(">hi", -1, 60_000)))
+    code, producer, epoch = response.fields("4xhqh")
+    if code and code not in NOT_YET | NO_COORDINATOR_YET:
+        raise Refused(f"cannot get a producer id: error code {code}")
+    return None if code else (producer, epoch)
 
 
 def produce(topic: str, partitions: Iterable[int], records: bytes) -> bytes:
@@ -193,21 +215,84 @@ class Fetched:
 
 
 def fetch(connection: Connection, topic: str, partition: int, offset: int) -> Fetched:
-    row = struct.pack(">iiqqi", partition, -1, offset, -1, FETCH_BYTES)
-    head = struct.pack(">iiiibii", -1, 0, 1, FETCH_BYTES, 0, 0, -1)
-    response = connection.call(request(FETCH, head + array([string(topic) + array([row])]) + array([])))
+    records, end_offset = _fetch_records(connection, topic, partition, offset)
+    return Fetched(_offset_after(records, offset), end_offset)
+
+
+def holds_offset_zero(connection: Connection, topic: str) -> bool:
+    """Whether compaction has left the record of partition 0 that was written first, in a batch of its own."""
+    base_offset, records = struct.unpack_from(">q49xi", _fetch_records(connection, topic, 0, 0)[0])
+    return bool(base_offset == 0 and records > 0)
+
+
+def _fetch_row(partition: int, offset: int) -> bytes:
+    return struct.pack(">iiqqi", partition, -1, offset, -1, FETCH_BYTES)
+
+
+def _fetch_records(connection: Connection, topic: str, partition: int, offset: int) -> tuple[memoryview, int]:
+    """With the partition's end offset."""
+    head, rows = struct.pack(">iiiibii", -1, 0, 1, FETCH_BYTES, 0, 0, -1), [_fetch_row(partition, offset)]
+    response = connection.call(request(FETCH, head + array([string(topic) + array(rows)]) + array([])))
     response.fields("ihii"), response.string()
     code, end_offset = response.fields("8xhq20x")
     if code:
         raise Refused(f"a read of {topic}/{partition} failed with error code {code}")
-    records, at = response.take(response.count()), 0
+    return response.take(response.count()), end_offset
+
+
+def _offset_after(records: memoryview, offset: int) -> int:
+    at = 0
     # Kafka ends a full response with part of a batch.
     while at + 27 <= len(records):
         base_offset, length, last_delta = struct.unpack_from(">qi11xi", records, at)
         at += 12 + length
         if at <= len(records):
             offset = base_offset + last_delta + 1
-    return Fetched(offset, end_offset)
+    return offset
+
+
+class Fetcher:
+    """A consumer's fetches from one broker, from offset 0 on.
+
+    In a session (KIP-227) a request names only the partitions whose offsets have moved, not all of them.
+    """
+
+    def __init__(
+        self, connection: Connection, topic: str, partitions: list[int], min_bytes: int, session: bool
+    ) -> None:
+        self.connection, self.topic, self.min_bytes = connection, topic, min_bytes
+        self.offsets = dict.fromkeys(partitions, 0)
+        self.rows = {partition: _fetch_row(partition, 0) for partition in partitions}
+        self.session_id, self.epoch = 0, 0 if session else -1
+
+    def fetch(self) -> None:
+        limits = struct.pack(">iiiib", -1, FETCH_WAIT_MS, self.min_bytes, FETCH_MAX_BYTES, 0)
+        topics = array([string(self.topic) + array(self.rows.values())] if self.rows else [])
+        body = limits + struct.pack(">ii", self.session_id, self.epoch) + topics + array([])
+        response = self.connection.call(request(FETCH, body))
+        code, self.session_id = response.fields("4xhi")
+        if code:
+            raise Refused(f"a read of {self.topic} failed with error code {code}")
+        if self.epoch >= 0:
+            if not self.session_id:
+                raise Refused("the broker gave no fetch session")
+            self.epoch, self.rows = self.epoch + 1, {}
+        for _ in range(response.count()):
+            response.string()
+            self._read_partitions(response)
+
+    def _read_partitions(self, response: Response) -> None:
+        for left in range(response.count(), 0, -1):
+            # When no row that is left has records, their error codes are checked all at once.
+            rest = response.data[response.at :]
+            if len(rest) == left * FETCHED_ROW_BYTES and not bytes(rest[5::FETCHED_ROW_BYTES]).strip(b"\0"):
+                return
+            partition, code = response.fields("ih28x")
+            if code:
+                raise Refused(f"a read of {self.topic}/{partition} failed with error code {code}")
+            if records := response.take(response.count()):
+                self.offsets[partition] = _offset_after(records, self.offsets[partition])
+                self.rows[partition] = _fetch_row(partition, self.offsets[partition])
 
 
 @dataclass
@@ -248,6 +333,26 @@ def create_topic(
     if (code := response.fields("h")[0]) not in {0, TOPIC_EXISTS, *NOT_YET}:
         raise Refused(f"cannot create {topic}: error code {code}: {response.string()}")
     return code not in NOT_YET
+
+
+def set_topic_config(connection: Connection, topic: str, key: str, value: str) -> None:
+    resource = bytes([TOPIC_RESOURCE]) + string(topic) + array([string(key) + b"\0" + string(value)])
+    response = connection.call(request(INCREMENTAL_ALTER_CONFIGS, array([resource]) + b"\0"))
+    if code := response.fields("8xh")[0]:
+        raise Refused(f"cannot set {key} of {topic}: error code {code}: {response.string()}")
+
+
+def allow_prefix(connection: Connection, user: str, prefix: str) -> None:
+    """Adds ACLs that allow every operation on the topics and groups whose names have this prefix."""
+    prefixed, every_operation, allow = 4, 2, 3
+    rule = string(prefix) + bytes([prefixed]) + string(f"User:{user}") + string("*")
+    rules = (bytes([kind, *rule, every_operation, allow]) for kind in (TOPIC_RESOURCE, GROUP_RESOURCE))
+    response = connection.call(request(CREATE_ACLS, array(rules)))
+    response.fields("i")
+    for _ in range(response.count()):
+        (code,), why = response.fields("h"), response.string()
+        if code:
+            raise Refused(f"cannot add an ACL for {user}: error code {code}: {why}")
 
 
 def delete_topic(connection: Connection, topic: str) -> None:

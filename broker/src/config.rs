@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use raftline_proto::BrokerId;
+use raftline_proto::shards::MAX_SHARDS;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -32,6 +33,10 @@ pub struct Config {
     pub scrub_rate: u64,
     /// How often all of them are, if the rate allows.
     pub scrub_interval: Duration,
+    /// How many shards the partitions are divided among. Each has a lock of its own.
+    pub shards: usize,
+    /// Whether the metrics show the CPU time under each lock and in each serial stage.
+    pub time_locks: bool,
     pub gate: raftline_server::Config,
 }
 
@@ -53,6 +58,9 @@ impl Config {
             disk_reserve: storage.disk_reserve,
             scrub_rate: storage.scrub_rate,
             scrub_interval: storage.scrub_interval,
+            // Even on one core, so that every broker runs the same code.
+            shards: std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MAX_SHARDS),
+            time_locks: false,
             gate: raftline_server::Config::default(),
         }
     }

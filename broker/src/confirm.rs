@@ -19,8 +19,6 @@ use crate::replicas::SharedReplicas;
 pub const PATIENCE: Duration = Duration::from_secs(5);
 /// A change of an in-sync set wakes nobody.
 const POLL: Duration = Duration::from_millis(50);
-/// Bounds the time for which the replicas' lock is held.
-const PARTITIONS_PER_TURN: usize = 1000;
 
 #[derive(Clone)]
 pub struct Confirmer {
@@ -51,34 +49,30 @@ impl Confirmer {
             return failures;
         }
         let (deadline, watch) = (Instant::now() + patience, self.replicas.watch(watched.clone()));
-        for turn in watched.chunks(PARTITIONS_PER_TURN) {
-            self.replicas.with(|replicas, _| {
-                for &id in turn {
-                    match replicas.probe(id) {
-                        Ok(probe) => open.push((id, probe)),
-                        Err(error) => _ = failures.insert(id, error),
-                    }
-                }
-            });
-        }
+        self.replicas.for_each(
+            watched,
+            |id| *id,
+            |shard, id, _| match shard.replicas.probe(id) {
+                Ok(probe) => open.push((id, probe)),
+                Err(error) => _ = failures.insert(id, error),
+            },
+        );
         let mut is_metadata_current = false;
         loop {
             let (mut awaited, mut needs_controller) = (Vec::new(), false);
-            for turn in open.chunks(PARTITIONS_PER_TURN) {
-                self.replicas.read(|replicas| {
-                    for &(id, probe) in turn {
-                        match replicas.proof(probe) {
-                            Ok(Proof::Given) => {}
-                            Ok(Proof::UpToTheController) if is_metadata_current => {}
-                            Ok(proof) => {
-                                needs_controller |= proof == Proof::UpToTheController;
-                                awaited.push((id, probe));
-                            }
-                            Err(error) => _ = failures.insert(id, error),
-                        }
+            self.replicas.for_each(
+                open,
+                |(id, _)| *id,
+                |shard, (id, probe), _| match shard.replicas.proof(probe) {
+                    Ok(Proof::Given) => {}
+                    Ok(Proof::UpToTheController) if is_metadata_current => {}
+                    Ok(proof) => {
+                        needs_controller |= proof == Proof::UpToTheController;
+                        awaited.push((id, probe));
                     }
-                });
-            }
+                    Err(error) => _ = failures.insert(id, error),
+                },
+            );
             open = awaited;
             if open.is_empty() || Instant::now() >= deadline {
                 failures.extend(open.into_iter().map(|(id, _)| (id, self.unconfirmed(id))));

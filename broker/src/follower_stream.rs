@@ -1,50 +1,53 @@
-//! Keeps a replication stream open to each broker that leads a partition which this one follows.
+//! Keeps replication streams open to each broker that leads a partition which this one follows.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use raftline_metadata::{Broker, Image};
 use raftline_proto::internal::{FollowerMessage, Hello};
-use raftline_proto::{BrokerId, Error, ErrorCode};
-use raftline_replication::VerifiedUpdate;
+use raftline_proto::{Error, ErrorCode};
+use raftline_replication::{FollowerSender, Replicas, StreamSlot, VerifiedUpdate, WantedStreams};
 use raftline_rpc::internal::replication_client::ReplicationClient;
 use raftline_rpc::with_limits;
-use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::leader_stream::{PING_INTERVAL, SILENCE_LIMIT};
 use crate::node::Node;
-use crate::replicas::StreamOrder;
+use crate::replicas::{StreamOrder, StreamWake};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub async fn run(node: Arc<Node>, mut orders: mpsc::UnboundedReceiver<StreamOrder>) {
-    let mut streams = HashMap::new();
-    while let Some(order) = orders.recv().await {
-        match order {
-            StreamOrder::Connect(leader, ready) => {
-                streams.insert(
-                    leader,
-                    AbortOnDropHandle::new(tokio::spawn(keep_copying(node.clone(), leader, ready))),
-                );
-            }
-            StreamOrder::Disconnect(leader) => {
-                // Two streams to one leader would take each other's messages.
-                if let Some(stream) = streams.remove(&leader) {
-                    stream.abort();
-                    _ = stream.await;
-                }
-            }
+    let mut wanted = WantedStreams::new(node.config.shards);
+    let (mut streams, mut images) = (BTreeMap::new(), node.metadata.subscribe());
+    loop {
+        tokio::select! {
+            Some(StreamOrder { shard, leader, is_wanted }) = orders.recv() => wanted.set(shard, leader, is_wanted),
+            Ok(()) = images.changed() => wanted.on_metadata(&images.borrow_and_update()),
+            else => return,
+        }
+        let slots = wanted.slots();
+        for (_, stream) in streams.extract_if(.., |slot, _| !slots.contains(slot)).collect::<Vec<_>>() {
+            // It must not reconnect after its successor has.
+            AbortOnDropHandle::abort(&stream);
+            _ = stream.await;
+        }
+        for slot in slots {
+            let start = || AbortOnDropHandle::new(tokio::spawn(keep_copying(node.clone(), slot)));
+            streams.entry(slot).or_insert_with(start);
         }
     }
 }
 
-async fn keep_copying(node: Arc<Node>, leader: BrokerId, ready: Arc<Notify>) {
+async fn keep_copying(node: Arc<Node>, slot: StreamSlot) {
+    let StreamSlot { leader, index, .. } = slot;
+    let stage = node.metrics.serial_time.stage(format!("from-leader-{leader}-{index}"));
     let mut pause = FIRST_PAUSE;
     let mut reported = false;
     loop {
@@ -55,7 +58,7 @@ async fn keep_copying(node: Arc<Node>, leader: BrokerId, ready: Arc<Notify>) {
             |image: &Image| image.broker(leader).is_none_or(|broker| broker.epoch != epoch);
         let started = Instant::now();
         let error = tokio::select! {
-            Err(error) = copy(&node, leader, &address, &ready) => error,
+            Err(error) = stage.time_polls(copy(&node, slot, &address)) => error,
             _ = node.metadata.image_when(has_registered_again) => continue,
         };
         if started.elapsed() > 2 * SILENCE_LIMIT {
@@ -70,23 +73,23 @@ async fn keep_copying(node: Arc<Node>, leader: BrokerId, ready: Arc<Notify>) {
     }
 }
 
-async fn copy(
-    node: &Arc<Node>,
-    leader: BrokerId,
-    address: &str,
-    ready: &Arc<Notify>,
-) -> Result<std::convert::Infallible, Error> {
-    let hello = Hello { follower: Some(node.metadata.caller()?), leader_id: leader.0 };
+async fn copy(node: &Arc<Node>, slot: StreamSlot, address: &str) -> Result<std::convert::Infallible, Error> {
+    let StreamSlot { leader, index, last_index } = slot;
+    let hello = Hello { follower: Some(node.metadata.caller()?), leader_id: leader.0, index, last_index };
     let mut client = with_limits!(ReplicationClient::new(node.gate.dialer().channel(address)?));
+    let wake = Arc::<StreamWake>::default();
+    for shard in slot.shards(node.config.shards) {
+        node.replicas.read_shard(shard, |shard| shard.follower_streams.insert(leader, wake.clone()));
+    }
+    let (sender, receiver) = FollowerSender::open(&mut &*node.replicas, slot);
     // The connection owns the outbound half, and may keep it after this function has given up.
     let ended = CancellationToken::new();
     let _end_on_return = ended.clone().drop_guard();
-    let (sender, ready) = (node.clone(), ready.clone());
-    let rest = futures::stream::unfold((sender, ready, ended), move |(node, ready, ended)| async move {
-        let message = ended.run_until_cancelled(next_message(&node, leader, &ready, &ended)).await??;
-        Some((message, (node, ready, ended)))
+    let half = (node.clone(), sender, wake.clone(), ended);
+    let rest = futures::stream::unfold(half, |(node, mut sender, wake, ended)| async move {
+        let message = ended.run_until_cancelled(next_message(&node, &mut sender, &wake)).await?;
+        Some((message, (node, sender, wake, ended)))
     });
-    node.replicas.with(|replicas, _| replicas.on_leader_connected(leader));
     let outbound =
         futures::stream::iter([FollowerMessage { hello: Some(hello), ..Default::default() }]).chain(rest);
 
@@ -98,26 +101,30 @@ async fn copy(
         let batches = message.updates.iter().flat_map(|update| &update.batches);
         node.metrics.replicated_bytes.inc_by(batches.map(|batch| batch.len() as u64).sum());
         let updates = message.updates.into_iter().map(VerifiedUpdate::new).collect::<Result<_, _>>()?;
-        node.replicas.with(|replicas, now| replicas.on_leader_updates(leader, updates, now))?;
+        if receiver.receive(&mut &*node.replicas, updates)? {
+            wake.woken.notify_one();
+        }
     }
 }
 
-async fn next_message(
-    node: &Node,
-    leader: BrokerId,
-    ready: &Notify,
-    ended: &CancellationToken,
-) -> Option<FollowerMessage> {
+async fn next_message(node: &Node, sender: &mut FollowerSender, wake: &StreamWake) -> FollowerMessage {
+    let ping_at = Instant::now() + PING_INTERVAL;
     loop {
-        // Asked under the lock, so that an old stream cannot take a message meant for the new one.
-        if let Some(message) = node
-            .replicas
-            .with(|replicas, _| (!ended.is_cancelled()).then(|| replicas.poll_follower_stream(leader)))?
-        {
-            return Some(message);
+        if let Some(message) = sender.poll(&mut &*node.replicas, wake.take_shards()) {
+            return message;
         }
-        if timeout(PING_INTERVAL, ready.notified()).await.is_err() {
-            return Some(FollowerMessage::default());
+        let room = async {
+            node.replicas.wait_for_disk().await;
+            // A disk that is full says nothing when it has room again.
+            if node.replicas.is_full() {
+                sleep(Replicas::TICK).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = wake.woken.notified() => {}
+            () = sleep_until(ping_at) => return FollowerMessage::default(),
+            () = room, if sender.owes_credit() => {}
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The rules are in `raftline-replication` and `raftline-coordinator`, which do no I/O. This crate is the shell around
 //! them: the disk threads, the streams to other brokers and the link to the controllers. The [`FrontEnds`] are crates
-//! of their own, and only translate. All that they can call is in [`Api`], which does not include the replicas' lock.
+//! of their own, and only translate. All that they can call is in [`Api`], which does not include the shards' locks.
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
@@ -33,6 +33,7 @@ mod producer_ids;
 pub mod proxy;
 mod replicas;
 mod run;
+mod serial_time;
 mod status;
 mod storage;
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use raftline_proto::ErrorCode;
 use raftline_proto::internal::Traffic;
-use raftline_proto::{Error, ErrorCode, Offset};
 use raftline_server::{Counter, Durations, Family, Requests, Scrape};
 use raftline_storage::Lane;
 use tokio::time::MissedTickBehavior;
+
+use crate::serial_time::SerialTime;
 
 /// How far back the console's chart goes.
 const TRAFFIC_SECONDS: usize = 120;
@@ -18,6 +20,7 @@ const CONTROLLERS_LOST_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Metrics {
     pub requests: Arc<Requests>,
+    pub serial_time: SerialTime,
     pub fetched_bytes: Counter,
     pub replicated_bytes: Counter,
     produced_records: Counter,
@@ -34,15 +37,17 @@ pub struct Metrics {
 /// A batch that waits for its answer.
 #[derive(Clone, Copy)]
 pub struct Arrival {
-    pub at: Instant,
+    /// By the broker's uptime.
+    pub at: Duration,
     pub records: u64,
     pub bytes: u64,
 }
 
 impl Metrics {
-    pub(crate) fn new() -> Metrics {
+    pub(crate) fn new(time_locks: bool) -> Metrics {
         let metrics = Metrics {
             requests: Arc::default(),
+            serial_time: SerialTime::new(time_locks),
             fetched_bytes: Counter::default(),
             replicated_bytes: Counter::default(),
             produced_records: Counter::default(),
@@ -75,15 +80,14 @@ impl Metrics {
         self.produce_errors.get_or_create_owned(&[("code", name)])
     }
 
-    pub fn on_produced(&self, arrival: Arrival, result: &Result<Offset, Error>) {
-        match result {
-            Ok(_) => {
-                self.produced_records.inc_by(arrival.records);
-                self.produced_bytes.inc_by(arrival.bytes);
-                self.produce_durations.observe(arrival.at.elapsed());
-            }
-            Err(error) => _ = self.produce_errors(error.code).inc(),
-        }
+    pub fn on_acknowledged(&self, arrivals: &[Arrival], uptime: Duration) {
+        self.produced_records.inc_by(arrivals.iter().map(|one| one.records).sum());
+        self.produced_bytes.inc_by(arrivals.iter().map(|one| one.bytes).sum());
+        arrivals.iter().for_each(|one| self.produce_durations.observe(uptime.saturating_sub(one.at)));
+    }
+
+    pub fn on_refused(&self, code: ErrorCode) {
+        self.produce_errors(code).inc();
     }
 
     /// Runs a job of `lane`, and times it if it syncs.
@@ -92,7 +96,7 @@ impl Metrics {
             Lane::Journal => "journal",
             Lane::Sync => "segments",
             Lane::Checkpoint => "checkpoint",
-            Lane::Write | Lane::Upkeep | Lane::Compaction | Lane::Scrub => return run(),
+            Lane::Write | Lane::Capture | Lane::Upkeep | Lane::Compaction | Lane::Scrub => return run(),
         };
         let started = Instant::now();
         let done = run();
@@ -119,6 +123,7 @@ impl Metrics {
 
     pub fn report(&self, scrape: &mut Scrape) {
         self.requests.report(scrape);
+        self.serial_time.report(scrape);
         scrape.add("produced_records", "Records acknowledged to producers", &self.produced_records);
         scrape.add("produced_bytes", "Bytes of batches acknowledged to producers", &self.produced_bytes);
         scrape.add("produce_errors", "Batches that failed", &self.produce_errors);

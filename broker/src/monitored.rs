@@ -78,14 +78,16 @@ impl Monitored for Api {
             let aside = [("kept", disk.set_aside.kept_bytes), ("replaced", disk.set_aside.replaced_bytes)];
             let aside = aside.map(|(kind, bytes)| ([kind.to_owned()], bytes));
             scrape.gauges("disk_set_aside_bytes", "The size of the segments in set-aside/", ["kind"], aside);
-            let (expired, damaged) =
-                node.replicas.with(|replicas, _| (replicas.expired(), replicas.damaged_leaders()));
+            let expired = node.replicas.each(|replicas, _| replicas.expired());
+            let damaged: usize =
+                node.replicas.each(|replicas, _| replicas.damaged_leaders()).into_iter().sum();
             scrape.counter(
                 "retention_deleted_records",
                 "Offsets that retention deleted from partitions led here",
-                expired.offsets,
+                expired.iter().map(|shard| shard.offsets).sum(),
             );
-            scrape.counter("retention_deleted_bytes", "The size of those, in one copy", expired.bytes);
+            let bytes = expired.iter().map(|shard| shard.bytes).sum();
+            scrape.counter("retention_deleted_bytes", "The size of those, in one copy", bytes);
             scrape.gauge(
                 "broker_damaged_leaders",
                 "Partitions led here whose only copy is damaged",

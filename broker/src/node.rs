@@ -67,10 +67,11 @@ impl Node {
         logs: Logs,
         clock: Clock,
     ) -> Result<(Arc<Node>, mpsc::UnboundedReceiver<StreamOrder>), Error> {
-        let (closing, metrics) = (CancellationToken::new(), Arc::new(Metrics::new()));
+        let (closing, metrics) = (CancellationToken::new(), Arc::new(Metrics::new(config.time_locks)));
+        let faults = Faults::default();
         let metadata = Arc::new(Metadata::new(config.id, config.advertise.clone()));
         let controller = Arc::new(ControllerLink::new(gate.dialer(), &config.controllers)?);
-        let (replicas, orders) = SharedReplicas::new(&config, logs, &clock, &metrics);
+        let (replicas, orders) = SharedReplicas::new(&config, logs, &clock, &metrics, &faults);
         let admin = Admin::new(&controller, &metadata);
         let confirmer = Confirmer::new(&replicas, &metadata, &controller);
         let reads = Arc::new(Reads::new(&replicas, &metadata, &confirmer, &metrics, &closing));
@@ -93,9 +94,9 @@ impl Node {
             ),
             writes: Writes::new(&replicas, &metadata, &reads, &remote_transactions, &clock),
             status: Status::new(&controller, &metadata),
-            partitions: Partitions::new(&replicas, &clock),
-            leader_streams: LeaderStreams::new(&replicas, &metadata),
-            faults: Faults::default(),
+            partitions: Partitions::new(&replicas),
+            leader_streams: LeaderStreams::new(&replicas, &metadata, &metrics),
+            faults,
             config,
             gate,
             closing,

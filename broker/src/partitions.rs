@@ -4,28 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::{Delta, Entry, Image};
-use raftline_proto::internal::PreviewDeletionResponse;
+use raftline_proto::internal::{PreviewDeletionResponse, TopicDeletion};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
 use raftline_storage::{DiskUsage, Log, ProducerSummary, Transaction};
 use tokio::time::{Instant, sleep};
 
-use crate::clock::Clock;
-use crate::replicas::SharedReplicas;
+use crate::replicas::{Shard, SharedReplicas};
 
 const DELETION_POLL: Duration = Duration::from_millis(5);
 const MAX_DELETION_WAIT: Duration = Duration::from_secs(60);
 
-/// Bounds the time for which one question holds the replicas' lock.
-const LOGS_PER_TURN: usize = 1024;
-
 pub struct Partitions {
     replicas: Arc<SharedReplicas>,
-    clock: Clock,
 }
 
 impl Partitions {
-    pub(crate) fn new(replicas: &Arc<SharedReplicas>, clock: &Clock) -> Self {
-        Self { replicas: replicas.clone(), clock: clock.clone() }
+    pub(crate) fn new(replicas: &Arc<SharedReplicas>) -> Self {
+        Self { replicas: replicas.clone() }
     }
 
     /// Reads a few fields of each item's log. `look` must be quick, since writes wait for it. A partition with no
@@ -36,18 +31,17 @@ impl Partitions {
         partition: impl Fn(&I) -> PartitionId,
         look: impl Fn(&I, &Log) -> T,
     ) -> Vec<T> {
-        let mut found = Vec::with_capacity(items.len());
-        for turn in items.chunks(LOGS_PER_TURN) {
-            self.replicas.read(|replicas| {
-                found.extend(turn.iter().map(|item| look(item, replicas.logs().get(partition(item)))))
-            });
-        }
-        found
+        let mut found = Vec::from_iter(items.iter().map(|_| None));
+        let enter = |shard: &mut Shard, (item, found): (&I, &mut Option<T>), _| {
+            *found = Some(look(item, shard.replicas.logs().get(partition(item))));
+        };
+        self.replicas.for_each(items.iter().zip(&mut found), |(item, _)| partition(item), enter);
+        found.into_iter().flatten().collect()
     }
 
     /// The leader epoch of the batch that holds `offset`.
     pub fn epoch_at(&self, id: PartitionId, offset: Offset) -> Option<LeaderEpoch> {
-        self.replicas.read(|replicas| replicas.logs().get(id).epoch_at(offset))
+        self.replicas.read(id, |replicas| replicas.logs().get(id).epoch_at(offset))
     }
 
     /// Of a led partition: the highest leader epoch that is not above `epoch`, and the offset at which it ends.
@@ -56,23 +50,22 @@ impl Partitions {
         id: PartitionId,
         epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, Error> {
-        self.replicas.read(|replicas| replicas.epoch_end(id, epoch))
+        self.replicas.read(id, |replicas| replicas.epoch_end(id, epoch))
     }
 
     /// The producers that a replica knows, each with its open transaction.
     pub fn producers(&self, id: PartitionId) -> Result<Vec<(ProducerSummary, Option<Transaction>)>, Error> {
-        self.replicas.read(|replicas| {
+        self.replicas.read(id, |replicas| {
             let log = replicas.hosted_log(id)?;
             Ok(log.producers().map(|one| (one, log.open_transaction(one.id))).collect())
         })
     }
 
     pub fn disk_usage(&self) -> DiskUsage {
-        self.replicas.read(|replicas| replicas.logs().disk_usage())
+        self.replicas.disk_usage()
     }
 
-    /// What the settings in `entry` would delete from the partitions that this broker leads. It blocks, and holds
-    /// the replicas' lock for one topic at a time.
+    /// What the settings in `entry` would delete from the partitions that this broker leads. It blocks.
     pub fn preview_deletion(&self, image: &Image, entry: &Entry) -> Result<PreviewDeletionResponse, Error> {
         let mut after = image.clone();
         after
@@ -83,8 +76,13 @@ impl Partitions {
                 .topic(topic.id)
                 .filter(|new| new.settings.deletes_more_than(&topic.settings))?
                 .settings;
-            let deletion =
-                self.replicas.read(|replicas| replicas.preview_deletion(topic, new, self.clock.now()));
+            let mut deletion = TopicDeletion { topic_id: topic.id.to_bytes(), ..Default::default() };
+            let hosted = image.hosted_from(self.replicas.id(), PartitionId::new(topic.id, 0));
+            self.replicas.for_each(
+                hosted.take_while(|id| id.topic == topic.id),
+                |id| *id,
+                |shard, id, now| shard.replicas.preview_deletion(id, topic, new, &mut deletion, now),
+            );
             (deletion.led_partitions > 0).then_some(deletion)
         });
         Ok(PreviewDeletionResponse { topics: topics.collect() })
@@ -98,8 +96,8 @@ impl Partitions {
         patience: Duration,
     ) -> Result<Offset, Error> {
         let deadline = Instant::now() + patience.min(MAX_DELETION_WAIT);
-        let start = self.replicas.with(|replicas, _| replicas.delete_records(id, before))?;
-        while self.replicas.read(|replicas| replicas.committed_start(id))? < start {
+        let start = self.replicas.with(id, |replicas, _| replicas.delete_records(id, before))?;
+        while self.replicas.read(id, |replicas| replicas.committed_start(id))? < start {
             if Instant::now() >= deadline {
                 return Err(Error::new(
                     ErrorCode::TimedOut,

@@ -1,7 +1,6 @@
 //! The way in for batches, whichever protocol brought them.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use raftline_metadata::Image;
@@ -10,7 +9,7 @@ use raftline_proto::batch::{Compression, Header, ProducerStamp};
 use raftline_proto::{Now, Offset, PartitionId};
 use raftline_replication::{Acks, CheckedBatch, Replicas, Ticket, Verification, admit};
 use raftline_storage::Read;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::Mutex;
 
 use crate::blocking::blocking;
 use crate::clock::Clock;
@@ -18,8 +17,8 @@ use crate::coordinator::{Claim, RemoteTransactions};
 use crate::fetch::Reads;
 use crate::metadata::{Metadata, permit};
 use crate::metrics::Arrival;
-pub use crate::replicas::Outcome;
-use crate::replicas::{Replies, SharedReplicas};
+pub use crate::replicas::{Outcome, Outcomes};
+use crate::replicas::{Shard, SharedReplicas};
 
 /// Checking more than this, or anything that may expand much further, is kept off the runtime.
 const INLINE_BYTES: usize = 4 << 20;
@@ -77,9 +76,9 @@ impl Writes {
         batches: Vec<Incoming>,
         acks: Acks,
         claim: Option<&Claim>,
-        outcomes: &mpsc::UnboundedSender<Outcome>,
+        outcomes: &Outcomes,
     ) -> i64 {
-        let at = Instant::now();
+        let at = self.clock.own().uptime;
         let turn = self.disk_turn.lock().await;
         self.replicas.wait_for_disk().await;
         drop(turn);
@@ -91,35 +90,32 @@ impl Writes {
         } else {
             blocking(move || check(batches, &image, &rights, unix_ms)).await
         };
+        let guard_of =
+            |id, writer| self.replicas.read(id, |replicas| replicas.verification_guard(id, writer));
         if let Some((claim, allowed)) = claim
-            && let Some(verification) = self
-                .replicas
-                .read(|replicas| Verification::begin(replicas, allowed, acks, checked(&mut pending)))
+            && let Some(verification) = Verification::begin(guard_of, allowed, acks, checked(&mut pending))
         {
             let answer =
                 Box::pin(self.transactions.verify(claim, verification.writer, &verification.partitions))
                     .await;
             verification.finish(answer, claim.joins, checked(&mut pending));
         }
+        outcomes.expect(pending.len());
         while !pending.is_empty() {
-            let repeats = self.replicas.with_replies(|replicas, replies, now| {
-                let mut repeats = Vec::new();
-                for one in pending.drain(..) {
-                    let header = one.checked.batch.as_ref().ok().map(|batch| batch.header());
-                    let uncompared = header.filter(|_| !one.is_compared);
-                    if let Some(original) =
-                        uncompared.and_then(|it| replicas.original_of(one.checked.partition, it))
-                    {
-                        repeats.push((one, original));
-                        continue;
-                    }
-                    let (records, bytes) =
-                        header.map_or((0, 0), |it| (it.record_count.into(), it.len as u64));
-                    let ticket = replies.expect(one.tag, outcomes, Arrival { at, records, bytes });
-                    append(replicas, replies, one, acks, ticket, now);
+            let mut repeats = Vec::new();
+            let enter = |Shard { replicas, replies, .. }: &mut Shard, one: Pending, now| {
+                let header = one.checked.batch.as_ref().ok().map(|batch| batch.header());
+                let uncompared = header.filter(|_| !one.is_compared);
+                if let Some(original) =
+                    uncompared.and_then(|it| replicas.original_of(one.checked.partition, it))
+                {
+                    return repeats.push((one, original));
                 }
-                repeats
-            });
+                let (records, bytes) = header.map_or((0, 0), |it| (it.record_count.into(), it.len as u64));
+                let ticket = replies.ticket(one.tag, outcomes, Arrival { at, records, bytes });
+                append(replicas, one, acks, ticket, now);
+            };
+            self.replicas.for_each(pending.drain(..), |one| one.checked.partition, enter);
             for (repeat, (base_offset, original)) in repeats {
                 pending.push(Box::pin(self.compare(repeat, base_offset, original)).await);
             }
@@ -151,22 +147,12 @@ fn checked(pending: &mut [Pending]) -> impl Iterator<Item = &mut CheckedBatch> {
     pending.iter_mut().map(|one| &mut one.checked)
 }
 
-fn append(
-    replicas: &mut Replicas,
-    replies: &mut Replies,
-    one: Pending,
-    acks: Acks,
-    ticket: Ticket,
-    now: Now,
-) {
+fn append(replicas: &mut Replicas, one: Pending, acks: Acks, ticket: Ticket, now: Now) {
     let CheckedBatch { partition, batch, guard } = one.checked;
     match (batch, guard) {
         (Ok(batch), Some(guard)) => replicas.produce_within(partition, batch, guard, ticket, now),
         (Ok(batch), None) => replicas.produce(partition, batch, acks, ticket, now),
-        (Err(error), _) => {
-            one.producer.into_iter().for_each(|stamp| replicas.on_refused(partition, stamp, &error, now));
-            replies.answer(ticket, Err(error));
-        }
+        (Err(error), _) => replicas.refuse(partition, one.producer, error, ticket, now),
     }
 }
 

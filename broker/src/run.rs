@@ -14,7 +14,6 @@ use crate::blocking::blocking;
 use crate::config::Config;
 use crate::listen::{self, FrontEnds, Sockets};
 use crate::node::Node;
-use crate::replicas::DiskThreads;
 use crate::storage::Storage;
 use crate::{control, follower_stream};
 
@@ -44,7 +43,6 @@ async fn live(
     let storage = Arc::new(storage);
     let (node, follower_streams) = Node::new(config, gate.clone(), logs, clock)?;
 
-    let disk = DiskThreads::start(&node.replicas, &node.metrics, &node.faults)?;
     let mut server = tokio::spawn(listen::serve(node.clone(), sockets, front_ends));
     let mut tasks = JoinSet::new();
     tasks.spawn(gate.clone().run());
@@ -60,14 +58,14 @@ async fn live(
     };
 
     tasks.shutdown().await;
-    node.replicas.with(|replicas, _| replicas.stop());
+    node.replicas.each(|replicas, _| replicas.stop());
     node.closing.cancel();
     if timeout(DRAIN, &mut server).await.is_err() {
         server.abort();
     }
     blocking(move || {
         // After a failed write nothing more may be written, least of all the mark of a clean stop.
-        disk.stop()?;
+        node.replicas.stop_disk()?;
         storage.close(&node.metadata, &node.replicas)
     })
     .await

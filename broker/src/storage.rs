@@ -42,8 +42,8 @@ impl Storage {
             read_hint(&dir, CLEAN_EPOCH_FILE, CLEAN_EPOCH_VERSION, "the last stop counts as unclean")?
                 .and_then(|bytes| Some(BrokerEpoch(u64::from_be_bytes(bytes[..].try_into().ok()?))));
         let mut known_quorum = recall(&dir)?;
-        let Config { disk_reserve, scrub_rate, scrub_interval, .. } = *config;
-        let options = Options { disk_reserve, scrub_rate, scrub_interval, ..Options::default() };
+        let Config { disk_reserve, scrub_rate, scrub_interval, shards, .. } = *config;
+        let options = Options { disk_reserve, scrub_rate, scrub_interval, shards, ..Options::default() };
         let clock = Clock::start(known_quorum.agreed_unix_ms);
         let logs = match Logs::open(dir.fs().clone(), dir.path(), options.clone(), clock.now()) {
             Err(error @ raftline_storage::Error::Damaged { .. }) if known_quorum.may_rebuild => {
@@ -56,7 +56,7 @@ impl Storage {
             opened => opened?,
         };
         Ok((
-            Storage { clean_epoch: epoch.filter(|_| logs.stopped_cleanly()), known_quorum, dir },
+            Storage { clean_epoch: epoch.filter(|_| logs.store.stopped_cleanly()), known_quorum, dir },
             logs,
             clock,
         ))
@@ -73,7 +73,7 @@ impl Storage {
             CLEAN_EPOCH_VERSION,
             &payload,
         )?;
-        Ok(replicas.with(|replicas, now| replicas.logs_mut().close(now))?)
+        replicas.close()
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use raftline_broker::{Config, FrontEnds, Sockets};
 use raftline_proto::BrokerId;
 use raftline_proto::address::{check_listener_name, split_address};
+use raftline_proto::shards::MAX_SHARDS;
 use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use tokio::net::TcpListener;
 
@@ -81,6 +82,12 @@ pub(super) struct Tuning {
     /// Read all the stored records back this often, if the rate allows
     #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = format_duration(defaults().scrub_interval))]
     scrub_interval: Duration,
+    /// Divide the partitions among this many shards, each with a lock of its own [default: the number of cores, from 2 to 64]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..=MAX_SHARDS as i64))]
+    shards: Option<u8>,
+    /// Show in the metrics how much CPU time passes under each lock and in each serial stage. That costs some speed
+    #[arg(long)]
+    time_locks: bool,
     /// Create a topic when a Kafka client asks for one that does not exist
     #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, default_value_t = defaults().auto_create_topics)]
     auto_create_topics: bool,
@@ -107,6 +114,8 @@ impl Tuning {
             scrub_interval: self.scrub_interval,
             auto_create_topics: self.auto_create_topics,
             console: self.console,
+            shards: self.shards.map_or(config.shards, usize::from),
+            time_locks: self.time_locks,
             ..config
         }
     }

@@ -8,6 +8,7 @@ mod dev_layout;
 mod gate;
 pub mod log_queue;
 mod logs;
+mod memory;
 #[cfg(test)]
 mod reference;
 
@@ -50,6 +51,7 @@ impl ProcessFlags {
         let filter = self.log.clone().unwrap_or_else(|| filter_for(default_level));
         logs::start(&filter, self.log_format)?;
         raise_open_file_limit();
+        memory::release_regularly();
         signals::stop_token()
     }
 }

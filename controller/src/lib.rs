@@ -165,7 +165,12 @@ async fn record_cluster_id(
 
 /// Runs disk I/O or a long computation off the runtime.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    joined(tokio::task::spawn_blocking(work).await).await
+}
+
+/// The result of a task, whose panic goes on in the caller.
+async fn joined<T>(outcome: Result<T, tokio::task::JoinError>) -> T {
+    match outcome.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and drops this task next.

@@ -19,10 +19,14 @@ const SEEK_WIPED_EVERY: Duration = Duration::from_millis(500);
 pub async fn run(active: &Arc<ActiveController>) -> Infallible {
     let promote = async {
         loop {
+            let may_advance = active.node.may_advance();
             if let Err(error) = in_turn(active, false, active.node.advance()).await {
                 tracing::debug!("cannot change the quorum: {error}");
             }
             sleep(LOOK_EVERY).await;
+            if active.publisher.untold_change().is_none() {
+                may_advance.await;
+            }
         }
     };
     let replace = async {

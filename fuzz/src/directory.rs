@@ -9,7 +9,7 @@ use raftline_proto::batch::{Batch, Compression, ValidBatch};
 use raftline_proto::{LeaderEpoch, Now, Offset, PartitionId, TopicId};
 use raftline_storage::fs::Mode;
 use raftline_storage::{
-    Compaction, Durability, Error, Fs, Lane, LogConfig, Logs, Options, Read, ReadError, SimFs,
+    Compaction, Durability, Error, Fs, Lane, LogConfig, LogShard, Logs, Options, Read, ReadError, SimFs,
 };
 
 use crate::batches::sample;
@@ -59,7 +59,7 @@ pub static CRASHED: LazyLock<Directory> = LazyLock::new(|| {
     }
     logs.compact(compacted, COMPACTION, NOW);
     (0..5).for_each(|number| append(&mut logs, truncated, Compression::None, number, CONFIG));
-    logs.close(NOW).unwrap();
+    logs.store().clone().close(&mut [&mut logs], NOW).unwrap();
     drop(logs);
 
     let mut logs = open_with(&fs, 256 << 10).unwrap();
@@ -104,30 +104,39 @@ impl Directory {
 }
 
 /// Small journal files make a start quick.
-pub fn open(fs: &SimFs) -> Result<Logs, Error> {
+pub fn open(fs: &SimFs) -> Result<LogShard, Error> {
     open_with(fs, 16 << 10)
 }
 
-fn open_with(fs: &SimFs, journal_file_bytes: u64) -> Result<Logs, Error> {
+fn open_with(fs: &SimFs, journal_file_bytes: u64) -> Result<LogShard, Error> {
     let options = Options { journal_file_bytes, disk_reserve: 1 << 20, ..Options::default() };
-    Logs::open(fs.shared(), Path::new(DIR), options, NOW)
+    Logs::open(fs.shared(), Path::new(DIR), options, NOW).map(|mut logs| logs.shards.remove(0))
 }
 
-fn append(logs: &mut Logs, id: PartitionId, codec: Compression, number: i32, config: LogConfig) {
+fn append(logs: &mut LogShard, id: PartitionId, codec: Compression, number: i32, config: LogConfig) {
     let batch = ValidBatch::new(&sample(codec, number), usize::MAX).unwrap();
     let epoch = LeaderEpoch(1 + number as u32 / 4);
     logs.append(id, batch.stamp(logs.get(id).end(), epoch), config, NOW);
     settle(logs);
 }
 
-fn settle(logs: &mut Logs) {
-    while let Some(job) = Lane::ALL.into_iter().find_map(|lane| logs.take_job(lane)) {
-        logs.finish(job.run().unwrap(), NOW);
+fn settle(logs: &mut LogShard) {
+    let store = logs.store().clone();
+    loop {
+        while logs.catch_up(&mut Vec::new(), NOW) {}
+        logs.report();
+        if let Some(job) = Lane::OF_STORE.into_iter().find_map(|lane| store.take_job(lane)) {
+            store.finish(job.run().unwrap());
+        } else if let Some(job) = Lane::OF_SHARD.into_iter().find_map(|lane| logs.take_job(lane)) {
+            logs.finish(job.run().unwrap(), NOW);
+        } else {
+            return;
+        }
     }
 }
 
 /// Whatever the files hold, the batches that come out must follow each other.
-pub fn read(logs: &Logs, id: PartitionId, mut from: Offset) -> Result<Vec<Batch>, ReadError> {
+pub fn read(logs: &LogShard, id: PartitionId, mut from: Offset) -> Result<Vec<Batch>, ReadError> {
     let mut all: Vec<Batch> = Vec::new();
     loop {
         let batches = match logs.read(id, from, END, 400) {
@@ -147,7 +156,7 @@ pub fn read(logs: &Logs, id: PartitionId, mut from: Offset) -> Result<Vec<Batch>
 }
 
 /// Reads, searches and compacts every log. What was opened once must then open again.
-pub fn exercise(fs: &SimFs, mut logs: Logs) {
+pub fn exercise(fs: &SimFs, mut logs: LogShard) {
     for id in logs.ids().collect::<Vec<_>>() {
         let _ = read(&logs, id, Offset(0));
         let _ = read(&logs, id, Offset(logs.get(id).end().0.saturating_sub(4)));

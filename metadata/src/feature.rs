@@ -25,11 +25,14 @@ pub enum Feature {
     /// A broker with a sick disk or a wrong clock gives way to the others.
     Ailments,
     /// A broker copies only the damaged part of a log again, and rebuilds what a damaged journal or checkpoint leaves.
+    /// Its checkpoints have version 2.
     Repairs,
     /// A leader asks its followers whether it still leads, before it tells where a log ends or what a group has committed.
     ConfirmedReads,
     /// A topic takes the names and values that Kafka accepts, and release 0.1.0 could not read.
     KafkaSettings,
+    /// A follower with many shards opens several streams to each leader.
+    ParallelStreams,
 }
 
 impl Feature {
@@ -41,7 +44,8 @@ impl Feature {
             | Feature::Ailments
             | Feature::Repairs
             | Feature::ConfirmedReads
-            | Feature::KafkaSettings => Level(2),
+            | Feature::KafkaSettings
+            | Feature::ParallelStreams => Level(2),
         }
     }
 
@@ -54,6 +58,7 @@ impl Feature {
             Feature::Repairs => "repairing a part of a log",
             Feature::ConfirmedReads => "confirming a leadership",
             Feature::KafkaSettings => "this value",
+            Feature::ParallelStreams => "copying over several streams",
         }
     }
 }

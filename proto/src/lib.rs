@@ -13,6 +13,7 @@ mod key_hash;
 pub mod limits;
 mod pattern;
 mod segmented_buf;
+pub mod shards;
 #[cfg(feature = "status")]
 mod status;
 pub mod time;
@@ -26,6 +27,7 @@ pub use ids::{
 pub use key_hash::partition_of_key;
 pub use pattern::TopicPattern;
 pub use segmented_buf::SegmentedBuf;
+pub use shards::{PartitionMap, PartitionSet, ShardSet};
 pub use time::{Clock, Now};
 pub use v1::ErrorCode;
 

@@ -33,6 +33,15 @@ impl SegmentedBuf {
         self.pieces.push_back(bytes);
     }
 
+    /// As [`attach`](Self::attach). Bytes that are copied need no new reference.
+    pub fn attach_ref(&mut self, bytes: &Bytes) {
+        if bytes.len() < SHARED_BYTES {
+            self.tail.extend_from_slice(bytes)
+        } else {
+            self.attach(bytes.clone())
+        }
+    }
+
     pub fn into_pieces(self) -> impl Iterator<Item = Bytes> {
         self.pieces.into_iter().chain((!self.tail.is_empty()).then(|| self.tail.freeze()))
     }

@@ -20,8 +20,8 @@ pub use fs::SimFs;
 pub use fs::{File, Fs, OsFs};
 pub use logs::{
     Aborted, AsideSegment, Compaction, Damage, DiskRead, DiskUsage, Done, Durability, Inspection, Job, Lane,
-    Log, LogConfig, Logs, Options, Outcomes, ProducerSummary, Read, ReadError, Retention, Sequence, SetAside,
-    TimeSearch, Transaction,
+    Log, LogConfig, LogShard, Logs, Options, Outcomes, ProducerSummary, Read, ReadError, Retention, Sequence,
+    SetAside, Store, TimeSearch, Transaction,
 };
 pub use role::Role;
 

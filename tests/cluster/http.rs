@@ -172,7 +172,7 @@ fn the_metrics_and_the_console_show_how_far_a_group_has_changed_its_protocol() {
 
 #[test]
 fn the_manual_lists_every_metric_with_its_type_and_labels() {
-    let cluster = Cluster::plan(1, 1).secured().started();
+    let cluster = Cluster::plan(1, 1).with_broker_flags("--time-locks").secured().started();
     cluster.run("topic create t").ok();
     cluster.run_with("produce t", "hello\n").ok();
     cluster.run("group reset g --topic t --to start").ok();

@@ -28,12 +28,12 @@ impl World {
                 !self.has_hidden_losses || image.topic(id.topic).unwrap().trusts(partition, **broker)
             };
             for broker in partition.isr.iter().chain(partition.eligible.iter().filter(is_believed)) {
-                let Some(Process { registration: Some((caller, _)), replicas, .. }) =
+                let Some(Process { registration: Some((caller, _)), shards, .. }) =
                     &self.machines[broker].process
                 else {
                     continue;
                 };
-                let log = replicas.logs().get(id);
+                let log = shards[id.shard(shards.len())].logs().get(id);
                 let is_on_record = image.broker(*broker).is_some_and(|broker| broker.epoch == caller.epoch);
                 assert!(
                     !is_on_record || log.damage().is_some() || log.end() >= committed,
@@ -82,8 +82,8 @@ impl World {
             }
         }
         for (broker, machine) in &self.machines {
-            let logs = machine.process.as_ref().ok_or("a broker is down")?.replicas.logs();
-            if let Some(id) = logs.ids().find(|&id| {
+            let process = machine.process.as_ref().ok_or("a broker is down")?;
+            if let Some(id) = process.log_ids().find(|&id| {
                 image.partition(id).is_none_or(|(_, partition)| !partition.replicas.contains(broker))
             }) {
                 return Err(format!("broker {broker} still has {}", image.partition_name(id)));
@@ -100,7 +100,7 @@ impl World {
     ) -> Result<(), &'static str> {
         let incarnation = self.current_run(broker).ok_or("is down")?;
         let committed = self.ledger.committed_end(id);
-        let log = self.core(incarnation).logs().get(id);
+        let log = self.core(incarnation, id).logs().get(id);
         let (start, end) = (log.start(), log.end());
         if log.high_watermark() < end.max(committed) {
             return Err("has not heard of the last commit");
@@ -117,14 +117,14 @@ impl World {
         );
         let (mut all, mut from) = (Vec::new(), start);
         while from < end {
-            let batches = match self.core(incarnation).logs().read(id, from, end, usize::MAX) {
+            let batches = match self.core(incarnation, id).logs().read(id, from, end, usize::MAX) {
                 Read::Ready(batches) => Ok(batches),
                 Read::Disk(read) => read.run(),
             };
             if let Err(ReadError::Damaged(what)) = batches {
                 assert!(self.has_rotted(broker), "{id} on broker {broker} is damaged for no reason: {what}");
                 self.in_process(incarnation, move |world, now| {
-                    world.core(incarnation).on_damage(id, what, now)
+                    world.core(incarnation, id).on_damage(id, what, now)
                 });
                 return Err("is damaged");
             }

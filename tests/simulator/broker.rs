@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_coordinator::{group, transaction};
@@ -11,8 +12,8 @@ use raftline_metadata::Image;
 use raftline_proto::batch::Batch;
 use raftline_proto::{BrokerEpoch, BrokerId, DirectoryId, Error, Now, Offset, PartitionId, ProducerId};
 use raftline_replication::condition::{AgreedClock, DiskPace};
-use raftline_replication::{Effect, Replicas, Ticket, Timings};
-use raftline_storage::{Lane, Logs, Read, ReadError, SimFs};
+use raftline_replication::{Effect, Replicas, Ticket, Timings, Unlocked, WantedStreams};
+use raftline_storage::{Job, Lane, Logs, Options, Read, ReadError, SimFs, Store};
 
 use crate::runtime::Term;
 use crate::world::{Host, World, ms};
@@ -44,11 +45,15 @@ pub struct Notes {
 
 pub struct Process {
     pub incarnation: Incarnation,
-    pub replicas: Replicas,
+    pub shards: Vec<Replicas>,
+    pub store: Arc<Store>,
+    pub wanted_streams: WantedStreams,
     /// The registration, and the number of entries that must be applied before the core sees any.
     pub registration: Option<(Caller, usize)>,
     /// The number of entries applied.
     pub applied: usize,
+    /// The shards have a later image, and are taking on its roles.
+    pub is_applying: bool,
     pub paused_until: Duration,
     pub stopping: bool,
     /// What follows from the answer under each ticket.
@@ -62,7 +67,23 @@ pub struct Process {
     /// `None` while the journal is being written.
     pub journal_idle_since: Option<Duration>,
     started: Duration,
-    busy_lanes: BTreeSet<usize>,
+    running_jobs: usize,
+}
+
+impl Process {
+    pub fn shard(&self, id: PartitionId) -> &Replicas {
+        &self.shards[id.shard(self.shards.len())]
+    }
+
+    pub fn shard_mut(&mut self, id: PartitionId) -> &mut Replicas {
+        let shard = id.shard(self.shards.len());
+        &mut self.shards[shard]
+    }
+
+    /// In order.
+    pub fn log_ids(&self) -> impl Iterator<Item = PartitionId> + use<> {
+        BTreeSet::from_iter(self.shards.iter().flat_map(|shard| shard.logs().ids())).into_iter()
+    }
 }
 
 /// One process. What is addressed to it is dropped once it has ended.
@@ -154,9 +175,24 @@ impl World {
         ticket
     }
 
-    /// The core of a process, within one of its steps.
-    pub fn core(&mut self, incarnation: Incarnation) -> &mut Replicas {
-        &mut self.process(incarnation).unwrap().replicas
+    /// The shard of a process that has a partition, within one of its steps.
+    pub fn core(&mut self, incarnation: Incarnation, id: PartitionId) -> &mut Replicas {
+        self.process(incarnation).unwrap().shard_mut(id)
+    }
+
+    pub fn shards(&mut self, incarnation: Incarnation, now: Now) -> Unlocked<'_> {
+        Unlocked(&mut self.process(incarnation).unwrap().shards, now)
+    }
+
+    /// Has a shard do what it has queued, with anything between its steps.
+    pub fn work(&mut self, incarnation: Incarnation, shard: usize, now: Now) {
+        while self.process(incarnation).unwrap().shards[shard].work(now) {
+            if self.chance(0.1) {
+                let delay = self.delay(ms(5));
+                return self
+                    .later_in(incarnation, delay, move |world, now| world.work(incarnation, shard, now));
+            }
+        }
     }
 
     pub fn start_broker(&mut self, id: BrokerId) {
@@ -168,7 +204,10 @@ impl World {
         let clock = AgreedClock::new(own, None);
         let now = clock.now(own);
         let timings = Timings { replica_lag: self.plan.replica_lag, retention_check: ms(300) };
-        let (disk, options) = (self.machines[&id].disk.shared(), self.plan.storage.clone());
+        // Brokers differ in their shards, and so do two runs of one.
+        let shards = [1, 2, 2, 4, 7][self.rng.usize(..5)];
+        let (disk, options) =
+            (self.machines[&id].disk.shared(), Options { shards, ..self.plan.storage.clone() });
         let opened = match Logs::open(disk.clone(), Path::new("/"), options.clone(), now) {
             Err(error @ raftline_storage::Error::Damaged { .. }) if self.has_hidden_losses => {
                 self.trace(format_args!("broker {id} rebuilds: {error}"));
@@ -181,14 +220,17 @@ impl World {
             Ok(logs) => logs,
             Err(error) => return self.on_disk_failure(id, &error),
         };
-        self.trace(format_args!("broker {id} starts"));
+        self.trace(format_args!("broker {id} starts with {shards} shards"));
         let machine = self.machine(id);
-        machine.notes.clean_epoch = machine.notes.clean_epoch.filter(|_| logs.stopped_cleanly());
+        machine.notes.clean_epoch = machine.notes.clean_epoch.filter(|_| logs.store.stopped_cleanly());
         machine.process = Some(Process {
             incarnation,
-            replicas: Replicas::new(id, logs, timings, now),
+            shards: Replicas::for_shards(id, logs.shards, timings, now),
+            store: logs.store,
+            wanted_streams: WantedStreams::new(shards),
             registration: None,
             applied: 0,
+            is_applying: false,
             paused_until: Duration::ZERO,
             stopping: false,
             expected: BTreeMap::new(),
@@ -199,7 +241,7 @@ impl World {
             refused: BTreeSet::new(),
             journal_idle_since: Some(started),
             started,
-            busy_lanes: BTreeSet::new(),
+            running_jobs: 0,
         });
         self.in_process(incarnation, move |world, now| world.tick(incarnation, now));
     }
@@ -233,7 +275,10 @@ impl World {
     }
 
     fn tick(&mut self, incarnation: Incarnation, now: Now) {
-        self.core(incarnation).tick(now);
+        let process = self.process(incarnation).unwrap();
+        process.store.tick(now);
+        process.shards.iter_mut().for_each(|shard| shard.tick(now));
+        (0..process.shards.len()).for_each(|shard| self.work(incarnation, shard, now));
         match self.process(incarnation).unwrap().registration {
             Some((caller, _)) => {
                 self.report_symptoms(incarnation, caller.epoch);
@@ -242,7 +287,7 @@ impl World {
             None => self.register(incarnation),
         }
         self.offer_metadata(incarnation.id);
-        self.ping_streams(incarnation);
+        self.ping_streams(incarnation, now);
         self.later_in(incarnation, Replicas::TICK, move |world, now| world.tick(incarnation, now));
     }
 
@@ -250,12 +295,14 @@ impl World {
     pub fn stop_cleanly(&mut self, incarnation: Incarnation) {
         self.in_process(incarnation, move |world, now| {
             let process = world.process(incarnation).unwrap();
-            if !process.busy_lanes.is_empty() {
+            if process.running_jobs > 0 {
                 return world.after(ms(1), move |world| world.stop_cleanly(incarnation));
             }
-            process.replicas.stop();
+            process.shards.iter_mut().for_each(Replicas::stop);
             let (closed, epoch) = (
-                process.replicas.logs_mut().close(now),
+                process
+                    .store
+                    .close(&mut Vec::from_iter(process.shards.iter_mut().map(Replicas::logs_mut)), now),
                 process.registration.map(|(caller, _)| caller.epoch),
             );
             if let Err(error) = closed {
@@ -289,7 +336,7 @@ impl World {
                     "{partition} on broker {} is damaged: {what}",
                     incarnation.id
                 );
-                world.core(incarnation).on_damage(partition, what.clone(), now);
+                world.core(incarnation, partition).on_damage(partition, what.clone(), now);
             }
             then(world, result.ok(), now);
         });
@@ -297,51 +344,66 @@ impl World {
 
     pub fn dispatch(&mut self, incarnation: Incarnation) {
         let Some(process) = self.process(incarnation) else { return };
-        for effect in process.replicas.take_effects().collect::<Vec<_>>() {
-            match effect {
-                Effect::Produced(ticket, result) => {
-                    self.process(incarnation)
-                        .unwrap()
-                        .expected
-                        .remove(&ticket)
-                        .expect("a batch is answered once")(self, result);
-                }
-                Effect::Readable(_) => {}
-                Effect::LeaderStreamReady(follower) => self.wake_leader_stream(incarnation, follower),
-                Effect::FollowerStreamReady(leader) => self.wake_source(incarnation, leader),
-                Effect::Connect(leader) => self.connect(incarnation, leader),
-                Effect::Disconnect(leader) => self.disconnect(incarnation, leader),
-                Effect::ProposalsReady => self.send_proposals(incarnation),
-            }
+        let store = process.store.clone();
+        for shard in 0..process.shards.len() {
+            let effects = Vec::from_iter(self.process(incarnation).unwrap().shards[shard].take_effects());
+            effects.into_iter().for_each(|effect| self.carry_out(incarnation, shard, effect));
+            let logs = self.process(incarnation).unwrap().shards[shard].logs_mut();
+            let jobs = Lane::OF_SHARD.map(|lane| Some((lane, logs.take_job(lane)?)));
+            jobs.into_iter()
+                .flatten()
+                .for_each(|(lane, job)| self.start_job(incarnation, Some(shard), lane, job));
         }
-        (0..Lane::ALL.len()).for_each(|lane| self.start_job(incarnation, lane));
+        for lane in Lane::OF_STORE {
+            store.take_job(lane).into_iter().for_each(|job| self.start_job(incarnation, None, lane, job));
+        }
+        for shard in store.take_woken() {
+            let delay = self.delay(ms(5));
+            self.later_in(incarnation, delay, move |world, now| {
+                while world.process(incarnation).unwrap().shards[shard].catch_up(now) {}
+            });
+        }
+    }
+
+    fn carry_out(&mut self, incarnation: Incarnation, shard: usize, effect: Effect) {
+        match effect {
+            Effect::Produced(ticket, result) => {
+                let expected = self.process(incarnation).unwrap().expected.remove(&ticket);
+                expected.expect("a batch is answered once")(self, result);
+            }
+            Effect::Committed(..) | Effect::Changed(_) => {}
+            Effect::LeaderStreamReady(stream) => self.wake_leader_end(incarnation, stream, shard),
+            Effect::FollowerStreamReady(leader) => self.wake_follower_end(incarnation, leader, shard),
+            Effect::Connect(leader) => self.want_stream(incarnation, shard, leader, true),
+            Effect::Disconnect(leader) => self.want_stream(incarnation, shard, leader, false),
+            Effect::ProposalsReady => self.send_proposals(incarnation),
+        }
     }
 
     /// A job is taken, run and finished at three different times, with anything in between.
-    fn start_job(&mut self, incarnation: Incarnation, lane: usize) {
-        let process = self.process(incarnation).unwrap();
-        if process.busy_lanes.contains(&lane) {
-            return;
-        }
-        let Some(job) = process.replicas.logs_mut().take_job(Lane::ALL[lane]) else { return };
-        process.busy_lanes.insert(lane);
-        process.journal_idle_since.take_if(|_| Lane::ALL[lane] == Lane::Journal);
+    fn start_job(&mut self, incarnation: Incarnation, shard: Option<usize>, lane: Lane, job: Job) {
         let (uptime, time, machine) =
             (self.own_time(incarnation).uptime, self.time, self.machine(incarnation.id));
         let lag = machine.hung_until.saturating_sub(time)
             + if time < machine.slow.0 { machine.slow.1 } else { ms(0) };
-        self.process(incarnation).unwrap().pace.on_start(Lane::ALL[lane], uptime);
+        let process = self.process(incarnation).unwrap();
+        process.running_jobs += 1;
+        process.journal_idle_since.take_if(|_| lane == Lane::Journal);
+        let number = process.pace.on_start(lane, uptime);
         let [before, after] = [(); 2].map(|()| self.delay(self.plan.disk_delay));
         self.later_in(incarnation, lag + before, move |world, _| match job.run() {
             Err(error) => world.on_disk_failure(incarnation.id, &error),
             Ok(done) => world.later_in(incarnation, after, move |world, now| {
                 let (time, process) = (world.time, world.process(incarnation).unwrap());
-                process.busy_lanes.remove(&lane);
-                if Lane::ALL[lane] == Lane::Journal {
+                process.running_jobs -= 1;
+                if lane == Lane::Journal {
                     process.journal_idle_since = Some(time);
                 }
-                process.pace.on_finish(Lane::ALL[lane], now.uptime);
-                world.core(incarnation).on_disk_done(done, now);
+                process.pace.on_finish(number, now.uptime);
+                match shard {
+                    Some(shard) => process.shards[shard].on_disk_done(done, now),
+                    None => process.store.finish(done),
+                }
             }),
         });
     }

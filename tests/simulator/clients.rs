@@ -150,7 +150,7 @@ impl World {
         let (partition, batch) = (write.partition, ValidBatch::new(&write.bytes, usize::MAX).unwrap());
         let acks = if write.producer.is_some() { Acks::All } else { Acks::Leader };
         let process = self.process(incarnation).unwrap();
-        let sequence = process.replicas.logs().get(partition).check_sequence(batch.header());
+        let sequence = process.shard(partition).logs().get(partition).check_sequence(batch.header());
         if let Some(stamp) = write.producer.filter(|_| !matches!(sequence, Sequence::OutOfOrder { .. })) {
             process.refused.remove(&(partition, stamp.id));
         }
@@ -158,7 +158,7 @@ impl World {
             world.check_refusal(incarnation, &write, sequence, &result);
             world.on_produced(incarnation, write, result);
         });
-        self.core(incarnation).produce(partition, batch, acks, ticket, now);
+        self.core(incarnation, partition).produce(partition, batch, acks, ticket, now);
         self.dispatch(incarnation);
     }
 
@@ -216,18 +216,22 @@ impl World {
             self.ledger.committed_end(partition).0.saturating_sub(self.rng.u64(..30) * self.rng.u64(..4)),
         );
         self.in_process(incarnation, move |world, _| {
-            if let Ok(OffsetLookup::Found(end)) =
-                world.core(incarnation).find_offset(partition, Position::End, Isolation::Uncommitted)
-            {
+            if let Ok(OffsetLookup::Found(end)) = world.core(incarnation, partition).find_offset(
+                partition,
+                Position::End,
+                Isolation::Uncommitted,
+            ) {
                 let leads = world.leads_now(incarnation, partition);
                 world.ledger.on_end_reported(partition, end, leads);
             }
-            if let Ok(probe) = world.core(incarnation).probe(partition) {
+            if let Ok(probe) = world.core(incarnation, partition).probe(partition) {
                 let acknowledged = world.ledger.committed_end(partition);
                 world.await_proof(incarnation, partition, probe, acknowledged, PROOF_CHECKS);
             }
             let isolation = if world.rng.bool() { Isolation::Committed } else { Isolation::Uncommitted };
-            let Ok(fetched) = world.core(incarnation).fetch(partition, from, Some(2000), isolation) else {
+            let Ok(fetched) =
+                world.core(incarnation, partition).fetch(partition, from, Some(2000), isolation)
+            else {
                 return;
             };
             let compacts = world.quorum.image.topic(partition.topic).is_none_or(|one| one.settings.compacts);
@@ -250,9 +254,9 @@ impl World {
         acknowledged: Offset,
         checks: u32,
     ) {
-        match self.core(incarnation).proof(probe) {
+        match self.core(incarnation, partition).proof(probe) {
             Ok(Proof::Given) => {
-                let end = self.core(incarnation).logs().get(partition).high_watermark();
+                let end = self.core(incarnation, partition).logs().get(partition).high_watermark();
                 assert!(
                     end >= acknowledged,
                     "broker {} confirms that {partition} ends at {end}, before {acknowledged}",

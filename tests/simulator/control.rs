@@ -7,7 +7,7 @@ use std::time::Duration;
 use raftline_decide::{Command, Event, LogEnd, Proposal, ProposalKind, Registration, Reply};
 use raftline_metadata::{Delta, Image, Topic};
 use raftline_proto::{BrokerEpoch, BrokerId, IncarnationId, LeaderEpoch, MetadataOffset, Now, PartitionId};
-use raftline_replication::Leadership;
+use raftline_replication::{Leadership, Replicas, changed_partitions};
 
 use crate::broker::{Incarnation, Notes, Process};
 use crate::world::{Host, World};
@@ -28,7 +28,7 @@ impl World {
             last_epoch: machine.notes.last_epoch,
             is_rebuilt: machine.notes.is_rebuilt,
             clean_stop: machine.notes.clean_epoch,
-            logs: process.replicas.logs().ids().collect(),
+            logs: process.log_ids().collect(),
         };
         self.ask_controller(incarnation.host(), Command::Register(registration), move |world, reply| {
             let Ok(Reply::Registered(caller)) = reply else { return };
@@ -77,7 +77,7 @@ impl World {
 
     fn apply_metadata(&mut self, incarnation: Incarnation, entries: usize, now: Now) {
         let Some(&mut Process { registration: Some((caller, _)), applied, .. }) =
-            self.process(incarnation).filter(|process| process.applied < entries)
+            self.process(incarnation).filter(|process| process.applied < entries && !process.is_applying)
         else {
             return;
         };
@@ -95,11 +95,33 @@ impl World {
             delta.partitions.extend(&touched.partitions);
         }
         let as_snapshot = applied == 0 || self.chance(0.1);
-        self.process(incarnation).unwrap().applied = entries;
-        self.core(incarnation).on_metadata(Image::clone(&image), Some(&delta).filter(|_| !as_snapshot), now);
+        let (process, delta) = (self.process(incarnation).unwrap(), Some(&delta).filter(|_| !as_snapshot));
+        let partitions = changed_partitions(incarnation.id, &image, delta, process.shards.len());
+        for (shard, partitions) in process.shards.iter_mut().zip(partitions) {
+            shard.on_metadata(Image::clone(&image), delta, partitions, now);
+        }
+        process.is_applying = true;
+        self.take_on_roles(incarnation, entries, 0, now);
+    }
+
+    /// Goes through the shards from `first` on, with anything between them.
+    fn take_on_roles(&mut self, incarnation: Incarnation, entries: usize, first: usize, now: Now) {
+        for shard in first..self.process(incarnation).unwrap().shards.len() {
+            if self.chance(0.1) {
+                let delay = self.delay(crate::world::ms(5));
+                return self.later_in(incarnation, delay, move |world, now| {
+                    world.take_on_roles(incarnation, entries, shard, now)
+                });
+            }
+            while self.process(incarnation).unwrap().shards[shard].work(now) {}
+        }
+        let image = self.quorum.log[entries - 1].0.clone();
+        let process = self.process(incarnation).unwrap();
+        (process.applied, process.is_applying) = (entries, false);
+        process.wanted_streams.on_metadata(&image);
         for (partition, state) in image.topics().flat_map(Topic::partitions_with_ids) {
             let epoch = state.leader_epoch;
-            if self.core(incarnation).bounds(Leadership { partition, epoch }).is_ok() {
+            if self.core(incarnation, partition).bounds(Leadership { partition, epoch }).is_ok() {
                 self.ledger.on_led(partition, epoch, incarnation);
             }
         }
@@ -124,13 +146,13 @@ impl World {
         entries: usize,
     ) {
         self.send(Host::Controller, Host::Broker(id), move |world| {
-            let Some(Process { registration: Some((caller, _)), applied, ref replicas, .. }) =
+            let Some(ref process @ Process { registration: Some((caller, _)), applied, .. }) =
                 world.machines[&id].process
             else {
                 return;
             };
             let ends = partitions.into_iter().map(|(partition, epoch)| {
-                let log = replicas.logs().get(partition);
+                let log = process.shard(partition).logs().get(partition);
                 (
                     partition,
                     epoch,
@@ -163,8 +185,12 @@ impl World {
 
     pub fn send_proposals(&mut self, incarnation: Incarnation) {
         let process = self.process(incarnation).unwrap();
-        let proposals: Vec<Proposal> =
-            process.replicas.poll_proposals().into_iter().map(|wire| wire.try_into().unwrap()).collect();
+        let proposals: Vec<Proposal> = process
+            .shards
+            .iter_mut()
+            .flat_map(Replicas::poll_proposals)
+            .map(|wire| wire.try_into().unwrap())
+            .collect();
         let Some((caller, _)) = process.registration.filter(|_| !proposals.is_empty()) else { return };
         let newcomer = proposals.iter().find_map(|proposal| match &proposal.kind {
             ProposalKind::Isr(members) => members.iter().find(|(_, epoch)| epoch.is_some()),

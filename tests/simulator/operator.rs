@@ -117,7 +117,7 @@ impl World {
         let before =
             Offset(self.ledger.committed_end(id).0.saturating_sub(self.rng.u64(..5) * self.rng.u64(..5)));
         self.in_process(incarnation, move |world, _| {
-            if world.core(incarnation).delete_records(id, Some(before)).is_ok() {
+            if world.core(incarnation, id).delete_records(id, Some(before)).is_ok() {
                 let account = world.ledger.account(id);
                 account.deleted_until = account.deleted_until.max(before);
             }

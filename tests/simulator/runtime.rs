@@ -38,7 +38,7 @@ impl World {
         let Some(image) = self.image_of(incarnation) else { return };
         let process = self.process(incarnation).unwrap();
         let led = leadership(&image, C::TOPIC, 0, incarnation.id);
-        let log = led.and_then(|led| LogState::of(&process.replicas, led).ok());
+        let log = led.and_then(|led| LogState::of(process.shard(led.partition), led).ok());
         let term = C::term(process).take().filter(|term| Some(term.led) == led);
         let Some((led, log)) = led.zip(log) else { return };
         let Some(mut term) = term else {
@@ -48,7 +48,7 @@ impl World {
         };
         let Some(core) = &mut term.core else { return *C::term(process) = Some(term) };
         while let Some((batch, guard)) = core.advance(&log, &image, BATCH_BYTES, now) {
-            core.on_append(process.replicas.append_under(led, batch, guard, now), now);
+            core.on_append(process.shard_mut(led.partition).append_under(led, batch, guard, now), now);
         }
         let effects: Vec<_> = core.take_effects().collect();
         *C::term(process) = Some(term);
@@ -65,9 +65,12 @@ impl World {
             term.core = Some(Box::new(load.finish(led, now)));
             return self.trace(format_args!("broker {} coordinates the {}", incarnation.id, C::TOPIC));
         };
-        let Ok(fetched) =
-            self.core(incarnation).fetch(led.partition, from, Some(1000), Isolation::Uncommitted)
-        else {
+        let Ok(fetched) = self.core(incarnation, led.partition).fetch(
+            led.partition,
+            from,
+            Some(1000),
+            Isolation::Uncommitted,
+        ) else {
             return *C::term(self.process(incarnation).unwrap()) = None;
         };
         self.read(incarnation, led.partition, fetched.read, move |world, batches, now| match batches {

@@ -23,7 +23,7 @@ impl World {
     pub fn report_symptoms(&mut self, incarnation: Incarnation, epoch: BrokerEpoch) {
         let own = self.own_time(incarnation);
         let process = self.process(incarnation).unwrap();
-        let (disk_delay, disk_is_full) = (process.pace.delay(own.uptime), process.replicas.logs().is_full());
+        let (disk_delay, disk_is_full) = (process.pace.delay(own.uptime), process.store.is_full());
         let symptoms = Symptoms { disk_delay, disk_is_full, wall_unix_ms: own.unix_ms };
         self.send(incarnation.host(), Host::Controller, move |world| {
             let agreed = world.tell_controller(incarnation.id, epoch, Event::Symptoms(symptoms));
@@ -82,12 +82,15 @@ impl World {
                 .is_some_and(|since| since.max(process.paused_until) + SEALED_AFTER < self.time)
         };
         let Some(process) = self.machines[&id].process.as_ref().filter(is_sealed) else { return Vec::new() };
-        let logs = process.replicas.logs();
         let has_always_synced = |id: &PartitionId| {
             let mut topics = self.quorum.log.iter().filter_map(|(image, _)| image.topic(id.topic));
             topics.all(|topic| topic.settings.durability == Durability::Fsync)
         };
-        logs.ids().filter(has_always_synced).map(|id| (id, logs.get(id).durable_end())).collect()
+        process
+            .log_ids()
+            .filter(has_always_synced)
+            .map(|id| (id, process.shard(id).logs().get(id).durable_end()))
+            .collect()
     }
 
     pub fn put_back(&mut self, id: BrokerId) {
@@ -115,7 +118,9 @@ impl World {
         if fault == Fault::HungDisk {
             machine.hung_until = until;
             let incarnation = self.current_run(id).unwrap();
-            self.in_process(incarnation, move |world, _| world.core(incarnation).logs_mut().exercise_disk());
+            self.in_process(incarnation, move |world, _| {
+                world.process(incarnation).unwrap().store.exercise_disk()
+            });
         } else {
             machine.disk.set_capacity(Some(reserve));
         }

@@ -152,8 +152,12 @@ impl World {
         now: Now,
     ) {
         let Question::Enlist { join, .. } = question else { unreachable!() };
-        let Some(verification) = Verification::begin(self.core(incarnation), Ok(()), Acks::All, [&mut batch])
-        else {
+        let Some(verification) = Verification::begin(
+            |id, writer| self.core(incarnation, id).verification_guard(id, writer),
+            Ok(()),
+            Acks::All,
+            [&mut batch],
+        ) else {
             return then(self, batch, now);
         };
         let go_on = move |world: &mut World, answer: Result<_, Error>| {
@@ -173,7 +177,7 @@ impl World {
         now: Now,
     ) {
         let Question::Enlist { writer, partition, .. } = question else { unreachable!() };
-        match self.core(incarnation).verification_guard(partition, writer) {
+        match self.core(incarnation, partition).verification_guard(partition, writer) {
             Ok((guard, true)) => {
                 let go_on = move |world: &mut World, verified: Result<_, Error>| {
                     let then = then.clone();
@@ -210,7 +214,7 @@ impl World {
                     let ticket = world.expect(leader, move |world, result| {
                         world.reply(leader, incarnation.host(), marked, result.map(drop))
                     });
-                    world.core(leader).mark(partition, verdict, ticket, now);
+                    world.core(leader, partition).mark(partition, verdict, ticket, now);
                 });
             }
         }
@@ -238,11 +242,18 @@ impl World {
     }
 
     fn abort_strays(&mut self, incarnation: Incarnation) {
-        for (partition, open, since) in self.core(incarnation).open_transactions() {
+        for (partition, open, since) in self
+            .process(incarnation)
+            .unwrap()
+            .shards
+            .iter()
+            .flat_map(|shard| shard.open_transactions(&mut { usize::MAX }))
+            .collect::<Vec<_>>()
+        {
             let judge = move |world: &mut World, owned: Result<Option<Writer>, Error>| {
                 if owned == Ok(None) {
                     world.in_process(incarnation, move |world, now| {
-                        world.core(incarnation).disown(partition, open, since, now)
+                        world.core(incarnation, partition).disown(partition, open, since, now)
                     });
                 }
             };

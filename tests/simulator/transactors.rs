@@ -228,7 +228,13 @@ impl World {
                     result.iter().for_each(|base| world.ledger.on_stored(partition, *base, &records));
                     world.reply(incarnation, Host::Client, then, result.map(|_| None));
                 });
-                world.core(incarnation).produce_within(partition, batch, checked.guard.unwrap(), ticket, now);
+                world.core(incarnation, partition).produce_within(
+                    partition,
+                    batch,
+                    checked.guard.unwrap(),
+                    ticket,
+                    now,
+                );
             };
             let batch = Ok(ValidBatch::new(&bytes, usize::MAX).unwrap());
             world.verify_batch(

@@ -16,14 +16,14 @@ use raftline_replication::{Acks, Isolation, Position};
 use raftline_rpc::shared;
 use raftline_rpc::v1::direct_server::Direct;
 use raftline_server::Caller;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Replies, Services};
 use raftline_broker::Claim;
-use raftline_broker::fetch::{Fetch, Found, MAX_FETCH_BYTES, Wanted};
-use raftline_broker::produce::{Incoming, Outcome};
+use raftline_broker::fetch::{Fetch, Found, MAX_FETCH_BYTES, Session, Wanted};
+use raftline_broker::produce::{Incoming, Outcomes};
 use raftline_broker::{Node, permit};
 
 /// How many batches of one stream may await their results. The broker then stops reading it.
@@ -66,31 +66,44 @@ impl Direct for Services {
     async fn produce(&self, request: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStream> {
         let (caller, request) = Caller::of(request)?;
         caller.rights().require_producer()?;
-        let (to, outcomes) = mpsc::unbounded_channel();
+        let outcomes = Outcomes::default();
         let room = Arc::new(Semaphore::new(MAX_UNANSWERED));
         let reader = AbortOnDropHandle::new(tokio::spawn(append_all(
             self.node.clone(),
             caller.clone(),
             request,
             room.clone(),
-            to,
+            outcomes.clone(),
         )));
         self.stream_until(
             caller.lapse(Rights::require_producer),
             futures::stream::try_unfold(
-                (outcomes, room, reader),
-                |(mut outcomes, room, reader)| async move {
-                    let mut ready = Vec::new();
-                    room.add_permits(outcomes.recv_many(&mut ready, RESULTS_PER_RESPONSE).await);
-                    if ready.is_empty() {
-                        // The reader has ended, and every batch that it took has its result.
-                        return reader.await.unwrap_or(Ok(())).map(|()| None).map_err(Into::into);
-                    }
+                (outcomes, room, reader, None),
+                |(outcomes, room, mut reader, mut ended): (
+                    Outcomes,
+                    Arc<Semaphore>,
+                    _,
+                    Option<Result<(), Error>>,
+                )| async move {
+                    let ready = loop {
+                        if let Some(ended) = ended.take_if(|_| outcomes.is_finished()) {
+                            return ended.map(|()| None).map_err(Into::into);
+                        }
+                        tokio::select! {
+                            biased;
+                            ready = outcomes.next(RESULTS_PER_RESPONSE) => break ready,
+                            end = &mut reader, if ended.is_none() => ended = Some(end.unwrap_or(Ok(()))),
+                        }
+                    };
+                    room.add_permits(ready.len());
                     let results = ready.into_iter().map(|(tag, result)| {
                         let (base_offset, error) = split(result);
                         ProduceResult { tag, base_offset, error }
                     });
-                    Ok(Some((ProduceResponse { results: results.collect() }, (outcomes, room, reader))))
+                    Ok(Some((
+                        ProduceResponse { results: results.collect() },
+                        (outcomes, room, reader, ended),
+                    )))
                 },
             ),
         )
@@ -101,15 +114,12 @@ impl Direct for Services {
         check_count(request.partitions.len())?;
         let or_default = |bytes: u32, default| if bytes == 0 { default } else { bytes as usize };
         let max_bytes = or_default(request.max_partition_bytes, DEFAULT_PARTITION_BYTES);
-        let wanted = request.partitions.iter().map(|wanted| {
-            Ok(Wanted {
-                id: PartitionId::from_wire(&wanted.topic_id, wanted.partition)?,
-                offset: Offset(wanted.offset),
-                max_bytes,
-            })
-        });
+        let mut session = Session::new(&self.node.reads);
+        for (number, wanted) in request.partitions.iter().enumerate() {
+            let id = PartitionId::from_wire(&wanted.topic_id, wanted.partition)?;
+            session.set(number, Some(Wanted { id, offset: Offset(wanted.offset), max_bytes }));
+        }
         let fetch = Fetch {
-            partitions: wanted.collect::<Result<_, Error>>()?,
             min_bytes: 1,
             max_bytes: or_default(request.max_bytes, MAX_FETCH_BYTES),
             max_wait: Duration::from_millis(request.max_wait_ms.into()),
@@ -117,21 +127,22 @@ impl Direct for Services {
             isolation: isolation(request.read_uncommitted),
             is_strict: false,
         };
-        let (found, hold) = self.node.reads.fetch(&caller, &fetch).await;
-        let partitions = request.partitions.into_iter().zip(found).filter_map(|(wanted, found)| {
-            let empty = FetchedPartition {
-                topic_id: wanted.topic_id,
+        let (found, hold) = session.poll(&caller, &fetch).await;
+        let partitions = found.into_iter().filter_map(|(number, found)| {
+            let wanted = &request.partitions[number];
+            let empty = || FetchedPartition {
+                topic_id: wanted.topic_id.clone(),
                 partition: wanted.partition,
                 ..Default::default()
             };
             match found {
                 Ok(Found { batches, .. }) if batches.is_empty() => None,
                 Ok(found) => Some(FetchedPartition {
-                    high_watermark: fetch.isolation.choose(found.high_watermark, found.last_stable).0,
+                    high_watermark: found.end(fetch.isolation).0,
                     batches: found.into_visible().map(Batch::into_bytes).collect(),
-                    ..empty
+                    ..empty()
                 }),
-                Err(error) => Some(FetchedPartition { error: Some(error.into()), ..empty }),
+                Err(error) => Some(FetchedPartition { error: Some(error.into()), ..empty() }),
             }
         });
         let mut response = shared::reply(FetchResponse { partitions: partitions.collect() });
@@ -192,7 +203,7 @@ async fn append_all(
     caller: Caller,
     mut requests: Streaming<ProduceRequest>,
     room: Arc<Semaphore>,
-    outcomes: mpsc::UnboundedSender<Outcome>,
+    outcomes: Outcomes,
 ) -> Result<(), Error> {
     while let Some(request) = requests.message().await? {
         check_count(request.batches.len())?;

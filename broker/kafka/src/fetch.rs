@@ -1,6 +1,7 @@
 //! Fetch. Every caller is a consumer, whatever replica id it claims: brokers copy over gRPC.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -18,12 +19,11 @@ use raftline_server::Flow;
 use super::errors::{check_count, kafka_code};
 use super::fetch_response::Fetched;
 use super::fetch_session::{Session, Tracked};
-use super::{Client, TopicRef, find_partition, isolation, leader_hint, millis, node_id, throttle_ms};
-use raftline_broker::fetch::{CONFIRMATION_WAIT, Fetch, Found, Wanted};
+use super::{Client, find_partition, isolation, leader_hint, millis, node_id, throttle_ms};
+use raftline_broker::fetch::{self, CONFIRMATION_WAIT, Fetch, Found, Wanted};
 
 pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched, Error> {
     let mut fetch = Fetch {
-        partitions: Vec::new(),
         min_bytes: request.min_bytes.max(0) as usize,
         max_bytes: request.max_bytes.max(0) as usize,
         max_wait: millis(request.max_wait_ms),
@@ -31,59 +31,100 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
         isolation: isolation(request.isolation_level),
         is_strict: true,
     };
-    let mut session = match Session::resume(&mut client.fetch_session, request, client.version >= 13) {
+    let mut session = match client.fetch_sessions.resume(request, client.version >= 13) {
         Ok(session) => session,
         Err(error) => {
             let response = FetchResponse::default().with_error_code(error.code());
             return Ok(Fetched { response, batches: Vec::new() });
         }
     };
-    check_count(session.partitions.len(), MAX_PARTITIONS_PER_REQUEST, "partitions")?;
+    check_count(session.count(), MAX_PARTITIONS_PER_REQUEST, "partitions")?;
 
-    let mut plans: Vec<_> =
-        session.partitions.iter().map(|((topic, _), tracked)| plan(client, topic, tracked)).collect();
-    Box::pin(confirm_ends(client, &mut plans, fetch.isolation)).await;
-    // The partitions that are answered without a read.
-    let settled: Vec<_> =
-        plans.into_iter().map(|plan| plan.map(|wanted| fetch.partitions.push(wanted)).err()).collect();
-    if fetch.partitions.is_empty() || fetch.partitions.len() < settled.len() {
+    let mut reader = session.reader.take().unwrap_or_else(|| fetch::Session::new(&client.node.reads));
+    let mut answers = update_reader(client, &mut session, &mut reader, fetch.isolation).await;
+    if session.count() == 0 || !answers.is_empty() {
         fetch.max_wait = Duration::ZERO;
     }
-    let (found, hold) = client.node.reads.fetch(&client.caller, &fetch).await;
-    let mut found = found.into_iter();
+    let (found, hold) = reader.poll(&client.caller, &fetch).await;
+    answers.extend(found.into_iter().map(|(number, found)| (number, answer(found, client.version))));
+    let fetched = respond(client, &mut session, answers, fetch.isolation)?;
+    (client.hold, session.reader) = (Some(hold), Some(reader));
+    client.fetch_sessions.keep(session);
+    Ok(fetched)
+}
 
+/// For partitions of a session, by their numbers.
+type Answers = Vec<(usize, (PartitionData, Vec<Batch>))>;
+
+/// Tells the reader what has changed, and returns the answers for the partitions that need no read.
+async fn update_reader(
+    client: &mut Client,
+    session: &mut Session,
+    reader: &mut fetch::Session,
+    isolation: Isolation,
+) -> Answers {
+    let mut numbers = std::mem::take(&mut session.unplanned);
+    if session.planned_at.replace(client.image.offset()) != Some(client.image.offset()) {
+        numbers = (0..session.partitions.len()).collect();
+    }
+    numbers.sort_unstable();
+    numbers.dedup();
+    numbers.retain(|&number| {
+        let is_there = session.partitions[number].is_some();
+        if !is_there {
+            reader.set(number, None);
+        }
+        is_there
+    });
+    let tracked = numbers.iter().filter_map(|&number| session.partitions[number].as_ref());
+    let mut plans: Vec<_> = tracked.map(|tracked| plan(client, tracked)).collect();
+    confirm_ends(client, &mut plans, isolation).await;
+    let mut answers = Answers::new();
+    for (number, plan) in numbers.into_iter().zip(plans) {
+        reader.set(number, plan.as_ref().ok().copied());
+        if let Err(data) = plan {
+            answers.push((number, (*data, Vec::new())));
+            session.unplanned.push(number);
+        }
+    }
+    session.named_in_full.iter().flatten().for_each(|&number| reader.move_to_back(number));
+    answers
+}
+
+fn respond(
+    client: &Client,
+    session: &mut Session,
+    answers: Answers,
+    isolation: Isolation,
+) -> Result<Fetched, Error> {
     let image = client.node.metadata.image()?;
     let mut response = FetchResponse::default()
         .with_session_id(session.id)
         .with_throttle_time_ms(throttle_ms(client.caller.charge(Flow::Out, 0)));
-    let mut batches = Vec::new();
-    let (mut leaders, mut last_topic) = (BTreeMap::new(), None);
-    for (((topic, index), tracked), settled) in session.partitions.iter_mut().zip(settled) {
-        let read = || found.next().map(|found| answer(found, client.version));
-        let Some((mut data, records)) = settled.map(|answer| (*answer, Vec::new())).or_else(read) else {
-            continue;
-        };
-        let bytes: usize = records.iter().map(|batch| batch.header().len).sum();
-        let told = (data.error_code == 0).then_some([
-            data.high_watermark,
-            data.last_stable_offset,
-            data.log_start_offset,
-        ]);
-        let is_old_news = bytes == 0 && told.is_some() && told == tracked.told;
-        (tracked.told, tracked.was_served) = (told, bytes > 0);
-        if session.is_incremental && is_old_news {
+    let (mut batches, mut leaders, mut last_topic) = (Vec::new(), BTreeMap::new(), None);
+    let named_in_full = session.named_in_full.take();
+    let is_incremental = named_in_full.is_none();
+    let order = named_in_full.unwrap_or_else(|| answers.iter().map(|(number, _)| *number).collect());
+    let mut answers = BTreeMap::from_iter(answers);
+    for number in order {
+        let Some(Tracked { topic, wanted, told, .. }) = &mut session.partitions[number] else { continue };
+        let unchanged = || told.map(|offsets| (with_offsets(offsets), Vec::new()));
+        let Some((mut data, records)) = answers.remove(&number).or_else(unchanged) else { continue };
+        let offsets = [data.high_watermark, data.last_stable_offset, data.log_start_offset];
+        let was_told = std::mem::replace(told, (data.error_code == 0).then_some(offsets));
+        if is_incremental && records.is_empty() && told.is_some() && *told == was_told {
             continue;
         }
-        data.partition_index = *index;
-        data.aborted_transactions.take_if(|_| fetch.isolation == Isolation::Uncommitted);
+        data.partition_index = wanted.partition;
+        data.aborted_transactions.take_if(|_| isolation == Isolation::Uncommitted);
         if client.version >= 16
-            && let Some((leader, epoch)) = leader_hint(&image, topic, *index, data.error_code)
+            && let Some((leader, epoch)) = leader_hint(&image, topic, wanted.partition, data.error_code)
         {
             data.current_leader =
                 LeaderIdAndEpoch::default().with_leader_id(node_id(leader.id)).with_leader_epoch(epoch);
             leaders.insert(leader.id, leader);
         }
-        if last_topic.replace(topic) != Some(topic) {
+        if last_topic.replace(Arc::as_ptr(topic)) != Some(Arc::as_ptr(topic)) {
             let (name, id) = topic.fields();
             response.responses.push(FetchableTopicResponse::default().with_topic(name).with_topic_id(id));
         }
@@ -95,13 +136,14 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
     response.node_endpoints.extend(leaders.values().filter_map(|leader| client.endpoint(leader)).map(|at| {
         NodeEndpoint::default().with_node_id(at.id).with_host(at.host).with_port(at.port).with_rack(at.rack)
     }));
-    client.hold = Some(hold);
-    if session.id != 0 {
-        // Those that were served may have crowded the rest out, which go first next time.
-        session.partitions.sort_by(|_, a, _, b| a.was_served.cmp(&b.was_served));
-        client.fetch_session = Some(session);
-    }
     Ok(Fetched { response, batches })
+}
+
+fn with_offsets([high_watermark, last_stable, log_start]: [i64; 3]) -> PartitionData {
+    PartitionData::default()
+        .with_high_watermark(high_watermark)
+        .with_last_stable_offset(last_stable)
+        .with_log_start_offset(log_start)
 }
 
 /// A partition's read, or its answer if it needs none.
@@ -123,7 +165,7 @@ async fn confirm_ends(client: &mut Client, plans: &mut [Plan], isolation: Isolat
         },
     );
     let ends: Vec<_> = at_end.into_iter().flatten().collect();
-    let deposed = client.node.confirmer.confirm_leading(ends.clone(), CONFIRMATION_WAIT).await;
+    let deposed = Box::pin(client.node.confirmer.confirm_leading(ends.clone(), CONFIRMATION_WAIT)).await;
     if client.confirmed_ends.len() > MAX_PARTITIONS_PER_REQUEST {
         client.confirmed_ends.clear();
     }
@@ -135,8 +177,7 @@ async fn confirm_ends(client: &mut Client, plans: &mut [Plan], isolation: Isolat
     }
 }
 
-fn plan(client: &Client, topic: &TopicRef, tracked: &Tracked) -> Plan {
-    let wanted = &tracked.wanted;
+fn plan(client: &Client, Tracked { topic, wanted, .. }: &Tracked) -> Plan {
     let (id, _) =
         find_partition(client.find(Operation::Read, topic), wanted.partition, wanted.current_leader_epoch)
             .map_err(failed)?;
@@ -172,10 +213,6 @@ fn answer(found: Result<Found, Error>, version: i16) -> (PartitionData, Vec<Batc
     let aborted = aborted.into_iter().map(|(first, producer)| {
         AbortedTransaction::default().with_producer_id(producer.0.into()).with_first_offset(first.0 as i64)
     });
-    let data = PartitionData::default()
-        .with_aborted_transactions(Some(aborted.collect()))
-        .with_high_watermark(high_watermark.0 as i64)
-        .with_last_stable_offset(last_stable.0 as i64)
-        .with_log_start_offset(log_start.0 as i64);
-    (data, batches)
+    let offsets = [high_watermark, last_stable, log_start].map(|offset| offset.0 as i64);
+    (with_offsets(offsets).with_aborted_transactions(Some(aborted.collect())), batches)
 }

@@ -67,7 +67,7 @@ struct Client {
     version: i16,
     image: Arc<Image>,
     rights: Rights,
-    fetch_session: Option<fetch_session::Session>,
+    fetch_sessions: fetch_session::Sessions,
     /// The partitions whose end a fetch has been told of.
     confirmed_ends: HashSet<PartitionId>,
     /// The memory of the response that is being made, if its handler has counted it.

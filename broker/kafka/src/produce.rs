@@ -19,7 +19,6 @@ use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId, ProducerId, SegmentedBuf};
 use raftline_replication::{Acks, faulty_records};
 use raftline_server::Flow;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
@@ -27,7 +26,7 @@ use super::errors::{self, Refusal, bad_request};
 use super::reply::{Reply, Respond};
 use super::{Client, TopicRef, endpoint, find_partition, leader_hint, millis, node_id, throttle_ms};
 use raftline_broker::Claim;
-use raftline_broker::produce::Incoming;
+use raftline_broker::produce::{Incoming, Outcomes};
 use raftline_broker::{Node, blocking};
 
 /// The most records of one batch that an answer names as its cause (KIP-467).
@@ -78,14 +77,14 @@ pub async fn start(
     }
 
     let (node, listener, caller) = (client.node.clone(), client.listener.clone(), client.caller.clone());
-    let (sender, mut outcomes) = mpsc::unbounded_channel();
+    let outcomes = Outcomes::default();
     let claim = request.transactional_id.map(|name| Claim { name, joins: reply.version >= 12 });
     let append_time = node
         .writes
-        .produce(client.rights.clone(), batches, acks.unwrap_or(Acks::None), claim.as_ref(), &sender)
+        .produce(client.rights.clone(), batches, acks.unwrap_or(Acks::None), claim.as_ref(), &outcomes)
         .await;
     // A batch that is not valid has its outcome by now.
-    while let Ok((tag, result)) = outcomes.try_recv() {
+    for (tag, result) in outcomes.take() {
         let slot = &mut slots[tag as usize];
         if let (Err(Error { code: ErrorCode::InvalidRecord | ErrorCode::InvalidTimestamp, .. }), 8..) =
             (&result, reply.version)
@@ -99,16 +98,14 @@ pub async fn start(
     }
     let deadline = Instant::now() + millis(request.timeout_ms);
     Ok(async move {
-        let collect = async {
-            while let Some((tag, result)) = outcomes.recv().await {
-                slots[tag as usize].result = result.map_err(refusal);
-            }
-        };
         // Kafka's timeout is for the followers alone.
         if acks == Ok(Acks::All) {
-            _ = timeout_at(deadline, collect).await
+            _ = timeout_at(deadline, outcomes.wait_for_all()).await
         } else {
-            collect.await
+            outcomes.wait_for_all().await
+        }
+        for (tag, result) in outcomes.take() {
+            slots[tag as usize].result = result.map_err(refusal);
         }
         if acks == Ok(Acks::None) {
             // With no response, only a closed connection makes the producer look for a new leader.

@@ -1,6 +1,6 @@
 //! Removing records: by retention, by compaction, and on request.
 
-use raftline_metadata::{Settings, Topic};
+use raftline_metadata::Settings;
 use raftline_proto::internal::TopicDeletion;
 use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
 use raftline_storage::{Compaction, Log, Retention};
@@ -48,27 +48,16 @@ pub(super) fn compact(host: &mut Host, id: PartitionId, settings: &Settings, hel
     }
 }
 
-pub(super) fn preview_deletion(
-    Reader { host, led }: Reader<'_>,
-    topic: &Topic,
-    new: &Settings,
-    now: Now,
-) -> TopicDeletion {
-    let mut sum = TopicDeletion { topic_id: topic.id.to_bytes(), ..Default::default() };
-    let hosted = host.image.hosted_from(host.id, PartitionId::new(topic.id, 0));
-    for id in hosted.take_while(|id| id.topic == topic.id).filter(|id| led.get(*id).is_some()) {
-        let log = host.logs.get(id);
-        let from = retained_from(log, &topic.settings, now);
-        let to = retained_from(log, new, now).max(from);
-        sum.led_partitions += 1;
-        sum.losing_partitions += u64::from(to > from);
-        sum.records += to.0 - from.0;
-        sum.bytes += log.size_before(to) - log.size_before(from);
-        if new.compacts && !topic.settings.compacts {
-            sum.compacted_bytes += log.size() - log.size_before(to);
-        }
+pub(super) fn preview_deletion(log: &Log, old: &Settings, new: &Settings, sum: &mut TopicDeletion, now: Now) {
+    let from = retained_from(log, old, now);
+    let to = retained_from(log, new, now).max(from);
+    sum.led_partitions += 1;
+    sum.losing_partitions += u64::from(to > from);
+    sum.records += to.0 - from.0;
+    sum.bytes += log.size_before(to) - log.size_before(from);
+    if new.compacts && !old.compacts {
+        sum.compacted_bytes += log.size() - log.size_before(to);
     }
-    sum
 }
 
 /// Where the log must start to delete the records below `before`, or all committed ones.

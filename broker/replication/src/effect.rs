@@ -2,6 +2,8 @@
 
 use raftline_proto::{BrokerId, Error, Offset, PartitionId};
 
+use crate::leader_stream::LeaderStreamId;
+
 /// The caller's name for one call of [`Replicas::produce`](crate::Replicas::produce).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub u64);
@@ -10,14 +12,16 @@ pub struct Ticket(pub u64);
 pub enum Effect {
     /// The one answer to a call of [`Replicas::produce`](crate::Replicas::produce): the offset of the batch's first record.
     Produced(Ticket, Result<Offset, Error>),
-    /// A fetch that found nothing in this partition may now get another answer.
-    Readable(PartitionId),
-    /// Call [`Replicas::poll_leader_stream`](crate::Replicas::poll_leader_stream) for this follower.
-    LeaderStreamReady(BrokerId),
-    /// Keep a stream open to this leader, until `Disconnect`.
+    /// Readers can get this many more bytes from the partition, or fewer.
+    Committed(PartitionId, usize),
+    /// A fetch of this partition may now get another answer, in any way.
+    Changed(PartitionId),
+    /// The stream's [`LeaderSender`](crate::LeaderSender) must poll this shard.
+    LeaderStreamReady(LeaderStreamId),
+    /// This shard needs a stream to this leader, until `Disconnect`. See [`WantedStreams`](crate::WantedStreams).
     Connect(BrokerId),
     Disconnect(BrokerId),
-    /// Call [`Replicas::poll_follower_stream`](crate::Replicas::poll_follower_stream) for this leader.
+    /// The [`FollowerSender`](crate::FollowerSender) to this leader must poll this shard.
     FollowerStreamReady(BrokerId),
     /// Call [`Replicas::poll_proposals`](crate::Replicas::poll_proposals).
     ProposalsReady,

@@ -1,6 +1,6 @@
-//! The follower's end of the stream from one leader.
+//! One shard's side of the streams to its leaders.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,26 +8,25 @@ use raftline_metadata::Settings;
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::update::Ending;
 use raftline_proto::internal::{Follow, FollowerMessage, Progress, Update};
-use raftline_proto::{BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId};
+use raftline_proto::{
+    BrokerId, Error, ErrorCode, LeaderEpoch, Now, Offset, PartitionId, PartitionMap, PartitionSet,
+};
 use raftline_storage::LogConfig;
+use smallvec::SmallVec;
 
 use super::effect::Effect;
 use super::host::{Host, log_config};
 use super::log_summary::Event;
+use super::shards::{PARTITIONS_PER_TURN, TopicBytes};
 
-/// How many bytes of batches a leader may have on their way to one follower.
-const WINDOW_BYTES: u64 = 8 << 20;
-/// Less credit than this waits for a message that is sent anyway.
-const CREDIT_STEP_BYTES: u64 = WINDOW_BYTES / 8;
-const MESSAGE_PARTITIONS: usize = 10_000;
-
-/// The partitions that this broker follows, and the stream to each of their leaders.
+/// The partitions that this shard follows, and what it has to tell each of their leaders.
 #[derive(Default)]
 pub(super) struct FollowerStreams {
-    followed: BTreeMap<PartitionId, Following>,
+    followed: PartitionMap<Following>,
     streams: BTreeMap<BrokerId, FollowerStream>,
     /// Numbers the `Follow` requests.
     last_token: u64,
+    topic_bytes: TopicBytes,
 }
 
 pub(super) struct Following {
@@ -40,27 +39,34 @@ pub(super) struct Following {
     /// These two are as the leader last said.
     pub held_by_all: Offset,
     probe: u64,
+    /// It is in its stream's queue.
+    is_queued: bool,
 }
 
 impl Following {
     pub fn new(leader: BrokerId, epoch: LeaderEpoch, settings: Arc<Settings>) -> Self {
-        Self { settings, leader, epoch, standing: None, held_by_all: Offset(0), probe: 0 }
+        Self { settings, leader, epoch, standing: None, held_by_all: Offset(0), probe: 0, is_queued: false }
     }
 }
 
 #[derive(Default)]
 struct FollowerStream {
-    partitions: BTreeSet<PartitionId>,
-    to_follow: BTreeSet<PartitionId>,
-    to_report: BTreeSet<PartitionId>,
-    owed_credit: u64,
+    /// The number of the stream that is open.
+    number: u64,
+    partitions: PartitionSet,
+    /// Those that may have something to say.
+    queue: VecDeque<PartitionId>,
+    /// The requests up to this token were made on earlier streams.
+    void_until: u64,
+    /// How many of `partitions`, from the first, have not been looked at since the stream was opened.
+    unvisited: usize,
 }
 
 /// An update whose batches match their checksums. That is checked before the core is entered.
 pub struct VerifiedUpdate {
     id: PartitionId,
     update: Update,
-    batches: Vec<Batch>,
+    batches: SmallVec<[Batch; 1]>,
 }
 
 impl VerifiedUpdate {
@@ -71,6 +77,14 @@ impl VerifiedUpdate {
             .map(|mut bytes| Batch::split_from(&mut bytes))
             .collect::<Result<_, _>>()?;
         Ok(Self { id: PartitionId::from_wire(&update.topic_id, update.partition)?, update, batches })
+    }
+
+    pub(crate) fn partition(&self) -> PartitionId {
+        self.id
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.batches.iter().map(|batch| batch.header().len as u64).sum()
     }
 }
 
@@ -85,7 +99,7 @@ impl FollowerStreams {
 
     /// Takes a partition out while its role is decided. Its place on the stream stays until [`stop`](Self::stop).
     pub fn remove(&mut self, id: PartitionId) -> Option<Following> {
-        self.followed.remove(&id)
+        self.followed.swap_remove(&id)
     }
 
     pub fn insert(&mut self, id: PartitionId, following: Following) {
@@ -93,84 +107,71 @@ impl FollowerStreams {
     }
 
     pub fn start(&mut self, host: &mut Host, id: PartitionId, leader: BrokerId) {
-        let stream = self.streams.entry(leader).or_insert_with(|| {
+        let stream = self.streams.entry(leader).or_default();
+        if stream.partitions.is_empty() {
             host.effects.push(Effect::Connect(leader));
-            FollowerStream::default()
-        });
+        }
         stream.partitions.insert(id);
-        self.follow_again(host, id, leader);
+        stream.enqueue(host, id, leader);
     }
 
     pub fn stop(&mut self, host: &mut Host, id: PartitionId, leader: BrokerId) {
         let Some(stream) = self.streams.get_mut(&leader) else { return };
-        for set in [&mut stream.partitions, &mut stream.to_follow, &mut stream.to_report] {
-            set.remove(&id);
-        }
+        stream.partitions.swap_remove(&id);
         if stream.partitions.is_empty() {
-            self.streams.remove(&leader);
+            *stream = FollowerStream { number: stream.number, ..FollowerStream::default() };
             host.effects.push(Effect::Disconnect(leader));
         }
     }
 
-    fn follow_again(&mut self, host: &mut Host, id: PartitionId, leader: BrokerId) {
-        if let Some(following) = self.followed.get_mut(&id) {
-            following.standing = None;
-        }
-        if let Some(stream) = self.streams.get_mut(&leader)
-            && stream.to_follow.insert(id)
-            && stream.to_follow.len() == 1
-        {
-            host.effects.push(Effect::FollowerStreamReady(leader));
-        }
-    }
-
-    pub fn on_connected(&mut self, host: &mut Host, leader: BrokerId) {
-        let Some(stream) = self.streams.get_mut(&leader) else { return };
-        stream.owed_credit = WINDOW_BYTES;
-        for id in stream.partitions.clone() {
-            self.follow_again(host, id, leader);
-        }
+    /// Every partition must be followed again. [`poll`](Self::poll) visits them, a few at a time.
+    pub fn on_connected(&mut self, leader: BrokerId, number: u64) {
+        let stream = self.streams.entry(leader).or_default();
+        stream.queue.clear();
+        (stream.number, stream.void_until, stream.unvisited) =
+            (number, self.last_token, stream.partitions.len());
     }
 
     pub fn report_progress(&mut self, host: &mut Host, id: PartitionId) {
-        if let Some(following) = self.followed.get(&id)
+        if let Some(following) = self.followed.get_mut(&id)
+            && !std::mem::replace(&mut following.is_queued, true)
             && let Some(stream) = self.streams.get_mut(&following.leader)
-            && stream.to_report.insert(id)
-            && stream.to_report.len() == 1
         {
-            host.effects.push(Effect::FollowerStreamReady(following.leader));
+            stream.enqueue(host, id, following.leader);
         }
     }
 
-    pub fn offer_credit(&self, host: &mut Host) {
-        if has_room(host) {
-            let owed = self.streams.iter().filter(|(_, stream)| stream.owed_credit >= CREDIT_STEP_BYTES);
-            host.effects.extend(owed.map(|(&leader, _)| Effect::FollowerStreamReady(leader)));
-        }
-    }
-
-    pub fn poll(&mut self, host: &Host, leader: BrokerId) -> Option<FollowerMessage> {
-        let has_room = has_room(host);
-        let stream = self.streams.get_mut(&leader)?;
-        let mut message = FollowerMessage::default();
-        while message.follows.len() + message.progress.len() < MESSAGE_PARTITIONS
-            && let Some(id) = stream.to_follow.pop_first().or_else(|| stream.to_report.pop_first())
-        {
-            let Some(following) = self.followed.get_mut(&id) else {
+    /// Adds to a message for the stream with this number. Returns whether there is more.
+    pub fn poll(
+        &mut self,
+        host: &Host,
+        leader: BrokerId,
+        number: u64,
+        message: &mut FollowerMessage,
+    ) -> bool {
+        let Some(stream) = self.streams.get_mut(&leader).filter(|stream| stream.number == number) else {
+            return false;
+        };
+        for _ in 0..PARTITIONS_PER_TURN {
+            let Some(id) = stream.next() else { return false };
+            let Some(following) = self.followed.get_mut(&id).filter(|following| following.leader == leader)
+            else {
                 continue;
             };
+            following.is_queued = false;
+            following.standing.take_if(|(token, _)| *token <= stream.void_until);
             let log = host.logs.get(id);
-            let (topic_id, partition, held) =
-                (id.topic.to_bytes(), id.index, log.durable_start()..log.durable_end());
+            let (partition, held) = (id.index, log.durable_start()..log.durable_end());
             let (durable_start, durable, probe) = (held.start.0, held.end.0, following.probe);
             match &mut following.standing {
                 Some((_, reported)) if reported.0 == held && reported.1 == probe => {}
                 Some((token, reported)) => {
                     *reported = (held, probe);
+                    let (topic_id, token) = (self.topic_bytes.of(id.topic), *token);
                     message.progress.push(Progress {
                         topic_id,
                         partition,
-                        token: *token,
+                        token,
                         durable,
                         durable_start,
                         probe,
@@ -180,7 +181,7 @@ impl FollowerStreams {
                     self.last_token += 1;
                     following.standing = Some((self.last_token, (held, 0)));
                     message.follows.push(Follow {
-                        topic_id,
+                        topic_id: self.topic_bytes.of(id.topic),
                         partition,
                         leader_epoch: following.epoch.0,
                         token: self.last_token,
@@ -194,26 +195,20 @@ impl FollowerStreams {
                 }
             }
         }
-        let has_news = !message.follows.is_empty() || !message.progress.is_empty();
-        if has_room && (has_news || stream.owed_credit >= CREDIT_STEP_BYTES) {
-            message.credit = std::mem::take(&mut stream.owed_credit);
-        }
-        (has_news || message.credit > 0).then_some(message)
+        true
     }
 
     pub fn on_updates(
         &mut self,
         host: &mut Host,
         leader: BrokerId,
-        updates: Vec<VerifiedUpdate>,
+        updates: impl Iterator<Item = VerifiedUpdate>,
         now: Now,
     ) -> Result<(), Error> {
         for VerifiedUpdate { id, update, batches } in updates {
-            if let Some(stream) = self.streams.get_mut(&leader) {
-                stream.owed_credit += batches.iter().map(|batch| batch.header().len as u64).sum::<u64>();
-            }
             // Tokens are never used twice, so this drops whatever an earlier leader or epoch sent.
-            let Some(following) = self.followed.get_mut(&id) else {
+            let Some(following) = self.followed.get_mut(&id).filter(|following| following.leader == leader)
+            else {
                 continue;
             };
             if following.standing.as_ref().is_none_or(|(token, _)| *token != update.token) {
@@ -227,10 +222,13 @@ impl FollowerStreams {
                 (following.epoch, LogConfig { is_copy: true, ..log_config(&following.settings) });
             if let Some(ending) = update.ending {
                 on_ending(host, id, ending, Offset(update.log_start))?;
-                self.follow_again(host, id, leader);
+                following.standing = None;
+                self.report_progress(host, id);
                 continue;
             }
-            if Offset(update.from) != host.logs.get(id).end() {
+            let log = host.logs.get(id);
+            let (start, high_watermark) = (log.start(), log.high_watermark());
+            if Offset(update.from) != log.end() {
                 return Err(misfit(host, id, Offset(update.from)));
             }
             if update.from < update.tombstones_removed_until {
@@ -239,19 +237,35 @@ impl FollowerStreams {
             for batch in batches {
                 append_copy(host, id, batch, epoch, config, now)?;
             }
-            host.logs.set_high_watermark(id, Offset(update.high_watermark));
-            host.logs.advance_start(id, Offset(update.log_start));
+            if Offset(update.high_watermark) > high_watermark {
+                host.logs.set_high_watermark(id, Offset(update.high_watermark));
+            }
+            if Offset(update.log_start) > start {
+                host.logs.advance_start(id, Offset(update.log_start));
+            }
             if owes_an_answer {
                 self.report_progress(host, id);
             }
         }
-        self.offer_credit(host);
         Ok(())
     }
 }
 
-fn has_room(host: &Host) -> bool {
-    !host.logs.is_backlogged() && !host.logs.is_full()
+impl FollowerStream {
+    fn enqueue(&mut self, host: &mut Host, id: PartitionId, leader: BrokerId) {
+        self.queue.push_back(id);
+        if self.queue.len() == 1 {
+            host.effects.push(Effect::FollowerStreamReady(leader));
+        }
+    }
+
+    /// A removal moves the last of `partitions` into its place, so a visit from the last to the first misses none.
+    fn next(&mut self) -> Option<PartitionId> {
+        self.queue.pop_front().or_else(|| {
+            self.unvisited = self.unvisited.min(self.partitions.len()).checked_sub(1)?;
+            Some(self.partitions[self.unvisited])
+        })
+    }
 }
 
 fn on_ending(host: &mut Host, id: PartitionId, ending: Ending, leader_start: Offset) -> Result<(), Error> {

@@ -8,33 +8,37 @@ use super::effect::Effect;
 use super::leader::Surroundings;
 use super::leader_log::{LeaderLog, not_enough_replicas};
 use super::proposals::Proposals;
-use super::waiters::{Acks, Waiters};
 
 /// Raises the high watermark as far as it can go, answers the producers that waited for it, and proposes any
 /// change of the ISR that is due.
 pub(super) fn advance_high_watermark(
     led: &mut LeaderLog<'_>,
-    waiters: &mut Waiters,
     proposals: &mut Proposals,
     overdue_before: Option<Duration>,
     now: Now,
 ) {
     let LeaderLog { id, leader, host, streams } = led;
+    streams.drop_closed_links(leader);
     let (id, log) = (*id, host.logs.get(*id));
-    let heard = &|broker| streams.last_heard(broker);
+    let heard = &|broker| host.common.last_heard(broker);
     // The review comes first, so that the watermark never passes a follower that is joining.
     let change =
         leader.review(log, &Surroundings { me: host.id, image: &host.image, heard, overdue_before }, now);
     leader.assert_invariants(log);
-    if let Some(committed) = leader.committed(log).filter(|&committed| committed > log.high_watermark()) {
+    let (durable_end, old) = (log.durable_end(), log.high_watermark());
+    let committed = leader.committed(log).map_or(old, |committed| committed.max(old));
+    if committed > old {
+        // The end of a transaction shows its readers more than the batches that have just been committed.
+        let bytes = log.bytes_in(old..committed).filter(|_| log.last_stable() == old);
         host.logs.set_high_watermark(id, committed);
-        host.effects.push(Effect::Readable(id));
+        host.effects.push(bytes.map_or(Effect::Changed(id), |bytes| Effect::Committed(id, bytes)));
     }
-    waiters.release(host, id);
+    leader.waiters.release(host, durable_end, committed);
     if !leader.can_commit() {
-        waiters.fail(host, id, Some(Acks::All), |host| Error {
+        let (in_sync, minimum) = (leader.in_sync(), leader.min_in_sync);
+        leader.waiters.fail(host, false, |host| Error {
             code: ErrorCode::NotEnoughReplicasAfterAppend,
-            ..not_enough_replicas(host, id, leader)
+            ..not_enough_replicas(host, id, in_sync, minimum)
         });
     }
     if let Some(change) = change {

@@ -1,18 +1,24 @@
-//! What every part of the replicas works on: this broker's logs and metadata, and the effects that are due.
+//! What every part of the replicas works on: the shard's logs, the metadata, and the effects that are due.
+
+use std::sync::Arc;
 
 use raftline_metadata::{Image, Settings};
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
-use raftline_storage::{Durability, LogConfig, Logs};
+use raftline_storage::{Durability, LogConfig, LogShard};
 
 use super::admit;
 use super::effect::Effect;
 use super::log_summary::{Event, LogSummary};
+use super::shards::Common;
 
 pub(super) struct Host {
     pub id: BrokerId,
     pub image: Image,
-    pub logs: Logs,
+    pub logs: LogShard,
     pub effects: Vec<Effect>,
+    pub common: Arc<Common>,
+    /// How many batches wait for their answers.
+    pub waiting: usize,
     pub log_summary: LogSummary,
 }
 

@@ -11,7 +11,9 @@ use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, Offset, PartitionE
 use raftline_storage::Log;
 use smallvec::SmallVec;
 
+use super::leader_stream::LeaderStreamId;
 use super::throttle::Allowance;
+use super::waiters::Waiters;
 
 /// A follower outside the ISR that is at most this far behind makes the high watermark wait for
 /// it. Under steady writes it could otherwise chase the watermark for ever.
@@ -29,6 +31,11 @@ pub(super) struct Leader {
     /// The number of the last [probe](super::probe).
     pub last_probe: u64,
     pub followers: SmallVec<[FollowerProgress; 2]>,
+    pub waiters: Waiters,
+    /// It is in the queue for the next tick.
+    pub is_unsettled: bool,
+    /// How many streams had been closed when its links were last checked.
+    pub links_checked_at: u64,
     since: Duration,
     /// The leader has proposed a change at this partition epoch, and may propose no second one.
     proposed: bool,
@@ -72,6 +79,7 @@ struct Behind {
 
 /// A follower's standing request for this partition, on its current stream.
 pub(super) struct Link {
+    pub stream: LeaderStreamId,
     pub token: u64,
     pub broker_epoch: BrokerEpoch,
     /// The next offset to send.
@@ -117,6 +125,9 @@ impl Leader {
             min_in_sync: 0,
             last_probe: 0,
             followers: SmallVec::new(),
+            waiters: Waiters::default(),
+            is_unsettled: false,
+            links_checked_at: 0,
             since: now.uptime,
             proposed: false,
         }
@@ -282,11 +293,12 @@ impl Leader {
 
     /// Whether only an event, and not the passing of time, could lead to a change.
     pub fn is_settled(&self) -> bool {
-        self.followers.iter().all(|follower| match follower.standing {
-            Standing::InSync => follower.behind.is_none(),
-            Standing::Joining | Standing::Closing => false,
-            Standing::Out => follower.link.is_none() && !follower.eligible,
-        })
+        self.waiters.is_empty()
+            && self.followers.iter().all(|follower| match follower.standing {
+                Standing::InSync => follower.behind.is_none(),
+                Standing::Joining | Standing::Closing => false,
+                Standing::Out => follower.link.is_none() && !follower.eligible,
+            })
     }
 }
 

@@ -45,7 +45,7 @@ impl LeaderLog<'_> {
         if moves {
             self.host.logs.advance_start(self.id, start);
             self.offer_to_followers();
-            self.host.effects.push(Effect::Readable(self.id));
+            self.host.effects.push(Effect::Changed(self.id));
         }
         moves
     }
@@ -63,12 +63,11 @@ impl LeaderLog<'_> {
         if self.leader.can_commit() {
             return Ok(());
         }
-        Err(not_enough_replicas(self.host, self.id, self.leader))
+        Err(not_enough_replicas(self.host, self.id, self.leader.in_sync(), self.leader.min_in_sync))
     }
 }
 
-pub(super) fn not_enough_replicas(host: &Host, id: PartitionId, leader: &Leader) -> Error {
-    let (in_sync, minimum) = (leader.in_sync(), leader.min_in_sync);
+pub(super) fn not_enough_replicas(host: &Host, id: PartitionId, in_sync: usize, minimum: usize) -> Error {
     let why = format!("{in_sync} of its replicas are in sync, and min.insync.replicas is {minimum}");
     host.cannot_write(id, ErrorCode::NotEnoughReplicas, &why)
         .with_help("bring its other brokers back; `raftline topic describe` shows which they are")

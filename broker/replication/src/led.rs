@@ -1,8 +1,6 @@
-//! The partitions that this broker leads.
+//! The partitions that this shard leads.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
+use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId, PartitionMap};
 
 use super::host::Host;
 use super::leader::Leader;
@@ -26,9 +24,9 @@ pub struct LogBounds {
 
 #[derive(Default)]
 pub(super) struct LedPartitions {
-    leaders: BTreeMap<PartitionId, Box<Leader>>,
+    leaders: PartitionMap<Box<Leader>>,
     /// Those that the next tick must look at.
-    unsettled: BTreeSet<PartitionId>,
+    unsettled: Vec<PartitionId>,
 }
 
 impl LedPartitions {
@@ -49,20 +47,25 @@ impl LedPartitions {
         self.leaders.keys().copied()
     }
 
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Leader> {
-        self.leaders.values_mut().map(|leader| &mut **leader)
-    }
-
     pub fn insert(&mut self, id: PartitionId, leader: Box<Leader>) {
         self.leaders.insert(id, leader);
     }
 
     pub fn remove(&mut self, id: PartitionId) -> Option<Box<Leader>> {
-        self.leaders.remove(&id)
+        self.leaders.swap_remove(&id)
     }
 
     pub fn unsettle(&mut self, id: PartitionId) {
-        self.unsettled.insert(id);
+        self.get_mut_unsettled(id);
+    }
+
+    /// For a change that the next tick must follow up.
+    pub fn get_mut_unsettled(&mut self, id: PartitionId) -> Option<&mut Leader> {
+        let leader = self.leaders.get_mut(&id)?;
+        if !std::mem::replace(&mut leader.is_unsettled, true) {
+            self.unsettled.push(id);
+        }
+        Some(leader)
     }
 
     #[cfg(test)]
@@ -70,7 +73,7 @@ impl LedPartitions {
         self.unsettled.len()
     }
 
-    pub fn take_unsettled(&mut self) -> BTreeSet<PartitionId> {
+    pub fn take_unsettled(&mut self) -> Vec<PartitionId> {
         std::mem::take(&mut self.unsettled)
     }
 

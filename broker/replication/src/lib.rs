@@ -1,4 +1,7 @@
-//! Every replica on one broker, as a state machine with no I/O and no clock.
+//! The replicas on one broker, as state machines with no I/O and no clock.
+//!
+//! A broker has one [`Replicas`] for each of its shards, and a partition belongs to one of them. A stream between two
+//! brokers serves several shards, so its ends are separate types, which enter each shard through [`Shards`].
 //!
 //! The metadata gives each replica a role. A **leader** stamps and appends batches, streams them to
 //! its followers, and moves the high watermark to the lowest offset that is durable on every
@@ -15,6 +18,9 @@
 //! The caller passes events and the time in, then takes the [`Effect`]s out. Messages are pulled
 //! with the `poll_*` methods, so whatever piles up while a connection is busy leaves in one piece.
 //!
+//! No call takes long, however many partitions there are. Whatever concerns many of them is queued, and done in steps
+//! by [`Replicas::work`].
+//!
 //! [`Replicas`] only routes. Each part owns its fields, and is lent what else it needs: the `Host`, which has the logs
 //! and the metadata, or the `LeaderLog` of one led partition.
 //!
@@ -25,9 +31,11 @@ mod cleanup;
 pub mod condition;
 mod effect;
 mod follower;
+mod follower_end;
 mod high_watermark;
 mod host;
 mod leader;
+mod leader_end;
 mod leader_log;
 mod leader_stream;
 mod led;
@@ -39,6 +47,7 @@ mod read;
 mod refusals;
 mod replicas;
 mod schedule;
+mod shards;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -50,12 +59,15 @@ pub use admit::{admit, faulty_records, missing_topic};
 pub use cleanup::Expired;
 pub use effect::{Effect, Ticket};
 pub use follower::VerifiedUpdate;
+pub use follower_end::{FollowerReceiver, FollowerSender, StreamSlot, WantedStreams};
+pub use leader_end::{LeaderReceiver, LeaderSender};
 pub use leader_stream::{LeaderOutput, LeaderRead, LeaderReadDone, LeaderStreamId};
 pub use led::{Leadership, LogBounds};
 pub use probe::{Probe, Proof};
 pub use read::{Fetched, Isolation, OffsetLookup, Position};
 pub use replicas::Replicas;
 pub use schedule::Timings;
+pub use shards::{Shards, Unlocked, changed_partitions};
 pub use transactions::{TransactionResult, VerificationGuard};
 pub use verification::{CheckedBatch, Verification};
 pub use waiters::Acks;

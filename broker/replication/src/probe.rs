@@ -19,7 +19,7 @@ pub struct Probe {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof {
-    /// [`Effect::Readable`](crate::Effect::Readable) tells of each answer.
+    /// [`Effect::Changed`](crate::Effect::Changed) tells of each answer.
     Awaited,
     /// The log's high watermark is past all that was acknowledged before the probe, by any leader.
     Given,

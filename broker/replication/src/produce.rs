@@ -16,14 +16,13 @@ pub(super) fn append(
     batch: ValidBatch,
     acks: Acks,
     guard: Option<VerificationGuard>,
-    waiters: &Waiters,
     refusals: &mut Refusals,
     now: Now,
 ) -> Result<(Offset, Offset), Error> {
     if acks == Acks::All {
         led.require_min_isr()?;
     }
-    waiters.check_room(led.host, led.id)?;
+    Waiters::check_room(led.host, led.id)?;
     let (log, header) = (led.log(), batch.header());
     match log.check_sequence(header) {
         Sequence::New => {}

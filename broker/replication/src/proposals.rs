@@ -1,21 +1,18 @@
 //! The changes that replicas ask the controller for, as with Kafka's AlterPartition (KIP-497).
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use raftline_proto::internal::PartitionProposal;
 use raftline_proto::internal::partition_proposal::Kind;
-use raftline_proto::{PartitionEpoch, PartitionId};
+use raftline_proto::{PartitionEpoch, PartitionId, PartitionMap, PartitionSet};
 
 use super::effect::Effect;
 use super::host::Host;
-
-const MAX_PROPOSALS_PER_REQUEST: usize = 10_000;
+use super::shards::PARTITIONS_PER_TURN;
 
 #[derive(Default)]
 pub(super) struct Proposals {
     /// A proposal is repeated until its partition's epoch changes.
-    open: BTreeMap<PartitionId, PartitionProposal>,
-    unsent: BTreeSet<PartitionId>,
+    open: PartitionMap<PartitionProposal>,
+    unsent: PartitionSet,
 }
 
 impl Proposals {
@@ -35,7 +32,7 @@ impl Proposals {
     pub fn on_metadata(&mut self, id: PartitionId, epoch: Option<PartitionEpoch>) {
         if self.open.get(&id).is_some_and(|proposal| Some(PartitionEpoch(proposal.partition_epoch)) != epoch)
         {
-            self.open.remove(&id);
+            self.open.swap_remove(&id);
         }
     }
 
@@ -47,7 +44,7 @@ impl Proposals {
     }
 
     pub fn poll(&mut self) -> Vec<PartitionProposal> {
-        let unsent = std::iter::from_fn(|| self.unsent.pop_first());
-        unsent.filter_map(|id| self.open.get(&id).cloned()).take(MAX_PROPOSALS_PER_REQUEST).collect()
+        let unsent = std::iter::from_fn(|| self.unsent.pop());
+        unsent.filter_map(|id| self.open.get(&id).cloned()).take(PARTITIONS_PER_TURN).collect()
     }
 }

@@ -6,12 +6,16 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use raftline_proto::Now;
 
 /// What the bucket holds when it is full. It outlasts a late tick.
 const BURST: Duration = Duration::from_millis(250);
 
-pub(super) struct Throttle {
+/// Its lock is taken only for a replica that is being throttled.
+pub(super) struct Throttle(Mutex<Bucket>);
+
+struct Bucket {
     /// Below zero after a batch that was larger than what was left.
     tokens: f64,
     filled: Duration,
@@ -46,39 +50,40 @@ impl Allowance {
 
 impl Throttle {
     pub fn new(now: Now) -> Self {
-        Self { tokens: 0.0, filled: now.uptime }
+        Self(Mutex::new(Bucket { tokens: 0.0, filled: now.uptime }))
     }
 
-    pub fn fill(&mut self, bytes_per_second: u64, now: Now) {
-        let (rate, passed) = (bytes_per_second as f64, now.since(self.filled));
-        self.tokens = (self.tokens + rate * passed.as_secs_f64()).min(rate * BURST.as_secs_f64());
-        self.filled = now.uptime;
+    pub fn fill(&self, bytes_per_second: u64, now: Now) {
+        let Bucket { tokens, filled } = &mut *self.0.lock();
+        let (rate, passed) = (bytes_per_second as f64, now.since(*filled));
+        *tokens = (*tokens + rate * passed.as_secs_f64()).min(rate * BURST.as_secs_f64());
+        *filled = now.uptime.max(*filled);
     }
 
     pub fn is_open(&self) -> bool {
-        self.tokens > 0.0
+        self.0.lock().tokens > 0.0
     }
 
     /// How many bytes the next read may take, if there may be one. Pay for it with `charge`.
     pub fn grant(&self, allowance: &mut Allowance, throttled: bool) -> Option<usize> {
         let own = allowance.bytes.max(0) as usize;
-        let (payer, limit) = match (throttled, self.is_open()) {
-            (false, _) => (Payer::Nobody, usize::MAX),
-            (true, true) => (Payer::Bucket, own.saturating_add(self.tokens.ceil() as usize)),
-            (true, false) => (Payer::Allowance, own),
+        let (payer, limit) = match throttled.then(|| self.0.lock().tokens) {
+            None => (Payer::Nobody, usize::MAX),
+            Some(tokens) if tokens > 0.0 => (Payer::Bucket, own.saturating_add(tokens.ceil() as usize)),
+            Some(_) => (Payer::Allowance, own),
         };
         allowance.payer = payer;
         (limit > 0).then_some(limit)
     }
 
-    pub fn charge(&mut self, allowance: &mut Allowance, bytes: i64) {
+    pub fn charge(&self, allowance: &mut Allowance, bytes: i64) {
         match allowance.payer {
             Payer::Nobody => allowance.bytes = 0,
             Payer::Allowance => allowance.bytes -= bytes,
             Payer::Bucket => {
                 let own = allowance.bytes.clamp(0, bytes);
                 allowance.bytes -= own;
-                self.tokens -= (bytes - own) as f64;
+                self.0.lock().tokens -= (bytes - own) as f64;
             }
         }
     }

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use raftline_proto::batch::{Batch, ValidBatch, Writer};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
 
-use super::replicas::Replicas;
 use super::transactions::VerificationGuard;
 use super::waiters::Acks;
 
@@ -44,10 +43,11 @@ pub struct Verification {
 }
 
 impl Verification {
-    /// Gives each transactional batch its guard, or refuses it. `allowed` is the verdict of the ACLs on the
+    /// Gives each transactional batch its [guard](crate::Replicas::verification_guard), or refuses it.
+    /// `allowed` is the verdict of the ACLs on the
     /// transactional id. Returns `None` if there is nothing to ask.
     pub fn begin<'a>(
-        replicas: &Replicas,
+        mut guard_of: impl FnMut(PartitionId, Writer) -> Result<(VerificationGuard, bool), Error>,
         allowed: Result<(), Error>,
         acks: Acks,
         batches: impl IntoIterator<Item = &'a mut CheckedBatch>,
@@ -62,7 +62,7 @@ impl Verification {
                 _ if *first.get_or_insert(writer) != writer => {
                     invalid("a request has the batches of one transaction")
                 }
-                _ => replicas.verification_guard(one.partition, writer),
+                _ => guard_of(one.partition, writer),
             };
             match guarded {
                 Ok((guard, must_ask)) => {

@@ -1,7 +1,7 @@
-//! The batches that are appended, and wait to be as safe as their producers asked. Kafka calls this its purgatory.
+//! A partition's batches that are appended, and wait to be as safe as their producers asked. Kafka calls this its
+//! purgatory.
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use raftline_proto::{Error, ErrorCode, Now, Offset, PartitionId};
@@ -12,7 +12,8 @@ use super::host::Host;
 /// How long a batch may wait for its replicas. Followers that lag leave the ISR well before this,
 /// unless the quorum is down.
 const MAX_WAIT: Duration = Duration::from_secs(30);
-const MAX_WAITERS: usize = 4_000_000;
+/// In one shard.
+const MAX_WAITERS: usize = 2_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Acks {
@@ -24,80 +25,94 @@ pub enum Acks {
     All,
 }
 
-/// Ordered so that the waiters which an offset releases are one range.
-type WaiterKey = (PartitionId, Acks, Offset, Ticket);
-
 struct Waiter {
+    ticket: Ticket,
     base_offset: Offset,
+    end: Offset,
     since: Duration,
 }
 
+/// Each queue is ordered by the batches' ends.
 #[derive(Default)]
-pub(super) struct Waiters(BTreeMap<WaiterKey, Waiter>);
-
-fn keys(id: PartitionId, acks: RangeInclusive<Acks>, until: Offset) -> RangeInclusive<WaiterKey> {
-    (id, *acks.start(), Offset(0), Ticket(0))..=(id, *acks.end(), until, Ticket(u64::MAX))
+pub(super) struct Waiters {
+    for_leader: VecDeque<Waiter>,
+    for_all: VecDeque<Waiter>,
+    /// None has waited since before this.
+    oldest: Option<Duration>,
 }
 
 impl Waiters {
-    pub fn check_room(&self, host: &Host, id: PartitionId) -> Result<(), Error> {
-        if self.0.len() < MAX_WAITERS {
+    pub fn check_room(host: &Host, id: PartitionId) -> Result<(), Error> {
+        if host.waiting < MAX_WAITERS {
             return Ok(());
         }
-        let why = format!("{MAX_WAITERS} batches are waiting on broker {}", host.id);
+        let why = format!("{MAX_WAITERS} batches are waiting in one shard of broker {}", host.id);
         Err(host.cannot_write(id, ErrorCode::Unavailable, &why))
     }
 
-    /// Answers `ticket` at once, or has it wait for the end of what was `appended`.
+    pub fn is_empty(&self) -> bool {
+        self.for_leader.is_empty() && self.for_all.is_empty()
+    }
+
     pub fn add(
         &mut self,
         host: &mut Host,
-        id: PartitionId,
-        appended: Result<(Offset, Offset), Error>,
+        (base_offset, end): (Offset, Offset),
         acks: Acks,
         ticket: Ticket,
         now: Now,
     ) {
-        match appended {
-            Ok((base_offset, end)) if acks != Acks::None => {
-                self.0.insert((id, acks, end, ticket), Waiter { base_offset, since: now.uptime });
+        let queue = match acks {
+            Acks::None => return host.effects.push(Effect::Produced(ticket, Ok(base_offset))),
+            Acks::Leader => &mut self.for_leader,
+            Acks::All => &mut self.for_all,
+        };
+        // Only a retry goes anywhere but the back.
+        let later = queue.iter().rev().take_while(|other| other.end > end).count();
+        queue.insert(queue.len() - later, Waiter { ticket, base_offset, end, since: now.uptime });
+        self.oldest.get_or_insert(now.uptime);
+        host.waiting += 1;
+    }
+
+    pub fn release(&mut self, host: &mut Host, durable_end: Offset, high_watermark: Offset) {
+        for (queue, reached) in [(&mut self.for_leader, durable_end), (&mut self.for_all, high_watermark)] {
+            while let Some(waiter) = queue.pop_front_if(|waiter| waiter.end <= reached) {
+                answer(host, waiter.ticket, Ok(waiter.base_offset));
             }
-            _ => host.effects.push(Effect::Produced(ticket, appended.map(|(base_offset, _)| base_offset))),
         }
     }
 
-    pub fn release(&mut self, host: &mut Host, id: PartitionId) {
-        let log = host.logs.get(id);
-        for (acks, reached) in [(Acks::Leader, log.durable_end()), (Acks::All, log.high_watermark())] {
-            let released = self.0.extract_if(keys(id, acks..=acks, reached), |_, _| true);
-            host.effects.extend(
-                released.map(|((.., ticket), waiter)| Effect::Produced(ticket, Ok(waiter.base_offset))),
-            );
-        }
-    }
-
-    /// Fails the partition's waiters: all of them, or those that asked for `only`.
-    pub fn fail(
-        &mut self,
-        host: &mut Host,
-        id: PartitionId,
-        only: Option<Acks>,
-        why: impl FnOnce(&Host) -> Error,
-    ) {
-        let range = keys(id, only.map_or(Acks::None..=Acks::All, |acks| acks..=acks), Offset(u64::MAX));
-        if self.0.range(range.clone()).next().is_some() {
+    /// Fails those that wait for a commit, and with `and_the_rest` also those that wait for the leader's disk.
+    pub fn fail(&mut self, host: &mut Host, and_the_rest: bool, why: impl FnOnce(&Host) -> Error) {
+        let rest = if and_the_rest { std::mem::take(&mut self.for_leader) } else { VecDeque::new() };
+        if !(rest.is_empty() && self.for_all.is_empty()) {
             let error = why(host);
-            let failed = self.0.extract_if(range, |_, _| true);
-            host.effects.extend(failed.map(|((.., ticket), _)| Effect::Produced(ticket, Err(error.clone()))));
+            rest.into_iter()
+                .chain(self.for_all.drain(..))
+                .for_each(|it| answer(host, it.ticket, Err(error.clone())));
         }
     }
 
-    pub fn expire(&mut self, host: &mut Host, now: Now) {
-        for ((id, .., ticket), _) in self.0.extract_if(.., |_, waiter| now.since(waiter.since) > MAX_WAIT) {
-            let name = host.image.partition_name(id);
-            let message =
-                format!("the replicas of {name} did not store the batch within {} s", MAX_WAIT.as_secs());
-            host.effects.push(Effect::Produced(ticket, Err(Error::new(ErrorCode::TimedOut, message))));
+    pub fn expire(&mut self, host: &mut Host, id: PartitionId, now: Now) {
+        if self.oldest.is_none_or(|oldest| now.since(oldest) <= MAX_WAIT) {
+            return;
         }
+        let (name, seconds) = (host.image.partition_name(id), MAX_WAIT.as_secs());
+        let message = format!("the replicas of {name} did not store the batch within {seconds} s");
+        for queue in [&mut self.for_leader, &mut self.for_all] {
+            queue.retain(|waiter| {
+                let stays = now.since(waiter.since) <= MAX_WAIT;
+                if !stays {
+                    answer(host, waiter.ticket, Err(Error::new(ErrorCode::TimedOut, &message)));
+                }
+                stays
+            });
+        }
+        self.oldest = self.for_leader.iter().chain(&self.for_all).map(|waiter| waiter.since).min();
     }
+}
+
+fn answer(host: &mut Host, ticket: Ticket, result: Result<Offset, Error>) {
+    host.waiting -= 1;
+    host.effects.push(Effect::Produced(ticket, result));
 }

@@ -231,7 +231,7 @@ mod tests {
         let stop = CancellationToken::new();
         let mut beating = std::pin::pin!(run(&node, &stop));
         // This is the runtime's only thread.
-        node.replicas.read(|_| {
+        node.replicas.read_shard(0, |_| {
             assert!(beating.as_mut().now_or_never().is_none());
             connection.recv_timeout(Duration::from_secs(120)).unwrap().unwrap();
         });

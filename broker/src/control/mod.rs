@@ -45,7 +45,7 @@ pub async fn run(node: &Arc<Node>, storage: &Arc<Storage>, stop: &CancellationTo
                 tracing::warn!(
                     "the quorum has been recovered: broker {id} gives up its roles, and registers again"
                 );
-                node.replicas.with(|replicas, _| replicas.start_over());
+                node.replicas.each(|replicas, _| replicas.start_over());
             }
             outcome => return outcome,
         }
@@ -77,7 +77,8 @@ async fn stay_registered(node: &Arc<Node>, memory: &Memory, stop: &CancellationT
 
 async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Result<Registration, Error> {
     let config = &node.config;
-    let logs: Vec<_> = node.replicas.with(|replicas, _| replicas.logs().ids().collect());
+    let mut logs = node.replicas.each(|replicas, _| Vec::from_iter(replicas.logs().ids())).concat();
+    logs.sort_unstable();
     let logs = logs.chunk_by(|a, b| a.topic == b.topic).map(|ids| TopicLogs {
         topic_id: ids[0].topic.to_bytes(),
         partitions: ids.iter().map(|id| id.index).collect(),

@@ -119,7 +119,7 @@ fn publish(node: &Node, image: Image, delta: Option<Delta>) {
     // The core has seen none of the images before the one with our registration.
     let delta =
         delta.filter(|_| old.cluster_id().is_some() && old.recovery_epoch() == image.recovery_epoch());
-    node.replicas.with(|replicas, now| replicas.on_metadata(image.clone(), delta.as_ref(), now));
+    node.replicas.apply_metadata(&image, delta.as_ref());
     if image.is_active(id) && !old.is_active(id) {
         tracing::info!("broker {id} is active at {}", node.config.advertise);
     }

@@ -108,9 +108,9 @@ impl Groups {
             partition.leader == Some(me)
                 && partition.isr.len() > 1
                 && self.metrics.has_lost_controllers()
-                && self
-                    .replicas
-                    .read(|replicas| !partition.isr.iter().any(|&id| replicas.has_leader_stream(id)))
+                && self.replicas.read_shard(0, |shard| {
+                    !partition.isr.iter().any(|&id| shard.replicas.has_leader_stream(id))
+                })
         })
     }
 
@@ -211,7 +211,7 @@ impl Groups {
         rights.require(Write, Resource::TransactionalId(&claim.name))?;
         let partition = self.term_for(rights, Read, &commit.group).await?.led.partition;
         let (guard, must_ask) =
-            self.replicas.read(|replicas| replicas.verification_guard(partition, writer))?;
+            self.replicas.read(partition, |replicas| replicas.verification_guard(partition, writer))?;
         if must_ask {
             self.transactions.verify(claim, writer, &[partition].into()).await?;
         }
@@ -276,7 +276,7 @@ impl Groups {
             // The leadership that was confirmed may be a later one.
             None => self
                 .replicas
-                .read(|replicas| replicas.bounds(term.led))
+                .read(term.led.partition, |replicas| replicas.bounds(term.led))
                 .map(drop)
                 .map_err(|error| Error { code: ErrorCode::NotCoordinator, ..error }),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use raftline_coordinator::transaction::TransactionResult;
 use raftline_coordinator::transaction::wire::partitions_to_wire;
@@ -11,13 +11,12 @@ use raftline_proto::internal::MarkRequest;
 use raftline_proto::{Error, ErrorCode, PartitionId};
 use raftline_rpc::internal::coordination_client::CoordinationClient;
 use raftline_rpc::with_limits;
-use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use crate::metadata::Metadata;
 use crate::metrics::{Arrival, Metrics};
 use crate::peers::{PATIENCE, Peers, leader};
-use crate::replicas::SharedReplicas;
+use crate::replicas::{Outcomes, SharedReplicas};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
@@ -65,20 +64,20 @@ impl Markers {
         verdict: TransactionResult,
         partitions: &[PartitionId],
     ) -> Vec<Result<(), Error>> {
-        let ((to, mut outcomes), arrival) =
-            (mpsc::unbounded_channel(), Arrival { at: Instant::now(), records: 0, bytes: 0 });
-        self.replicas.with_replies(|replicas, replies, now| {
-            for (tag, id) in (0..).zip(partitions) {
-                let ticket = replies.expect(tag, &to, arrival);
-                replicas.mark(*id, verdict, ticket, now);
-            }
-        });
-        drop(to);
-        let mut results =
-            vec![Err(Error::new(ErrorCode::Unavailable, "the broker is stopping")); partitions.len()];
-        while let Some((tag, result)) = outcomes.recv().await {
-            results[tag as usize] = result.map(drop);
-        }
+        let outcomes = Outcomes::default();
+        outcomes.expect(partitions.len());
+        self.replicas.for_each(
+            (0..).zip(partitions),
+            |(_, id)| **id,
+            |shard, (tag, id), now| {
+                let ticket =
+                    shard.replies.ticket(tag, &outcomes, Arrival { at: now.uptime, records: 0, bytes: 0 });
+                shard.replicas.mark(*id, verdict, ticket, now);
+            },
+        );
+        outcomes.wait_for_all().await;
+        let mut results = vec![Ok(()); partitions.len()];
+        outcomes.take().into_iter().for_each(|(tag, result)| results[tag as usize] = result.map(drop));
         results
     }
 

@@ -157,13 +157,22 @@ impl RemoteTransactions {
         let mut seen = BTreeSet::new();
         loop {
             sleep(round).await;
-            let open = replicas.read(|replicas| replicas.open_transactions());
+            let mut open = Vec::new();
+            for shard in replicas.all_shards() {
+                let mut left = usize::MAX;
+                while left > 0 {
+                    open.extend(
+                        replicas.read_shard(shard, |shard| shard.replicas.open_transactions(&mut left)),
+                    );
+                    tokio::task::consume_budget().await;
+                }
+            }
             let before =
                 std::mem::replace(&mut seen, open.iter().map(|(id, open, _)| (*id, open.first)).collect());
             let old = open.into_iter().filter(|(id, open, _)| before.contains(&(*id, open.first)));
             let check = |(id, open, since): (_, raftline_storage::Transaction, _)| async move {
                 if self.is_owned(open.writer, id).await == Ok(false) {
-                    replicas.with(|replicas, now| replicas.disown(id, open, since, now));
+                    replicas.with(id, |replicas, now| replicas.disown(id, open, since, now));
                 }
             };
             futures::stream::iter(old.collect::<Vec<_>>())

@@ -84,7 +84,7 @@ impl<C: Core> Coordinators<C> {
 
     /// Fails once the leadership is over.
     pub(super) fn log_state(&self, led: Leadership) -> Result<LogState, Error> {
-        self.replicas.read(|replicas| LogState::of(replicas, led))
+        self.replicas.read(led.partition, |replicas| LogState::of(replicas, led))
     }
 
     /// The broker that coordinates `name`.
@@ -243,8 +243,9 @@ impl<C: Core> Coordinators<C> {
             side_tasks.extend(C::side_tasks(&self.helper, term));
             if let Some((batch, guard)) = write {
                 self.replicas.wait_for_disk().await;
-                let outcome =
-                    self.replicas.with(|replicas, now| replicas.append_under(term.led, batch, guard, now));
+                let outcome = self.replicas.with(term.led.partition, |replicas, now| {
+                    replicas.append_under(term.led, batch, guard, now)
+                });
                 term.with(|core, now| core.on_append(outcome, now))?;
                 tokio::task::yield_now().await;
             } else {

@@ -1,147 +1,267 @@
-//! The shell around [`Replicas`]: one lock, and what carries the core's effects out.
+//! The shell around [`Replicas`]: a lock for each shard, and what carries the cores' effects out.
 //!
-//! Requests and disk threads enter the core directly, with no task in between. The lock is held for
-//! bookkeeping only: checksums, decompression and all I/O happen outside it.
+//! Requests and disk threads enter a shard directly, with no task in between. Its lock is held for bookkeeping only,
+//! and for a bounded number of partitions: checksums, decompression, wakeups and all I/O happen outside it. Nobody
+//! holds two shards' locks, except to close the logs.
 
 mod disk;
+mod pool;
 mod replies;
+mod wake;
 mod watch;
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
+use raftline_metadata::{Delta, Image};
 use raftline_proto::internal::{Condition, PartitionProposal};
-use raftline_proto::{BrokerEpoch, BrokerId, Error, Now, PartitionId};
+use raftline_proto::shards::by_shard;
+use raftline_proto::{BrokerId, Error, Now, PartitionId, ShardSet};
 use raftline_replication::condition::DiskPace;
-use raftline_replication::{Effect, LeaderStreamId, Replicas, Timings};
-use raftline_storage::{DiskUsage, Lane, Logs};
+use raftline_replication::{Effect, LeaderStreamId, Replicas, Shards, Timings, changed_partitions};
+use raftline_storage::{DiskUsage, Lane, Logs, Store};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::MissedTickBehavior;
 
-pub use self::disk::DiskThreads;
-pub use self::replies::{Outcome, Replies};
-use self::watch::Watchers;
+use self::disk::{Task, Tasks};
+use self::pool::Pool;
+pub use self::replies::{Outcome, Outcomes, Replies};
+pub use self::wake::StreamWake;
+use self::wake::Wakes;
+pub use self::watch::{Watcher, Watchers};
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::faults::Faults;
 use crate::metrics::Metrics;
+use crate::serial_time::Stage;
+
+/// The most partitions that a caller deals with in one hold of a shard's lock.
+pub const PARTITIONS_PER_TURN: usize = 256;
+/// A request to the controller ends with the round of the shards that brings it to this many.
+const PROPOSALS_PER_REQUEST: usize = 10_000;
 
 pub struct SharedReplicas {
-    state: Mutex<State>,
+    id: BrokerId,
+    shards: Vec<(Mutex<Shard>, Stage)>,
+    store: Arc<Store>,
     clock: Clock,
-    /// Wakes the thread of each of `Lane::ALL`.
-    lanes: Vec<Condvar>,
-    proposals_ready: Notify,
-    /// The disk has caught up with what it was given.
+    metrics: Arc<Metrics>,
+    faults: Faults,
+    stream_orders: mpsc::UnboundedSender<StreamOrder>,
+    proposals_ready: Arc<Notify>,
+
+    pool: Arc<Pool<Task>>,
+    /// A bit for each of the store's lanes whose task has not begun yet.
+    queued_lanes: AtomicU8,
+    store_stages: [Stage; Lane::OF_STORE.len()],
+    disk_failure: OnceLock<Error>,
+    /// Someone waits for `disk_room`, which says that the disk has caught up with what it was given.
+    awaits_room: AtomicBool,
     disk_room: Notify,
-    /// These three are for heartbeats, which must not wait for the lock.
-    disk_usage: Mutex<DiskUsage>,
+
+    /// These two are for heartbeats, which must not wait for a shard.
     damaged_leaders: AtomicU64,
     disk_pace: Mutex<DiskPace>,
-    disk_reserve: u64,
 }
 
-struct State {
-    replicas: Replicas,
-    replies: Replies,
-    watchers: Watchers,
-    /// Wakes the stream to each follower, and to each leader.
-    leader_streams: HashMap<BrokerId, Arc<Notify>>,
-    follower_streams: HashMap<BrokerId, Arc<Notify>>,
-    stream_orders: mpsc::UnboundedSender<StreamOrder>,
-    disk_stopped: bool,
+/// All that is behind one shard's lock.
+pub struct Shard {
+    pub replicas: Replicas,
+    pub replies: Replies,
+    pub watchers: Watchers,
+    /// Wakes each stream from a follower, and the stream to each leader.
+    pub leader_streams: HashMap<LeaderStreamId, Arc<StreamWake>>,
+    pub follower_streams: HashMap<BrokerId, Arc<StreamWake>>,
+    queued_lanes: u8,
 }
 
-/// Which leaders to keep a stream open to.
-pub enum StreamOrder {
-    /// With what wakes the stream when the core has a message for it.
-    Connect(BrokerId, Arc<Notify>),
-    Disconnect(BrokerId),
+/// Whether a shard needs a stream to a leader.
+pub struct StreamOrder {
+    pub shard: usize,
+    pub leader: BrokerId,
+    pub is_wanted: bool,
 }
 
 /// A place among the watchers of some partitions, which is given up however the wait ends.
 pub struct Watch<'a> {
     replicas: &'a SharedReplicas,
     partitions: Vec<PartitionId>,
+    watcher: Arc<Watcher>,
     pub changed: Arc<Notify>,
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let watchers = &mut self.replicas.state.lock().watchers;
-        self.partitions.iter().for_each(|id| watchers.remove(*id, &self.changed));
+        let partitions = std::mem::take(&mut self.partitions);
+        self.replicas.for_each(
+            partitions,
+            |id| *id,
+            |shard, id, _| shard.watchers.remove(id, &self.watcher, 0),
+        );
+    }
+}
+
+impl Shards for &SharedReplicas {
+    fn count(&self) -> usize {
+        self.shards.len()
+    }
+
+    fn enter<R>(&mut self, shard: usize, call: impl FnOnce(&mut Replicas, Now) -> R) -> R {
+        self.with_shard(shard, |shard, now| call(&mut shard.replicas, now))
     }
 }
 
 impl SharedReplicas {
     pub fn new(
         config: &Config,
-        logs: Logs,
+        Logs { store, shards }: Logs,
         clock: &Clock,
         metrics: &Arc<Metrics>,
+        faults: &Faults,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<StreamOrder>) {
         let timings = Timings { replica_lag: config.replica_lag, retention_check: config.retention_check };
         let (stream_orders, orders) = mpsc::unbounded_channel();
-        let shared = Self {
-            disk_usage: Mutex::new(logs.disk_usage()),
-            state: Mutex::new(State {
-                replicas: Replicas::new(config.id, logs, timings, clock.now()),
-                replies: Replies::new(metrics.clone()),
-                watchers: Watchers::default(),
-                leader_streams: HashMap::new(),
-                follower_streams: HashMap::new(),
+        let shards =
+            Replicas::for_shards(config.id, shards, timings, clock.now()).into_iter().map(|replicas| {
+                let stage = metrics.serial_time.lock(format!("shard-{}", replicas.logs().index()));
+                let (watchers, leader_streams, follower_streams) = Default::default();
+                let replies = Replies::new(metrics.clone());
+                (
+                    Mutex::new(Shard {
+                        replicas,
+                        replies,
+                        watchers,
+                        leader_streams,
+                        follower_streams,
+                        queued_lanes: 0,
+                    }),
+                    stage,
+                )
+            });
+        let shared = Arc::new_cyclic(|me: &Weak<Self>| {
+            let me = me.clone();
+            Self {
+                id: config.id,
+                shards: shards.collect(),
+                store,
+                clock: clock.clone(),
+                metrics: metrics.clone(),
+                faults: faults.clone(),
                 stream_orders,
-                disk_stopped: false,
-            }),
-            clock: clock.clone(),
-            lanes: Lane::ALL.iter().map(|_| Condvar::new()).collect(),
-            proposals_ready: Notify::new(),
-            disk_room: Notify::new(),
-            damaged_leaders: AtomicU64::new(0),
-            disk_pace: Mutex::default(),
-            disk_reserve: config.disk_reserve,
-        };
-        (Arc::new(shared), orders)
+                proposals_ready: Arc::default(),
+                pool: Pool::new(move |task| me.upgrade().into_iter().for_each(|me| me.work(task))),
+                queued_lanes: AtomicU8::new(0),
+                store_stages: Lane::OF_STORE
+                    .map(|lane| metrics.serial_time.stage(format!("{lane:?}").to_lowercase())),
+                disk_failure: OnceLock::new(),
+                awaits_room: AtomicBool::new(false),
+                disk_room: Notify::new(),
+                damaged_leaders: AtomicU64::new(0),
+                disk_pace: Mutex::default(),
+            }
+        });
+        (shared, orders)
     }
 
-    /// Enters the core, and carries out what it asks for.
-    pub fn with<R>(&self, enter: impl FnOnce(&mut Replicas, Now) -> R) -> R {
-        self.with_state(|state, now| enter(&mut state.replicas, now))
+    pub fn id(&self) -> BrokerId {
+        self.id
     }
 
-    /// As [`with`](Self::with), for calls that the core answers later.
-    pub fn with_replies<R>(&self, enter: impl FnOnce(&mut Replicas, &mut Replies, Now) -> R) -> R {
-        self.with_state(|state, now| enter(&mut state.replicas, &mut state.replies, now))
+    pub fn now(&self) -> Now {
+        self.clock.now()
     }
 
-    pub fn read<R>(&self, look: impl FnOnce(&Replicas) -> R) -> R {
-        look(&self.state.lock().replicas)
+    pub fn all_shards(&self) -> ShardSet {
+        ShardSet::all(self.shards.len())
+    }
+
+    /// Enters a shard, and carries out what its core asks for.
+    pub fn with_shard<R>(&self, shard: usize, enter: impl FnOnce(&mut Shard, Now) -> R) -> R {
+        let mut tasks = Tasks::new();
+        let result = self.turn(shard, &mut tasks, enter);
+        self.submit(&mut tasks);
+        result
+    }
+
+    /// Enters the shard that has the partition.
+    pub fn with<R>(&self, id: PartitionId, enter: impl FnOnce(&mut Replicas, Now) -> R) -> R {
+        self.with_shard(id.shard(self.shards.len()), |shard, now| enter(&mut shard.replicas, now))
+    }
+
+    pub fn read<R>(&self, id: PartitionId, look: impl FnOnce(&Replicas) -> R) -> R {
+        self.read_shard(id.shard(self.shards.len()), |shard| look(&shard.replicas))
+    }
+
+    /// For a caller that leaves the core unchanged.
+    pub fn read_shard<R>(&self, shard: usize, look: impl FnOnce(&mut Shard) -> R) -> R {
+        let (lock, stage) = &self.shards[shard];
+        let mut shard = lock.lock();
+        stage.time(|| look(&mut shard))
+    }
+
+    /// Enters every shard, one after the other.
+    pub fn each<R>(&self, mut enter: impl FnMut(&mut Replicas, Now) -> R) -> Vec<R> {
+        self.all_shards()
+            .map(|shard| self.with_shard(shard, |shard, now| enter(&mut shard.replicas, now)))
+            .collect()
+    }
+
+    /// Deals with each item in the shard of its partition. The items of a partition keep their order.
+    pub fn for_each<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        partition: impl Fn(&T) -> PartitionId,
+        mut enter: impl FnMut(&mut Shard, T, Now),
+    ) {
+        // Submitted last, so that one round of the journal takes what all the shards were given.
+        let mut tasks = Tasks::new();
+        for (shard, items) in by_shard(self.shards.len(), items, partition) {
+            let mut items = items.into_iter();
+            while items.len() > 0 {
+                let turn = items.by_ref().take(PARTITIONS_PER_TURN);
+                self.turn(shard, &mut tasks, |shard, now| turn.for_each(|item| enter(shard, item, now)));
+            }
+        }
+        self.submit(&mut tasks);
     }
 
     pub fn watch(&self, partitions: Vec<PartitionId>) -> Watch<'_> {
-        let (changed, watchers) = (Arc::new(Notify::new()), &mut self.state.lock().watchers);
-        partitions.iter().for_each(|id| watchers.add(*id, &changed));
-        Watch { replicas: self, partitions, changed }
+        let watcher = Arc::<Watcher>::default();
+        self.for_each(
+            partitions.iter().copied(),
+            |id| *id,
+            |shard, id, _| shard.watchers.add(id, &watcher, 0),
+        );
+        Watch { replicas: self, partitions, changed: watcher.woken.clone(), watcher }
     }
 
-    /// `ready` is notified whenever the core has something to send on the stream.
-    pub fn open_leader_stream(
-        &self,
-        follower: BrokerId,
-        epoch: BrokerEpoch,
-        ready: &Arc<Notify>,
-    ) -> Result<LeaderStreamId, Error> {
-        self.with_state(|state, _| {
-            let stream = state.replicas.open_leader_stream(follower, epoch)?;
-            state.leader_streams.insert(follower, ready.clone()).into_iter().for_each(|old| old.notify_one());
-            Ok(stream)
-        })
+    /// Blocks until every replica has the role that `image` gives it.
+    pub fn apply_metadata(&self, image: &Image, delta: Option<&Delta>) {
+        let mut busy = self.all_shards();
+        for (shard, partitions) in busy.zip(changed_partitions(self.id, image, delta, self.shards.len())) {
+            self.with_shard(shard, |shard, now| {
+                shard.replicas.on_metadata(image.clone(), delta, partitions, now)
+            });
+        }
+        while !busy.is_empty() {
+            busy =
+                busy.filter(|shard| self.with_shard(*shard, |shard, now| shard.replicas.work(now))).collect();
+        }
     }
 
     pub async fn next_proposals(&self) -> Vec<PartitionProposal> {
         loop {
-            let proposals = self.with(|replicas, _| replicas.poll_proposals());
+            let (mut proposals, mut busy) = (Vec::new(), self.all_shards());
+            while !busy.is_empty() && proposals.len() < PROPOSALS_PER_REQUEST {
+                let poll = |shard: &usize| {
+                    let before = proposals.len();
+                    proposals.extend(self.with_shard(*shard, |shard, _| shard.replicas.poll_proposals()));
+                    proposals.len() > before
+                };
+                busy = busy.filter(poll).collect();
+            }
             if !proposals.is_empty() {
                 return proposals;
             }
@@ -151,12 +271,12 @@ impl SharedReplicas {
 
     /// Waits while the disk is far behind.
     pub async fn wait_for_disk(&self) {
-        loop {
+        while self.store.is_backlogged() {
             let room = self.disk_room.notified();
-            if !self.read(|replicas| replicas.logs().is_backlogged()) {
-                return;
+            self.awaits_room.store(true, Ordering::SeqCst);
+            if self.store.is_backlogged() {
+                room.await;
             }
-            room.await;
         }
     }
 
@@ -165,26 +285,46 @@ impl SharedReplicas {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            let usage = self.with(|replicas, now| {
-                replicas.tick(now);
-                self.damaged_leaders.store(replicas.damaged_leaders() as u64, Ordering::Relaxed);
-                replicas.logs().disk_usage()
-            });
-            *self.disk_usage.lock() = usage;
+            self.store.tick(self.clock.now());
+            let (mut damaged_leaders, mut busy) = (0, ShardSet::default());
+            for shard in self.all_shards() {
+                self.with_shard(shard, |Shard { replicas, replies, .. }, now| {
+                    replies.shrink();
+                    replicas.tick(now);
+                    damaged_leaders += replicas.damaged_leaders() as u64;
+                    busy.add(replicas.work(now).then_some(shard).into_iter().collect());
+                });
+            }
+            self.damaged_leaders.store(damaged_leaders, Ordering::Relaxed);
+            // What is left after one period waits for the next tick, so that no shard takes a late one for a pause.
+            let (deadline, mut last) = (self.clock.own().uptime + Replicas::TICK, 0);
+            while self.clock.own().uptime < deadline
+                && let Some(shard) = busy.take_after(last)
+            {
+                if self.with_shard(shard, |shard, now| shard.replicas.work(now)) {
+                    busy.insert(shard);
+                }
+                last = shard;
+                tokio::task::yield_now().await;
+            }
         }
     }
 
-    /// As of the last tick.
-    pub fn disk_usage(&self) -> DiskUsage {
-        *self.disk_usage.lock()
+    pub fn is_full(&self) -> bool {
+        self.store.is_full()
     }
 
-    /// For heartbeats. It waits neither for the core nor for the disk.
+    /// Waits for no shard.
+    pub fn disk_usage(&self) -> DiskUsage {
+        self.store.disk_usage()
+    }
+
+    /// For heartbeats. It waits neither for a shard nor for the disk.
     pub fn condition(&self) -> Condition {
         let (own, disk) = (self.clock.own(), self.disk_usage());
         Condition {
             disk_delay_ms: self.disk_pace.lock().delay(own.uptime).as_millis() as u64,
-            disk_is_full: disk.available_bytes < self.disk_reserve,
+            disk_is_full: self.store.is_full(),
             wall_unix_ms: own.unix_ms,
             doubts_time: self.clock.now().is_doubted,
             damaged_leaders: self.damaged_leaders.load(Ordering::Relaxed),
@@ -193,37 +333,53 @@ impl SharedReplicas {
         }
     }
 
-    fn with_state<R>(&self, enter: impl FnOnce(&mut State, Now) -> R) -> R {
-        let mut state = self.state.lock();
-        let result = enter(&mut state, self.clock.now());
-        self.dispatch(&mut state);
+    /// Blocks until everything is durable. The disk must have been [stopped](Self::stop_disk).
+    pub fn close(&self) -> Result<(), Error> {
+        let mut shards: Vec<_> = self.shards.iter().map(|(lock, _)| lock.lock()).collect();
+        let mut logs: Vec<_> = shards.iter_mut().map(|shard| shard.replicas.logs_mut()).collect();
+        Ok(self.store.close(&mut logs, self.clock.now())?)
+    }
+
+    /// One hold of a shard's lock. The disk work that it gives rise to is added to `tasks`.
+    fn turn<R>(&self, index: usize, tasks: &mut Tasks, enter: impl FnOnce(&mut Shard, Now) -> R) -> R {
+        let mut wakes = Wakes::new();
+        let result = self.read_shard(index, |shard| {
+            let now = self.clock.now();
+            let result = enter(shard, now);
+            self.dispatch(index, shard, &mut wakes, tasks);
+            shard.replies.count_acknowledged(now.uptime);
+            result
+        });
+        wakes.iter().for_each(|task| task.notify_one());
+        self.poll_store(tasks);
         result
     }
 
-    /// Runs under the lock, so that effects leave in the order in which they arose. None blocks.
-    fn dispatch(&self, state: &mut State) {
-        let wake = |stream: Option<&Arc<Notify>>| stream.into_iter().for_each(|ready| ready.notify_one());
-        for effect in state.replicas.take_effects() {
+    /// Runs under the lock, so that effects take hold in the order in which they arose. None blocks.
+    fn dispatch(&self, index: usize, shard: &mut Shard, wakes: &mut Wakes, tasks: &mut Tasks) {
+        let Shard { replicas, replies, watchers, leader_streams, follower_streams, queued_lanes } = shard;
+        let order =
+            |leader, is_wanted| _ = self.stream_orders.send(StreamOrder { shard: index, leader, is_wanted });
+        for effect in replicas.take_effects() {
             match effect {
-                Effect::Produced(ticket, result) => state.replies.answer(ticket, result),
-                Effect::Readable(id) => state.watchers.wake(id),
-                Effect::LeaderStreamReady(follower) => wake(state.leader_streams.get(&follower)),
-                Effect::FollowerStreamReady(leader) => wake(state.follower_streams.get(&leader)),
-                Effect::Connect(leader) => {
-                    let ready = Arc::new(Notify::new());
-                    state.follower_streams.insert(leader, ready.clone());
-                    _ = state.stream_orders.send(StreamOrder::Connect(leader, ready));
+                Effect::Produced(ticket, result) => replies.answer(ticket, result, wakes),
+                Effect::Committed(id, bytes) => watchers.on_change(id, bytes, wakes),
+                Effect::Changed(id) => watchers.on_change(id, usize::MAX, wakes),
+                Effect::LeaderStreamReady(stream) => {
+                    leader_streams.get(&stream).into_iter().for_each(|stream| stream.mark(index, wakes))
                 }
-                Effect::Disconnect(leader) => {
-                    state.follower_streams.remove(&leader);
-                    _ = state.stream_orders.send(StreamOrder::Disconnect(leader));
+                Effect::FollowerStreamReady(leader) => {
+                    follower_streams.get(&leader).into_iter().for_each(|stream| stream.mark(index, wakes))
                 }
-                Effect::ProposalsReady => self.proposals_ready.notify_one(),
+                Effect::Connect(leader) => order(leader, true),
+                Effect::Disconnect(leader) => order(leader, false),
+                Effect::ProposalsReady => wakes.push(self.proposals_ready.clone()),
             }
         }
-        for (&lane, thread) in Lane::ALL.iter().zip(&self.lanes) {
-            if state.replicas.logs().has_job(lane) {
-                thread.notify_one();
+        for lane in Lane::OF_SHARD {
+            if *queued_lanes & lane.bit() == 0 && replicas.logs().has_job(lane) {
+                *queued_lanes |= lane.bit();
+                tasks.push(Task::OfShard(index, lane));
             }
         }
     }

@@ -8,6 +8,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use raftline_proto::batch::Batch;
 use raftline_proto::{Error, ErrorCode, PartitionId, v1};
+use raftline_rpc::receive;
 use tokio::time::timeout;
 use tokio_stream::StreamMap;
 
@@ -111,7 +112,7 @@ async fn fetch(
     partitions: &[(PartitionId, u64)],
     max_bytes: usize,
 ) -> Result<Vec<Fetched>, Error> {
-    let max_bytes = max_bytes.min(MAX_FETCH_BYTES);
+    let max_bytes = max_bytes.min(raftline_rpc::knob("K_FETCH", MAX_FETCH_BYTES));
     let to_wire = |&(id, offset): &(PartitionId, u64)| v1::FetchPartition {
         topic_id: id.topic.to_bytes(),
         partition: id.index,
@@ -121,7 +122,8 @@ async fn fetch(
         partitions: partitions.iter().map(to_wire).collect(),
         max_wait_ms: LONG_POLL.as_millis() as u32,
         max_bytes: max_bytes as u32,
-        max_partition_bytes: (max_bytes / partitions.len()).max(PARTITION_BYTES) as u32,
+        max_partition_bytes: (max_bytes / partitions.len()).max(raftline_rpc::knob("K_PART", PARTITION_BYTES))
+            as u32,
         peek: false,
         read_uncommitted: shared.config.read_uncommitted,
     };
@@ -132,7 +134,7 @@ async fn fetch(
         leader.fetch(v1::FetchRequest { peek: true, ..request.clone() }).await?;
         (allowed, request.max_wait_ms) = (Some(allowance.take(max_bytes).await), 0);
     }
-    let mut partitions = leader.fetch(request).await?.into_inner().partitions;
+    let mut partitions = receive::reply(request, |request| leader.fetch(request)).await?.partitions;
     if let Some(allowed) = allowed {
         for batch in partitions.iter_mut().flat_map(|partition| &mut partition.batches) {
             *batch = Bytes::from_owner(Counted { bytes: std::mem::take(batch), _allowed: allowed.clone() });

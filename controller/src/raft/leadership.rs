@@ -30,16 +30,25 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug)]
 pub struct Deposed;
 
+/// For how much longer the last answers of a majority keep this node in office.
+pub(super) fn backing_left(metrics: &RaftMetrics<Types>) -> Option<Duration> {
+    QUORUM_SILENCE.checked_sub(metrics.last_quorum_acked?.elapsed())
+}
+
 fn office(metrics: &RaftMetrics<Types>) -> Option<ControllerEpoch> {
     let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
-    let backed = alone || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE);
+    let backed = alone || backing_left(metrics).is_some();
     (metrics.state == ServerState::Leader && backed).then_some(ControllerEpoch(metrics.current_term))
+}
+
+fn deposed(metrics: &RaftMetrics<Types>, epoch: ControllerEpoch) -> Option<Deposed> {
+    (office(metrics) != Some(epoch)).then_some(Deposed)
 }
 
 impl Node {
     /// Waits until this node leads, and has applied its whole log and so an entry of its own term.
     pub async fn elected(&self) -> ControllerEpoch {
-        self.watch(|metrics| {
+        self.watch_for_long(|metrics| {
             let applied = metrics.last_applied.filter(|last| last.leader_id.term == metrics.current_term)?;
             office(metrics).filter(|_| Some(applied.index) == metrics.last_log_index)
         })
@@ -47,7 +56,7 @@ impl Node {
     }
 
     pub async fn deposed(&self, epoch: ControllerEpoch) -> Deposed {
-        self.watch(|metrics| (office(metrics) != Some(epoch)).then_some(Deposed)).await
+        self.watch_for_long(move |metrics| deposed(metrics, epoch)).await
     }
 
     /// Commits and applies an encoded entry. After an error it may or may not take effect.
@@ -87,7 +96,7 @@ impl Node {
         };
         tokio::select! {
             biased;
-            deposed = self.deposed(epoch) => Err(deposed),
+            deposed = self.watch(|metrics| deposed(metrics, epoch)) => Err(deposed),
             done = persist => done,
         }
     }

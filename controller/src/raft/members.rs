@@ -85,6 +85,17 @@ impl Node {
         self.change(change).await
     }
 
+    /// Returns a future that waits until an entry has been applied since this call, or there is a learner or a joint
+    /// membership. Until then [`advance`](Self::advance) has nothing to do.
+    pub fn may_advance(&self) -> impl Future<Output = ()> {
+        let applied = self.metrics().last_applied;
+        self.watch_for_long(move |metrics| {
+            let members = metrics.membership_config.membership();
+            let is_changing = members.get_joint_config().len() > 1 || members.non_write_voter_ids().next().is_some();
+            (is_changing || metrics.last_applied != applied).then_some(())
+        })
+    }
+
     /// The members at whose address a blank controller with the same id answers instead.
     pub async fn wiped(&self) -> Vec<Voter> {
         let membership = self.membership();

@@ -19,6 +19,7 @@ mod survey;
 mod survivor;
 #[cfg(test)]
 mod tests;
+mod thread;
 mod types;
 
 use std::sync::Arc;
@@ -42,10 +43,11 @@ pub use survivor::Survivor;
 pub use types::FORMAT;
 
 use self::campaign::Appends;
-use self::leadership::HEARTBEAT;
+use self::leadership::{HEARTBEAT, backing_left};
 use self::log::Log;
 use self::machine::{Machine, Snapshots};
 use self::network::Network;
+use self::thread::RaftThread;
 use self::types::{NodeId, Types};
 use crate::fault::{Faults, fatal};
 use crate::history::History;
@@ -68,6 +70,7 @@ pub const SNAPSHOT_FILE: &str = "snapshot";
 pub struct Node {
     id: NodeId,
     raft: openraft::Raft<Types, Machine>,
+    thread: RaftThread,
     network: Network,
     log: Log,
     snapshots: Snapshots,
@@ -92,15 +95,17 @@ impl Node {
         faults: Faults,
         stop: CancellationToken,
     ) -> Result<Node, Error> {
+        let thread = RaftThread::start().await?;
         let (snapshots, log) = open_files(dir, history.clone(), faults).await?;
         let id = NodeId::new(config.id, dir.directory_id());
         let network = Network::new(config.quorum.clone(), dir.cluster_id(), publisher.clone(), history);
         let machine = Machine::new(publisher.clone(), snapshots.clone());
         let settings = Arc::new(settings(config).validate().map_err(fatal)?);
-        match openraft::Raft::new(id, settings, network.clone(), log.clone(), machine).await {
+        match thread.run(openraft::Raft::new(id, settings, network.clone(), log.clone(), machine)).await {
             Ok(raft) => Ok(Node {
                 id,
                 raft,
+                thread,
                 network,
                 log,
                 snapshots,
@@ -120,6 +125,11 @@ impl Node {
 
     /// Does the node's own chores, and returns only if Raft fails.
     pub async fn run(&self) -> Error {
+        let node = self.clone();
+        self.thread.run(async move { node.do_chores().await }).await
+    }
+
+    async fn do_chores(&self) -> Error {
         let chores = async {
             let elections = async {
                 let restarted = !self.log.is_blank();
@@ -243,17 +253,38 @@ impl Node {
         self.raft.metrics().borrow_watched().clone()
     }
 
-    /// Waits until `test` finds something. It may depend on the time, so it also runs on a timer.
+    /// Waits until `test` finds something. It runs when the metrics change, and when the office lapses.
     async fn watch<T>(&self, test: impl Fn(&RaftMetrics<Types>) -> Option<T>) -> T {
         let mut metrics = self.raft.metrics();
         loop {
-            if let Some(found) = test(&metrics.borrow_watched()) {
-                return found;
-            }
-            if let Ok(Err(_)) = tokio::time::timeout(HEARTBEAT, metrics.changed()).await {
-                tokio::time::sleep(HEARTBEAT).await;
+            let lapses_in = {
+                let metrics = metrics.borrow_watched();
+                // Read first: an office that lapses during the test must still set the timer.
+                let lapses_in = backing_left(&metrics);
+                if let Some(found) = test(&metrics) {
+                    return found;
+                }
+                lapses_in
+            };
+            let changed = async {
+                if metrics.changed().await.is_err() {
+                    std::future::pending().await
+                }
+            };
+            match lapses_in {
+                Some(limit) => _ = tokio::time::timeout(limit, changed).await,
+                None => changed.await,
             }
         }
+    }
+
+    /// As [`Node::watch`], for a long wait. Every heartbeat changes the metrics, and would wake the caller's thread.
+    async fn watch_for_long<T: Send + 'static>(
+        &self,
+        test: impl Fn(&RaftMetrics<Types>) -> Option<T> + Send + 'static,
+    ) -> T {
+        let node = self.clone();
+        self.thread.run(async move { node.watch(test).await }).await
     }
 }
 

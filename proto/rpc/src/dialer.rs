@@ -18,6 +18,7 @@ use tonic::transport::Endpoint;
 use tower::{BoxError, Service};
 
 use crate::connector::Connector;
+use crate::receive::Inbox;
 use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW_BYTES};
 
 /// On every call that a node makes. It is empty, or says for which user the node acts. With
@@ -114,11 +115,16 @@ impl Service<Request<Body>> for Channel {
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         request.headers_mut().extend(self.header.clone());
+        let inbox = request.extensions_mut().remove::<Inbox>();
         let (answer, connector) = (self.inner.call(request), self.connector.clone());
         Box::pin(async move {
-            answer.await.map_err(|error| match connector.refusal.lock().clone() {
-                Some(refusal) => Status::from(refusal).into(),
+            let response = answer.await.map_err(|error| match connector.refusal.lock().clone() {
+                Some(refusal) => BoxError::from(Status::from(refusal)),
                 None => error.into(),
+            })?;
+            Ok(match inbox {
+                Some(inbox) => response.map(|body| inbox.divert(body)),
+                None => response,
             })
         })
     }

@@ -6,6 +6,7 @@ mod connector;
 mod contacts;
 mod dialer;
 mod read_ahead;
+pub mod receive;
 pub mod shared;
 mod standard;
 pub mod tls;
@@ -91,4 +92,8 @@ pub fn incoming(listener: TcpListener) -> impl Stream<Item = io::Result<TcpStrea
             }
         })
         .filter_map(|socket| socket.map(Ok))
+}
+
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
 }

@@ -21,7 +21,11 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    if crate::knob("K_AES", 0) == 1 {
+        provider.cipher_suites.swap(0, 1);
+    }
+    Arc::new(provider)
 }
 
 pub fn failure(message: impl Into<String>) -> Error {

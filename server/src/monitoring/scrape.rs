@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, text};
-use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::{MetricType, TypedMetric};
@@ -72,6 +72,21 @@ impl Scrape {
 
     pub fn seconds(&mut self, name: &str, help: &str, value: Duration) {
         self.0.register(name, help, ConstGauge::new(value.as_secs_f64()));
+    }
+
+    /// Adds a counter of time, with a series for each value of one label.
+    pub fn seconds_by(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &'static str,
+        values: impl IntoIterator<Item = (String, Duration)>,
+    ) {
+        let family = Family::<[(&str, String); 1], Counter<f64, AtomicU64>>::default();
+        for (value, time) in values {
+            family.get_or_create(&[(label, value)]).inc_by(time.as_secs_f64());
+        }
+        self.0.register(name, help, family);
     }
 
     /// Adds a gauge with a series for each of `values`, which give the values of `labels` too.

@@ -4,6 +4,8 @@
 //! a name once its directory was. Until then either may be lost, torn, or kept out of order. A rename
 //! is atomic, and a write never harms bytes outside its own range.
 
+#[cfg(target_os = "linux")]
+mod direct;
 #[cfg(feature = "simulated-disk")]
 mod hooked;
 mod os;
@@ -29,6 +31,9 @@ pub use sim::SimFs;
 
 use crate::Error;
 use crate::error::Context;
+
+/// What a disk or a file system writes, and loses, at once.
+pub(crate) const BLOCK_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -83,6 +88,11 @@ pub trait File: Debug + Send + Sync {
     fn read_at(&self, position: u64, len: usize) -> io::Result<Vec<u8>>;
     /// Writes all of `parts`, one after the other.
     fn write_at(&self, position: u64, parts: &[&[u8]]) -> io::Result<()>;
+    /// As [`write_at`](Self::write_at), for bytes that are about to be synced and that nobody will read soon. It may
+    /// bypass the page cache, so no other write to the file may run at the same time.
+    fn write_uncached(&self, position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        self.write_at(position, parts)
+    }
     /// Makes the contents and the size durable. If it fails the unsynced writes may be gone, even
     /// though a second sync would succeed.
     fn sync(&self) -> io::Result<()>;

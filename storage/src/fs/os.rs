@@ -18,7 +18,11 @@ impl Fs for OsFs {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
         let mut options = OpenOptions::new();
         options.read(true).write(mode != Mode::Read).create(mode == Mode::Create).mode(0o600);
-        Ok(Arc::new(OsFile(options.open(path)?)))
+        Ok(Arc::new(OsFile {
+            file: options.open(path)?,
+            #[cfg(target_os = "linux")]
+            direct: super::direct::Direct::new(path.into()),
+        }))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -64,7 +68,7 @@ impl Fs for OsFs {
         // Older kernels do not report all failures to `syncfs`.
         let reports_failures = version[..] >= [5, 17][..];
         let is_trusted = TRUSTED.contains(&(rustix::fs::fstatfs(&dir).ok()?.f_type as u32));
-        (reports_failures && is_trusted).then(|| Box::new(OsFile(dir)) as _)
+        (reports_failures && is_trusted).then(|| Box::new(OsVolume(dir)) as _)
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Lock> {
@@ -83,10 +87,18 @@ impl Fs for OsFs {
 }
 
 #[derive(Debug)]
-struct OsFile(fs::File);
+struct OsFile {
+    file: fs::File,
+    #[cfg(target_os = "linux")]
+    direct: super::direct::Direct,
+}
 
 #[cfg(target_os = "linux")]
-impl super::Volume for OsFile {
+#[derive(Debug)]
+struct OsVolume(fs::File);
+
+#[cfg(target_os = "linux")]
+impl super::Volume for OsVolume {
     fn sync(&self) -> io::Result<()> {
         Ok(rustix::fs::syncfs(&self.0)?)
     }
@@ -98,7 +110,7 @@ impl File for OsFile {
         let mut bytes = Vec::with_capacity(len);
         while bytes.len() < len {
             let at = position + bytes.len() as u64;
-            if retry_on_intr(|| rustix::io::pread(&self.0, spare_capacity(&mut bytes), at))? == 0 {
+            if retry_on_intr(|| rustix::io::pread(&self.file, spare_capacity(&mut bytes), at))? == 0 {
                 break;
             }
         }
@@ -111,7 +123,7 @@ impl File for OsFile {
             parts.iter().filter(|part| !part.is_empty()).map(|p| IoSlice::new(p)).collect();
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
-            let written = retry_on_intr(|| rustix::io::pwritev(&self.0, rest, position))?;
+            let written = retry_on_intr(|| rustix::io::pwritev(&self.file, rest, position))?;
             if written == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
             }
@@ -121,13 +133,18 @@ impl File for OsFile {
         Ok(())
     }
 
+    #[cfg(target_os = "linux")]
+    fn write_uncached(&self, position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        self.direct.write(&self.file, position, parts)
+    }
+
     fn sync(&self) -> io::Result<()> {
-        let synced = self.0.sync_data();
+        let synced = self.file.sync_data();
         // Linux keeps the pages that it failed to write, and calls them clean. Unless they are dropped,
         // the next start reads them from the cache and takes them for durable.
         #[cfg(target_os = "linux")]
         if synced.is_err() {
-            let _ = rustix::fs::fadvise(&self.0, 0, None, rustix::fs::Advice::DontNeed);
+            let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
         }
         synced
     }
@@ -135,15 +152,15 @@ impl File for OsFile {
     #[cfg(target_os = "linux")]
     fn release(&self, range: std::ops::Range<u64>) {
         if let Some(len) = std::num::NonZero::new(range.end - range.start) {
-            let _ = rustix::fs::fadvise(&self.0, range.start, Some(len), rustix::fs::Advice::DontNeed);
+            let _ = rustix::fs::fadvise(&self.file, range.start, Some(len), rustix::fs::Advice::DontNeed);
         }
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
-        self.0.set_len(len)
+        self.file.set_len(len)
     }
 
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 }

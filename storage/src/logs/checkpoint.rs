@@ -9,21 +9,21 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prost::Message;
-use raftline_proto::PartitionId;
 
+use super::capture::Part;
 use super::disk::Disk;
 use super::journal::Resume;
-use super::state::stored::StoredLog;
-use super::state::{Segment, Write};
+use super::state::stored::{Folded, StoredLog};
 use super::versioned;
 use crate::error::Context;
 use crate::{EntryLog, Error};
 
 #[derive(Clone, Message)]
 pub struct Checkpoint {
-    /// It holds every change up to this one.
+    /// It holds every change up to this one, and none after it.
     #[prost(uint64, tag = "1")]
     pub sequence: u64,
+    /// No file that it lists has a higher one.
     #[prost(uint64, tag = "2")]
     pub last_serial: u64,
     #[prost(message, required, tag = "3")]
@@ -39,14 +39,17 @@ pub struct Checkpoint {
     /// The serials of files that belong to no log, and must be moved rather than removed.
     #[prost(uint64, repeated, tag = "7")]
     pub set_aside: Vec<u64>,
-    /// The journal after it may hold cuts, which makes this version 2.
+    /// The journal after it may hold cuts, and its logs may omit producers.
     #[prost(bool, tag = "8")]
-    pub allows_cuts: bool,
+    pub is_version_2: bool,
+    /// It accounts for every file up to this serial. Release 0.1.0 did not store it, and meant `last_serial`.
+    #[prost(uint64, optional, tag = "9")]
+    pub last_settled_serial: Option<u64>,
 }
 
 /// Folds the entries into one complete checkpoint. `None` if there are none.
 pub fn load(entries: &EntryLog, dir: &Path) -> Result<Option<Checkpoint>, Error> {
-    let (mut logs, mut last, mut complete) = (BTreeMap::new(), None, false);
+    let (mut logs, mut last, mut complete) = (BTreeMap::<_, Folded>::new(), None, false);
     let mut next = entries.first_index();
     while next < entries.next_index() {
         for entry in entries.read(next..u64::MAX, 1 << 20)? {
@@ -55,7 +58,9 @@ pub fn load(entries: &EntryLog, dir: &Path) -> Result<Option<Checkpoint>, Error>
                 logs.clear();
                 complete = true;
             }
-            logs.extend(checkpoint.logs.drain(..).map(|log| (log.id(), log)));
+            std::mem::take(&mut checkpoint.logs)
+                .into_iter()
+                .for_each(|log| logs.entry(log.id()).or_default().add(log));
             last = Some(checkpoint);
             next += 1;
         }
@@ -63,23 +68,24 @@ pub fn load(entries: &EntryLog, dir: &Path) -> Result<Option<Checkpoint>, Error>
     if last.is_some() && !complete {
         return Err(Error::damaged(dir, "its oldest file is missing"));
     }
-    let logs = logs.into_values().filter(|log: &StoredLog| !log.deleted).collect();
+    let logs = logs.into_values().filter_map(|log| log.finish().transpose()).collect::<Result<_, _>>();
+    let logs = logs.map_err(|cause| Error::damaged(dir, cause.to_string()))?;
     Ok(last.map(|last| Checkpoint { logs, complete, ..last }))
 }
 
 #[derive(Debug)]
-pub struct Store {
+pub struct Checkpoints {
     entries: EntryLog,
     file_bytes: u64,
     complete_bytes: u64,
 }
 
-impl Store {
+impl Checkpoints {
     pub const DIR: &str = "checkpoints";
 
-    pub fn open(disk: &Disk, file_bytes: u64, complete_bytes: u64) -> Result<Store, Error> {
+    pub fn open(disk: &Disk, file_bytes: u64, complete_bytes: u64) -> Result<Checkpoints, Error> {
         let entries = EntryLog::open(disk.fs.clone(), disk.root.join(Self::DIR), file_bytes)?;
-        Ok(Store { entries, file_bytes, complete_bytes })
+        Ok(Checkpoints { entries, file_bytes, complete_bytes })
     }
 
     /// Removes the oldest first, so that what a crash leaves is never taken for an earlier state.
@@ -91,50 +97,49 @@ impl Store {
         Ok(())
     }
 
-    pub fn save(&mut self, disk: &Disk, checkpoint: &Checkpoint) -> Result<(), Error> {
+    pub fn save(&mut self, disk: &Disk, checkpoint: Checkpoint) -> Result<(), Error> {
         self.append(checkpoint)?;
         if self.entries.size() > 3 * (self.complete_bytes + self.file_bytes)
             && let Some(complete) = load(&self.entries, &disk.root.join(Self::DIR))?
         {
             self.complete_bytes = complete.encoded_len() as u64;
-            self.append(&complete)?;
+            self.append(complete)?;
             self.entries.drop_before(self.entries.next_index() - 1)?;
         }
         Ok(())
     }
 
-    fn append(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
-        self.entries.append([versioned::encode(checkpoint)])?;
+    fn append(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
+        let entry = versioned::encode(&checkpoint);
+        // The entry log makes another copy, and this may be large.
+        drop(checkpoint);
+        self.entries.append([entry])?;
         self.entries.sync()
     }
 }
 
+/// The last step of a checkpoint, once every shard has written its batches and handed in its logs.
 #[derive(Debug)]
 pub struct CheckpointJob {
-    pub store: Arc<Mutex<Store>>,
-    pub writes: Vec<Write>,
-    pub segments: Vec<Segment>,
+    pub checkpoints: Arc<Mutex<Checkpoints>>,
+    pub parts: Vec<Part>,
+    /// All but its logs.
     pub checkpoint: Checkpoint,
 }
 
-#[derive(Debug)]
-pub struct Checkpointed {
-    pub sequence: u64,
-    pub journal: Resume,
-    pub logs: Vec<PartitionId>,
-}
-
 impl CheckpointJob {
-    pub fn run(self, disk: &Disk) -> Result<Checkpointed, Error> {
-        disk.write(&self.writes)?;
-        drop(self.writes);
-        disk.sync_segments(&self.segments)?;
-        self.store.lock().save(disk, &self.checkpoint)?;
-        self.segments.iter().for_each(|segment| disk.release(&segment.file, segment.size));
+    pub fn run(self, disk: &Disk) -> Result<(), Error> {
+        let (mut checkpoint, mut segments) = (self.checkpoint, Vec::new());
+        for part in self.parts {
+            checkpoint.logs.extend(part.logs);
+            segments.extend(part.segments);
+        }
+        disk.sync_segments(&segments)?;
+        self.checkpoints.lock().save(disk, checkpoint)?;
+        segments.iter().for_each(|segment| disk.release(&segment.file, segment.size));
         // Logs that stay busy open their files again; the others are idle, and hold none.
         disk.close_files();
-        let Checkpoint { sequence, journal, logs, .. } = self.checkpoint;
-        Ok(Checkpointed { sequence, journal, logs: logs.iter().map(StoredLog::id).collect() })
+        Ok(())
     }
 }
 
@@ -143,6 +148,6 @@ impl versioned::Versioned for Checkpoint {
     const VERSION: u32 = 2;
 
     fn version(&self) -> u32 {
-        if self.allows_cuts { 2 } else { 1 }
+        if self.is_version_2 { 2 } else { 1 }
     }
 }

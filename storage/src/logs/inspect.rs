@@ -43,7 +43,7 @@ impl Inspection {
 
     /// False after a crash, and while the broker runs.
     pub fn stopped_cleanly(&self) -> bool {
-        self.logs.stopped_cleanly()
+        self.logs.store.stopped_cleanly()
     }
 
     pub fn logs(&self) -> impl Iterator<Item = (PartitionId, &Log)> {
@@ -56,7 +56,7 @@ impl Inspection {
         let log = self.logs.get(id);
         let mut next = from.max(log.start);
         let reads = std::iter::from_fn(move || {
-            let read = match self.logs.read(id, next, log.end, READ_BYTES) {
+            let read = match self.logs.shard(id).read(id, next, log.end, READ_BYTES) {
                 Read::Ready(batches) => Ok(batches),
                 Read::Disk(read) => read.run(),
             };
@@ -77,7 +77,7 @@ impl Inspection {
     /// The segment that holds an offset, or will once the journal is written out.
     pub fn file_of(&self, id: PartitionId, offset: Offset) -> Option<std::path::PathBuf> {
         let segment = self.logs.get(id).segments.iter().find(|segment| segment.end > offset)?;
-        Some(self.logs.disk.path(&segment.file, FileKind::Log))
+        Some(self.logs.store.disk.path(&segment.file, FileKind::Log))
     }
 }
 

@@ -1,28 +1,33 @@
-//! Jobs: all the disk work that [`Logs`](super::Logs) needs done, in a form that holds no reference to it.
+//! Jobs: all the disk work that the store and the shards need done, in a form that holds no reference to them.
 
 use std::sync::Arc;
 
 use raftline_proto::PartitionId;
 
-use super::checkpoint::{CheckpointJob, Checkpointed};
+use super::capture::{Capture, Part};
+use super::checkpoint::CheckpointJob;
 use super::compaction::{Pass, Passed};
 use super::disk::Disk;
 use super::journal::files::Round;
 use super::read::DiskRead;
+use super::schedule::SyncJob;
 use super::scrub::{self, Scrubbed};
 use super::state::{Unsynced, Write};
 use super::upkeep::{UpkeepDone, UpkeepJob};
 use crate::Error;
 
-/// Each lane runs one job at a time. Kinds of work that must not wait for each other have their own.
+/// Kinds of work that must not wait for each other. Each lane but `Sync` runs one job at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lane {
     /// Writes and syncs a round of the journal.
     Journal,
     /// Writes batches to their segments, and never syncs.
     Write,
-    /// Syncs the segments of bulk appends.
+    /// Writes and syncs the segments of bulk appends, several logs at a time.
     Sync,
+    /// Writes the batches of a shard's changed logs for a checkpoint, and encodes their state.
+    Capture,
+    /// Syncs what the shards have captured, and stores it.
     Checkpoint,
     /// Prepares journal files, removes segments and measures the free space.
     Upkeep,
@@ -32,15 +37,13 @@ pub enum Lane {
 }
 
 impl Lane {
-    pub const ALL: [Lane; 7] = [
-        Lane::Journal,
-        Lane::Write,
-        Lane::Sync,
-        Lane::Checkpoint,
-        Lane::Upkeep,
-        Lane::Compaction,
-        Lane::Scrub,
-    ];
+    pub const OF_STORE: [Lane; 3] = [Lane::Journal, Lane::Checkpoint, Lane::Upkeep];
+    /// Each shard has these to itself.
+    pub const OF_SHARD: [Lane; 5] = [Lane::Write, Lane::Sync, Lane::Capture, Lane::Compaction, Lane::Scrub];
+
+    pub fn bit(self) -> u8 {
+        1 << self as u8
+    }
 }
 
 #[derive(Debug)]
@@ -50,7 +53,7 @@ pub struct Job {
     pub(super) work: Work,
 }
 
-/// What a job did, for [`Logs::finish`](super::Logs::finish).
+/// What a job did, for the store or the shard that gave it out.
 #[derive(Debug)]
 pub struct Done {
     pub(super) lane: Lane,
@@ -59,14 +62,17 @@ pub struct Done {
 
 #[derive(Debug)]
 pub(super) enum Work {
-    /// The round makes the changes up to `sequence` durable, and `logs` wait for it.
+    /// The round makes the changes of these shards durable, up to these numbers.
     Journal {
         round: Round,
-        sequence: u64,
-        logs: Vec<PartitionId>,
+        sequences: Vec<(usize, u64)>,
     },
     Write(Vec<Write>),
-    Sync(Vec<Unsynced>),
+    Sync(Option<SyncJob>),
+    Capture {
+        capture: Capture,
+        is_last: bool,
+    },
     Checkpoint(CheckpointJob),
     Upkeep(UpkeepJob),
     Compaction(Option<Box<Pass>>),
@@ -75,14 +81,15 @@ pub(super) enum Work {
 
 #[derive(Debug)]
 pub(super) enum Outcome {
-    Journaled {
-        sequence: u64,
-        logs: Vec<PartitionId>,
-    },
+    Journaled(Vec<(usize, u64)>),
     /// The last change of each log that was written.
     Written(Vec<(PartitionId, u64)>),
-    Synced(Vec<Unsynced>),
-    Checkpointed(Checkpointed),
+    Synced(Option<(PartitionId, Vec<Unsynced>)>),
+    Captured {
+        part: Part,
+        is_last: bool,
+    },
+    Checkpointed,
     Upkeep(UpkeepDone),
     Compacted(Option<Passed>),
     Scrubbed(Option<Scrubbed>),
@@ -104,9 +111,9 @@ impl Job {
 impl Work {
     fn run(self, disk: &Disk) -> Result<Outcome, Error> {
         Ok(match self {
-            Work::Journal { round, sequence, logs } => {
+            Work::Journal { round, sequences } => {
                 round.write()?;
-                Outcome::Journaled { sequence, logs }
+                Outcome::Journaled(sequences)
             }
             Work::Write(writes) => {
                 disk.write(&writes)?;
@@ -114,12 +121,15 @@ impl Work {
                 let last = by_log.filter_map(<[Write]>::last);
                 Outcome::Written(last.map(|write| (write.file.partition, write.sequence)).collect())
             }
-            Work::Sync(files) => {
+            Work::Sync(None) => Outcome::Synced(None),
+            Work::Sync(Some(SyncJob { id, writes, files })) => {
+                disk.write_to_sync(&writes)?;
                 disk.sync(&files.iter().map(|unsynced| &*unsynced.file).collect::<Vec<_>>())?;
                 files.iter().for_each(|synced| disk.release(&synced.file, synced.size));
-                Outcome::Synced(files)
+                Outcome::Synced(Some((id, files)))
             }
-            Work::Checkpoint(job) => Outcome::Checkpointed(job.run(disk)?),
+            Work::Capture { capture, is_last } => Outcome::Captured { part: capture.run(disk)?, is_last },
+            Work::Checkpoint(job) => job.run(disk).map(|()| Outcome::Checkpointed)?,
             Work::Upkeep(job) => Outcome::Upkeep(job.run(disk)?),
             Work::Compaction(pass) => Outcome::Compacted(pass.map(|pass| pass.run(disk)).transpose()?),
             Work::Scrub(read) => Outcome::Scrubbed(read.map(scrub::run)),

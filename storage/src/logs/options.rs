@@ -4,6 +4,8 @@ use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// How many shards the logs are divided among. Nothing that is stored depends on it.
+    pub shards: usize,
     /// The size that journal files reach. The first is a sixteenth of it, so that a start is quick.
     pub journal_file_bytes: u64,
     /// With this much waiting to become durable, a log syncs its own segment and skips the journal.
@@ -36,6 +38,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            shards: 1,
             journal_file_bytes: 16 << 20,
             bulk_bytes: 256 << 10,
             checkpoint_journal_bytes: 64 << 20,

@@ -107,10 +107,9 @@ impl Log {
     }
 
     fn read_tail(&self, from: Offset, until: Offset, max_bytes: usize) -> Vec<Batch> {
-        let Some(tail) = self.pipeline.as_ref().map(|pipeline| &pipeline.tail) else { return Vec::new() };
-        let first = tail.partition_point(|write| write.entry.batch.header().end_offset() <= from);
+        let Some(pipeline) = &self.pipeline else { return Vec::new() };
         let mut budget = Budget { until, max_bytes, taken: 0 };
-        let batches = tail.range(first..).map(|write| &write.entry.batch);
+        let batches = pipeline.tail.range(pipeline.tail_index(from)..).map(|write| &write.entry.batch);
         batches.take_while(|batch| budget.admit(batch.header())).cloned().collect()
     }
 }
@@ -166,6 +165,10 @@ pub struct DiskRead {
 }
 
 impl DiskRead {
+    pub fn limited_to(self, max_bytes: usize) -> DiskRead {
+        DiskRead { max_bytes: self.max_bytes.min(max_bytes), ..self }
+    }
+
     /// Blocks. If good batches precede damage, they are returned, and the next read reports it.
     pub fn run(self) -> Result<Vec<Batch>, ReadError> {
         let read = self.read();
@@ -184,9 +187,15 @@ impl DiskRead {
     pub(super) fn read(&self) -> Result<Vec<Batch>, ReadError> {
         let mut budget = Budget { until: self.until, max_bytes: self.max_bytes, taken: 0 };
         for extent in &self.extents {
-            let mut cursor = extent.seek(&self.disk, |place| place.from <= self.from)?;
+            let bookmark =
+                extent.file.bookmarks.lock().take(self.from).filter(|place| place.position <= extent.size);
+            let mut cursor = match bookmark {
+                Some(place) => Cursor::new(&self.disk, &extent.file, place, extent.size)?,
+                None => extent.seek(&self.disk, |place| place.from <= self.from)?,
+            };
             // Until the first batch is found, it is unknown how much is worth reading.
-            cursor.read_ahead = index::INTERVAL as usize;
+            cursor.read_ahead =
+                bookmark.map_or(index::INTERVAL as usize, |_| self.max_bytes.min(MAX_READ_AHEAD));
             let Some(first) = extent.next(&mut cursor, self.from, &self.epochs)? else { continue };
             let mut batches = Vec::from_iter(budget.admit(first.header()).then_some(first));
             while !batches.is_empty() && cursor.place().from < extent.end.min(self.until) {
@@ -196,6 +205,9 @@ impl DiskRead {
                 }
                 let Ok(Some(batch)) = extent.next(&mut cursor, self.from, &self.epochs) else { break };
                 batches.push(batch);
+            }
+            if batches.last().is_some_and(|last| last.header().end_offset() == cursor.place().from) {
+                extent.file.bookmarks.lock().add(cursor.place());
             }
             return Ok(batches);
         }

@@ -6,22 +6,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use prost::Message;
-use raftline_proto::Now;
+use raftline_proto::shards::MAX_SHARDS;
+use raftline_proto::{Now, PartitionId};
 
-use super::checkpoint::{self, Checkpoint, Store};
+use super::checkpoint::{self, Checkpoint, Checkpoints};
+use super::checkpointer::Checkpointer;
 use super::disk::{Disk, Fate};
 use super::journal::files::{self, Prepare};
 use super::journal::{Change, Journal};
 use super::rebuild::Rebuild;
 use super::replay::Replay;
-use super::schedule::Schedule;
-use super::scrub::Scrub;
+use super::shard::LogShard;
 use super::state::{FileKind, SegmentFile};
+use super::store::{Recovered, Store};
 use super::table::Table;
-use super::upkeep::Upkeep;
-use super::{Log, Logs, Options};
+use super::{Log, Options};
 use crate::error::Context;
 use crate::{EntryLog, Error, Fs, fs};
 
@@ -53,7 +55,28 @@ enum Basis {
     Segments,
 }
 
+/// The logs of a data directory, just opened. The owner takes them apart.
+#[derive(Debug)]
+pub struct Logs {
+    pub store: Arc<Store>,
+    pub shards: Vec<LogShard>,
+}
+
 impl Logs {
+    /// The shard that has `id`.
+    pub fn shard(&self, id: PartitionId) -> &LogShard {
+        &self.shards[id.shard(self.shards.len())]
+    }
+
+    pub fn get(&self, id: PartitionId) -> &Log {
+        self.shard(id).get(id)
+    }
+
+    /// The partitions that have a log, in order.
+    pub fn ids(&self) -> impl Iterator<Item = PartitionId> + use<> {
+        BTreeSet::from_iter(self.shards.iter().flat_map(LogShard::ids)).into_iter()
+    }
+
     /// Blocks. All that it finds is durable afterwards. Damage to a segment shows in [`Log::damage`];
     /// damage to the journal or the checkpoints, which concern every log, is an error.
     pub fn open(fs: Arc<dyn Fs>, dir: &Path, options: Options, now: Now) -> Result<Logs, Error> {
@@ -70,8 +93,9 @@ impl Logs {
     }
 
     fn recover(fs: Arc<dyn Fs>, dir: &Path, options: Options, now: Now, basis: Basis) -> Result<Logs, Error> {
+        assert!((1..=MAX_SHARDS).contains(&options.shards), "there cannot be {} shards", options.shards);
         let disk = Arc::new(Disk::new(fs.clone(), dir, options.max_open_files));
-        let (journal_dir, checkpoint_dir) = (dir.join("journal"), dir.join(Store::DIR));
+        let (journal_dir, checkpoint_dir) = (dir.join("journal"), dir.join(Checkpoints::DIR));
         let has_checkpoint = basis != Basis::Segments;
         let found = match has_checkpoint {
             true => {
@@ -97,25 +121,28 @@ impl Logs {
             read => read.map(|()| !has_checkpoint)?,
         };
 
+        let checkpoint_bytes = last.encoded_len() as u64;
+        let mut table = load(&disk, &mut last, &listing)?;
+
         // From here on files change.
         if !has_checkpoint {
-            Store::erase(&disk)?;
+            Checkpoints::erase(&disk)?;
         }
-        let mut store = Store::open(&disk, options.checkpoint_file_bytes, last.encoded_len() as u64)?;
+        let mut checkpoints = Checkpoints::open(&disk, options.checkpoint_file_bytes, checkpoint_bytes)?;
         if is_blank {
-            store.save(&disk, &last)?;
+            checkpoints.save(&disk, last.clone())?;
         }
         fs::create_dirs(&*fs, &disk.logs)?;
         fs::create_dirs(&*fs, &journal_dir)?;
         // The last generation's name must be durable before the next has one, or a crash could leave a hole.
         fs.sync_dir(&journal_dir).context("sync", &journal_dir)?;
-        let mut table = load(&disk, &mut last, &listing);
-        let mut sequence = last.sequence;
+        // The last change that each log has had from the journal.
+        let mut replayed = BTreeMap::new();
         let mut last_serial = last.last_serial.max(listing.files.keys().copied().max().unwrap_or(0));
         if has_journal {
             let mut replay = Replay::new(&disk, &mut table, now);
             for op in ops.into_iter().filter(|op| op.sequence > last.sequence) {
-                sequence = op.sequence;
+                replayed.insert(op.partition, op.sequence);
                 if let Change::Roll { serial, .. } = op.change {
                     last_serial = last_serial.max(serial);
                 }
@@ -123,13 +150,15 @@ impl Logs {
             }
             replay.finish(rebuilds)?;
         }
+        let mut sequence = replayed.values().copied().fold(last.sequence, u64::max);
         if rebuilds {
             let salt = has_checkpoint.then_some(last.journal.salt);
             let mut ops = files::read_intact_rounds(&*fs, &journal_dir, &generations, salt)?;
-            ops.retain(|op| op.sequence > sequence);
-            sequence = ops.last().map_or(sequence, |op| op.sequence);
+            ops.retain(|op| op.sequence > replayed.get(&op.partition).copied().unwrap_or(last.sequence));
+            sequence = ops.iter().map(|op| op.sequence).fold(sequence, u64::max);
             let is_new = |file: &Arc<SegmentFile>| {
-                file.serial > last.last_serial && listing.logs.contains(&file.serial)
+                file.serial > last.last_settled_serial.unwrap_or(last.last_serial)
+                    && listing.logs.contains(&file.serial)
             };
             let files = strays(&table, listing.files.clone()).filter(is_new).collect();
             Rebuild {
@@ -142,7 +171,7 @@ impl Logs {
             }
             .run(files, ops)?;
         }
-        for id in table.dirty.clone() {
+        for id in table.changed().to_vec() {
             table.update(id, |log| {
                 log.producers.limit(options.max_producers);
                 (log.durable_start, log.durable_end) = (log.start, log.end);
@@ -157,47 +186,60 @@ impl Logs {
         let capacity = options.journal_file_bytes / 16;
         let file = Prepare { dir: journal_dir.clone(), generation, capacity, obsolete }.run(&*fs)?;
         let salt = (now.unix_ms as u64).rotate_left(32) ^ now.uptime.as_nanos() as u64;
-        let mut logs = Logs {
-            scrub: Scrub::new(&table, &options, now),
-            options,
+        let found = Recovered {
             disk,
-            table,
-            empty: Log::default(),
             journal: Journal::new(journal_dir, file, generations, salt),
-            schedule: Schedule::new(store, !has_checkpoint),
-            upkeep: Upkeep::default(),
-            compactions: Default::default(),
+            checkpointer: Checkpointer::new(checkpoints, !has_checkpoint),
             sequence,
             last_serial,
             stopped_cleanly: last.clean,
-            allows_cuts: last.allows_cuts,
+            is_version_2: last.is_version_2,
         };
-        logs.checkpoint_here(false, now)?;
-        for id in logs.ids().collect::<Vec<_>>() {
-            // The replayed batches are slices of whole journal files, which they would keep in memory.
-            logs.table.update(id, |log| log.pipeline = None);
-            logs.upkeep.schedule_expiry(&mut logs.table, id);
-        }
+        let logs = Logs::begin(Store::new(found, options, now), table, sequence, now)?;
         let damaged: Vec<_> = logs.ids().filter_map(|id| Some((id, logs.get(id).damage()?))).collect();
         if let [(id, damage), others @ ..] = &damaged[..] {
             tracing::error!(partition = %id, more = others.len(), "{damage}");
         }
         Ok(logs)
     }
+
+    /// Stores what recovery has found, and only then divides it among the shards.
+    fn begin(store: Arc<Store>, table: Table, sequence: u64, now: Now) -> Result<Logs, Error> {
+        let shard = |(index, table)| LogShard::new(index, &store, table, sequence, now);
+        let empty = || (0..store.shards()).map(|_| Table::default());
+        let mut shards: Vec<_> = [table].into_iter().chain(empty().skip(1)).enumerate().map(shard).collect();
+        store.checkpoint_now();
+        store.finish_checkpoint(&mut shards.iter_mut().collect::<Vec<_>>(), now)?;
+
+        let mut tables: Vec<_> = empty().collect();
+        for (id, mut log) in shards.swap_remove(0).into_table().into_logs() {
+            // The replayed batches are slices of whole journal files, which they would keep in memory.
+            (log.pipeline, log.expiry_is_scheduled) = (None, false);
+            tables[id.shard(store.shards())].load(id, log);
+        }
+        let sequence = store.published.cut.load(Ordering::Relaxed);
+        let shard = |(index, table)| LogShard::new(index, &store, table, sequence, now);
+        let mut shards: Vec<_> = tables.into_iter().enumerate().map(shard).collect();
+        shards.iter_mut().for_each(LogShard::report);
+        Ok(Logs { store, shards })
+    }
 }
 
-fn load(disk: &Disk, checkpoint: &mut Checkpoint, listing: &Listing) -> Table {
+fn load(disk: &Disk, checkpoint: &mut Checkpoint, listing: &Listing) -> Result<Table, Error> {
     let mut table = Table::default();
     for stored in std::mem::take(&mut checkpoint.logs) {
-        let (id, log) = (stored.id(), stored.load());
+        let id = stored.id();
+        let log = stored
+            .load()
+            .map_err(|cause| Error::damaged(&disk.root.join(Checkpoints::DIR), cause.to_string()))?;
         let missing = log.segments.iter().find(|segment| !listing.logs.contains(&segment.file.serial));
         let damage = missing.map(|segment| disk.missing(&segment.file));
-        table.load(id, log);
+        table.load(id, Box::new(log));
         if let Some(damage) = damage {
             table.change(id, |log| log.mark_damaged(damage));
         }
     }
-    table
+    Ok(table)
 }
 
 /// Those of `files` that are neither in a log nor on their way out.

@@ -1,206 +1,122 @@
-//! When each lane has work, and the bookkeeping of writes, syncs and checkpoints.
+//! Which of a shard's logs wait for a write or a sync, and what each such job takes.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::Mutex;
-use raftline_proto::{Now, PartitionId};
+use raftline_proto::PartitionId;
 
-use super::checkpoint::{Checkpoint, CheckpointJob, Store};
-use super::disk::Garbage;
-use super::job::Lane;
-use super::journal::Journal;
 use super::options::Options;
 use super::state::{Log, Need, Unsynced, Write};
 use super::table::Table;
 
 /// The logs that one job writes behind the journal. Few, since urgent writes wait for the job.
 const LAZY_LOGS_PER_JOB: usize = 32;
+/// These bound the time for which taking and finishing a job hold the shard's lock.
+const LOGS_PER_JOB: usize = 256;
+const BATCHES_PER_JOB: usize = 4096;
 const BULKS_PER_SYNC_OF_A_COPY: u64 = 16;
-/// How long files that left their logs wait for the checkpoint that frees them.
-const GARBAGE_DELAY: Duration = Duration::from_secs(1);
-/// Callers push back once the journal holds this many checkpoints' worth, which bounds its size.
-const MAX_CHECKPOINTS_BEHIND: u64 = 8;
+/// A disk needs several writes in flight to reach its rate. The shards share this many, and each has two at least.
+const SYNCS_AT_ONCE: usize = 8;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Schedule {
-    busy: [bool; Lane::ALL.len()],
-    closed: bool,
-    /// The changes up to this one are in the synced journal or a checkpoint, if they need to be.
-    journaled: u64,
     /// Logs whose durable end waits for a write.
-    to_write: BTreeSet<PartitionId>,
+    to_write: Turns,
     /// Logs with batches that the journal alone holds.
     lazy: Turns,
     to_sync: Turns,
-    store: Arc<Mutex<Store>>,
-    /// The store has no checkpoint, so the next lists every log.
-    is_first: bool,
-    checkpoint_is_due: bool,
-    /// When a tick first saw a change that no checkpoint has begun on.
-    dirty_since: Option<Duration>,
-    /// The bytes appended since the last checkpoint began.
-    appended: u64,
-    /// The journal's bytes when the last checkpoint began, and when the last finished one did.
-    journal_at_begun: u64,
-    journal_at_finished: u64,
-    /// What the running checkpoint frees.
-    freeing: Vec<Garbage>,
+    syncing: Vec<PartitionId>,
+}
+
+/// Writes what one log has not written yet, and syncs its files.
+#[derive(Debug)]
+pub struct SyncJob {
+    pub id: PartitionId,
+    pub writes: Vec<Write>,
+    pub files: Vec<Unsynced>,
 }
 
 impl Schedule {
-    pub fn new(store: Store, is_first: bool) -> Schedule {
-        Schedule {
-            busy: Default::default(),
-            closed: false,
-            journaled: 0,
-            to_write: BTreeSet::new(),
-            lazy: Turns::default(),
-            to_sync: Turns::default(),
-            store: Arc::new(Mutex::new(store)),
-            is_first,
-            checkpoint_is_due: false,
-            dirty_since: None,
-            appended: 0,
-            journal_at_begun: 0,
-            journal_at_finished: 0,
-            freeing: Vec::new(),
-        }
-    }
-
-    pub fn on_append(&mut self, id: PartitionId, need: Need, len: u64) {
-        self.appended += len;
-        if need == Need::Journal { &mut self.lazy.waiting } else { &mut self.to_write }.insert(id);
-    }
-
-    pub fn journaled(&self) -> u64 {
-        self.journaled
-    }
-
-    pub fn on_journaled(&mut self, sequence: u64) {
-        self.journaled = self.journaled.max(sequence);
-    }
-
-    pub fn is_free(&self, lane: Lane) -> bool {
-        !self.busy[lane as usize] && !self.closed
-    }
-
-    pub fn set_busy(&mut self, lane: Lane, is_busy: bool) {
-        self.busy[lane as usize] = is_busy;
-    }
-
-    /// Gives out no more jobs. Returns false, and changes nothing, if one is running or has failed.
-    pub fn close(&mut self) -> bool {
-        let is_idle = !self.busy.contains(&true);
-        self.closed |= is_idle;
-        is_idle
-    }
-
-    pub fn is_backlogged(&self, table: &Table, journal: &Journal, options: &Options) -> bool {
-        table.usage.unwritten.max(table.usage.undurable) > options.queue_bytes
-            || (journal.bytes - self.journal_at_finished) / MAX_CHECKPOINTS_BEHIND
-                > options.checkpoint_journal_bytes
-    }
-
-    pub fn tick(&mut self, table: &Table, options: &Options, now: Now) {
-        if !table.dirty.is_empty() || !table.garbage.is_empty() {
-            let waited = now.since(*self.dirty_since.get_or_insert(now.uptime));
-            self.checkpoint_is_due |= waited >= options.checkpoint_interval
-                || (waited >= GARBAGE_DELAY && !table.garbage.is_empty());
+    /// `is_first` says that the log had no unwritten batch.
+    pub fn on_append(&mut self, id: PartitionId, need: Need, is_first: bool) {
+        match need {
+            Need::Journal if is_first => _ = self.lazy.waiting.insert(id),
+            Need::Journal => {}
+            Need::SegmentWrite => _ = self.to_write.waiting.insert(id),
+            Need::SegmentSync => self.want_sync(id),
         }
     }
 
     pub fn has_writes(&self, table: &Table, options: &Options) -> bool {
-        !self.to_write.is_empty() || (is_short_of_memory(table, options) && !self.lazy.waiting.is_empty())
+        !self.to_write.waiting.is_empty()
+            || (is_short_of_memory(table, options) && !self.lazy.waiting.is_empty())
     }
 
     pub fn take_writes(&mut self, table: &Table, options: &Options) -> Vec<Write> {
-        let mut logs = std::mem::take(&mut self.to_write);
-        if is_short_of_memory(table, options) {
-            logs.extend(self.lazy.by_ref().take(LAZY_LOGS_PER_JOB));
+        let lazy = if is_short_of_memory(table, options) { LAZY_LOGS_PER_JOB } else { 0 };
+        let mut logs = self.to_write.by_ref().take(LOGS_PER_JOB).chain(self.lazy.by_ref().take(lazy));
+        let mut writes = Vec::new();
+        while writes.len() < BATCHES_PER_JOB
+            && let Some(id) = logs.next()
+        {
+            let Some(pipeline) = table.get(id).and_then(|log| log.pipeline.as_ref()) else { continue };
+            writes.extend(pipeline.unwritten.iter().take(BATCHES_PER_JOB).cloned());
         }
-        let pipelines = logs.into_iter().filter_map(|id| table.get(id)?.pipeline.as_ref());
-        pipelines.flat_map(|pipeline| &pipeline.unwritten).cloned().collect()
+        writes
     }
 
-    /// Returns whether the log has changes on their way to the disk.
-    pub fn on_written(
-        &mut self,
-        table: &mut Table,
-        options: &Options,
-        id: PartitionId,
-        sequence: u64,
-    ) -> bool {
-        let noted = table.update(id, |log| {
-            let Some(pipeline) = &mut log.pipeline else { return false };
-            pipeline.on_written(sequence);
-            if pipeline.wants_sync(copy_bytes(options)) {
-                self.to_sync.waiting.insert(id);
-            }
-            if pipeline.unwritten.is_empty() {
-                self.lazy.waiting.remove(&id);
-            }
-            true
-        });
-        noted == Some(true)
+    /// Queues the log for whatever it still needs, after a job has written some of it.
+    pub fn review(&mut self, id: PartitionId, log: &Log, options: &Options) {
+        let Some(pipeline) = &log.pipeline else {
+            self.lazy.waiting.remove(&id);
+            return;
+        };
+        if pipeline.wants_sync(copy_bytes(options)) {
+            self.want_sync(id);
+        }
+        if pipeline.volatile > pipeline.written {
+            self.to_write.waiting.insert(id);
+        }
+        if pipeline.unwritten.is_empty() {
+            self.lazy.waiting.remove(&id)
+        } else {
+            self.lazy.waiting.insert(id)
+        };
     }
 
-    pub fn has_syncs(&self) -> bool {
-        !self.to_sync.waiting.is_empty()
+    pub fn has_syncs(&self, options: &Options) -> bool {
+        !self.to_sync.waiting.is_empty() && self.syncing.len() < SYNCS_AT_ONCE.div_ceil(options.shards).max(2)
     }
 
     /// One log's. In a job of several all would wait for the last, and none would gather more meanwhile.
-    pub fn take_syncs(&mut self, table: &mut Table, options: &Options) -> Vec<Unsynced> {
-        let take = |log: &mut Log| {
+    pub fn take_sync(&mut self, table: &mut Table, options: &Options) -> Option<SyncJob> {
+        let take = |id, log: &mut Log| {
             let pipeline = log.pipeline.as_mut().filter(|one| one.wants_sync(copy_bytes(options)))?;
             pipeline.copied_bytes = 0;
-            Some(pipeline.unsynced.clone())
+            pipeline.is_bulk = pipeline.usage.unwritten >= options.bulk_bytes;
+            let writes = Vec::from_iter(pipeline.unwritten.iter().take(BATCHES_PER_JOB).cloned());
+            let mut files = pipeline.unsynced.clone();
+            writes.iter().for_each(|write| Unsynced::add(&mut files, write));
+            Some(SyncJob { id, writes, files })
         };
-        self.to_sync.find_map(|id| table.update(id, take)?).unwrap_or_default()
+        let job = self.to_sync.find_map(|id| table.update(id, |log| take(id, log))?)?;
+        self.syncing.push(job.id);
+        Some(job)
     }
 
-    pub fn checkpoint_now(&mut self) {
-        self.checkpoint_is_due = true;
+    pub fn on_synced(&mut self, id: PartitionId) {
+        self.syncing.retain(|other| *other != id);
     }
 
-    pub fn has_checkpoint(&self, journal: &Journal, options: &Options) -> bool {
-        self.checkpoint_is_due
-            || self.appended > options.checkpoint_log_bytes
-            || journal.bytes - self.journal_at_begun > options.checkpoint_journal_bytes
-    }
-
-    /// Completes `checkpoint` with the logs that have changed and the journal's place.
-    pub fn take_checkpoint(
-        &mut self,
-        table: &mut Table,
-        journal: &Journal,
-        checkpoint: Checkpoint,
-    ) -> CheckpointJob {
-        let (logs, writes, segments) = table.take_changes();
-        (self.checkpoint_is_due, self.dirty_since, self.appended) = (false, None, 0);
-        self.journal_at_begun = journal.bytes;
-        self.freeing = std::mem::take(&mut table.garbage);
-        let checkpoint = Checkpoint {
-            journal: journal.resume(),
-            complete: std::mem::take(&mut self.is_first),
-            logs,
-            set_aside: table.setting_aside.iter().copied().collect(),
-            ..checkpoint
-        };
-        CheckpointJob { store: self.store.clone(), writes, segments, checkpoint }
-    }
-
-    /// Returns the files that no checkpoint needs any more.
-    pub fn on_checkpoint(&mut self, sequence: u64) -> Vec<Garbage> {
-        self.on_journaled(sequence);
-        self.journal_at_finished = self.journal_at_begun;
-        std::mem::take(&mut self.freeing)
+    /// A log that is being synced is [reviewed](Self::review) afterwards.
+    fn want_sync(&mut self, id: PartitionId) {
+        if !self.syncing.contains(&id) {
+            self.to_sync.waiting.insert(id);
+        }
     }
 }
 
 fn is_short_of_memory(table: &Table, options: &Options) -> bool {
-    table.usage.unwritten > options.queue_bytes / 4
+    table.usage.unwritten > options.queue_bytes / 4 / options.shards as u64
 }
 
 fn copy_bytes(options: &Options) -> u64 {

@@ -4,8 +4,11 @@
 //! is one position, so a log costs it nothing between visits.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use raftline_proto::batch::Batch;
 use raftline_proto::{Now, Offset, PartitionId};
 use rustix::io::Errno;
@@ -28,14 +31,40 @@ const MAX_BURST: Duration = Duration::from_millis(500);
 /// Bounds the time for which looking for something to read holds the owner's lock.
 const LOGS_PER_JOB: usize = 1024;
 
+/// The bytes that the shards may read now. A read is paid for afterwards, so there may be a debt.
+#[derive(Debug)]
+pub struct Allowance {
+    bytes: AtomicI64,
+    last_tick: Mutex<Duration>,
+}
+
+impl Allowance {
+    pub fn new(now: Now) -> Allowance {
+        Allowance { bytes: AtomicI64::new(0), last_tick: Mutex::new(now.uptime) }
+    }
+
+    pub fn earn(&self, options: &Options, now: Now) {
+        let bytes_in = |time: Duration| (options.scrub_rate as f64 * time.as_secs_f64()).ceil() as i64;
+        let earned = bytes_in(now.since(std::mem::replace(&mut self.last_tick.lock(), now.uptime)));
+        self.bytes.fetch_add(earned.min(bytes_in(MAX_BURST).saturating_sub(self.left())), Relaxed);
+    }
+
+    fn left(&self) -> i64 {
+        self.bytes.load(Relaxed)
+    }
+
+    fn pay(&self, bytes: u64) {
+        self.bytes.fetch_sub(bytes.max(MIN_READ_BYTES) as i64, Relaxed);
+    }
+}
+
+/// One shard's scrub.
 #[derive(Debug)]
 pub struct Scrub {
     next_pass: Duration,
-    last_tick: Duration,
-    /// The bytes that may be read now. A read is paid for afterwards, so there may be a debt.
-    allowance: i64,
-    /// The logs that this pass has yet to begin. It goes round from wherever the last one ended.
+    /// The logs that this pass has yet to begin. It goes round the table, backwards, from wherever the last one ended.
     logs_left: usize,
+    index: usize,
     log: Option<PartitionId>,
     /// What is left of that log. It ends where the log did when the visit began, so writers cannot
     /// keep the scrub there.
@@ -44,26 +73,21 @@ pub struct Scrub {
 
 impl Scrub {
     pub fn new(table: &Table, options: &Options, now: Now) -> Scrub {
-        // A broker that restarts before a pass is over must not read the same logs each time.
-        let first = now.unix_ms.unsigned_abs() as usize % table.len().max(1);
         Scrub {
             next_pass: now.uptime + START_DELAY.min(options.scrub_interval),
-            last_tick: now.uptime,
-            allowance: 0,
             logs_left: 0,
-            log: table.ids().nth(first),
+            // A broker that restarts before a pass is over must not read the same logs each time.
+            index: now.unix_ms.unsigned_abs() as usize % table.len().max(1),
+            log: None,
             unread: Default::default(),
         }
     }
 
-    pub fn is_due(&self) -> bool {
-        self.allowance > 0 && self.is_in_pass()
+    pub fn is_due(&self, allowance: &Allowance) -> bool {
+        self.is_in_pass() && allowance.left() > 0
     }
 
     pub fn tick(&mut self, table: &Table, options: &Options, now: Now) {
-        let bytes_in = |time: Duration| (options.scrub_rate as f64 * time.as_secs_f64()).ceil() as i64;
-        let earned = bytes_in(now.since(std::mem::replace(&mut self.last_tick, now.uptime)));
-        self.allowance = self.allowance.saturating_add(earned).min(bytes_in(MAX_BURST));
         if !self.is_in_pass() && now.uptime >= self.next_pass {
             self.next_pass = now.uptime.saturating_add(options.scrub_interval);
             self.logs_left = table.len();
@@ -71,8 +95,15 @@ impl Scrub {
     }
 
     /// `None` if the logs that it looked at have nothing on disk.
-    pub fn take_read(&mut self, disk: &Arc<Disk>, table: &Table) -> Option<DiskRead> {
-        let max_bytes = (self.allowance as u64).clamp(MIN_READ_BYTES, MAX_READ_BYTES) as usize;
+    pub fn take_read(
+        &mut self,
+        disk: &Arc<Disk>,
+        table: &Table,
+        allowance: &Allowance,
+        options: &Options,
+    ) -> Option<DiskRead> {
+        let share = allowance.left().max(0) as u64 / options.shards as u64;
+        let max_bytes = share.clamp(MIN_READ_BYTES, MAX_READ_BYTES) as usize;
         for _ in 0..LOGS_PER_JOB {
             if let Some(log) = self.log.and_then(|id| table.get(id)).filter(|log| log.damage.is_none())
                 && let Read::Disk(read) = Read::plan(disk, log, self.unread.start, self.unread.end, max_bytes)
@@ -81,18 +112,22 @@ impl Scrub {
             }
             self.unread = Default::default();
             self.logs_left = self.logs_left.checked_sub(1)?;
-            self.log = table.next_in_turn(self.log);
-            if let Some(log) = self.log.and_then(|id| table.get(id)) {
-                self.unread = log.start..log.end;
+            self.index = self.index.wrapping_sub(1).min(table.len().saturating_sub(1));
+            if let Some((id, log)) = table.nth(self.index) {
+                (self.log, self.unread) = (Some(id), log.start..log.end);
             }
         }
-        self.allowance -= MIN_READ_BYTES as i64;
+        allowance.pay(0);
         None
     }
 
     /// Returns the damage that the read found.
-    pub fn on_read(&mut self, Scrubbed { read, bytes, result }: Scrubbed) -> Option<(PartitionId, Damage)> {
-        self.allowance -= bytes.max(MIN_READ_BYTES) as i64;
+    pub fn on_read(
+        &mut self,
+        Scrubbed { read, bytes, result }: Scrubbed,
+        allowance: &Allowance,
+    ) -> Option<(PartitionId, Damage)> {
+        allowance.pay(bytes);
         let id = self.log.filter(|_| !read.is_stale())?;
         let unread = &mut self.unread;
         let damage = match result {

@@ -1,31 +1,40 @@
-//! All logs, with the totals and the leftovers that their changes produce.
+//! The logs of one shard, with the totals and the leftovers that their changes produce.
 //!
-//! Every change to a log goes through here, live or in recovery, so none escapes the next checkpoint.
+//! Every change to a log goes through here, live or in recovery, so none escapes the next checkpoint. A checkpoint
+//! holds the logs as they were at its [cut](Table::cut), but captures them a few at a time. So a log that is still to
+//! be captured is captured just before it next changes.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 use std::sync::Arc;
 
-use raftline_proto::{Offset, PartitionId};
+use raftline_proto::{Offset, PartitionId, PartitionMap};
 
 use super::Log;
+use super::capture::{Capture, live_writes};
 use super::disk::{Fate, Garbage};
-use super::state::stored::StoredLog;
-use super::state::{Segment, SegmentFile, Usage, Write};
+use super::state::{Segment, SegmentFile, Usage};
+
+/// Bounds the time for which one capture holds the shard's lock. A log counts as [`ITEMS_PER_LOG`], and each of its
+/// segments, producers and unwritten batches as one.
+const ITEMS_PER_CAPTURE: usize = 4096;
+const ITEMS_PER_LOG: usize = 16;
 
 #[derive(Debug, Default)]
 pub struct Table {
-    logs: BTreeMap<PartitionId, Box<Log>>,
+    logs: PartitionMap<Box<Log>>,
     pub usage: Usage,
-    /// The logs that changed since the last checkpoint began.
-    pub dirty: BTreeSet<PartitionId>,
-    /// Files that left their logs since then.
+    /// Checkpoints may omit the producers that have not changed.
+    pub may_omit_producers: bool,
+    /// How many cuts there have been, which is the number of the next checkpoint.
+    cuts: u64,
+    /// The logs that have changed since the last cut. Some may be gone, or be listed twice.
+    changed: Vec<PartitionId>,
+    /// Files that have left their logs since then.
     pub garbage: Vec<Garbage>,
-    /// The serials of the files that are to be set aside, until they are.
-    pub setting_aside: BTreeSet<u64>,
-    /// What those files still lack, for the next checkpoint to write and sync.
-    aside_writes: Vec<Write>,
-    aside_segments: Vec<Segment>,
+    /// The logs deleted since then, and what the files that are to be set aside still lack.
+    leftovers: Capture,
+    /// What the running checkpoint has yet to capture, and what it has captured and not yet been given.
+    uncaptured: Vec<PartitionId>,
+    captured: Capture,
 }
 
 impl Table {
@@ -41,22 +50,43 @@ impl Table {
         self.logs.len()
     }
 
-    /// The log after `last`, or else the first.
-    pub fn next_in_turn(&self, last: Option<PartitionId>) -> Option<PartitionId> {
-        let later = last.and_then(|last| self.logs.range((Bound::Excluded(last), Bound::Unbounded)).next());
-        later.or(self.logs.first_key_value()).map(|(&id, _)| id)
+    /// A removal moves the last log into its place. So a walk from the last to the first misses none.
+    pub fn nth(&self, index: usize) -> Option<(PartitionId, &Log)> {
+        self.logs.get_index(index).map(|(id, log)| (*id, &**log))
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.changed.is_empty() || !self.leftovers.deleted.is_empty()
+    }
+
+    pub fn changed(&self) -> &[PartitionId] {
+        &self.changed
     }
 
     /// Adds a log as the last checkpoint has it.
-    pub fn load(&mut self, id: PartitionId, log: Log) {
+    pub fn load(&mut self, id: PartitionId, log: Box<Log>) {
         self.usage.replace(Usage::default(), log.usage());
-        self.logs.insert(id, Box::new(log));
+        self.logs.insert(id, log);
+    }
+
+    /// Takes all logs out, once a checkpoint has stored them.
+    pub fn into_logs(self) -> impl Iterator<Item = (PartitionId, Box<Log>)> {
+        assert!(!self.has_changes() && self.garbage.is_empty(), "a change would escape the checkpoints");
+        self.logs.into_iter()
     }
 
     /// Changes what checkpoints store of a log, which is created if need be.
     pub fn change<T>(&mut self, id: PartitionId, change: impl FnOnce(&mut Log) -> T) -> T {
-        self.dirty.insert(id);
-        tracked(&mut self.usage, self.logs.entry(id).or_default(), change)
+        let log = self.logs.entry(id).or_default();
+        if log.changed_for != Some(self.cuts) {
+            if log.changed_for.is_some() {
+                self.captured.add(id, log, self.may_omit_producers);
+            }
+            self.changed.push(id);
+        }
+        let result = tracked(&mut self.usage, log, change);
+        log.changed_for = Some(self.cuts);
+        result
     }
 
     /// Changes only what they do not store, and only if the log exists.
@@ -65,19 +95,20 @@ impl Table {
     }
 
     pub fn remove(&mut self, id: PartitionId, fate: Fate) {
+        self.capture(id);
         self.complete_files(id, Offset(0), fate);
-        let Some(log) = self.logs.remove(&id) else { return };
+        let Some(log) = self.logs.swap_remove(&id) else { return };
         self.usage.replace(log.usage(), Usage::default());
-        self.dirty.insert(id);
+        self.leftovers.deleted.push(id);
         self.discard(log.segments, fate);
     }
 
     /// Has the segments from `base` on written in full, if they are about to be set aside.
     pub fn complete_files(&mut self, id: PartitionId, base: Offset, fate: Fate) {
         let Some(log) = self.logs.get(&id).filter(|_| fate != Fate::Removed) else { return };
-        self.aside_writes.extend(live_writes(log).filter(|write| write.file.base >= base));
+        self.leftovers.writes.extend(live_writes(log).filter(|write| write.file.base >= base));
         let unsynced = log.segments.iter().filter(|segment| segment.dirty && segment.file.base >= base);
-        self.aside_segments.extend(unsynced.cloned());
+        self.leftovers.segments.extend(unsynced.cloned());
     }
 
     pub fn discard(&mut self, segments: Vec<Segment>, fate: Fate) {
@@ -88,25 +119,33 @@ impl Table {
     }
 
     pub fn throw_out(&mut self, file: Arc<SegmentFile>, fate: Fate) {
-        self.setting_aside.extend((fate != Fate::Removed).then_some(file.serial));
         self.garbage.push(Garbage { file, fate });
     }
 
-    /// The changed logs, what must be written for them, and the segments to sync after that.
-    pub fn take_changes(&mut self) -> (Vec<StoredLog>, Vec<Write>, Vec<Segment>) {
-        let mut writes = std::mem::take(&mut self.aside_writes);
-        let mut segments = std::mem::take(&mut self.aside_segments);
-        let stored = std::mem::take(&mut self.dirty).into_iter().map(|id| {
-            let Some(log) = self.logs.get_mut(&id) else { return StoredLog::new(id, None) };
-            writes.extend(live_writes(log));
-            for segment in log.segments.iter_mut().filter(|segment| segment.dirty) {
-                segment.dirty = false;
-                segments.push(segment.clone());
-            }
-            log.producers.trim(log.high_watermark);
-            StoredLog::new(id, Some(log))
-        });
-        (stored.collect(), writes, segments)
+    /// Fixes what the next checkpoint holds. Returns the logs that it concerns, and the files that it frees.
+    pub fn cut(&mut self) -> (Vec<PartitionId>, Vec<Garbage>) {
+        assert!(self.uncaptured.is_empty(), "a checkpoint begins before the last has its logs");
+        self.cuts += 1;
+        self.uncaptured = std::mem::take(&mut self.changed);
+        self.captured = std::mem::take(&mut self.leftovers);
+        (self.uncaptured.clone(), std::mem::take(&mut self.garbage))
+    }
+
+    /// Some more of what the last cut fixed, and whether that is the last of it.
+    pub fn take_capture(&mut self) -> (Capture, bool) {
+        let mut items = 0;
+        while items < ITEMS_PER_CAPTURE
+            && let Some(id) = self.uncaptured.pop()
+        {
+            items += ITEMS_PER_LOG + self.capture(id);
+        }
+        (std::mem::take(&mut self.captured), self.uncaptured.is_empty())
+    }
+
+    fn capture(&mut self, id: PartitionId) -> usize {
+        let is_due = |log: &&mut Box<Log>| log.changed_for.is_some_and(|number| number < self.cuts);
+        let log = self.logs.get_mut(&id).filter(is_due);
+        log.map_or(0, |log| self.captured.add(id, log, self.may_omit_producers))
     }
 }
 
@@ -116,13 +155,4 @@ fn tracked<T>(total: &mut Usage, log: &mut Log, change: impl FnOnce(&mut Log) ->
     total.replace(before, log.usage());
     debug_assert!(log.durable_end <= log.end, "a log is durable past its end");
     result
-}
-
-/// The unwritten entries of the segments that are still part of the log.
-pub fn live_writes(log: &Log) -> impl Iterator<Item = Write> {
-    let is_live = |write: &&Write| {
-        let at = log.segments.binary_search_by_key(&write.file.base, |segment| segment.file.base);
-        at.is_ok_and(|at| Arc::ptr_eq(&log.segments[at].file, &write.file))
-    };
-    log.pipeline.iter().flat_map(|pipeline| &pipeline.unwritten).filter(is_live).cloned()
 }

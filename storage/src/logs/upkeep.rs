@@ -1,31 +1,24 @@
-//! Work that no acknowledgement waits for: free space, removing files, and freeing memory.
-//!
-//! Each kind keeps its own queue, so a tick costs nothing for a log that has nothing due.
+//! Work that no acknowledgement waits for: measuring the free space, preparing journal files and removing segments.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_proto::{Now, PartitionId};
+use raftline_proto::Now;
 
 use super::disk::aside::SetAside;
 use super::disk::{Disk, Fate, Garbage};
 use super::journal::Journal;
 use super::journal::files::{JournalFile, Prepare};
-use super::options::{Options, after};
-use super::table::Table;
+use super::options::Options;
+use super::state::Usage;
 use crate::Error;
 use crate::fs::Space;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// How soon it shows that an operator has emptied `set-aside/`.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
-/// How long a written batch stays in memory when nothing pushes it out.
-const TAIL_AGE: Duration = Duration::from_secs(5);
-/// The least space that a file takes.
-const BLOCK_BYTES: u64 = 4096;
-/// Bounds the time that one tick holds the owner's lock, and one job the lane.
-const LOGS_PER_TICK: usize = 4096;
+/// Bounds the time that one job holds the lane.
 const FILES_PER_JOB: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,12 +42,8 @@ pub struct Upkeep {
     probed: u64,
     /// Files that no checkpoint needs.
     freed: Vec<Garbage>,
-    /// When each log was written up to which change, oldest first.
-    written: VecDeque<(PartitionId, u64, Duration)>,
-    /// `None` until the owner knows it.
-    producer_expiry: Option<Duration>,
-    /// Each log that has producers, with the Unix time since which one of them has been silent.
-    expiries: BTreeSet<(i64, PartitionId)>,
+    /// The serials of the files that are to be set aside, until they are.
+    setting_aside: BTreeSet<u64>,
 }
 
 impl Upkeep {
@@ -62,16 +51,21 @@ impl Upkeep {
         self.is_due
     }
 
-    pub fn on_append(&mut self, len: u64) {
-        self.consumed += len;
+    pub fn request(&mut self) {
+        self.is_due = true;
     }
 
-    pub fn on_new_file(&mut self) {
-        self.consumed += BLOCK_BYTES;
+    pub fn on_consumed(&mut self, bytes: u64) {
+        self.consumed += bytes;
     }
 
-    pub fn on_written(&mut self, id: PartitionId, sequence: u64, now: Now) {
-        self.written.push_back((id, sequence, now.uptime));
+    pub fn on_thrown_out(&mut self, garbage: &[Garbage]) {
+        let kept = garbage.iter().filter(|garbage| garbage.fate != Fate::Removed);
+        self.setting_aside.extend(kept.map(|garbage| garbage.file.serial));
+    }
+
+    pub fn setting_aside(&self) -> Vec<u64> {
+        self.setting_aside.iter().copied().collect()
     }
 
     pub fn on_freed(&mut self, garbage: Vec<Garbage>) {
@@ -80,27 +74,25 @@ impl Upkeep {
     }
 
     /// The free space is that of the last probe, less what was appended since.
-    pub fn disk_usage(&self, table: &Table) -> DiskUsage {
+    pub fn disk_usage(&self, usage: Usage) -> DiskUsage {
         let Upkeep { space, consumed, probed, set_aside, .. } = *self;
         DiskUsage {
-            log_bytes: table.usage.stored,
+            log_bytes: usage.stored,
             available_bytes: space.available_bytes.saturating_sub(consumed - probed),
             total_bytes: space.total_bytes,
             set_aside,
         }
     }
 
-    pub fn tick(&mut self, table: &mut Table, options: &Options, now: Now) {
+    pub fn tick(&mut self, now: Now) {
         if now.since(self.last_probe) >= PROBE_INTERVAL {
             (self.last_probe, self.is_due) = (now.uptime, true);
         }
         self.last_survey.take_if(|last| now.since(*last) >= SURVEY_INTERVAL);
-        self.trim_tails(table, options, now);
-        self.expire_producers(table, now);
     }
 
-    pub fn take_job(&mut self, table: &Table, journal: &mut Journal, options: &Options) -> UpkeepJob {
-        let (available, reserve) = (self.disk_usage(table).available_bytes, options.disk_reserve);
+    pub fn take_job(&mut self, usage: Usage, journal: &mut Journal, options: &Options) -> UpkeepJob {
+        let (available, reserve) = (self.disk_usage(usage).available_bytes, options.disk_reserve);
         let max_capacity = options.journal_file_bytes.min(available / 16);
         // A job that still holds a file could create it again. It goes with a later probe.
         let unused = self.freed.extract_if(.., |garbage| Arc::strong_count(&garbage.file) == 1);
@@ -114,69 +106,18 @@ impl Upkeep {
             reserve: surveys.then_some(reserve),
             spare: journal.wants_spare().then(|| journal.prepare_spare(max_capacity)),
             garbage,
-            written: self.consumed.saturating_sub(table.usage.unwritten),
+            written: self.consumed.saturating_sub(usage.unwritten),
         }
     }
 
-    pub fn on_done(&mut self, table: &mut Table, journal: &mut Journal, done: UpkeepDone) {
+    pub fn on_done(&mut self, journal: &mut Journal, done: UpkeepDone) {
         (self.space, self.probed) = (done.space, done.written);
         self.set_aside = done.set_aside.unwrap_or(self.set_aside);
         for garbage in &done.garbage {
-            table.setting_aside.remove(&garbage.file.serial);
+            self.setting_aside.remove(&garbage.file.serial);
         }
         if let Some(spare) = done.spare {
             journal.on_spare(spare);
-        }
-    }
-
-    /// Drops written batches from memory, oldest first.
-    pub fn trim_tails(&mut self, table: &mut Table, options: &Options, now: Now) {
-        while let Some(&(id, sequence, at)) = self.written.front() {
-            let usage = table.usage;
-            if usage.tail <= usage.unwritten + options.tail_bytes && now.since(at) < TAIL_AGE {
-                break;
-            }
-            self.written.pop_front();
-            table.update(id, |log| {
-                log.pipeline.take_if(|pipeline| {
-                    pipeline.evict(|write| write.sequence <= sequence);
-                    pipeline.is_idle()
-                })
-            });
-        }
-    }
-
-    pub fn set_producer_expiry(&mut self, expiry: Duration) {
-        self.producer_expiry = Some(expiry);
-    }
-
-    pub fn schedule_expiry(&mut self, table: &mut Table, id: PartitionId) {
-        table.update(id, |log| {
-            if !log.expiry_is_scheduled
-                && let Some(unix_ms) = log.producers.longest_silent_ms()
-            {
-                self.expiries.insert((unix_ms, id));
-                log.expiry_is_scheduled = true;
-            }
-        });
-    }
-
-    fn expire_producers(&mut self, table: &mut Table, now: Now) {
-        let Some(expiry) = self.producer_expiry.filter(|_| !now.is_doubted) else { return };
-        let cutoff = now.unix_ms.saturating_sub(after(0, expiry));
-        // A little late, so that producers with nearly the same age go in one scan.
-        let due = self.expiries.iter().take_while(|&&(since, _)| after(since, expiry / 64) <= cutoff);
-        let untimed = self.expiries.iter().rev().take_while(|&&(since, _)| since == i64::MAX);
-        for (at, id) in due.chain(untimed).take(LOGS_PER_TICK).copied().collect::<Vec<_>>() {
-            self.expiries.remove(&(at, id));
-            let expired = table.update(id, |log| {
-                log.expiry_is_scheduled = false;
-                log.producers.settle_times(now.unix_ms) | log.producers.expire(cutoff)
-            });
-            if expired == Some(true) {
-                table.dirty.insert(id);
-            }
-            self.schedule_expiry(table, id);
         }
     }
 }

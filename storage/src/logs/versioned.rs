@@ -18,7 +18,8 @@ pub trait Versioned: Message + Default {
 }
 
 pub fn encode<M: Versioned>(message: &M) -> Vec<u8> {
-    let mut bytes = message.version().to_le_bytes().to_vec();
+    let mut bytes = Vec::with_capacity(4 + message.encoded_len());
+    bytes.extend(message.version().to_le_bytes());
     message.encode(&mut bytes).expect("a vector grows as needed");
     bytes
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use raftline_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp, Record, ValidBatch};
+use raftline_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp, Record, ValidBatch, crc32c};
 use raftline_proto::{LeaderEpoch, Offset};
-use raftline_storage::{Compaction, Error, Lane, LogConfig, Logs, Options, Sequence};
+use raftline_storage::{Compaction, Error, Lane, LogConfig, Options, Sequence};
 
+use crate::owner::Logs;
 use crate::power_cut::{Lanes, seeds, tiny_options};
 use crate::rig::{DIR, FSYNC, P, Rig, finish, partition, small_options, stamp};
 
@@ -158,6 +159,69 @@ fn compaction_equals_a_map_of_last_values_across_crashes() {
         assert_eq!(rig.offsets().len(), as_map(&records(&sent)).len(), "seed {seed}");
         assert_eq!(rig.files("logs", ".log").len(), usize::from(!sent.is_empty()), "seed {seed}");
     }
+}
+
+fn put_many(rig: &mut Rig, keys: impl Iterator<Item = usize>, value: &str) {
+    let words: Vec<_> = keys.map(|key| format!("key-{key:08}={value}")).collect();
+    words.chunks(100).for_each(|words| rig.put(&words.join(" ")));
+    rig.settle();
+}
+
+#[test]
+fn eight_times_the_keys_take_at_most_ten_times_the_reading() {
+    let bytes_read = |count: usize| {
+        let mut rig = Rig::with(Options { compaction_map_bytes: 64 << 10, ..small_options() });
+        rig.config.segment_bytes = 100_000;
+        put_many(&mut rig, 0..count, "old");
+        put_many(&mut rig, 0..count, "new");
+        let before = rig.fs.bytes_read();
+        for _ in 0..count {
+            rig.compact(POLICY);
+        }
+        let read = rig.fs.bytes_read() - before;
+        assert_eq!(rig.offsets(), Vec::from_iter(count as u64..2 * count as u64));
+        assert_eq!(rig.files("logs", ".sort"), [] as [&Path; 0]);
+        read
+    };
+    let (few, many) = (bytes_read(5_000), bytes_read(40_000));
+    assert!(many <= 10 * few, "{few} bytes, and then {many}");
+}
+
+#[test]
+fn keys_that_are_sorted_on_disk_supersede_those_of_the_clean_part() {
+    let mut rig = Rig::with(Options { compaction_map_bytes: 2000, ..small_options() });
+    rig.config.segment_bytes = 2000;
+    let policy = Compaction { min_dirty_ratio: 0.0, segment_bytes: 2000, ..POLICY };
+    put_many(&mut rig, 0..1000, "old");
+    rig.compact(policy);
+    put_many(&mut rig, 450..650, "new");
+    rig.compact(policy);
+    assert_eq!(rig.offsets(), Vec::from_iter((0..450).chain(650..1200)));
+}
+
+#[test]
+fn keys_with_the_same_hash_are_told_apart() {
+    let (mut seen, mut rng) = (BTreeMap::new(), Rng::with_seed(1));
+    let mut keys = std::iter::repeat_with(|| format!("{:x}", rng.u64(..)));
+    let (a, b) = keys.find_map(|key| Some((seen.insert(crc32c(key.as_bytes()), key.clone())?, key))).unwrap();
+    // With no memory each record is a run of its own, and with some they share one.
+    for compaction_map_bytes in [0, 170] {
+        let mut rig = Rig::with(Options { compaction_map_bytes, ..small_options() });
+        rig.put(&format!("{a}=1 {b}=1 {a}=2 c=1"));
+        rig.compact(POLICY);
+        assert_eq!(rig.offsets(), [1, 2, 3]);
+    }
+}
+
+#[test]
+fn without_space_to_sort_the_keys_compaction_takes_more_passes() {
+    let mut rig = Rig::with(Options { compaction_map_bytes: 200, disk_reserve: 64 << 20, ..small_options() });
+    rig.put("a=1 a=2 b=1 b=2 c=1 c=2");
+    rig.fs.set_capacity(Some(60 << 20));
+    rig.compact(POLICY);
+    assert_eq!(rig.offsets(), [1, 3, 4, 5]);
+    rig.compact(POLICY);
+    assert_eq!(rig.offsets(), [1, 3, 5]);
 }
 
 #[test]

@@ -16,9 +16,6 @@ fn after_a_failed_sync_nothing_more_is_reported_durable() {
         let mut rig = Rig::new();
         let kept = rig.fill(1, 10);
         rig.append(P, record(0, &vec![1; len], None));
-        if lane == Lane::Sync {
-            rig.run(Lane::Write).unwrap();
-        }
         rig.fs.fail_sync_after(0);
         assert!(matches!(rig.run(lane), Err(Error::Io { action: "sync", .. })));
         assert!(!rig.logs.has_job(lane));
@@ -28,7 +25,7 @@ fn after_a_failed_sync_nothing_more_is_reported_durable() {
         assert!(rig.logs.close(rig.now).is_err());
         assert_eq!(rig.log().durable_end(), Offset(1));
         rig.crash();
-        assert_eq!((rig.read_all().unwrap(), rig.logs.stopped_cleanly()), (kept, false));
+        assert_eq!((rig.read_all().unwrap(), rig.logs.store.stopped_cleanly()), (kept, false));
     }
 }
 
@@ -72,7 +69,7 @@ fn a_batch_is_durable_only_once_damage_to_it_would_be_noticed() {
     let mut rig = Rig::new();
     rig.fill(1, BULK);
     rig.append(P, record(0, &vec![1; BULK], None));
-    for lane in [Lane::Write, Lane::Sync, Lane::Journal] {
+    for lane in [Lane::Sync, Lane::Journal] {
         assert_eq!(rig.log().durable_end(), Offset(1));
         rig.run(lane).unwrap();
     }
@@ -85,7 +82,7 @@ fn a_batch_is_durable_only_once_damage_to_it_would_be_noticed() {
 #[test]
 fn damage_in_the_journal_stops_the_start_and_changes_nothing() {
     // The first round, and the last that has a batch.
-    for position in [3, 100, 2 * 512 + 3, 2 * 512 + 100] {
+    for position in [3, 100, 2 * 4096 + 3, 2 * 4096 + 100] {
         let mut rig = Rig::new();
         rig.fill(3, 10);
         rig.wait(1);
@@ -169,17 +166,17 @@ fn a_filling_disk_is_reported_before_a_write_fails_and_clears_unaided() {
     rig.fs.set_capacity(Some(6 << 20));
     rig.wait(1);
     let mut sent = Vec::new();
-    while !rig.logs.is_full() {
+    while !rig.logs.store.is_full() {
         sent.extend(rig.fill(1, BULK));
     }
     rig.wait(1);
-    assert!(rig.logs.is_full());
+    assert!(rig.logs.store.is_full());
     assert_eq!(rig.read_all().unwrap(), sent);
     rig.commit();
     let start = rig.log().retention_start(Retention { age: None, bytes: Some(1 << 20) }, rig.now);
     rig.logs.advance_start(P, start);
     rig.wait(4);
-    assert!(!rig.logs.is_full());
+    assert!(!rig.logs.store.is_full());
 }
 
 #[test]

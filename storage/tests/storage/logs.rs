@@ -7,8 +7,9 @@ use fastrand::Rng;
 use raftline_proto::batch::{BatchBuilder, Compression};
 use raftline_proto::{LeaderEpoch, Offset};
 use raftline_storage::fs::Mode;
-use raftline_storage::{Fs, Lane, Logs, Options, OsFs, Read, ReadError, Retention};
+use raftline_storage::{Fs, Lane, Options, OsFs, Read, ReadError, Retention};
 
+use crate::owner::Logs;
 use crate::rig::{FSYNC, P, REPLICATED, Rig, START, finish, partition, read_all, record, run, small_options};
 
 #[test]
@@ -38,7 +39,9 @@ fn bulk_data_is_written_once_even_if_it_comes_in_small_batches() {
         (0..(4 << 20) / len).for_each(|_| drop(rig.append(P, record(0, &vec![1; len], None))));
         rig.wait(60);
         assert_eq!(rig.log().durable_end(), rig.log().end());
-        assert!(rig.fs.bytes_written() - before < rig.log().size() * 101 / 100);
+        // Small batches go to the journal too, until enough of them wait.
+        let twice = if len < 1 << 20 { Options::default().bulk_bytes } else { 0 };
+        assert!(rig.fs.bytes_written() - before < rig.log().size() * 101 / 100 + twice);
     }
 }
 
@@ -219,9 +222,9 @@ fn a_slow_disk_pushes_back_until_it_has_caught_up() {
     for index in 0..100 {
         rig.append(partition(index), record(0, &[0; 1000], None));
     }
-    assert!(rig.logs.is_backlogged());
+    assert!(rig.logs.store.is_backlogged());
     rig.settle();
-    assert!(!rig.logs.is_backlogged());
+    assert!(!rig.logs.store.is_backlogged());
 }
 
 #[test]
@@ -238,7 +241,7 @@ fn logs_on_the_real_file_system_know_whether_they_were_closed() {
     logs.close(START).unwrap();
     for clean in [true, false] {
         let logs = open();
-        assert_eq!((logs.stopped_cleanly(), &read_all(&logs, P, 10_000).unwrap()), (clean, &sent));
+        assert_eq!((logs.store.stopped_cleanly(), &read_all(&logs, P, 10_000).unwrap()), (clean, &sent));
         assert_eq!(read_all(&logs, partition(39), 0).unwrap(), sent[..1]);
     }
 }

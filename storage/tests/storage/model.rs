@@ -2,8 +2,9 @@
 
 use raftline_proto::batch::{Batch, Header};
 use raftline_proto::{LeaderEpoch, Offset, PartitionId};
-use raftline_storage::{Log, Logs, Sequence};
+use raftline_storage::{Log, Sequence};
 
+use crate::owner::Logs;
 use crate::rig::{read_all, record, stamp};
 
 pub const PRODUCERS: i64 = 3;

@@ -10,9 +10,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use raftline_proto::batch::{BatchBuilder, Compression};
 use raftline_proto::{LeaderEpoch, Now, Offset, PartitionId};
-use raftline_storage::{Done, Durability, Error, Job, Lane, LogConfig, Logs, Options, SimFs};
+use raftline_storage::{Durability, Error, LogConfig, Options, SimFs};
 
 use crate::model::{Model, PRODUCERS};
+use crate::owner::{Done, Job, Logs, all_lanes};
 use crate::rig::{DIR, START, finish, partition, read_all, stamp};
 
 const PARTITIONS: usize = 3;
@@ -35,24 +36,36 @@ pub fn tiny_options(rng: &mut Rng) -> Options {
 /// Runs the lanes in any order: a job is taken, run and finished in separate steps.
 #[derive(Default)]
 pub struct Lanes {
+    woken: raftline_proto::ShardSet,
     taken: Vec<Job>,
     done: Vec<Done>,
 }
 
 impl Lanes {
     pub fn step(&mut self, logs: &mut Logs, rng: &mut Rng, now: Now) -> Result<Vec<PartitionId>, Error> {
-        self.taken.extend(logs.take_job(rng.choice(Lane::ALL).unwrap()));
+        let (lane, shard) = (rng.choice(all_lanes()).unwrap(), rng.usize(..logs.shards.len()));
+        self.taken.extend(logs.take_job_of(shard, lane).or_else(|| logs.take_job(lane)));
+        self.woken.add(logs.store.take_woken());
+        if rng.u8(..4) == 0
+            && let Some(shard) = self.woken.take_after(shard)
+        {
+            return Ok(logs.catch_up(shard, now));
+        }
         if !self.taken.is_empty() && rng.u8(..3) == 0 {
             self.done.push(self.taken.swap_remove(rng.usize(..self.taken.len())).run()?);
         }
         if !self.done.is_empty() && rng.u8(..3) == 0 {
-            return Ok(logs.finish(self.done.swap_remove(rng.usize(..self.done.len())), now));
+            return Ok(logs.finish_quietly(self.done.swap_remove(rng.usize(..self.done.len())), now));
         }
         Ok(Vec::new())
     }
 
-    pub fn is_idle(&self, logs: &Logs) -> bool {
-        self.taken.is_empty() && self.done.is_empty() && !Lane::ALL.iter().any(|&lane| logs.has_job(lane))
+    pub fn is_idle(&mut self, logs: &Logs) -> bool {
+        self.woken.add(logs.store.take_woken());
+        self.woken.is_empty()
+            && self.taken.is_empty()
+            && self.done.is_empty()
+            && !all_lanes().iter().any(|&lane| logs.has_job(lane))
     }
 }
 
@@ -162,8 +175,9 @@ impl World {
         }
     }
 
-    fn open(&self) -> Result<Logs, Error> {
-        Logs::open(self.fs.shared(), Path::new(DIR), self.options.clone(), self.now)
+    fn open(&mut self) -> Result<Logs, Error> {
+        let options = Options { shards: self.rng.usize(1..=4), ..self.options.clone() };
+        Logs::open(self.fs.shared(), Path::new(DIR), options, self.now)
     }
 
     fn append(&mut self, logs: &mut Logs, index: usize) {
@@ -287,7 +301,7 @@ impl World {
             self.fs.halt_after(self.rng.u64(..90));
             match self.open() {
                 Ok(logs) if !self.fs.is_halted() => break logs,
-                failed => assert!(self.fs.is_halted(), "{context}: {failed:?}"),
+                failed => assert!(self.fs.is_halted(), "{context}: {:?}", failed.err()),
             }
             if self.rng.bool() {
                 self.fs.crash_process();

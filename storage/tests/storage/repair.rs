@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 use raftline_proto::Offset;
 use raftline_proto::batch::Batch;
 use raftline_storage::fs::{Call, HookedFs, Mode, Space};
-use raftline_storage::{AsideSegment, Damage, Error, Fs, Logs, Options, Sequence};
+use raftline_storage::{AsideSegment, Damage, Error, Fs, Options, Sequence};
 
+use crate::owner::Logs;
 use crate::rig::{DIR, P, Rig, record, small_options, stamp};
 
 const BULK: usize = 300 << 10;
@@ -29,7 +30,7 @@ fn the_loss_of_the_journals_last_block_of_records_is_noticed() {
     rig.fill(11, 10);
     rig.wait(1);
     rig.fs.cut_power();
-    rig.fs.open(&rig.files("journal", "")[0], Mode::Write).unwrap().write_at(4096, &[&[0; 4096]]).unwrap();
+    rig.fs.open(&rig.files("journal", "")[0], Mode::Write).unwrap().write_at(10 * 4096, &[&[0; 4096]]).unwrap();
     assert!(matches!(rig.try_open(), Err(Error::Damaged { .. })));
 }
 
@@ -37,7 +38,7 @@ fn the_loss_of_the_journals_last_block_of_records_is_noticed() {
 fn a_damaged_journal_costs_only_the_batches_in_the_damaged_round() {
     let mut rig = Rig::new();
     let mut sent = rig.fill(5, 10);
-    spoil(&rig, "journal", 2 * 512 + 100);
+    spoil(&rig, "journal", 2 * 4096 + 100);
     rig.logs = rig.try_rebuild().unwrap();
     rig.cut_power();
     sent.remove(2);
@@ -55,7 +56,7 @@ fn a_log_is_doubted_if_the_journal_may_have_lost_its_truncation() {
     rig.logs.truncate(P, Offset(1));
     rig.epoch = rig.epoch.next();
     rig.fill(2, 20);
-    spoil(&rig, "journal", 2 * 512 + 30);
+    spoil(&rig, "journal", 2 * 4096 + 30);
     assert_eq!(
         rig.try_rebuild().unwrap().get(P).damage(),
         Some("the journal may have lost a truncation before offset 2")
@@ -139,7 +140,7 @@ fn a_hole_between_segments_is_not_taken_for_compaction() {
 fn a_cut_keeps_the_earlier_segments_and_the_rules_for_producers_through_a_crash() {
     let mut rig = Rig::new();
     rig.config.segment_bytes = 1500;
-    rig.logs.allow_cuts();
+    rig.logs.store.raise_format();
     let mut sent = rig.fill(1, 1000);
     sent.extend((0..8).map(|sequence| rig.append(P, record(0, &[0; 1000], stamp(1, 0, sequence)))));
     rig.commit();
@@ -162,10 +163,10 @@ fn replaced_segments_go_when_room_is_short_and_kept_ones_never() {
     rig.logs.mark_damaged(P, Damage::new(Offset(0), "rot"));
     rig.logs.cut_damage(P);
     rig.wait(4);
-    assert_eq!(rig.logs.disk_usage().set_aside.replaced_bytes / BULK as u64, 4);
+    assert_eq!(rig.logs.store.disk_usage().set_aside.replaced_bytes / BULK as u64, 4);
     rig.fs.set_capacity(Some(3 << 20));
     rig.wait(4);
-    assert_eq!((rig.logs.disk_usage().set_aside.replaced_bytes, rig.logs.is_full()), (0, false));
+    assert_eq!((rig.logs.store.disk_usage().set_aside.replaced_bytes, rig.logs.store.is_full()), (0, false));
     assert_eq!(set_aside(&rig), kept);
 }
 
@@ -186,6 +187,6 @@ fn logs_on_a_volume_of_their_own_are_synced_measured_and_set_aside_there() {
     rig.logs.set_aside(P);
     rig.wait(40);
     assert_eq!(*synced.lock().unwrap(), logs);
-    assert_eq!((rig.logs.disk_usage().available_bytes, rig.logs.is_full()), (1000, true));
+    assert_eq!((rig.logs.store.disk_usage().available_bytes, rig.logs.store.is_full()), (1000, true));
     assert_eq!((rig.files("logs/set-aside", ".log").len(), set_aside(&rig)), (1, sent));
 }

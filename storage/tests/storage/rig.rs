@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use raftline_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp, ValidBatch};
 use raftline_proto::{LeaderEpoch, Now, Offset, PartitionId, ProducerId, TopicId};
-use raftline_storage::{Durability, Error, Fs, Lane, Log, LogConfig, Logs, Options, Read, ReadError, SimFs};
+use raftline_storage::{Durability, Error, Fs, Lane, Log, LogConfig, Options, Read, ReadError, SimFs};
+
+use crate::owner::{Logs, all_lanes};
 
 pub const DIR: &str = "/data";
 pub const START: Now = Now::new(Duration::ZERO, 1_000_000);
@@ -56,7 +58,7 @@ pub fn read_all(logs: &Logs, id: PartitionId, max_bytes: usize) -> Result<Vec<Ba
 }
 
 pub fn small_options() -> Options {
-    Options { journal_file_bytes: 256 << 10, ..Options::default() }
+    Options { shards: 3, journal_file_bytes: 256 << 10, ..Options::default() }
 }
 
 pub struct Rig {
@@ -65,7 +67,7 @@ pub struct Rig {
     pub now: Now,
     pub config: LogConfig,
     pub epoch: LeaderEpoch,
-    options: Options,
+    pub options: Options,
 }
 
 impl Rig {
@@ -104,13 +106,16 @@ impl Rig {
     }
 
     pub fn run(&mut self, lane: Lane) -> Result<Vec<PartitionId>, Error> {
+        while lane == Lane::Checkpoint && self.logs.has_job(Lane::Capture) {
+            self.run(Lane::Capture)?;
+        }
         let done = self.logs.take_job(lane).expect("the lane has a job").run()?;
         Ok(self.logs.finish(done, self.now))
     }
 
     /// Runs jobs until there are none.
     pub fn settle(&mut self) {
-        while let Some(lane) = Lane::ALL.into_iter().find(|&lane| self.logs.has_job(lane)) {
+        while let Some(lane) = all_lanes().into_iter().find(|&lane| self.logs.has_job(lane)) {
             self.run(lane).unwrap();
         }
     }

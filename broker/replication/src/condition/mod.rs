@@ -7,4 +7,4 @@ mod clock;
 mod disk;
 
 pub use clock::AgreedClock;
-pub use disk::DiskPace;
+pub use disk::{DiskPace, JobNumber};

@@ -7,17 +7,18 @@ use raftline_proto::{Error, LeaderEpoch, Now, Offset, PartitionId};
 use raftline_storage::{Log, Read, Sequence, Transaction};
 
 use super::Replicas;
-use crate::effect::Ticket;
+use crate::effect::{Effect, Ticket};
 use crate::leader_log::LeaderLog;
 use crate::led::{Leadership, LogBounds};
 use crate::probe::{Probe, Proof};
 use crate::read::{Fetched, Isolation, OffsetLookup, Position, Reader};
+use crate::shards::PARTITIONS_PER_TURN;
 use crate::transactions::{self, TransactionResult, VerificationGuard};
 use crate::waiters::Acks;
 use crate::{cleanup, produce};
 
 impl Replicas {
-    /// Appends a batch. Exactly one [`Effect::Produced`](crate::Effect::Produced) follows, now or later.
+    /// Appends a batch. Exactly one [`Effect::Produced`] follows, now or later.
     pub fn produce(&mut self, id: PartitionId, batch: ValidBatch, acks: Acks, ticket: Ticket, now: Now) {
         self.produce_guarded(id, batch, acks, None, ticket, now);
     }
@@ -34,15 +35,24 @@ impl Replicas {
         self.produce_guarded(id, batch, Acks::All, Some(guard), ticket, now);
     }
 
-    /// A batch was refused before it got here, which matters to those that its producer has sent behind it.
-    pub fn on_refused(&mut self, id: PartitionId, stamp: ProducerStamp, error: &Error, now: Now) {
-        if self.is_hosted(id) {
-            self.refusals.note(id, stamp, error, now);
+    /// Answers a batch that was refused before it got here. That matters to those that its producer has sent behind it.
+    pub fn refuse(
+        &mut self,
+        id: PartitionId,
+        producer: Option<ProducerStamp>,
+        error: Error,
+        ticket: Ticket,
+        now: Now,
+    ) {
+        if let Some(stamp) = producer.filter(|_| self.is_hosted(id)) {
+            self.refusals.note(id, stamp, &error, now);
         }
+        self.host.effects.push(Effect::Produced(ticket, Err(error)));
     }
 
     /// If a batch repeats the sequence numbers of a stored batch, returns the stored batch's offset and a read of it.
     pub fn original_of(&self, id: PartitionId, header: &Header) -> Option<(Offset, Read)> {
+        header.producer?;
         let Sequence::Duplicate { base_offset, end } = self.logs().get(id).check_sequence(header) else {
             return None;
         };
@@ -61,18 +71,18 @@ impl Replicas {
         Ok((VerificationGuard::new(leader, log), !is_open))
     }
 
-    /// Ends a transaction in this partition. Exactly one [`Effect::Produced`](crate::Effect::Produced) follows, once
+    /// Ends a transaction in this partition. Exactly one [`Effect::Produced`] follows, once
     /// the marker is committed.
     pub fn mark(&mut self, id: PartitionId, result: TransactionResult, ticket: Ticket, now: Now) {
         let end = self.as_leader(id, |led| transactions::end(led, result, now)).flatten();
-        self.waiters.add(&mut self.host, id, end.map(|end| (Offset(end.0 - 1), end)), Acks::All, ticket, now);
-        self.advance_high_watermark(id, now);
+        self.await_answer(id, end.map(|end| (Offset(end.0 - 1), end)), Acks::All, ticket, now);
     }
 
-    /// The transactions that are open in the partitions which this broker leads.
-    pub fn open_transactions(&self) -> Vec<(PartitionId, Transaction, VerificationGuard)> {
+    /// The transactions that are open in some of the partitions which this shard leads. `left` is as for
+    /// [`LogShard::walk`](raftline_storage::LogShard::walk).
+    pub fn open_transactions(&self, left: &mut usize) -> Vec<(PartitionId, Transaction, VerificationGuard)> {
         let mut all = Vec::new();
-        for (id, log) in self.logs().ids().map(|id| (id, self.logs().get(id))) {
+        for (id, log) in self.logs().walk(left, 4 * PARTITIONS_PER_TURN) {
             if log.open_transactions().next().is_some()
                 && let Some(leader) = self.led.get(id)
             {
@@ -91,8 +101,8 @@ impl Replicas {
         }
     }
 
-    /// Fails once the leadership is over. [`Effect::Readable`](crate::Effect::Readable) tells of
-    /// that, and of each move of the high watermark.
+    /// Fails once the leadership is over. [`Effect::Changed`] tells of
+    /// that, and [`Effect::Committed`] of each move of the high watermark.
     pub fn bounds(&self, of: Leadership) -> Result<LogBounds, Error> {
         self.led.bounds(&self.host, of)
     }
@@ -157,9 +167,18 @@ impl Replicas {
         probe.proof(&self.host, &self.led)
     }
 
-    /// What `new` settings would delete from the partitions of `topic` that this broker leads.
-    pub fn preview_deletion(&self, topic: &Topic, new: &Settings, now: Now) -> TopicDeletion {
-        cleanup::preview_deletion(self.reader(), topic, new, now)
+    /// Adds to `sum` what `new` settings would delete from a partition of `topic`, if this broker leads it.
+    pub fn preview_deletion(
+        &self,
+        id: PartitionId,
+        topic: &Topic,
+        new: &Settings,
+        sum: &mut TopicDeletion,
+        now: Now,
+    ) {
+        if self.led.get(id).is_some() {
+            cleanup::preview_deletion(self.logs().get(id), &topic.settings, new, sum, now);
+        }
     }
 
     /// Deletes the records below `before`, or all committed ones, and returns the new start. They
@@ -202,8 +221,29 @@ impl Replicas {
         if let Some(stamp) = producer {
             appended = self.refusals.review(id, stamp, appended, now);
         }
-        self.waiters.add(&mut self.host, id, appended, acks, ticket, now);
-        self.advance_high_watermark(id, now);
+        self.await_answer(id, appended, acks, ticket, now);
+    }
+
+    /// Answers `ticket` at once, or has it wait for the end of what was `appended`.
+    fn await_answer(
+        &mut self,
+        id: PartitionId,
+        appended: Result<(Offset, Offset), Error>,
+        acks: Acks,
+        ticket: Ticket,
+        now: Now,
+    ) {
+        match appended {
+            Ok(offsets) => {
+                let waiters = &mut self.led.get_mut_unsettled(id).expect("only a leader appends").waiters;
+                waiters.add(&mut self.host, offsets, acks, ticket, now);
+                // The original of a retry may be committed already.
+                let log = self.host.logs.get(id);
+                let (durable_end, high_watermark) = (log.durable_end(), log.high_watermark());
+                waiters.release(&mut self.host, durable_end, high_watermark);
+            }
+            Err(error) => self.host.effects.push(Effect::Produced(ticket, Err(error))),
+        }
     }
 
     fn append(
@@ -216,6 +256,6 @@ impl Replicas {
     ) -> Result<(Offset, Offset), Error> {
         let leader = self.led.get_mut(id).ok_or_else(|| self.host.not_leading(id))?;
         let mut led = LeaderLog { id, leader, host: &mut self.host, streams: &mut self.leader_streams };
-        produce::append(&mut led, batch, acks, guard, &self.waiters, &mut self.refusals, now)
+        produce::append(&mut led, batch, acks, guard, &mut self.refusals, now)
     }
 }

@@ -1,6 +1,5 @@
 //! Gives each replica the role that the metadata says it has.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use raftline_metadata::{Delta, Feature, Image, Partition, Settings};
@@ -40,11 +39,19 @@ impl Role {
 }
 
 impl Replicas {
-    /// Moves to a newer image. Without a `delta`, as after a snapshot, every partition is looked at.
+    /// Moves to a newer image. Without a `delta`, as after a snapshot, every partition is looked at. `partitions` is
+    /// this shard's part of [`changed_partitions`](crate::changed_partitions). The replicas have their new roles only
+    /// when [`work`](Self::work) has no more to do, and until then the broker must not say that it has this image.
     ///
     /// The image must include this incarnation's registration, which has ended the leaderships of earlier
     /// incarnations.
-    pub fn on_metadata(&mut self, image: Image, delta: Option<&Delta>, now: Now) {
+    pub fn on_metadata(
+        &mut self,
+        image: Image,
+        delta: Option<&Delta>,
+        partitions: Vec<PartitionId>,
+        now: Now,
+    ) {
         if image.recovery_epoch().number < self.least_recovery {
             return;
         }
@@ -53,39 +60,27 @@ impl Replicas {
         assert!(position(&self.host.image) >= position(&old), "the metadata has gone back");
         self.host.logs.set_producer_expiry(self.host.image.settings().producer_expiry());
         if self.host.image.has(Feature::Repairs) {
-            self.host.logs.allow_cuts();
+            self.host.logs.store().raise_format();
         }
         // A move that starts before the next tick must not spend what the old rate has saved up.
         if self.host.image.throttle() != old.throttle() {
             self.leader_streams.resume_throttled(&mut self.host, now);
         }
-        let (brokers, partitions): (Vec<BrokerId>, BTreeSet<PartitionId>) = match delta {
-            Some(delta) => (delta.brokers.clone(), delta.partitions.iter().copied().collect()),
-            None => (
-                self.host
-                    .image
-                    .brokers()
-                    .map(|broker| broker.id)
-                    .filter(|&id| old.broker(id) != self.host.image.broker(id))
-                    .collect(),
-                self.host
-                    .image
-                    .hosted_by(self.host.id)
-                    .chain(self.hosted_ids())
-                    .chain(self.host.logs.ids())
-                    .collect(),
-            ),
-        };
-        brokers.iter().for_each(|&id| self.leader_streams.note_sign_of_life(id, now));
-        for id in partitions {
-            self.reconcile(id, now);
-        }
+        let image = &self.host.image;
+        let differs = |id: &BrokerId| old.broker(*id) != image.broker(*id);
+        let brokers = delta.map_or_else(
+            || image.brokers().map(|broker| broker.id).filter(differs).collect(),
+            |delta| delta.brokers.clone(),
+        );
+        brokers.iter().for_each(|&id| self.host.common.note_sign_of_life(id, now));
+        self.chores.to_reconcile.extend(partitions);
         if delta.is_none() {
-            self.leader_streams.parked_ids().into_iter().for_each(|id| self.retry_parked(id, now));
+            let known = self.hosted_ids().chain(self.host.logs.ids()).chain(self.leader_streams.parked_ids());
+            self.chores.to_reconcile.extend(known.collect::<Vec<_>>());
         }
         // A follower that has caught up may have been waiting only to be unfenced.
         if !brokers.is_empty() {
-            self.review_unsettled(now);
+            self.queue_reviews();
         }
     }
 
@@ -127,8 +122,8 @@ impl Replicas {
     }
 
     fn retry_parked(&mut self, id: PartitionId, now: Now) {
-        for (from, follow) in self.leader_streams.take_parked(id) {
-            self.on_follow(from, id, follow, now);
+        for (stream, follow) in self.leader_streams.take_parked(id) {
+            self.on_follow(stream, id, follow, now);
         }
     }
 
@@ -239,9 +234,9 @@ impl Replicas {
     fn end_role(&mut self, id: PartitionId, role: Role) {
         match role {
             // The next leader may give these offsets to other records.
-            Role::Leader(_) => {
-                self.waiters.fail(&mut self.host, id, None, |host| host.not_leading(id));
-                self.host.effects.push(Effect::Readable(id));
+            Role::Leader(mut leader) => {
+                leader.waiters.fail(&mut self.host, true, |host| host.not_leading(id));
+                self.host.effects.push(Effect::Changed(id));
             }
             Role::Follower(following) => self.follower_streams.stop(&mut self.host, id, following.leader),
             Role::Inactive(_) => {}

@@ -100,6 +100,6 @@ fn committed_records_that_a_new_leader_lacks_are_set_aside() {
         rig.set(&[2], &[]);
         rig.wait(Duration::from_secs(2));
         assert_eq!((rig.stored(3).len() as u64, files_in(&rig, 3, "/set-aside")), (end, set_aside));
-        assert!(rig.brokers[&3].logs().disk_usage().set_aside.kept_bytes > 600);
+        assert!(rig.brokers[&3].logs().store().disk_usage().set_aside.kept_bytes > 600);
     }
 }

@@ -20,7 +20,7 @@ fn a_topic_deleted_and_recreated_while_a_broker_is_away_starts_empty() {
     rig.create(TopicId::from_u128(2), &[]);
     rig.start(3);
     rig.wait(Duration::from_secs(40));
-    assert_eq!((rig.brokers[&3].logs().ids().count(), set_aside(&rig, 3)), (0, 0));
+    assert_eq!((rig.brokers[&3].log_count(), set_aside(&rig, 3)), (0, 0));
     let ticket = rig.produce(1, "late");
     assert_eq!(rig.result(ticket), Some(Err(ErrorCode::UnknownTopic)));
 }
@@ -39,7 +39,7 @@ fn a_log_that_the_metadata_does_not_know_is_set_aside() {
     }]);
     rig.start(3);
     rig.wait(Duration::from_secs(40));
-    assert_eq!((rig.brokers[&3].logs().ids().count(), set_aside(&rig, 3)), (0, 1));
+    assert_eq!((rig.brokers[&3].log_count(), set_aside(&rig, 3)), (0, 1));
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_copy_that_recovered_metadata_does_not_list_is_set_aside_but_one_that_is_mov
     rig.produce(1, "a");
     rig.wait(Duration::from_secs(40));
     rig.stale.insert(3);
-    rig.brokers.get_mut(&3).unwrap().start_over();
+    rig.brokers.get_mut(&3).unwrap().shards.iter_mut().for_each(crate::Replicas::start_over);
     let (broker_epoch, leader_epoch) = (BrokerEpoch(100), LeaderEpoch(100));
     rig.commit(vec![Record::QuorumRecovered(RecoveryEpoch { number: 1, id: 1, broker_epoch, leader_epoch })]);
     rig.change(|partition| {
@@ -57,10 +57,7 @@ fn a_copy_that_recovered_metadata_does_not_list_is_set_aside_but_one_that_is_mov
     });
     rig.heal();
     rig.wait(Duration::from_secs(40));
-    assert_eq!(
-        [2, 3].map(|id| (rig.brokers[&id].logs().ids().count(), set_aside(&rig, id))),
-        [(0, 0), (0, 1)]
-    );
+    assert_eq!([2, 3].map(|id| (rig.brokers[&id].log_count(), set_aside(&rig, id))), [(0, 0), (0, 1)]);
 }
 
 #[test]

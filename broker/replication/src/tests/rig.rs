@@ -1,6 +1,7 @@
 //! Three replica cores on simulated disks, with links and disks that a test can hold still.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use raftline_metadata::{
     Broker, BrokerState, Delta, Image, Level, Members, Partition, Reason, Record, Settings,
 };
 use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, ValidBatch};
+use raftline_proto::internal::Hello;
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::*;
 use raftline_storage::{Aborted, Lane, Log, Logs, Options, Read, SimFs};
@@ -19,7 +21,7 @@ pub const P: PartitionId = PartitionId { topic: TOPIC, index: 0 };
 pub const LAG: Duration = Duration::from_secs(10);
 
 pub struct Rig {
-    pub brokers: BTreeMap<u32, Replicas>,
+    pub brokers: BTreeMap<u32, Shell>,
     pub disks: BTreeMap<u32, SimFs>,
     pub image: Image,
     pub now: Now,
@@ -31,10 +33,51 @@ pub struct Rig {
     pub messages: usize,
     /// Where each truncation has left a follower's log.
     pub truncations: Vec<u64>,
-    /// By follower and leader.
-    links: BTreeMap<(u32, u32), Option<LeaderStreamId>>,
+    /// By follower.
+    links: BTreeMap<(u32, StreamSlot), Link>,
     results: BTreeMap<Ticket, Result<Offset, Error>>,
     tickets: u64,
+}
+
+struct Link {
+    follower: (FollowerSender, FollowerReceiver),
+    leader: (LeaderSender, LeaderReceiver),
+}
+
+/// A broker's shards. It stands for the one that has [`P`].
+pub struct Shell {
+    pub shards: Vec<Replicas>,
+    wanted: WantedStreams,
+}
+
+impl Deref for Shell {
+    type Target = Replicas;
+
+    fn deref(&self) -> &Replicas {
+        &self.shards[P.shard(self.shards.len())]
+    }
+}
+
+impl DerefMut for Shell {
+    fn deref_mut(&mut self) -> &mut Replicas {
+        let shard = P.shard(self.shards.len());
+        &mut self.shards[shard]
+    }
+}
+
+impl Shell {
+    fn apply(&mut self, id: u32, image: &Image, delta: Option<&Delta>, now: Now) {
+        let partitions = changed_partitions(BrokerId(id), image, delta, self.shards.len());
+        for (shard, partitions) in self.shards.iter_mut().zip(partitions) {
+            shard.on_metadata(image.clone(), delta, partitions, now);
+            while shard.work(now) {}
+        }
+        self.wanted.on_metadata(image);
+    }
+
+    pub fn log_count(&self) -> usize {
+        self.shards.iter().map(|shard| shard.logs().ids().count()).sum()
+    }
 }
 
 fn members(ids: &[u32]) -> Members {
@@ -79,8 +122,7 @@ impl Rig {
     /// Starts a broker after a power cut, under a new registration.
     pub fn start(&mut self, id: u32) {
         self.brokers.remove(&id);
-        self.links.retain(|&(follower, _), _| follower != id);
-        self.links.iter_mut().filter(|((_, leader), _)| *leader == id).for_each(|(_, stream)| *stream = None);
+        self.links.retain(|&(follower, slot), _| follower != id && slot.leader.0 != id);
         self.disks[&id].cut_power();
         let epoch = self.image.last_broker_epoch().next();
         self.commit(vec![Record::BrokerSet(Broker {
@@ -97,6 +139,8 @@ impl Rig {
             draining: false,
         })]);
         let options = Options {
+            // The brokers differ in their shards, and in how many streams they open.
+            shards: [2, 1, 7][id as usize % 3],
             journal_file_bytes: 64 << 10,
             tail_bytes: 0,
             disk_reserve: 1 << 20,
@@ -104,17 +148,19 @@ impl Rig {
         };
         let logs = Logs::open(self.disks[&id].shared(), Path::new("/"), options, self.now).unwrap();
         let timings = Timings { replica_lag: LAG, retention_check: Duration::from_secs(1) };
-        let mut replicas = Replicas::new(BrokerId(id), logs, timings, self.now);
-        replicas.on_metadata(self.image.clone(), None, self.now);
-        self.brokers.insert(id, replicas);
+        let wanted = WantedStreams::new(logs.shards.len());
+        let mut shell =
+            Shell { shards: Replicas::for_shards(BrokerId(id), logs.shards, timings, self.now), wanted };
+        shell.apply(id, &self.image, None, self.now);
+        self.brokers.insert(id, shell);
         self.run();
     }
 
     pub fn commit(&mut self, records: Vec<Record>) {
         let mut delta = Delta::default();
         self.image.apply_records(&records, &mut delta).unwrap();
-        for (_, broker) in self.brokers.iter_mut().filter(|(id, _)| !self.stale.contains(id)) {
-            broker.on_metadata(self.image.clone(), Some(&delta), self.now);
+        for (&id, broker) in self.brokers.iter_mut().filter(|(id, _)| !self.stale.contains(id)) {
+            broker.apply(id, &self.image, Some(&delta), self.now);
         }
         self.run();
     }
@@ -145,7 +191,7 @@ impl Rig {
     /// Ends every kind of isolation.
     pub fn heal(&mut self) {
         for id in std::mem::take(&mut self.stale) {
-            self.brokers.get_mut(&id).unwrap().on_metadata(self.image.clone(), None, self.now);
+            self.brokers.get_mut(&id).unwrap().apply(id, &self.image, None, self.now);
         }
         self.cut_off.clear();
         self.stalled_disks.clear();
@@ -155,23 +201,40 @@ impl Rig {
     pub fn wait(&mut self, time: Duration) {
         for _ in 0..time.as_millis() / Replicas::TICK.as_millis() {
             self.now = self.now + Replicas::TICK;
-            self.brokers.values_mut().for_each(|broker| broker.tick(self.now));
+            for broker in self.brokers.values_mut() {
+                broker.logs().store().tick(self.now);
+                for shard in &mut broker.shards {
+                    shard.tick(self.now);
+                    while shard.work(self.now) {}
+                }
+            }
             self.run();
         }
     }
 
     /// Moves messages and runs disk jobs until nothing more happens.
     pub fn run(&mut self) {
-        while self.run_disks() | self.take_effects() | self.run_links() {}
+        while self.take_effects() | self.run_disks() | self.run_links() {}
     }
 
     fn run_disks(&mut self) -> bool {
         let mut ran = false;
         for (_, broker) in self.brokers.iter_mut().filter(|(id, _)| !self.stalled_disks.contains(id)) {
-            for lane in Lane::ALL {
-                if let Some(job) = broker.logs_mut().take_job(lane) {
-                    broker.on_disk_done(job.run().unwrap(), self.now);
-                    ran = true;
+            let store = broker.logs().store().clone();
+            for job in Lane::OF_STORE.into_iter().filter_map(|lane| store.take_job(lane)) {
+                store.finish(job.run().unwrap());
+                ran = true;
+            }
+            for shard in store.take_woken() {
+                while broker.shards[shard].catch_up(self.now) {}
+                ran = true;
+            }
+            for shard in &mut broker.shards {
+                for lane in Lane::OF_SHARD {
+                    if let Some(job) = shard.logs_mut().take_job(lane) {
+                        shard.on_disk_done(job.run().unwrap(), self.now);
+                        ran = true;
+                    }
                 }
             }
         }
@@ -180,18 +243,21 @@ impl Rig {
 
     fn take_effects(&mut self) -> bool {
         let mut took = false;
-        for (&id, broker) in &mut self.brokers {
-            for effect in broker.take_effects() {
+        for (&id, Shell { shards, wanted }) in &mut self.brokers {
+            for (shard, effect) in
+                shards.iter_mut().enumerate().flat_map(|(at, it)| it.take_effects().map(move |it| (at, it)))
+            {
                 took = true;
                 match effect {
                     Effect::Produced(ticket, result) => {
                         assert!(self.results.insert(ticket, result).is_none())
                     }
-                    Effect::Connect(leader) => _ = self.links.insert((id, leader.0), None),
-                    Effect::Disconnect(leader) => _ = self.links.remove(&(id, leader.0)),
+                    Effect::Connect(leader) => wanted.set(shard, leader, true),
+                    Effect::Disconnect(leader) => wanted.set(shard, leader, false),
                     _ => {}
                 }
             }
+            self.links.retain(|(follower, slot), _| *follower != id || wanted.slots().contains(slot));
         }
         took
     }
@@ -199,31 +265,44 @@ impl Rig {
     fn run_links(&mut self) -> bool {
         let (before, now) = (self.messages, self.now);
         let mut read = false;
-        for (&(from, to), stream) in &mut self.links {
+        let slots = self
+            .brokers
+            .iter()
+            .flat_map(|(&id, it)| it.wanted.slots().into_iter().map(move |slot| (id, slot)));
+        for (from, slot) in slots.collect::<Vec<_>>() {
+            let to = slot.leader.0;
             if self.cut_off.contains(&from) || self.cut_off.contains(&to) || !self.brokers.contains_key(&to) {
                 continue;
             }
-            let mut follower = self.brokers.remove(&from).unwrap();
-            let leader = self.brokers.get_mut(&to).unwrap();
-            let stream = *stream.get_or_insert_with(|| {
-                follower.on_leader_connected(BrokerId(to));
-                leader
-                    .open_leader_stream(BrokerId(from), self.image.broker(BrokerId(from)).unwrap().epoch)
-                    .unwrap()
+            let mut shell = self.brokers.remove(&from).unwrap();
+            let old_end = shell.logs().get(P).end();
+            let follower = &mut Unlocked(&mut shell.shards, now);
+            let leader = &mut Unlocked(&mut self.brokers.get_mut(&to).unwrap().shards, now);
+            let link = self.links.entry((from, slot)).or_insert_with(|| {
+                let hello = Hello { index: slot.index, last_index: slot.last_index, ..Hello::default() };
+                let epoch = self.image.broker(BrokerId(from)).unwrap().epoch;
+                Link {
+                    follower: FollowerSender::open(follower, slot),
+                    leader: LeaderSender::open(leader, BrokerId(from), epoch, &hello).unwrap(),
+                }
             });
-            if let Some(message) = follower.poll_follower_stream(BrokerId(to)) {
+            if let Some(message) = link.follower.0.poll(follower, slot.shards(follower.count())) {
                 self.messages += 1;
-                leader.on_follower_message(stream, message, now).unwrap();
+                link.leader.1.receive(leader, message, now).unwrap();
             }
-            let LeaderOutput { updates, reads } = leader.poll_leader_stream(stream).unwrap();
+            let LeaderOutput { updates, reads, .. } =
+                link.leader.0.poll(leader, ShardSet::all(leader.count())).unwrap();
             self.messages += usize::from(!updates.is_empty());
             let updates = updates.into_iter().map(|update| VerifiedUpdate::new(update).unwrap());
-            let old_end = follower.logs().get(P).end();
-            follower.on_leader_updates(BrokerId(to), updates.collect(), now).unwrap();
-            self.truncations.extend(Some(follower.logs().get(P).end().0).filter(|&end| end < old_end.0));
+            link.follower.1.receive(follower, updates.collect()).unwrap();
+            self.truncations.extend(Some(shell.logs().get(P).end().0).filter(|&end| end < old_end.0));
             read |= !reads.is_empty();
-            reads.into_iter().for_each(|read| leader.on_leader_read(read.run(), now));
-            self.brokers.insert(from, follower);
+            for done in reads.into_iter().map(LeaderRead::run) {
+                leader.enter(done.partition().shard(leader.count()), |shard, now| {
+                    shard.on_leader_read(done, now)
+                });
+            }
+            self.brokers.insert(from, shell);
         }
         read || self.messages > before
     }

@@ -109,11 +109,11 @@ fn a_transaction_that_no_coordinator_knows_is_aborted_unless_its_producer_has_go
     let mut rig = Rig::new(&[]);
     write(&mut rig, 1, "stray", (0, 0));
     write(&mut rig, 1, "a", (1, 0));
-    let (_, open, since) = rig.brokers[&1].open_transactions()[0];
+    let (_, open, since) = rig.brokers[&1].open_transactions(&mut { usize::MAX })[0];
     write(&mut rig, 1, "b", (1, 1));
     rig.call(1, |replicas, _, now| replicas.disown(P, open, since, now));
     assert_eq!(rig.log(1).last_stable(), open.first);
-    let (_, open, since) = rig.brokers[&1].open_transactions()[0];
+    let (_, open, since) = rig.brokers[&1].open_transactions(&mut { usize::MAX })[0];
     rig.call(1, |replicas, _, now| replicas.disown(P, open, since, now));
     assert_eq!((rig.visible(1), rig.log(1).last_stable()), (vec![], rig.log(1).end()));
 }

@@ -12,6 +12,7 @@
 
 mod keys;
 mod pass;
+mod sort;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -22,13 +23,13 @@ use raftline_proto::{Now, Offset, PartitionId};
 
 use self::pass::Input;
 pub(super) use self::pass::{Pass, Passed};
+use super::capture::live_writes;
 use super::disk::{Fate, Garbage};
 use super::options::{Options, after};
 use super::read::Extent;
 use super::state::compaction_progress::CompactionProgress;
 use super::state::{Damage, Log, Segment};
-use super::table::{Table, live_writes};
-use super::upkeep::Upkeep;
+use super::table::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Compaction {
@@ -78,7 +79,7 @@ pub(super) struct Queue {
 impl Log {
     /// Compaction has removed tombstones below this offset, here or on the replica that this log was
     /// copied from. A follower may have missed one if both its end and its own value are below its
-    /// leader's. It must then start afresh, and [inherit](crate::Logs::inherit_tombstones_removed_until) the value.
+    /// leader's. It must then start afresh, and [inherit](crate::LogShard::inherit_tombstones_removed_until) the value.
     pub fn tombstones_removed_until(&self) -> Offset {
         Offset(self.compaction.as_ref().map_or(0, |progress| progress.tombstones_removed_until))
     }
@@ -134,14 +135,19 @@ impl Queue {
     }
 
     /// `None` if the next log in the queue is no longer due.
-    pub fn take_pass(&mut self, table: &Table, options: &Options, last_serial: &mut u64) -> Option<Pass> {
+    pub fn take_pass(
+        &mut self,
+        table: &Table,
+        options: &Options,
+        take_serials: impl FnOnce(u64) -> u64,
+    ) -> Option<Pass> {
         let id = self.order.pop_front()?;
         let (policy, now) = self.requests.remove(&id)?;
         let log = table.get(id)?;
         let ready = log.due_for_compaction(&policy, now)?;
         let progress = log.compaction.as_deref().cloned().unwrap_or_default();
         let input = |segment: &Segment| Input { extent: Extent::whole(segment), segment: segment.clone() };
-        let pass = Pass {
+        Some(Pass {
             id,
             policy,
             writes: live_writes(log).collect(),
@@ -158,20 +164,18 @@ impl Queue {
                 .map(|&(_, start)| start)
                 .chain(log.producers.base_offsets())
                 .collect(),
-            first_serial: *last_serial + 1,
+            first_serial: take_serials(ready.len() as u64),
             map_bytes: options.compaction_map_bytes,
             disk_reserve: options.disk_reserve,
             stopped: self.stopped.clone(),
-        };
-        *last_serial += ready.len() as u64;
-        Some(pass)
+        })
     }
 
     /// Returns the log if the pass has a [removal](Self::take_removal) to report, or has found damage.
     pub fn on_passed(
         &mut self,
         table: &mut Table,
-        upkeep: &mut Upkeep,
+        unused: &mut Vec<Garbage>,
         passed: Passed,
         now: Now,
     ) -> Option<(PartitionId, Option<Damage>)> {
@@ -202,7 +206,7 @@ impl Queue {
             Err(Some(what)) if is_current => changed = Some((id, Some(what))),
             _ => {}
         }
-        upkeep.on_freed(created.into_iter().map(|file| Garbage { file, fate: Fate::Removed }).collect());
+        unused.extend(created.into_iter().map(|file| Garbage { file, fate: Fate::Removed }));
         changed
     }
 }

@@ -1,11 +1,12 @@
 //! One pass of compaction over one log: collect the keys of the dirty part, then rewrite the segments.
 //!
-//! A pass that runs out of room for keys, or of disk space, covers a prefix of the log. That is safe,
+//! A pass that lacks the disk space for its keys or its output covers a prefix of the log. That is safe,
 //! since a tombstone goes only where an earlier pass has removed every older record of its key.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -13,7 +14,8 @@ use raftline_proto::batch::Batch;
 use raftline_proto::{Offset, PartitionId};
 
 use super::Compaction;
-use super::keys::Keys;
+use super::keys::{Keys, KeysOnDisk, Latest};
+use super::sort::Resources;
 use crate::Error;
 use crate::logs::ReadError;
 use crate::logs::disk::Disk;
@@ -77,6 +79,14 @@ enum Stop {
     NoSpace,
     Read(ReadError),
     Write(Error),
+    /// The scratch file holds no data of the log, so its failure does not stop the node.
+    Sort(io::Error),
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Stop {
+        if error.kind() == ErrorKind::Interrupted { Stop::Cancelled } else { Stop::Sort(error) }
+    }
 }
 
 impl From<ReadError> for Stop {
@@ -97,13 +107,17 @@ impl From<Error> for Stop {
 impl Pass {
     pub fn run(mut self, disk: &Disk) -> Result<Passed, Error> {
         disk.write(&std::mem::take(&mut self.writes))?;
-        let mut run = Run { pass: &self, disk, keys: Keys::new(self.map_bytes), created: Vec::new() };
+        let mut run = Run { pass: &self, disk, created: Vec::new() };
         let result = match run.rewrite() {
             Ok(rewritten) => Ok(rewritten),
             Err(Stop::Write(error)) => return Err(error),
             Err(Stop::Read(ReadError::Damaged(what))) => Err(Some(what)),
             Err(Stop::Read(error)) => {
                 tracing::warn!(partition = %self.id, "compaction gave up: {error}");
+                Err(None)
+            }
+            Err(Stop::Sort(error)) => {
+                tracing::warn!(partition = %self.id, "compaction gave up: cannot read its sorted keys: {error}");
                 Err(None)
             }
             Err(Stop::Cancelled | Stop::NoSpace) => Err(None),
@@ -116,13 +130,13 @@ impl Pass {
 struct Run<'a> {
     pass: &'a Pass,
     disk: &'a Disk,
-    keys: Keys,
     created: Vec<Arc<SegmentFile>>,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     fn rewrite(&mut self) -> Result<Rewritten, Stop> {
-        let mut done = Rewritten { summary: self.collect_keys()?, replacements: Vec::new() };
+        let (mut latest, summary) = self.collect_keys()?;
+        let mut done = Rewritten { summary, replacements: Vec::new() };
         let inputs = &self.pass.inputs;
         let inputs = &inputs[..inputs.partition_point(|input| input.segment.file.base < done.summary.until)];
         let mut next = 0;
@@ -130,11 +144,11 @@ impl Run<'_> {
             let (first, mut summary) = (&inputs[next], done.summary.clone());
             let could_merge =
                 inputs.get(next + 1).is_some_and(|second| self.can_merge(first, first.segment.size, second));
-            if !could_merge && self.is_unchanged(first, &mut summary)? {
+            if !could_merge && self.is_unchanged(first, &mut latest, &mut summary)? {
                 (done.summary, next) = (summary, next + 1);
                 continue;
             }
-            match self.merge(&inputs[next..], &mut summary) {
+            match self.merge(&inputs[next..], &mut latest, &mut summary) {
                 Ok((count, output)) => {
                     done.replacements.push((next..next + count, output));
                     (done.summary, next) = (summary, next + count);
@@ -150,37 +164,72 @@ impl Run<'_> {
         Ok(done)
     }
 
-    fn collect_keys(&mut self) -> Result<Summary, Stop> {
+    fn collect_keys(&self) -> Result<(Latest<'a>, Summary), Stop> {
         let pass = self.pass;
         let from = pass.clean_until.max(pass.start);
-        let mut full_at = None;
+        let until = pass.inputs.last().map_or(from, |input| input.segment.end);
+        let whole = Summary { until, ..Summary::default() };
+        // A map that is full is dropped, so that the sort has its memory.
+        if let (latest, None) = self.map_keys(from)? {
+            return Ok((latest, whole));
+        }
+        match self.sort_keys() {
+            Err(Stop::Sort(error)) => tracing::warn!(
+                partition = %pass.id,
+                "compaction needs several passes: cannot sort its keys on disk: {error}"
+            ),
+            sorted => return Ok((sorted?, whole)),
+        }
+        let (latest, full_at) = self.map_keys(from)?;
+        Ok((latest, Summary { until: full_at.unwrap_or(until), is_unfinished: full_at.is_some(), ..whole }))
+    }
+
+    /// Also returns the offset of the first key that did not fit.
+    fn map_keys(&self, from: Offset) -> Result<(Latest<'static>, Option<Offset>), Stop> {
+        let mut keys = Keys::new(self.pass.map_bytes);
+        let full_at = self.visit_keys(from, |key, offset| Ok(offset < from || keys.insert(key, offset)))?;
+        Ok((Latest::Map(Rc::new(keys)), full_at))
+    }
+
+    fn sort_keys(&self) -> Result<Latest<'a>, Stop> {
+        let Pass { id, map_bytes: memory, disk_reserve, start, ref stopped, .. } = *self.pass;
+        let mut keys = KeysOnDisk::new(Resources { disk: self.disk, id, memory, disk_reserve, stopped })?;
+        self.visit_keys(start, |key, offset| keys.insert(key, offset).map(|()| true))?;
+        Ok(keys.finish()?)
+    }
+
+    /// Visits the keys in the batches that end after `from`, except markers and aborted batches. Returns the
+    /// offset at which `visit` said no.
+    fn visit_keys(
+        &self,
+        from: Offset,
+        mut visit: impl FnMut(&[u8], Offset) -> io::Result<bool>,
+    ) -> Result<Option<Offset>, Stop> {
+        let (pass, mut ended) = (self.pass, None);
         for input in pass.inputs.iter().filter(|input| input.segment.end > from) {
-            let keys = &mut self.keys;
             scan(pass, self.disk, input, from, |batch| {
                 if batch.header().control || pass.aborted.of(batch.header()).is_some() {
                     return Ok(true);
                 }
                 // Keeping every record makes this a walk that copies nothing.
                 let walked = batch.retain(|offset, key, _| {
-                    let counts = offset >= from && full_at.is_none();
-                    if key.is_some_and(|key| counts && !keys.insert(key, offset)) {
-                        full_at = Some(offset);
+                    if let (Some(key), None) = (key, &ended) {
+                        ended = visit(key, offset).map(|goes_on| (!goes_on).then_some(offset)).transpose();
                     }
                     true
                 });
                 walked.map_err(|error| unreadable(&batch, error))?;
-                Ok(full_at.is_none())
+                Ok(ended.is_none())
             })?;
-            if let Some(until) = full_at {
-                return Ok(Summary { until, is_unfinished: true, ..Summary::default() });
+            if ended.is_some() {
+                break;
             }
         }
-        let until = pass.inputs.last().map_or(from, |input| input.segment.end);
-        Ok(Summary { until, ..Summary::default() })
+        Ok(ended.transpose()?)
     }
 
     /// The batch with the records that stay.
-    fn filter(&self, batch: &Batch, summary: &mut Summary) -> Result<Batch, Stop> {
+    fn filter(&self, batch: &Batch, latest: &mut Latest, summary: &mut Summary) -> Result<Batch, Stop> {
         if let Some(marker) = batch.marker() {
             let (offset, ends_records) =
                 (batch.header().base_offset, summary.unmarked.remove(&marker.writer.id));
@@ -190,14 +239,16 @@ impl Run<'_> {
             return Ok(if stays { batch.clone() } else { batch.emptied() });
         }
         let is_aborted = self.pass.aborted.of(batch.header()).is_some();
+        let mut failure = None;
         let keep = |offset: Offset, key: Option<&[u8]>, value: Option<&[u8]>| {
             let is_live = |key| {
-                !self.keys.has_later(key, offset)
+                latest.is_superseded(key, offset).map_err(|error| failure = Some(error)) == Ok(false)
                     && (value.is_some() || self.keeps_tombstone(offset, summary))
             };
             !is_aborted && key.is_none_or(is_live)
         };
         let kept = batch.retain(keep).map_err(|error| unreadable(batch, error))?;
+        failure.map_or(Ok(()), Err)?;
         let header = kept.header();
         summary.unmarked.extend(
             header.producer.filter(|_| header.transactional && header.record_count > 0).map(|stamp| stamp.id),
@@ -215,14 +266,15 @@ impl Run<'_> {
     }
 
     /// Reading a segment twice costs less than writing it again for nothing.
-    fn is_unchanged(&self, input: &Input, summary: &mut Summary) -> Result<bool, Stop> {
-        let (mut unchanged, mut seen) = (true, summary.clone());
+    fn is_unchanged(&self, input: &Input, latest: &mut Latest, summary: &mut Summary) -> Result<bool, Stop> {
+        let (mut unchanged, mut ahead, mut seen) = (true, latest.clone(), summary.clone());
         scan(self.pass, self.disk, input, self.pass.start, |batch| {
-            unchanged = self.filter(&batch, &mut seen)?.header().record_count == batch.header().record_count;
+            let kept = self.filter(&batch, &mut ahead, &mut seen)?;
+            unchanged = kept.header().record_count == batch.header().record_count;
             Ok(unchanged)
         })?;
         if unchanged {
-            *summary = seen;
+            (*latest, *summary) = (ahead, seen);
         }
         Ok(unchanged)
     }
@@ -236,7 +288,12 @@ impl Run<'_> {
     }
 
     /// Rewrites the first input, and as many more as fit, into one segment. Returns how many it took.
-    fn merge(&mut self, inputs: &[Input], summary: &mut Summary) -> Result<(usize, Option<Segment>), Stop> {
+    fn merge(
+        &mut self,
+        inputs: &[Input],
+        latest: &mut Latest,
+        summary: &mut Summary,
+    ) -> Result<(usize, Option<Segment>), Stop> {
         let (pass, first) = (self.pass, &inputs[0].segment);
         let file =
             SegmentFile::new(pass.id, first.file.base, pass.first_serial + self.created.len() as u64, false);
@@ -248,7 +305,7 @@ impl Run<'_> {
             .filter(|input| count == 0 || self.can_merge(&inputs[0], output.segment.size, input))
         {
             scan(pass, self.disk, input, pass.start, |batch| {
-                let batch = self.filter(&batch, summary)?;
+                let batch = self.filter(&batch, latest, summary)?;
                 if batch.header().record_count == 0 && !pass.landmarks.contains(&batch.header().base_offset) {
                     last_if_dropped = Some(batch);
                 } else {

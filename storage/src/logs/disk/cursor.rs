@@ -8,7 +8,6 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use raftline_proto::Offset;
 use raftline_proto::batch::{Batch, HEADER_LEN, Header};
 use raftline_proto::limits::MAX_UNCOMPRESSED_BYTES;
 
@@ -17,21 +16,7 @@ use crate::File;
 use crate::error::Context;
 use crate::fs::Mode;
 use crate::logs::ReadError;
-use crate::logs::state::{Damage, FileKind, GAP_LEN, SegmentEntry, SegmentFile, gap_marker};
-
-/// The start of an entry, in the terms of [`SegmentEntry`].
-#[derive(Clone, Copy, Debug)]
-pub struct Place {
-    pub position: u64,
-    pub from: Offset,
-    pub earlier_timestamp: i64,
-}
-
-impl Place {
-    pub fn first(file: &SegmentFile) -> Place {
-        Place { position: 0, from: file.base, earlier_timestamp: -1 }
-    }
-}
+use crate::logs::state::{Damage, FileKind, GAP_LEN, Place, SegmentEntry, SegmentFile, gap_marker};
 
 pub struct Cursor<'a> {
     disk: &'a Disk,

@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
-pub(super) use cursor::{Cursor, Place};
+pub(super) use cursor::Cursor;
 use parking_lot::Mutex;
 
 pub use self::aside::{Fate, Garbage};
+pub(super) use super::state::Place;
 use super::state::{Damage, FileKind, Segment, SegmentEntry, SegmentFile, Write};
 use crate::error::Context;
 use crate::fs::{Mode, Space, Volume};
@@ -25,6 +26,9 @@ use crate::{Error, File, Fs};
 const MANY_FILES: usize = 32;
 /// The largest piece in which Linux caches a file, and so the least that it is sure to release.
 const RELEASE_STEP: u64 = 2 << 20;
+
+/// Below this, waiting for the disk once more costs more than the page cache does.
+const MIN_UNCACHED_BYTES: u64 = 64 << 10;
 
 type Handles = BTreeMap<(u64, FileKind), Arc<dyn File>>;
 
@@ -119,19 +123,40 @@ impl Disk {
 
     /// Writes entries and their index slots, with one call for each run of neighbours.
     pub fn write(&self, writes: &[Write]) -> Result<(), Error> {
+        self.write_runs(writes, false)
+    }
+
+    /// As [`write`](Self::write), for entries that are synced next. Those of a follower bypass the page cache.
+    pub fn write_to_sync(&self, writes: &[Write]) -> Result<(), Error> {
+        self.write_runs(writes, true)
+    }
+
+    fn write_runs(&self, writes: &[Write], syncs: bool) -> Result<(), Error> {
         let adjacent = |a: &Write, b: &Write| {
             a.file.serial == b.file.serial && a.entry.end_position() == b.entry.position
         };
         for run in writes.chunk_by(adjacent) {
+            let file = &run[0].file;
+            // Another job may have been given the same entries.
+            let mut written = file.written.lock();
+            let run = &run[run.iter().take_while(|write| written.contains(&write.entry.position)).count()..];
+            let Some((first, last)) = run.first().zip(run.last()) else { continue };
             let gaps: Vec<_> = run.iter().map(|write| write.entry.gap()).collect();
             let mut parts: Vec<&[u8]> = Vec::with_capacity(run.len());
             for (write, gap) in run.iter().zip(&gaps) {
                 parts.extend(gap.as_ref().map(|gap| &gap[..]));
                 parts.push(write.entry.batch.bytes());
             }
-            let Write { file, entry, .. } = &run[0];
-            self.change(file, FileKind::Log, "write", |log| log.write_at(entry.position, &parts))?;
+            let (start, end) = (first.entry.position, last.entry.end_position());
+            let is_uncached = syncs
+                && end - start >= MIN_UNCACHED_BYTES
+                && (file.is_copy.load(Ordering::Relaxed) || std::env::var_os("XLEADER").is_some());
+            self.change(file, FileKind::Log, "write", |log| match is_uncached {
+                true => log.write_uncached(start, &parts),
+                false => log.write_at(start, &parts),
+            })?;
             self.write_index(file, run.iter().map(|write| &write.entry))?;
+            *written = if written.end == start { written.start } else { start }..end;
         }
         Ok(())
     }

@@ -12,11 +12,14 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::{Op, Resume};
 use crate::error::Context;
-use crate::fs::Mode;
+use crate::fs::{BLOCK_BYTES, Mode};
 use crate::{Error, File, Fs, checksum};
 
 const SECTOR: usize = 512;
 const HEADER_LEN: usize = 24;
+/// Few, since rounds wait behind each write.
+const ZERO_BLOCKS_PER_WRITE: u64 = 64;
+static ZEROS: [u8; BLOCK_BYTES] = [0; _];
 
 fn path(dir: &Path, generation: u64) -> PathBuf {
     dir.join(format!("{generation:020}.journal"))
@@ -48,25 +51,33 @@ pub struct Round {
     pub salt: u64,
     pub position: u64,
     pub number: u64,
-    pub ops: Vec<Op>,
+    /// Its encoded ops.
+    pub body: Vec<Bytes>,
 }
 
 impl Round {
-    /// The room that the round takes in its file.
+    /// The room that the round takes in its file. It is whole blocks, so that one bad block cannot destroy both a round
+    /// and the next, which vouches for it.
     pub fn room(&self) -> u64 {
-        (HEADER_LEN + self.ops.iter().map(Op::max_len).sum::<usize>()).next_multiple_of(SECTOR) as u64
+        (HEADER_LEN + self.body_len()).next_multiple_of(BLOCK_BYTES) as u64
     }
 
     pub fn write(&self) -> Result<(), Error> {
-        let mut body = Vec::with_capacity(self.room() as usize);
-        self.ops.iter().for_each(|op| op.encode(&mut body));
+        let mut parts = Vec::with_capacity(self.body.len() + 2);
+        parts.extend(self.body.iter().map(|piece| &piece[..]));
         let mut header = Vec::with_capacity(HEADER_LEN);
         header.put_u64_le(self.number);
-        header.put_u64_le(body.len() as u64);
-        header.put_u32_le(checksum(&[&body]));
+        header.put_u64_le(self.body_len() as u64);
+        header.put_u32_le(checksum(&parts));
         header.put_u32_le(header_checksum(self.salt, self.file.generation, self.position, &header));
-        self.file.handle.write_at(self.position, &[&header, &body]).context("write", &self.file.path)?;
+        parts.insert(0, &header);
+        parts.push(&ZEROS[..self.room() as usize - HEADER_LEN - self.body_len()]);
+        self.file.handle.write_uncached(self.position, &parts).context("write", &self.file.path)?;
         self.file.handle.sync().context("sync", &self.file.path)
+    }
+
+    fn body_len(&self) -> usize {
+        self.body.iter().map(Bytes::len).sum()
     }
 }
 
@@ -82,7 +93,6 @@ pub struct Prepare {
 
 impl Prepare {
     pub fn run(&self, fs: &dyn Fs) -> Result<JournalFile, Error> {
-        static ZEROS: [u8; 16 << 10] = [0; _];
         let new = path(&self.dir, self.generation);
         for (i, &generation) in self.obsolete.iter().enumerate() {
             let old = path(&self.dir, generation);
@@ -90,12 +100,11 @@ impl Prepare {
         }
         let handle = fs.open(&new, Mode::Create).context("create", &new)?;
         let mut size = handle.size().context("read", &new)?;
-        // Real zeros, since the first write to merely reserved space must sync metadata too. Small
-        // writes, since the kernel caches a large one in large pages, which each round would then dirty.
+        // Real zeros, since the first write to merely reserved space must sync metadata too.
         while size < self.capacity {
-            let zeros = &ZEROS[..ZEROS.len().min((self.capacity - size) as usize)];
-            handle.write_at(size, &[zeros]).context("write", &new)?;
-            size += zeros.len() as u64;
+            let blocks = (self.capacity - size).div_ceil(BLOCK_BYTES as u64).min(ZERO_BLOCKS_PER_WRITE);
+            handle.write_uncached(size, &vec![&ZEROS[..]; blocks as usize]).context("write", &new)?;
+            size += blocks * BLOCK_BYTES as u64;
         }
         handle.sync().context("sync", &new)?;
         fs.sync_dir(&self.dir).context("sync", &self.dir)?;
@@ -197,6 +206,5 @@ pub fn read_intact_rounds(
             ops.extend(std::iter::from_fn(|| Op::decode(&mut body)));
         }
     }
-    ops.sort_by_key(|op| op.sequence);
     Ok(ops)
 }

@@ -8,13 +8,14 @@ mod op;
 
 use std::path::PathBuf;
 
+use bytes::Bytes;
+use raftline_proto::SegmentedBuf;
+
 use self::files::{JournalFile, Prepare, Round};
-pub(super) use self::op::{Change, Op};
+pub(super) use self::op::{Change, Head, Op};
 
 /// Obsolete files beyond these are removed rather than kept for recycling.
 const MAX_OBSOLETE_FILES: usize = 6;
-/// What a disk or a file system loses at once.
-const BLOCK_BYTES: u64 = 4096;
 
 /// Where the next round goes, and so where recovery starts to read.
 #[derive(Clone, Copy, prost::Message)]
@@ -41,7 +42,8 @@ pub struct Journal {
     older: Vec<u64>,
     /// The generation in which the last checkpoint resumes.
     needed_from: u64,
-    queue: Vec<Op>,
+    /// Encoded ops.
+    queue: Vec<Bytes>,
     is_due: bool,
     /// The last round has ops, and no round after it vouches that it was synced.
     is_open_ended: bool,
@@ -67,9 +69,9 @@ impl Journal {
         }
     }
 
-    pub fn push(&mut self, op: Op) {
+    pub fn push(&mut self, ops: SegmentedBuf) {
         self.is_due = true;
-        self.queue.push(op);
+        self.queue.extend(ops.into_pieces());
     }
 
     /// Once the journal falls quiet, one more round tells damage to the last from a torn write.
@@ -87,17 +89,12 @@ impl Journal {
         self.is_due
     }
 
-    /// Makes a round of the queued ops that `keep` wants.
-    pub fn take_round(&mut self, keep: impl FnMut(&Op) -> bool) -> Round {
-        let mut ops = std::mem::take(&mut self.queue);
-        ops.retain(keep);
-        let Resume { mut position, round: number, salt, .. } = self.next;
-        if ops.is_empty() && self.is_open_ended {
-            // This round vouches for the last, so the two must not be lost together.
-            position = position.next_multiple_of(BLOCK_BYTES);
-        }
-        (self.is_due, self.is_open_ended) = (false, !ops.is_empty());
-        let mut round = Round { file: self.current.clone(), salt, position, number, ops };
+    /// Makes a round of all queued ops.
+    pub fn take_round(&mut self) -> Round {
+        let body = std::mem::take(&mut self.queue);
+        let Resume { position, round: number, salt, .. } = self.next;
+        (self.is_due, self.is_open_ended) = (false, !body.is_empty());
+        let mut round = Round { file: self.current.clone(), salt, position, number, body };
         let room = round.room();
         if let Some(spare) = self.spare.take_if(|_| position + room > self.current.capacity) {
             self.older.push(std::mem::replace(&mut self.current, spare).generation);

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use raftline_proto::batch::Batch;
-use raftline_proto::{LeaderEpoch, Offset, PartitionId, TopicId};
+use raftline_proto::{LeaderEpoch, Offset, PartitionId, SegmentedBuf, TopicId};
 
 use crate::logs::disk::Fate;
 
@@ -10,6 +10,7 @@ const FATES: [Fate; 3] = [Fate::Removed, Fate::Kept, Fate::Replaced];
 
 #[derive(Clone, Debug)]
 pub struct Op {
+    /// Rises with each change to one log. Between logs it gives no order.
     pub sequence: u64,
     pub partition: PartitionId,
     /// The size of the log's open segment before the change, or zero. Batches that skipped the journal
@@ -50,33 +51,57 @@ pub enum Change {
     Cut(Offset, Fate),
 }
 
-impl Op {
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u64_le(self.sequence);
-        out.put_slice(&self.partition.topic.0);
-        out.put_u32_le(self.partition.index);
-        out.put_u64_le(self.segment_size);
-        let mut put = |kind: u8, numbers: &[u64], bytes: &[u8]| {
-            out.put_u8(kind);
-            numbers.iter().for_each(|&number| out.put_u64_le(number));
-            out.put_slice(bytes);
-        };
-        match &self.change {
-            Change::Append(batch) => put(1, &[], batch.bytes()),
-            Change::Roll { serial, base, created_ms } => put(2, &[*serial, base.0, *created_ms as u64], &[]),
-            Change::Epoch(epoch) => put(3, &[epoch.0.into()], &[]),
-            Change::Synced { serial, size } => put(4, &[*serial, *size], &[]),
-            Change::Seal => put(9, &[], &[]),
-            Change::TombstonesRemoved(until) => put(10, &[until.0], &[]),
-            Change::ProducersForgotten => put(11, &[], &[]),
-            Change::Truncate(end) => put(5, &[end.0], &[]),
-            Change::AdvanceStart(start) => put(6, &[start.0], &[]),
-            Change::Restart { start, producers } => put(7, &[start.0, producers.len() as u64], producers),
-            Change::Remove(fate) => put(8, &[*fate as u64], &[]),
-            Change::Cut(end, fate) => put(12, &[end.0, *fate as u64], &[]),
+/// What every op starts with.
+#[derive(Clone, Copy)]
+pub struct Head {
+    pub sequence: u64,
+    pub partition: PartitionId,
+    pub segment_size: u64,
+}
+
+impl Head {
+    /// Does what [`encode`](Self::encode) would with [`Change::Append`], and needs no batch of its own.
+    pub fn encode_append(self, batch: &Batch, out: &mut SegmentedBuf) {
+        self.put(1, &[], out);
+        out.attach_ref(batch.bytes());
+    }
+
+    pub fn encode(self, change: &Change, out: &mut SegmentedBuf) {
+        match change {
+            Change::Append(batch) => self.encode_append(batch, out),
+            Change::Roll { serial, base, created_ms } => {
+                self.put(2, &[*serial, base.0, *created_ms as u64], out)
+            }
+            Change::Epoch(epoch) => self.put(3, &[epoch.0.into()], out),
+            Change::Synced { serial, size } => self.put(4, &[*serial, *size], out),
+            Change::Seal => self.put(9, &[], out),
+            Change::TombstonesRemoved(until) => self.put(10, &[until.0], out),
+            Change::ProducersForgotten => self.put(11, &[], out),
+            Change::Truncate(end) => self.put(5, &[end.0], out),
+            Change::AdvanceStart(start) => self.put(6, &[start.0], out),
+            Change::Restart { start, producers } => {
+                self.put(7, &[start.0, producers.len() as u64], out);
+                out.attach_ref(producers);
+            }
+            Change::Remove(fate) => self.put(8, &[*fate as u64], out),
+            Change::Cut(end, fate) => self.put(12, &[end.0, *fate as u64], out),
         }
     }
 
+    fn put(self, kind: u8, numbers: &[u64], out: &mut SegmentedBuf) {
+        let mut head = [0; 37];
+        let mut fields = &mut head[..];
+        fields.put_u64_le(self.sequence);
+        fields.put_slice(&self.partition.topic.0);
+        fields.put_u32_le(self.partition.index);
+        fields.put_u64_le(self.segment_size);
+        fields.put_u8(kind);
+        out.tail().extend_from_slice(&head);
+        numbers.iter().for_each(|&number| out.tail().put_u64_le(number));
+    }
+}
+
+impl Op {
     pub fn decode(bytes: &mut Bytes) -> Option<Op> {
         let sequence = count(bytes)?;
         let topic = TopicId::from_u128(bytes.try_get_u128().ok()?);
@@ -106,15 +131,6 @@ impl Op {
             _ => return None,
         };
         Some(Op { sequence, partition, segment_size, change })
-    }
-
-    /// An upper bound on the encoded length.
-    pub fn max_len(&self) -> usize {
-        61 + match &self.change {
-            Change::Append(batch) => batch.bytes().len(),
-            Change::Restart { producers, .. } => producers.len(),
-            _ => 0,
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! One partition's log. Live changes and recovery go through the same methods here.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -29,6 +30,8 @@ pub struct Log {
     pub(crate) producers: Producers,
     /// Whether the expiry of producers has this log in its schedule.
     pub(crate) expiry_is_scheduled: bool,
+    /// The number of the first checkpoint that will store its latest change, until that has captured the log.
+    pub(crate) changed_for: Option<u64>,
     pub(crate) damage: Option<Box<Damage>>,
     pub(crate) compaction: Option<Box<CompactionProgress>>,
     /// `None` while the log is idle.
@@ -143,6 +146,15 @@ impl Log {
         expired.last().map_or(self.start, |segment| segment.end.max(self.start))
     }
 
+    /// The size of the batches in `range`, if they are all in memory.
+    pub fn bytes_in(&self, range: Range<Offset>) -> Option<usize> {
+        let pipeline = self.pipeline.as_ref()?;
+        let tail = &pipeline.tail;
+        let [first, end] = [range.start, range.end].map(|offset| pipeline.tail_index(offset));
+        (tail.front()?.entry.from <= range.start)
+            .then(|| tail.range(first..end).map(|write| write.entry.batch.header().len).sum())
+    }
+
     /// The bytes of the segments that lie wholly below `offset`.
     pub fn size_before(&self, offset: Offset) -> u64 {
         self.segments.iter().take_while(|segment| segment.end <= offset).map(|segment| segment.size).sum()
@@ -152,7 +164,7 @@ impl Log {
         self.producers.check(header, self.end)
     }
 
-    /// The committed producer state, for [`Logs::restart_at`](crate::Logs::restart_at) on a follower.
+    /// The committed producer state, for [`LogShard::restart_at`](crate::LogShard::restart_at) on a follower.
     pub fn producer_snapshot(&self) -> Bytes {
         versioned::encode(
             &self.producers.snapshot(self.high_watermark, self.last_epoch().unwrap_or_default()),
@@ -278,11 +290,15 @@ impl Log {
         }
     }
 
-    pub(crate) fn replace_segments(
-        &mut self,
-        range: std::ops::Range<usize>,
-        new: Vec<Segment>,
-    ) -> Vec<Segment> {
+    /// Drops the batches up to the change `sequence` from memory. They must have been written.
+    pub(crate) fn forget_written(&mut self, sequence: u64) {
+        self.pipeline.take_if(|pipeline| {
+            pipeline.evict(|write| write.sequence <= sequence);
+            pipeline.is_idle()
+        });
+    }
+
+    pub(crate) fn replace_segments(&mut self, range: Range<usize>, new: Vec<Segment>) -> Vec<Segment> {
         self.size += new.iter().map(|segment| segment.size).sum::<u64>();
         let removed: Vec<_> = self.segments.splice(range, new).collect();
         self.size -= removed.iter().map(|segment| segment.size).sum::<u64>();

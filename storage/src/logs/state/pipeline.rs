@@ -1,6 +1,6 @@
 //! A log's changes on their way to the disk, and its latest batches in memory.
 //!
-//! Every change has a sequence number, which rises across all logs and is never used twice. Jobs
+//! Every change has a sequence number, which rises across the logs of a shard and is never used twice. Jobs
 //! report progress in those numbers and not in offsets, so a late report says nothing about a batch
 //! that took its offset after a truncation. Changes become durable strictly in order.
 
@@ -56,8 +56,18 @@ pub struct Unsynced {
     pub size: u64,
 }
 
+impl Unsynced {
+    pub fn add(files: &mut Vec<Unsynced>, write: &Write) {
+        let (sequence, size) = (write.sequence, write.entry.end_position());
+        match files.last_mut().filter(|last| last.file.serial == write.file.serial) {
+            Some(last) => (last.sequence, last.size) = (sequence, size),
+            None => files.push(Unsynced { file: write.file.clone(), sequence, size }),
+        }
+    }
+}
+
 /// Bytes by stage, for one log or summed over all.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub stored: u64,
     pub unwritten: u64,
@@ -66,6 +76,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// The batches that are in memory only for readers.
+    pub fn cached(&self) -> u64 {
+        self.tail.saturating_sub(self.unwritten)
+    }
+
     pub fn replace(&mut self, old: Usage, new: Usage) {
         self.stored = self.stored + new.stored - old.stored;
         self.unwritten = self.unwritten + new.unwritten - old.unwritten;
@@ -95,6 +110,8 @@ pub struct Pipeline {
     pub volatile: u64,
     /// What was written to a follower's copy since a sync last began.
     pub copied_bytes: u64,
+    /// Its last sync carried enough to be worth it, so the next batches probably will too.
+    pub is_bulk: bool,
 }
 
 impl Pipeline {
@@ -116,17 +133,6 @@ impl Pipeline {
         self.unwritten.push_back(write);
     }
 
-    /// Lets an append skip the journal if a sync of the segment will cover it anyway.
-    pub fn leave_to_sync(&mut self, sequence: u64) -> bool {
-        match self.steps.binary_search_by_key(&sequence, |step| step.sequence) {
-            Ok(at) if sequence < self.sync_wanted => {
-                self.steps[at].need = Need::SegmentSync;
-                true
-            }
-            _ => false,
-        }
-    }
-
     pub fn on_written(&mut self, sequence: u64) {
         self.written = self.written.max(sequence);
         while let Some(write) = self.unwritten.pop_front_if(|write| write.sequence <= sequence) {
@@ -134,9 +140,7 @@ impl Pipeline {
             if write.file.is_copy.load(Ordering::Relaxed) {
                 self.copied_bytes += write.weight();
             }
-            self.unsynced.pop_if(|last| last.file.serial == write.file.serial);
-            let size = write.entry.end_position();
-            self.unsynced.push(Unsynced { file: write.file, sequence: write.sequence, size });
+            Unsynced::add(&mut self.unsynced, &write);
         }
     }
 
@@ -177,6 +181,16 @@ impl Pipeline {
         }
         while let Some(write) = self.tail.pop_back_if(|write| write.entry.batch.header().end_offset() > end) {
             self.usage.tail -= write.weight();
+        }
+    }
+
+    /// The place in the tail of the first batch that ends after `offset`.
+    pub fn tail_index(&self, offset: Offset) -> usize {
+        let is_before = |write: &Write| write.entry.batch.header().end_offset() <= offset;
+        // Nearly every reader wants the last few batches, and a binary search would miss the CPU's cache at each step.
+        match self.tail.iter().rev().take(8).position(is_before) {
+            Some(from_end) => self.tail.len() - from_end,
+            None => self.tail.partition_point(is_before),
         }
     }
 

@@ -4,20 +4,17 @@
 //! the state back without reading the log, and the state outlives the data that it describes. Its markers
 //! are kept likewise, but only the last committed one.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
-use raftline_proto::batch::{Batch, Header, Marker, ProducerStamp, Writer};
+use raftline_proto::batch::{Batch, Header, Marker};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use raftline_proto::{LeaderEpoch, Offset, ProducerId};
 
-use super::stored_producers::{StoredBatch, StoredMarker, StoredProducer, StoredProducers};
+use super::producer::{Producer, Sent};
+use super::stored_producers::StoredProducers;
 use super::transactions::Transactions;
 use crate::Error;
 use crate::logs::versioned;
-
-/// Bounds a producer whose batches do not commit. A truncation past them all forgets the producer.
-const MAX_BATCHES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sequence {
@@ -47,54 +44,12 @@ pub struct ProducerSummary {
     pub last_unix_ms: i64,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Sent {
-    stamp: ProducerStamp,
-    span: u32,
-    base_offset: Offset,
-    /// The time that the leader gave its records, or -1.
-    append_ms: i64,
-}
-
-impl Sent {
-    fn end(&self) -> Offset {
-        self.base_offset + u64::from(self.span)
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-struct Producer {
-    /// Oldest first, as are its markers, each with its end. One of the two is not empty.
-    batches: VecDeque<Sent>,
-    markers: Vec<(Marker, Offset)>,
-    last_seen_ms: i64,
-}
-
-impl Producer {
-    fn count_until(&self, end: Offset) -> usize {
-        self.batches.partition_point(|sent| sent.end() <= end)
-    }
-
-    fn trim(&mut self, committed: Offset) {
-        let surplus = self.count_until(committed).saturating_sub(MAX_BATCHES_IN_FLIGHT);
-        let surplus = surplus.max(self.batches.len().saturating_sub(MAX_BATCHES));
-        self.batches.drain(..surplus);
-        let surplus = self.markers_until(committed).len().saturating_sub(1);
-        self.markers.drain(..surplus.max(self.markers.len().saturating_sub(MAX_BATCHES)));
-    }
-
-    fn markers_until(&self, end: Offset) -> &[(Marker, Offset)] {
-        &self.markers[..self.markers.partition_point(|(_, own)| *own <= end)]
-    }
-
-    fn end(&self) -> Option<Offset> {
-        self.batches.back().map(Sent::end).max(self.markers.last().map(|(_, end)| *end))
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Producers {
-    by_id: BTreeMap<ProducerId, Producer>,
+    /// Ordered by id. A vector takes half the memory of a tree, and new ids come at its end.
+    all: Vec<Producer>,
+    /// The checkpoints hold the producers that end by this offset as they are. `None` after any other kind of change.
+    stored_until: Option<Offset>,
     /// A leader's snapshot has accounted for the batches that end by this offset, up to this epoch.
     covered: (Offset, LeaderEpoch),
     /// `None` in a log that has never had one.
@@ -116,38 +71,38 @@ impl Producers {
             // A broker writes it for the producer, and never twice.
             return Sequence::New;
         }
-        let producer = self.by_id.get(&stamp.id);
+        let producer = self.get(stamp.id);
         // A snapshot may know of batches that this log does not hold yet.
-        let latest = producer.into_iter().flat_map(|p| p.batches.range(..p.count_until(log_end)).rev());
+        let latest = producer.into_iter().flat_map(|p| p.batches_until(log_end).iter().rev());
         let Some(last) = latest.clone().next() else {
             return if stamp.base_sequence == 0 { Sequence::New } else { Sequence::Unknown };
         };
-        if stamp.epoch < last.stamp.epoch {
-            return Sequence::StaleEpoch { current: last.stamp.epoch };
+        if stamp.epoch < last.epoch {
+            return Sequence::StaleEpoch { current: last.epoch };
         }
-        if stamp.epoch > last.stamp.epoch {
+        if stamp.epoch > last.epoch {
             return expect(0);
         }
         match latest
             .take(MAX_BATCHES_IN_FLIGHT)
-            .find(|sent| sent.stamp == stamp && sent.span == header.span())
+            .find(|sent| sent.stamp(stamp.id) == stamp && sent.span == header.span())
         {
             Some(sent) => Sequence::Duplicate { base_offset: sent.base_offset, end: sent.end() },
-            None => expect(last.stamp.next_sequence(last.span)),
+            None => expect(last.stamp(stamp.id).next_sequence(last.span)),
         }
     }
 
     pub fn last_marker(&self, id: ProducerId, log_end: Offset) -> Option<(Marker, Offset)> {
-        self.by_id.get(&id)?.markers_until(log_end).last().copied()
+        self.get(id)?.markers_until(log_end).last().copied()
     }
 
     pub fn append_time(&self, id: ProducerId, base_offset: Offset) -> Option<i64> {
-        let sent = self.by_id.get(&id)?.batches.iter().rfind(|sent| sent.base_offset == base_offset)?;
+        let sent = self.get(id)?.batches.iter().rfind(|sent| sent.base_offset == base_offset)?;
         Some(sent.append_ms).filter(|unix_ms| *unix_ms >= 0)
     }
 
     pub fn end_of(&self, id: ProducerId) -> Option<Offset> {
-        self.by_id.get(&id)?.end()
+        self.get(id)?.end()
     }
 
     pub fn record(&mut self, batch: &Batch, committed: Offset, unix_ms: i64) {
@@ -169,83 +124,75 @@ impl Producers {
         if header.end_offset() <= self.covered.0 {
             return;
         }
-        let producer = self.by_id.entry(stamp.id).or_default();
+        let at = self.position(stamp.id).unwrap_or_else(|at| {
+            if self.all.len() == self.all.capacity() {
+                self.all.reserve_exact(1 + self.all.len() / 8);
+            }
+            self.all.insert(at, Producer::new(stamp.id));
+            at
+        });
+        let producer = &mut self.all[at];
         match marker {
-            Some(marker) => producer.markers.push((marker, header.end_offset())),
-            None => producer.batches.push_back(Sent {
-                stamp,
-                span: header.span(),
-                base_offset: header.base_offset,
-                append_ms: if header.log_append_time { header.max_timestamp } else { -1 },
-            }),
+            Some(marker) => producer.add_marker(marker, header.end_offset()),
+            None => producer.batches.push(Sent::new(stamp, header)),
         }
         producer.last_seen_ms = unix_ms;
         producer.trim(committed);
     }
 
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
     pub fn truncate(&mut self, end: Offset) {
         self.covered.0 = self.covered.0.min(end);
-        self.by_id.retain(|_, producer| {
-            producer.batches.truncate(producer.count_until(end));
-            producer.markers.truncate(producer.markers_until(end).len());
-            producer.end().is_some()
-        });
+        self.all.iter_mut().for_each(|producer| producer.truncate(end));
+        self.retain(|producer| producer.end().is_some());
         self.transactions.iter_mut().for_each(|transactions| transactions.truncate(end));
     }
 
-    /// A producer whose last batch has a later time than `unix_ms` counts as seen now. Says whether there was any.
-    pub fn settle_times(&mut self, unix_ms: i64) -> bool {
-        let later = self.by_id.values_mut().filter(|producer| producer.last_seen_ms > unix_ms);
-        later.map(|producer| producer.last_seen_ms = unix_ms).count() > 0
+    /// Whether [`expire`](Self::expire) would change anything.
+    pub fn has_times_outside(&self, cutoff_ms: i64, now_ms: i64) -> bool {
+        self.all.iter().any(|producer| producer.last_seen_ms <= cutoff_ms || producer.last_seen_ms > now_ms)
     }
 
-    /// Forgets the producers that were last seen at or before `unix_ms`, and says whether there were any.
-    pub fn expire(&mut self, unix_ms: i64) -> bool {
-        let before = self.by_id.len();
-        self.by_id.retain(|_, producer| producer.last_seen_ms > unix_ms);
-        self.by_id.len() < before
+    /// Forgets the producers that were last seen by `cutoff_ms`. One with a time after `now_ms` counts as seen now.
+    pub fn expire(&mut self, cutoff_ms: i64, now_ms: i64) {
+        self.all.iter_mut().for_each(|producer| producer.last_seen_ms = producer.last_seen_ms.min(now_ms));
+        self.retain(|producer| producer.last_seen_ms > cutoff_ms);
     }
 
     /// Above `limit`, forgets the longest silent: an eighth more than it must, so that it runs rarely.
     pub fn limit(&mut self, limit: usize) {
-        if self.by_id.len() > limit {
-            let last_offset = Producer::end;
-            let mut order: Vec<_> = self.by_id.values().map(last_offset).collect();
-            let newest_to_go = *order.select_nth_unstable(self.by_id.len() - limit + limit / 8 - 1).1;
-            self.by_id.retain(|_, producer| last_offset(producer) > newest_to_go);
+        if self.all.len() > limit {
+            let mut order: Vec<_> = self.all.iter().map(Producer::end).collect();
+            let newest_to_go = *order.select_nth_unstable(self.all.len() - limit + limit / 8 - 1).1;
+            self.retain(|producer| producer.end() > newest_to_go);
         }
     }
 
     pub fn summaries(&self) -> impl Iterator<Item = ProducerSummary> {
-        self.by_id.values().filter_map(|producer| {
-            let Sent { stamp, span, .. } = producer.batches.back()?;
-            let last_sequence = stamp.next_sequence(span.saturating_sub(1));
-            Some(ProducerSummary {
-                id: stamp.id,
-                epoch: stamp.epoch,
-                last_sequence,
-                last_unix_ms: producer.last_seen_ms,
-            })
+        self.all.iter().filter_map(|&Producer { id, ref batches, last_seen_ms, .. }| {
+            let last = batches.last()?;
+            let last_sequence = last.stamp(id).next_sequence(last.span.saturating_sub(1));
+            Some(ProducerSummary { id, epoch: last.epoch, last_sequence, last_unix_ms: last_seen_ms })
         })
     }
 
     pub fn base_offsets(&self) -> impl Iterator<Item = Offset> {
-        let markers = self
-            .by_id
-            .values()
-            .flat_map(|producer| &producer.markers)
-            .map(|(_, end)| Offset(end.0.saturating_sub(1)));
-        self.by_id.values().flat_map(|producer| &producer.batches).map(|sent| sent.base_offset).chain(markers)
+        let markers =
+            self.all.iter().flat_map(Producer::markers).map(|(_, end)| Offset(end.0.saturating_sub(1)));
+        self.all.iter().flat_map(|producer| &producer.batches).map(|sent| sent.base_offset).chain(markers)
     }
 
     /// If some producer was seen while the time was in doubt, its [time](raftline_proto::Now::birth_ms) comes first.
     pub fn longest_silent_ms(&self) -> Option<i64> {
-        let times = || self.by_id.values().map(|producer| producer.last_seen_ms);
+        let times = || self.all.iter().map(|producer| producer.last_seen_ms);
         times().find(|unix_ms| *unix_ms == i64::MAX).or_else(|| times().min())
     }
 
     pub fn trim(&mut self, committed: Offset) {
-        self.by_id.values_mut().for_each(|producer| producer.trim(committed));
+        self.all.iter_mut().for_each(|producer| producer.trim(committed));
         self.transactions.iter_mut().for_each(|transactions| transactions.trim(committed));
     }
 
@@ -260,28 +207,22 @@ impl Producers {
         snapshot.store()
     }
 
+    /// A copy for a checkpoint of a log that ends at `end`, and whether it leaves out the producers that have not
+    /// changed since the last such copy.
+    pub fn capture(&mut self, end: Offset, may_leave_out: bool) -> (Producers, bool) {
+        let since = self.stored_until.replace(end).filter(|_| may_leave_out);
+        let all = self.all.iter().filter(|producer| producer.end() > since).cloned().collect();
+        (Producers { all, transactions: self.transactions.clone(), ..*self }, since.is_some())
+    }
+
+    /// Notes that the checkpoints hold all of this, for a log that ends at `end`.
+    pub fn into_stored(self, end: Offset) -> Producers {
+        Producers { stored_until: Some(end), ..self }
+    }
+
     pub fn store(&self) -> StoredProducers {
-        let batch = |sent: &Sent| StoredBatch {
-            epoch: sent.stamp.epoch.into(),
-            base_sequence: sent.stamp.base_sequence,
-            span: sent.span,
-            base_offset: sent.base_offset.0,
-            append_ms: Some(sent.append_ms).filter(|unix_ms| *unix_ms >= 0),
-        };
-        let marker = |&(Marker { writer, commits, serial }, end): &(Marker, Offset)| StoredMarker {
-            epoch: writer.epoch.into(),
-            commits,
-            serial,
-            end: end.0,
-        };
-        let producers = self.by_id.iter().map(|(id, producer)| StoredProducer {
-            markers: producer.markers.iter().map(marker).collect(),
-            id: id.0,
-            batches: producer.batches.iter().map(batch).collect(),
-            last_seen_ms: producer.last_seen_ms,
-        });
         StoredProducers {
-            producers: producers.collect(),
+            producers: self.all.iter().map(Producer::store).collect(),
             forgot_some: true,
             covered_until: self.covered.0.0,
             covered_epoch: self.covered.1.0,
@@ -297,31 +238,33 @@ impl Producers {
         versioned::decode(bytes, Path::new("the leader's producer snapshot")).map(Producers::load)
     }
 
+    /// Of several entries for one producer, the last counts.
     pub fn load(stored: StoredProducers) -> Producers {
-        let producers =
-            stored.producers.into_iter().filter(|p| p.batches.len() + p.markers.len() > 0).map(|producer| {
-                let id = ProducerId(producer.id);
-                let batches = producer.batches.iter().map(|batch| Sent {
-                    stamp: ProducerStamp {
-                        id,
-                        epoch: batch.epoch as i16,
-                        base_sequence: batch.base_sequence,
-                    },
-                    span: batch.span,
-                    base_offset: Offset(batch.base_offset.min(i64::MAX as u64)),
-                    append_ms: batch.append_ms.unwrap_or(-1),
-                });
-                let last_seen_ms = producer.last_seen_ms;
-                let markers = producer.markers.iter().map(|&StoredMarker { epoch, commits, serial, end }| {
-                    (Marker { writer: Writer { id, epoch: epoch as i16 }, commits, serial }, Offset(end))
-                });
-                (id, Producer { batches: batches.collect(), markers: markers.collect(), last_seen_ms })
-            });
+        let mut all: Vec<_> = stored.producers.into_iter().rev().map(Producer::load).collect();
+        all.sort_by_key(|producer| producer.id);
+        all.dedup_by_key(|producer| producer.id);
+        all.retain(|producer| producer.end().is_some());
+        all.shrink_to_fit();
         Producers {
-            by_id: producers.collect(),
+            all,
+            stored_until: None,
             transactions: (!stored.transactions.is_empty())
                 .then(|| Box::new(Transactions::load(stored.transactions))),
             covered: (Offset(stored.covered_until), LeaderEpoch(stored.covered_epoch)),
         }
+    }
+
+    fn position(&self, id: ProducerId) -> Result<usize, usize> {
+        self.all.binary_search_by_key(&id, |producer| producer.id)
+    }
+
+    fn get(&self, id: ProducerId) -> Option<&Producer> {
+        Some(&self.all[self.position(id).ok()?])
+    }
+
+    fn retain(&mut self, keep: impl FnMut(&Producer) -> bool) {
+        self.all.retain(keep);
+        self.all.shrink_to(self.all.len() + self.all.len() / 4);
+        self.stored_until = None;
     }
 }

@@ -1,9 +1,10 @@
 //! Segments, and the entries in their files.
 //!
 //! A byte of a segment file has one value for ever. A truncation only lowers the segment's end, and
-//! the log goes on in a new file whose name was never used. So any job may write any entry, twice or
-//! in any order, and no read ever sees a file change.
+//! the log goes on in a new file whose name was never used. So any job may be given any entry, even
+//! one that another job has, and no read ever sees a file change.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use raftline_proto::batch::Batch;
 use raftline_proto::{Offset, PartitionId};
 
+use super::place::Bookmarks;
 use crate::checksum;
 
 pub const GAP_LEN: usize = 16;
@@ -70,6 +72,9 @@ pub struct SegmentFile {
     pub name_is_durable: AtomicBool,
     /// Held during a sync. The kernel reports a failure to one caller, and every other must learn of it.
     pub sync_failure: Mutex<Option<String>>,
+    /// The latest run of bytes that has been written. Held during a write.
+    pub written: Mutex<Range<u64>>,
+    pub bookmarks: Mutex<Bookmarks>,
     /// Its last batch came from a leader, so no consumer reads it here.
     pub is_copy: AtomicBool,
     /// How much of it was released from the page cache, in steps.
@@ -78,7 +83,7 @@ pub struct SegmentFile {
 
 impl SegmentFile {
     pub fn new(partition: PartitionId, base: Offset, serial: u64, name_is_durable: bool) -> Arc<Self> {
-        let (version, sync_failure, is_copy, released) = Default::default();
+        let (version, sync_failure, written, bookmarks, is_copy, released) = Default::default();
         Arc::new(Self {
             partition,
             base,
@@ -86,6 +91,8 @@ impl SegmentFile {
             version,
             name_is_durable: name_is_durable.into(),
             sync_failure,
+            written,
+            bookmarks,
             is_copy,
             released,
         })

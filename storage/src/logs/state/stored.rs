@@ -1,6 +1,6 @@
 //! The form in which a checkpoint stores a log.
 
-use prost::Message;
+use prost::{DecodeError, Message};
 use raftline_proto::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use super::compaction_progress::CompactionProgress;
@@ -16,7 +16,7 @@ pub struct StoredLog {
     #[prost(uint32, tag = "3")]
     index: u32,
     #[prost(bool, tag = "4")]
-    pub deleted: bool,
+    deleted: bool,
     #[prost(uint64, tag = "5")]
     start: u64,
     #[prost(uint64, tag = "6")]
@@ -27,8 +27,9 @@ pub struct StoredLog {
     segments: Vec<StoredSegment>,
     #[prost(message, repeated, tag = "9")]
     epochs: Vec<StoredEpoch>,
-    #[prost(message, required, tag = "10")]
-    producers: StoredProducers,
+    /// An encoded [`StoredProducers`], which takes a fraction of the memory of a decoded one.
+    #[prost(bytes = "vec", tag = "10")]
+    producers: Vec<u8>,
     #[prost(string, optional, tag = "11")]
     damage: Option<String>,
     #[prost(message, optional, boxed, tag = "12")]
@@ -37,6 +38,9 @@ pub struct StoredLog {
     damaged_from: u64,
     #[prost(bool, tag = "14")]
     damage_is_gap: bool,
+    /// The producers that it does not list are as in the checkpoint before. From version 2 on.
+    #[prost(bool, tag = "15")]
+    omits_producers: bool,
 }
 
 #[derive(Clone, Message)]
@@ -73,7 +77,7 @@ struct StoredEpoch {
 }
 
 impl StoredLog {
-    /// Describes a log, or with `None` its deletion.
+    /// Describes a log but for its producers, or with `None` its deletion.
     pub fn new(id: PartitionId, log: Option<&Log>) -> StoredLog {
         let topic = u128::from_be_bytes(id.topic.0);
         let (topic_high, topic_low) = ((topic >> 64) as u64, topic as u64);
@@ -102,7 +106,6 @@ impl StoredLog {
                 .iter()
                 .map(|(epoch, at)| StoredEpoch { epoch: epoch.0, start: at.0 })
                 .collect(),
-            producers: log.producers.store(),
             damage: log.damage().map(String::from),
             damaged_from: log.damage.as_ref().map_or(0, |damage| damage.from.0),
             damage_is_gap: log.damage.as_ref().is_some_and(|damage| damage.is_gap),
@@ -116,7 +119,23 @@ impl StoredLog {
         PartitionId::new(TopicId::from_u128(topic), self.index)
     }
 
-    pub fn load(self) -> Log {
+    pub fn with_producers(self, producers: &Producers, omits_some: bool) -> StoredLog {
+        StoredLog { producers: producers.store().encode_to_vec(), omits_producers: omits_some, ..self }
+    }
+
+    /// Reads its producers together with the `earlier` forms of them, which it may have left some to.
+    fn all_producers(&self, earlier: &[Vec<u8>]) -> Result<Producers, DecodeError> {
+        let mut all = StoredProducers::default();
+        for encoded in earlier.iter().chain([&self.producers]) {
+            let mut later = StoredProducers::decode(&encoded[..])?;
+            all.producers.append(&mut later.producers);
+            all = StoredProducers { producers: all.producers, ..later };
+        }
+        Ok(Producers::load(all))
+    }
+
+    pub fn load(self) -> Result<Log, DecodeError> {
+        let producers = self.all_producers(&[])?.into_stored(Offset(self.end));
         let segments = self.segments.iter().map(|segment| Segment {
             file: SegmentFile::new(self.id(), Offset(segment.base), segment.serial, true),
             end: Offset(segment.end),
@@ -129,7 +148,7 @@ impl StoredLog {
             truncated: segment.truncated,
             dirty: false,
         });
-        Log {
+        Ok(Log {
             start: Offset(self.start),
             end: Offset(self.end),
             durable_start: Offset(self.start),
@@ -138,13 +157,42 @@ impl StoredLog {
             segments: segments.collect(),
             size: self.segments.iter().map(|segment| segment.size).sum(),
             epochs: Epochs(self.epochs.iter().map(|e| (LeaderEpoch(e.epoch), Offset(e.start))).collect()),
-            producers: Producers::load(self.producers),
+            producers,
             damage: self.damage.map(|what| {
                 Box::new(Damage { what, from: Offset(self.damaged_from), is_gap: self.damage_is_gap })
             }),
             compaction: self.compaction,
             expiry_is_scheduled: false,
+            changed_for: None,
             pipeline: None,
+        })
+    }
+}
+
+/// One log, as the checkpoints that have been read so far have it.
+#[derive(Default)]
+pub struct Folded {
+    latest: StoredLog,
+    /// Oldest first.
+    earlier_producers: Vec<Vec<u8>>,
+}
+
+impl Folded {
+    pub fn add(&mut self, later: StoredLog) {
+        let earlier = std::mem::replace(&mut self.latest, later);
+        match self.latest.omits_producers {
+            true => self.earlier_producers.push(earlier.producers),
+            false => self.earlier_producers.clear(),
         }
+    }
+
+    /// `None` if the log was deleted.
+    pub fn finish(self) -> Result<Option<StoredLog>, DecodeError> {
+        let Folded { mut latest, earlier_producers } = self;
+        if latest.omits_producers {
+            let all = latest.all_producers(&earlier_producers)?;
+            latest = latest.with_producers(&all, false);
+        }
+        Ok((!latest.deleted).then_some(latest))
     }
 }

@@ -1,0 +1,101 @@
+//! The work that concerns many partitions: it is queued by a tick or by new metadata, and done a step at a time.
+
+use std::collections::VecDeque;
+
+use raftline_metadata::Ailment;
+use raftline_proto::{Now, PartitionId};
+
+use super::Replicas;
+use crate::cleanup;
+use crate::high_watermark::advance_high_watermark;
+use crate::leader_log::LeaderLog;
+use crate::shards::PARTITIONS_PER_TURN;
+
+#[derive(Default)]
+pub(super) struct Chores {
+    /// Partitions whose role may not be the one that the metadata gives them.
+    pub to_reconcile: VecDeque<PartitionId>,
+    to_review: Vec<PartitionId>,
+    /// How many logs retention has yet to look at, as [`LogShard::walk`](raftline_storage::LogShard::walk) counts.
+    to_clean: usize,
+    is_storage_due: bool,
+}
+
+impl Replicas {
+    /// Call [`work`](Self::work) afterwards.
+    pub fn tick(&mut self, now: Now) {
+        self.schedule.on_tick(now);
+        self.chores.is_storage_due = true;
+        if self.chores.to_clean == 0 && self.schedule.is_retention_due(now) {
+            self.chores.to_clean = usize::MAX;
+        }
+        self.queue_reviews();
+        self.leader_streams.resume_throttled(&mut self.host, now);
+        if self.schedule.is_slow_tick_due(now) {
+            self.refusals.expire(now);
+            // With no work left, only this shows whether the disk is still slow.
+            let ailment = self.host.image.broker(self.host.id).and_then(|me| me.ailment);
+            if matches!(ailment, Some(Ailment::DiskSlow | Ailment::DiskHung)) && self.host.logs.index() == 0 {
+                self.host.logs.store().exercise_disk();
+            }
+            self.proposals.repeat(&mut self.host);
+        }
+        self.host.log_summary.flush();
+    }
+
+    /// Does one step of what is queued. Returns whether there is more.
+    pub fn work(&mut self, now: Now) -> bool {
+        let Chores { to_reconcile, to_review, to_clean, is_storage_due } = &mut self.chores;
+        if !to_reconcile.is_empty() {
+            let turn = Vec::from_iter(to_reconcile.drain(..to_reconcile.len().min(PARTITIONS_PER_TURN / 2)));
+            turn.into_iter().for_each(|id| self.reconcile(id, now));
+        } else if *is_storage_due {
+            *is_storage_due = self.host.logs.tick(now);
+        } else if *to_clean > 0 {
+            let turn = Vec::from_iter(self.host.logs.walk(to_clean, PARTITIONS_PER_TURN).map(|(id, _)| id));
+            turn.into_iter().for_each(|id| self.clean_log(id, now));
+        } else {
+            let turn = to_review.split_off(to_review.len().saturating_sub(PARTITIONS_PER_TURN));
+            turn.into_iter().for_each(|id| self.review(id, now));
+        }
+        let Chores { to_reconcile, to_review, to_clean, is_storage_due } = &self.chores;
+        !to_reconcile.is_empty() || !to_review.is_empty() || *to_clean > 0 || *is_storage_due
+    }
+
+    pub(super) fn queue_reviews(&mut self) {
+        self.chores.to_review.append(&mut self.led.take_unsettled());
+    }
+
+    fn review(&mut self, id: PartitionId, now: Now) {
+        let Some(leader) = self.led.get_mut(id).filter(|leader| leader.is_unsettled) else { return };
+        leader.is_unsettled = false;
+        leader.waiters.expire(&mut self.host, id, now);
+        let mut led = LeaderLog { id, leader, host: &mut self.host, streams: &mut self.leader_streams };
+        led.cover_bare_end(now);
+        advance_high_watermark(&mut led, &mut self.proposals, self.schedule.overdue_before(now), now);
+        // The high watermark rides with batches. This sends it when none follow.
+        led.offer_to_followers();
+        if leader.is_settled() {
+            leader.waiters = Default::default();
+        } else {
+            self.led.unsettle(id);
+        }
+    }
+
+    fn clean_log(&mut self, id: PartitionId, now: Now) {
+        if self.is_hosted(id) {
+            self.host.logs.settle_times(id, now);
+        }
+        if let Some(leader) = self.led.get_mut(id) {
+            let held_by_all = leader.marks(self.host.logs.get(id)).held_by_all;
+            let mut led = LeaderLog { id, leader, host: &mut self.host, streams: &mut self.leader_streams };
+            let has_deleted = self.expired.apply_retention(&mut led, now);
+            cleanup::compact(&mut self.host, id, &leader.settings, held_by_all, now);
+            if has_deleted {
+                self.led.unsettle(id);
+            }
+        } else if let Some(following) = self.follower_streams.get(id) {
+            cleanup::compact(&mut self.host, id, &following.settings, following.held_by_all, now);
+        }
+    }
+}

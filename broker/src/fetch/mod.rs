@@ -1,0 +1,197 @@
+//! The way out for batches: long polls, and looking offsets up.
+
+mod gather;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftline_proto::batch::Batch;
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
+use raftline_replication::{Fetched, Isolation, OffsetLookup, Position};
+use raftline_storage::{Aborted, Read, ReadError};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+pub use self::session::Session;
+use crate::blocking::blocking;
+use crate::confirm::{self, Confirmer};
+use crate::metadata::Metadata;
+use crate::metrics::Metrics;
+use crate::replicas::SharedReplicas;
+
+pub const MAX_FETCH_BYTES: usize = 16 << 20;
+pub const MAX_FETCH_WAIT: Duration = Duration::from_secs(60);
+
+/// How long a fetch waits to confirm a leadership, while its other partitions wait too.
+pub const CONFIRMATION_WAIT: Duration = Duration::from_secs(1);
+
+/// Bounds the threads and the memory that reads take while the disk hangs. Further ones wait their turn.
+const DISK_READS_AT_ONCE: usize = 32;
+
+pub struct Fetch {
+    /// The fetch waits until it has this much.
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub max_wait: Duration,
+    /// It waits for a batch, and reads none.
+    pub peeks: bool,
+    pub isolation: Isolation,
+    /// As in Kafka, only the first batch of the answer may pass its partition's limit. Otherwise the first of each may.
+    pub is_strict: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Wanted {
+    pub id: PartitionId,
+    pub offset: Offset,
+    pub max_bytes: usize,
+}
+
+pub struct Found {
+    pub batches: Vec<Batch>,
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+    pub last_stable: Offset,
+    /// Of the transactions that the batches are in, those that the reader must leave out.
+    pub aborted: Aborted,
+}
+
+impl Found {
+    /// It has no batches yet.
+    fn split(Fetched { read, log_start, high_watermark, last_stable, aborted }: Fetched) -> (Found, Read) {
+        (Found { batches: Vec::new(), log_start, high_watermark, last_stable, aborted }, read)
+    }
+
+    fn size(&self) -> usize {
+        self.batches.iter().map(|batch| batch.header().len).sum()
+    }
+
+    /// How far a reader may go.
+    pub fn end(&self, isolation: Isolation) -> Offset {
+        isolation.choose(self.high_watermark, self.last_stable)
+    }
+
+    /// For readers that know nothing of transactions: markers and aborted records give way to empty batches.
+    pub fn into_visible(self) -> impl Iterator<Item = Batch> {
+        let is_hidden =
+            move |batch: &Batch| batch.header().control || self.aborted.of(batch.header()).is_some();
+        self.batches.into_iter().map(move |batch| if is_hidden(&batch) { batch.emptied() } else { batch })
+    }
+}
+
+pub struct FoundOffset {
+    pub offset: Offset,
+    /// The time of the record there, if a search by time found one.
+    pub unix_ms: Option<i64>,
+}
+
+pub struct Reads {
+    replicas: Arc<SharedReplicas>,
+    metadata: Arc<Metadata>,
+    confirmer: Confirmer,
+    metrics: Arc<Metrics>,
+    closing: CancellationToken,
+    disk_reads: Arc<Semaphore>,
+}
+
+impl Reads {
+    pub(crate) fn new(
+        replicas: &Arc<SharedReplicas>,
+        metadata: &Arc<Metadata>,
+        confirmer: &Confirmer,
+        metrics: &Arc<Metrics>,
+        closing: &CancellationToken,
+    ) -> Self {
+        Self {
+            replicas: replicas.clone(),
+            metadata: metadata.clone(),
+            confirmer: confirmer.clone(),
+            metrics: metrics.clone(),
+            closing: closing.clone(),
+            disk_reads: Arc::new(Semaphore::new(DISK_READS_AT_ONCE)),
+        }
+    }
+
+    pub(crate) async fn read_one(
+        &self,
+        wanted: &Wanted,
+        max_bytes: Option<usize>,
+        isolation: Isolation,
+    ) -> Result<Found, Error> {
+        loop {
+            let fetched =
+                self.replicas.read(wanted.id, |it| it.fetch(wanted.id, wanted.offset, max_bytes, isolation));
+            let (mut found, read) = Found::split(fetched?);
+            found.batches = match read {
+                Read::Ready(batches) => batches,
+                Read::Disk(read) => match self.read_disk(wanted.id, move || read.run()).await? {
+                    Some(batches) => batches,
+                    None => continue,
+                },
+            };
+            return Ok(found);
+        }
+    }
+
+    /// Answers each query, in order. Any position but the start depends on where the log ends, so the leadership
+    /// is confirmed first.
+    pub async fn find_offsets(
+        &self,
+        queries: &[(PartitionId, Position)],
+        isolation: Isolation,
+    ) -> Vec<Result<FoundOffset, Error>> {
+        let ends: Vec<_> =
+            queries.iter().filter(|(_, position)| *position != Position::Start).map(|(id, _)| *id).collect();
+        let (deposed, mut found) =
+            (self.confirmer.confirm_leading(ends, confirm::PATIENCE).await, Vec::new());
+        for &(id, position) in queries {
+            found.push(match deposed.get(&id) {
+                Some(error) => Err(error.clone()),
+                None => self.find_offset(id, position, isolation).await,
+            });
+        }
+        found
+    }
+
+    async fn find_offset(
+        &self,
+        id: PartitionId,
+        position: Position,
+        isolation: Isolation,
+    ) -> Result<FoundOffset, Error> {
+        loop {
+            let lookup = self.replicas.read(id, |replicas| replicas.find_offset(id, position, isolation))?;
+            match lookup {
+                OffsetLookup::Found(offset) => return Ok(FoundOffset { offset, unix_ms: None }),
+                OffsetLookup::Search { search, end } => {
+                    if let Some(found) = self.read_disk(id, move || search.run()).await? {
+                        let (offset, unix_ms) = found.unzip();
+                        return Ok(FoundOffset { offset: offset.unwrap_or(end), unix_ms });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns `None` if the log changed under the read, which must then be planned again.
+    pub(crate) async fn read_disk<T: Send + 'static>(
+        &self,
+        id: PartitionId,
+        read: impl FnOnce() -> Result<T, ReadError> + Send + 'static,
+    ) -> Result<Option<T>, Error> {
+        // The thread keeps the turn, since it goes on if the caller gives up.
+        let turn = self.disk_reads.clone().acquire_owned().await;
+        let (code, cause) = match blocking(move || (read(), turn).0).await {
+            Ok(found) => return Ok(Some(found)),
+            Err(ReadError::Stale) => return Ok(None),
+            Err(ReadError::Damaged(what)) => {
+                self.replicas.with(id, |replicas, now| replicas.on_damage(id, what.clone(), now));
+                (ErrorCode::DamagedLog, what.to_string())
+            }
+            Err(error) => (ErrorCode::Unavailable, error.to_string()),
+        };
+        let name = self.metadata.latest().partition_name(id);
+        Err(Error::new(code, format!("broker {} cannot read {name}: {cause}", self.metadata.own_id())))
+    }
+}

@@ -1,0 +1,64 @@
+//! A shard's part in a checkpoint: copies of its changed logs, as they were at the cut.
+//!
+//! Under the shard's lock only the copies are made. A job then writes the logs' batches and encodes their state.
+
+use std::sync::Arc;
+
+use raftline_proto::PartitionId;
+
+use super::disk::Disk;
+use super::state::stored::StoredLog;
+use super::state::{Log, Producers, Segment, Write};
+use crate::Error;
+
+#[derive(Debug, Default)]
+pub struct Capture {
+    /// These come first, since a log may have been begun again.
+    pub deleted: Vec<PartitionId>,
+    /// Each with its producers, and whether those omit the unchanged ones.
+    logs: Vec<(StoredLog, Producers, bool)>,
+    pub writes: Vec<Write>,
+    /// To be synced once the writes are done.
+    pub segments: Vec<Segment>,
+}
+
+/// What a checkpoint stores and syncs for some logs.
+#[derive(Debug)]
+pub struct Part {
+    pub logs: Vec<StoredLog>,
+    pub segments: Vec<Segment>,
+}
+
+impl Capture {
+    /// Returns roughly how many items it had to look at.
+    pub fn add(&mut self, id: PartitionId, log: &mut Log, may_omit_producers: bool) -> usize {
+        let writes = self.writes.len();
+        self.writes.extend(live_writes(log));
+        for segment in log.segments.iter_mut().filter(|segment| segment.dirty) {
+            segment.dirty = false;
+            self.segments.push(segment.clone());
+        }
+        log.producers.trim(log.high_watermark);
+        let (producers, omits_some) = log.producers.capture(log.end, may_omit_producers);
+        self.logs.push((StoredLog::new(id, Some(log)), producers, omits_some));
+        log.changed_for = None;
+        self.writes.len() - writes + log.segments.len() + log.producers.len()
+    }
+
+    /// Blocks.
+    pub fn run(self, disk: &Disk) -> Result<Part, Error> {
+        disk.write(&self.writes)?;
+        let deleted = self.deleted.into_iter().map(|id| StoredLog::new(id, None));
+        let logs = self.logs.into_iter().map(|(log, producers, omits)| log.with_producers(&producers, omits));
+        Ok(Part { logs: deleted.chain(logs).collect(), segments: self.segments })
+    }
+}
+
+/// The unwritten entries of the segments that are still part of the log.
+pub fn live_writes(log: &Log) -> impl Iterator<Item = Write> {
+    let is_live = |write: &&Write| {
+        let at = log.segments.binary_search_by_key(&write.file.base, |segment| segment.file.base);
+        at.is_ok_and(|at| Arc::ptr_eq(&log.segments[at].file, &write.file))
+    };
+    log.pipeline.iter().flat_map(|pipeline| &pipeline.unwritten).filter(is_live).cloned()
+}
