@@ -10,7 +10,7 @@ use raftline_proto::internal::{FollowerMessage, Hello};
 use raftline_proto::{Error, ErrorCode};
 use raftline_replication::{FollowerSender, Replicas, StreamSlot, VerifiedUpdate, WantedStreams};
 use raftline_rpc::internal::replication_client::ReplicationClient;
-use raftline_rpc::with_limits;
+use raftline_rpc::{receive, with_limits};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -94,7 +94,8 @@ async fn copy(node: &Arc<Node>, slot: StreamSlot, address: &str) -> Result<std::
         futures::stream::iter([FollowerMessage { hello: Some(hello), ..Default::default() }]).chain(rest);
 
     let silent = |_| Error::new(ErrorCode::TimedOut, format!("no answer in {} s", SILENCE_LIMIT.as_secs()));
-    let mut inbound = timeout(SILENCE_LIMIT, client.replicate(outbound)).await.map_err(silent)??.into_inner();
+    let call = receive::replies(outbound, |outbound| client.replicate(outbound));
+    let mut inbound = timeout(SILENCE_LIMIT, call).await.map_err(silent)??;
     loop {
         let message = timeout(SILENCE_LIMIT, inbound.message()).await.map_err(silent)??;
         let message = message.ok_or_else(|| Error::new(ErrorCode::Unavailable, "the stream ended"))?;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use prost::Message;
 use raftline_proto::internal::KnownQuorum;
 use raftline_proto::{BrokerEpoch, DirectoryId, Error};
+use raftline_server::OpenFiles;
 use raftline_storage::{DataDir, Logs, Options, OsFs, Role, whole_file};
 
 use crate::clock::Clock;
@@ -43,7 +44,15 @@ impl Storage {
                 .and_then(|bytes| Some(BrokerEpoch(u64::from_be_bytes(bytes[..].try_into().ok()?))));
         let mut known_quorum = recall(&dir)?;
         let Config { disk_reserve, scrub_rate, scrub_interval, shards, .. } = *config;
-        let options = Options { disk_reserve, scrub_rate, scrub_interval, shards, ..Options::default() };
+        let max_open_files = OpenFiles::of_this_process().for_logs;
+        let options = Options {
+            disk_reserve,
+            scrub_rate,
+            scrub_interval,
+            shards,
+            max_open_files,
+            ..Options::default()
+        };
         let clock = Clock::start(known_quorum.agreed_unix_ms);
         let logs = match Logs::open(dir.fs().clone(), dir.path(), options.clone(), clock.now()) {
             Err(error @ raftline_storage::Error::Damaged { .. }) if known_quorum.may_rebuild => {

@@ -150,9 +150,7 @@ async fn consume(args: &ReadArgs, stop: &CancellationToken) -> Result<Report> {
     let size = |record: &ConsumerRecord| -> usize {
         record.key.iter().chain(&record.value).map(|bytes| bytes.len()).sum()
     };
-    while let Some(records) =
-        stop.run_until_cancelled(consumer.recv_many(raftline_rpc::knob("K_MANY", RECORDS_PER_READ))).await
-    {
+    while let Some(records) = stop.run_until_cancelled(consumer.recv_many(RECORDS_PER_READ)).await {
         let records = records?;
         if records.is_empty() {
             break;

@@ -26,7 +26,7 @@ pub use ids::{
 };
 pub use key_hash::partition_of_key;
 pub use pattern::TopicPattern;
-pub use segmented_buf::SegmentedBuf;
+pub use segmented_buf::{SHARED_BYTES, SegmentedBuf};
 pub use shards::{PartitionMap, PartitionSet, ShardSet};
 pub use time::{Clock, Now};
 pub use v1::ErrorCode;

@@ -6,7 +6,7 @@ use std::io::IoSlice;
 use bytes::{Buf, Bytes, BytesMut};
 
 /// Below this a copy costs less than a piece of its own.
-const SHARED_BYTES: usize = 16 << 10;
+pub const SHARED_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Default)]
 pub struct SegmentedBuf {

@@ -111,21 +111,25 @@ pub type PartitionSet = IndexSet<PartitionId, BuildHasherDefault<IdHasher>>;
 pub struct IdHasher(u64);
 
 impl Hasher for IdHasher {
+    #[inline]
     fn write(&mut self, bytes: &[u8]) {
         let (words, rest) = bytes.as_chunks();
         words.iter().for_each(|word| self.write_u64(u64::from_le_bytes(*word)));
         rest.iter().for_each(|byte| self.write_u64((*byte).into()));
     }
 
+    #[inline]
     fn write_u32(&mut self, number: u32) {
         self.write_u64(number.into());
     }
 
+    #[inline]
     fn write_u64(&mut self, number: u64) {
         let product = u128::from(self.0 ^ number) * u128::from(GOLDEN);
         self.0 = product as u64 ^ (product >> u64::BITS) as u64;
     }
 
+    #[inline]
     fn finish(&self) -> u64 {
         self.0
     }

@@ -20,6 +20,7 @@ mod gate;
 mod http_status;
 mod limits;
 mod monitoring;
+mod open_files;
 
 pub use authentication::http::Front;
 pub use authentication::password;
@@ -40,5 +41,6 @@ pub use monitoring::nodes::NodeService;
 pub use monitoring::requests::{Protocol, Requests};
 pub use monitoring::routes::{Monitored, routes};
 pub use monitoring::scrape::{Durations, Scrape};
+pub use open_files::OpenFiles;
 pub use prometheus_client::metrics::counter::Counter;
 pub use prometheus_client::metrics::family::Family;

@@ -114,6 +114,9 @@ impl FollowerSender {
         while message.follows.len() + message.progress.len() < MESSAGE_PARTITIONS
             && let Some(shard) = self.pending.next()
         {
+            // A long vector takes long to grow, which must not happen under the shard's lock.
+            message.follows.reserve(message.follows.len().min(2 * PARTITIONS_PER_TURN));
+            message.progress.reserve(message.progress.len().min(2 * PARTITIONS_PER_TURN));
             if shards.enter(shard, |replicas, _| {
                 replicas.poll_follower_stream(self.leader, self.number, &mut message)
             }) {

@@ -82,6 +82,7 @@ impl LeaderSender {
                 self.pending.add(std::mem::take(&mut self.starved));
             }
             let Some(shard) = self.pending.take_after(self.last_served) else { break };
+            output.make_room();
             let polled = shards
                 .enter(shard, |replicas, _| replicas.poll_leader_stream(self.id, credit, &mut output))?;
             self.credit.fetch_sub(credit - polled.credit_left, Ordering::AcqRel);

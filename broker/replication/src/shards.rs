@@ -13,7 +13,7 @@ use crate::replicas::Replicas;
 use crate::throttle::Throttle;
 
 /// The most partitions that one entry into a shard deals with, which bounds the time that its lock is held.
-pub(crate) const PARTITIONS_PER_TURN: usize = 256;
+pub(crate) const PARTITIONS_PER_TURN: usize = 64;
 
 /// The shards of one broker.
 pub trait Shards {

@@ -112,7 +112,7 @@ async fn fetch(
     partitions: &[(PartitionId, u64)],
     max_bytes: usize,
 ) -> Result<Vec<Fetched>, Error> {
-    let max_bytes = max_bytes.min(raftline_rpc::knob("K_FETCH", MAX_FETCH_BYTES));
+    let max_bytes = max_bytes.min(MAX_FETCH_BYTES);
     let to_wire = |&(id, offset): &(PartitionId, u64)| v1::FetchPartition {
         topic_id: id.topic.to_bytes(),
         partition: id.index,
@@ -122,8 +122,7 @@ async fn fetch(
         partitions: partitions.iter().map(to_wire).collect(),
         max_wait_ms: LONG_POLL.as_millis() as u32,
         max_bytes: max_bytes as u32,
-        max_partition_bytes: (max_bytes / partitions.len()).max(raftline_rpc::knob("K_PART", PARTITION_BYTES))
-            as u32,
+        max_partition_bytes: (max_bytes / partitions.len()).max(PARTITION_BYTES) as u32,
         peek: false,
         read_uncommitted: shared.config.read_uncommitted,
     };

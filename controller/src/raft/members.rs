@@ -91,7 +91,8 @@ impl Node {
         let applied = self.metrics().last_applied;
         self.watch_for_long(move |metrics| {
             let members = metrics.membership_config.membership();
-            let is_changing = members.get_joint_config().len() > 1 || members.non_write_voter_ids().next().is_some();
+            let is_changing =
+                members.get_joint_config().len() > 1 || members.non_write_voter_ids().next().is_some();
             (is_changing || metrics.last_applied != applied).then_some(())
         })
     }

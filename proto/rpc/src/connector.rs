@@ -65,9 +65,7 @@ impl Connector {
                 let handshake = TlsConnector::from(config).connect(name.to_owned(), ReadAhead::new(socket));
                 let socket = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await;
                 let socket = socket.map_err(|_| "no answer to the TLS handshake")?;
-                let mut socket = socket.inspect_err(|error| self.note(error))?;
-                socket.get_mut().1.set_buffer_limit(Some(crate::knob("K_BUF", 65536)));
-                Either::Right(Box::new(socket))
+                Either::Right(Box::new(socket.inspect_err(|error| self.note(error))?))
             }
         };
         let watch = async move {

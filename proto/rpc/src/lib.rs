@@ -93,7 +93,3 @@ pub fn incoming(listener: TcpListener) -> impl Stream<Item = io::Result<TcpStrea
         })
         .filter_map(|socket| socket.map(Ok))
 }
-
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use raftline_proto::internal::{LeaderMessage, PullMetadataResponse};
-use raftline_proto::{SegmentedBuf, v1};
+use raftline_proto::{SHARED_BYTES, SegmentedBuf, v1};
 use tonic::body::Body;
 use tonic::codegen::http::{self, HeaderMap};
 use tonic::{Response, Status};
@@ -66,6 +66,8 @@ fn share_each<T: Message, P: IntoIterator<Item = Bytes>>(
         encode_key(number, WireType::LengthDelimited, out.tail());
         encode_varint(len as u64, out.tail());
     };
+    out.tail()
+        .reserve(items.iter().map(|item| item.encoded_len() + 8).filter(|len| *len < SHARED_BYTES).sum());
     for mut item in items {
         begin(1, item.encoded_len(), out);
         let payloads = take(&mut item);

@@ -22,9 +22,10 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
 pub fn provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
-    if crate::knob("K_AES", 0) == 1 {
-        provider.cipher_suites.swap(0, 1);
-    }
+    // It takes less CPU time than AES-256, which stays available.
+    provider
+        .cipher_suites
+        .sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
     Arc::new(provider)
 }
 

@@ -93,7 +93,6 @@ async fn greet(
             let mut stream = Box::new(handshake.await?.inspect_err(|error| {
                 tls::explain(error, "the client").inspect(|error| link.complain(error));
             })?);
-            stream.get_mut().1.set_buffer_limit(Some(raftline_rpc::knob("K_BUF", 65536)));
             let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).and_then(Holder::of);
             link.shake_hands(Transport::Tls(shown));
             let Some(&first) = stream.fill_buf().await?.first() else { return Ok(None) };
@@ -119,7 +118,6 @@ fn admit(socket: Socket, speaks: Speaks) -> Option<(Socket, Speaks)> {
 /// Without this the kernel keeps megabytes for each peer that has stopped reading.
 fn limit_unsent(_connection: &TcpStream) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    socket2::SockRef::from(_connection)
-        .set_tcp_notsent_lowat(raftline_rpc::knob("K_LOWAT", 256 << 10) as u32)?;
+    socket2::SockRef::from(_connection).set_tcp_notsent_lowat(256 << 10)?;
     Ok(())
 }

@@ -9,15 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use crate::config::STRANGER_TIME;
-use crate::{Gate, Limits, Link};
+use crate::{Gate, Limits, Link, OpenFiles};
 
-/// Of the limit on open files, this many are left for logs and for other nodes, or a half if that is less.
-const SPARE_FILES: u64 = 2048;
 /// How many connections past a limit are kept, and for how long.
 const MAX_ON_PROBATION: usize = 256;
 const PROBATION: Duration = Duration::from_secs(1);
@@ -99,8 +96,7 @@ impl Gate {
 
 impl Register {
     pub fn new(limits: Limits) -> Register {
-        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let room = usize::try_from(files - SPARE_FILES.min(files / 2)).unwrap_or(usize::MAX);
+        let OpenFiles { limit: files, for_clients: room, .. } = OpenFiles::of_this_process();
         if room < limits.connections {
             tracing::info!("this process may open {files} files, so it takes {room} connections at most");
         }

@@ -113,9 +113,9 @@ impl EntryLog {
         self.change(|log, mut file| {
             let mut unwritten = Vec::new();
             for entry in entries {
-                let entry = entry.as_ref();
-                if entry.len() > Self::MAX_ENTRY_BYTES {
-                    return Err(log.refused(format!("an entry has {} bytes, above 1 GiB", entry.len())));
+                let len = entry.as_ref().len();
+                if len > Self::MAX_ENTRY_BYTES {
+                    return Err(log.refused(format!("an entry has {len} bytes, above 1 GiB")));
                 }
                 if log.last().size() >= log.segment_bytes && log.last().first < log.next_index() {
                     log.write(&*file, &std::mem::take(&mut unwritten))?;
@@ -123,7 +123,8 @@ impl EntryLog {
                     log.add_segment(log.next_index())?;
                     file = log.open_last()?;
                 }
-                log.segments.last_mut().expect("a writable log has a segment").encode(entry, &mut unwritten);
+                let segment = log.segments.last_mut().expect("a writable log has a segment");
+                unwritten.push((segment.add(entry.as_ref()), entry));
             }
             log.write(&*file, &unwritten).map(|()| file)
         })
@@ -222,9 +223,11 @@ impl EntryLog {
     }
 
     /// Writes the bytes with which the last segment ends.
-    fn write(&mut self, file: &dyn File, bytes: &[u8]) -> Result<(), Error> {
-        self.unsynced |= !bytes.is_empty();
-        file.write_at(self.last().size() - bytes.len() as u64, &[bytes]).context("write", &self.last().path)
+    fn write(&mut self, file: &dyn File, entries: &[([u8; 8], impl AsRef<[u8]>)]) -> Result<(), Error> {
+        self.unsynced |= !entries.is_empty();
+        let parts: Vec<_> = entries.iter().flat_map(|(header, entry)| [header, entry.as_ref()]).collect();
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        file.write_at(self.last().size() - len as u64, &parts).context("write", &self.last().path)
     }
 
     fn sync_file(&mut self, file: &dyn File) -> Result<(), Error> {

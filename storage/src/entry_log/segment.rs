@@ -78,11 +78,14 @@ impl Segment {
     }
 
     /// Adds an entry, and appends to `out` what the caller must write for it.
-    pub fn encode(&mut self, payload: &[u8], out: &mut Vec<u8>) {
+    /// Returns the header that must be written before `payload`.
+    pub fn add(&mut self, payload: &[u8]) -> [u8; 8] {
+        let mut header = [0; _];
+        let mut out = &mut header[..];
         out.put_u32_le(payload.len() as u32);
         out.put_u32_le(entry_checksum(self.next(), payload));
-        out.put_slice(payload);
         self.push(payload.len());
+        header
     }
 
     pub fn forget_from(&mut self, index: u64) {

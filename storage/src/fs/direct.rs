@@ -1,62 +1,48 @@
 //! Direct I/O on Linux, which spares the kernel finding, filling and later freeing pages of its cache.
 //!
-//! Only the whole blocks of a write go that way. The partial blocks at its ends go through the page cache, so no
-//! write touches a byte outside its range, and a file has the size that it would have without direct I/O.
+//! The partial block at the end of a write goes through the page cache, so a file has the size that it would have
+//! without direct I/O. The partial block at its start is read, and written again whole, as the page cache would do.
 
-use std::cell::RefCell;
 use std::fs::{File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSliceMut};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 use super::BLOCK_BYTES;
+use super::aligned::with_buffer;
 
-/// The most that one call to the kernel writes, and so the largest buffer of a thread.
-const MAX_WRITE_BYTES: usize = 2 << 20;
+/// A shorter read goes through the page cache, which reads ahead.
+const MIN_READ_BYTES: usize = 256 << 10;
 
-thread_local! {
-    static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
-
-/// A second descriptor of an open file, made when it is first needed.
-#[derive(Debug)]
-pub struct Direct {
-    path: PathBuf,
-    /// Holds `None` if the file system refuses direct I/O.
-    file: OnceLock<Option<File>>,
-}
+/// A second descriptor of an open file, made when it is first needed. It holds `None` if the file system refuses
+/// direct I/O.
+#[derive(Debug, Default)]
+pub struct Direct(OnceLock<Option<File>>);
 
 impl Direct {
-    pub fn new(path: PathBuf) -> Direct {
-        Direct { path, file: OnceLock::new() }
-    }
-
-    pub fn write(&self, cached: &File, mut position: u64, parts: &[&[u8]]) -> io::Result<()> {
-        let open =
-            || OpenOptions::new().write(true).custom_flags(OFlags::DIRECT.bits() as i32).open(&self.path);
-        let mut source = Gather { current: &[], rest: parts };
-        let mut left: usize = parts.iter().map(|part| part.len()).sum();
-        BUFFER.with_borrow_mut(|buffer| {
-            let room = left.min(MAX_WRITE_BYTES) + BLOCK_BYTES;
-            if buffer.len() < room {
-                *buffer = vec![0; room.next_multiple_of(MAX_WRITE_BYTES / 8)];
-            }
-            let aligned = buffer.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+    pub fn write(&self, cached: &File, position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        let mut head = [0; BLOCK_BYTES];
+        let head = &mut head[..position as usize % BLOCK_BYTES];
+        let mut position = position - head.len() as u64;
+        // A file that damage has cut short gets a hole, as from any other write.
+        cached.read_at(head, position)?;
+        let mut left = head.len() + parts.iter().map(|part| part.len()).sum::<usize>();
+        let mut source = Gather { current: head, rest: parts };
+        with_buffer(left, |buffer| {
             while left > 0 {
-                let to_boundary = position.wrapping_neg() as usize % BLOCK_BYTES;
-                let is_whole = to_boundary == 0 && left >= BLOCK_BYTES;
-                let len = match to_boundary {
-                    0 if is_whole => (left - left % BLOCK_BYTES).min(MAX_WRITE_BYTES),
-                    0 => left,
-                    _ => left.min(to_boundary),
-                };
-                let bytes = &mut buffer[aligned..aligned + len];
+                let is_whole = left >= BLOCK_BYTES;
+                let len = if is_whole { (left - left % BLOCK_BYTES).min(buffer.len()) } else { left };
+                let bytes = &mut buffer[..len];
                 source.fill(bytes);
-                let direct = is_whole.then(|| self.file.get_or_init(|| open().ok()).as_ref()).flatten();
-                match direct.map(|file| file.write_all_at(bytes, position)) {
+                match is_whole
+                    .then(|| self.file(cached))
+                    .flatten()
+                    .map(|file| file.write_all_at(bytes, position))
+                {
                     // The disk's blocks are larger than ours.
                     Some(Err(error)) if error.kind() == ErrorKind::InvalidInput => {
                         cached.write_all_at(bytes, position)?
@@ -68,6 +54,50 @@ impl Direct {
             }
             Ok(())
         })
+    }
+
+    /// Adds to `into` what it can of a long range that is not in the page cache. The caller reads the rest, and so
+    /// also meets any error.
+    ///
+    /// One page stands for the range. Asking for that page brings it into the cache, so a second reader of the range
+    /// goes through the cache and leaves it there for a third, while a lone reader pushes nothing else out.
+    pub fn read_if_uncached(&self, cached: &File, position: u64, len: usize, into: &mut Vec<u8>) {
+        let is_uncached = || {
+            let sample = (position + BLOCK_BYTES as u64).next_multiple_of(MIN_READ_BYTES as u64 / 2);
+            preadv2(cached, &mut [IoSliceMut::new(&mut [0])], sample, ReadWriteFlags::NOWAIT)
+                == Err(Errno::AGAIN)
+        };
+        let Some(file) = (len >= MIN_READ_BYTES && is_uncached()).then(|| self.file(cached)).flatten() else {
+            return;
+        };
+        _ = with_buffer(len, |buffer| {
+            while into.len() < len {
+                let (at, left) = (position + into.len() as u64, len - into.len());
+                let skipped = at as usize % BLOCK_BYTES;
+                let asked = (skipped + left).next_multiple_of(BLOCK_BYTES).min(buffer.len());
+                let read = file.read_at(&mut buffer[..asked], at - skipped as u64)?;
+                into.extend_from_slice(buffer.get(skipped..read.min(skipped + left)).unwrap_or_default());
+                if read < asked {
+                    break;
+                }
+            }
+            Ok(())
+        });
+    }
+
+    fn file(&self, cached: &File) -> Option<&File> {
+        // Not by its name, which may be another file's by now.
+        let open = || {
+            let writes = fcntl_getfl(cached).ok()?.contains(OFlags::RDWR);
+            let path = format!("/proc/self/fd/{}", cached.as_raw_fd());
+            OpenOptions::new()
+                .read(true)
+                .write(writes)
+                .custom_flags(OFlags::DIRECT.bits() as i32)
+                .open(path)
+                .ok()
+        };
+        self.0.get_or_init(open).as_ref()
     }
 }
 
@@ -96,7 +126,7 @@ mod tests {
     use crate::{Fs, OsFs};
 
     #[test]
-    fn uncached_and_cached_writes_of_any_size_make_one_file() {
+    fn uncached_and_cached_writes_of_any_size_make_one_file_that_reads_back() {
         let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
         let (file, mut whole) = (OsFs.open(&dir.path().join("file"), Mode::Create).unwrap(), Vec::new());
         for round in 0..60 {
@@ -115,6 +145,11 @@ mod tests {
             let from = position.saturating_sub(5000);
             assert!(file.read_at(from, whole.len()).unwrap() == whole[from as usize..]);
         }
-        assert!(file.read_all().unwrap() == whole);
+        file.sync().unwrap();
+        for _ in 0..40 {
+            file.release(0..u32::MAX.into());
+            let (from, len) = (rng.usize(..whole.len()), rng.usize(..5 << 20));
+            assert!(file.read_at(from as u64, len).unwrap() == whole[from..whole.len().min(from + len)]);
+        }
     }
 }

@@ -5,6 +5,8 @@
 //! is atomic, and a write never harms bytes outside its own range.
 
 #[cfg(target_os = "linux")]
+mod aligned;
+#[cfg(target_os = "linux")]
 mod direct;
 #[cfg(feature = "simulated-disk")]
 mod hooked;

@@ -21,7 +21,7 @@ impl Fs for OsFs {
         Ok(Arc::new(OsFile {
             file: options.open(path)?,
             #[cfg(target_os = "linux")]
-            direct: super::direct::Direct::new(path.into()),
+            direct: Default::default(),
         }))
     }
 
@@ -108,6 +108,8 @@ impl File for OsFile {
     fn read_at(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
         // Reading into spare capacity saves zeroing the buffer first.
         let mut bytes = Vec::with_capacity(len);
+        #[cfg(target_os = "linux")]
+        self.direct.read_if_uncached(&self.file, position, len, &mut bytes);
         while bytes.len() < len {
             let at = position + bytes.len() as u64;
             if retry_on_intr(|| rustix::io::pread(&self.file, spare_capacity(&mut bytes), at))? == 0 {

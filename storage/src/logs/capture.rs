@@ -20,6 +20,7 @@ pub struct Capture {
     pub writes: Vec<Write>,
     /// To be synced once the writes are done.
     pub segments: Vec<Segment>,
+    producers: usize,
 }
 
 /// What a checkpoint stores and syncs for some logs.
@@ -27,6 +28,8 @@ pub struct Capture {
 pub struct Part {
     pub logs: Vec<StoredLog>,
     pub segments: Vec<Segment>,
+    /// How many those logs have, stored here or not.
+    pub producers: usize,
 }
 
 impl Capture {
@@ -42,6 +45,7 @@ impl Capture {
         let (producers, omits_some) = log.producers.capture(log.end, may_omit_producers);
         self.logs.push((StoredLog::new(id, Some(log)), producers, omits_some));
         log.changed_for = None;
+        self.producers += log.producers.len();
         self.writes.len() - writes + log.segments.len() + log.producers.len()
     }
 
@@ -50,7 +54,7 @@ impl Capture {
         disk.write(&self.writes)?;
         let deleted = self.deleted.into_iter().map(|id| StoredLog::new(id, None));
         let logs = self.logs.into_iter().map(|(log, producers, omits)| log.with_producers(&producers, omits));
-        Ok(Part { logs: deleted.chain(logs).collect(), segments: self.segments })
+        Ok(Part { logs: deleted.chain(logs).collect(), segments: self.segments, producers: self.producers })
     }
 }
 

@@ -18,6 +18,9 @@ use super::versioned;
 use crate::error::Context;
 use crate::{EntryLog, Error};
 
+/// The least that a stored producer takes.
+const MIN_PRODUCER_BYTES: u64 = 16;
+
 #[derive(Clone, Message)]
 pub struct Checkpoint {
     /// It holds every change up to this one, and none after it.
@@ -97,9 +100,12 @@ impl Checkpoints {
         Ok(())
     }
 
-    pub fn save(&mut self, disk: &Disk, checkpoint: Checkpoint) -> Result<(), Error> {
+    /// The logs in `checkpoint` have so many `producers`, listed or not.
+    pub fn save(&mut self, disk: &Disk, checkpoint: Checkpoint, producers: usize) -> Result<(), Error> {
         self.append(checkpoint)?;
-        if self.entries.size() > 3 * (self.complete_bytes + self.file_bytes)
+        // Folding takes much memory, and frees nothing while the entries grow only by new producers.
+        let live_bytes = self.complete_bytes.max(producers as u64 * MIN_PRODUCER_BYTES);
+        if self.entries.size() > 3 * (live_bytes + self.file_bytes)
             && let Some(complete) = load(&self.entries, &disk.root.join(Self::DIR))?
         {
             self.complete_bytes = complete.encoded_len() as u64;
@@ -110,10 +116,7 @@ impl Checkpoints {
     }
 
     fn append(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
-        let entry = versioned::encode(&checkpoint);
-        // The entry log makes another copy, and this may be large.
-        drop(checkpoint);
-        self.entries.append([entry])?;
+        self.entries.append([versioned::encode(&checkpoint)])?;
         self.entries.sync()
     }
 }
@@ -130,12 +133,13 @@ pub struct CheckpointJob {
 impl CheckpointJob {
     pub fn run(self, disk: &Disk) -> Result<(), Error> {
         let (mut checkpoint, mut segments) = (self.checkpoint, Vec::new());
+        let producers = self.parts.iter().map(|part| part.producers).sum();
         for part in self.parts {
             checkpoint.logs.extend(part.logs);
             segments.extend(part.segments);
         }
         disk.sync_segments(&segments)?;
-        self.checkpoints.lock().save(disk, checkpoint)?;
+        self.checkpoints.lock().save(disk, checkpoint, producers)?;
         segments.iter().for_each(|segment| disk.release(&segment.file, segment.size));
         // Logs that stay busy open their files again; the others are idle, and hold none.
         disk.close_files();

@@ -67,7 +67,7 @@ pub(super) enum Work {
         round: Round,
         sequences: Vec<(usize, u64)>,
     },
-    Write(Vec<Write>),
+    Write([Vec<Write>; 2]),
     Sync(Option<SyncJob>),
     Capture {
         capture: Capture,
@@ -115,8 +115,10 @@ impl Work {
                 round.write()?;
                 Outcome::Journaled(sequences)
             }
-            Work::Write(writes) => {
+            Work::Write([mut writes, lazy]) => {
                 disk.write(&writes)?;
+                disk.write_behind(&lazy)?;
+                writes.extend(lazy);
                 let by_log = writes.chunk_by(|a, b| a.file.partition == b.file.partition);
                 let last = by_log.filter_map(<[Write]>::last);
                 Outcome::Written(last.map(|write| (write.file.partition, write.sequence)).collect())

@@ -40,7 +40,7 @@ impl Default for Options {
         Self {
             shards: 1,
             journal_file_bytes: 16 << 20,
-            bulk_bytes: 256 << 10,
+            bulk_bytes: 128 << 10,
             checkpoint_journal_bytes: 64 << 20,
             checkpoint_log_bytes: 512 << 20,
             checkpoint_interval: Duration::from_secs(30),

@@ -1,6 +1,7 @@
 //! Reads. They are planned in memory, and those that need the disk run outside the owner's lock.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use raftline_proto::Offset;
 use raftline_proto::batch::{Batch, Header};
@@ -92,7 +93,7 @@ impl Log {
         segments.take_while(move |segment| from.max(segment.file.base) < tail_from).filter_map(
             move |segment| {
                 let mut extent = Extent::whole(segment);
-                if let Some(Write { entry, .. }) = tail.filter(|_| tail_from < segment.end) {
+                if let Some(entry) = tail.map(|write| &write.entry).filter(|_| tail_from < segment.end) {
                     (extent.size, extent.end) = (entry.position, entry.from);
                 }
                 if segment.truncated {
@@ -171,6 +172,7 @@ impl DiskRead {
 
     /// Blocks. If good batches precede damage, they are returned, and the next read reports it.
     pub fn run(self) -> Result<Vec<Batch>, ReadError> {
+        self.extents.iter().for_each(|extent| extent.file.has_readers.store(true, Ordering::Relaxed));
         let read = self.read();
         if self.is_stale() { Err(ReadError::Stale) } else { read }
     }

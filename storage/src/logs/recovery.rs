@@ -130,7 +130,7 @@ impl Logs {
         }
         let mut checkpoints = Checkpoints::open(&disk, options.checkpoint_file_bytes, checkpoint_bytes)?;
         if is_blank {
-            checkpoints.save(&disk, last.clone())?;
+            checkpoints.save(&disk, last.clone(), 0)?;
         }
         fs::create_dirs(&*fs, &disk.logs)?;
         fs::create_dirs(&*fs, &journal_dir)?;

@@ -66,7 +66,7 @@ impl<'a> Replay<'a> {
             (Change::Append(batch), Some(broken)) => {
                 let from = batch.header().base_offset;
                 let entry = SegmentEntry { position: segment_size, from, earlier_timestamp: i64::MAX, batch };
-                broken.later_writes.push(Write { sequence, file: broken.file.clone(), entry });
+                broken.later_writes.push(Write::new(sequence, &broken.file, entry));
             }
             (Change::Roll { base, .. }, None) if base > end => return Err(self.misfit(id)),
             (Change::Roll { serial, base, created_ms }, broken) => {
@@ -169,7 +169,7 @@ impl<'a> Replay<'a> {
                 if if self.is_cut_short { found < log.last_epoch() } else { found != epoch } {
                     return Err(cursor.damaged("a batch has the wrong leader epoch"));
                 }
-                let entry = log.add(0, batch, self.now.birth_ms()).entry;
+                let entry = log.add(0, batch, self.now.birth_ms()).entry.clone();
                 self.disk.write_index(&file, [&entry])?;
                 reached = entry.end_position();
                 // The tail must stay a suffix of the log, and nothing is read before the checkpoint.

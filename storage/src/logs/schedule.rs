@@ -11,11 +11,12 @@ use super::table::Table;
 /// The logs that one job writes behind the journal. Few, since urgent writes wait for the job.
 const LAZY_LOGS_PER_JOB: usize = 32;
 /// These bound the time for which taking and finishing a job hold the shard's lock.
-const LOGS_PER_JOB: usize = 256;
-const BATCHES_PER_JOB: usize = 4096;
-const BULKS_PER_SYNC_OF_A_COPY: u64 = 16;
-/// A disk needs several writes in flight to reach its rate. The shards share this many, and each has two at least.
-const SYNCS_AT_ONCE: usize = 8;
+const LOGS_PER_JOB: usize = 64;
+const BATCHES_PER_JOB: usize = 2048;
+const BULKS_PER_SYNC_OF_A_COPY: u64 = 32;
+/// A disk needs several writes in flight to reach its rate, but the more there are, the less each carries. The shards
+/// share this many, and each has two at least.
+const SYNCS_AT_ONCE: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Schedule {
@@ -51,17 +52,19 @@ impl Schedule {
             || (is_short_of_memory(table, options) && !self.lazy.waiting.is_empty())
     }
 
-    pub fn take_writes(&mut self, table: &Table, options: &Options) -> Vec<Write> {
+    /// Those that a durable end waits for, and those that only free memory.
+    pub fn take_writes(&mut self, table: &Table, options: &Options) -> [Vec<Write>; 2] {
         let lazy = if is_short_of_memory(table, options) { LAZY_LOGS_PER_JOB } else { 0 };
-        let mut logs = self.to_write.by_ref().take(LOGS_PER_JOB).chain(self.lazy.by_ref().take(lazy));
-        let mut writes = Vec::new();
-        while writes.len() < BATCHES_PER_JOB
-            && let Some(id) = logs.next()
-        {
-            let Some(pipeline) = table.get(id).and_then(|log| log.pipeline.as_ref()) else { continue };
-            writes.extend(pipeline.unwritten.iter().take(BATCHES_PER_JOB).cloned());
-        }
-        writes
+        [(&mut self.to_write, LOGS_PER_JOB), (&mut self.lazy, lazy)].map(|(logs, count)| {
+            let (mut logs, mut writes) = (logs.take(count), Vec::new());
+            while writes.len() < BATCHES_PER_JOB
+                && let Some(id) = logs.next()
+            {
+                let Some(pipeline) = table.get(id).and_then(|log| log.pipeline.as_ref()) else { continue };
+                writes.extend(pipeline.unwritten.iter().take(BATCHES_PER_JOB).cloned());
+            }
+            writes
+        })
     }
 
     /// Queues the log for whatever it still needs, after a job has written some of it.
@@ -89,10 +92,13 @@ impl Schedule {
 
     /// One log's. In a job of several all would wait for the last, and none would gather more meanwhile.
     pub fn take_sync(&mut self, table: &mut Table, options: &Options) -> Option<SyncJob> {
+        // While the disk is busy, writing a batch twice costs more than a small sync does.
+        let is_busy = !self.syncing.is_empty() || self.to_sync.waiting.len() > 1;
+        let worth_a_sync = options.bulk_bytes / if is_busy { 2 } else { 1 };
         let take = |id, log: &mut Log| {
             let pipeline = log.pipeline.as_mut().filter(|one| one.wants_sync(copy_bytes(options)))?;
             pipeline.copied_bytes = 0;
-            pipeline.is_bulk = pipeline.usage.unwritten >= options.bulk_bytes;
+            pipeline.is_bulk = pipeline.usage.unwritten >= worth_a_sync;
             let writes = Vec::from_iter(pipeline.unwritten.iter().take(BATCHES_PER_JOB).cloned());
             let mut files = pipeline.unsynced.clone();
             writes.iter().for_each(|write| Unsynced::add(&mut files, write));

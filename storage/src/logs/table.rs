@@ -15,7 +15,7 @@ use super::state::{Segment, SegmentFile, Usage};
 
 /// Bounds the time for which one capture holds the shard's lock. A log counts as [`ITEMS_PER_LOG`], and each of its
 /// segments, producers and unwritten batches as one.
-const ITEMS_PER_CAPTURE: usize = 4096;
+const ITEMS_PER_CAPTURE: usize = 2048;
 const ITEMS_PER_LOG: usize = 16;
 
 #[derive(Debug, Default)]

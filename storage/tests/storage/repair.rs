@@ -30,7 +30,11 @@ fn the_loss_of_the_journals_last_block_of_records_is_noticed() {
     rig.fill(11, 10);
     rig.wait(1);
     rig.fs.cut_power();
-    rig.fs.open(&rig.files("journal", "")[0], Mode::Write).unwrap().write_at(10 * 4096, &[&[0; 4096]]).unwrap();
+    rig.fs
+        .open(&rig.files("journal", "")[0], Mode::Write)
+        .unwrap()
+        .write_at(10 * 4096, &[&[0; 4096]])
+        .unwrap();
     assert!(matches!(rig.try_open(), Err(Error::Damaged { .. })));
 }
 

@@ -38,6 +38,11 @@ impl LeaderOutput {
         self.size >= MESSAGE_BYTES || self.updates.len() >= MESSAGE_UPDATES
     }
 
+    /// For one more turn. A long vector takes long to grow, which must not happen under a shard's lock.
+    pub(crate) fn make_room(&mut self) {
+        self.updates.reserve(self.updates.len().min(2 * PARTITIONS_PER_TURN));
+    }
+
     fn add(&mut self, update: Update) {
         self.size += match update.ending {
             None => UPDATE_BYTES + update.batches.iter().map(|batch| batch.len()).sum::<usize>(),

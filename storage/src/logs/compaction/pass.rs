@@ -335,7 +335,7 @@ impl Output {
     fn add(&mut self, batch: Batch, appended_ms: i64, run: &Run) -> Result<(), Stop> {
         // A copy, since a slice would keep the whole buffer of its read in memory.
         let entry = self.segment.add(batch.detached(), appended_ms);
-        self.unwritten.push(Write { sequence: 0, file: self.segment.file.clone(), entry });
+        self.unwritten.push(Write::new(0, &self.segment.file, entry));
         let is_due = self.unwritten_bytes() >= FLUSH_BYTES || self.unwritten.len() >= FLUSH_BATCHES;
         if is_due { self.flush(run) } else { Ok(()) }
     }

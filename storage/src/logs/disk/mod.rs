@@ -29,6 +29,15 @@ const RELEASE_STEP: u64 = 2 << 20;
 
 /// Below this, waiting for the disk once more costs more than the page cache does.
 const MIN_UNCACHED_BYTES: u64 = 64 << 10;
+const MIN_WRITE_OUT_BYTES: u64 = 48 << 10;
+
+/// When a write is to reach the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Urgency {
+    Now,
+    Soon,
+    Later,
+}
 
 type Handles = BTreeMap<(u64, FileKind), Arc<dyn File>>;
 
@@ -123,15 +132,22 @@ impl Disk {
 
     /// Writes entries and their index slots, with one call for each run of neighbours.
     pub fn write(&self, writes: &[Write]) -> Result<(), Error> {
-        self.write_runs(writes, false)
+        self.write_runs(writes, Urgency::Later)
     }
 
-    /// As [`write`](Self::write), for entries that are synced next. Those of a follower bypass the page cache.
+    /// As [`write`](Self::write), for entries that are synced next. They bypass the page cache, unless a reader has
+    /// fallen so far behind that it needed this file.
     pub fn write_to_sync(&self, writes: &[Write]) -> Result<(), Error> {
-        self.write_runs(writes, true)
+        self.write_runs(writes, Urgency::Now)
     }
 
-    fn write_runs(&self, writes: &[Write], syncs: bool) -> Result<(), Error> {
+    /// As [`write`](Self::write), for entries that the journal holds. The kernel is told to start writing long runs out,
+    /// which leaves less for a checkpoint to sync while the journal waits behind it.
+    pub fn write_behind(&self, writes: &[Write]) -> Result<(), Error> {
+        self.write_runs(writes, Urgency::Soon)
+    }
+
+    fn write_runs(&self, writes: &[Write], urgency: Urgency) -> Result<(), Error> {
         let adjacent = |a: &Write, b: &Write| {
             a.file.serial == b.file.serial && a.entry.end_position() == b.entry.position
         };
@@ -148,12 +164,16 @@ impl Disk {
                 parts.push(write.entry.batch.bytes());
             }
             let (start, end) = (first.entry.position, last.entry.end_position());
-            let is_uncached = syncs
+            let is_uncached = urgency == Urgency::Now
                 && end - start >= MIN_UNCACHED_BYTES
-                && (file.is_copy.load(Ordering::Relaxed) || std::env::var_os("XLEADER").is_some());
+                && (file.is_copy.load(Ordering::Relaxed) || !file.has_readers.load(Ordering::Relaxed));
             self.change(file, FileKind::Log, "write", |log| match is_uncached {
                 true => log.write_uncached(start, &parts),
-                false => log.write_at(start, &parts),
+                false => log.write_at(start, &parts).map(|()| {
+                    if urgency == Urgency::Soon && end - start >= MIN_WRITE_OUT_BYTES {
+                        log.release(start..end);
+                    }
+                }),
             })?;
             self.write_index(file, run.iter().map(|write| &write.entry))?;
             *written = if written.end == start { written.start } else { start }..end;

@@ -17,8 +17,7 @@ use crate::{Error, File, Fs, checksum};
 
 const SECTOR: usize = 512;
 const HEADER_LEN: usize = 24;
-/// Few, since rounds wait behind each write.
-const ZERO_BLOCKS_PER_WRITE: u64 = 64;
+const ZERO_BLOCKS_PER_SYNC: u64 = 1024;
 static ZEROS: [u8; BLOCK_BYTES] = [0; _];
 
 fn path(dir: &Path, generation: u64) -> PathBuf {
@@ -100,13 +99,15 @@ impl Prepare {
         }
         let handle = fs.open(&new, Mode::Create).context("create", &new)?;
         let mut size = handle.size().context("read", &new)?;
-        // Real zeros, since the first write to merely reserved space must sync metadata too.
+        // Real zeros, since the first write to merely reserved space must sync metadata too. Rounds wait
+        // behind each sync: smaller ones would delay many rounds, and larger ones would delay a few for long.
         while size < self.capacity {
-            let blocks = (self.capacity - size).div_ceil(BLOCK_BYTES as u64).min(ZERO_BLOCKS_PER_WRITE);
-            handle.write_uncached(size, &vec![&ZEROS[..]; blocks as usize]).context("write", &new)?;
+            let blocks = (self.capacity - size).div_ceil(BLOCK_BYTES as u64).min(ZERO_BLOCKS_PER_SYNC);
+            handle.write_at(size, &vec![&ZEROS[..]; blocks as usize]).context("write", &new)?;
+            handle.sync().context("sync", &new)?;
             size += blocks * BLOCK_BYTES as u64;
         }
-        handle.sync().context("sync", &new)?;
+        handle.release(0..size);
         fs.sync_dir(&self.dir).context("sync", &self.dir)?;
         Ok(JournalFile { generation: self.generation, capacity: size, handle, path: new.into() })
     }

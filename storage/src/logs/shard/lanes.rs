@@ -10,7 +10,7 @@ use crate::logs::journal::Change;
 use crate::logs::state::Unsynced;
 
 /// Bounds the time for which catching up holds the shard's lock.
-const LOGS_PER_STEP: usize = 256;
+const LOGS_PER_STEP: usize = 64;
 
 impl LogShard {
     /// Tells the store what has changed. Nothing becomes durable until then, so the owner must call this before it

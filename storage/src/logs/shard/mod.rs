@@ -29,7 +29,7 @@ use crate::Error;
 use crate::fs::BLOCK_BYTES;
 
 /// While a log takes bulk appends, a batch of this part of `bulk_bytes` counts as one too.
-const BULK_FRACTION: u64 = 8;
+const BULK_FRACTION: u64 = 4;
 
 #[derive(Debug)]
 pub struct LogShard {
@@ -178,7 +178,9 @@ impl LogShard {
         }
         let (sequence, max_producers) = (self.outbox.next_sequence(), self.store.options.max_producers);
         let is_first = self.table.change(id, |log| {
+            let producers = log.producers.len();
             let write = log.add(sequence, batch, now.birth_ms());
+            self.outbox.on_new_producers(log.producers.len().saturating_sub(producers));
             log.producers.limit(max_producers);
             write.file.is_copy.store(config.is_copy, Relaxed);
             if need == Need::Journal {

@@ -2,12 +2,16 @@
 
 use std::collections::VecDeque;
 
+use bytes::BytesMut;
 use raftline_proto::{PartitionId, SegmentedBuf};
 
 use crate::logs::disk::Garbage;
 use crate::logs::journal::{Change, Head};
 use crate::logs::store::Report;
 use crate::logs::table::Table;
+
+/// What a new producer counts for towards the next checkpoint. That bounds how many one checkpoint must copy.
+const BYTES_PER_NEW_PRODUCER: u64 = 8 << 10;
 
 #[derive(Debug)]
 pub struct Outbox {
@@ -19,6 +23,8 @@ pub struct Outbox {
     is_in_line_to_compact: bool,
     /// The logs with ops that may not be durable yet, by the ops' numbers.
     awaiting: VecDeque<(u64, PartitionId)>,
+    /// The next report's ops probably take as much, and a buffer that grows is copied.
+    last_ops_bytes: usize,
 }
 
 impl Outbox {
@@ -29,6 +35,7 @@ impl Outbox {
             has_reported: [false; 2],
             is_in_line_to_compact: false,
             awaiting: VecDeque::new(),
+            last_ops_bytes: 0,
         }
     }
 
@@ -40,7 +47,7 @@ impl Outbox {
     /// Where to encode the op with this head.
     pub fn ops_for(&mut self, head: Head) -> &mut SegmentedBuf {
         self.awaiting.push_back((head.sequence, head.partition));
-        self.report.ops.get_or_insert_default()
+        self.report.ops.get_or_insert_with(|| BytesMut::with_capacity(self.last_ops_bytes).into())
     }
 
     /// Returns the change's number.
@@ -58,6 +65,10 @@ impl Outbox {
     pub fn on_append(&mut self, bytes: u64) {
         self.report.changes.appended += bytes;
         self.on_consumed(bytes);
+    }
+
+    pub fn on_new_producers(&mut self, count: usize) {
+        self.report.changes.appended += count as u64 * BYTES_PER_NEW_PRODUCER;
     }
 
     pub fn on_consumed(&mut self, bytes: u64) {
@@ -102,6 +113,7 @@ impl Outbox {
         let next = Report { sequence: self.sequence, usage: [table.usage; 2], ..Report::default() };
         let mut report = std::mem::replace(&mut self.report, next);
         (report.sequence, report.usage[1]) = (self.sequence, table.usage);
+        self.last_ops_bytes = report.ops.as_mut().map_or(self.last_ops_bytes, |ops| ops.tail().len());
         [report.changes.has_logs, report.changes.has_garbage] = changes;
         report.wants_compaction = (compacts != self.is_in_line_to_compact).then_some(compacts);
         (self.has_reported, self.is_in_line_to_compact) = (changes, compacts);

@@ -231,7 +231,7 @@ impl Log {
         let entry = segment.add(batch, unix_ms);
         self.end = segment.end;
         self.size += entry.end_position() - entry.position;
-        Write { sequence, file: segment.file.clone(), entry }
+        Write::new(sequence, &segment.file, entry)
     }
 
     /// Returns the segments that leave the log.

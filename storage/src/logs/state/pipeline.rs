@@ -35,14 +35,31 @@ struct Step {
     end: Offset,
 }
 
+/// The tail, the unwritten batches and the jobs share one.
 #[derive(Clone, Debug)]
-pub struct Write {
+pub struct Write(Arc<Placed>);
+
+/// A batch, and where it goes.
+#[derive(Debug)]
+pub struct Placed {
     pub sequence: u64,
     pub file: Arc<SegmentFile>,
     pub entry: SegmentEntry,
 }
 
+impl std::ops::Deref for Write {
+    type Target = Placed;
+
+    fn deref(&self) -> &Placed {
+        &self.0
+    }
+}
+
 impl Write {
+    pub fn new(sequence: u64, file: &Arc<SegmentFile>, entry: SegmentEntry) -> Write {
+        Write(Arc::new(Placed { sequence, file: file.clone(), entry }))
+    }
+
     fn weight(&self) -> u64 {
         self.entry.batch.header().len as u64 + OVERHEAD_BYTES
     }

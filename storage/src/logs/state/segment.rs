@@ -77,13 +77,15 @@ pub struct SegmentFile {
     pub bookmarks: Mutex<Bookmarks>,
     /// Its last batch came from a leader, so no consumer reads it here.
     pub is_copy: AtomicBool,
+    /// A consumer or a follower has read it, and so is too far behind for the batches in memory.
+    pub has_readers: AtomicBool,
     /// How much of it was released from the page cache, in steps.
     pub released: AtomicU32,
 }
 
 impl SegmentFile {
     pub fn new(partition: PartitionId, base: Offset, serial: u64, name_is_durable: bool) -> Arc<Self> {
-        let (version, sync_failure, written, bookmarks, is_copy, released) = Default::default();
+        let (version, sync_failure, written, bookmarks, is_copy, has_readers, released) = Default::default();
         Arc::new(Self {
             partition,
             base,
@@ -94,6 +96,7 @@ impl SegmentFile {
             written,
             bookmarks,
             is_copy,
+            has_readers,
             released,
         })
     }
