@@ -63,7 +63,7 @@ LOADS = {
     "tls-production": Load("production, with TLS and logins", production.measure, True, RELEASE),
     "partitions": Load("10,000 partitions created, written and idle", steps.many_partitions),
     "producers": Load("10,000 short-lived producers", producers.measure),
-    "compaction": Load("compaction of some keys, and of 8 times as many", compaction.measure),
+    "compaction": Load("compaction of some keys, and of 8 times as many", compaction.measure, spares=RELEASE),
     "stages": Load("with 16 shards, the busiest lock or serial stage", cores.stages, True),
     "holds": Load("with 16 shards and 100,000 partitions, the longest hold of a lock", cores.longest_hold),
 }

@@ -14,10 +14,10 @@ use raftline_proto::{
 use raftline_storage::LogConfig;
 use smallvec::SmallVec;
 
+use super::common::{PARTITIONS_PER_TURN, TopicBytes};
 use super::effect::Effect;
 use super::host::{Host, log_config};
 use super::log_summary::Event;
-use super::shards::{PARTITIONS_PER_TURN, TopicBytes};
 
 /// The partitions that this shard follows, and what it has to tell each of their leaders.
 #[derive(Default)]

@@ -10,8 +10,9 @@ use raftline_proto::shards::by_shard;
 use raftline_proto::{BrokerId, Error, ShardSet};
 use raftline_storage::Store;
 
+use crate::common::PARTITIONS_PER_TURN;
 use crate::follower::VerifiedUpdate;
-use crate::shards::{PARTITIONS_PER_TURN, Shards};
+use crate::shards::Shards;
 
 /// How many bytes of batches a leader may have on their way on one stream.
 const WINDOW_BYTES: u64 = 8 << 20;

@@ -7,9 +7,9 @@ use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
 use raftline_storage::{Durability, LogConfig, LogShard};
 
 use super::admit;
+use super::common::Common;
 use super::effect::Effect;
 use super::log_summary::{Event, LogSummary};
-use super::shards::Common;
 
 pub(super) struct Host {
     pub id: BrokerId,

@@ -7,9 +7,10 @@ use raftline_proto::internal::{FollowerMessage, Hello};
 use raftline_proto::shards::{MAX_SHARDS, by_shard};
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, Now, PartitionId, ShardSet};
 
+use crate::common::{Common, PARTITIONS_PER_TURN};
 use crate::leader_stream::{LeaderOutput, LeaderStreamId, Origin};
 use crate::replicas::Replicas;
-use crate::shards::{Common, PARTITIONS_PER_TURN, Shards};
+use crate::shards::Shards;
 
 /// Bounds what a follower can grant at once, so that no sum overflows.
 const MAX_GRANT_BYTES: u64 = 1 << 30;

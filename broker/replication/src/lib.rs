@@ -28,6 +28,7 @@
 
 mod admit;
 mod cleanup;
+mod common;
 pub mod condition;
 mod effect;
 mod follower;

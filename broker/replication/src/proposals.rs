@@ -4,9 +4,9 @@ use raftline_proto::internal::PartitionProposal;
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::{PartitionEpoch, PartitionId, PartitionMap, PartitionSet};
 
+use super::common::PARTITIONS_PER_TURN;
 use super::effect::Effect;
 use super::host::Host;
-use super::shards::PARTITIONS_PER_TURN;
 
 #[derive(Default)]
 pub(super) struct Proposals {

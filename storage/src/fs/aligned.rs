@@ -1,30 +1,48 @@
-//! Each thread's buffer for direct I/O. It lasts as long as its thread.
+//! Buffers for direct I/O.
+//!
+//! Threads share the large ones, so there are no more of those than transfers at once. Each lasts as long as the
+//! thread that made it, and threads end when they are idle.
 
 use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
+use std::sync::{Arc, Weak};
 
 use memmap2::{Advice, MmapMut};
 use parking_lot::Mutex;
 use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
-/// A thread that moves no more than this at once has no need of a huge page.
+/// A transfer of up to this size has no need of a huge page.
 const SMALL_BYTES: usize = 64 << 10;
 
+/// The large buffers that nobody uses now.
+static FREE: Mutex<Vec<Weak<Mutex<Buffer>>>> = Mutex::new(Vec::new());
+
 thread_local! {
-    static BUFFER: RefCell<Option<Buffer>> = const { RefCell::new(None) };
+    static SMALL: RefCell<Option<Buffer>> = const { RefCell::new(None) };
+    static MADE_HERE: RefCell<Vec<Arc<Mutex<Buffer>>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Lends out whole, aligned blocks: `wanted` bytes or more, up to a huge page.
 pub fn with_buffer<T>(wanted: usize, work: impl FnOnce(&mut [u8]) -> io::Result<T>) -> io::Result<T> {
-    BUFFER.with_borrow_mut(|buffer| {
-        let buffer = match buffer {
-            Some(buffer) if buffer.range.len() >= wanted.min(HUGE_PAGE_BYTES) => buffer,
-            _ => buffer.insert(if wanted > SMALL_BYTES { Buffer::large() } else { Buffer::small() }?),
-        };
-        work(&mut buffer.map[buffer.range.clone()])
-    })
+    if wanted <= SMALL_BYTES {
+        return SMALL.with_borrow_mut(|small| match small {
+            Some(buffer) => work(buffer.blocks()),
+            None => work(small.insert(Buffer::small()?).blocks()),
+        });
+    }
+    let buffer = match std::iter::from_fn(|| FREE.lock().pop()).find_map(|free| free.upgrade()) {
+        Some(buffer) => buffer,
+        None => {
+            let buffer = Arc::new(Mutex::new(Buffer::large()?));
+            MADE_HERE.with_borrow_mut(|made| made.push(buffer.clone()));
+            buffer
+        }
+    };
+    let result = work(buffer.lock().blocks());
+    FREE.lock().push(Arc::downgrade(&buffer));
+    result
 }
 
 struct Buffer {
@@ -33,6 +51,10 @@ struct Buffer {
 }
 
 impl Buffer {
+    fn blocks(&mut self) -> &mut [u8] {
+        &mut self.map[self.range.clone()]
+    }
+
     fn small() -> io::Result<Buffer> {
         Ok(Buffer { map: MmapMut::map_anon(SMALL_BYTES)?, range: 0..SMALL_BYTES })
     }

@@ -115,7 +115,7 @@ impl AsideSegment {
     /// Each verified, up to the first damage.
     pub fn batches(&self) -> impl Iterator<Item = Result<Batch, ReadError>> {
         let AsideFile { file, size, .. } = &self.found;
-        let mut rest = Some(Cursor::new(&self.disk, file, Place::first(file), *size));
+        let mut rest = Some(Cursor::new(&self.disk, file, Place::first(file.base), *size));
         std::iter::from_fn(move || match rest.take()? {
             Ok(cursor) if cursor.place().position == *size => None,
             Ok(mut cursor) => {

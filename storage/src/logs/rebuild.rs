@@ -225,7 +225,7 @@ fn scan(
 ) -> Result<(), Error> {
     let path = disk.path(file, FileKind::Log);
     let size = disk.fs.open(&path, Mode::Read).and_then(|file| file.size()).context("read", &path)?;
-    let read = Cursor::new(disk, file, Place::first(file), size).and_then(|mut cursor| {
+    let read = Cursor::new(disk, file, Place::first(file.base), size).and_then(|mut cursor| {
         while cursor.place().position < size && each(cursor.take()?.batch)? {}
         Ok(())
     });

@@ -9,11 +9,11 @@ use raftline_storage::{Damage, DiskRead, Read, ReadError};
 
 use super::stream::{LeaderStreamId, bytes_in, restart};
 use super::{LeaderStreams, replaced};
+use crate::common::PARTITIONS_PER_TURN;
 use crate::effect::Effect;
 use crate::host::Host;
 use crate::leader::Leader;
 use crate::led::LedPartitions;
-use crate::shards::PARTITIONS_PER_TURN;
 
 /// What one partition may send before the next has its turn.
 const TURN_BYTES: usize = 1 << 20;

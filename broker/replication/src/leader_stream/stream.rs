@@ -8,8 +8,8 @@ use raftline_proto::internal::{Restart, Update};
 use raftline_proto::{BrokerEpoch, BrokerId, PartitionId};
 use raftline_storage::Log;
 
+use crate::common::TopicBytes;
 use crate::leader::{Link, Marks};
-use crate::shards::TopicBytes;
 
 /// Names one stream, so that a replaced one is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -7,9 +7,9 @@ use raftline_proto::{Now, PartitionId};
 
 use super::Replicas;
 use crate::cleanup;
+use crate::common::PARTITIONS_PER_TURN;
 use crate::high_watermark::advance_high_watermark;
 use crate::leader_log::LeaderLog;
-use crate::shards::PARTITIONS_PER_TURN;
 
 #[derive(Default)]
 pub(super) struct Chores {

@@ -16,6 +16,7 @@ use raftline_storage::{Damage, Done, LogShard};
 use self::chores::Chores;
 use self::roles::Inactive;
 use crate::cleanup::Expired;
+use crate::common::Common;
 use crate::effect::Effect;
 use crate::follower::{FollowerStreams, VerifiedUpdate};
 use crate::high_watermark::advance_high_watermark;
@@ -26,7 +27,6 @@ use crate::led::LedPartitions;
 use crate::proposals::Proposals;
 use crate::refusals::Refusals;
 use crate::schedule::{Schedule, Timings};
-use crate::shards::Common;
 
 /// The replicas of one shard. Each hosted partition is in exactly one of `led`, `follower_streams` and `inactive`.
 pub struct Replicas {

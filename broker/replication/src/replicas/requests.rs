@@ -7,12 +7,12 @@ use raftline_proto::{Error, LeaderEpoch, Now, Offset, PartitionId};
 use raftline_storage::{Log, Read, Sequence, Transaction};
 
 use super::Replicas;
+use crate::common::PARTITIONS_PER_TURN;
 use crate::effect::{Effect, Ticket};
 use crate::leader_log::LeaderLog;
 use crate::led::{Leadership, LogBounds};
 use crate::probe::{Probe, Proof};
 use crate::read::{Fetched, Isolation, OffsetLookup, Position, Reader};
-use crate::shards::PARTITIONS_PER_TURN;
 use crate::transactions::{self, TransactionResult, VerificationGuard};
 use crate::waiters::Acks;
 use crate::{cleanup, produce};

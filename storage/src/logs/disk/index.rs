@@ -46,7 +46,7 @@ pub fn seek(disk: &Disk, file: &SegmentFile, size: u64, is_early: impl Fn(&Place
 }
 
 fn search(disk: &Disk, file: &SegmentFile, size: u64, is_early: &impl Fn(&Place) -> bool) -> Option<Place> {
-    let (mut low, mut high, mut found) = (0, slot_count(size), Place::first(file));
+    let (mut low, mut high, mut found) = (0, slot_count(size), Place::first(file.base));
     if high == 0 {
         return Some(found);
     }
@@ -72,7 +72,7 @@ fn search(disk: &Disk, file: &SegmentFile, size: u64, is_early: &impl Fn(&Place)
 /// Stops quietly at damage, which the read itself reports if it gets that far.
 fn rebuild(disk: &Disk, file: &SegmentFile, size: u64, is_early: &impl Fn(&Place) -> bool) -> Place {
     tracing::warn!(path = ?disk.path(file, FileKind::Index), "rebuilding a missing or damaged index");
-    let mut found = Place::first(file);
+    let mut found = Place::first(file.base);
     let Ok(mut cursor) = Cursor::new(disk, file, found, size) else { return found };
     let mut writable = true;
     while cursor.place().position < size {

@@ -2,8 +2,6 @@
 
 use raftline_proto::Offset;
 
-use super::SegmentFile;
-
 /// More readers than this in one segment go through its index again.
 const MAX_BOOKMARKS: usize = 8;
 
@@ -16,8 +14,8 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn first(file: &SegmentFile) -> Place {
-        Place { position: 0, from: file.base, earlier_timestamp: -1 }
+    pub fn first(base: Offset) -> Place {
+        Place { position: 0, from: base, earlier_timestamp: -1 }
     }
 }
 
