@@ -1,8 +1,7 @@
 //! What the replicas ask their caller to do.
 
+use crate::stream_id::LeaderStreamId;
 use raftline_proto::{BrokerId, Error, Offset, PartitionId};
-
-use crate::leader_stream::LeaderStreamId;
 
 /// The caller's name for one call of [`Replicas::produce`](crate::Replicas::produce).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -11,9 +11,9 @@ use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, Offset, PartitionE
 use raftline_storage::Log;
 use smallvec::SmallVec;
 
-use super::leader_stream::LeaderStreamId;
 use super::throttle::Allowance;
 use super::waiters::Waiters;
+use crate::stream_id::LeaderStreamId;
 
 /// A follower outside the ISR that is at most this far behind makes the high watermark wait for
 /// it. Under steady writes it could otherwise chase the watermark for ever.

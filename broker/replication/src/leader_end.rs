@@ -8,9 +8,10 @@ use raftline_proto::shards::{MAX_SHARDS, by_shard};
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, Now, PartitionId, ShardSet};
 
 use crate::common::{Common, PARTITIONS_PER_TURN};
-use crate::leader_stream::{LeaderOutput, LeaderStreamId, Origin};
+use crate::leader_stream::{LeaderOutput, Origin};
 use crate::replicas::Replicas;
 use crate::shards::Shards;
+use crate::stream_id::LeaderStreamId;
 
 /// Bounds what a follower can grant at once, so that no sum overflows.
 const MAX_GRANT_BYTES: u64 = 1 << 30;

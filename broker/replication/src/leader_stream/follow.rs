@@ -6,11 +6,12 @@ use raftline_proto::{LeaderEpoch, Now, Offset, PartitionId};
 use raftline_storage::Log;
 
 use super::LeaderStreams;
-use super::stream::{LeaderStreamId, restart};
+use super::stream::restart;
 use crate::effect::Effect;
 use crate::host::Host;
 use crate::leader::{Link, Marks};
 use crate::led::LedPartitions;
+use crate::stream_id::LeaderStreamId;
 use crate::throttle::Allowance;
 
 /// What a follower must do before it can continue from where its log ends, if anything.

@@ -19,11 +19,11 @@ use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, PartitionId};
 pub(crate) use self::send::Polled;
 pub use self::send::{LeaderOutput, LeaderRead, LeaderReadDone};
 use self::stream::LeaderStream;
-pub use self::stream::LeaderStreamId;
 pub(crate) use self::stream::Origin;
 use crate::effect::Effect;
 use crate::host::Host;
 use crate::leader::{FollowerProgress, Leader};
+use crate::stream_id::LeaderStreamId;
 
 #[derive(Default)]
 pub(crate) struct LeaderStreams {

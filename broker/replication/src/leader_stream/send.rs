@@ -7,13 +7,14 @@ use raftline_proto::internal::Update;
 use raftline_proto::{Error, Now, Offset, PartitionId};
 use raftline_storage::{Damage, DiskRead, Read, ReadError};
 
-use super::stream::{LeaderStreamId, bytes_in, restart};
+use super::stream::{bytes_in, restart};
 use super::{LeaderStreams, replaced};
 use crate::common::PARTITIONS_PER_TURN;
 use crate::effect::Effect;
 use crate::host::Host;
 use crate::leader::Leader;
 use crate::led::LedPartitions;
+use crate::stream_id::LeaderStreamId;
 
 /// What one partition may send before the next has its turn.
 const TURN_BYTES: usize = 1 << 20;

@@ -5,23 +5,12 @@ use std::collections::{BTreeSet, VecDeque};
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::update::Ending;
 use raftline_proto::internal::{Restart, Update};
-use raftline_proto::{BrokerEpoch, BrokerId, PartitionId};
+use raftline_proto::{BrokerEpoch, PartitionId};
 use raftline_storage::Log;
 
 use crate::common::TopicBytes;
 use crate::leader::{Link, Marks};
-
-/// Names one stream, so that a replaced one is ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LeaderStreamId {
-    pub follower: BrokerId,
-    pub(crate) number: u64,
-}
-
-impl LeaderStreamId {
-    pub(super) const FIRST: LeaderStreamId = LeaderStreamId { follower: BrokerId(0), number: 0 };
-    pub(super) const LAST: LeaderStreamId = LeaderStreamId { follower: BrokerId(u32::MAX), number: u64::MAX };
-}
+use crate::stream_id::LeaderStreamId;
 
 /// What the follower says of a stream as it opens it.
 #[derive(Clone, Copy, Debug)]

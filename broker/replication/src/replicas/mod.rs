@@ -22,11 +22,12 @@ use crate::follower::{FollowerStreams, VerifiedUpdate};
 use crate::high_watermark::advance_high_watermark;
 use crate::host::Host;
 use crate::leader_log::LeaderLog;
-use crate::leader_stream::{LeaderOutput, LeaderReadDone, LeaderStreamId, LeaderStreams, Origin, Polled};
+use crate::leader_stream::{LeaderOutput, LeaderReadDone, LeaderStreams, Origin, Polled};
 use crate::led::LedPartitions;
 use crate::proposals::Proposals;
 use crate::refusals::Refusals;
 use crate::schedule::{Schedule, Timings};
+use crate::stream_id::LeaderStreamId;
 
 /// The replicas of one shard. Each hosted partition is in exactly one of `led`, `follower_streams` and `inactive`.
 pub struct Replicas {
