@@ -27,13 +27,13 @@ fn set_aside(rig: &Rig) -> Vec<Batch> {
 #[test]
 fn the_loss_of_the_journals_last_block_of_records_is_noticed() {
     let mut rig = Rig::new();
-    rig.fill(11, 10);
+    rig.fill(3, 10);
     rig.wait(1);
     rig.fs.cut_power();
     rig.fs
         .open(&rig.files("journal", "")[0], Mode::Write)
         .unwrap()
-        .write_at(10 * 4096, &[&[0; 4096]])
+        .write_at(2 * 4096, &[&[0; 4096]])
         .unwrap();
     assert!(matches!(rig.try_open(), Err(Error::Damaged { .. })));
 }

@@ -49,6 +49,10 @@ impl Group {
             return self.sync_consumer(sync, ticket, out, now);
         }
         self.identify_in(&sync.member, sync.generation)?;
+        // A group that has just turned classic has neither until its members have joined again.
+        if self.leader.is_empty() && self.protocol.is_empty() {
+            return Err(self.rebalancing());
+        }
         let differs =
             |claimed: &Option<String>, actual: &str| claimed.as_ref().is_some_and(|one| one != actual);
         if differs(&sync.protocol_type, &self.protocol_type) || differs(&sync.protocol, &self.protocol) {

@@ -7,6 +7,7 @@ use raftline_proto::{BrokerId, PartitionId, TopicId};
 use super::consumer_rig::*;
 use super::rig::*;
 use crate::group::GroupState::*;
+use crate::group::SyncRequest;
 
 #[test]
 fn a_classic_group_changes_over_member_by_member_and_no_partition_moves_before_it_is_let_go() {
@@ -137,6 +138,23 @@ fn a_group_turns_classic_once_its_classic_members_have_caught_up_and_then_elects
     }
     let tickets = [&a, &b].map(|member| rig.join(again(member)).unwrap());
     assert_eq!((rig.joined(tickets[0]).generation, rig.joined(tickets[0]).members.len()), (epoch + 1, 2));
+}
+
+#[test]
+fn a_sync_that_is_repeated_after_it_has_turned_the_group_classic_is_told_to_join_again() {
+    let mut rig = Rig::new();
+    let [mut a, mut b] = rig.classic_pair(["a", "b"]);
+    rig.ask(joining("c")).unwrap();
+    rig.ask(brief("c", ConsumerBeat::LEAVE)).unwrap();
+    rig.wait(SECOND);
+    rig.round(&mut a, &[]).unwrap();
+    assert_eq!(rig.kind(), GroupType::Consumer);
+    let (generation, _) = rig.round(&mut b, &[]).unwrap();
+    rig.fail_over();
+    let protocol = Some(request("b").protocols[0].name.clone());
+    let sync = SyncRequest { group: "g".into(), member: b, generation, protocol, ..Default::default() };
+    let refusal = rig.call(|core, ticket, _, now| core.sync(sync, ticket, now)).err().map(|error| error.code);
+    assert_eq!((rig.kind(), refusal), (GroupType::Classic, Some(RebalanceInProgress)));
 }
 
 #[test]
