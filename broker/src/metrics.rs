@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use raftline_proto::ErrorCode;
 use raftline_proto::internal::Traffic;
-use raftline_server::{Counter, Durations, Family, Requests, Scrape};
+use raftline_proto::{ErrorCode, TopicId};
+use raftline_server::{Counter, Durations, Family, Flow, Requests, Scrape, Usage};
 use raftline_storage::Lane;
 use tokio::time::MissedTickBehavior;
 
@@ -21,7 +21,9 @@ const CONTROLLERS_LOST_AFTER: Duration = Duration::from_secs(2);
 pub struct Metrics {
     pub requests: Arc<Requests>,
     pub serial_time: SerialTime,
-    pub fetched_bytes: Counter,
+    pub topic_usage: Usage<TopicId>,
+    pub searched_bytes: Counter,
+    fetched_bytes: Counter,
     pub replicated_bytes: Counter,
     produced_records: Counter,
     produced_bytes: Counter,
@@ -39,6 +41,7 @@ pub struct Metrics {
 pub struct Arrival {
     /// By the broker's uptime.
     pub at: Duration,
+    pub topic: TopicId,
     pub records: u64,
     pub bytes: u64,
 }
@@ -48,6 +51,8 @@ impl Metrics {
         let metrics = Metrics {
             requests: Arc::default(),
             serial_time: SerialTime::new(time_locks),
+            topic_usage: Usage::default(),
+            searched_bytes: Counter::default(),
             fetched_bytes: Counter::default(),
             replicated_bytes: Counter::default(),
             produced_records: Counter::default(),
@@ -84,6 +89,14 @@ impl Metrics {
         self.produced_records.inc_by(arrivals.iter().map(|one| one.records).sum());
         self.produced_bytes.inc_by(arrivals.iter().map(|one| one.bytes).sum());
         arrivals.iter().for_each(|one| self.produce_durations.observe(uptime.saturating_sub(one.at)));
+        for run in arrivals.chunk_by(|one, next| one.topic == next.topic) {
+            self.topic_usage.add(&run[0].topic, Flow::In, run.iter().map(|one| one.bytes).sum());
+        }
+    }
+
+    pub fn on_fetched(&self, topic: TopicId, bytes: usize) {
+        self.fetched_bytes.inc_by(bytes as u64);
+        self.topic_usage.add(&topic, Flow::Out, bytes as u64);
     }
 
     pub fn on_refused(&self, code: ErrorCode) {
@@ -130,6 +143,7 @@ impl Metrics {
         scrape.add("produce_duration_seconds", "Time until a batch is acknowledged", &self.produce_durations);
         scrape.add("transactions", "Transactions coordinated here that have ended", &self.transactions);
         scrape.add("fetched_bytes", "Bytes of batches read, other than by followers", &self.fetched_bytes);
+        scrape.add("searched_bytes", "Bytes of batches read for searches", &self.searched_bytes);
         scrape.add("replicated_bytes", "Bytes of batches copied from leaders", &self.replicated_bytes);
         scrape.add("sync_duration_seconds", "Time to make writes durable", &self.sync_durations);
         let silence = self.controller_silence();

@@ -53,6 +53,8 @@ impl Monitored for Api {
             let (id, image) = (node.config.id, node.metadata.image().unwrap_or_default());
             scrape.introduce("broker", id.0, &image);
             node.metrics.report(&mut scrape);
+            report_usage(&mut scrape, &node, &image, &rights);
+            scrape.gauge("searches", "Searches that this broker serves now", node.searches.taken() as u64);
             let ages = node.transactions.ages();
             scrape.gauge(
                 "open_transactions",
@@ -167,6 +169,17 @@ fn report_groups(scrape: &mut Scrape, GetGroupLagsResponse { total, groups }: &G
         ["group", "topic"],
         lags,
     );
+}
+
+/// Only a scrape sweeps the series, since nobody else sees which there are.
+fn report_usage(scrape: &mut Scrape, node: &Node, image: &Image, rights: &Rights) {
+    let (topics, users) = (&node.metrics.topic_usage, &node.gate.user_usage);
+    topics.sweep(|id| image.topic(*id).is_some());
+    topics.report(scrape, "topic", |id| {
+        image.topic(*id).map(|topic| topic.name.to_string()).filter(|name| rights.sees_topic(name))
+    });
+    users.sweep(|_| true);
+    users.report(scrape, "user", |name| Some(name.to_string()));
 }
 
 fn report_partitions(scrape: &mut Scrape, node: &Node, image: &Image, rights: &Rights, led: &[PartitionId]) {

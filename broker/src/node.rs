@@ -24,6 +24,7 @@ use crate::peers::Peers;
 use crate::produce::Writes;
 use crate::producer_ids::ProducerIds;
 use crate::replicas::{SharedReplicas, StreamOrder};
+use crate::search::{Places, Scanner};
 use crate::status::Status;
 
 pub struct Node {
@@ -42,6 +43,8 @@ pub struct Node {
     pub confirmer: Confirmer,
     pub reads: Arc<Reads>,
     pub writes: Writes,
+    pub scanner: Scanner,
+    pub(crate) searches: Places,
     pub leader_streams: LeaderStreams,
     pub producer_ids: Arc<ProducerIds>,
     pub groups: Groups,
@@ -93,6 +96,8 @@ impl Node {
                 &metrics,
             ),
             writes: Writes::new(&replicas, &metadata, &reads, &remote_transactions, &clock),
+            scanner: Scanner::new(&reads, &replicas, &metrics),
+            searches: Places::default(),
             status: Status::new(&controller, &metadata),
             partitions: Partitions::new(&replicas),
             leader_streams: LeaderStreams::new(&replicas, &metadata, &metrics),

@@ -112,7 +112,11 @@ impl Writes {
                     return repeats.push((one, original));
                 }
                 let (records, bytes) = header.map_or((0, 0), |it| (it.record_count.into(), it.len as u64));
-                let ticket = replies.ticket(one.tag, outcomes, Arrival { at, records, bytes });
+                let ticket = replies.ticket(
+                    one.tag,
+                    outcomes,
+                    Arrival { at, topic: one.checked.partition.topic, records, bytes },
+                );
                 append(replicas, one, acks, ticket, now);
             };
             self.replicas.for_each(pending.drain(..), |one| one.checked.partition, enter);

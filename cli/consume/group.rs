@@ -43,26 +43,35 @@ pub async fn run(group: &str, args: &Args, out: &mut Output, stop: &Cancellation
 }
 
 async fn join(group: &str, args: &Args) -> Result<GroupConsumer> {
-    let config = GroupConfig::new(group).topics([&args.topic]).start(args.position());
+    let config = GroupConfig::new(group).topics(&args.topics).start(args.position());
     let config =
         config.consumer(raftline_client::ConsumerConfig::new().read_uncommitted(args.read_uncommitted));
     let config = args.group.instance_id.iter().fold(config, GroupConfig::instance_id);
     let config = args.group.session_timeout.into_iter().fold(config, GroupConfig::session_timeout);
     let client = args.client.connect().await?;
-    let mut consumer = client.group_consumer(config).await?;
-    if args.until_end {
-        consumer.stop_at_end().await?;
-        if args.position() == Position::End && client.admin().group_offsets(group).await?.is_empty() {
-            warn("the group has no commit, so it starts at the end; to read what is there, `group reset` it");
-        }
+    let consumer = client.group_consumer(config).await?;
+    if args.until_end
+        && args.position() == Position::End
+        && client.admin().group_offsets(group).await?.is_empty()
+    {
+        warn("the group has no commit, so it starts at the end; to read what is there, `group reset` it");
     }
     Ok(consumer)
 }
 
 async fn consume(consumer: &mut GroupConsumer, args: &Args, out: &mut Output) -> Result {
-    let mut left = args.max.unwrap_or(u64::MAX);
+    let (mut left, mut has_stop) = (args.max.unwrap_or(u64::MAX), false);
     while left > 0 {
-        let records = match consumer.recv_many(left.min(RECORDS_PER_FLUSH) as usize).await {
+        let received = tokio::select! {
+            biased;
+            stop = args.stop_is_due(), if !has_stop => {
+                consumer.stop_before(stop).await?;
+                has_stop = true;
+                continue;
+            }
+            received = consumer.recv_many(left.min(RECORDS_PER_FLUSH) as usize) => received,
+        };
+        let records = match received {
             Ok(records) if records.is_empty() => break,
             Ok(records) => records,
             Err(error) if consumer.has_failed() => return Err(error.into()),

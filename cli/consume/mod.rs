@@ -2,12 +2,19 @@
 //!
 //! Output is flushed whenever no further record is ready, and a signal never cuts a line short.
 
+mod format;
 mod group;
+mod search;
 
-use raftline_client::{Consumer, ConsumerConfig, ConsumerRecord, Position};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
+use jiff::Timestamp;
+use raftline_client::{Client, Consumer, ConsumerConfig, ConsumerRecord, Position, Reset, internal};
+
+use self::format::{Format, print_headers};
 use crate::connection::ClientFlags;
-use crate::failure::{Result, warn};
+use crate::failure::{Failure, Result, warn};
 use crate::flags::{self};
 use crate::moment::Moment;
 use crate::output::{self, Output};
@@ -15,16 +22,29 @@ use crate::record_json::{Data, Header, Written};
 use crate::signals;
 
 const RECORDS_PER_FLUSH: u64 = 16_384;
+/// They are held in memory, to be sorted.
+const MAX_LAST: i64 = 1_000_000;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    topic: String,
-    /// Start at the oldest record [default: at the end, with the records still to come]
+    #[arg(required = true, value_name = "TOPIC")]
+    topics: Vec<String>,
+    /// Start at the oldest record [default: at the end, with the records still to come, unless it is told
+    /// to search or to stop at a moment that has passed]
     #[arg(long)]
     from_beginning: bool,
     /// Start at an offset, at a time like "2026-03-01 14:02" or RFC 3339, or a while ago, like 10m
     #[arg(long, value_name = "OFFSET_OR_TIME", value_parser = Moment::parse, conflicts_with = "from_beginning")]
     from: Option<Moment>,
+    /// Print the newest N records of all partitions together, oldest first, and stop
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=MAX_LAST), conflicts_with = "group")]
+    last: Option<u32>,
+    /// After --last, wait for more
+    #[arg(long, requires = "last", conflicts_with_all = ["until", "until_end"])]
+    follow: bool,
+    /// Stop before this offset or time. An offset past a partition's end means that end
+    #[arg(long, value_name = "OFFSET_OR_TIME", value_parser = Moment::parse, conflicts_with = "until_end")]
+    until: Option<Moment>,
     /// Stop after the last record that is there now
     #[arg(long)]
     until_end: bool,
@@ -43,20 +63,64 @@ pub struct Args {
     /// Start each line with the headers, as KEY=VALUE,KEY=VALUE and a tab
     #[arg(long, conflicts_with = "json")]
     headers: bool,
+    /// Print each record like this: %t topic, %p partition, %o offset, %k key, %v value, %h headers, %K and %V their
+    /// sizes, %T Unix milliseconds, %d time, \t tab
+    #[arg(long, value_name = "FORMAT", value_parser = Format::parse, allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["json", "headers", "key_separator"])]
+    format: Option<Format>,
     #[command(flatten)]
     client: ClientFlags,
+    #[command(flatten)]
+    search: search::SearchFlags,
     #[command(flatten)]
     group: group::GroupFlags,
 }
 
 impl Args {
     fn position(&self) -> Position {
-        self.from.map_or(if self.from_beginning { Position::Start } else { Position::End }, Position::from)
+        let ends_in_the_past = self.until.is_some() && self.time_left().is_none();
+        let default = if self.from_beginning || ends_in_the_past { Position::Start } else { Position::End };
+        self.from.map_or(default, Position::from)
+    }
+
+    /// Where each partition ends, if it does.
+    fn stop(&self) -> Option<Position> {
+        self.until.map(Position::from).or(self.until_end.then_some(Position::End))
+    }
+
+    /// The wait for an `--until` that lies ahead.
+    fn time_left(&self) -> Option<Duration> {
+        let Moment::UnixMs(until) = self.until? else { return None };
+        let left = u64::try_from(until - Timestamp::now().as_millisecond()).ok();
+        left.filter(|left| *left > 0).map(Duration::from_millis)
+    }
+
+    /// Returns once the offsets of [`stop`](Self::stop) can be looked up.
+    async fn stop_is_due(&self) -> Position {
+        while let Some(left) = self.time_left() {
+            tokio::time::sleep(left).await;
+        }
+        let Some(stop) = self.stop() else { return std::future::pending().await };
+        stop
+    }
+
+    fn check(&self) -> Result {
+        match (self.from, self.until) {
+            (Some(Moment::Offset(from)), Some(Moment::Offset(until))) if from > until => {}
+            (Some(Moment::UnixMs(from)), Some(Moment::UnixMs(until))) if from > until => {}
+            _ if self.last.is_some() && self.from.is_some() && !self.search.are_given() => {
+                return Err(
+                    Failure::new("--last and --from both say where to start").help("give one of them")
+                );
+            }
+            _ => return Ok(()),
+        }
+        Err(Failure::new("--until is before --from").help("a length of time, like 10m, means that long ago"))
     }
 
     /// A tail outlasts an outage, with a warning. A script that waits for the end must not hang on one.
     fn outlasts(&self, error: &raftline_client::Error) -> bool {
-        let outlasts = error.is_retriable() && !self.until_end;
+        let outlasts = error.is_retriable() && (self.stop().is_none() || self.time_left().is_some());
         if outlasts {
             warn(&format!("{error}; still trying"));
         }
@@ -64,20 +128,55 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args, out: &mut Output) -> Result {
+pub async fn run(mut args: Args, out: &mut Output) -> Result {
+    args.check()?;
+    let mut seen = BTreeSet::new();
+    args.topics.retain(|topic| seen.insert(topic.clone()));
     let stop = signals::stop_token()?;
     output::cancel_when_closed(stop.clone());
-    match &args.group.name {
-        Some(name) => group::run(name, &args, out, &stop).await,
-        None => stop.run_until_cancelled(consume(&args, out)).await.unwrap_or(Ok(())),
-    }
+    let done = match &args.group.name {
+        Some(name) => return group::run(name, &args, out, &stop).await,
+        None if args.search.are_given() => stop.run_until_cancelled(search::run(&args, out)).await,
+        None => stop.run_until_cancelled(consume(&args, out)).await,
+    };
+    done.unwrap_or(Ok(()))
 }
 
 async fn consume(args: &Args, out: &mut Output) -> Result {
-    let mut consumer = start(args).await?;
-    let mut left = args.max.unwrap_or(u64::MAX);
+    let (client, mut left) = (args.client.connect().await?, args.max.unwrap_or(u64::MAX));
+    let mut consumer = assigned(&client, args, args.position()).await?;
+    if let Some(count) = args.last {
+        let mut reader = assigned(&client, args, Position::Start).await?;
+        let records =
+            internal::take_last(&mut reader, count as usize, args.stop().unwrap_or(Position::End)).await?;
+        let mut records = records.into_iter().take(left as usize);
+        left -= records.len() as u64;
+        records.try_for_each(|record| print(out, args, record))?;
+        out.flush()?;
+        if !args.follow {
+            return Ok(());
+        }
+        for (topic, partitions) in consumer.assignment() {
+            for partition in partitions {
+                let end = reader.position(&topic, partition).map_or(Position::Start, Position::Offset);
+                consumer.seek(&topic, partition, end).await?;
+            }
+        }
+    } else if args.until_end && args.position() == Position::End {
+        warn("reading from the end until the end prints nothing; add --from-beginning or --from");
+    }
+    let mut has_stop = false;
     while left > 0 {
-        let records = match consumer.recv_many(left.min(RECORDS_PER_FLUSH) as usize).await {
+        let received = tokio::select! {
+            biased;
+            stop = args.stop_is_due(), if !has_stop => {
+                consumer.stop_before(stop).await?;
+                has_stop = true;
+                continue;
+            }
+            received = consumer.recv_many(left.min(RECORDS_PER_FLUSH) as usize) => received,
+        };
+        let records = match received {
             Ok(records) if records.is_empty() => break,
             Ok(records) => records,
             Err(error) if args.outlasts(&error) => continue,
@@ -90,32 +189,24 @@ async fn consume(args: &Args, out: &mut Output) -> Result {
     Ok(())
 }
 
-async fn start(args: &Args) -> Result<Consumer> {
-    let position = args.position();
+async fn assigned(client: &Client, args: &Args, position: Position) -> Result<Consumer> {
     // An offset that the user named must exist. Otherwise a reader that retention overtakes goes on.
-    let reset = match position {
-        Position::Offset(_) => raftline_client::Reset::Fail,
-        _ => raftline_client::Reset::Start,
-    };
-    let mut consumer = args
-        .client
-        .connect()
-        .await?
-        .consumer(ConsumerConfig::new().reset(reset).read_uncommitted(args.read_uncommitted));
-    match args.partition {
-        Some(partition) => consumer.assign(&args.topic, partition, position).await?,
-        None => consumer.assign_topic(&args.topic, position).await?,
-    }
-    if args.until_end {
-        if args.from.is_none() && !args.from_beginning {
-            warn("reading from the end until the end prints nothing; add --from-beginning or --from");
+    let reset = if matches!(position, Position::Offset(_)) { Reset::Fail } else { Reset::Start };
+    let mut consumer =
+        client.consumer(ConsumerConfig::new().reset(reset).read_uncommitted(args.read_uncommitted));
+    for topic in &args.topics {
+        match args.partition {
+            Some(partition) => consumer.assign(topic, partition, position).await?,
+            None => consumer.assign_topic(topic, position).await?,
         }
-        consumer.stop_at_end().await?;
     }
     Ok(consumer)
 }
 
 fn print(out: &mut Output, args: &Args, record: ConsumerRecord) -> Result {
+    if let Some(format) = &args.format {
+        return format.print(out, &record);
+    }
     let ConsumerRecord { topic, partition, offset, timestamp, key, value, headers, .. } = record;
     if args.client.json {
         let headers =
@@ -133,14 +224,7 @@ fn print(out: &mut Output, args: &Args, record: ConsumerRecord) -> Result {
         });
     }
     if args.headers {
-        for (position, header) in headers.iter().enumerate() {
-            out.data(if position == 0 { b"" } else { b"," })?;
-            out.data(&header.key)?;
-            if let Some(value) = &header.value {
-                out.data(b"=")?;
-                out.data(value)?;
-            }
-        }
+        print_headers(out, &headers)?;
         out.data(b"\t")?;
     }
     if let (Some(key), Some(separator)) = (&key, &args.key_separator) {

@@ -8,7 +8,7 @@ use tonic::codegen::http::HeaderValue;
 use crate::cluster::Cluster;
 use crate::{
     Admin, ClientConfig, Consumer, ConsumerConfig, Error, GroupConfig, GroupConsumer, Producer,
-    ProducerConfig, Result, TransactionConfig, TransactionalProducer,
+    ProducerConfig, Query, Result, Search, TransactionConfig, TransactionalProducer,
 };
 
 /// A handle on one cluster. Clones are cheap, and share connections and routes.
@@ -66,6 +66,11 @@ impl Client {
     /// It checks the settings and the topics, and then joins in the background.
     pub async fn group_consumer(&self, config: GroupConfig) -> Result<GroupConsumer> {
         GroupConsumer::start(self.cluster.clone(), config).await
+    }
+
+    /// Prepares a search, which begins with its first [`next`](Search::next).
+    pub fn search(&self, query: Query) -> Search {
+        Search::new(self.cluster.clone(), query)
     }
 
     /// Manages topics and groups, and reports on the cluster.

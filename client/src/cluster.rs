@@ -118,6 +118,13 @@ impl Cluster {
         Ok(address)
     }
 
+    pub async fn live_broker(&self) -> Result<Address, Error> {
+        match self.ask_routes(Need::Broker, &[]).await? {
+            Answer::Broker(address, ()) => Ok(address),
+            Answer::Controller(address) => Answer::Controller(address).of_broker(),
+        }
+    }
+
     pub async fn refresh(&self, topics: &[String]) -> Result<(), Error> {
         self.ask_routes(Need::Broker, topics).await?.of_broker()
     }

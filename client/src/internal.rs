@@ -10,7 +10,9 @@ pub use crate::consumer::Allowance;
 pub use crate::profile::{
     directory as profile_directory, missing as missing_profile, path as profile_path, save as save_profile,
 };
-use crate::{Client, ClientConfig, Consumer, ConsumerConfig, Error, GroupConsumer, Result};
+use crate::{
+    Client, ClientConfig, Consumer, ConsumerConfig, ConsumerRecord, Error, GroupConsumer, Position, Result,
+};
 
 pub async fn connect(dialer: &Dialer, address: &str) -> Result<Client> {
     Client::dial(dialer, &[address.to_owned()]).await
@@ -47,6 +49,15 @@ pub fn with_allowance(config: ConsumerConfig, allowance: Arc<dyn Allowance>) -> 
 /// It is fetched again when it is needed.
 pub fn drop_prefetched(consumer: &Consumer) {
     consumer.drop_prefetched();
+}
+
+/// The last `count` records before `position`, of all the assigned partitions together.
+pub async fn take_last(
+    consumer: &mut Consumer,
+    count: usize,
+    position: Position,
+) -> Result<Vec<ConsumerRecord>> {
+    consumer.take_last(count, position).await
 }
 
 pub fn reader(member: &GroupConsumer) -> &Consumer {

@@ -42,6 +42,7 @@ mod producer;
 mod profile;
 mod record;
 mod routes;
+mod search;
 mod task;
 
 pub use admin::{
@@ -64,3 +65,4 @@ pub use raftline_proto::assignor::{
     Assignor, RangeAssignor, RoundRobinAssignor, StickyAssignor, Subscriber, TopicPartition,
 };
 pub use record::{ConsumerRecord, Header, ProducerRecord};
+pub use search::{Matches, Query, Search};

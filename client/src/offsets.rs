@@ -90,6 +90,24 @@ pub(crate) async fn resolve(
     Ok(partitions.iter().map(|partition| search.found[partition]).collect())
 }
 
+/// As [`resolve`], for a place to stop reading. It is never past the end.
+pub(crate) async fn resolve_stop(
+    cluster: &Cluster,
+    route: Arc<Route>,
+    partitions: &[u32],
+    position: Position,
+    read_uncommitted: bool,
+    patience: Duration,
+) -> Result<BTreeMap<PartitionId, u64>> {
+    let (position, limit) = match position {
+        Position::Offset(offset) => (Position::End, offset),
+        other => (other, u64::MAX),
+    };
+    let ids = partitions.iter().map(|&partition| PartitionId::new(route.id, partition));
+    let found = resolve(cluster, route.clone(), partitions, position, read_uncommitted, patience);
+    Ok(ids.zip(found.await?).map(|(id, offset)| (id, offset.min(limit))).collect())
+}
+
 struct Search<'a> {
     cluster: &'a Cluster,
     route: Arc<Route>,

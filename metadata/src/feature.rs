@@ -33,6 +33,8 @@ pub enum Feature {
     KafkaSettings,
     /// A follower with many shards opens several streams to each leader.
     ParallelStreams,
+    /// Leaders search their partitions for other brokers.
+    Search,
 }
 
 impl Feature {
@@ -43,6 +45,7 @@ impl Feature {
             | Feature::ComparedLogs
             | Feature::Ailments
             | Feature::Repairs
+            | Feature::Search
             | Feature::ConfirmedReads
             | Feature::KafkaSettings
             | Feature::ParallelStreams => Level(2),
@@ -56,6 +59,7 @@ impl Feature {
             Feature::ComparedLogs => "the comparison of logs after a restart",
             Feature::Ailments => "relieving a sick broker",
             Feature::Repairs => "repairing a part of a log",
+            Feature::Search => "searching for records",
             Feature::ConfirmedReads => "confirming a leadership",
             Feature::KafkaSettings => "this value",
             Feature::ParallelStreams => "copying over several streams",

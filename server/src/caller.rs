@@ -72,15 +72,23 @@ impl Caller {
         }
     }
 
+    /// Work that a node passes on has been counted where it came in.
+    fn paying_user(&self) -> Option<&Arc<str>> {
+        self.identity.user().filter(|_| !self.link.is_node())
+    }
+
     /// The bytes per second that it may move.
     pub fn rate(&self, flow: Flow) -> Option<u64> {
-        let user = self.identity.user().filter(|_| !self.link.is_node())?;
+        let user = self.paying_user()?;
         let quota = self.link.gate.access.borrow().as_ref()?.quota(user);
         if flow == Flow::In { quota.produce } else { quota.fetch }
     }
 
     /// Counts `bytes` against its quota, and returns how long it must pause.
     pub fn charge(&self, flow: Flow, bytes: usize) -> Duration {
+        self.paying_user()
+            .into_iter()
+            .for_each(|user| self.link.gate.user_usage.add(user, flow, bytes as u64));
         let limited = self.rate(flow).zip(self.identity.user());
         limited.map_or(Duration::ZERO, |(rate, user)| self.link.gate.quotas.charge(user, flow, rate, bytes))
     }
@@ -100,7 +108,10 @@ impl Caller {
 
     /// Counts `bytes`, and waits until what came before them is paid for, or the quota is changed.
     pub async fn pace(&self, flow: Flow, bytes: usize) {
-        let Some(rate) = self.rate(flow) else { return };
+        let Some(rate) = self.rate(flow) else {
+            self.charge(flow, bytes);
+            return;
+        };
         let mut changes = self.link.gate.access.subscribe();
         let until = Instant::now() + self.charge(flow, 0);
         self.charge(flow, bytes);

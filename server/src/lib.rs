@@ -41,6 +41,7 @@ pub use monitoring::nodes::NodeService;
 pub use monitoring::requests::{Protocol, Requests};
 pub use monitoring::routes::{Monitored, routes};
 pub use monitoring::scrape::{Durations, Scrape};
+pub use monitoring::usage::Usage;
 pub use open_files::OpenFiles;
 pub use prometheus_client::metrics::counter::Counter;
 pub use prometheus_client::metrics::family::Family;

@@ -73,3 +73,75 @@ fn a_terminal_gets_control_characters_spelt_out() {
     assert_eq!(shown(""), "\\x1b[2Jcaf\u{e9}\t\\xff\\x07\n\\u{9b}1m\n");
     assert!(shown("--json").contains(r#""value":"\u009b1m""#));
 }
+
+/// Topic `a` has two partitions and `b` one. Record `n` has the time `n` s, and goes to them in turn.
+fn with_two_topics(count: u64) -> Cluster {
+    let cluster = Cluster::start(1, 1);
+    for (topic, partitions, first) in [("a", 2, 0), ("b", 1, 2)] {
+        cluster.run(&format!("topic create {topic} --partitions {partitions} --set retention.ms=-1")).ok();
+        let line = |n: u64| {
+            format!("{{\"value\":\"{n}\",\"timestamp\":{},\"partition\":{}}}\n", n * 1000, n % 3 - first)
+        };
+        let numbers = (0..count).filter(|n| (first..first + partitions).contains(&(n % 3)));
+        cluster.run_with(&format!("produce {topic} --json"), numbers.map(line).collect::<String>()).ok();
+    }
+    cluster
+}
+
+fn sorted(text: String) -> Vec<u64> {
+    let mut numbers: Vec<_> = text.lines().map(|line| line.parse().unwrap()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+#[test]
+fn it_reads_several_topics_until_an_offset_or_a_time() {
+    let cluster = with_two_topics(30);
+    let read = |flags: &str| sorted(cluster.run(&format!("consume a b a {flags}")).text());
+    assert_eq!(read("--until 2"), Vec::from_iter(0..6));
+    assert_eq!(read("--from 8 --until 500"), Vec::from_iter(24..30));
+    assert_eq!(read("--from 1970-01-01T00:00:10Z --until 1970-01-01T00:00:14Z"), Vec::from_iter(10..14));
+    assert_eq!(read("--group g --until 3"), Vec::from_iter(0..9));
+    assert_eq!(read("--group g --until-end"), Vec::from_iter(9..30));
+    cluster.run("consume a --from 10m --until 20m").fails_with(&["--until is before --from"]);
+    cluster.run("consume a nope --until-end").fails_with(&["nope"]);
+
+    let until = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(1);
+    assert_eq!(read(&format!("--from 9 --until {until:.3}")), [27, 28, 29]);
+    assert!(jiff::Timestamp::now().as_millisecond() >= until.as_millisecond());
+}
+
+#[test]
+fn the_last_records_are_the_newest_of_all_partitions_in_order() {
+    let cluster = with_two_topics(30);
+    let lines = |range: std::ops::Range<u64>| range.map(|n| format!("{n}\n")).collect::<String>();
+    let read = |flags: &str| cluster.run(&format!("consume a b {flags}")).text();
+    assert_eq!(read("--last 4"), lines(26..30));
+    assert_eq!(read("--last 100 --until-end"), lines(0..30));
+    assert_eq!(read("--last 2 --until 1970-01-01T00:00:14Z"), lines(12..14));
+    assert_eq!(read("--last 0"), "");
+    // One partition now has all the newest.
+    cluster.run_with("produce b", lines(30..50)).ok();
+    assert_eq!(read("--last 22"), lines(28..50));
+
+    let mut consumer =
+        cluster.sandbox.spawn("consume", &mut cluster.command("consume a b --last 1 --follow --max 2"));
+    consumer.wait_for_output("49");
+    cluster.run_with("produce a", "new\n").ok();
+    assert_eq!(consumer.wait().text(), "49\nnew\n");
+}
+
+#[test]
+fn a_format_prints_each_field_and_a_wrong_one_is_refused() {
+    let cluster = with_records("");
+    let lines = r#"{"key":"k","value":"%v","timestamp":1500,"headers":[{"key":"h","value":"1"},{"key":"i","value":null}]}
+        {"value":null,"timestamp":0}"#;
+    cluster.run_with("produce t --json", lines).ok();
+    let read = |format: &str| cluster.run(&format!("consume t --until 2 --format {format}"));
+    assert_eq!(read(r"%t/%p@%o\t%k=%v|%h").text(), "t/0@0\tk=%v|h=1,i\nt/0@1\t=|\n");
+    assert_eq!(
+        read(r"%K,%V,%T,%d,%%\n").text(),
+        "1,2,1500,1970-01-01T00:00:01.500Z,%\n-1,-1,0,1970-01-01T00:00:00.000Z,%\n"
+    );
+    read("%x").fails_with(&["%x means nothing"]);
+}

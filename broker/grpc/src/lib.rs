@@ -11,6 +11,7 @@ mod operations;
 mod quorum;
 mod records;
 mod replication;
+mod search;
 mod settings;
 mod topics;
 mod transactions;
@@ -29,6 +30,7 @@ use raftline_proto::{Error, ErrorCode};
 use raftline_rpc::internal::coordination_server::CoordinationServer;
 use raftline_rpc::internal::monitor_server::MonitorServer;
 use raftline_rpc::internal::replication_server::ReplicationServer;
+use raftline_rpc::internal::scanning_server::ScanningServer;
 use raftline_rpc::v1::access_server::AccessServer;
 use raftline_rpc::v1::cluster_server::ClusterServer;
 use raftline_rpc::v1::direct_server::DirectServer;
@@ -38,6 +40,7 @@ use raftline_rpc::v1::nodes_server::NodesServer;
 use raftline_rpc::v1::operations_server::OperationsServer;
 use raftline_rpc::v1::quorum_server::QuorumServer;
 use raftline_rpc::v1::records_server::RecordsServer;
+use raftline_rpc::v1::search_server::SearchServer;
 use raftline_rpc::v1::settings_server::SettingsServer;
 use raftline_rpc::v1::topics_server::TopicsServer;
 use raftline_rpc::v1::transactions_server::TransactionsServer;
@@ -81,6 +84,8 @@ async fn serve_all(api: Services, front: Front, connections: impl Stream<Item = 
         .add_service(AccessServer::new(api.clone()))
         .add_service(MonitorServer::new(api.clone()))
         .add_service(with_limits!(RecordsServer::new(api.clone())))
+        .add_service(SearchServer::new(api.clone()))
+        .add_service(ScanningServer::new(api.clone()))
         .add_service(GroupAdminServer::new(api.clone()))
         .add_service(with_limits!(DirectServer::new(api.clone())))
         .add_service(with_limits!(GroupsServer::new(api.clone())))

@@ -70,8 +70,11 @@ impl Markers {
             (0..).zip(partitions),
             |(_, id)| **id,
             |shard, (tag, id), now| {
-                let ticket =
-                    shard.replies.ticket(tag, &outcomes, Arrival { at: now.uptime, records: 0, bytes: 0 });
+                let ticket = shard.replies.ticket(
+                    tag,
+                    &outcomes,
+                    Arrival { topic: id.topic, at: now.uptime, records: 0, bytes: 0 },
+                );
                 shard.replicas.mark(*id, verdict, ticket, now);
             },
         );

@@ -98,7 +98,11 @@ impl Session {
                 || size >= fetch.min_bytes
                 || answers.iter().any(|answer| self.ends_the_wait(answer, fetch))
             {
-                reads.metrics.fetched_bytes.inc_by(size as u64);
+                for (number, found) in &answers {
+                    if let (Some(wanted), Ok(found)) = (self.places[*number].wanted, found) {
+                        reads.metrics.on_fetched(wanted.id.topic, found.size());
+                    }
+                }
                 caller.charge(Flow::Out, size);
                 answers.extend(earlier.into_iter().rev());
                 return (self.in_order(answers), caller.link.send(size));

@@ -32,6 +32,7 @@ pub struct Proxy {
     /// Bulk data delays whatever shares its connection, so each kind of traffic has its own.
     pub control: Peers,
     producing: Peers,
+    pub(crate) searching: Peers,
     fetching: Pool<Peers>,
     subscribing: Pool<LazyClient>,
     administering: LazyClient,
@@ -67,6 +68,7 @@ impl Proxy {
         Arc::new(Self {
             control: peers(&node),
             producing: peers(&node),
+            searching: peers(&node),
             fetching: Pool::new(move || peers(&fetching)),
             subscribing: Pool::new(LazyClient::default),
             administering: LazyClient::default(),

@@ -6,6 +6,7 @@ mod cursors;
 mod driver;
 mod fetcher;
 mod grouped;
+mod last;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -123,13 +124,12 @@ impl Consumer {
     ///
     /// New partitions are no longer picked up. Call it again to move the end.
     pub async fn stop_at_end(&mut self) -> Result<()> {
-        let assignment = self.shared.lock().fetcher.assignment();
-        let mut ends = BTreeMap::new();
-        for (route, partitions) in assignment {
-            let ids = partitions.iter().map(|&partition| PartitionId::new(route.id, partition));
-            ends.extend(ids.zip(self.resolve(&route, &partitions, Position::End).await?));
-        }
-        self.stop_at(&ends);
+        self.stop_before(Position::End).await
+    }
+
+    /// As [`stop_at_end`](Self::stop_at_end), and a partition ends at `position` if that comes sooner.
+    pub async fn stop_before(&mut self, position: Position) -> Result<()> {
+        self.stop_at(&self.find_stops(position).await?);
         Ok(())
     }
 
@@ -197,6 +197,23 @@ impl Consumer {
             return Ok(vec![position; partitions.len()]);
         }
         Ok(self.resolve(route, partitions, position).await?.into_iter().map(Position::Offset).collect())
+    }
+
+    async fn find_stops(&self, position: Position) -> Result<BTreeMap<PartitionId, u64>> {
+        let (Shared { cluster, config, .. }, mut stops) = (&*self.shared, BTreeMap::new());
+        let assignment = self.shared.lock().fetcher.assignment();
+        for (route, partitions) in assignment {
+            let found = offsets::resolve_stop(
+                cluster,
+                route,
+                &partitions,
+                position,
+                config.read_uncommitted,
+                self.timeout,
+            );
+            stops.extend(found.await?);
+        }
+        Ok(stops)
     }
 
     async fn resolve(&self, route: &Arc<Route>, partitions: &[u32], position: Position) -> Result<Vec<u64>> {

@@ -157,27 +157,26 @@ impl GroupConsumer {
 
     /// Ends the stream once the member has its share, and has read that up to its end as of now.
     pub async fn stop_at_end(&mut self) -> Result<()> {
-        let cluster = &self.shared.coordinator.cluster;
+        self.stop_before(Position::End).await
+    }
+
+    /// As [`stop_at_end`](Self::stop_at_end), and a partition ends at `position` if that comes sooner.
+    pub async fn stop_before(&mut self, position: Position) -> Result<()> {
+        let (cluster, config) = (&self.shared.coordinator.cluster, &self.shared.config.consumer);
         let topics = self.shared.state.lock().member.topics().clone();
         let mut ends = BTreeMap::new();
         for topic in topics {
             let route = cluster.route(&topic).await.map_err(Error::from_wire)?;
             let partitions: Vec<_> = route.partitions().collect();
-            let ids = route.partitions().map(|partition| PartitionId::new(route.id, partition));
-            let patience = self.shared.config.consumer.timeout;
-            ends.extend(
-                ids.zip(
-                    offsets::resolve(
-                        cluster,
-                        route.clone(),
-                        &partitions,
-                        Position::End,
-                        self.shared.config.consumer.read_uncommitted,
-                        patience,
-                    )
-                    .await?,
-                ),
+            let found = offsets::resolve_stop(
+                cluster,
+                route,
+                &partitions,
+                position,
+                config.read_uncommitted,
+                config.timeout,
             );
+            ends.extend(found.await?);
         }
         self.reader.stop_at(&ends);
         self.ends = Some(ends);

@@ -78,6 +78,11 @@ impl Records {
         Self { header, body, position: 0 }
     }
 
+    /// All of them, as they are encoded. Each key, value and header lies in this whole.
+    pub fn encoded(&self) -> &[u8] {
+        &self.body
+    }
+
     fn read(&mut self) -> Result<Record, BatchError> {
         let body = &self.body;
         let share = |part: &[u8]| body.slice_ref(part);

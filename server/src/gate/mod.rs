@@ -24,6 +24,7 @@ use crate::Config;
 use crate::certificates::Certificates;
 use crate::limits::pool::Pool;
 use crate::limits::quota::Quotas;
+use crate::monitoring::usage::Usage;
 
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
@@ -44,6 +45,8 @@ pub struct Gate {
     /// For each [`Flow`].
     pub(crate) pools: [Pool; 2],
     pub(crate) quotas: Quotas,
+    /// What counts against the quotas, whether or not a user has one.
+    pub user_usage: Usage<Arc<str>>,
     pub(crate) hashing: Arc<Semaphore>,
     pub(crate) hash_lines: [tokio::sync::Mutex<()>; HASH_LINES],
     pub(crate) failed_logins: AtomicU64,
@@ -72,6 +75,7 @@ impl Gate {
             register: Register::new(config.limits),
             pools: [(); 2].map(|()| Pool::new(config.limits.in_flight_bytes / 2)),
             quotas: Quotas::default(),
+            user_usage: Usage::default(),
             hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)),
             hash_lines: std::array::from_fn(|_| Default::default()),
             failed_logins: AtomicU64::new(0),

@@ -9,3 +9,4 @@ pub mod nodes;
 pub mod requests;
 pub mod routes;
 pub mod scrape;
+pub mod usage;

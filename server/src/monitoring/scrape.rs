@@ -89,6 +89,21 @@ impl Scrape {
         self.0.register(name, help, family);
     }
 
+    /// Adds a counter with a series for each value of one label.
+    pub fn counters(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &'static str,
+        values: impl IntoIterator<Item = (String, u64)>,
+    ) {
+        let family = Family::<[(&str, String); 1], Counter>::default();
+        for (value, count) in values {
+            family.get_or_create(&[(label, value)]).inc_by(count);
+        }
+        self.0.register(name, help, family);
+    }
+
     /// Adds a gauge with a series for each of `values`, which give the values of `labels` too.
     pub fn gauges<const N: usize>(
         &mut self,

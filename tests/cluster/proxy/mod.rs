@@ -3,6 +3,7 @@
 mod direct;
 mod produce;
 mod read;
+mod search;
 mod standard;
 mod subscribe;
 

@@ -143,6 +143,38 @@ fn a_user_past_its_quota_is_told_to_pause_and_is_held_until_the_quota_is_lifted(
 }
 
 #[test]
+fn a_search_pays_for_all_that_it_reads_and_ends_with_the_right_to_read() {
+    let cluster = Cluster::plan(1, 1).secured().started();
+    cluster.run("topic create t").ok();
+    cluster.add_user("ann", &["read,write --topic t"]);
+    for _ in 0..3 {
+        cluster.run_with("produce t --user ann --password-file password", "x".repeat(100_000)).ok();
+    }
+    cluster.run("user quota ann --fetch 100").ok();
+    let value_of = |series: &str| {
+        let metrics = Peer::user(&cluster, Broker(101), "admin").get("/metrics").1;
+        metrics.lines().find_map(|line| line.strip_prefix(series)?.trim().parse::<u64>().ok()).unwrap_or(0)
+    };
+    let mut command = cluster.command("consume t --key none --user ann --password-file password");
+    let search = cluster.sandbox.spawn("search", &mut command);
+    wait_until("the first batch to be paid for", || {
+        value_of(r#"raftline_user_bytes_out_total{user="ann"}"#) > 0
+    });
+    assert_eq!(value_of("raftline_searches"), 1);
+    cluster.run("user delete ann").ok();
+    search.wait().fails_with(&["cannot search"]);
+    assert!((100_000..101_000).contains(&value_of("raftline_searched_bytes_total")));
+
+    cluster.read_all("t");
+    let by_topic =
+        ["in", "out"].map(|way| value_of(&format!(r#"raftline_topic_bytes_{way}_total{{topic="t"}}"#)));
+    assert_eq!(by_topic, [value_of("raftline_produced_bytes_total"); 2]);
+    assert!(
+        (by_topic[0]..by_topic[0] + 1000).contains(&value_of(r#"raftline_user_bytes_in_total{user="ann"}"#))
+    );
+}
+
+#[test]
 fn a_user_who_takes_all_it_can_of_the_streams_of_metadata_does_not_keep_changes_from_the_broker() {
     let cluster = Cluster::plan(1, 1).secured().started();
     cluster.add_user("ann", &["describe --cluster"]);

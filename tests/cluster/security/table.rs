@@ -85,6 +85,8 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("Records/Subscribe", "pattern: 'TOPIC'"), Rights(&[READ])),
     (Grpc("Records/Commit", "subscription: 'SUBSCRIPTION'"), Rights(&[READ, READ_GROUP])),
 
+    (Grpc("Search/Search", "topic: 'TOPIC'"), Rights(&[READ])),
+
     (Grpc("Direct/GetRoutes", "topics: 'TOPIC'"), Rights(&[DESCRIBE])),
     (Grpc("Direct/InitProducer", ""), Rights(&[WRITE])),
     (Grpc("Direct/Produce", "batches { topic_id: 'ID' batch: 'BATCH' }"), Rights(&[WRITE])),
@@ -168,6 +170,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("raftline.internal.v1.Replication/GetLogEnds", ""), Node),
     (Grpc("raftline.internal.v1.Replication/PreviewDeletion", ""), Node),
     (Grpc("raftline.internal.v1.Replication/BorrowMetadata", ""), Node),
+    (Grpc("raftline.internal.v1.Scanning/Scan", ""), Node),
 
     (Kafka(ApiVersions), Nothing),
     (Kafka(SaslHandshake), Nothing),
