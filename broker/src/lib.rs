@@ -33,6 +33,7 @@ mod producer_ids;
 pub mod proxy;
 mod replicas;
 mod run;
+mod scan;
 mod search;
 mod serial_time;
 mod status;

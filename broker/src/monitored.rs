@@ -175,11 +175,11 @@ fn report_groups(scrape: &mut Scrape, GetGroupLagsResponse { total, groups }: &G
 fn report_usage(scrape: &mut Scrape, node: &Node, image: &Image, rights: &Rights) {
     let (topics, users) = (&node.metrics.topic_usage, &node.gate.user_usage);
     topics.sweep(|id| image.topic(*id).is_some());
-    topics.report(scrape, "topic", |id| {
-        image.topic(*id).map(|topic| topic.name.to_string()).filter(|name| rights.sees_topic(name))
-    });
     users.sweep(|_| true);
-    users.report(scrape, "user", |name| Some(name.to_string()));
+    let name =
+        |id: &_| image.topic(*id).map(|topic| topic.name.to_string()).filter(|name| rights.sees_topic(name));
+    scrape.usage("topic", &topics.by_name(name));
+    scrape.usage("user", &users.by_name(|name| Some(name.to_string())));
 }
 
 fn report_partitions(scrape: &mut Scrape, node: &Node, image: &Image, rights: &Rights, led: &[PartitionId]) {

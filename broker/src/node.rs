@@ -24,7 +24,7 @@ use crate::peers::Peers;
 use crate::produce::Writes;
 use crate::producer_ids::ProducerIds;
 use crate::replicas::{SharedReplicas, StreamOrder};
-use crate::search::{Places, Scanner};
+use crate::scan::{Places, Scanner};
 use crate::status::Status;
 
 pub struct Node {

@@ -4,11 +4,7 @@
 //! steps. Leaders keep nothing between steps, so a failover costs one step, and a search stops when its caller does.
 //! Rights and quotas are checked here, where the caller is known.
 
-mod filter;
-mod pattern;
-mod places;
 mod plan;
-mod scan;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,14 +22,11 @@ use raftline_rpc::with_limits;
 use raftline_server::{Caller, Flow};
 use tokio::time::{Instant, sleep_until};
 
-use self::filter::Filter;
-use self::places::Place;
-pub(crate) use self::places::Places;
 use self::plan::Plan;
-pub use self::scan::Scanner;
 use crate::api::Api;
 use crate::blocking::blocking;
 use crate::peers::{PATIENCE, leader};
+use crate::scan::{Filter, Place};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 

@@ -24,7 +24,7 @@ use crate::Config;
 use crate::certificates::Certificates;
 use crate::limits::pool::Pool;
 use crate::limits::quota::Quotas;
-use crate::monitoring::usage::Usage;
+use crate::limits::usage::Usage;
 
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 const RELOAD_EVERY: Duration = Duration::from_secs(1);

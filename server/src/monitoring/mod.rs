@@ -9,4 +9,3 @@ pub mod nodes;
 pub mod requests;
 pub mod routes;
 pub mod scrape;
-pub mod usage;

@@ -13,7 +13,7 @@ use prometheus_client::registry::{Metric, Registry};
 use raftline_metadata::{Image, Level};
 
 use crate::Family;
-use crate::Gate;
+use crate::{Flow, Gate};
 
 /// In seconds: from a round trip on loopback to a long poll.
 const BUCKETS: [f64; 16] =
@@ -89,19 +89,15 @@ impl Scrape {
         self.0.register(name, help, family);
     }
 
-    /// Adds a counter with a series for each value of one label.
-    pub fn counters(
-        &mut self,
-        name: &str,
-        help: &str,
-        label: &'static str,
-        values: impl IntoIterator<Item = (String, u64)>,
-    ) {
-        let family = Family::<[(&str, String); 1], Counter>::default();
-        for (value, count) in values {
-            family.get_or_create(&[(label, value)]).inc_by(count);
+    /// Adds `LABEL_bytes_in` and `LABEL_bytes_out`, with a series for each row.
+    pub fn usage(&mut self, label: &'static str, rows: &[(String, [u64; 2])]) {
+        for (flow, way, verb) in [(Flow::In, "in", "produced"), (Flow::Out, "out", "fetched")] {
+            let family = Family::<[(&str, String); 1], Counter>::default();
+            for (name, bytes) in rows {
+                family.get_or_create(&[(label, name.clone())]).inc_by(bytes[flow as usize]);
+            }
+            self.0.register(format!("{label}_bytes_{way}"), format!("Bytes {verb}, by {label}"), family);
         }
-        self.0.register(name, help, family);
     }
 
     /// Adds a gauge with a series for each of `values`, which give the values of `labels` too.

@@ -9,7 +9,6 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-use super::scrape::Scrape;
 use crate::Flow;
 
 /// The traffic of any further ones is counted together, under an empty label.
@@ -66,20 +65,12 @@ impl<K: Clone + Eq + Hash> Usage<K> {
         });
     }
 
-    /// Adds `LABEL_bytes_in` and `LABEL_bytes_out`. One that is given no `name` is left out.
-    pub fn report(&self, scrape: &mut Scrape, label: &'static str, name: impl Fn(&K) -> Option<String>) {
+    /// The bytes of each [`Flow`], by name. One that is given no `name` is left out.
+    pub fn by_name(&self, name: impl Fn(&K) -> Option<String>) -> Vec<(String, [u64; 2])> {
         let named = self.named.read();
         let rows = named.iter().filter_map(|(key, it)| Some((name(key)?, &it.bytes)));
-        let rows: Vec<_> = rows.chain([(String::new(), &self.others)]).collect();
-        for (flow, suffix, verb) in [(Flow::In, "in", "produced"), (Flow::Out, "out", "fetched")] {
-            let values = rows.iter().map(|(name, bytes)| (name.clone(), bytes[flow as usize].load(Relaxed)));
-            scrape.counters(
-                &format!("{label}_bytes_{suffix}"),
-                &format!("Bytes {verb}, by {label}"),
-                label,
-                values,
-            );
-        }
+        let rows = rows.chain([(String::new(), &self.others)]);
+        rows.map(|(name, bytes)| (name, bytes.each_ref().map(|bytes| bytes.load(Relaxed)))).collect()
     }
 }
 
@@ -90,23 +81,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn names_past_the_limit_share_a_series_until_an_idle_one_makes_room() {
         let usage = Usage::default();
-        let text = || {
-            let mut scrape = Scrape::new();
-            usage.report(&mut scrape, "topic", |key: &u32| Some(key.to_string()));
-            scrape.encode()
-        };
+        let rows = || std::collections::BTreeMap::from_iter(usage.by_name(|key: &u32| Some(key.to_string())));
         (0..1500).for_each(|key| usage.add(&key, Flow::In, 2));
         usage.sweep(|_| true);
-        assert_eq!(text().matches("raftline_topic_bytes_in_total{").count(), 1001);
-        assert!(text().contains("raftline_topic_bytes_in_total{topic=\"\"} 1000\n"));
+        assert_eq!((rows().len(), rows()[""]), (1001, [1000, 0]));
 
         tokio::time::advance(IDLE_AFTER).await;
         usage.add(&7, Flow::Out, 5);
         usage.sweep(|_| true);
         usage.add(&1400, Flow::In, 3);
-        assert_eq!(text().matches("raftline_topic_bytes_in_total{").count(), 3);
-        assert!(
-            text().contains("in_total{topic=\"1400\"} 3\n") && text().contains("out_total{topic=\"7\"} 5\n")
-        );
+        assert_eq!((rows().len(), rows()["7"], rows()["1400"]), (3, [2, 5], [3, 0]));
     }
 }

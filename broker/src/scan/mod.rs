@@ -3,6 +3,10 @@
 //! Searches come second to producers. Together they get half the cores, which they take in turns, and none reads while
 //! the disk is behind with its writes.
 
+mod filter;
+mod pattern;
+mod places;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +18,8 @@ use raftline_proto::{Error, ErrorCode, Offset, PartitionId, v1};
 use raftline_replication::{Isolation, Position};
 use tokio::sync::Semaphore;
 
-use super::filter::Filter;
+pub use self::filter::Filter;
+pub use self::places::{Place, Places};
 use crate::blocking::blocking;
 use crate::fetch::{Reads, Wanted};
 use crate::metrics::Metrics;
