@@ -149,7 +149,10 @@ fn main() -> ExitCode {
 
 /// The command runs on the main thread, apart from the runtime's workers, so it may block on stdout.
 fn run(command: Command) -> Result {
-    let runtime = tokio::runtime::Runtime::new()
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .on_thread_park(server::memory::tidy_this_thread)
+        .build()
         .map_err(|error| Failure::new(format!("cannot start threads: {error}")))?;
     let mut out = Output::stdout();
     let outcome = runtime.block_on(command.run(&mut out)).and(out.flush());

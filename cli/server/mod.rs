@@ -8,7 +8,7 @@ mod dev_layout;
 mod gate;
 pub mod log_queue;
 mod logs;
-mod memory;
+pub mod memory;
 #[cfg(test)]
 mod reference;
 

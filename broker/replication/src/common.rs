@@ -11,7 +11,7 @@ use raftline_proto::{BrokerId, Now, TopicId};
 use crate::throttle::Throttle;
 
 /// The most partitions that one entry into a shard deals with, which bounds the time that its lock is held.
-pub(crate) const PARTITIONS_PER_TURN: usize = 64;
+pub(crate) const PARTITIONS_PER_TURN: usize = 24;
 
 /// The state that all shards of a broker share.
 pub(crate) struct Common {

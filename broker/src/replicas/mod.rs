@@ -38,7 +38,7 @@ use crate::metrics::Metrics;
 use crate::serial_time::Stage;
 
 /// The most partitions that a caller deals with in one hold of a shard's lock.
-pub const PARTITIONS_PER_TURN: usize = 64;
+pub const PARTITIONS_PER_TURN: usize = 24;
 /// A request to the controller ends with the round of the shards that brings it to this many.
 const PROPOSALS_PER_REQUEST: usize = 10_000;
 

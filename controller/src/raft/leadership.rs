@@ -20,7 +20,7 @@ use super::Node;
 use super::network::IDENTIFY_TIMEOUT;
 use super::types::{NodeId, Proposal, Types};
 
-pub const HEARTBEAT: Duration = Duration::from_millis(80);
+pub const HEARTBEAT: Duration = Duration::from_millis(100);
 /// A leader that no majority has answered for this long stops acting as one.
 const QUORUM_SILENCE: Duration = Duration::from_millis(800);
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(3);

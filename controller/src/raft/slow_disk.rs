@@ -64,7 +64,7 @@ impl Node {
 
     pub(super) async fn give_way_when_slow(&self) {
         loop {
-            sleep(LEASE / 2).await;
+            sleep(GIVE_WAY_AFTER.saturating_sub(self.log.pace().running_for()).max(LEASE / 2)).await;
             if self.log.pace().running_for() >= GIVE_WAY_AFTER
                 && self.raft.is_leader()
                 && self.pass_lead(Successor::WithWorkingDisk, IDENTIFY_TIMEOUT).await

@@ -11,6 +11,9 @@ use super::state::stored::StoredLog;
 use super::state::{Log, Producers, Segment, Write};
 use crate::Error;
 
+/// Batches and producers. With fewer, a checkpoint of many small logs would crawl on a busy machine.
+const ITEMS_PER_YIELD: usize = 512;
+
 #[derive(Debug, Default)]
 pub struct Capture {
     /// These come first, since a log may have been begun again.
@@ -49,11 +52,25 @@ impl Capture {
         self.writes.len() - writes + log.segments.len() + log.producers.len()
     }
 
-    /// Blocks.
+    /// Blocks. No producer waits for it, so now and then it gives its core to any thread that wants one.
     pub fn run(self, disk: &Disk) -> Result<Part, Error> {
-        disk.write(&self.writes)?;
+        let mut items = 0;
+        let mut on_done = |count: usize| {
+            items += count;
+            if items >= ITEMS_PER_YIELD {
+                items = 0;
+                std::thread::yield_now();
+            }
+        };
+        for writes in self.writes.chunk_by(|a, b| a.file.partition == b.file.partition) {
+            disk.write(writes)?;
+            on_done(writes.len());
+        }
         let deleted = self.deleted.into_iter().map(|id| StoredLog::new(id, None));
-        let logs = self.logs.into_iter().map(|(log, producers, omits)| log.with_producers(&producers, omits));
+        let logs = self.logs.into_iter().map(|(log, producers, omits)| {
+            on_done(producers.len());
+            log.with_producers(&producers, omits)
+        });
         Ok(Part { logs: deleted.chain(logs).collect(), segments: self.segments, producers: self.producers })
     }
 }

@@ -14,6 +14,7 @@ use super::table::Table;
 const TAIL_AGE: Duration = Duration::from_secs(5);
 /// These bound the time for which one call holds the shard's lock. A log counts as 64 producers.
 const TAILS_PER_CALL: usize = 64;
+const BATCHES_PER_CALL: usize = 1024;
 const PRODUCERS_PER_CALL: usize = 16_384;
 const PRODUCERS_PER_LOG: usize = 64;
 
@@ -30,11 +31,19 @@ impl Tails {
 
     /// Drops written batches, oldest first, until they take no more than `limit`. Returns whether more are due.
     pub fn trim(&mut self, table: &mut Table, limit: u64, now: Now) -> bool {
+        let mut batches = 0;
         for _ in 0..TAILS_PER_CALL {
             let is_due =
                 |(.., at): &mut (_, _, Duration)| table.usage.cached() > limit || now.since(*at) >= TAIL_AGE;
             let Some((id, sequence, _)) = self.written.pop_front_if(is_due) else { return false };
-            table.update(id, |log| log.forget_written(sequence));
+            table.update(id, |log| {
+                batches += log.tail_len();
+                log.forget_written(sequence);
+                batches -= log.tail_len();
+            });
+            if batches >= BATCHES_PER_CALL {
+                break;
+            }
         }
         true
     }

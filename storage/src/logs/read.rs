@@ -85,6 +85,10 @@ impl Log {
         self.pipeline.iter().flat_map(|pipeline| &pipeline.tail)
     }
 
+    pub(super) fn tail_len(&self) -> usize {
+        self.pipeline.as_ref().map_or(0, |pipeline| pipeline.tail.len())
+    }
+
     /// The segments with offsets from `from` on that are not in the tail.
     pub(super) fn on_disk(&self, from: Offset) -> impl Iterator<Item = (&Segment, Extent)> {
         let tail = self.tail().next();

@@ -17,7 +17,7 @@ use crate::{Error, File, Fs, checksum};
 
 const SECTOR: usize = 512;
 const HEADER_LEN: usize = 24;
-const ZERO_BLOCKS_PER_SYNC: u64 = 1024;
+const ZERO_BLOCKS_PER_SYNC: u64 = 256;
 static ZEROS: [u8; BLOCK_BYTES] = [0; _];
 
 fn path(dir: &Path, generation: u64) -> PathBuf {
@@ -103,7 +103,7 @@ impl Prepare {
         // behind each sync: smaller ones would delay many rounds, and larger ones would delay a few for long.
         while size < self.capacity {
             let blocks = (self.capacity - size).div_ceil(BLOCK_BYTES as u64).min(ZERO_BLOCKS_PER_SYNC);
-            handle.write_at(size, &vec![&ZEROS[..]; blocks as usize]).context("write", &new)?;
+            handle.write_uncached(size, &vec![&ZEROS[..]; blocks as usize]).context("write", &new)?;
             handle.sync().context("sync", &new)?;
             size += blocks * BLOCK_BYTES as u64;
         }

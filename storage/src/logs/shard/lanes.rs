@@ -9,8 +9,9 @@ use crate::logs::job::{Done, Job, Lane, Outcome, Work};
 use crate::logs::journal::Change;
 use crate::logs::state::Unsynced;
 
-/// Bounds the time for which catching up holds the shard's lock.
+/// These bound the time for which catching up holds the shard's lock. A batch that a checkpoint has written is freed.
 const LOGS_PER_STEP: usize = 64;
+const BATCHES_PER_STEP: usize = 1024;
 
 impl LogShard {
     /// Tells the store what has changed. Nothing becomes durable until then, so the owner must call this before it
@@ -30,7 +31,11 @@ impl LogShard {
     pub fn catch_up(&mut self, moved: &mut Vec<PartitionId>, now: Now) -> bool {
         let checkpointed = self.store.published.checkpointed.load(Acquire);
         let journaled = self.journaled();
+        let mut batches = 0;
         for _ in 0..LOGS_PER_STEP {
+            if batches >= BATCHES_PER_STEP {
+                break;
+            }
             let id = if let Some(id) = self.outbox.pop_journaled(journaled) {
                 id
             } else if let Some((sequence, logs)) = self.in_checkpoints.front_mut()
@@ -40,6 +45,7 @@ impl LogShard {
                     self.in_checkpoints.pop_front();
                     continue;
                 };
+                batches += self.get(id).pipeline.as_ref().map_or(0, |pipeline| pipeline.unwritten.len());
                 self.on_written(id, sequence, now);
                 self.note_sync(id, sequence, sequence);
                 id
