@@ -1,7 +1,10 @@
 //! `raftline group`: list, describe, reset and delete consumer groups.
 
+use std::collections::BTreeMap;
+
 use raftline_client::{
-    Group, GroupMember, GroupPartition, GroupSummary, GroupType, OffsetChange, OffsetReset, Position,
+    Group, GroupMember, GroupPartition, GroupSummary, GroupType, Lag, OffsetChange, OffsetReset, Position,
+    TopicPartition,
 };
 use serde_json::{Value, json};
 
@@ -9,6 +12,9 @@ use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
 use crate::moment::Moment;
 use crate::output::{Output, count, or_dash};
+
+/// How many partitions a remark names before it counts the rest.
+const NAMED: usize = 5;
 
 /// Where a reset goes.
 #[derive(Clone, Debug)]
@@ -20,7 +26,7 @@ pub struct Target {
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// List the groups
+    /// List the groups, with their lag
     List {
         #[command(flatten)]
         client: ClientFlags,
@@ -47,9 +53,12 @@ pub enum Command {
         #[command(flatten)]
         client: ClientFlags,
     },
-    /// Delete a group that has no members, with its offsets
+    /// Delete a group that has no members, with its offsets, or only a group's offsets in one topic
     Delete {
         group: String,
+        /// Delete only the offsets in this topic, or in one partition as TOPIC/N. No member may subscribe to the topic
+        #[arg(long, value_name = "TOPIC", value_parser = scope)]
+        topic: Option<(String, Option<u32>)>,
         #[command(flatten)]
         client: ClientFlags,
     },
@@ -82,7 +91,7 @@ fn scope(text: &str) -> std::result::Result<(String, Option<u32>), String> {
 
 pub async fn run(command: Command, out: &mut Output) -> Result {
     match command {
-        Command::List { client } => list(out, &client, &client.admin().await?.list_groups().await?),
+        Command::List { client } => list(out, &client, &client.admin().await?.list_groups_with_lag().await?),
         Command::Describe { group, client } => {
             let group = client.admin().await?.describe_group(&group).await?;
             if client.json { out.json(&group_json(&group)) } else { describe(out, &group) }
@@ -117,7 +126,12 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
             };
             out.table(["TOPIC", "PARTITION", "FROM", "TO"], changes.into_iter().map(row))
         }
-        Command::Delete { group, client } => {
+        Command::Delete { group, topic: Some((topic, partition)), client } => {
+            let deleted =
+                client.admin().await?.delete_group_offsets(&group, &topic, partition.as_slice()).await?;
+            show_deleted(out, &client, &group, &deleted)
+        }
+        Command::Delete { group, topic: None, client } => {
             client.admin().await?.delete_group(&group).await?;
             if client.json {
                 out.json(&json!({ "name": group }))
@@ -128,21 +142,52 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
     }
 }
 
-fn list(out: &mut Output, client: &ClientFlags, groups: &[GroupSummary]) -> Result {
+fn list(out: &mut Output, client: &ClientFlags, groups: &[(GroupSummary, Lag)]) -> Result {
     if client.json {
-        let group = |g: &GroupSummary| json!({ "name": g.name, "type": g.kind.to_string(), "state": g.state.to_string(), "members": g.members });
+        let group = |(group, lag): &(GroupSummary, Lag)| {
+            json!({
+                "name": group.name,
+                "type": group.kind.to_string(),
+                "state": group.state.to_string(),
+                "members": group.members,
+                "lag": lag.exact(),
+                "lag_at_least": lag.at_least(),
+            })
+        };
         return out.json(&json!({ "groups": groups.iter().map(group).collect::<Vec<_>>() }));
     }
-    let row = |group: &GroupSummary| {
-        [group.name.clone(), group.state.to_string(), group.members.to_string(), group.kind.to_string()]
+    let row = |(GroupSummary { name, state, members, kind, .. }, lag): &(GroupSummary, Lag)| {
+        [name.clone(), state.to_string(), members.to_string(), kind.to_string(), lag.to_string()]
     };
-    out.table(["GROUP", "STATE", "MEMBERS", "TYPE"], groups.iter().map(row))
+    out.table(["GROUP", "STATE", "MEMBERS", "TYPE", "LAG"], groups.iter().map(row))
+}
+
+fn show_deleted(
+    out: &mut Output,
+    client: &ClientFlags,
+    group: &str,
+    deleted: &BTreeMap<TopicPartition, u64>,
+) -> Result {
+    if client.json {
+        let partitions = deleted.iter().map(
+            |(at, offset)| json!({ "topic": *at.topic, "partition": at.partition, "committed": offset }),
+        );
+        return out.json(&json!({ "name": group, "partitions": partitions.collect::<Value>() }));
+    }
+    out.line(format!(
+        "deleted the offsets of group {group} in {}",
+        count(deleted.len() as u64, "partition")
+    ))?;
+    let rows = deleted
+        .iter()
+        .map(|(at, offset)| [at.topic.to_string(), at.partition.to_string(), offset.to_string()]);
+    out.table(["TOPIC", "PARTITION", "COMMITTED"], rows)
 }
 
 fn describe(out: &mut Output, group: &Group) -> Result {
     let Group { name, state, generation, coordinator, .. } = group;
     let members = count(group.members.len() as u64, "member");
-    out.line(format!("group {name}: {state}, {members}, lag {}", or_dash(total_lag(group))))?;
+    out.line(format!("group {name}: {state}, {members}, lag {}", group.lag()))?;
     let assignor = group.assignor.as_ref().map(|name| format!(", assignor {name}")).unwrap_or_default();
     let counter = if group.kind == GroupType::Consumer { "consumer protocol, epoch" } else { "generation" };
     out.line(format!("coordinator {coordinator}, {counter} {generation}{assignor}"))?;
@@ -169,12 +214,36 @@ fn describe(out: &mut Output, group: &Group) -> Result {
         ]
     };
     out.end_line()?;
-    out.table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"], group.partitions.iter().map(row))
+    out.table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"], group.partitions.iter().map(row))?;
+    let remarks = remarks(group);
+    if !remarks.is_empty() {
+        out.end_line()?;
+    }
+    remarks.into_iter().try_for_each(|remark| out.line(remark))
 }
 
-/// Over the partitions that have a commit. Unknown if the end of one of them is.
-fn total_lag(group: &Group) -> Option<u64> {
-    group.partitions.iter().filter(|one| one.committed.is_some()).map(GroupPartition::lag).sum()
+/// Why the lag is unknown, or cannot fall.
+fn remarks(group: &Group) -> Vec<String> {
+    let those = |applies: fn(&GroupPartition) -> bool| {
+        let name = |one: &GroupPartition| {
+            let held = one.held_at.map(|offset| format!(" at offset {offset}")).unwrap_or_default();
+            format!("{}/{}{held}", one.partition.topic, one.partition.partition)
+        };
+        let mut found = group.partitions.iter().filter(|one| applies(one));
+        let named = found.by_ref().take(NAMED).map(name).collect::<Vec<_>>().join(", ");
+        match found.count() {
+            0 => Some(named).filter(|named| !named.is_empty()),
+            more => Some(format!("{named} and {more} more")),
+        }
+    };
+    let held = those(|one| one.held_at.is_some()).map(|names| {
+        format!("an open transaction holds {names}: readers of committed records wait for it; see `raftline transaction list`")
+    });
+    let offline = those(|one| one.end.is_none())
+        .map(|names| format!("the lag is unknown in {names}: no leader answers"));
+    let uncommitted = those(|one| one.committed.is_none() && one.end > Some(0))
+        .map(|names| format!("the lag is unknown in {names}: the group has no commit there"));
+    [held, offline, uncommitted].into_iter().flatten().collect()
 }
 
 fn group_json(group: &Group) -> Value {
@@ -197,6 +266,7 @@ fn group_json(group: &Group) -> Value {
             "committed": one.committed,
             "end": one.end,
             "lag": one.lag(),
+            "held_at": one.held_at,
             "member": one.member,
         })
     };
@@ -207,7 +277,8 @@ fn group_json(group: &Group) -> Value {
         "coordinator": group.coordinator,
         "generation": group.generation,
         "assignor": group.assignor,
-        "lag": total_lag(group),
+        "lag": group.lag().exact(),
+        "lag_at_least": group.lag().at_least(),
         "members": group.members.iter().map(member).collect::<Vec<_>>(),
         "partitions": group.partitions.iter().map(partition).collect::<Vec<_>>(),
     })

@@ -160,9 +160,21 @@ fn report_groups(scrape: &mut Scrape, GetGroupLagsResponse { total, groups }: &G
         ["group"],
         moving,
     );
-    let lags = groups.iter().flat_map(|group| {
-        group.topics.iter().map(|(topic, lag)| ([group.name.clone(), topic.clone()], *lag))
+    let topics = groups.iter().flat_map(|group| {
+        group.topics.iter().map(|(topic, lag)| {
+            let unknown = group.unknown_by_topic.get(topic).copied().unwrap_or(0);
+            ([group.name.clone(), topic.clone()], *lag, unknown)
+        })
     });
+    scrape.gauges(
+        "group_unknown_lag_partitions",
+        "Partitions in which a group's lag is unknown",
+        ["group", "topic"],
+        topics.clone().map(|(labels, _, unknown)| (labels, unknown)),
+    );
+    // A sum that lacks some partitions can still raise an alert, but must not say that there is no lag.
+    let lags =
+        topics.filter(|(_, lag, unknown)| *lag > 0 || *unknown == 0).map(|(labels, lag, _)| (labels, lag));
     scrape.gauges(
         "group_lag",
         "Offsets between a group's commits and a topic's ends",

@@ -53,7 +53,7 @@ pub enum ErrorKind {
     Refused,
     /// The group has neither members nor offsets.
     UnknownGroup,
-    /// The group has members, so it cannot be reset or deleted.
+    /// The group has members, so it cannot be reset or deleted, or lose the offsets of a topic that they read.
     GroupNotEmpty,
     /// Offsets were not committed, usually because the member has lost their partitions.
     CommitRefused,
@@ -170,7 +170,7 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         LimitExceeded | GroupFull => ErrorKind::LimitExceeded,
         Refused | UnservedCall | UnsupportedLevel | InconsistentGroupProtocol => ErrorKind::Refused,
         UnknownGroup => ErrorKind::UnknownGroup,
-        GroupNotEmpty => ErrorKind::GroupNotEmpty,
+        GroupNotEmpty | GroupSubscribed => ErrorKind::GroupNotEmpty,
         FencedInstance | ProducerFenced | UnknownProducer => ErrorKind::Fenced,
         Unauthenticated | TlsFailed => ErrorKind::Unauthenticated,
         _ if error.is_about_access() => ErrorKind::PermissionDenied,

@@ -47,7 +47,7 @@ mod task;
 
 pub use admin::{
     Admin, Broker, BrokerState, ClusterChange, ClusterStatus, Deletion, Group, GroupMember, GroupPartition,
-    GroupState, GroupSummary, GroupType, NewTopic, OffsetChange, OffsetReset, Partition, QuorumMember,
+    GroupState, GroupSummary, GroupType, Lag, NewTopic, OffsetChange, OffsetReset, Partition, QuorumMember,
     QuorumStatus, Setting, SettingSource, Topic, TopicChange, TopicSummary,
 };
 pub use client::Client;

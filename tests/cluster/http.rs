@@ -36,7 +36,7 @@ fn wait_for_pass(cluster: &Cluster, node: Node, path: &str) {
 }
 
 /// Each series, with its labels, and its value.
-fn series(address: &str) -> BTreeMap<String, f64> {
+pub fn series(address: &str) -> BTreeMap<String, f64> {
     let body = get(address, "/metrics").body;
     let samples =
         body.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap());

@@ -8,8 +8,8 @@ use raftline_coordinator::group::{
 };
 use raftline_coordinator::transaction::wire::writer_from_wire;
 use raftline_metadata::access::Operation::Describe;
-use raftline_metadata::access::Resource;
-use raftline_proto::consumer_protocol::{Assignment, PROTOCOL_TYPE};
+use raftline_metadata::access::{Resource, Rights};
+use raftline_proto::consumer_protocol::{Assignment, PROTOCOL_TYPE, Subscription};
 use raftline_proto::limits::MAX_TOPIC_NAME_BYTES;
 use raftline_proto::v1::{self, *};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, TopicId};
@@ -179,13 +179,14 @@ impl Groups for Services {
 
     async fn describe_group(&self, request: Request<DescribeGroupRequest>) -> Answer<DescribeGroupResponse> {
         let (caller, request) = Caller::of(request)?;
-        let found = self.node.groups.describe(&caller.rights(), &request.group).await?;
+        let rights = caller.rights();
+        let found = self.node.groups.describe(&rights, &request.group).await?;
         let consumes = found.summary.protocol_type == PROTOCOL_TYPE;
         Ok(Response::new(DescribeGroupResponse {
             group: Some(summary(found.summary)),
             generation: found.generation,
             protocol: found.protocol,
-            members: found.members.into_iter().map(|one| described(one, consumes)).collect(),
+            members: found.members.into_iter().map(|one| described(one, consumes, &rights)).collect(),
         }))
     }
 
@@ -267,11 +268,17 @@ fn group_type(kind: group::GroupType) -> i32 {
     })
 }
 
-fn described(one: MemberDescription, consumes: bool) -> GroupMember {
+fn described(mut one: MemberDescription, consumes: bool, rights: &Rights) -> GroupMember {
     let assigned = consumes.then(|| Assignment::decode(&one.assignment).ok()).flatten().unwrap_or_default();
+    let subscribed = consumes.then(|| Subscription::decode_topics(&one.metadata).ok()).flatten();
+    let mut named = subscribed.iter().flatten().chain(assigned.partitions.iter().map(|one| &one.topic));
+    if named.any(|topic| !rights.sees_topic(topic)) {
+        (one.metadata, one.assignment) = Default::default();
+    }
     let partitions = assigned
         .partitions
         .into_iter()
+        .filter(|one| rights.sees_topic(&one.topic))
         .map(|one| GroupPartitions { topic: one.topic, partitions: one.partitions });
     GroupMember {
         member: Some(member_to_wire(one.member)),

@@ -91,8 +91,8 @@ impl Records for Services {
 #[tonic::async_trait]
 impl GroupAdmin for Services {
     async fn list(&self, request: Request<GroupListRequest>) -> Answer<GroupListResponse> {
-        let (caller, _) = Caller::of(request)?;
-        Ok(Response::new(self.proxy.list_groups(&caller).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.proxy.list_groups(&caller, request.with_lag).await?))
     }
 
     async fn describe(&self, request: Request<DescribeGroupRequest>) -> Answer<GroupDescription> {
@@ -110,5 +110,11 @@ impl GroupAdmin for Services {
         let (caller, request) = Caller::of(request)?;
         self.proxy.delete_group(&caller, &request.group).await?;
         Ok(Response::new(DeleteGroupResponse {}))
+    }
+
+    async fn delete_offsets(&self, request: Request<DeleteOffsetsRequest>) -> Answer<DeleteOffsetsResponse> {
+        let (caller, request) = Caller::of(request)?;
+        check_count(request.partitions.len())?;
+        Ok(Response::new(self.proxy.delete_offsets(&caller, request).await?))
     }
 }

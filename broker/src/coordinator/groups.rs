@@ -322,12 +322,15 @@ impl Groups {
 
     /// The groups that are loaded here, with their commits. This waits for no load, and copies every
     /// commit, so it belongs off the async runtime.
-    pub fn loaded(&self) -> Vec<(Summary, BTreeMap<String, TopicOffsets>)> {
+    pub fn loaded(&self) -> Vec<(Description, BTreeMap<String, TopicOffsets>)> {
         let (image, mut groups) = (self.metadata.latest(), Vec::new());
         for term in self.coordinators.serving() {
-            for group in term.with(|core, _| core.list().collect::<Vec<_>>()).unwrap_or_default() {
-                let commits = term.with(|core, _| core.offsets(&group.name, None, &image));
-                groups.extend(commits.map(|commits| (group, commits)));
+            for Summary { name, .. } in
+                term.with(|core, _| core.list().collect::<Vec<_>>()).unwrap_or_default()
+            {
+                let found = term
+                    .with(|core, _| Some((core.describe(&name).ok()?, core.offsets(&name, None, &image))));
+                groups.extend(found.ok().flatten());
             }
         }
         groups

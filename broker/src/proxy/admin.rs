@@ -1,6 +1,6 @@
 //! Group administration: the client's calls, with their answers as messages.
 
-use raftline_client::{Admin, GroupState, GroupType, OffsetReset};
+use raftline_client::{Admin, GroupState, GroupSummary, GroupType, Lag, OffsetReset};
 use raftline_metadata::access::Operation;
 use raftline_proto::{Error, v1};
 use raftline_server::Caller;
@@ -8,19 +8,27 @@ use raftline_server::Caller;
 use super::{Proxy, from_client, invalid, position};
 
 impl Proxy {
-    pub async fn list_groups(&self, caller: &Caller) -> Result<v1::GroupListResponse, Error> {
-        let groups = self.admin(caller).await?.list_groups().await.map_err(from_client)?.into_iter();
-        let groups = groups.map(|one| v1::ListedGroup {
+    pub async fn list_groups(&self, caller: &Caller, with_lag: bool) -> Result<v1::GroupListResponse, Error> {
+        let admin = self.admin(caller).await?;
+        let listed = |one: GroupSummary, found: Option<Lag>| v1::ListedGroup {
             name: one.name,
             state: state(one.state),
             members: one.members,
             r#type: group_type(one.kind),
-        });
-        Ok(v1::GroupListResponse { groups: groups.collect() })
+            lag: found.map(lag),
+        };
+        let groups = if with_lag {
+            let groups = admin.list_groups_with_lag().await.map_err(from_client)?;
+            groups.into_iter().map(|(one, found)| listed(one, Some(found))).collect()
+        } else {
+            admin.list_groups().await.map_err(from_client)?.into_iter().map(|one| listed(one, None)).collect()
+        };
+        Ok(v1::GroupListResponse { groups })
     }
 
     pub async fn describe_group(&self, caller: &Caller, group: &str) -> Result<v1::GroupDescription, Error> {
         let group = self.admin(caller).await?.describe_group(group).await.map_err(from_client)?;
+        let total = lag(group.lag());
         let members = group.members.into_iter().map(|member| v1::DescribedMember {
             member_id: member.id,
             instance_id: member.instance_id.unwrap_or_default(),
@@ -34,6 +42,7 @@ impl Proxy {
             committed: progress.committed,
             end_offset: progress.end,
             lag: progress.lag(),
+            held_at: progress.held_at,
             member_id: progress.member.unwrap_or_default(),
         });
         Ok(v1::GroupDescription {
@@ -45,6 +54,7 @@ impl Proxy {
             assignor: group.assignor.unwrap_or_default(),
             members: members.collect(),
             partitions: partitions.collect(),
+            lag: Some(total),
         })
     }
 
@@ -81,9 +91,29 @@ impl Proxy {
         self.admin(caller).await?.delete_group(group).await.map_err(from_client)
     }
 
+    pub async fn delete_offsets(
+        &self,
+        caller: &Caller,
+        v1::DeleteOffsetsRequest { group, topic, partitions }: v1::DeleteOffsetsRequest,
+    ) -> Result<v1::DeleteOffsetsResponse, Error> {
+        self.topic(caller, Operation::Read, &topic)?;
+        let admin = self.admin(caller).await?;
+        let deleted = admin.delete_group_offsets(&group, &topic, &partitions).await.map_err(from_client)?;
+        let offsets = deleted.into_iter().map(|(at, offset)| v1::PartitionOffset {
+            topic: topic.clone(),
+            partition: at.partition,
+            offset,
+        });
+        Ok(v1::DeleteOffsetsResponse { offsets: offsets.collect() })
+    }
+
     async fn admin(&self, caller: &Caller) -> Result<Admin, Error> {
         Ok(self.administering.get(&self.node, caller).await?.admin())
     }
+}
+
+fn lag(lag: Lag) -> v1::Lag {
+    v1::Lag { exact: lag.exact(), at_least: lag.at_least() }
 }
 
 fn state(state: GroupState) -> i32 {

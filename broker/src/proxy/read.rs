@@ -144,11 +144,30 @@ impl Proxy {
         position: offset_query::Position,
         patience: Duration,
     ) -> BTreeMap<PartitionId, u64> {
+        self.ask_leaders(ids, position, false, patience).await
+    }
+
+    /// As [`known_offsets`](Self::known_offsets), for the ends that lie past open transactions.
+    pub async fn known_high_watermarks(
+        &self,
+        ids: &[PartitionId],
+        patience: Duration,
+    ) -> BTreeMap<PartitionId, u64> {
+        self.ask_leaders(ids, offset_query::Position::End(true), true, patience).await
+    }
+
+    async fn ask_leaders(
+        &self,
+        ids: &[PartitionId],
+        position: offset_query::Position,
+        read_uncommitted: bool,
+        patience: Duration,
+    ) -> BTreeMap<PartitionId, u64> {
         let image = self.node.metadata.image().unwrap_or_default();
         let mut known = BTreeMap::new();
         for some in ids.chunks(MAX_PARTITIONS_PER_REQUEST) {
             let led: Vec<_> = some.iter().copied().filter(|id| leader(&image, *id).is_ok()).collect();
-            let found = self.offsets(&led, position, false, patience).await.unwrap_or_default();
+            let found = self.offsets(&led, position, read_uncommitted, patience).await.unwrap_or_default();
             known.extend(led.into_iter().zip(found).filter_map(|(id, offset)| Some((id, offset.ok()?))));
         }
         known

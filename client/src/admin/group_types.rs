@@ -100,8 +100,23 @@ pub struct GroupPartition {
     pub member: Option<String>,
     /// The offset of the next record to read.
     pub committed: Option<u64>,
-    /// The offset after its last record, or `None` if its leader did not answer.
+    /// The offset after its last replicated record, or `None` if its leader did not answer.
     pub end: Option<u64>,
+    /// The first offset of an open transaction, if there is one. Readers of committed records wait there.
+    pub held_at: Option<u64>,
+}
+
+/// The sum of a group's lag over its partitions.
+///
+/// A partition's lag is unknown if its leader did not answer, or if it has records and the group has no commit there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lag {
+    /// The lag of every partition is known.
+    Exact(u64),
+    /// The lag of some partitions is unknown, and the others add up to this, which is not 0.
+    AtLeast(u64),
+    /// The group may or may not be behind.
+    Unknown,
 }
 
 /// A request to move a group's offsets.
@@ -129,6 +144,41 @@ pub struct OffsetChange {
     pub from: Option<u64>,
     /// The commit after it.
     pub to: u64,
+}
+
+impl Group {
+    /// The sum over its partitions.
+    pub fn lag(&self) -> Lag {
+        let is_known = |one: &GroupPartition| one.lag().is_some() || one.end == Some(0);
+        // Members that have neither an assignment nor a commit may be about to read anything.
+        let is_unplaced = self.partitions.is_empty() && !self.members.is_empty();
+        let sum = self.partitions.iter().filter_map(GroupPartition::lag).sum();
+        Lag::new(sum, !is_unplaced && self.partitions.iter().all(is_known))
+    }
+}
+
+impl Lag {
+    /// From the sum over the partitions whose lag is known, and whether those are all.
+    pub fn new(sum: u64, is_complete: bool) -> Self {
+        match sum {
+            _ if is_complete => Self::Exact(sum),
+            0 => Self::Unknown,
+            _ => Self::AtLeast(sum),
+        }
+    }
+
+    /// The lag, if that of every partition is known.
+    pub fn exact(self) -> Option<u64> {
+        if let Self::Exact(sum) = self { Some(sum) } else { None }
+    }
+
+    /// The sum over the partitions whose lag is known.
+    pub fn at_least(self) -> u64 {
+        match self {
+            Self::Exact(sum) | Self::AtLeast(sum) => sum,
+            Self::Unknown => 0,
+        }
+    }
 }
 
 impl GroupPartition {
@@ -205,6 +255,17 @@ impl GroupMember {
         let instance_id = Some(instance_id).filter(|id| !id.is_empty());
         let kind = GroupType::from_wire(member.r#type);
         Self { id, kind, instance_id, client_id: member.client_id, host: member.client_host, partitions }
+    }
+}
+
+/// `12`, `12+` or `unknown`.
+impl fmt::Display for Lag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(sum) => sum.fmt(f),
+            Self::AtLeast(sum) => f.pad(&format!("{sum}+")),
+            Self::Unknown => f.pad("unknown"),
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use raftline_rpc::{Channel, Contacts, Patience, with_limits};
 use tonic::{Response, Status};
 
 pub use group_types::{
-    Group, GroupMember, GroupPartition, GroupState, GroupSummary, GroupType, OffsetChange, OffsetReset,
+    Group, GroupMember, GroupPartition, GroupState, GroupSummary, GroupType, Lag, OffsetChange, OffsetReset,
 };
 pub use requests::{ClusterChange, NewTopic, TopicChange};
 pub use types::{

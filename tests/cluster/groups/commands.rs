@@ -105,6 +105,28 @@ fn a_group_with_live_members_is_neither_reset_nor_deleted() {
 }
 
 #[test]
+fn a_live_group_loses_its_offsets_in_a_topic_that_it_does_not_read() {
+    let cluster = cluster_with_lines(3);
+    cluster.run("topic create old --partitions 3").ok();
+    cluster.run("group reset g --topic old --to start").ok();
+    let _member = spawn(&cluster, "member", "consume t --group g --from-beginning");
+    group_when(&cluster, "g", "a commit", |group| group.committed() == 3);
+
+    cluster.run("group delete g --topic t").fails_with(&["subscribes to topic \"t\""]);
+    cluster.run("group delete g --topic old/3").fails_with(&["no partition 3"]);
+    cluster.run("group delete g --topic none").fails_with(&["\"none\" does not exist"]);
+    cluster.run("group delete other --topic old").fails_with(&["\"other\""]);
+    assert_eq!(
+        cluster.run("group delete g --topic old/1 --json").json::<Value>(),
+        json!({ "name": "g", "partitions": [{ "topic": "old", "partition": 1, "committed": 0 }] })
+    );
+    assert!(cluster.run("group delete g --topic old").text().contains("in 2 partitions"));
+    cluster.run("group delete g --topic old").fails_with(&["no commit"]);
+    let group = describe(&cluster, "g");
+    assert_eq!((group.partitions.len(), group.committed(), group.members.len()), (1, 3, 1));
+}
+
+#[test]
 fn a_group_may_have_any_name_and_a_terminal_shows_it_escaped() {
     let cluster = cluster_with_lines(1);
     assert_eq!(cluster.run("group list --json").json::<Value>(), json!({ "groups": [] }));

@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod faults;
+mod lag;
 
 use serde::Deserialize;
 

@@ -86,7 +86,7 @@ fn every_listing_tells_the_two_types_apart() {
     let listed: Value = cluster.run("group list --json").json();
     assert_eq!(
         listed["groups"][1],
-        json!({ "name": name, "type": "consumer", "state": "stable", "members": 1 })
+        json!({ "name": name, "type": "consumer", "state": "stable", "members": 1, "lag": null, "lag_at_least": 0 })
     );
     let shown = cluster.run(&format!("group describe {name}")).ok().to_vec();
     assert!(String::from_utf8(shown).unwrap().contains("consumer protocol, epoch 1, assignor uniform"));

@@ -187,16 +187,20 @@ async fn a_vanished_subscriber_leaves_commits_nothing_and_any_broker_administers
         ResetGroupRequest { group: name.into(), to: at(position::At::End(true)), ..Default::default() };
     let delete = DeleteGroupRequest { group: name.into() };
     for admin in &mut admins {
-        let listed = admin.list(GroupListRequest {}).await.unwrap().into_inner().groups;
+        let listed = admin.list(GroupListRequest::default()).await.unwrap().into_inner().groups;
         assert_eq!(
             listed,
             [ListedGroup {
                 r#type: raftline_proto::v1::GroupType::Classic.into(),
                 name: name.into(),
                 state: GroupState::Stable.into(),
-                members: 1
+                members: 1,
+                lag: None,
             }]
         );
+        let listed = admin.list(GroupListRequest { with_lag: true }).await.unwrap().into_inner().groups;
+        assert_eq!(listed[0].lag.map(|lag| lag.at_least), Some(3));
+        assert_eq!(listed[0].lag, describe(admin, name).await.lag);
         let member = describe(admin, name).await.members.remove(0);
         assert_eq!(member.client_id, "me");
         assert_fails(admin.reset(reset.clone()).await, Code::FailedPrecondition, &member.member_id);
