@@ -3,23 +3,28 @@
 use raftline_proto::units::format_rate;
 use raftline_proto::{BrokerId, MetadataOffset, TopicId, ids, v1};
 
+use crate::access::Rights;
 use crate::settings::cluster::CLUSTER_TABLE;
 use crate::{
     ApplyError, Broker, BrokerState, ClusterSettings, DEFAULT_THROTTLE, Delta, Entry, Image, Partition,
     Record, Settings, settings, view,
 };
 
-/// Describes an entry that was decided on `before`, and committed at `offset`.
+/// Describes an entry that was decided on `before`, and committed at `offset`. It leaves out the ACLs that `rights`
+/// hide, since their events do not say what they are about.
 pub fn entry(
     before: &Image,
     offset: MetadataOffset,
     entry: &Entry,
+    rights: &Rights,
 ) -> Result<Vec<v1::MetadataChange>, ApplyError> {
     let mut image = before.clone();
     let describe = |change: &crate::Change| {
         let mut events = Vec::new();
         for next in &change.records {
-            events.extend(record(&image, next));
+            if !matches!(next, Record::Access(change) if !rights.sees_change(change)) {
+                events.extend(record(&image, next));
+            }
             image.apply_records([next], &mut Delta::default())?;
         }
         Ok(v1::MetadataChange {

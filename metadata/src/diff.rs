@@ -2,17 +2,20 @@
 
 use raftline_proto::v1;
 
+use crate::access::Rights;
 use crate::{Broker, Image, Partition, Record, Topic, describe, verdict};
 
-/// Controllers, brokers and topics first, then partitions. With `only`, that topic alone.
+/// Controllers, brokers and topics first, then partitions. With `only`, that topic alone. The ACLs that
+/// `rights` hide are left out.
 pub fn between<'a>(
     old: &'a Image,
     new: &'a Image,
     only: Option<&'a str>,
+    rights: &Rights,
 ) -> impl Iterator<Item = v1::MetadataEvent> {
     let topics =
         move |image: &'a Image| image.topics().filter(move |t| only.is_none_or(|only| *t.name == *only));
-    let mut events = if only.is_none() { nodes(old, new) } else { Vec::new() };
+    let mut events = if only.is_none() { nodes(old, new, rights) } else { Vec::new() };
     for gone in topics(old).filter(|topic| new.topic(topic.id).is_none()) {
         events.extend(describe::record(old, &Record::TopicDeleted(gone.id)));
     }
@@ -37,7 +40,7 @@ pub fn between<'a>(
     events.into_iter().chain(partitions)
 }
 
-fn nodes(old: &Image, new: &Image) -> Vec<v1::MetadataEvent> {
+fn nodes(old: &Image, new: &Image, rights: &Rights) -> Vec<v1::MetadataEvent> {
     let mut events = Vec::new();
     if let Some((id, epoch)) = new.controller().filter(|_| old.controller() != new.controller()) {
         events.extend(describe::record(old, &Record::ControllerElected { id, epoch }));
@@ -55,7 +58,7 @@ fn nodes(old: &Image, new: &Image) -> Vec<v1::MetadataEvent> {
     if old.throttle() != new.throttle() {
         events.extend(describe::record(old, &Record::ThrottleSet(new.chosen_throttle())));
     }
-    for record in new.access().changes_since(old.access()) {
+    for record in new.access().changes_since(old.access()).filter(|change| rights.sees_change(change)) {
         events.extend(describe::record(old, &Record::Access(record)));
     }
     for broker in old.brokers().filter(|broker| new.broker(broker.id).is_none()) {

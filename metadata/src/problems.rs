@@ -70,10 +70,18 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
     let force = "see whether `raftline metadata why TOPIC` names a wait that will end, before you accept a loss of \
                  records with `raftline cluster force-election`";
     let replace = "run `raftline cluster drain ID` for one that is gone for good";
+    // The finding leaves out those that are worse off, but every other count of under-replicated partitions has them.
+    let all_short = |finding: &Finding| Finding {
+        partitions: finding.partitions.max(cluster.under_replicated_partitions),
+        ..finding.clone()
+    };
+    let short = health.under_replicated.as_ref().map(all_short);
+    let including =
+        if short == health.under_replicated { "" } else { ", including those that take no writes" };
     let findings = [
         (&health.offline, Unavailable, "offline", force),
         (&health.below_minimum, Unavailable, "below min.insync.replicas, taking no writes", replace),
-        (&health.under_replicated, Degraded, "under-replicated", replace),
+        (&short, Degraded, &format!("under-replicated{including}"), replace),
         (&health.blocked_moves, Degraded, "stuck in a move", "look at `raftline cluster moves`"),
     ];
     let mut problems = Vec::new();
@@ -145,10 +153,9 @@ pub fn notes(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Prob
     let mut note = |what, advice| notes.push(Problem { verdict: Verdict::Healthy, what, advice });
     if let Some(v1::FewReplicas { topics, examples, default_replicas }) = &health.few_replicas {
         let subject = if *topics == 1 { "1 topic has".into() } else { format!("{topics} topics have") };
-        let more = (*topics > examples.len() as u64).then_some("...");
-        let names = ids::list(examples.iter().map(String::as_str).chain(more));
+        let names = such_as(examples, *topics);
         note(
-            format!("{subject} fewer replicas than the default of {default_replicas} ({names})"),
+            format!("{subject} fewer replicas than the default of {default_replicas}{names}"),
             format!("unless that is meant, run `raftline topic alter NAME --replicas {default_replicas}`"),
         );
     }
@@ -193,8 +200,17 @@ pub fn notes(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Prob
 
 /// `4 partitions (t/0, t/1, t/2, ...)`.
 pub fn partitions(finding: &Finding) -> String {
-    let more = if finding.partitions > finding.examples.len() as u64 { ", ..." } else { "" };
-    format!("{} ({}{more})", verdict::partitions(finding.partitions as usize), finding.examples.join(", "))
+    format!(
+        "{}{}",
+        verdict::partitions(finding.partitions as usize),
+        such_as(&finding.examples, finding.partitions)
+    )
+}
+
+/// A caller who may describe none of them has been given no examples.
+fn such_as(examples: &[String], total: u64) -> String {
+    let more = if total > examples.len() as u64 { ", ..." } else { "" };
+    if examples.is_empty() { String::new() } else { format!(" ({}{more})", examples.join(", ")) }
 }
 
 pub fn brokers(ids: &[u32], after_one: &str, after_many: &str) -> String {

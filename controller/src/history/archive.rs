@@ -108,7 +108,8 @@ impl Archive {
                 format!("topic {name:?} existed at neither moment"),
             ));
         }
-        let mut all = diff::between(&old, &new, only).filter(|event| shows(&self.rights, event));
+        let mut all =
+            diff::between(&old, &new, only, &self.rights).filter(|event| shows(&self.rights, event));
         Ok(v1::DiffMetadataResponse {
             from_offset: old.offset().0,
             from_unix_ms: old.unix_ms(),

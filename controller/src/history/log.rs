@@ -190,7 +190,7 @@ impl Filter {
                 events: vec![MetadataEvent { kind: "cluster".into(), text, ..Default::default() }],
             }]);
         };
-        let mut changes = describe::entry(&before, now.offset, &entry).map_err(fatal)?;
+        let mut changes = describe::entry(&before, now.offset, &entry, &self.rights).map_err(fatal)?;
         changes.retain_mut(|change| {
             change.events.retain(|event| self.wants(event, [&before, after]));
             !change.events.is_empty()

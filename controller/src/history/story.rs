@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use raftline_metadata::access::Rights;
 use raftline_metadata::verdict::partitions;
 use raftline_metadata::{Change, Delta, Entry, Image, Partition, Record, describe};
 use raftline_proto::v1::Step;
@@ -77,7 +78,7 @@ impl Teller<'_> {
             return Ok(topics);
         }
         let alone = Entry { unix_ms: 0, decided_on: before.offset(), changes: vec![change] };
-        let told = describe::entry(before, MetadataOffset(0), &alone).map_err(fatal)?;
+        let told = describe::entry(before, MetadataOffset(0), &alone, &Rights::ALL).map_err(fatal)?;
         for event in told.into_iter().flat_map(|change| change.events) {
             match (event.topic, event.partition, event.broker) {
                 (Some(name), None, _) => {

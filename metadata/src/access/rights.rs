@@ -6,7 +6,8 @@ use std::sync::Arc;
 use raftline_proto::{Error, ErrorCode};
 
 use super::{
-    ANY, Access, Acl, CLUSTER_NAME, Operation, ResourceKind, Rules, Verifier, kind_name, operation_name,
+    ANY, Access, AccessRecord, Acl, CLUSTER_NAME, Operation, ResourceKind, Rules, Verifier, kind_name,
+    operation_name,
 };
 
 /// Starts the transactional ids that brokers use themselves.
@@ -188,6 +189,19 @@ impl Rights {
 
     pub fn sees_group(&self, name: &str) -> bool {
         self.allows(Operation::Describe, Resource::Group(name))
+    }
+
+    /// Whether the history may show this change. An ACL names a topic, a group or a transactional id.
+    pub fn sees_change(&self, record: &AccessRecord) -> bool {
+        let (AccessRecord::AclAdded(acl) | AccessRecord::AclRemoved(acl)) = record else { return true };
+        let resource = match acl.kind {
+            _ if !acl.prefixed && *acl.name == *ANY => return true,
+            ResourceKind::Topic => Resource::Topic(&acl.name),
+            ResourceKind::Group => Resource::Group(&acl.name),
+            ResourceKind::TransactionalId => Resource::TransactionalId(&acl.name),
+            _ => Resource::Cluster,
+        };
+        self.allows(Operation::Describe, resource)
     }
 
     /// A topic's history tells its settings too.

@@ -125,7 +125,8 @@ fn a_snapshot_keeps_everything_and_no_description_shows_a_verifier() {
     assert_eq!((image.access().acl_count(), image.access().quota(&"app".into())), (1, quota));
 
     let blank = Image::default();
-    let told: Vec<_> = crate::diff::between(&blank, &image, None).map(|event| event.text).collect();
+    let told: Vec<_> =
+        crate::diff::between(&blank, &image, None, &Rights::ALL).map(|event| event.text).collect();
     assert_eq!(told[1], "user \"app\": created, administrator, SCRAM-SHA-256 password set");
     assert_eq!(
         told[3],

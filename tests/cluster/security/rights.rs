@@ -130,3 +130,16 @@ fn a_fetch_that_claims_to_be_a_replica_is_a_consumers() {
     let answer = Connection::as_user(&cluster, 101, "ann").call(12, &request);
     assert_eq!(wire::errors(&answer), [ResponseError::TopicAuthorizationFailed]);
 }
+
+#[test]
+fn the_history_leaves_out_the_acls_of_what_the_user_may_not_describe() {
+    let cluster = cluster_with_a_record(1);
+    cluster.add_user("ann", &["describe --cluster --topic t"]);
+    cluster.run("acl allow bob read --topic t --topic secret --group secret").ok();
+    cluster.run("acl allow bob write --topic secret --transactional-id secret --prefixed").ok();
+    for command in ["metadata log", "metadata diff 3"] {
+        assert_eq!(cluster.run(command).text().matches("secret").count(), 4);
+        let told = cluster.run_as("ann", command).text();
+        assert!(told.contains(r#""bob" read on topic "t""#) && !told.contains("secret"), "{told}");
+    }
+}
