@@ -4,16 +4,16 @@ from pathlib import Path
 
 from raftline_testing.cli import Cli, is_healthy
 from raftline_testing.cluster import Cluster
+from raftline_testing.secured import SecuredCluster
 from raftline_testing.waiting import Failure
 
 
 class ConsoleCluster(Cluster):
     # The other suites have other ranges, and may run meanwhile.
     ports = range(11_000, 12_000)
-    broker_flags = ()
 
-    def __init__(self, folder: Path, brokers: int = 3) -> None:
-        super().__init__(folder, (1, 2, 3), tuple(range(101, 101 + brokers)))
+    def __init__(self, folder: Path, brokers: int = 3, controllers: int = 3) -> None:
+        super().__init__(folder, tuple(range(1, 1 + controllers)), tuple(range(101, 101 + brokers)))
 
     def cli(self, *nodes: int) -> Cli:
         """By default it contacts only the brokers that are up."""
@@ -27,3 +27,10 @@ class ConsoleCluster(Cluster):
 
     def url(self, fragment: str = "", broker: int = 101) -> str:
         return f"http://{self.addresses[broker]}/{fragment}"
+
+
+class SecuredConsoleCluster(ConsoleCluster, SecuredCluster):
+    """The browser uses the listener without TLS."""
+
+    def url(self, fragment: str = "", broker: int = 101) -> str:
+        return f"http://{self.without_tls[broker]}/{fragment}"

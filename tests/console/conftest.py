@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Browser, ConsoleMessage, Page, Playwright, expect, sync_playwright
 
-from cluster import ConsoleCluster
+from cluster import ConsoleCluster, SecuredConsoleCluster
 from raftline_testing.processes import tail
+from raftline_testing.secured import PASSWORD
 from raftline_testing.waiting import DEADLINE
 
 QUIET = [
@@ -36,11 +37,23 @@ def browser() -> Iterator[Browser]:
         yield launch(playwright)
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "nodes(controllers, brokers): the size of the cluster, 1 and 1 by default"
+    )
+    config.addinivalue_line(
+        "markers", "secured: the cluster has logins and ACLs, and the browser is the user ann"
+    )
+
+
 @pytest.fixture
-def cluster(tmp_path: Path) -> Iterator[ConsoleCluster]:
+def cluster(tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[ConsoleCluster]:
     """If the test fails, pytest shows the end of each node's log."""
+    size = request.node.get_closest_marker("nodes")
+    controllers, brokers = size.args if size else (1, 1)
+    kind = SecuredConsoleCluster if request.node.get_closest_marker("secured") else ConsoleCluster
     try:
-        with ConsoleCluster(tmp_path) as cluster:
+        with kind(tmp_path, brokers, controllers) as cluster:
             yield cluster
     finally:
         for log in sorted(tmp_path.glob("*.log")):
@@ -48,8 +61,15 @@ def cluster(tmp_path: Path) -> Iterator[ConsoleCluster]:
 
 
 @pytest.fixture
-def page(browser: Browser, cluster: ConsoleCluster) -> Iterator[Page]:
-    page = browser.new_page(viewport={"width": 1280, "height": 900}, color_scheme="light")
+def page(browser: Browser, cluster: ConsoleCluster, request: pytest.FixtureRequest) -> Iterator[Page]:
+    """If SCREENSHOTS names a folder, it gets a picture of the page as each test leaves it."""
+    page = browser.new_page(
+        viewport={"width": 1280, "height": 900},
+        color_scheme="light",
+        http_credentials={"username": "ann", "password": PASSWORD}
+        if isinstance(cluster, SecuredConsoleCluster)
+        else None,
+    )
     page.set_default_timeout(DEADLINE * 1000)
     requests, faults = [], []
 
@@ -63,6 +83,8 @@ def page(browser: Browser, cluster: ConsoleCluster) -> Iterator[Page]:
     page.on("pageerror", lambda error: faults.append(error.stack or error.message))
     page.on("console", on_message)
     yield page
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{request.node.name}.png", full_page=True)
     page.context.close()
     assert faults == []
     assert requests

@@ -2,19 +2,11 @@
 
 import re
 
+import pytest
 from playwright.sync_api import Locator, Page, expect
 
 from cluster import ConsoleCluster
-
-MARKUP = '<img src="x" onerror="document.title=1"><b id="injected">&amp;</b>'
-
-
-def region(page: Page, name: str) -> Locator:
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def verdict(page: Page) -> Locator:
-    return region(page, "Verdict").get_by_role("heading")
+from parts import MARKUP, region, stat, verdict
 
 
 def band(page: Page, broker: int) -> Locator:
@@ -35,6 +27,7 @@ def first_cell_is(page: Page, broker: int, kind: str) -> None:
     raise AssertionError(f"the first cell of broker {broker} never got the colour of {kind}")
 
 
+@pytest.mark.nodes(3, 3)
 def test_a_killed_broker_shows_and_its_partitions_explain_why(page: Page, cluster: ConsoleCluster) -> None:
     cluster.run("topic", "create", "orders", "--partitions", "12")
     page.goto(cluster.url())
@@ -59,6 +52,7 @@ def test_a_killed_broker_shows_and_its_partitions_explain_why(page: Page, cluste
     expect(verdict(page)).to_have_text("Healthy")
 
 
+@pytest.mark.nodes(1, 3)
 def test_the_timeline_shows_the_cluster_as_it_was(page: Page, cluster: ConsoleCluster) -> None:
     cluster.run("topic", "create", "orders", "--partitions", "3")
     page.goto(cluster.url("#timeline"))
@@ -128,6 +122,7 @@ def test_records_can_be_paged_and_tailed_and_show_as_throughput(page: Page, clus
     expect(region(page, "Throughput").get_by_role("img", name=re.compile("up to (?!1 KiB)"))).to_be_visible()
 
 
+@pytest.mark.nodes(1, 3)
 def test_the_keyboard_reaches_an_explanation_and_the_theme(page: Page, cluster: ConsoleCluster) -> None:
     cluster.run("topic", "create", "orders", "--partitions", "12")
     page.goto(cluster.url())
@@ -147,6 +142,7 @@ def test_the_keyboard_reaches_an_explanation_and_the_theme(page: Page, cluster: 
     expect(page.get_by_role("button", name="Light theme")).to_be_visible()
 
 
+@pytest.mark.nodes(3, 3)
 def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(
     page: Page, cluster: ConsoleCluster
 ) -> None:
@@ -170,6 +166,7 @@ def test_the_page_says_when_the_quorum_and_then_its_broker_are_gone(
     expect(page.get_by_role("alert")).to_be_empty()
 
 
+@pytest.mark.nodes(1, 3)
 def test_a_hundred_thousand_partitions_take_few_elements_and_bytes(
     page: Page, cluster: ConsoleCluster
 ) -> None:
@@ -181,3 +178,69 @@ def test_a_hundred_thousand_partitions_take_few_elements_and_bytes(
     band(page, 101).press("End")
     expect(region(page, "Partitions")).to_contain_text(re.compile(r"wide-9/999\d"))
     assert page.locator("*").count() < 500
+
+
+def test_an_old_timeline_link_marks_its_change_and_leads_forward(page: Page, cluster: ConsoleCluster) -> None:
+    cluster.run("topic", "create", "first")
+    offset = cluster.cli().ask("cluster", "status")["metadata_offset"]
+    for number in range(250):
+        cluster.run("topic", "alter", "first", "--set", f"retention.bytes={1_000_000 + number}")
+    cluster.run("topic", "create", "last")
+    changes, chosen = region(page, "Changes"), region(page, "Changes").locator("[aria-current]")
+
+    page.goto(cluster.url(f"#timeline?at={offset}"))
+    expect(chosen).to_contain_text(re.compile(f"offset {offset} .*first was created"))
+    changes.get_by_role("link", name="Newer").click()
+    expect(chosen).to_contain_text(f"offset {offset + 1} ")
+    expect(changes.get_by_role("listitem")).to_have_count(200)
+    changes.get_by_role("link", name="Newer").click()
+    expect(chosen).to_contain_text(f"offset {offset + 201} ")
+    expect(changes.get_by_role("listitem").first).to_contain_text("last was created")
+    expect(changes.get_by_role("link", name="Newer")).to_have_count(0)
+    changes.get_by_role("link", name="Older").click()
+    expect(chosen).to_contain_text(f"offset {offset + 200} ")
+
+
+def test_filters_are_in_the_address(page: Page, cluster: ConsoleCluster) -> None:
+    for topic in ("orders", "payments"):
+        cluster.run("topic", "create", topic)
+    for name in ("overview", "timeline"):
+        page.goto(cluster.url(f"#{name}"))
+        page.get_by_role("searchbox").press_sequentially("pay")
+        expect(page).to_have_url(cluster.url(f"#{name}?filter=pay"))
+        page.reload()
+        expect(band(page, 101).locator("canvas")).not_to_have_attribute("height", "0")
+        band(page, 101).press("Home")
+        expect(region(page, "Partitions")).to_contain_text("payments/0")
+        page.get_by_role("checkbox", name="Only trouble").check()
+        page.reload()
+        expect(page.get_by_role("checkbox", name="Only trouble")).to_be_checked()
+
+    page.goto(cluster.url("#topics"))
+    page.get_by_role("searchbox").press_sequentially("pay")
+    page.reload()
+    expect(page.get_by_role("row").get_by_role("link")).to_have_text(["payments"])
+
+
+@pytest.mark.nodes(1, 3)
+def test_the_overview_has_one_count_of_under_replicated_partitions(
+    page: Page, cluster: ConsoleCluster
+) -> None:
+    cluster.run("topic", "create", "safe", "--partitions", "6", "--replicas", "3")
+    cluster.run("topic", "create", "lone", "--partitions", "3", "--replicas", "1")
+    cluster.kill(103)
+    page.goto(cluster.url())
+    expect(stat(page, "Offline")).to_have_text("1")
+    expect(stat(page, "Under-replicated")).to_have_text("7")
+    expect(region(page, "Verdict")).to_contain_text(
+        re.compile(r"7 partitions \(safe/[^)]*\) under-replicated, including")
+    )
+
+
+def test_no_table_is_clipped_at_1280_pixels(page: Page, cluster: ConsoleCluster) -> None:
+    cluster.run("topic", "create", "orders", "--set", "cleanup.policy=compact,delete")
+    for fragment, table in [("#settings", "Cluster settings"), ("#topic?name=orders", "Settings")]:
+        page.goto(cluster.url(fragment))
+        expect(region(page, table)).to_contain_text("min.insync.replicas")
+        overflows = "all => all.map(one => one.scrollWidth - one.clientWidth)"
+        assert set(page.locator("html, .scroll").evaluate_all(overflows)) == {0}

@@ -12,20 +12,23 @@ import { query } from "./route.js";
  *   partitions: number, offline: number, below_minimum: number, under_replicated: number, moving: number,
  *   brokers: Broker[]}} Cluster
  * @typedef {{id: number, address: string, votes: boolean, lag: ?number, silent_ms: ?number}} Controller
- * @typedef {{broker: number, version: string, applied_offset: number, verdict: string, meaning: string,
+ * @typedef {{broker: number, version: string, sees_cluster: boolean}} Session
+ * @typedef {{applied_offset: number, verdict: string, meaning: string,
  *   problems: {what: string, advice: string}[], controllers: Controller[], cluster: Cluster, level: number,
  *   nodes: {name: string, release: ?string, level: ?number}[]}} Overview
  * @typedef {{records: number, produced: number, fetched: number}} Rates
  * @typedef {{health: string, replicas: [number, string][]}} Layout
- * @typedef {{cluster: Cluster, layouts: Layout[], topics: [string, number][], partitions: number[]}} Placement
+ * @typedef {{cluster: Cluster, layouts: Layout[], topics: [string, number][], partitions: number[],
+ *   is_full: boolean}} Placement
  * @typedef {{text: string, binary: boolean, bytes: number, cut: boolean}} Content
- * @typedef {{partition: number, offset: number, unix_ms: number, key: ?Content, value: ?Content,
- *   headers: {name: string, value: ?Content}[], header_count: number}} StoredRecord
+ * @typedef {{partition: number, offset: number, unix_ms: number, key: ?Content, value: ?Content}} BriefRecord
  * @typedef {{name: string, value: string, source: string}} Setting
- * @typedef {{partition: number, start: ?number, end: ?number}} Bounds
+ * @typedef {{partition: number, bounds: ?{start: number, stable: number, end: number}}} Bounded
+ * @typedef {{exact: ?number, at_least: number}} Lag
  * @typedef {{offset: number, unix_ms: number, cause: string, kind: string, count: number, examples: string[]}} Change
  *
  * @typedef {object} Answers
+ * @property {Session} session
  * @property {Overview} overview
  * @property {{seconds: Rates[], brokers: Record<string, Rates>, silent: number[]}} traffic
  * @property {Placement} map
@@ -33,19 +36,22 @@ import { query } from "./route.js";
  * @property {{total: number, topics: {name: string, health: string, partitions: number, replicas: number,
  *   offline: number, under_replicated: number}[]}} topics
  * @property {{health: string, total: number, page: number, replicas: number,
- *   settings: Setting[],
- *   partitions: (Bounds & {health: string, leader: ?number, replicas: number[], isr: number[]})[]}} topic
- * @property {{records: StoredRecord[], partitions: Bounds[], total_partitions: number, page: number,
- *   cursor: string, skipped: number}} records
+ *   settings: ?Setting[],
+ *   partitions: (Bounded & {health: string, leader: ?number, replicas: number[], isr: number[]})[]}} topic
+ * @property {{topic_id: string, records: BriefRecord[], partitions: (Bounded & {from: ?number, to: ?number})[],
+ *   total_partitions: number, skipped: number}} records
+ * @property {{topic_id: string, partitions: Bounded[]}} ends
+ * @property {{key: ?Content, value: ?Content, headers: {name: string, value: ?Content}[],
+ *   header_count: number}} record
  * @property {{total: number, silent: number[], uncoordinated: boolean, groups: {name: string, state: string,
- *   type: string, members: number, lag: number, unknown_partitions: number, topics: string[]}[]}} groups
- * @property {{state: string, type: string, coordinator: number, generation: number, assignor: string, lag: number,
+ *   type: string, members: number, lag: Lag, topics: string[]}[]}} groups
+ * @property {{state: string, type: string, coordinator: number, generation: number, assignor: string, lag: Lag,
  *   total_members: number, members: {id: string, type: string, instance: string, client: string, host: string}[],
  *   total_partitions: number, partitions: {topic: string, partition: number, member: string, committed: ?number,
- *   end: ?number, lag: ?number}[]}} group
+ *   end: ?number, lag: ?number, held_at: ?number}[]}} group
  * @property {{total: number, transactions: {id: string, state: string, age_ms: number, timeout_ms: number,
  *   coordinator: number}[]}} transactions
- * @property {{has_older: boolean, changes: Change[]}} log
+ * @property {{has_older: boolean, has_newer: boolean, changes: Change[]}} log
  * @property {{state: string, findings: string[], advice: string[], notes: string[], unix_ms: number,
  *   steps: {offset: number, unix_ms: number, text: string, cause: string}[]}} why
  */
@@ -54,12 +60,46 @@ import { query } from "./route.js";
 const PATIENCE_MS = 15_000;
 
 export class Failure extends Error {
-  /** @param {string} message @param {?string} help @param {boolean} answered Whether the broker itself said this. */
-  constructor(message, help, answered) {
+  /** @param {string} message @param {?string} help @param {?number} status `null` if the broker did not answer. */
+  constructor(message, help, status) {
     super(message);
     this.help = help;
-    this.answered = answered;
+    this.status = status;
   }
+
+  /** Whether asking again will get the same, until someone changes the cluster. */
+  get isRefusal() {
+    return this.status !== null && this.status < 500;
+  }
+
+  get endsLogin() {
+    return this.status === 401;
+  }
+}
+
+/** Runs `work`, and takes any other error than a `Failure` or an abort for a lost connection.
+ * @template T @param {AbortSignal} signal @param {() => Promise<T>} work
+ */
+async function overNetwork(signal, work) {
+  try {
+    return await work();
+  } catch (error) {
+    throw error instanceof Failure ? error : new Failure("this broker does not answer", null, null);
+  } finally {
+    signal.throwIfAborted();
+  }
+}
+
+/** @param {string} name @param {import("./route.js").Parameters} parameters @param {RequestInit} options */
+async function send(name, parameters, options) {
+  // With this header, a broker refuses an ended login without making the browser prompt for a password.
+  const headers = { "X-Requested-With": "fetch" };
+  const response = await fetch(`api/${name}${query(parameters)}`, { ...options, headers });
+  if (response.ok) return response;
+  // What stands before the API, such as the check of the login, refuses in plain text.
+  const isJson = response.headers.get("Content-Type") === "application/json";
+  const { error, help } = isJson ? await response.json() : { error: await response.text(), help: null };
+  throw new Failure(error.trim() || `status ${response.status}`, help, response.status);
 }
 
 /**
@@ -67,19 +107,13 @@ export class Failure extends Error {
  * @param {N} name @param {import("./route.js").Parameters} parameters @param {AbortSignal} signal
  * @returns {Promise<Answers[N]>}
  */
-export async function get(name, parameters, signal) {
+export function get(name, parameters, signal) {
   const either = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
-  const answer = await fetch(`api/${name}${query(parameters)}`, { signal: either })
-    .then(async (response) => ({ ok: response.ok, body: await response.json() }))
-    .catch(() => null);
-  signal.throwIfAborted();
-  if (!answer) throw new Failure("this broker does not answer", null, false);
-  if (!answer.ok) throw new Failure(answer.body.error, answer.body.help, true);
-  return answer.body;
+  return overNetwork(signal, async () => (await send(name, parameters, { signal: either })).json());
 }
 
 /**
- * Runs `work` until `signal` aborts, or `work` returns "done". Nothing is asked while the tab is hidden.
+ * Runs `work` until `signal` aborts, `work` returns "done", or the login ends. Nothing is asked while the tab is hidden.
  * @param {AbortSignal} signal @param {number} pauseMs
  * @param {(failure: Failure) => void} fail @param {() => Promise<unknown>} work
  */
@@ -91,6 +125,7 @@ export async function poll(signal, pauseMs, fail, work) {
       if (signal.aborted) return;
       if (!(error instanceof Failure)) throw error;
       fail(error);
+      if (error.endsLogin) return;
     }
     await new Promise((resume) => setTimeout(resume, pauseMs));
     if (document.hidden)
@@ -99,14 +134,15 @@ export async function poll(signal, pauseMs, fail, work) {
 }
 
 /**
- * Shows a failure in `element`. If the broker is gone, the last answer stays: the banner says that it is old.
- * @param {Element} element
+ * Shows a failure in `element`, and empties the `others` that the same answer fills. If the broker is gone or the
+ * login has ended, the last answer stays: the banner says that it is old.
+ * @param {Element} element @param {Element[]} others
  */
-export function showIn(element) {
+export function showIn(element, ...others) {
   return (/** @type {Failure} */ failure) => {
-    if (failure.answered || !element.firstChild) {
-      render(element, empty(capital(failure.message), capital(failure.help ?? "")));
-    }
+    if ((failure.status === null || failure.endsLogin) && element.firstChild) return;
+    render(element, empty(capital(failure.message), capital(failure.help ?? "")));
+    for (const other of others) render(other);
   };
 }
 

@@ -135,6 +135,9 @@ export const prose = (text) => text.split("`").map((part, index) => (index % 2 ?
 /** @param {string} text */
 export const note = (text) => h("p", "note", text);
 
+/** A note that explains why something is missing or stands still. @param {Child[]} children */
+export const caution = (...children) => h("p", "caution warn", ...children);
+
 /** @param {string} title @param {string} [help] */
 export const empty = (title, help) =>
   h("div", "empty", h("strong", "", title), help && h("p", "", prose(help)));

@@ -34,3 +34,7 @@ export function time(unixMs) {
 
 /** @param {string} text */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** Names the first few, and counts the rest. @param {(string | number)[]} names */
+export const few = (names) =>
+  names.slice(0, 5).join(", ") + (names.length > 5 ? ` and ${number(names.length - 5)} more` : "");

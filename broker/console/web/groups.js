@@ -1,9 +1,40 @@
 // Consumer groups, and how far behind each is.
 
 import { get, poll, showIn } from "./api.js";
-import { badge, bar, card, empty, h, note, render, stat, table } from "./dom.js";
-import { count, number } from "./format.js";
+import { badge, bar, card, caution, empty, h, note, render, stat, table } from "./dom.js";
+import { count, few, number } from "./format.js";
 import { link } from "./route.js";
+
+/** @param {import("./api.js").Lag} lag */
+function totalLag({ exact, at_least }) {
+  if (exact !== null) return number(exact);
+  return at_least > 0 ? `at least ${number(at_least)}` : "unknown";
+}
+
+/** Why the lag is unknown, or cannot fall. @param {import("./api.js").Answers["group"]["partitions"]} partitions */
+function remarks(partitions) {
+  /** @param {typeof partitions} some */
+  const names = (some) =>
+    few(
+      some.map(
+        ({ topic, partition, held_at }) =>
+          `${topic}/${partition}${held_at === null ? "" : ` at offset ${held_at}`}`,
+      ),
+    );
+  const held = partitions.filter(({ held_at }) => held_at !== null);
+  const offline = partitions.filter(({ end }) => end === null);
+  const uncommitted = partitions.filter(({ committed, end }) => committed === null && end);
+  return [
+    held.length > 0 &&
+      caution(
+        `An open transaction holds ${names(held)}. Readers of committed records wait for it. `,
+        h("a", { href: link("groups") }, "See the open transactions"),
+      ),
+    offline.length > 0 && caution(`The lag is unknown in ${names(offline)}: no leader answers.`),
+    uncommitted.length > 0 &&
+      caution(`The lag is unknown in ${names(uncommitted)}: the group has no commit there.`),
+  ];
+}
 
 /** @type {import("./main.js").Page} */
 export function groupsPage(root, signal) {
@@ -32,14 +63,14 @@ export function groupsPage(root, signal) {
   });
   poll(signal, 2000, showIn(list), async () => {
     const { total, groups, silent, uncoordinated } = await get("groups", {}, signal);
-    const rows = groups.map(({ name, type, state, members, topics, lag, unknown_partitions }) => [
+    const rows = groups.map(({ name, type, state, members, topics, lag }) => [
       h("a", { href: link("group", { name }) }, h("bdi", "", name)),
       badge(state),
       type,
       number(members),
       topics.map((topic) => h("a", { class: "chip", href: link("topic", { name: topic }) }, topic)),
-      unknown_partitions ? `at least ${number(lag)}` : number(lag),
-      bar("Lag", lag, groups[0].lag),
+      totalLag(lag),
+      (lag.exact !== null || lag.at_least > 0) && bar("Lag", lag.at_least, groups[0].lag.at_least),
     ]);
     render(
       list,
@@ -65,13 +96,14 @@ export function groupPage(root, signal, { name = "" }) {
     const group = await get("group", { group: name }, signal);
     const facts = [
       stat("State", badge(group.state)),
-      stat("Lag", number(group.lag)),
+      stat("Lag", totalLag(group.lag)),
       stat("Members", number(group.total_members)),
       stat("Coordinator", `Broker ${group.coordinator}`),
       stat("Protocol", group.type),
       stat(group.type === "consumer" ? "Epoch" : "Generation", number(group.generation)),
       stat("Assignor", group.assignor || "–"),
     ];
+    const largest = Math.max(...group.partitions.map(({ lag }) => lag ?? 0));
     const partitions = group.partitions.map(({ topic, partition, member, committed, end, lag }) => [
       h(
         "a",
@@ -80,7 +112,7 @@ export function groupPage(root, signal, { name = "" }) {
       ),
       member || "–",
       ...[committed, end, lag].map(number),
-      bar("Lag", lag ?? 0, group.partitions[0].lag ?? 0),
+      lag !== null && bar("Lag", lag, largest),
     ]);
     const members = group.members.map(({ id, type, instance, client, host }) => [
       id,
@@ -97,6 +129,7 @@ export function groupPage(root, signal, { name = "" }) {
       card(
         "Partitions",
         null,
+        h("div", "", remarks(group.partitions)),
         partitions.length
           ? table(["Partition", "Member", "#Committed", "#End", "#Lag", "Of the largest"], partitions)
           : empty("Nothing is committed or assigned"),

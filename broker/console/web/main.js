@@ -12,10 +12,10 @@ import { topicPage, topicsPage } from "./topics.js";
 import { explain } from "./why.js";
 
 /**
- * A page fills `root`, and works until `signal` aborts. It may ask to hear of each new overview, and of
- * changes to its parameters.
+ * A page fills `root`, and works until `signal` aborts. It may ask to hear of changes to its parameters, and of
+ * each new overview, which is `null` for a user who may not describe the cluster.
  * @typedef {Record<string, string | undefined>} Parameters
- * @typedef {{onOverview?: (overview: import("./api.js").Overview) => void,
+ * @typedef {{onOverview?: (overview: ?import("./api.js").Overview) => void,
  *   onParameters?: (parameters: Parameters) => void}} Listener
  * @typedef {(root: HTMLElement, signal: AbortSignal, parameters: Parameters) => Listener} Page
  */
@@ -30,47 +30,71 @@ const PAGES = new Map([
   ["settings", settingsPage],
 ]);
 
+/** The pages that need the right to describe the cluster. */
+const OF_THE_CLUSTER = ["overview", "timeline"];
+
 const nextPage = turns();
 /** @type {{identity: string, listener: Listener} | undefined} */
 let shown;
-/** @type {{overview: import("./api.js").Overview, at: number} | undefined} */
+/** @type {import("./api.js").Session | undefined} */
+let session;
+/** @type {{overview: ?import("./api.js").Overview, at: number} | undefined} */
 let latest;
 
+/** @type {Page} */
+function closedPage(root) {
+  const help =
+    "This page needs the right `describe` on the cluster. Topics and Groups show what you may see.";
+  root.append(h("div", "card", empty("You may not describe the cluster", help)));
+  return {};
+}
+
 function navigate() {
+  const isClosed = (/** @type {string} */ page) =>
+    session?.sees_cluster === false && OF_THE_CLUSTER.includes(page);
   const { page, parameters } = current();
-  const identity = link(page, { name: parameters.name });
+  if (isClosed(page) && location.hash.length <= 1) return location.replace(link("topics"));
+  const identity = link(page, { name: parameters.name, closed: Number(isClosed(page)) });
   if (shown?.identity !== identity) {
     const [main, signal] = [find("main"), nextPage()];
     main.replaceChildren();
     if (shown) main.focus({ preventScroll: true });
     scrollTo(0, 0);
-    const listener = PAGES.get(page)?.(main, signal, parameters);
+    const listener = (isClosed(page) ? closedPage : PAGES.get(page))?.(main, signal, parameters);
     if (!listener) main.append(empty("There is no such page"));
     shown = { identity, listener: listener ?? {} };
     if (latest) listener?.onOverview?.(latest.overview);
     document.title = `${parameters.name ?? capital(page)} · raftline`;
-    for (const tab of document.querySelectorAll("nav a")) {
-      tab.ariaCurrent = tab.getAttribute("data-pages")?.split(" ").includes(page) ? "page" : null;
-    }
+  }
+  for (const tab of document.querySelectorAll("nav a")) {
+    const pages = tab.getAttribute("data-pages")?.split(" ") ?? [];
+    tab.ariaCurrent = pages.includes(page) ? "page" : null;
+    tab.toggleAttribute("hidden", pages.some(isClosed));
   }
   shown.listener.onParameters?.(parameters);
   explain(parameters);
 }
 
 async function refresh(/** @type {AbortSignal} */ signal) {
-  const overview = await get("overview", {}, signal);
+  const sawCluster = session?.sees_cluster ?? true;
+  session = await get("session", {}, signal);
+  if (session.sees_cluster !== sawCluster) {
+    latest = undefined;
+    navigate();
+  }
+  const overview = session.sees_cluster ? await get("overview", {}, signal) : null;
   latest = { overview, at: Date.now() };
   document.body.classList.remove("stale");
   render(
     find("#status"),
-    badge(overview.verdict),
-    h("span", "", `via broker ${overview.broker} · v${overview.version}`),
+    overview && badge(overview.verdict),
+    h("span", "", `via broker ${session.broker} · v${session.version}`),
   );
   const lost =
     "Partitions whose replicas are up keep serving. Nothing can change, and the history cannot be read.";
   render(
     find("#banner"),
-    overview.cluster.controller === null &&
+    overview?.cluster.controller === null &&
       h("p", "warn", h("strong", "", "The controllers have no quorum."), lost),
   );
   shown?.listener.onOverview?.(overview);
@@ -79,17 +103,25 @@ async function refresh(/** @type {AbortSignal} */ signal) {
 /** @param {import("./api.js").Failure} failure */
 function showFailure(failure) {
   document.body.classList.add("stale");
-  const { broker, cluster } = latest?.overview ?? {};
-  const others = (cluster?.brokers ?? [])
-    .filter(({ id, state }) => id !== broker && state === "active")
+  const age = latest && `This is the cluster at ${time(latest.at)}. `;
+  if (failure.endsLogin) {
+    const again = h("button", { type: "button" }, "Log in again");
+    again.addEventListener("click", () => location.reload());
+    const why = "Your password was changed, or your user was deleted. ";
+    render(find("#status"), badge("logged out"));
+    find("#banner").replaceChildren(h("p", "bad", h("strong", "", "Your login has ended."), why, age, again));
+    return;
+  }
+  const others = (latest?.overview?.cluster.brokers ?? [])
+    .filter(({ id, state }) => id !== session?.broker && state === "active")
     .slice(0, 5);
   const links = others.map(({ id, address }) =>
     h("a", { href: `${location.protocol}//${address}/${location.hash}` }, `Open broker ${id}`),
   );
-  const what = failure.answered || !latest ? capital(failure.message) : `Broker ${broker} does not answer`;
-  const age = latest ? `This is the cluster at ${time(latest.at)}. Still trying.` : "Still trying.";
-  render(find("#status"), badge(failure.answered ? "waiting" : "unreachable"));
-  render(find("#banner"), h("p", "bad", h("strong", "", `${what}.`), age, links));
+  const isSilent = failure.status === null;
+  const what = isSilent && session ? `Broker ${session.broker} does not answer` : capital(failure.message);
+  render(find("#status"), badge(isSilent ? "unreachable" : "waiting"));
+  render(find("#banner"), h("p", "bad", h("strong", "", `${what}.`), age, "Still trying.", links));
 }
 
 /** The system's theme holds until the button is used. */

@@ -5,6 +5,7 @@
 
 import { badge, card, empty, h, note, render, stat } from "./dom.js";
 import { count, number } from "./format.js";
+import { amend } from "./route.js";
 import { whyBroker, whyPartition } from "./why.js";
 
 /** @typedef {import("./api.js").Placement} Placement */
@@ -92,7 +93,9 @@ export class PartitionMap {
     );
     const tools = h("div", "tools", h("label", "", this.#troubled, "Only trouble"), this.#filter);
     this.element = card("Partitions", tools, this.notice, this.#list, h("footer", "", legend, this.#caption));
-    tools.addEventListener("input", () => this.#draw());
+    tools.addEventListener("input", () =>
+      amend({ filter: this.#filter.value, trouble: this.#troubled.checked ? 1 : null }),
+    );
     addEventListener("themechange", () => this.#draw(), { signal });
     let width = 0;
     const resized = new ResizeObserver(() => {
@@ -102,6 +105,12 @@ export class PartitionMap {
     resized.observe(this.#list);
     signal.addEventListener("abort", () => resized.disconnect());
     this.#describe(null, 0);
+  }
+
+  /** @param {import("./main.js").Parameters} parameters */
+  filterBy({ filter = "", trouble }) {
+    [this.#filter.value, this.#troubled.checked] = [filter, Boolean(trouble)];
+    this.#draw();
   }
 
   /** @param {Placement} placement */
@@ -119,7 +128,11 @@ export class PartitionMap {
       this.notice,
       partitions === 0 && empty("No partitions", "Make a topic with `raftline topic create NAME`."),
       drawn < partitions &&
-        note(`The map has the first ${number(drawn)} of ${count(partitions, "partition")}.`),
+        note(
+          placement.is_full
+            ? `The map has the first ${number(drawn)} of ${count(partitions, "partition")}.`
+            : `The map leaves out ${count(partitions - drawn, "partition")} of topics that you may not describe.`,
+        ),
     );
     this.#draw();
   }

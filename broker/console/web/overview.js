@@ -29,7 +29,7 @@ export function overviewPage(root, signal) {
 
   /** @type {BrokerRates} */
   let rates = {};
-  poll(signal, 1000, showIn(graph), async () => {
+  poll(signal, 1000, showIn(graph, now), async () => {
     const traffic = await get("traffic", {}, signal);
     const last = traffic.seconds[0] ?? { records: 0, produced: 0, fetched: 0 };
     rates = traffic.brokers;
@@ -58,7 +58,9 @@ export function overviewPage(root, signal) {
 
   let clusterId = "";
   return {
+    onParameters: (parameters) => map.filterBy(parameters),
     onOverview(overview) {
+      if (!overview) return;
       const { cluster } = overview;
       if (clusterId && cluster.id !== clusterId) drawn = -1;
       [applied, clusterId] = [overview.applied_offset, cluster.id ?? ""];

@@ -23,3 +23,6 @@ export function changed(changes) {
   const { page, parameters } = current();
   return link(page, { ...parameters, ...changes });
 }
+
+/** Changes some parameters without adding a step for Back, as typing in a filter does. @param {Parameters} changes */
+export const amend = (changes) => location.replace(changed(changes));

@@ -1,7 +1,7 @@
 // The cluster's settings, its level, and the release of each node.
 
 import { get, poll, showIn } from "./api.js";
-import { card, empty, h, note, render, table } from "./dom.js";
+import { card, empty, h, prose, render, table } from "./dom.js";
 import { capital } from "./format.js";
 
 /** @type {import("./main.js").Page} */
@@ -13,10 +13,21 @@ export function settingsPage(root, signal) {
   );
   poll(signal, 2000, showIn(settings), async () => {
     const answer = await get("settings", {}, signal);
-    render(settings, settingsTable(answer.settings), note("Change them with `raftline cluster config set`."));
+    render(
+      settings,
+      settingsTable(answer.settings),
+      h("p", "note", prose("Change them with `raftline cluster config set`.")),
+    );
   });
   return {
     onOverview(overview) {
+      if (!overview) {
+        render(level);
+        return render(
+          releases,
+          empty("The releases are hidden", "They need the right `describe` on the cluster."),
+        );
+      }
       const rows = overview.nodes.map((node) => [
         capital(node.name),
         node.release ?? "unknown",
@@ -36,9 +47,10 @@ export function settingsPage(root, signal) {
 /** @param {import("./api.js").Setting[]} settings */
 export function settingsTable(settings) {
   const rows = settings.map(({ name, value, source }) => [
-    name,
+    // A long name may break after a dot.
+    name.split(/(?<=\.)/).flatMap((word) => [word, h("wbr", "")]),
     h(source === "built-in" ? "span" : "mark", "", value),
     source,
   ]);
-  return table(["Setting", "Value", "From"], rows);
+  return h("div", "settings", table(["Setting", "Value", "From"], rows));
 }

@@ -1,10 +1,10 @@
 // The metadata timeline: each change with its cause, and the cluster as it was just after any of them.
 
 import { get, poll, showIn, turns } from "./api.js";
-import { card, h, render, svg } from "./dom.js";
+import { card, empty, h, render, svg } from "./dom.js";
 import { capital, count, number, time } from "./format.js";
 import { PartitionMap, totals } from "./map.js";
-import { changed, current } from "./route.js";
+import { amend, changed, current } from "./route.js";
 
 /** @typedef {import("./api.js").Change} Change */
 
@@ -29,54 +29,57 @@ export function timelinePage(root, pageSignal) {
     h("div", "split reverse", card("Changes", pager, list), map.element),
   );
 
-  /** Newest first. @type {Change[]} */
-  let changes = [];
+  /**
+   * The page of changes, newest first, and the offsets that it is known to cover.
+   * @type {(import("./api.js").Answers["log"] & {first: number, last: number}) | undefined}
+   */
+  let log;
   /** The offsets that the slider stops at, oldest first. @type {number[]} */
   let stops = [];
-  let [applied, hasOlder] = [0, false];
+  let applied = 0;
   const [nextLog, nextMap] = [turns(pageSignal), turns(pageSignal)];
 
   function showChanges() {
-    if (!changes.length) return;
+    if (!log) return;
+    const { changes, has_older, has_newer, first, last } = log;
     const { at } = current().parameters;
-    const position = at
-      ? Math.max(
-          0,
-          stops.findLastIndex((offset) => offset <= Number(at)),
-        )
-      : stops.length - 1;
+    const wanted = at ? Number(at) : last;
+    if ((has_older && wanted < first) || (has_newer && wanted > last))
+      return amend({ from: null, until: at });
+    const position = wanted > last ? -1 : stops.findLastIndex((offset) => offset <= wanted);
     const chosen = stops[position];
     [slider.max, slider.value] = [String(stops.length - 1), String(position)];
-    slider.ariaValueText = `offset ${chosen}: ${changes.find(({ offset }) => offset === chosen)?.cause}`;
+    const cause = changes.find(({ offset }) => offset === chosen)?.cause;
+    slider.ariaValueText = cause ? `offset ${chosen}: ${cause}` : null;
     render(strip, marks(changes, stops, chosen));
-    render(
-      list,
-      h(
-        "ol",
-        "changes",
-        changes.map((change) => entry(change, change.offset === chosen)),
-      ),
-    );
+    const entries = changes.map((change) => entry(change, change.offset === chosen));
+    render(list, entries.length ? h("ol", "changes", entries) : empty("No changes here"));
     render(
       pager,
-      hasOlder &&
-        h("a", { class: "button", href: changed({ until: stops[0] - 1, at: stops[0] - 1 }) }, "Older"),
+      has_older &&
+        h("a", { class: "button", href: changed({ from: null, until: first - 1, at: first - 1 }) }, "Older"),
+      has_newer &&
+        h("a", { class: "button", href: changed({ from: last + 1, until: null, at: last + 1 }) }, "Newer"),
     );
+    reveal();
   }
 
-  /** @param {string | undefined} until */
-  function followLog(until) {
+  /** @param {import("./main.js").Parameters} parameters */
+  function followLog({ from, until }) {
     const signal = nextLog();
+    log = undefined;
     let read = -1;
-    poll(signal, 500, showIn(list), async () => {
+    poll(signal, 500, showIn(list, pager, strip), async () => {
       if (read >= applied) return;
       const asked = applied;
-      ({ changes, has_older: hasOlder } = await get("log", { until }, signal));
-      read = Math.max(asked, changes[0]?.offset ?? 0);
-      stops = [...new Set(changes.map(({ offset }) => offset))].reverse();
+      const answer = await get("log", { from, until }, signal);
+      stops = [...new Set(answer.changes.map(({ offset }) => offset))].reverse();
+      const newest = stops.at(-1) ?? 0;
+      read = Math.max(asked, newest);
+      const last = answer.has_newer ? Number((!from && until) || newest) : read;
+      log = { ...answer, first: Number(from ?? stops[0] ?? 0), last };
       showChanges();
-      reveal();
-      return until && "done";
+      return answer.has_newer && "done";
     });
   }
 
@@ -85,7 +88,7 @@ export function timelinePage(root, pageSignal) {
     const signal = nextMap();
     let drawn = -1;
     map.element.ariaBusy = "true";
-    poll(signal, 500, showIn(map.notice), async () => {
+    poll(signal, 500, showIn(map.notice, moment), async () => {
       if (drawn >= applied) return;
       const placement = await get("map", { at }, signal);
       const { offset, unix_ms, controller, epoch } = placement.cluster;
@@ -116,20 +119,21 @@ export function timelinePage(root, pageSignal) {
     }
   }
 
-  slider.addEventListener("input", () => location.replace(changed({ at: stops[slider.valueAsNumber] })));
+  slider.addEventListener("input", () => amend({ at: stops[slider.valueAsNumber] }));
   /** @type {import("./main.js").Parameters | undefined} */
   let before;
   return {
     onOverview(overview) {
-      applied = overview.applied_offset;
+      applied = overview?.applied_offset ?? applied;
     },
     onParameters(parameters) {
-      if (!before || before.until !== parameters.until) followLog(parameters.until);
+      if (!before || before.until !== parameters.until || before.from !== parameters.from)
+        followLog(parameters);
       if (!before || before.at !== parameters.at) followMap(parameters.at);
       before = parameters;
-      now.href = changed({ at: null, until: null });
+      now.href = changed({ at: null, from: null, until: null });
+      map.filterBy(parameters);
       showChanges();
-      reveal();
     },
   };
 }

@@ -4,7 +4,7 @@ import { get, poll, showIn, turns } from "./api.js";
 import { badge, card, empty, h, note, render, table } from "./dom.js";
 import { count, number } from "./format.js";
 import { recordBrowser } from "./records.js";
-import { changed, link } from "./route.js";
+import { amend, changed, link } from "./route.js";
 import { settingsTable } from "./settings.js";
 import { whyPartition } from "./why.js";
 
@@ -40,9 +40,13 @@ export function topicsPage(root, pageSignal) {
       );
     });
   };
-  filter.addEventListener("input", follow);
-  follow();
-  return {};
+  filter.addEventListener("input", () => amend({ filter: filter.value }));
+  return {
+    onParameters(parameters) {
+      filter.value = parameters.filter ?? "";
+      follow();
+    },
+  };
 }
 
 /** @type {import("./main.js").Page} */
@@ -57,18 +61,21 @@ export function topicPage(root, pageSignal, { name = "" }) {
   root.append(
     h("div", "title", h("h1", "", name), facts),
     browser.element,
-    h("div", "split", card("Partitions", pager, partitions), card("Settings", null, settings)),
+    h("div", "split even", card("Partitions", pager, partitions), card("Settings", null, settings)),
   );
   return {
     onParameters(parameters) {
       browser.show(parameters);
       const [signal, first] = [next(), Number(parameters.first) || 0];
-      poll(signal, 2000, showIn(partitions), async () => {
+      poll(signal, 2000, showIn(partitions, facts, pager, settings), async () => {
         const topic = await get("topic", { topic: name, first }, signal);
-        const rows = topic.partitions.map(({ partition, health, leader, replicas, isr, start, end }) => [
+        const rows = topic.partitions.map(({ partition, health, leader, replicas, isr, bounds }) => [
           h(
             "a",
-            { href: changed({ partition, offset: null }), "aria-label": `Records of partition ${partition}` },
+            {
+              href: link("topic", { name, partition, first: parameters.first }),
+              "aria-label": `Records of partition ${partition}`,
+            },
             partition,
           ),
           badge(health),
@@ -76,8 +83,11 @@ export function topicPage(root, pageSignal, { name = "" }) {
           replicas.map((id) =>
             isr.includes(id) ? h("span", "chip", id) : h("del", { class: "chip", title: "Not in sync" }, id),
           ),
-          number(start),
-          number(end),
+          number(bounds?.start),
+          [
+            bounds && bounds.stable < bounds.end && h("small", "held", `held at ${number(bounds.stable)}`),
+            number(bounds?.end),
+          ],
           h("a", { href: whyPartition(name, partition), "aria-label": `Why partition ${partition}` }, "Why"),
         ]);
         render(
@@ -100,7 +110,12 @@ export function topicPage(root, pageSignal, { name = "" }) {
           partitions,
           table(["Partition", "State", "Leader", "Replicas", "#Start", "#End", "History"], rows),
         );
-        render(settings, settingsTable(topic.settings));
+        render(
+          settings,
+          topic.settings
+            ? settingsTable(topic.settings)
+            : empty("The settings are hidden", "They need the right `describe-configs` on the topic."),
+        );
       });
     },
   };

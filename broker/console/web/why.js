@@ -3,7 +3,7 @@
 import { get, poll, showIn, turns } from "./api.js";
 import { badge, find, h, note, prose, render } from "./dom.js";
 import { capital, time } from "./format.js";
-import { changed, link } from "./route.js";
+import { amend, changed, link } from "./route.js";
 
 const dialog = /** @type {HTMLDialogElement} */ (find("#why"));
 const nextSubject = turns();
@@ -63,5 +63,5 @@ find("#why button").addEventListener("click", () => dialog.close());
 // Only a click on the backdrop has the dialog itself as its target.
 dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
 dialog.addEventListener("close", () => {
-  if (!dialog.open) location.replace(changed({ why: null }));
+  if (!dialog.open) amend({ why: null });
 });

@@ -132,6 +132,8 @@ impl Switch {
         link: &Arc<Link>,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Infallible> {
+        // A challenge makes the browser hold the request behind a prompt, and an open page asks every second.
+        let is_from_a_page = request.headers().contains_key("x-requested-with");
         // With TLS, the browser has checked the name against the certificate.
         let mut response = if !link.has_tls() && !self.admits(&request, link.local) {
             let refusal = "this node answers only to localhost and to the names that it advertises\n";
@@ -147,7 +149,7 @@ impl Switch {
                 Err(error) => (status_of(&error), format!("{error}\n")).into_response(),
             }
         };
-        if response.status() == StatusCode::UNAUTHORIZED {
+        if response.status() == StatusCode::UNAUTHORIZED && !is_from_a_page {
             let challenge = HeaderValue::from_static("Basic realm=\"raftline\", charset=\"UTF-8\"");
             response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
         }

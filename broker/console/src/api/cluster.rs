@@ -47,8 +47,6 @@ pub async fn overview(api: &Api, query: &Query) -> Result<Value, Error> {
         }
     };
     Ok(json!({
-        "broker": api.node.config.id.0,
-        "version": env!("CARGO_PKG_VERSION"),
         "applied_offset": image.offset().0,
         "verdict": verdict.name(),
         "meaning": verdict.meaning(&cluster),

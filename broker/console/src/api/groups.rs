@@ -28,13 +28,13 @@ pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
     }
     lag::most_lag_first(&mut groups);
     let groups = groups.iter().take(lag::MAX_GROUPS).map(|group| {
+        let total = lag::total(group);
         json!({
             "name": group.name,
             "type": group.r#type,
             "state": group.state,
             "members": group.members,
-            "lag": group.lag,
-            "unknown_partitions": group.unknown_partitions,
+            "lag": { "exact": total.exact(), "at_least": total.at_least() },
             "topics": group.topics.keys().collect::<Vec<_>>(),
         })
     });
@@ -48,7 +48,8 @@ pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
 
 pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
     let mut group = api.proxy.describe_group(&query.caller, query.text("group")).await?;
-    group.partitions.sort_by_key(|partition| Reverse(partition.lag));
+    group.partitions.sort_by_key(|partition| Reverse((partition.end_offset.is_none(), partition.lag)));
+    let total = group.lag.unwrap_or_default();
     let members = group.members.iter().take(MAX_ROWS).map(|member| {
         json!({
             "id": member.member_id,
@@ -66,6 +67,7 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
             "committed": progress.committed,
             "end": progress.end_offset,
             "lag": progress.lag,
+            "held_at": progress.held_at,
         })
     });
     Ok(json!({
@@ -78,7 +80,7 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
         "coordinator": group.coordinator,
         "generation": group.generation,
         "assignor": group.assignor,
-        "lag": group.partitions.iter().filter_map(|partition| partition.lag).sum::<u64>(),
+        "lag": { "exact": total.exact, "at_least": total.at_least },
         "total_members": group.members.len(),
         "members": members.collect::<Value>(),
         "total_partitions": group.partitions.len(),

@@ -19,26 +19,41 @@ fn moment(query: &Query, name: &str) -> Result<Option<Moment>, Error> {
     Ok(query.number(name)?.map(|offset| Moment { at: Some(moment::At::Offset(offset)) }))
 }
 
-/// The newest changes up to the offset `until`, newest first.
+/// A page of changes, newest first: the oldest from the offset `from` on, or else the newest up to the offset `until`.
+/// It holds whole entries, so that the pages on either side can start next to it.
 pub async fn log(api: &Api, query: &Query) -> Result<Value, Error> {
-    let request = ReadMetadataLogRequest {
-        until: moment(query, "until")?,
-        limit: Some(MAX_EVENTS),
-        ..Default::default()
+    let (from, until) = (query.number::<u64>("from")?, query.number::<u64>("until")?);
+    let request = match from {
+        Some(_) => ReadMetadataLogRequest { from_offset: from, ..Default::default() },
+        None => ReadMetadataLogRequest {
+            until: moment(query, "until")?,
+            limit: Some(MAX_EVENTS),
+            ..Default::default()
+        },
     };
     let mut pages = api.node.status.read_metadata_log(&query.caller, request).await?;
     let (mut changes, mut events) = (Vec::new(), 0);
     while let Some(page) = pages.next().await.transpose()? {
         events += page.changes.iter().map(|change| change.events.len()).sum::<usize>();
         changes.extend(page.changes);
+        if from.is_some() && (changes.len() > MAX_CHANGES || events >= MAX_EVENTS as usize) {
+            break;
+        }
     }
-    // A page holds whole entries, so that the next can start just before it.
-    let oldest = changes.get(changes.len().saturating_sub(MAX_CHANGES)).map_or(0, |change| change.offset);
-    let listed: Vec<_> =
-        changes.iter().rev().take_while(|change| change.offset >= oldest).map(summary).collect();
-    Ok(
-        json!({ "has_older": listed.len() < changes.len() || events >= MAX_EVENTS as usize, "changes": listed }),
-    )
+    let offset_of = |index: usize| changes.get(index).map(|change| change.offset);
+    let (oldest, newest) = match from {
+        Some(_) => (0, offset_of(MAX_CHANGES - 1).unwrap_or(u64::MAX)),
+        None => (offset_of(changes.len().saturating_sub(MAX_CHANGES)).unwrap_or(0), u64::MAX),
+    };
+    let listed = changes.iter().rev().filter(|change| (oldest..=newest).contains(&change.offset));
+    let listed: Vec<_> = listed.map(summary).collect();
+    let is_cut = listed.len() < changes.len() || events >= MAX_EVENTS as usize;
+    let applied = api.node.metadata.image()?.offset().0;
+    let (has_older, has_newer) = match from {
+        Some(from) => (from > 1, is_cut),
+        None => (is_cut, until.is_some_and(|until| until < applied)),
+    };
+    Ok(json!({ "has_older": has_older, "has_newer": has_newer, "changes": listed }))
 }
 
 fn summary(change: &MetadataChange) -> Value {

@@ -49,6 +49,7 @@ pub async fn map(api: &Api, query: &Query) -> Result<Value, Error> {
         let layout = |layout: &Layout| json!({ "health": layout.health, "replicas": &layout.replicas[..] });
         let mut json =
             json!({ "cluster": cluster, "layouts": map.layouts.iter().map(layout).collect::<Value>() });
+        json["is_full"] = (map.partitions.len() == MAX_PARTITIONS).into();
         json["topics"] = json!(map.topics);
         json["partitions"] = map.partitions.into();
         json

@@ -2,11 +2,16 @@
 //!
 //! Every answer has a limit on its size and on its time, and says when it leaves something out.
 
+mod bounds;
 mod cluster;
+mod content;
 mod groups;
 mod history;
 mod map;
+mod record;
 mod records;
+mod scan;
+mod session;
 mod settings;
 mod topics;
 mod transactions;
@@ -18,7 +23,7 @@ use std::time::Duration;
 
 use axum::extract::{Path, RawQuery, State};
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
 use futures::future::join_all;
@@ -45,8 +50,9 @@ pub fn routes(api: Api) -> Router {
     Router::new().route("/api/{name}", get(serve)).with_state((api, Arc::new(Semaphore::new(AT_ONCE))))
 }
 
-async fn answer(api: &Api, name: &str, query: &Query) -> Result<Option<Value>, Error> {
-    Ok(Some(match name {
+async fn answer(api: &Api, name: &str, query: &Query) -> Result<Response, Error> {
+    let body = match name {
+        "session" => session::describe(api, query),
         "overview" => cluster::overview(api, query).await?,
         "traffic" => cluster::traffic(api, query).await?,
         "map" => map::map(api, query).await?,
@@ -54,13 +60,17 @@ async fn answer(api: &Api, name: &str, query: &Query) -> Result<Option<Value>, E
         "topics" => topics::list(api, query).await?,
         "topic" => topics::describe(api, query).await?,
         "records" => records::read(api, query).await?,
+        "ends" => records::ends(api, query).await?,
+        "record" => record::show(api, query).await?,
+        "download" => return record::download(api, query).await,
         "groups" => groups::list(api, query).await?,
         "group" => groups::describe(api, query).await?,
         "transactions" => transactions::list(api, query).await?,
         "log" => interruptible(api, query, history::log(api, query)).await?,
         "why" => history::why(api, query).await?,
-        _ => return Ok(None),
-    }))
+        _ => return Ok(reply(StatusCode::NOT_FOUND, json!({ "error": "not found" }))),
+    };
+    Ok(blocking(move || reply(StatusCode::OK, body)).await)
 }
 
 async fn serve(
@@ -68,7 +78,7 @@ async fn serve(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     RawQuery(query): RawQuery,
-) -> impl IntoResponse {
+) -> Response {
     let values = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect();
     let query = Query { caller, values };
     let work = async {
@@ -76,15 +86,20 @@ async fn serve(
         answer(&api, &name, &query).await
     };
     let late = |_| Err(Error::new(ErrorCode::TimedOut, "the cluster did not answer in time"));
-    let (status, body) = match timeout(TIME_LIMIT, work).await.unwrap_or_else(late) {
-        Ok(Some(body)) => (StatusCode::OK, body),
-        Ok(None) => (StatusCode::NOT_FOUND, json!({ "error": "not found" })),
-        Err(error) => {
-            let body = json!({ "error": error.message, "help": error.help });
-            (status_of(&error), body)
-        }
-    };
-    (status, [(header::CONTENT_TYPE, "application/json")], blocking(move || body.to_string()).await)
+    let outcome = timeout(TIME_LIMIT, work).await.unwrap_or_else(late);
+    outcome.unwrap_or_else(|error| reply(status_of(&error), failure(&error)))
+}
+
+fn reply(status: StatusCode, body: Value) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+}
+
+fn failure(error: &Error) -> Value {
+    json!({ "error": error.message, "help": error.help })
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorCode::InvalidRequest, message)
 }
 
 struct Query {
@@ -100,13 +115,24 @@ impl Query {
 
     fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
         let text = Some(self.text(name)).filter(|text| !text.is_empty());
-        let invalid =
-            |_| Error::new(ErrorCode::InvalidRequest, format!("`{name}` must be a whole number in range"));
-        text.map(str::parse).transpose().map_err(invalid)
+        text.map(str::parse)
+            .transpose()
+            .map_err(|_| invalid(format!("`{name}` must be a whole number in range")))
     }
 
     fn topic(&self, api: &Api, operation: Operation) -> Result<Topic, Error> {
         api.proxy.topic(&self.caller, operation, self.text("topic"))
+    }
+
+    /// Records are read by the name of their topic, which another topic may have taken meanwhile.
+    fn check_still_there(&self, api: &Api, topic: &Topic) -> Result<(), Error> {
+        if self.topic(api, Operation::Read)?.id == topic.id {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorCode::UnknownTopic,
+            format!("topic {:?} was deleted while it was read", topic.name),
+        ))
     }
 }
 

@@ -1,162 +1,135 @@
-//! The record browser: a page of one partition, or the newest records of several.
+//! The record browser: a page of one partition, or of several merged by time.
 //!
-//! A live tail asks again with the `cursor` of its last answer. It is given what is new since, and
-//! skips ahead if that is more than a page, so it costs the same however busy the topic is.
+//! An answer gives each partition's `from` and `to`, and has every committed record between them. So the older page is
+//! the one `before` the `from`s, and the newer one that `after` the `to`s. A live tail asks for the newest page `since`
+//! the `to`s, and so skips ahead if more than a page is new: it costs the same however busy the topic is.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::ops::Range;
+use std::time::Duration;
 
-use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use raftline_metadata::access::Operation;
-use raftline_proto::{Error, ErrorCode, PartitionId, v1};
-use raftline_server::Caller;
-use serde_json::{Value, json};
-
-use super::{Query, topics};
 use raftline_broker::Api;
+use raftline_metadata::Topic;
+use raftline_metadata::access::Operation;
+use raftline_proto::{Error, ErrorCode, PartitionId};
+use serde_json::{Value, json};
+use tokio::time::Instant;
 
-const PAGE: u64 = 50;
+use super::scan::{PAGE, Row, Scan, Span};
+use super::{Query, bounds};
+
 /// How many of a topic's partitions are read when none is named, and how many of those at a time.
 const MAX_PARTITIONS: usize = 64;
 const PARTITIONS_AT_ONCE: usize = 4;
-/// A page of large records ends early rather than take more fetches than this from one partition.
-const MAX_FETCHES: usize = 4;
-/// How much of a key, a value or a header is shown, and how many headers.
-const SHOWN_BYTES: usize = 4096;
-const SHOWN_HEADERS: usize = 16;
+/// A page ends early rather than take longer, or more fetches of 1 MiB, which its partitions share.
+const PATIENCE: Duration = Duration::from_secs(4);
+const MAX_FETCHES: usize = 512;
+
+/// An offset for each of some partitions.
+type Cursor = BTreeMap<u32, u64>;
+
+/// What a page that is not live keeps asking for.
+pub async fn ends(api: &Api, query: &Query) -> Result<Value, Error> {
+    let topic = query.topic(api, Operation::Describe)?;
+    let ids = partitions(&topic, query)?;
+    let bounds = bounds::find(api, &ids).await;
+    let partitions =
+        ids.iter().map(|id| json!({ "partition": id.index, "bounds": bounds::to_json(bounds.get(id)) }));
+    Ok(json!({ "topic_id": topic.id.to_string(), "partitions": partitions.collect::<Value>() }))
+}
 
 pub async fn read(api: &Api, query: &Query) -> Result<Value, Error> {
-    let (topic, offset) = (query.topic(api, Operation::Read)?, query.number::<u64>("offset")?);
-    let ids: Vec<_> = match query.number::<u32>("partition")? {
-        Some(index) if topic.partition(index).is_none() => {
-            let message = format!("topic {:?} has no partition {index}", topic.name);
-            return Err(Error::new(ErrorCode::UnknownPartition, message));
-        }
-        Some(index) => vec![PartitionId::new(topic.id, index)],
-        None => topic.partitions_with_ids().map(|(id, _)| id).take(MAX_PARTITIONS).collect(),
+    let topic = query.topic(api, Operation::Read)?;
+    let ids = partitions(&topic, query)?;
+    let (before, since) = (cursor(query, "before")?, cursor(query, "since")?);
+    let after = match query.number("offset")? {
+        Some(offset) => ids.iter().map(|id| (id.index, offset)).collect(),
+        None => cursor(query, "after")?,
     };
-    let mut cursor = parse_cursor(query.text("cursor"))?;
-    let (starts, ends) = topics::bounds(api, &ids).await;
-    let (mut wanted, mut partitions, mut skipped) = (Vec::new(), Vec::new(), 0);
-    for id in &ids {
-        let (start, end) = (starts.get(id).copied(), ends.get(id).copied());
-        partitions.push(json!({ "partition": id.index, "start": start, "end": end }));
-        let (Some(start), Some(end)) = (start, end) else { continue };
-        // A place past the end is in a topic that has been made anew.
-        let seen = cursor.get(&id.index).copied().filter(|seen| *seen <= end);
-        let from = offset.unwrap_or(end.saturating_sub(PAGE).max(seen.unwrap_or(0))).max(start).min(end);
-        skipped += from.saturating_sub(seen.unwrap_or(from));
-        wanted.push((id.index, from..end));
-    }
+    let (bounds, goes_forward) = (bounds::find(api, &ids).await, !after.is_empty());
+    let floors = if goes_forward { &after } else { &since };
+    let wanted = bounds.iter().map(|(id, bounds)| {
+        let find = |cursor: &Cursor| cursor.get(&id.index).map(|at| bounds.start.max(bounds.stable.min(*at)));
+        let start = find(floors).unwrap_or(bounds.start);
+        (id.index, start..find(&before).unwrap_or(bounds.stable).max(start))
+    });
+    let (caller, fetches_left, deadline) =
+        (&query.caller, MAX_FETCHES / ids.len().max(1), Instant::now() + PATIENCE);
     let name = &*topic.name;
-    let reads = futures::stream::iter(wanted)
-        .map(|(index, range)| read_range(api, &query.caller, name, index, range));
-    let mut records = Vec::new();
-    for (index, next, found) in reads.buffered(PARTITIONS_AT_ONCE).try_collect::<Vec<_>>().await? {
-        cursor.insert(index, next);
-        records.extend(found);
-    }
-    if ids.len() > 1 {
-        records.sort_by_key(|(unix_ms, _)| *unix_ms);
-        skipped += records.drain(..records.len().saturating_sub(PAGE as usize)).count() as u64;
-    }
-    let cursor: Vec<_> = cursor.iter().map(|(index, next)| format!("{index}:{next}")).collect();
+    let scans = futures::stream::iter(wanted.collect::<Vec<_>>()).map(|(partition, within)| async move {
+        let scan = Scan { api, caller, topic: name, partition, fetches_left, deadline };
+        let span = if goes_forward { scan.forward(within).await } else { scan.backward(within).await };
+        span.map(|span| (partition, span))
+    });
+    let mut spans: BTreeMap<_, _> = scans.buffered(PARTITIONS_AT_ONCE).try_collect().await?;
+    query.check_still_there(api, &topic)?;
+
+    let rows = if goes_forward { oldest(&mut spans) } else { newest(&mut spans) };
+    let partitions = ids.iter().map(|id| {
+        // A partition with no leader keeps its place.
+        let given = floors.get(&id.index).or(before.get(&id.index)).copied();
+        let covered = spans.get(&id.index).map(|span| &span.offsets);
+        json!({
+            "partition": id.index,
+            "bounds": bounds::to_json(bounds.get(id)),
+            "from": covered.map(|offsets| offsets.start).or(given),
+            "to": covered.map(|offsets| offsets.end).or(given),
+        })
+    });
+    let skipped = since.iter().filter_map(|(index, seen)| spans.get(index)?.offsets.start.checked_sub(*seen));
     Ok(json!({
-        "records": records.into_iter().map(|(_, record)| record).collect::<Value>(),
-        "partitions": partitions,
+        "topic_id": topic.id.to_string(),
+        "records": rows.into_iter().map(|row| row.json).collect::<Value>(),
+        "partitions": partitions.collect::<Value>(),
         "total_partitions": topic.partitions.len(),
-        "page": PAGE,
-        "cursor": cursor.join(","),
-        "skipped": skipped,
+        "skipped": skipped.sum::<u64>(),
     }))
 }
 
-/// `PARTITION:OFFSET,...`
-fn parse_cursor(text: &str) -> Result<BTreeMap<u32, u64>, Error> {
+fn partitions(topic: &Topic, query: &Query) -> Result<Vec<PartitionId>, Error> {
+    match query.number::<u32>("partition")? {
+        Some(index) if topic.partition(index).is_none() => {
+            let message = format!("topic {:?} has no partition {index}", topic.name);
+            Err(Error::new(ErrorCode::UnknownPartition, message))
+        }
+        Some(index) => Ok(vec![PartitionId::new(topic.id, index)]),
+        None => Ok(topic.partitions_with_ids().map(|(id, _)| id).take(MAX_PARTITIONS).collect()),
+    }
+}
+
+/// It is written `PARTITION:OFFSET,...`.
+fn cursor(query: &Query, name: &str) -> Result<Cursor, Error> {
     let parse = |place: &str| {
         place.split_once(':').and_then(|(index, next)| index.parse().ok().zip(next.parse().ok()))
     };
-    let places: Option<_> = text.split_terminator(',').take(MAX_PARTITIONS).map(parse).collect();
-    places.ok_or_else(|| Error::new(ErrorCode::InvalidRequest, "`cursor` is not one that an answer gave"))
+    let places: Option<_> = query.text(name).split_terminator(',').take(MAX_PARTITIONS).map(parse).collect();
+    let invalid = || format!("`{name}` must be a list of PARTITION:OFFSET, in whole numbers");
+    places.ok_or_else(|| Error::new(ErrorCode::InvalidRequest, invalid()))
 }
 
-/// Returns the partition, the next offset to read, and up to a page of records with their times.
-async fn read_range(
-    api: &Api,
-    caller: &Caller,
-    topic: &str,
-    partition: u32,
-    Range { start: mut offset, end }: Range<u64>,
-) -> Result<(u32, u64, Vec<(i64, Value)>), Error> {
-    let mut records = Vec::new();
-    for _ in 0..MAX_FETCHES {
-        let max_records = PAGE as u32 - records.len() as u32;
-        if offset >= end || max_records == 0 {
-            break;
-        }
-        let request = v1::FetchRecordsRequest {
-            topic: topic.into(),
-            partition,
-            offset,
-            max_records,
-            ..Default::default()
-        };
-        let found = api.proxy.fetch(caller, request).await?;
-        offset = found.next_offset;
-        records.extend(found.records.iter().map(|record| (record.unix_ms, show(record))));
-    }
-    Ok((partition, offset, records))
-}
-
-fn show(record: &v1::Record) -> Value {
-    let headers = record.headers.iter().take(SHOWN_HEADERS).map(|header| {
-        let name = &header.name[..header.name.floor_char_boundary(SHOWN_BYTES)];
-        json!({ "name": name, "value": header.value.as_ref().map(content) })
-    });
-    json!({
-        "partition": record.partition,
-        "offset": record.offset,
-        "unix_ms": record.unix_ms,
-        "key": record.key.as_ref().map(content),
-        "value": record.value.as_ref().map(content),
-        "headers": headers.collect::<Value>(),
-        "header_count": record.headers.len(),
-    })
-}
-
-/// The start of `bytes`: as text if it is that, or else in hexadecimal.
-fn content(bytes: &Bytes) -> Value {
-    let is_text =
-        |text: &&str| !text.contains(|c: char| c.is_control() && !c.is_whitespace() && c != '\u{1b}');
-    let (text, shown, binary) = match str::from_utf8(bytes).ok().filter(is_text) {
-        Some(text) => {
-            let shown = text.floor_char_boundary(SHOWN_BYTES);
-            (text[..shown].to_owned(), shown, false)
-        }
-        None => {
-            let shown = bytes.len().min(SHOWN_BYTES / 3);
-            let mut hex = String::new();
-            bytes[..shown].iter().for_each(|byte| _ = write!(hex, "{byte:02x} "));
-            (hex.trim_end().to_owned(), shown, true)
-        }
+/// Takes a page from the starts of the spans, oldest first, and shrinks their offsets to what it has taken.
+fn oldest(spans: &mut BTreeMap<u32, Span>) -> Vec<Row> {
+    let next = || {
+        let span = spans
+            .values_mut()
+            .filter(|span| !span.rows.is_empty())
+            .min_by_key(|span| span.rows[0].unix_ms)?;
+        Some(span.rows.remove(0))
     };
-    json!({ "text": text, "binary": binary, "bytes": bytes.len(), "cut": shown < bytes.len() })
+    let rows = std::iter::from_fn(next).take(PAGE).collect();
+    for Span { offsets, rows: left } in spans.values_mut() {
+        offsets.end = left.first().map_or(offsets.end, |row| row.offset);
+    }
+    rows
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn long_text_is_cut_between_characters_and_other_bytes_are_shown_in_hexadecimal() {
-        let long = content(&"\u{20ac}".repeat(2000).into());
-        assert_eq!(
-            long,
-            json!({ "text": "\u{20ac}".repeat(1365), "binary": false, "bytes": 6000, "cut": true })
-        );
-        let binary = content(&Bytes::from_static(b"\0\x01a"));
-        assert_eq!(binary, json!({ "text": "00 01 61", "binary": true, "bytes": 3, "cut": false }));
+/// As [`oldest`], from the ends of the spans. The page is still in order of time.
+fn newest(spans: &mut BTreeMap<u32, Span>) -> Vec<Row> {
+    let next = || spans.values_mut().max_by_key(|span| span.rows.last().map(|row| row.unix_ms))?.rows.pop();
+    let mut rows: Vec<_> = std::iter::from_fn(next).take(PAGE).collect();
+    rows.reverse();
+    for Span { offsets, rows: left } in spans.values_mut() {
+        offsets.start = left.last().map_or(offsets.start, |row| row.offset + 1);
     }
+    rows
 }

@@ -1,22 +1,17 @@
 //! The list of topics, and one topic's partitions a page at a time. Neither needs the quorum.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use raftline_metadata::access::Operation;
 use raftline_metadata::verdict::Health;
 use raftline_metadata::{Topic, ids_to_wire, view};
-use raftline_proto::v1::offset_query::Position;
 use raftline_proto::{Error, PartitionId};
 use serde_json::{Value, json};
 
-use super::Query;
+use super::{Query, bounds};
 use raftline_broker::Api;
 use raftline_broker::blocking;
 
 const MAX_TOPICS: usize = 500;
 const PAGE: usize = 100;
-const OFFSETS_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
     let (image, filter) = (api.node.metadata.image()?, query.text("filter").to_lowercase());
@@ -52,7 +47,7 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
     let (topic, first) = (query.topic(api, Operation::Describe)?, query.number::<u32>("first")?.unwrap_or(0));
     let indexes = (first..=u32::MAX).take(PAGE).take_while(|index| topic.partition(*index).is_some());
     let ids: Vec<_> = indexes.map(|index| PartitionId::new(topic.id, index)).collect();
-    let (starts, ends) = bounds(api, &ids).await;
+    let bounds = bounds::find(api, &ids).await;
     let has_settings = query.caller.rights().sees_history(&topic.name);
     Ok(blocking(move || {
         let partitions = ids.iter().filter_map(|id| {
@@ -63,30 +58,19 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
                 "leader": partition.leader.map(|id| id.0),
                 "replicas": ids_to_wire(&partition.replicas),
                 "isr": ids_to_wire(&partition.isr),
-                "start": starts.get(id),
-                "end": ends.get(id),
+                "bounds": bounds::to_json(bounds.get(id)),
             }))
         });
-        let settings = view::settings(&topic)
-            .into_iter()
-            .filter(|_| has_settings)
-            .map(|setting| super::settings::row(&setting));
+        let settings =
+            has_settings.then(|| view::settings(&topic).iter().map(super::settings::row).collect::<Value>());
         json!({
             "health": worst(&topic).name(),
             "total": topic.partitions.len(),
             "page": PAGE,
             "replicas": topic.replica_count(),
-            "settings": settings.collect::<Value>(),
+            "settings": settings,
             "partitions": partitions.collect::<Value>(),
         })
     })
     .await)
-}
-
-type Offsets = BTreeMap<PartitionId, u64>;
-
-/// Where the partitions start and end, as far as their leaders say.
-pub async fn bounds(api: &Api, ids: &[PartitionId]) -> (Offsets, Offsets) {
-    let find = |position| api.proxy.known_offsets(ids, position, OFFSETS_PATIENCE);
-    tokio::join!(find(Position::Start(true)), find(Position::End(true)))
 }
