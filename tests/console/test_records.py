@@ -14,7 +14,7 @@ from raftline_testing.waiting import DEADLINE, until
 
 
 def walk(page: Page, button: str) -> list[list[str]]:
-    """Presses the button until it is disabled. Returns each page's values, oldest first, by their first word."""
+    """Presses the button until it is disabled. Returns each page's first words, oldest first."""
     records, pages = region(page, "Records"), []
     link = records.locator("a.button", has_text=re.compile(f"^{button}$"))
     while True:

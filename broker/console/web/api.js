@@ -24,6 +24,8 @@ import { query } from "./route.js";
  * @typedef {{partition: number, offset: number, unix_ms: number, key: ?Content, value: ?Content}} BriefRecord
  * @typedef {{name: string, value: string, source: string}} Setting
  * @typedef {{partition: number, bounds: ?{start: number, stable: number, end: number}}} Bounded
+ * @typedef {{topic_id: string, records: BriefRecord[], progress: ?{searched: number, total: number, bytes: number},
+ *   resume: string, done: boolean}} SearchStep
  * @typedef {{exact: ?number, at_least: number}} Lag
  * @typedef {{offset: number, unix_ms: number, cause: string, kind: string, count: number, examples: string[]}} Change
  *
@@ -110,6 +112,34 @@ async function send(name, parameters, options) {
 export function get(name, parameters, signal) {
   const either = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
   return overNetwork(signal, async () => (await send(name, parameters, { signal: either })).json());
+}
+
+/**
+ * Gives each step of a search to `take`, as it arrives.
+ * @param {import("./route.js").Parameters} conditions @param {string} resume That of an earlier step, or empty.
+ * @param {AbortSignal} signal @param {(step: SearchStep) => void} take
+ */
+export async function search(conditions, resume, signal, take) {
+  const silence = new AbortController();
+  /** @template T @param {() => Promise<T>} work */
+  const inTime = (work) => {
+    const timer = setTimeout(() => silence.abort(), PATIENCE_MS);
+    return overNetwork(signal, work).finally(() => clearTimeout(timer));
+  };
+  const options = { method: "POST", body: resume, signal: AbortSignal.any([signal, silence.signal]) };
+  const { body } = await inTime(() => send("search", conditions, options));
+  const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  while (reader) {
+    const { done, value } = await inTime(() => reader.read());
+    if (done) return;
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop() ?? "";
+    for (const step of lines.map((line) => JSON.parse(line))) {
+      if ("error" in step) throw new Failure(step.error, step.help, step.status);
+      take(step);
+    }
+  }
 }
 
 /**

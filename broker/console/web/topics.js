@@ -1,10 +1,11 @@
-// The list of topics, and one topic with its records, partitions and settings.
+// The list of topics, and one topic with its search, records, partitions and settings.
 
 import { get, poll, showIn, turns } from "./api.js";
 import { badge, card, empty, h, note, render, table } from "./dom.js";
 import { count, number } from "./format.js";
 import { recordBrowser } from "./records.js";
 import { amend, changed, link } from "./route.js";
+import { searchPanel } from "./search.js";
 import { settingsTable } from "./settings.js";
 import { whyPartition } from "./why.js";
 
@@ -57,15 +58,21 @@ export function topicPage(root, pageSignal, { name = "" }) {
     h("div", ""),
     h("div", ""),
   ];
-  const [browser, next] = [recordBrowser(name, pageSignal), turns(pageSignal)];
+  const [search, browser, next] = [
+    searchPanel(name, pageSignal),
+    recordBrowser(name, pageSignal),
+    turns(pageSignal),
+  ];
   root.append(
     h("div", "title", h("h1", "", name), facts),
+    search.element,
     browser.element,
     h("div", "split even", card("Partitions", pager, partitions), card("Settings", null, settings)),
   );
   return {
     onParameters(parameters) {
-      browser.show(parameters);
+      if (search.show(parameters)) browser.hide();
+      else browser.show(parameters);
       const [signal, first] = [next(), Number(parameters.first) || 0];
       poll(signal, 2000, showIn(partitions, facts, pager, settings), async () => {
         const topic = await get("topic", { topic: name, first }, signal);

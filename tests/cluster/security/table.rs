@@ -242,6 +242,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Http("/api/ends?topic=TOPIC"), Rights(&[DESCRIBE])),
     (Http("/api/record?topic=TOPIC&partition=0&offset=0"), Rights(&[READ])),
     (Http("/api/download?topic=TOPIC&partition=0&offset=0&part=value"), Rights(&[READ])),
+    (Http("/api/search?topic=TOPIC"), Rights(&[READ])),
     (Http("/api/groups"), ToSee(&[DESCRIBE_GROUP])),
     (Http("/api/group?group=IDLE"), Rights(&[DESCRIBE_GROUP])),
     (Http("/api/transactions"), ToSee(&[DESCRIBE_ID])),

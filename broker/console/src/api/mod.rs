@@ -1,6 +1,7 @@
 //! The JSON that the console reads, under `/api/`. It is no public interface: page and broker are one release.
 //!
-//! Every answer has a limit on its size and on its time, and says when it leaves something out.
+//! Every answer has a limit on its size and on its time, and says when it leaves something out. A search
+//! is a stream, and has the broker's limits on searches.
 
 mod bounds;
 mod cluster;
@@ -11,6 +12,7 @@ mod map;
 mod record;
 mod records;
 mod scan;
+mod search;
 mod session;
 mod settings;
 mod topics;
@@ -26,6 +28,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
+use bytes::Bytes;
 use futures::future::join_all;
 use raftline_metadata::access::Operation;
 use raftline_metadata::{BrokerState, Topic};
@@ -47,10 +50,12 @@ const AT_ONCE: usize = 32;
 const TIME_LIMIT: Duration = Duration::from_secs(12);
 
 pub fn routes(api: Api) -> Router {
-    Router::new().route("/api/{name}", get(serve)).with_state((api, Arc::new(Semaphore::new(AT_ONCE))))
+    Router::new()
+        .route("/api/{name}", get(serve).post(serve))
+        .with_state((api, Arc::new(Semaphore::new(AT_ONCE))))
 }
 
-async fn answer(api: &Api, name: &str, query: &Query) -> Result<Response, Error> {
+async fn answer(api: &Api, name: &str, query: &Query, sent: &[u8]) -> Result<Response, Error> {
     let body = match name {
         "session" => session::describe(api, query),
         "overview" => cluster::overview(api, query).await?,
@@ -63,6 +68,7 @@ async fn answer(api: &Api, name: &str, query: &Query) -> Result<Response, Error>
         "ends" => records::ends(api, query).await?,
         "record" => record::show(api, query).await?,
         "download" => return record::download(api, query).await,
+        "search" => return search::stream(api, query, sent),
         "groups" => groups::list(api, query).await?,
         "group" => groups::describe(api, query).await?,
         "transactions" => transactions::list(api, query).await?,
@@ -78,12 +84,13 @@ async fn serve(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     RawQuery(query): RawQuery,
+    sent: Bytes,
 ) -> Response {
     let values = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect();
     let query = Query { caller, values };
     let work = async {
         let _turn = turns.acquire().await;
-        answer(&api, &name, &query).await
+        answer(&api, &name, &query, &sent).await
     };
     let late = |_| Err(Error::new(ErrorCode::TimedOut, "the cluster did not answer in time"));
     let outcome = timeout(TIME_LIMIT, work).await.unwrap_or_else(late);
