@@ -72,6 +72,21 @@ def test_paging_gives_each_record_of_a_compacted_topic_once(page: Page, cluster:
     expect(region(page, "Records")).to_contain_text("no record at offset 31: it was removed by compaction")
 
 
+def test_paging_crosses_a_compacted_gap_at_the_end_of_a_log(page: Page, cluster: ConsoleCluster) -> None:
+    settings = [
+        "cleanup.policy=compact",
+        "segment.ms=100",
+        "min.cleanable.dirty.ratio=0",
+        "delete.retention.ms=0",
+    ]
+    cluster.run("topic", "create", "latest", "--partitions", "1", *(f"--set={one}" for one in settings))
+    cluster.run("produce", "latest", "--key-separator", "|", stdin="a|kept\n")
+    tombstones = lines(json.dumps({"key": f"gone-{n}", "value": None}) for n in range(200))
+    cluster.run("produce", "latest", "--json", stdin=tombstones)
+    until(lambda: cluster.run("consume", "latest", "--from-beginning", "--until-end") == "kept\n")
+    assert page_both_ways(page, cluster, "latest") == (["kept"], ["kept"])
+
+
 def test_paging_gives_each_committed_record_once(page: Page, cluster: ConsoleCluster) -> None:
     cluster.run("topic", "create", "payments", "--partitions", "1")
     producer, expected = transactor(cluster, "pay"), []
@@ -200,3 +215,9 @@ def test_a_topics_page_follows_an_outage_and_its_end(page: Page, cluster: Consol
     cluster.launch(102)
     expect(values(page)).to_have_text(["kept"])
     expect(page.locator("main")).not_to_contain_text(re.compile("No leader|offline"))
+
+    # With no quorum, the metadata goes on naming a leader that has died.
+    cluster.kill(1)
+    cluster.kill(102)
+    expect(page.locator(".title .badge")).to_have_text("unknown")
+    expect(region(page, "Partitions").get_by_role("row").nth(1 + lost)).to_contain_text("silent")

@@ -79,7 +79,8 @@ export class Failure extends Error {
   }
 }
 
-/** Runs `work`, and takes any other error than a `Failure` or an abort for a lost connection.
+/**
+ * Runs `work`, and takes any other error than a `Failure` or an abort for a lost connection.
  * @template T @param {AbortSignal} signal @param {() => Promise<T>} work
  */
 async function overNetwork(signal, work) {

@@ -57,7 +57,9 @@ export function totals(cluster) {
     "stats",
     stat(
       "Brokers up",
-      `${active} of ${cluster.brokers.length}`,
+      cluster.brokers.some(({ state }) => state === "unknown")
+        ? "unknown"
+        : `${active} of ${cluster.brokers.length}`,
       active < cluster.brokers.length ? "warn" : "",
     ),
     stat("Topics", number(cluster.topics)),

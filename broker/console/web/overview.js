@@ -48,12 +48,12 @@ export function overviewPage(root, signal) {
   });
 
   // The map is large, so it is fetched only when the metadata has changed.
-  let [applied, drawn] = [0, -1];
+  let [applied, drawn, hasQuorum] = [0, -1, true];
   poll(signal, 250, showIn(map.notice), async () => {
     if (drawn >= applied) return;
     const placement = await get("map", {}, signal);
     drawn = placement.cluster.offset;
-    map.show(placement);
+    map.show({ ...placement, cluster: asKnown(placement.cluster, hasQuorum) });
   });
 
   let clusterId = "";
@@ -61,16 +61,29 @@ export function overviewPage(root, signal) {
     onParameters: (parameters) => map.filterBy(parameters),
     onOverview(overview) {
       if (!overview) return;
-      const { cluster } = overview;
-      if (clusterId && cluster.id !== clusterId) drawn = -1;
+      const hadQuorum = hasQuorum;
+      hasQuorum = overview.cluster.controller !== null;
+      const cluster = asKnown(overview.cluster, hasQuorum);
+      if (hasQuorum !== hadQuorum || (clusterId && cluster.id !== clusterId)) drawn = -1;
       [applied, clusterId] = [overview.applied_offset, cluster.id ?? ""];
       verdict.className = `card verdict ${tone(overview.verdict)}`;
-      render(verdict, showVerdict(overview));
+      render(verdict, showVerdict({ ...overview, cluster }));
       render(epoch, `epoch ${cluster.epoch} · offset ${number(cluster.offset)}`);
       render(quorum, showQuorum(overview));
       render(brokers, showBrokers(cluster.brokers, rates));
     },
   };
+}
+
+/**
+ * Only an active controller would notice that a broker has died.
+ * @param {import("./api.js").Cluster} cluster @param {boolean} hasQuorum
+ */
+function asKnown(cluster, hasQuorum) {
+  const brokers = cluster.brokers.map((broker) =>
+    hasQuorum || broker.state !== "active" ? broker : { ...broker, state: "unknown", reason: "" },
+  );
+  return { ...cluster, brokers };
 }
 
 /** @param {Overview} overview */

@@ -7,7 +7,10 @@ import { indented } from "./indent.js";
 import { link, query } from "./route.js";
 
 /** @typedef {import("./api.js").Content} Content */
-/** With the id, a record is never taken for one of a newer topic of that name. @typedef {{topic: string, topic_id: string}} Origin */
+/**
+ * With the id, a record is never taken for one of a newer topic of that name.
+ * @typedef {{topic: string, topic_id: string}} Origin
+ */
 /** @typedef {Origin & {partition: number, offset: number}} Place */
 
 /** The list, and the frame with its heading. */

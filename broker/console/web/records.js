@@ -58,17 +58,15 @@ export function recordBrowser(topic, pageSignal) {
 
   /** @param {AbortSignal} signal */
   async function read(signal) {
-    const { record, ...rest } = place ?? {};
-    const before = record ? `${rest.partition}:${Number(record) + 1}` : rest.before;
     const live = isLive();
     const since = live && page ? cursor(page, "to") : null;
-    const answer = await get("records", { topic, ...rest, before, since }, signal);
+    const answer = await get("records", { topic, ...place, since }, signal);
     if (!isSameTopic(answer)) return;
     if (since === null) list.replaceChildren();
     [page, skipped] = [answer, live ? (skipped ?? 0) + answer.skipped : null];
     const origin = { topic, topic_id: topicId };
     const rows = answer.records.map((one) =>
-      recordRow(origin, one, pageSignal, String(one.offset) === record),
+      recordRow(origin, one, pageSignal, one.offset === Number(place?.record)),
     );
     list.prepend(...rows.reverse());
     while (list.children.length > KEPT) list.lastChild?.remove();
@@ -76,7 +74,10 @@ export function recordBrowser(topic, pageSignal) {
     describe(answer, answer.partitions);
   }
 
-  /** Keeps what is said around a page true, while its records stay to be read. @param {Answer} shown @param {AbortSignal} signal */
+  /**
+   * Keeps what is said around a page true, while its records stay to be read.
+   * @param {Answer} shown @param {AbortSignal} signal
+   */
   async function watch(shown, signal) {
     const answer = await get("ends", { topic, partition: place?.partition }, signal);
     if (!isSameTopic(answer)) return;
@@ -116,16 +117,7 @@ export function recordBrowser(topic, pageSignal) {
           `From the first ${now.length} of ${count(shown.total_partitions, "partition")}. Name a partition to see any other.`,
         ),
       Boolean(skipped) && note(`Skipped ${count(skipped ?? 0, "offset")} to keep up.`),
-      !list.firstChild &&
-        now.some(({ bounds }) => bounds) &&
-        (isLive()
-          ? empty("Waiting for records")
-          : older || newer
-            ? empty(
-                "No committed records in these offsets",
-                `Go on with ${older ? "Older" : ""}${older && newer ? " or " : ""}${newer ? "Newer" : ""}.`,
-              )
-            : empty("No records")),
+      !list.firstChild && now.some(({ bounds }) => bounds) && whyEmpty(isLive(), older || newer),
     );
   }
 
@@ -230,6 +222,14 @@ function holdups(partitions) {
         h("a", { href: link("groups") }, "See the open transactions"),
       ),
   ];
+}
+
+/** @param {boolean} isLive @param {boolean} hasNeighbours */
+function whyEmpty(isLive, hasNeighbours) {
+  if (isLive) return empty("Waiting for records");
+  return hasNeighbours
+    ? empty("No committed records on this page", "Older or Newer goes on from here.")
+    : empty("No records");
 }
 
 /** @param {number} offset @param {Bounded} partition */

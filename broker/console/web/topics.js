@@ -85,7 +85,7 @@ export function topicPage(root, pageSignal, { name = "" }) {
             },
             partition,
           ),
-          badge(health),
+          badge(isSilent({ health, bounds }) ? "silent" : health),
           leader ?? "–",
           replicas.map((id) =>
             isr.includes(id) ? h("span", "chip", id) : h("del", { class: "chip", title: "Not in sync" }, id),
@@ -99,7 +99,7 @@ export function topicPage(root, pageSignal, { name = "" }) {
         ]);
         render(
           facts,
-          badge(topic.health),
+          badge(topic.health !== "offline" && topic.partitions.some(isSilent) ? "unknown" : topic.health),
           h("span", "muted", `${count(topic.total, "partition")} · ${count(topic.replicas, "replica")}`),
         );
         render(
@@ -127,3 +127,9 @@ export function topicPage(root, pageSignal, { name = "" }) {
     },
   };
 }
+
+/**
+ * The metadata gives it a leader, which does not answer. With no quorum, nothing will correct that metadata.
+ * @param {{health: string, bounds: ?object}} partition
+ */
+const isSilent = ({ health, bounds }) => !bounds && health !== "offline";

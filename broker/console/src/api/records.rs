@@ -41,11 +41,11 @@ pub async fn ends(api: &Api, query: &Query) -> Result<Value, Error> {
 pub async fn read(api: &Api, query: &Query) -> Result<Value, Error> {
     let topic = query.topic(api, Operation::Read)?;
     let ids = partitions(&topic, query)?;
-    let (before, since) = (cursor(query, "before")?, cursor(query, "since")?);
-    let after = match query.number("offset")? {
-        Some(offset) => ids.iter().map(|id| (id.index, offset)).collect(),
-        None => cursor(query, "after")?,
-    };
+    let everywhere = |offset: u64| ids.iter().map(|id| (id.index, offset)).collect();
+    // A page begins at `offset`, or ends with `record`.
+    let after = query.number("offset")?.map_or(cursor(query, "after")?, everywhere);
+    let end = query.number::<u64>("record")?.map(|offset| offset.saturating_add(1));
+    let (before, since) = (end.map_or(cursor(query, "before")?, everywhere), cursor(query, "since")?);
     let (bounds, goes_forward) = (bounds::find(api, &ids).await, !after.is_empty());
     let floors = if goes_forward { &after } else { &since };
     let wanted = bounds.iter().map(|(id, bounds)| {
