@@ -9,7 +9,9 @@ use std::collections::BTreeSet;
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use raftline_client::{Client, GroupConfig, GroupConsumer, NewTopic, ProducerConfig, ProducerRecord};
+use raftline_client::{
+    Client, GroupConfig, GroupConsumer, NewTopic, ProducerConfig, ProducerRecord, TopicDeletion,
+};
 use raftline_testing::{Cluster, Node};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -62,7 +64,8 @@ async fn throughput(client: &Client, topic: &str, records: u32) -> Result {
         "{records} records of 100 bytes: {written:.0} a second written, {:.0} read in a group",
         rate(started)
     );
-    Ok(client.admin().delete_topic(topic).await?)
+    client.admin().delete_topic_with(TopicDeletion::new(topic).purge(true)).await?;
+    Ok(())
 }
 
 async fn rebalance(client: &Client, address: &str, rounds: usize) -> Result {

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use raftline_client::{Client, Error, NewTopic, Producer, ProducerConfig, ProducerRecord};
+use raftline_client::{Client, Error, NewTopic, Producer, ProducerConfig, ProducerRecord, TopicDeletion};
 use raftline_testing::{Cluster, Node, Sandbox};
 
 const ROUNDS: usize = 11;
@@ -92,6 +92,6 @@ async fn create_wide(client: &Client, then_write: bool) -> Result<Duration, Erro
         producer.flush().await?;
     }
     let took = started.elapsed();
-    client.admin().delete_topic(&topic).await?;
+    client.admin().delete_topic_with(TopicDeletion::new(&topic).purge(true)).await?;
     Ok(took)
 }

@@ -54,7 +54,7 @@ enum Command {
     Controller(server::controller::Args),
     /// Run a broker, one of the nodes that keep the records
     Broker(server::broker::Args),
-    /// Create, inspect, change and delete topics
+    /// Create, inspect, change, delete and restore topics
     #[command(subcommand)]
     Topic(topic::Command),
     /// Send each line of a file or of stdin as a record

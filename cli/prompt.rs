@@ -1,4 +1,4 @@
-//! Asks for a password on the terminal, without showing it.
+//! Asks on the terminal: for a password, without showing it, or for a yes before something is deleted.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
@@ -13,6 +13,25 @@ const MAX_LINE_BYTES: u64 = 4096;
 /// Stdin may be a pipe of records, so it is the terminal itself that is asked.
 pub fn is_possible() -> bool {
     io::stderr().is_terminal()
+}
+
+/// Whether someone is there to answer on stdin. A script is never asked.
+pub fn has_a_person() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Shows the facts, a line each, and fails unless the answer is yes.
+pub fn confirm(facts: &[String], question: &str) -> Result {
+    let ask = || {
+        facts.iter().try_for_each(|fact| writeln!(io::stderr(), "{}", escape(fact.as_bytes())))?;
+        write!(io::stderr(), "{} [y/N] ", escape(question.as_bytes()))?;
+        line(io::stdin())
+    };
+    let answer = ask().map_err(|error| Failure::new(format!("cannot ask: {error}")).help("pass --yes"))?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::new("the answer was not yes, so nothing was deleted")),
+    }
 }
 
 pub fn password(question: &str) -> Result<String> {

@@ -182,13 +182,17 @@ class Raftline(Cluster):
     def __init__(self, parent: Path, binary: Path, size: int = 3, broker_flags: Sequence[str] = ()) -> None:
         super().__init__(parent, size)
         self.binary, self.broker_flags = str(binary), broker_flags
+        # A deleted topic must go at once, as in Kafka, or each load would pay for those before it.
+        # A build that cannot restore topics has no such setting.
+        can_restore = processes.succeeds(binary, "topic", "restore", "--help")
+        self.controller_flags = ["--cluster-config", "deleted.topic.retention.ms=0"] if can_restore else []
 
     def prepare(self) -> None:
         """There is no format step."""
 
     def command(self, node: Node) -> list[str]:
         controllers = {controller.id: controller.contact for controller in self.controllers}
-        flags = self.broker_flags if node.role == "broker" else ()
+        flags = self.broker_flags if node.role == "broker" else self.controller_flags
         return [self.binary, *node_arguments(node.id, node.folder, node.contact, controllers), *flags]
 
     def client_flags(self) -> list[str]:

@@ -61,6 +61,30 @@ impl Admin {
         self.controller.forward(by, request, call).await
     }
 
+    pub async fn restore_topic(
+        &self,
+        by: &Identity,
+        mut request: RestoreTopicRequest,
+    ) -> Result<RestoreTopicResponse, Error> {
+        // The call may be repeated through a failover, and must then find its own topic.
+        if request.topic_id.is_empty()
+            && let Some(topic) = self.metadata.image()?.last_deleted(&request.name)
+        {
+            request.topic_id = topic.id.to_bytes();
+        }
+        let call = |channel, request| async move { TopicsClient::new(channel).restore_topic(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
+    pub async fn purge_topic(
+        &self,
+        by: &Identity,
+        request: PurgeTopicRequest,
+    ) -> Result<PurgeTopicResponse, Error> {
+        let call = |channel, request| async move { TopicsClient::new(channel).purge_topic(request).await };
+        self.controller.forward(by, request, call).await
+    }
+
     pub async fn alter_settings(
         &self,
         by: &Identity,

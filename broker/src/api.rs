@@ -2,6 +2,12 @@
 
 use std::sync::Arc;
 
+use raftline_metadata::access::Rights;
+use raftline_metadata::deleted;
+use raftline_proto::Error;
+use raftline_proto::v1::DeletedTopic;
+
+use crate::blocking::blocking;
 use crate::node::Node;
 use crate::proxy::Proxy;
 
@@ -12,4 +18,12 @@ pub struct Api {
     pub proxy: Arc<Proxy>,
     /// The named listener that is served. Its clients are told the brokers' addresses on that one.
     pub listener: Option<Arc<str>>,
+}
+
+impl Api {
+    /// The deleted topics that can still be restored and that the caller may describe, the latest deletion first.
+    pub async fn deleted_topics(&self, rights: Rights) -> Result<Vec<DeletedTopic>, Error> {
+        let image = self.node.metadata.image()?;
+        Ok(blocking(move || deleted::list(&image, &rights).topics).await)
+    }
 }

@@ -15,6 +15,7 @@ mod confirm;
 mod control;
 mod controller_link;
 mod coordinator;
+mod deleted;
 mod faults;
 pub mod fetch;
 mod follower_stream;

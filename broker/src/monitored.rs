@@ -72,6 +72,11 @@ impl Monitored for Api {
             let disk = node.replicas.disk_usage();
             scrape.gauge("disk_log_bytes", "The size of the logs", disk.log_bytes);
             scrape.gauge(
+                "disk_deleted_topic_bytes",
+                "The part of that in deleted topics",
+                node.deleted.bytes(),
+            );
+            scrape.gauge(
                 "disk_available_bytes",
                 "Free space on the data directory's disk",
                 disk.available_bytes,
@@ -197,7 +202,9 @@ fn report_usage(scrape: &mut Scrape, node: &Node, image: &Image, rights: &Rights
 fn report_partitions(scrape: &mut Scrape, node: &Node, image: &Image, rights: &Rights, led: &[PartitionId]) {
     let logs = node.partitions.inspect(led, |id| *id, |_, log| (log.high_watermark(), log.size()));
     let rows = led.iter().zip(logs).filter_map(|(id, (end, size))| {
-        let (topic, partition) = image.partition(*id).filter(|(topic, _)| rights.sees_topic(&topic.name))?;
+        let (topic, partition) = image
+            .partition(*id)
+            .filter(|(topic, _)| topic.deleted.is_none() && rights.sees_topic(&topic.name))?;
         Some(([topic.name.to_string(), id.index.to_string()], [end.0, size, partition.isr.len() as u64]))
     });
     let rows: Vec<_> = rows.collect();

@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::confirm::Confirmer;
 use crate::controller_link::ControllerLink;
 use crate::coordinator::{Coordinators, Groups, Markers, RemoteTransactions, Transactions};
+use crate::deleted::DeletedTopics;
 use crate::faults::Faults;
 use crate::fetch::Reads;
 use crate::leader_stream::LeaderStreams;
@@ -40,6 +41,7 @@ pub struct Node {
     pub admin: Admin,
     pub status: Status,
     pub partitions: Partitions,
+    pub deleted: Arc<DeletedTopics>,
     pub confirmer: Confirmer,
     pub reads: Arc<Reads>,
     pub writes: Writes,
@@ -100,6 +102,7 @@ impl Node {
             searches: Places::default(),
             status: Status::new(&controller, &metadata),
             partitions: Partitions::new(&replicas),
+            deleted: Arc::new(DeletedTopics::new(&replicas, &metadata, config.disk_reserve)),
             leader_streams: LeaderStreams::new(&replicas, &metadata, &metrics),
             faults,
             config,

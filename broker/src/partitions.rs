@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::{Delta, Entry, Image};
-use raftline_proto::internal::{PreviewDeletionResponse, TopicDeletion};
-use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
+use raftline_proto::internal::{MeasuredLogs, PreviewDeletionResponse, TopicDeletion};
+use raftline_proto::v1::PartitionUsage;
+use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId, TopicId};
 use raftline_storage::{DiskUsage, Log, ProducerSummary, Transaction};
 use tokio::time::{Instant, sleep};
 
@@ -63,6 +64,29 @@ impl Partitions {
 
     pub fn disk_usage(&self) -> DiskUsage {
         self.replicas.disk_usage()
+    }
+
+    /// The bounds and sizes of the partitions that this broker leads, in one topic or in all. It blocks.
+    pub fn measure(&self, image: &Image, topic: Option<TopicId>) -> Vec<MeasuredLogs> {
+        let (me, mut found) = (self.replicas.id(), Vec::new());
+        let first = PartitionId::new(topic.unwrap_or(TopicId::from_u128(0)), 0);
+        let hosted =
+            image.hosted_from(me, first).take_while(|id| topic.is_none_or(|topic| id.topic == topic));
+        self.replicas.for_each(
+            hosted
+                .filter(|id| image.partition(*id).is_some_and(|(_, partition)| partition.leader == Some(me))),
+            |id| *id,
+            |shard, id, _| found.extend(shard.replicas.usage(id).map(|usage| (id, usage))),
+        );
+        found.sort_unstable_by_key(|(id, _)| *id);
+        let of_topic = found.chunk_by(|a, b| a.0.topic == b.0.topic).map(|run| MeasuredLogs {
+            topic_id: run[0].0.topic.to_bytes(),
+            partitions: run
+                .iter()
+                .map(|&(id, usage)| PartitionUsage { partition: id.index, usage: Some(usage) })
+                .collect(),
+        });
+        of_topic.collect()
     }
 
     /// What the settings in `entry` would delete from the partitions that this broker leads. It blocks.

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use raftline_metadata::Image;
 use raftline_proto::units::format_duration;
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
+use raftline_replication::missing_topic;
 use raftline_rpc::{Channel, Dialer};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -128,9 +129,15 @@ impl Peers {
     }
 }
 
+/// The leader to which a client's request goes.
 pub fn leader(image: &Image, id: PartitionId) -> Result<BrokerId, Error> {
-    if image.was_deleted(id.topic) {
-        return Err(Error::new(ErrorCode::UnknownTopic, "the topic was deleted"));
+    if image.is_restorable(id.topic) { Err(missing_topic(image, id.topic)) } else { stored_leader(image, id) }
+}
+
+/// The same, and also in a soft-deleted topic.
+pub(crate) fn stored_leader(image: &Image, id: PartitionId) -> Result<BrokerId, Error> {
+    if image.was_purged(id.topic) {
+        return Err(missing_topic(image, id.topic));
     }
     image.partition(id).and_then(|(_, partition)| partition.leader).ok_or_else(|| {
         Error::new(ErrorCode::Unavailable, format!("partition {} has no leader", image.partition_name(id)))

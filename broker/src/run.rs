@@ -49,6 +49,7 @@ async fn live(
     tasks.spawn(node.replicas.clone().keep_time());
     tasks.spawn(node.metrics.clone().sample_traffic());
     tasks.spawn(follower_stream::run(node.clone(), follower_streams));
+    tasks.spawn(node.deleted.clone().run());
     tasks.spawn(coordinate(node.clone()));
 
     let outcome = tokio::select! {

@@ -6,7 +6,9 @@ mod meter;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_client::{Client, Consumer, ConsumerConfig, ConsumerRecord, NewTopic, Position, ProducerConfig};
+use raftline_client::{
+    Client, Consumer, ConsumerConfig, ConsumerRecord, NewTopic, Position, ProducerConfig, TopicDeletion,
+};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -86,7 +88,7 @@ async fn in_topic(
     topic = args.set.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
     client.admin().create_topic(topic).await?;
     let report = measure(&client, Load::new(&args.load, &name, stop)).await;
-    if let Err(error) = client.admin().delete_topic(&name).await {
+    if let Err(error) = client.admin().delete_topic_with(TopicDeletion::new(&name).purge(true)).await {
         warn(&format!("topic {name} is left over: {error}"));
     }
     report

@@ -101,7 +101,7 @@ fn image_json(cluster: &ClusterSummary, topics: &[Topic]) -> Result<Value> {
     }))
 }
 
-/// The same form as `topic describe` has.
+/// The same form as `topic describe` has, without the sizes and offsets.
 fn topic_json(Topic { name, id, settings, partitions }: &Topic) -> Result<Value> {
     let sources =
         settings.iter().map(|it| (it.name.clone(), json!(raftline_metadata::view::source_name(it.source()))));

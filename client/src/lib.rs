@@ -50,6 +50,7 @@ pub use admin::{
     GroupState, GroupSummary, GroupType, Lag, NewTopic, OffsetChange, OffsetReset, Partition, QuorumMember,
     QuorumStatus, Setting, SettingSource, Topic, TopicChange, TopicSummary,
 };
+pub use admin::{DeletedTopic, DeletionOutlook, TopicDeletion, TopicUsage, Trim, TrimmedPartition, Usage};
 pub use client::Client;
 pub use config::ClientConfig;
 pub use consumer::{Consumer, ConsumerConfig, Reset};

@@ -6,11 +6,11 @@ use imbl::Vector;
 use raftline_proto::{BrokerId, MetadataOffset, PartitionId, TopicId};
 
 use crate::hosted::Shifts;
-use crate::{ClusterSettings, Entry, Image, Members, Partition, Record, Topic, Values};
+use crate::{ClusterSettings, Entry, Image, Members, Partition, Record, SoftDeletion, Topic, Values};
 
-/// How many deleted topics an image remembers. A broker that was away for longer sets their
+/// How many purged topics an image remembers. A broker that was away for longer sets their
 /// directories aside instead of deleting them.
-const REMEMBERED_DELETIONS: usize = 100_000;
+const REMEMBERED_PURGES: usize = 100_000;
 
 /// A record that makes no sense on this image. A controller tries each on its own copy first, so
 /// one that reaches the log is a broken invariant.
@@ -76,7 +76,7 @@ impl Image {
             }
             Record::ClusterSettingsSet(values) => self.set_cluster_settings(values, delta),
             Record::GrowthSet { topic, grows } => {
-                self.topic(*topic).ok_or_else(|| unknown_topic(*topic))?;
+                self.stored_topic(*topic).ok_or_else(|| unknown_topic(*topic))?;
                 _ = if *grows { self.growing.insert(*topic) } else { self.growing.remove(topic) };
             }
             Record::ControllerElected { id, epoch } => self.controller = Some((*id, *epoch)),
@@ -87,7 +87,7 @@ impl Image {
                 })?;
                 self.recovery_epoch = *recovery_epoch;
                 self.last_broker_epoch = self.last_broker_epoch.max(recovery_epoch.broker_epoch);
-                (self.deleted, self.deletion_order) = Default::default();
+                (self.purged, self.purge_order) = Default::default();
             }
             Record::BrokerSet(broker) => {
                 self.last_broker_epoch = self.last_broker_epoch.max(broker.epoch);
@@ -102,13 +102,15 @@ impl Image {
             Record::ThrottleSet(rate) => self.throttle = *rate,
             Record::Access(record) => Arc::make_mut(&mut self.access).apply(record),
             Record::TopicSet { id, name, settings } => self.set_topic(*id, name, settings, delta)?,
-            Record::TopicDeleted(id) => self.delete_topic(*id, delta)?,
+            Record::TopicDeleted(id) => self.purge_topic(*id, delta)?,
+            Record::TopicSoftDeleted(id, mark) => self.soft_delete_topic(*id, *mark, delta)?,
+            Record::TopicRestored { id, name } => self.restore_topic(*id, name, delta)?,
             Record::PartitionsAdded { topic, replicas_each, replicas } => {
                 let whole = *replicas_each > 0 && replicas.len().is_multiple_of(*replicas_each);
                 require(whole, || {
                     format!("{} replicas do not make lists of {replicas_each}", replicas.len())
                 })?;
-                let first = self.topic(*topic).map_or(0, |topic| topic.partitions.len() as u32);
+                let first = self.stored_topic(*topic).map_or(0, |topic| topic.partitions.len() as u32);
                 let before = self.clone();
                 let added =
                     replicas.chunks(*replicas_each).map(|replicas| before.new_partition(replicas.into()));
@@ -149,17 +151,54 @@ impl Image {
             delta.partitions.extend(topic.partitions_with_ids().map(|(id, _)| id));
         } else {
             require(!self.topic_ids.contains_key(name), || format!("topic {name} exists"))?;
-            require(!self.was_deleted(id), || format!("topic id {id} was used before"))?;
+            require(!self.was_purged(id), || format!("topic id {id} was used before"))?;
             let name: Arc<str> = name.into();
             self.topic_ids.insert(name.clone(), id);
-            self.topics.insert(id, Arc::new(Topic { id, name, settings, partitions: Vector::new() }));
+            self.topics
+                .insert(id, Arc::new(Topic { id, name, settings, partitions: Vector::new(), deleted: None }));
         }
         Ok(())
     }
 
-    fn delete_topic(&mut self, id: TopicId, delta: &mut Delta) -> Result<(), ApplyError> {
+    fn soft_delete_topic(
+        &mut self,
+        id: TopicId,
+        mark: SoftDeletion,
+        delta: &mut Delta,
+    ) -> Result<(), ApplyError> {
+        let topic = Arc::make_mut(self.topics.get_mut(&id).ok_or_else(|| unknown_topic(id))?);
+        if topic.deleted.replace(mark).is_none() {
+            self.topic_ids.remove(&topic.name);
+            self.restorable.push_back(id);
+            self.restorable_partitions += topic.partitions.len();
+            delta.partitions.extend(topic.partitions_with_ids().map(|(id, _)| id));
+        }
+        Ok(())
+    }
+
+    fn restore_topic(&mut self, id: TopicId, name: &str, delta: &mut Delta) -> Result<(), ApplyError> {
+        require(self.is_restorable(id), || format!("topic id {id} is not soft-deleted"))?;
+        require(!self.topic_ids.contains_key(name), || format!("topic {name} exists"))?;
+        let topic = Topic { name: name.into(), deleted: None, ..Topic::clone(&self.topics[&id]) };
+        self.forget_restorable(&topic);
+        self.topic_ids.insert(topic.name.clone(), id);
+        delta.partitions.extend(topic.partitions_with_ids().map(|(id, _)| id));
+        self.topics.insert(id, Arc::new(topic));
+        Ok(())
+    }
+
+    fn forget_restorable(&mut self, topic: &Topic) {
+        self.restorable.remove(self.restorable.index_of(&topic.id).expect("a soft-deleted topic is listed"));
+        self.restorable_partitions -= topic.partitions.len();
+    }
+
+    fn purge_topic(&mut self, id: TopicId, delta: &mut Delta) -> Result<(), ApplyError> {
         let topic = self.topics.remove(&id).ok_or_else(|| unknown_topic(id))?;
-        self.topic_ids.remove(&topic.name);
+        // The name of a soft-deleted topic may be another's by now.
+        match topic.deleted {
+            Some(_) => self.forget_restorable(&topic),
+            None => _ = self.topic_ids.remove(&topic.name),
+        }
         self.growing.remove(&id);
         self.partition_count -= topic.partitions.len();
         let mut shifts = Shifts::default();
@@ -171,17 +210,17 @@ impl Image {
             delta.partitions.push(id);
         }
         self.hosted.shift(id, shifts);
-        self.remember_deletion(id);
+        self.remember_purge(id);
         Ok(())
     }
 
-    pub(crate) fn remember_deletion(&mut self, id: TopicId) {
-        self.deleted.insert(id);
-        self.deletion_order.push_back(id);
-        if self.deletion_order.len() > REMEMBERED_DELETIONS
-            && let Some(oldest) = self.deletion_order.pop_front()
+    pub(crate) fn remember_purge(&mut self, id: TopicId) {
+        self.purged.insert(id);
+        self.purge_order.push_back(id);
+        if self.purge_order.len() > REMEMBERED_PURGES
+            && let Some(oldest) = self.purge_order.pop_front()
         {
-            self.deleted.remove(&oldest);
+            self.purged.remove(&oldest);
         }
     }
 
@@ -191,7 +230,7 @@ impl Image {
         partitions: impl Iterator<Item = (u32, Partition)>,
         delta: &mut Delta,
     ) -> Result<(), ApplyError> {
-        let mut topic = self.topic(topic_id).ok_or_else(|| unknown_topic(topic_id))?.clone();
+        let mut topic = self.stored_topic(topic_id).ok_or_else(|| unknown_topic(topic_id))?.clone();
         let mut shifts = Shifts::default();
         for (index, partition) in partitions {
             let id = PartitionId::new(topic_id, index);
@@ -206,6 +245,8 @@ impl Image {
                 check_epochs(old, &partition).map_err(broken)?;
                 shifts.note(index, &old.replicas, &partition.replicas);
                 topic.partitions.set(index as usize, partition);
+            } else if topic.deleted.is_some() {
+                return Err(broken("a deleted topic gains no partitions"));
             } else if index as usize == topic.partitions.len() {
                 shifts.note(index, &[], &partition.replicas);
                 self.partition_count += 1;

@@ -14,7 +14,7 @@ use raftline_proto::{
 use crate::access::{AccessRecord, Acl, Secret};
 use crate::{
     Ailment, ApplyError, Broker, BrokerState, Change, Entry, Level, Move, Partition, Reason, Record,
-    RecoveryEpoch, Voter,
+    RecoveryEpoch, SoftDeletion, Voter,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -115,6 +115,16 @@ impl Record {
                 settings: settings.clone(),
             }),
             Record::TopicDeleted(id) => Kind::TopicDeleted(wire::TopicDeleted { id: id.to_bytes() }),
+            Record::TopicSoftDeleted(id, SoftDeletion { unix_ms, is_held }) => {
+                Kind::TopicSoftDeleted(wire::TopicSoftDeleted {
+                    id: id.to_bytes(),
+                    unix_ms: *unix_ms,
+                    is_held: *is_held,
+                })
+            }
+            Record::TopicRestored { id, name } => {
+                Kind::TopicRestored(wire::TopicRestored { id: id.to_bytes(), name: name.clone() })
+            }
             Record::PartitionsAdded { topic, replicas_each, replicas } => {
                 Kind::PartitionsAdded(wire::PartitionsAdded {
                     topic_id: topic.to_bytes(),
@@ -178,6 +188,12 @@ impl Record {
                     settings: topic.settings,
                 },
                 Kind::TopicDeleted(topic) => Record::TopicDeleted(TopicId::from_bytes(&topic.id)?),
+                Kind::TopicSoftDeleted(wire::TopicSoftDeleted { id, unix_ms, is_held }) => {
+                    Record::TopicSoftDeleted(TopicId::from_bytes(&id)?, SoftDeletion { unix_ms, is_held })
+                }
+                Kind::TopicRestored(topic) => {
+                    Record::TopicRestored { id: TopicId::from_bytes(&topic.id)?, name: topic.name }
+                }
                 Kind::PartitionsAdded(added) => Record::PartitionsAdded {
                     topic: TopicId::from_bytes(&added.topic_id)?,
                     replicas_each: added.replicas_each as usize,

@@ -39,9 +39,13 @@ pub fn entry(
 
 pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> {
     let event = |kind: &str, text| v1::MetadataEvent { kind: kind.into(), text, ..Default::default() };
-    let of_topic = |kind, id: &TopicId, text| v1::MetadataEvent {
-        topic: before.topic(*id).map(|topic| topic.name.to_string()),
+    let named = |kind, id: &TopicId, text| v1::MetadataEvent {
+        topic: before.stored_topic(*id).map(|topic| topic.name.to_string()),
         ..event(kind, text)
+    };
+    // Another topic may have taken the name.
+    let of_topic = |kind, id: &TopicId, text: String| {
+        named(kind, id, if before.is_restorable(*id) { format!("(deleted) {text}") } else { text })
     };
     let length = |id: &TopicId| before.topic(*id).map_or(0, |topic| topic.partitions.len());
     vec![match record {
@@ -80,11 +84,32 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
         }
         Record::Access(record) => event("access", before.access().describe(record)),
         Record::TopicSet { id, name, settings } => {
-            let old = before.topic(*id).map(|old| (&*old.settings, old.replica_count()));
+            let old = before.stored_topic(*id).map(|old| (&*old.settings, old.replica_count()));
             let text = topic(old, &before.settings().of_topic(name, settings.clone()));
             v1::MetadataEvent { topic: Some(name.clone()), ..event("topic", text) }
         }
-        Record::TopicDeleted(id) => of_topic("topic", id, "deleted".into()),
+        Record::TopicDeleted(id) if before.is_restorable(*id) => {
+            named("topic", id, format!("the deleted topic with id {id} is purged"))
+        }
+        Record::TopicSoftDeleted(id, _) if before.is_restorable(*id) => named(
+            "topic",
+            id,
+            format!("the deleted topic with id {id} is kept until it is restored or purged"),
+        ),
+        Record::TopicDeleted(id) | Record::TopicSoftDeleted(id, _) => named("topic", id, "deleted".into()),
+        Record::TopicRestored { id, name }
+            if before.stored_topic(*id).is_some_and(|old| *old.name == **name) =>
+        {
+            named("topic", id, "restored".into())
+        }
+        // Whoever may see one of the names need not be allowed to see the other, so the id links the two.
+        Record::TopicRestored { id, name } => {
+            let arrival = event("topic", format!("restored from the deleted topic with id {id}"));
+            return vec![
+                named("topic", id, format!("the deleted topic with id {id} is restored under another name")),
+                v1::MetadataEvent { topic: Some(name.clone()), ..arrival },
+            ];
+        }
         Record::PartitionsAdded { topic, replicas_each, replicas } => {
             let first = length(topic);
             let text = match replicas.len().checked_div(*replicas_each).unwrap_or(0) {
@@ -98,7 +123,7 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
         }
         Record::PartitionsSet { topic, partitions } => {
             let each = |(index, new): &(u32, Partition)| {
-                let old = before.topic(*topic).and_then(|topic| topic.partition(*index));
+                let old = before.stored_topic(*topic).and_then(|topic| topic.partition(*index));
                 v1::MetadataEvent {
                     partition: Some(*index),
                     ..of_topic("partition", topic, partition(old, new))
@@ -164,15 +189,7 @@ pub fn topic(old: Option<(&Settings, usize)>, new: &Settings) -> String {
 
 /// For example `leader 103 -> 101, ISR loses 103`.
 pub fn partition(old: Option<&Partition>, new: &Partition) -> String {
-    let leader = |partition: &Partition| partition.leader.map_or("none".into(), |id| id.to_string());
-    let Some(old) = old else {
-        return format!(
-            "added, replicas {}, leader {}, ISR {}",
-            members(&new.replicas),
-            leader(new),
-            members(&new.isr)
-        );
-    };
+    let Some(old) = old else { return format!("added, {}", standing(new)) };
     let mut parts = Vec::new();
     match (&old.moving, &new.moving) {
         (_, Some(to)) if old.target() != &to.target => {
@@ -206,6 +223,20 @@ pub fn partition(old: Option<&Partition>, new: &Partition) -> String {
         }
     }
     if parts.is_empty() { format!("unchanged, at partition epoch {}", new.epoch) } else { parts.join(", ") }
+}
+
+/// For example `replicas 101,102, leader 101, ISR 101`.
+pub fn standing(partition: &Partition) -> String {
+    format!(
+        "replicas {}, leader {}, ISR {}",
+        members(&partition.replicas),
+        leader(partition),
+        members(&partition.isr)
+    )
+}
+
+fn leader(partition: &Partition) -> String {
+    partition.leader.map_or("none".into(), |id| id.to_string())
 }
 
 fn members(ids: &[BrokerId]) -> String {

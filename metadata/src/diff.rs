@@ -16,11 +16,22 @@ pub fn between<'a>(
     let topics =
         move |image: &'a Image| image.topics().filter(move |t| only.is_none_or(|only| *t.name == *only));
     let mut events = if only.is_none() { nodes(old, new, rights) } else { Vec::new() };
-    for gone in topics(old).filter(|topic| new.topic(topic.id).is_none()) {
+    let is_wanted = move |name: &str| only.is_none_or(|only| name == only);
+    for gone in topics(old).filter(|topic| new.topic(topic.id).is_none_or(|now| now.name != topic.name)) {
         events.extend(describe::record(old, &Record::TopicDeleted(gone.id)));
     }
+    for purged in
+        old.restorable().filter(|topic| is_wanted(&topic.name) && new.stored_topic(topic.id).is_none())
+    {
+        events.extend(describe::record(old, &Record::TopicDeleted(purged.id)));
+    }
     for topic in topics(new) {
-        let before = old.topic(topic.id);
+        let before = old.stored_topic(topic.id);
+        if before.is_some_and(|before| before.deleted.is_some() || before.name != topic.name) {
+            let told =
+                describe::record(old, &Record::TopicRestored { id: topic.id, name: topic.name.to_string() });
+            events.extend(told.into_iter().filter(|event| event.topic.as_deref().is_some_and(is_wanted)));
+        }
         if before.is_none_or(|before| before.settings.overrides() != topic.settings.overrides()) {
             let (name, settings) = (topic.name.to_string(), topic.settings.overrides().clone());
             events.extend(describe::record(old, &Record::TopicSet { id: topic.id, name, settings }));
@@ -30,13 +41,14 @@ pub fn between<'a>(
             events.push(of_topic(topic, None, format!("partitions {had} -> {has}")));
         }
     }
-    let partitions =
-        topics(new).filter_map(|topic| Some((old.topic(topic.id)?, topic))).flat_map(|(before, topic)| {
+    let partitions = topics(new).filter_map(|topic| Some((old.stored_topic(topic.id)?, topic))).flat_map(
+        |(before, topic)| {
             let pairs = (0..).zip(before.partitions.iter().zip(&topic.partitions));
             pairs
                 .filter(|(_, (old, new))| old != new)
                 .map(|(index, (old, new))| of_topic(topic, Some(index), partition(old, new)))
-        });
+        },
+    );
     events.into_iter().chain(partitions)
 }
 

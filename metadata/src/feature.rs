@@ -35,6 +35,8 @@ pub enum Feature {
     ParallelStreams,
     /// Leaders search their partitions for other brokers.
     Search,
+    /// A deleted topic is kept for a while, and can be restored.
+    SoftDeletion,
 }
 
 impl Feature {
@@ -48,6 +50,7 @@ impl Feature {
             | Feature::Search
             | Feature::ConfirmedReads
             | Feature::KafkaSettings
+            | Feature::SoftDeletion
             | Feature::ParallelStreams => Level(2),
         }
     }
@@ -63,6 +66,7 @@ impl Feature {
             Feature::ConfirmedReads => "confirming a leadership",
             Feature::KafkaSettings => "this value",
             Feature::ParallelStreams => "copying over several streams",
+            Feature::SoftDeletion => "restoring a deleted topic",
         }
     }
 }
@@ -98,6 +102,7 @@ pub fn beyond_level_1(values: &Values) -> Option<(&String, &String)> {
         let outside =
             |range: RangeInclusive<i64>| value.parse().is_ok_and(|number: i64| !range.contains(&number));
         match name.as_str() {
+            "deletion.protection" => true,
             "max.decompressed.message.bytes" => *value != "2147483639",
             "max.message.bytes" => outside(100..=32 << 20),
             "min.insync.replicas" => outside(1..=9),
@@ -116,6 +121,7 @@ impl Record {
             Record::ClusterFounded { level, .. } | Record::LevelRaised(level) => *level,
             Record::ClusterSettingsSet(_) => Feature::ClusterSettings.level(),
             Record::GrowthSet { .. } => Feature::TopicGrowth.level(),
+            Record::TopicSoftDeleted(..) | Record::TopicRestored { .. } => Feature::SoftDeletion.level(),
             Record::TopicSet { settings, .. } if beyond_level_1(settings).is_some() => {
                 Feature::KafkaSettings.level()
             }

@@ -35,31 +35,35 @@ pub struct Image {
     pub(crate) voters: Arc<[Voter]>,
     pub(crate) brokers: OrdMap<BrokerId, Arc<Broker>>,
     pub(crate) last_broker_epoch: BrokerEpoch,
+    /// With the soft-deleted ones, which `topic_ids` lacks.
     pub(crate) topics: OrdMap<TopicId, Arc<Topic>>,
     pub(crate) topic_ids: OrdMap<Arc<str>, TopicId>,
+    /// The soft-deleted topics, oldest deletion first.
+    pub(crate) restorable: Vector<TopicId>,
+    /// Of all of `topics`, and of the soft-deleted ones.
     pub(crate) partition_count: usize,
+    pub(crate) restorable_partitions: usize,
     pub(crate) hosted: Hosted,
     pub(crate) moving: OrdSet<PartitionId>,
     pub(crate) growing: OrdSet<TopicId>,
     pub(crate) throttle: Option<u64>,
     pub(crate) access: Arc<Access>,
-    /// The latest deletions, oldest first, and the same as a set.
-    pub(crate) deletion_order: Vector<TopicId>,
-    pub(crate) deleted: OrdSet<TopicId>,
+    /// The latest topics to be erased, oldest first, and the same as a set.
+    pub(crate) purge_order: Vector<TopicId>,
+    pub(crate) purged: OrdSet<TopicId>,
 }
 
 /// Tells cheaply whether two images of a cluster have the same topic names and the same access rules. If
 /// their catalogs are equal, they do.
 #[derive(Clone, Debug)]
 pub struct Catalog {
-    /// A new name raises the count, unless a deletion has made up for it.
-    topics: (usize, Option<TopicId>),
+    names: OrdMap<Arc<str>, TopicId>,
     access: Arc<Access>,
 }
 
 impl PartialEq for Catalog {
     fn eq(&self, other: &Self) -> bool {
-        self.topics == other.topics && Arc::ptr_eq(&self.access, &other.access)
+        self.names.ptr_eq(&other.names) && Arc::ptr_eq(&self.access, &other.access)
     }
 }
 
@@ -102,6 +106,15 @@ pub struct Topic {
     pub name: Arc<str>,
     pub settings: Arc<Settings>,
     pub partitions: Vector<Partition>,
+    pub deleted: Option<SoftDeletion>,
+}
+
+/// The mark of a topic that clients no longer see, and that can be [restored](crate::deleted).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SoftDeletion {
+    pub unix_ms: i64,
+    /// Only an operator purges the topic: a recovery of the quorum may have lost the entry that restored it.
+    pub is_held: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -330,8 +343,13 @@ impl Image {
         self.throttle
     }
 
-    /// The partitions that have a move under way, in order.
-    pub fn moving(&self) -> impl ExactSizeIterator<Item = PartitionId> {
+    /// The partitions that have a move under way, in order, without those of deleted topics.
+    pub fn moving(&self) -> impl Iterator<Item = PartitionId> {
+        self.stored_moving().filter(|id| !self.is_restorable(id.topic))
+    }
+
+    /// The same, with those of soft-deleted topics.
+    pub fn stored_moving(&self) -> impl Iterator<Item = PartitionId> {
         self.moving.iter().copied()
     }
 
@@ -340,8 +358,28 @@ impl Image {
         self.last_broker_epoch
     }
 
+    /// A topic that clients can use.
     pub fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.stored_topic(id).filter(|topic| topic.deleted.is_none())
+    }
+
+    /// A topic that has replicas: one that is in use, or soft-deleted.
+    pub fn stored_topic(&self, id: TopicId) -> Option<&Topic> {
         self.topics.get(&id).map(Arc::as_ref)
+    }
+
+    /// The topics that are in use, and then the soft-deleted ones.
+    pub fn stored_topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topics().chain(self.restorable())
+    }
+
+    /// The soft-deleted topics, oldest deletion first.
+    pub fn restorable(&self) -> impl DoubleEndedIterator<Item = &Topic> + ExactSizeIterator {
+        self.restorable.iter().map(|id| self.topics[id].as_ref())
+    }
+
+    pub fn is_restorable(&self, id: TopicId) -> bool {
+        !self.restorable.is_empty() && self.stored_topic(id).is_some_and(|topic| topic.deleted.is_some())
     }
 
     pub fn topic_named(&self, name: &str) -> Option<&Topic> {
@@ -354,29 +392,37 @@ impl Image {
     }
 
     pub fn topic_count(&self) -> usize {
-        self.topics.len()
+        self.topic_ids.len()
     }
 
     pub fn catalog(&self) -> Catalog {
-        Catalog {
-            topics: (self.topics.len(), self.deletion_order.back().copied()),
-            access: self.access.clone(),
-        }
+        Catalog { names: self.topic_ids.clone(), access: self.access.clone() }
     }
 
-    /// Whether a topic with this id is known to have been deleted. Only the latest deletions are
-    /// remembered, so `false` proves nothing.
+    /// Whether a topic with this id is known to be gone for clients: soft-deleted, or purged.
     pub fn was_deleted(&self, id: TopicId) -> bool {
-        self.deleted.contains(&id)
+        self.was_purged(id) || self.is_restorable(id)
     }
 
+    /// Whether a topic with this id is known to be gone for good. Only the latest are remembered, so `false`
+    /// proves nothing.
+    pub fn was_purged(&self, id: TopicId) -> bool {
+        self.purged.contains(&id)
+    }
+
+    /// Its topic may be soft-deleted: such a partition is still led, copied and repaired.
     pub fn partition(&self, id: PartitionId) -> Option<(&Topic, &Partition)> {
-        let topic = self.topic(id.topic)?;
+        let topic = self.stored_topic(id.topic)?;
         Some((topic, topic.partition(id.index)?))
     }
 
+    /// Of the topics that are in use.
     pub fn partition_count(&self) -> usize {
-        self.partition_count
+        self.partition_count - self.restorable_partitions
+    }
+
+    pub fn restorable_partition_count(&self) -> usize {
+        self.restorable_partitions
     }
 
     /// The partitions that have a replica on `broker`, in order.
@@ -404,7 +450,8 @@ impl Image {
 
     /// `TOPIC/PARTITION`, for messages.
     pub fn partition_name(&self, id: PartitionId) -> String {
-        match self.topic(id.topic) {
+        match self.stored_topic(id.topic) {
+            Some(topic) if topic.deleted.is_some() => format!("{}/{} (deleted)", topic.name, id.index),
             Some(topic) => format!("{}/{}", topic.name, id.index),
             None => format!("{}/{}", id.topic, id.index),
         }

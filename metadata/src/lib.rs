@@ -10,6 +10,7 @@ pub mod access;
 mod ailment;
 mod apply;
 mod codec;
+pub mod deleted;
 pub mod describe;
 pub mod diff;
 mod feature;
@@ -37,7 +38,8 @@ pub use codec::{DecodeError, ids_to_wire};
 pub use feature::Feature;
 pub use feature::beyond_level_1;
 pub use image::{
-    Broker, BrokerState, Catalog, DEFAULT_THROTTLE, Image, Members, Move, Partition, Topic, Voter,
+    Broker, BrokerState, Catalog, DEFAULT_THROTTLE, Image, Members, Move, Partition, SoftDeletion, Topic,
+    Voter,
 };
 pub use level::{Level, Release};
 pub use name::check_topic_name;

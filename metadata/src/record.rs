@@ -3,7 +3,7 @@
 use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, MetadataOffset, TopicId};
 
 use crate::access::AccessRecord;
-use crate::{Broker, Level, Partition, RecoveryEpoch, Values, Voter};
+use crate::{Broker, Level, Partition, RecoveryEpoch, SoftDeletion, Values, Voter};
 
 /// One entry of the log. It is applied whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +58,15 @@ pub enum Record {
         topic: TopicId,
         grows: bool,
     },
+    /// Erases a topic, soft-deleted or not. Brokers remove its logs.
     TopicDeleted(TopicId),
+    /// Hides a topic from clients and frees its name, or changes the mark of one that is hidden already.
+    TopicSoftDeleted(TopicId, SoftDeletion),
+    /// Brings a soft-deleted topic back, under this name.
+    TopicRestored {
+        id: TopicId,
+        name: String,
+    },
     /// Adds a [`Image::new_partition`](crate::Image::new_partition) for each run of `replicas_each` brokers. The form is compact so that
     /// the largest topic appears in one entry: keys would go astray in a topic that is half there.
     PartitionsAdded {

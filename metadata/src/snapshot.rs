@@ -34,7 +34,7 @@ impl Image {
                 offset: self.offset.0,
                 unix_ms: self.unix_ms,
                 last_broker_epoch: self.last_broker_epoch.0,
-                deleted_topics: self.deletion_order.iter().map(|id| id.to_bytes()).collect(),
+                deleted_topics: self.purge_order.iter().map(|id| id.to_bytes()).collect(),
             });
             Some(chunk.encode_to_vec().into())
         })
@@ -55,7 +55,8 @@ impl Image {
             .flatten()
             .chain(self.access.changes_since(&NO_ACCESS).map(Record::Access))
             .chain(brokers)
-            .chain(self.topics().flat_map(topic_records))
+            // Each soft-deleted topic frees its name before the next topic needs it.
+            .chain(self.restorable().chain(self.topics()).flat_map(topic_records))
             .chain(self.growing().map(|topic| Record::GrowthSet { topic: topic.id, grows: true }))
     }
 }
@@ -67,10 +68,13 @@ fn topic_records(topic: &Topic) -> impl Iterator<Item = Record> {
         settings: topic.settings.overrides().clone(),
     };
     let mut rest = (0..).zip(topic.partitions.iter().cloned());
-    iter::once(set).chain(iter::from_fn(move || {
+    let partitions = iter::from_fn(move || {
         let partitions: Vec<_> = rest.by_ref().take(PARTITIONS_PER_RECORD).collect();
         (!partitions.is_empty()).then_some(Record::PartitionsSet { topic: topic.id, partitions })
-    }))
+    });
+    iter::once(set)
+        .chain(partitions)
+        .chain(topic.deleted.map(|mark| Record::TopicSoftDeleted(topic.id, mark)))
 }
 
 /// Rebuilds an image from its chunks.
@@ -96,7 +100,7 @@ impl SnapshotReader {
             self.image.unix_ms = end.unix_ms;
             self.image.last_broker_epoch = BrokerEpoch(end.last_broker_epoch);
             for id in end.deleted_topics {
-                self.image.remember_deletion(TopicId::from_bytes(&id)?);
+                self.image.remember_purge(TopicId::from_bytes(&id)?);
             }
             self.complete = true;
         }

@@ -220,3 +220,74 @@ fn images_that_were_built_apart_share_only_their_equal_topics() {
     let is_shared = |id| std::ptr::eq(ours.topic(id).unwrap(), theirs.topic(id).unwrap());
     assert!(is_shared(events) && !is_shared(ORDERS));
 }
+
+const HIDDEN: SoftDeletion = SoftDeletion { unix_ms: 5, is_held: false };
+
+fn restored(id: TopicId, name: &str) -> Vec<Record> {
+    vec![Record::TopicRestored { id, name: name.into() }]
+}
+
+#[test]
+fn a_soft_deleted_topic_is_hidden_keeps_its_replicas_and_comes_back_the_same() {
+    let mut image = cluster();
+    let before = image.clone();
+    assert_eq!(
+        commit(&mut image, vec![Record::TopicSoftDeleted(ORDERS, HIDDEN)]).unwrap().partitions.len(),
+        3
+    );
+    assert!(image.topic(ORDERS).or(image.topic_named("orders")).or(image.topics().next()).is_none());
+    assert!(image.was_deleted(ORDERS) && !image.was_purged(ORDERS));
+    assert_eq!((image.topic_count(), image.partition_count(), image.hosted_count(BrokerId(1))), (0, 0, 3));
+    commit(&mut image, restored(ORDERS, "orders")).unwrap();
+    assert_eq!((image.topic_named("orders"), image.partition_count()), (before.topic(ORDERS), 3));
+    assert!(commit(&mut image, restored(ORDERS, "other")).is_err());
+}
+
+#[test]
+fn several_deleted_topics_share_a_name_with_its_holder_through_a_snapshot_and_a_purge() {
+    let (mut image, [second, third]) = (cluster(), [3, 9].map(TopicId::from_u128));
+    for (old, new) in [(ORDERS, second), (second, third)] {
+        commit(&mut image, [vec![Record::TopicSoftDeleted(old, HIDDEN)], topic(new, "orders", 1)].concat())
+            .unwrap();
+    }
+    commit(&mut image, set(1, moved())).unwrap();
+    let mut reader = SnapshotReader::default();
+    image.snapshot_chunks().for_each(|chunk| reader.push(chunk).unwrap());
+    assert_eq!(reader.finish().unwrap(), image);
+    assert_eq!(image.last_deleted("orders").unwrap().id, second);
+
+    assert!(commit(&mut image, restored(ORDERS, "orders")).is_err());
+    commit(&mut image, vec![Record::TopicDeleted(ORDERS)]).unwrap();
+    assert_eq!(image.topic_named("orders").unwrap().id, third);
+    assert_eq!((image.partition_count(), image.restorable_partition_count()), (1, 1));
+}
+
+#[test]
+fn the_catalog_changes_with_a_name_and_not_with_a_partition() {
+    let mut image = cluster();
+    let before = image.catalog();
+    commit(&mut image, set(1, moved())).unwrap();
+    assert_eq!(image.catalog(), before);
+    commit(&mut image, [vec![Record::TopicSoftDeleted(ORDERS, HIDDEN)], restored(ORDERS, "other")].concat())
+        .unwrap();
+    assert_ne!(image.catalog(), before);
+}
+
+#[test]
+fn every_event_of_a_deleted_topic_names_it_for_the_acls_and_a_new_name_hides_the_old() {
+    let mut image = cluster();
+    let records =
+        [vec![Record::TopicSoftDeleted(ORDERS, HIDDEN)], set(1, moved()), restored(ORDERS, "new")].concat();
+    let told =
+        describe::entry(&image, image.offset().next(), &entry(&image, records.clone()), &access::Rights::ALL)
+            .unwrap();
+    let events: Vec<_> = told[0].events.iter().map(|it| (it.topic.as_deref().unwrap(), &*it.text)).collect();
+    assert_eq!(Vec::from_iter(events.iter().map(|it| it.0)), ["orders", "orders", "orders", "new"]);
+    assert!(events[1].1.starts_with("(deleted) ") && !events[3].1.contains("orders"), "{events:?}");
+
+    let before = image.clone();
+    commit(&mut image, records).unwrap();
+    let differences =
+        diff::between(&before, &image, Some("new"), &access::Rights::ALL).map(|event| event.text);
+    assert_eq!(differences.take(1).collect::<Vec<_>>(), [events[3].1]);
+}

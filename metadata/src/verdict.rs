@@ -57,6 +57,14 @@ pub fn gone(finding: String) -> Verdict {
     Verdict { state: "gone".into(), findings: vec![finding], ..Verdict::default() }
 }
 
+/// For a name that is free, and whose last topic is soft-deleted.
+pub fn restorable(name: &str) -> Verdict {
+    Verdict {
+        advice: vec![format!("`raftline topic restore {name}` brings it back.")],
+        ..gone(format!("Topic {name} was deleted, and has not been purged yet."))
+    }
+}
+
 pub fn partition(image: &Image, topic: &Topic, index: u32, partition: &Partition) -> Verdict {
     let (name, health) = (format!("{}/{index}", topic.name), Health::of(topic, partition));
     let Partition { replicas, isr, .. } = partition;

@@ -105,7 +105,7 @@ pub fn cluster(image: &Image) -> v1::ClusterSummary {
         controller_epoch: image.controller().map_or(0, |(_, epoch)| epoch.0),
         topics: image.topic_count() as u64,
         partitions: image.partition_count() as u64,
-        moving_partitions: image.moving().len() as u64,
+        moving_partitions: image.moving().count() as u64,
         level: Some(image.level().0),
         ..Default::default()
     };

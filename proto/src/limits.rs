@@ -24,6 +24,9 @@ pub const MAX_PARTITIONS_PER_TOPIC: u32 = 100_000;
 
 pub const MAX_PARTITIONS_PER_CLUSTER: usize = 4_000_000;
 
+/// The most deleted topics that a cluster keeps for a restore.
+pub const MAX_DELETED_TOPICS: usize = 10_000;
+
 /// The most partitions that one request to produce, fetch or look offsets up may name.
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 250_000;
 

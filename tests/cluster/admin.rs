@@ -15,15 +15,22 @@ fn a_topic_is_created_grown_configured_and_deleted() {
     }
     cluster.run("topic alter orders --partitions 8 --set retention.ms=2d --reset retention.bytes").ok();
 
-    let topic: Value = cluster.run("topic describe orders --json").json();
+    let mut topic: Value = cluster.run("topic describe orders --json").json();
     assert_eq!(topic["partitions"].as_array().unwrap().len(), 8);
     assert_eq!(topic["settings"]["retention.ms"], "172800000");
     assert_eq!(topic["settings"]["retention.bytes"], "-1");
+    let drop_usage = |json: &mut Value| {
+        for field in ["bytes", "start_offset", "end_offset"] {
+            assert_eq!(json.as_object_mut().unwrap().remove(field), Some(json!(0)));
+        }
+    };
+    drop_usage(&mut topic);
+    topic["partitions"].as_array_mut().unwrap().iter_mut().for_each(drop_usage);
     assert_eq!(cluster.run("metadata show --json").json::<Value>()["topics"], json!([topic]));
     let has_row =
         |table: String, row: &str| table.lines().any(|line| line.split_whitespace().eq(row.split(' ')));
     assert!(has_row(cluster.run("topic describe orders").text(), "retention.ms 2d topic"));
-    assert!(has_row(cluster.run("topic list").text(), "orders 8 3 0 0"));
+    assert!(has_row(cluster.run("topic list").text(), "orders 8 3 0 0 0B 0 0"));
     assert!(has_row(cluster.run("metadata show").text(), "orders 8 retention.ms=2d"));
 
     cluster.run("topic delete orders").ok();
@@ -59,6 +66,9 @@ fn a_bad_request_names_its_cause_and_changes_nothing() {
     for command in [
         "topic describe",
         "topic delete",
+        "topic delete --purge",
+        "topic restore",
+        "topic trim --before 1h",
         "topic alter --partitions 2",
         "produce",
         "consume",

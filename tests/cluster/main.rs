@@ -26,5 +26,7 @@ mod settings;
 #[cfg(target_os = "linux")]
 mod sick;
 mod storage;
+mod topics;
 mod transactions;
 mod tutorial;
+mod undo;

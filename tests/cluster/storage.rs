@@ -75,7 +75,7 @@ fn a_topic_that_was_recreated_while_a_broker_was_away_has_none_of_the_old_record
     write_in_rounds(&cluster, 0..1);
     cluster.terminate(Broker(102));
     assert!(has_name(&cluster.data_dir(Broker(102)), &old));
-    cluster.run("topic delete t").ok();
+    cluster.run("topic delete t --purge").ok();
     cluster.run("topic create t --replicas 1").ok();
     write_in_rounds(&cluster, 1..2);
     cluster.launch_missing();

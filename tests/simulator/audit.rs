@@ -11,6 +11,7 @@ use raftline_replication::{Leadership, LogBounds};
 use raftline_storage::{Read, ReadError};
 
 use crate::broker::Process;
+use crate::commits::Loaded;
 use crate::coordinator::OFFSETS;
 use crate::ledger::{Content, contents};
 use crate::members::GROUPS;
@@ -22,10 +23,10 @@ impl World {
     /// loss when it is prepared, not only in the runs that go on to suffer it.
     pub fn audit_electable_replicas(&mut self) {
         let image = &self.quorum.image;
-        for (id, partition) in image.topics().flat_map(Topic::partitions_with_ids) {
+        for (id, partition) in image.stored_topics().flat_map(Topic::partitions_with_ids) {
             let committed = self.ledger.committed_end(id);
             let is_believed = |broker: &&BrokerId| {
-                !self.has_hidden_losses || image.topic(id.topic).unwrap().trusts(partition, **broker)
+                !self.has_hidden_losses || image.stored_topic(id.topic).unwrap().trusts(partition, **broker)
             };
             for broker in partition.isr.iter().chain(partition.eligible.iter().filter(is_believed)) {
                 let Some(Process { registration: Some((caller, _)), shards, .. }) =
@@ -47,6 +48,7 @@ impl World {
 
     /// Says what is still missing, or else checks every replica whole.
     pub fn audit_recovery(&mut self) -> Result<(), String> {
+        self.restore_all()?;
         let image = self.quorum.image.clone();
         let partitions = || {
             image.topics().flat_map(|topic| {
@@ -148,7 +150,7 @@ impl World {
         let coordinator = loader.finish(Leadership { partition: id, epoch: LeaderEpoch(0) }, self.now());
         self.transactors.fates.check_offsets(&coordinator, image);
         for group in GROUPS {
-            self.commits.check_found(group, &coordinator.offsets(group, None, image), u64::MAX, image);
+            self.commits.check_found(group, &Loaded::from(&coordinator, group, image), u64::MAX, image);
         }
     }
 

@@ -11,7 +11,7 @@ use raftline_decide::{Caller, Event};
 use raftline_metadata::Image;
 use raftline_proto::batch::Batch;
 use raftline_proto::{BrokerEpoch, BrokerId, DirectoryId, Error, Now, Offset, PartitionId, ProducerId};
-use raftline_replication::condition::{AgreedClock, DiskPace};
+use raftline_replication::condition::{AgreedClock, DeletedLogs, DiskPace};
 use raftline_replication::{Effect, Replicas, Ticket, Timings, Unlocked, WantedStreams};
 use raftline_storage::{Job, Lane, Logs, Options, Read, ReadError, SimFs, Store};
 
@@ -62,6 +62,7 @@ pub struct Process {
     pub transactions: Option<Term<transaction::Coordinator>>,
     pub clock: AgreedClock,
     pub pace: DiskPace,
+    pub deleted_logs: DeletedLogs,
     /// The producers whose next batch it has refused for now.
     pub refused: BTreeSet<(PartitionId, ProducerId)>,
     /// `None` while the journal is being written.
@@ -196,6 +197,7 @@ impl World {
     }
 
     pub fn start_broker(&mut self, id: BrokerId) {
+        let disk_reserve = self.plan.storage.disk_reserve;
         if self.current_run(id).is_some() {
             return;
         }
@@ -238,6 +240,7 @@ impl World {
             groups: None,
             clock,
             pace: DiskPace::default(),
+            deleted_logs: DeletedLogs::new(disk_reserve),
             refused: BTreeSet::new(),
             journal_idle_since: Some(started),
             started,
@@ -282,6 +285,7 @@ impl World {
         match self.process(incarnation).unwrap().registration {
             Some((caller, _)) => {
                 self.report_symptoms(incarnation, caller.epoch);
+                self.report_evictions(incarnation, caller.epoch, now);
                 self.heartbeat(incarnation);
             }
             None => self.register(incarnation),

@@ -52,8 +52,10 @@ impl World {
         self.every(ms(40), World::read_somewhere);
     }
 
+    /// It may be of a deleted topic: clients can be behind, and faults and moves do not spare those.
     pub fn any_partition(&mut self) -> Option<PartitionId> {
-        let all = self.quorum.image.topics().flat_map(|topic| topic.partitions_with_ids()).map(|(id, _)| id);
+        let all =
+            self.quorum.image.stored_topics().flat_map(|topic| topic.partitions_with_ids()).map(|(id, _)| id);
         self.pick(all.collect())
     }
 
@@ -71,7 +73,8 @@ impl World {
     }
 
     pub fn write(&mut self, partition: PartitionId) {
-        let compacts = self.quorum.image.topic(partition.topic).is_some_and(|topic| topic.settings.compacts);
+        let compacts =
+            self.quorum.image.stored_topic(partition.topic).is_some_and(|topic| topic.settings.compacts);
         let id = ProducerId(self.rng.i64(0..PRODUCERS_PER_PARTITION));
         let is_careless = !compacts && self.storm && self.chance(0.1);
         let producer = self.clients.producers.entry((partition, id)).or_default();
@@ -110,7 +113,7 @@ impl World {
     /// As real producers do, each starts again from its oldest batch, on one connection.
     fn retry_writes(&mut self) {
         let (time, image) = (self.time, &self.quorum.image);
-        self.clients.producers.retain(|(partition, _), _| !image.was_deleted(partition.topic));
+        self.clients.producers.retain(|(partition, _), _| !image.was_purged(partition.topic));
         let mut due = Vec::new();
         for Producer { window, .. } in self.clients.producers.values_mut() {
             if window.front().and_then(|(_, sent)| *sent).is_some_and(|sent| time - sent >= RETRY_AFTER) {
@@ -234,7 +237,9 @@ impl World {
             else {
                 return;
             };
-            let compacts = world.quorum.image.topic(partition.topic).is_none_or(|one| one.settings.compacts);
+            world.check_not_deleted(incarnation, partition);
+            let compacts =
+                world.quorum.image.stored_topic(partition.topic).is_none_or(|one| one.settings.compacts);
             world.read(incarnation, partition, fetched.read, move |world, batches, _| {
                 let batches = batches.unwrap_or_default();
                 world.ledger.on_read(partition, from, &batches, compacts);

@@ -1,8 +1,8 @@
 //! What the members of groups were told, and the checks that it never contradicts itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use raftline_coordinator::group::TopicOffsets;
+use raftline_coordinator::group::{Coordinator, TopicOffsets};
 use raftline_metadata::Image;
 use raftline_proto::PartitionId;
 
@@ -40,10 +40,12 @@ impl Commits {
     }
 
     /// What a `call` finds may not lack a commit that was known before it was made.
-    pub fn check_found(&self, group: &str, found: &BTreeMap<String, TopicOffsets>, call: u64, image: &Image) {
+    pub fn check_found(&self, group: &str, found: &Loaded, call: u64, image: &Image) {
         for ((_, id), marks) in self.marks.iter().filter(|((of, _), _)| of == group) {
             assert!(
-                image.was_deleted(id.topic) || offset_in(found, *id) >= known_before(marks, call),
+                image.was_purged(id.topic)
+                    || found.withheld.contains(id)
+                    || found.offset(*id) >= known_before(marks, call),
                 "a commit of group {group} in {id} is lost"
             );
         }
@@ -54,6 +56,28 @@ fn known_before(marks: &[(u64, i64)], call: u64) -> Option<i64> {
     marks.iter().rfind(|(latest, _)| *latest < call).map(|(_, offset)| *offset)
 }
 
-pub fn offset_in(offsets: &BTreeMap<String, TopicOffsets>, id: PartitionId) -> Option<i64> {
-    Some(offsets.values().find(|topic| topic.id == id.topic)?.partitions.get(&id.index)?.offset)
+/// A group's offsets, as its coordinator gives them.
+#[derive(Clone)]
+pub struct Loaded {
+    offsets: BTreeMap<String, TopicOffsets>,
+    /// Of topics that the coordinator knows as deleted. A member must ask for them again.
+    withheld: BTreeSet<PartitionId>,
+}
+
+impl Loaded {
+    pub fn from(coordinator: &Coordinator, group: &str, image: &Image) -> Loaded {
+        Loaded {
+            offsets: coordinator.offsets(group, None, image),
+            withheld: coordinator.restorable_offsets(group, image),
+        }
+    }
+
+    /// Where a member starts, if it may.
+    pub fn position(&self, id: PartitionId) -> Option<i64> {
+        (!self.withheld.contains(&id)).then(|| self.offset(id).unwrap_or(0))
+    }
+
+    fn offset(&self, id: PartitionId) -> Option<i64> {
+        Some(self.offsets.values().find(|topic| topic.id == id.topic)?.partitions.get(&id.index)?.offset)
+    }
 }

@@ -15,7 +15,6 @@ use raftline_coordinator::group::{
 use raftline_proto::consumer_protocol::{PROTOCOL_TYPE, Subscription};
 use raftline_proto::{Error, ErrorCode, PartitionId};
 
-use crate::commits::offset_in;
 use crate::coordinator::{Answer, Call};
 use crate::members::Caller;
 use crate::ownership::Names;
@@ -291,7 +290,7 @@ impl World {
             }
             Ok(Answer::Loaded(offsets)) => {
                 for (id, position) in &mut consumer.held {
-                    position.get_or_insert(offset_in(&offsets, *id).unwrap_or(0));
+                    *position = position.or(offsets.position(*id));
                 }
             }
             Ok(Answer::Committed) => consumer.has_committed_in_the_calm = !self.storm,

@@ -119,7 +119,7 @@ impl World {
         let process = self.process(incarnation).unwrap();
         (process.applied, process.is_applying) = (entries, false);
         process.wanted_streams.on_metadata(&image);
-        for (partition, state) in image.topics().flat_map(Topic::partitions_with_ids) {
+        for (partition, state) in image.stored_topics().flat_map(Topic::partitions_with_ids) {
             let epoch = state.leader_epoch;
             if self.core(incarnation, partition).bounds(Leadership { partition, epoch }).is_ok() {
                 self.ledger.on_led(partition, epoch, incarnation);

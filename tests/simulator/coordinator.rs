@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use raftline_coordinator::group::{
     Commit, ConsumerAnswer, ConsumerBeat, Coordinator, Description, Effect, Heartbeat, Join, JoinOutcome,
-    Matches, MemberRef, PartitionResults, SyncRequest, Ticket, TopicOffsets,
+    Matches, MemberRef, PartitionResults, SyncRequest, Ticket,
 };
 use raftline_metadata::Image;
 use raftline_metadata::access::Rights;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId};
 
 use crate::broker::{Incarnation, Process};
+use crate::commits::Loaded;
 use crate::members::Caller;
 use crate::runtime::{Simulated, Term};
 use crate::world::World;
@@ -35,7 +36,7 @@ pub enum Answer {
     Joined(JoinOutcome),
     Synced(Bytes),
     Heard(ConsumerAnswer),
-    Loaded(BTreeMap<String, TopicOffsets>),
+    Loaded(Loaded),
     Committed,
     Done,
 }
@@ -118,7 +119,7 @@ impl World {
         };
         if let (Call::Load(group), Ok(_)) = (&call, &answer) {
             let image = self.image_of(incarnation).unwrap();
-            let offsets = self.group_core(incarnation).unwrap().offsets(group, None, &image);
+            let offsets = Loaded::from(self.group_core(incarnation).unwrap(), group, &image);
             self.commits.check_found(group, &offsets, caller.call, &self.quorum.image);
             return self.answer_member(incarnation, caller, Ok(Answer::Loaded(offsets)));
         }

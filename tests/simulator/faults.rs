@@ -146,7 +146,7 @@ impl World {
             Some(Victim::Rotted(_)) => false,
             Some(Victim::Until(victim, epoch)) => {
                 let (machine, mut partitions) =
-                    (&self.machines[&victim], image.topics().flat_map(Topic::partitions_with_ids));
+                    (&self.machines[&victim], image.stored_topics().flat_map(Topic::partitions_with_ids));
                 let registered = machine.process.as_ref().and_then(|process| process.registration);
                 registered.is_some_and(|(caller, _)| caller.epoch > epoch)
                     && !machine.power_is_failing

@@ -10,7 +10,6 @@ use raftline_coordinator::group::{
 use raftline_proto::{Error, ErrorCode, PartitionId};
 
 use crate::broker::Incarnation;
-use crate::commits::offset_in;
 use crate::coordinator::{Answer, Call, OFFSETS};
 use crate::world::{Host, World, ms};
 
@@ -208,7 +207,7 @@ impl World {
             }
             (Ok(Answer::Loaded(offsets)), Phase::Loading(owned)) => {
                 member.positions =
-                    owned.iter().map(|id| (*id, offset_in(&offsets, *id).unwrap_or(0))).collect();
+                    owned.iter().filter_map(|id| Some((*id, offsets.position(*id)?))).collect();
                 member.phase = Phase::Working;
                 self.trace(format_args!(
                     "broker {}: member {index} of {group} loads its offsets",

@@ -20,11 +20,11 @@ impl World {
             let name = NAMES[world.rng.usize(..NAMES.len())].to_owned();
             let command = match world.rng.u8(..40) {
                 _ if !world.storm => return,
-                _ if world.quorum.image.topic_named(&name).is_none() => world.creation(name),
-                0 => Command::DeleteTopic {
-                    id: world.quorum.image.topic_named(&name).map(|topic| topic.id),
-                    name,
+                _ if world.quorum.image.topic_named(&name).is_none() => match world.is_awaited_back(&name) {
+                    true => return,
+                    false => world.creation(name),
                 },
+                0 | 23 => world.deletion(name),
                 1 => Command::AlterTopic(AlterTopic { name, partitions: Some(3), ..Default::default() }),
                 2..6 => Command::AlterTopic(AlterTopic { name, set: world.minimum(3), ..Default::default() }),
                 6..12 => return world.delete_records(),

@@ -22,7 +22,7 @@ pub struct Names(BTreeMap<String, TopicId>);
 impl Names {
     pub fn learn(&mut self, image: &Image) {
         for topic in image.topics() {
-            if !self.0.contains_key(&*topic.name) {
+            if !self.0.contains_key(&*topic.name) && !self.0.values().any(|id| *id == topic.id) {
                 self.0.insert(topic.name.to_string(), topic.id);
             }
         }

@@ -83,7 +83,7 @@ impl World {
         };
         let Some(process) = self.machines[&id].process.as_ref().filter(is_sealed) else { return Vec::new() };
         let has_always_synced = |id: &PartitionId| {
-            let mut topics = self.quorum.log.iter().filter_map(|(image, _)| image.topic(id.topic));
+            let mut topics = self.quorum.log.iter().filter_map(|(image, _)| image.stored_topic(id.topic));
             topics.all(|topic| topic.settings.durability == Durability::Fsync)
         };
         process

@@ -29,6 +29,7 @@ mod sickness;
 mod streams;
 mod transactions;
 mod transactors;
+mod undo;
 mod voters;
 mod world;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use raftline_coordinator::transaction::{Coordinator, Effect, End, Init};
+use raftline_coordinator::transaction::{Coordinator, Effect, End, Init, needs_marker};
 use raftline_proto::batch::Writer;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, ProducerId};
 use raftline_replication::{Acks, CheckedBatch, Ticket, TransactionResult, Verification, VerificationGuard};
@@ -200,12 +200,11 @@ impl World {
             for partition in partitions {
                 let name = name.clone();
                 let marked = move |world: &mut World, result: Result<(), Error>| {
-                    let name = name.clone();
-                    result
-                        .into_iter()
-                        .for_each(|()| world.on_marked(incarnation, name.clone(), verdict, partition));
+                    if result.err().is_none_or(|error| error.code == ErrorCode::UnknownTopic) {
+                        world.on_marked(incarnation, name.clone(), verdict, partition);
+                    }
                 };
-                if image.topic(partition.topic).is_none() {
+                if !needs_marker(&image, partition) {
                     marked(self, Ok(()));
                     continue;
                 }

@@ -164,7 +164,7 @@ impl World {
         for _ in 0..self.rng.usize(..4) {
             let Some(partition) = self.any_data_partition() else { break };
             let compacts =
-                self.quorum.image.topic(partition.topic).is_some_and(|topic| topic.settings.compacts);
+                self.quorum.image.stored_topic(partition.topic).is_some_and(|topic| topic.settings.compacts);
             let (builder, records) = self.some_records(compacts);
             self.transactors.fates.on_records(transaction, &records);
             let one = &mut self.transactors.all[index];

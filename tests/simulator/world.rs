@@ -100,6 +100,7 @@ impl World {
         self.elect_controller();
         self.broker_ids().into_iter().for_each(|id| self.start_broker(id));
         self.start_operator();
+        self.start_undoing();
         self.start_clients();
         self.start_members();
         self.start_consumers();

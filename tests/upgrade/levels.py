@@ -85,6 +85,9 @@ def assert_feature_works(cluster: MixedCluster, login: dict[str, str]) -> None:
     admin = AdminClient(settings(cluster.bootstrap, login))
     admin.create_topics([NewTopic("by-default", -1, -1)])["by-default"].result(DEADLINE)
     assert len(cluster.look("topic describe by-default", BROKERS)["partitions"]) == 4
+    admin.delete_topics(["by-default"])["by-default"].result(DEADLINE)
+    cluster.output("topic restore by-default", via=BROKERS)
+    assert len(cluster.look("topic describe by-default", BROKERS)["partitions"]) == 4
 
 
 def membership(cluster: MixedCluster) -> object:

@@ -15,6 +15,7 @@ pub fn routes() -> Router {
     let files = files![
         "api.js",
         "chart.js",
+        "deleted.js",
         "dom.js",
         "format.js",
         "groups.js",

@@ -34,6 +34,8 @@ import { query } from "./route.js";
  * @property {Overview} overview
  * @property {{seconds: Rates[], brokers: Record<string, Rates>, silent: number[]}} traffic
  * @property {Placement} map
+ * @property {{total: number, topics: {name: string, id: string, partitions: number, deleted_unix_ms: number,
+ *   purge_unix_ms: ?number}[]}} deleted
  * @property {{settings: Setting[]}} settings
  * @property {{total: number, topics: {name: string, health: string, partitions: number, replicas: number,
  *   offline: number, under_replicated: number}[]}} topics

@@ -1,6 +1,7 @@
 // The list of topics, and one topic with its search, records, partitions and settings.
 
 import { get, poll, showIn, turns } from "./api.js";
+import { deletedTopics } from "./deleted.js";
 import { badge, card, empty, h, note, render, table } from "./dom.js";
 import { count, number } from "./format.js";
 import { recordBrowser } from "./records.js";
@@ -18,6 +19,7 @@ export function topicsPage(root, pageSignal) {
   });
   const [list, next] = [h("div", ""), turns(pageSignal)];
   root.append(h("h1", "", "Topics"), card("Those in trouble come first", filter, list));
+  root.append(deletedTopics(pageSignal));
   const follow = () => {
     const signal = next();
     poll(signal, 2000, showIn(list), async () => {

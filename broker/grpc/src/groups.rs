@@ -139,12 +139,15 @@ impl Groups for Services {
         let rights = caller.rights();
         topics.iter().try_for_each(|topic| rights.require(Describe, Resource::Topic(topic)))?;
         let topics = (!topics.is_empty()).then_some(&topics[..]);
-        let unstable = self.node.groups.unstable_offsets(&rights, &group).await?.into_iter();
-        let unstable = unstable
+        let unstable = self.node.groups.unstable_offsets(&rights, &group).await?;
+        let (found, withheld) = self.node.groups.fetch_offsets(&rights, &group, topics, latest).await?;
+        check_count(withheld.topics.len().saturating_mul(withheld.partitions.len()))?;
+        let withheld = withheld.topics.into_iter().map(|topic| (topic, withheld.partitions.clone()));
+        let unstable = (unstable.into_iter().chain(withheld).filter(|(_, indexes)| !indexes.is_empty()))
             .map(|(topic, indexes)| GroupPartitions { topic, partitions: Vec::from_iter(indexes) })
             .collect();
         let mut offsets = Vec::new();
-        for (topic, found) in self.node.groups.fetch_offsets(&rights, &group, topics, latest).await? {
+        for (topic, found) in found {
             offsets.extend(found.partitions.into_iter().filter_map(|(partition, committed)| {
                 Some(GroupOffset {
                     topic: topic.clone(),

@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::stream;
 use raftline_metadata::{Entry, Image};
 use raftline_proto::internal::{
     BorrowMetadataRequest, FetchSnapshotResponse, FollowerMessage, GetLogEndsRequest, GetLogEndsResponse,
-    LeaderMessage, LogEnd, PreviewDeletionRequest, PreviewDeletionResponse,
+    LeaderMessage, LogEnd, MeasureLogsRequest, MeasureLogsResponse, PreviewDeletionRequest,
+    PreviewDeletionResponse, TrimLogsRequest, TrimLogsResponse,
 };
-use raftline_proto::{BrokerId, Error, ErrorCode, MetadataOffset, PartitionId};
+use raftline_proto::v1::OffsetResult;
+use raftline_proto::{BrokerId, Error, ErrorCode, MetadataOffset, Offset, PartitionId, TopicId};
 use raftline_rpc::internal::replication_server::Replication;
 use raftline_rpc::shared;
 use tokio::time::timeout;
@@ -19,6 +22,9 @@ use super::{Answer, Replies, Services};
 use raftline_broker::{blocking, lend_metadata};
 
 const METADATA_WAIT: Duration = Duration::from_secs(5);
+/// How long the followers get to delete their copies of trimmed records, after which the caller asks again.
+const TRIM_WAIT: Duration = Duration::from_secs(2);
+const TRIMS_AT_ONCE: usize = 5000;
 
 impl Services {
     async fn image_at(&self, offset: MetadataOffset) -> Result<Arc<Image>, Error> {
@@ -55,6 +61,35 @@ impl Replication for Services {
             .map_err(|error| Error::new(ErrorCode::InvalidRequest, error.to_string()))?;
         let (image, node) = (self.image_at(entry.decided_on).await?, self.node.clone());
         Ok(Response::new(blocking(move || node.partitions.preview_deletion(&image, &entry)).await?))
+    }
+
+    async fn measure_logs(&self, request: Request<MeasureLogsRequest>) -> Answer<MeasureLogsResponse> {
+        let request = request.into_inner();
+        self.node.metadata.check_callee(&request.cluster_id, BrokerId(request.broker_id))?;
+        let topic = TopicId::from_optional_bytes(&request.topic_id)?;
+        let (image, node) = (self.node.metadata.image()?, self.node.clone());
+        let measure = move || MeasureLogsResponse {
+            topics: node.partitions.measure(&image, topic),
+            has_room: topic
+                .filter(|id| image.topic(*id).is_some())
+                .map(|id| node.deleted.has_room_for(&image, id)),
+        };
+        Ok(Response::new(blocking(measure).await))
+    }
+
+    async fn trim_logs(&self, request: Request<TrimLogsRequest>) -> Answer<TrimLogsResponse> {
+        let TrimLogsRequest { topic_id, starts } = request.into_inner();
+        let topic = TopicId::from_bytes(&topic_id)?;
+        let trim = |(index, start)| async move {
+            let id = PartitionId::new(topic, index);
+            let result = match self.node.partitions.delete_records(id, Some(Offset(start)), TRIM_WAIT).await {
+                Ok(start) => OffsetResult { offset: start.0, error: None },
+                Err(error) => OffsetResult { offset: 0, error: Some(error.into()) },
+            };
+            (index, result)
+        };
+        let starts = stream::iter(starts).map(trim).buffer_unordered(TRIMS_AT_ONCE).collect().await;
+        Ok(Response::new(TrimLogsResponse { starts }))
     }
 
     async fn get_log_ends(&self, request: Request<GetLogEndsRequest>) -> Answer<GetLogEndsResponse> {

@@ -26,6 +26,34 @@ impl Topics for Services {
         Ok(Response::new(self.node.admin.delete_topic(&caller.identity, request).await?))
     }
 
+    async fn restore_topic(&self, request: Request<RestoreTopicRequest>) -> Answer<RestoreTopicResponse> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.node.admin.restore_topic(&caller.identity, request).await?))
+    }
+
+    async fn purge_topic(&self, request: Request<PurgeTopicRequest>) -> Answer<PurgeTopicResponse> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.node.admin.purge_topic(&caller.identity, request).await?))
+    }
+
+    async fn list_deleted_topics(
+        &self,
+        request: Request<ListDeletedTopicsRequest>,
+    ) -> Answer<ListDeletedTopicsResponse> {
+        let (caller, _) = Caller::of(request)?;
+        Ok(Response::new(ListDeletedTopicsResponse { topics: self.deleted_topics(caller.rights()).await? }))
+    }
+
+    async fn measure_topics(&self, request: Request<MeasureTopicsRequest>) -> Answer<MeasureTopicsResponse> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.proxy.measure_topics(&caller, request).await?))
+    }
+
+    async fn trim_topic(&self, request: Request<TrimTopicRequest>) -> Answer<TrimTopicResponse> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.proxy.trim_topic(&caller, request).await?))
+    }
+
     async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Answer<ListTopicsResponse> {
         let (caller, _) = Caller::of(request)?;
         let image = self.node.metadata.image()?;

@@ -112,7 +112,11 @@ pub async fn delete_topics(
             .admin
             .delete_topic(
                 &client.caller.identity,
-                v1::DeleteTopicRequest { name: topic.name.to_string(), topic_id: topic.id.to_bytes() },
+                v1::DeleteTopicRequest {
+                    name: topic.name.to_string(),
+                    topic_id: topic.id.to_bytes(),
+                    purge: false,
+                },
             )
             .await?;
         Ok((TopicName(text(&*topic.name)), Uuid::from_bytes(topic.id.0)))

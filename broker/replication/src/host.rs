@@ -25,7 +25,8 @@ pub(super) struct Host {
 impl Host {
     /// Why this broker does not act as the leader of `id`.
     pub fn not_leading(&self, id: PartitionId) -> Error {
-        if self.image.topic(id.topic).is_none() {
+        // A soft-deleted topic still has leaders, which a transaction's markers must go on to find.
+        if self.image.stored_topic(id.topic).is_none() {
             return admit::missing_topic(&self.image, id.topic);
         }
         let (me, name) = (self.id, self.image.partition_name(id));
@@ -36,6 +37,15 @@ impl Host {
             ),
             (Some(None), _) => Error::new(ErrorCode::NotLeader, format!("partition {name} has no leader")),
             _ => Error::new(ErrorCode::NotLeader, format!("broker {me} does not lead {name}")),
+        }
+    }
+
+    /// Fails if clients may no longer read or write the partition, although it is kept.
+    pub fn check_not_deleted(&self, id: PartitionId) -> Result<(), Error> {
+        if self.image.is_restorable(id.topic) {
+            Err(admit::missing_topic(&self.image, id.topic))
+        } else {
+            Ok(())
         }
     }
 

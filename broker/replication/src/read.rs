@@ -111,6 +111,7 @@ impl Reader<'_> {
         id: PartitionId,
         epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, Error> {
+        self.host.check_not_deleted(id)?;
         let log = self.host.logs.get(id);
         Ok(match epoch.cmp(&self.led.require(self.host, id)?.epoch) {
             Ordering::Greater => None,
@@ -124,6 +125,7 @@ impl Reader<'_> {
 
     /// The high watermark, once it is known not to be behind an earlier leader's.
     pub fn committed_end(&self, id: PartitionId) -> Result<Offset, Error> {
+        self.host.check_not_deleted(id)?;
         let end = self.host.logs.get(id).high_watermark();
         if end < self.led.require(self.host, id)?.epoch_start {
             let message = format!(
@@ -137,6 +139,7 @@ impl Reader<'_> {
 
     /// A damaged log that nobody can replace still serves what is known to be committed in it.
     fn check_readable(&self, id: PartitionId, known_committed: bool) -> Result<(), Error> {
+        self.host.check_not_deleted(id)?;
         match self.led.require(self.host, id) {
             Err(error) if !(known_committed && error.code == ErrorCode::DamagedLog) => Err(error),
             _ => Ok(()),

@@ -163,6 +163,7 @@ fn request(node: &Node, stop: &CancellationToken) -> Result<HeartbeatRequest, Er
         total_bytes: disk.total_bytes,
         release: Some(Release::own().to_wire()),
         condition: Some(node.replicas.condition()),
+        evictions: node.deleted.evictions(),
     })
 }
 

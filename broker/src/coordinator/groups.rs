@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use raftline_coordinator::group::{
     self, Commit, ConsumerAnswer, ConsumerBeat, Description, Heartbeat, Join, JoinOutcome, Matches,
-    MemberRef, PARTITIONS, PartitionResults, Summary, SyncRequest, Synced, TopicOffsets, Within, limits,
-    partition_for,
+    MemberRef, PARTITIONS, PartitionResults, Summary, SyncRequest, Synced, TopicOffsets, Withheld, Within,
+    limits, partition_for,
 };
 use raftline_coordinator::runtime::StateMachine;
 use raftline_metadata::access::Operation::{self, Delete, Describe, Read, Write};
@@ -244,7 +244,7 @@ impl Groups {
         group: &str,
         topics: Option<&[String]>,
         latest: bool,
-    ) -> Result<BTreeMap<String, TopicOffsets>, Error> {
+    ) -> Result<(BTreeMap<String, TopicOffsets>, Withheld), Error> {
         let term = self.term_for(rights, Describe, group).await?;
         if latest {
             replicated(
@@ -256,12 +256,12 @@ impl Groups {
         }
         // A marker is acknowledged before the coordinator's task has seen it.
         let (log, image) = (self.coordinators.log_state(term.led), self.metadata.image()?);
-        let mut offsets = term.with(|core, now| {
+        let (mut offsets, withheld) = term.with(|core, now| {
             log.iter().for_each(|log| core.catch_up(log, now));
-            core.offsets(group, topics, &image)
+            (core.offsets(group, topics, &image), core.withheld(group, topics.unwrap_or_default(), &image))
         })?;
         offsets.retain(|topic, _| rights.sees_topic(topic));
-        Ok(offsets)
+        Ok((offsets, withheld))
     }
 
     async fn confirm_coordinating(&self, term: &Term<group::Coordinator>) -> Result<(), Error> {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_coordinator::transaction::TransactionResult;
 use raftline_coordinator::transaction::wire::partitions_to_wire;
 use raftline_coordinator::transaction::wire::result_to_wire;
+use raftline_coordinator::transaction::{TransactionResult, needs_marker};
 use raftline_proto::internal::MarkRequest;
 use raftline_proto::{Error, ErrorCode, PartitionId};
 use raftline_rpc::internal::coordination_client::CoordinationClient;
@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::metadata::Metadata;
 use crate::metrics::{Arrival, Metrics};
-use crate::peers::{PATIENCE, Peers, leader};
+use crate::peers::{PATIENCE, Peers, stored_leader};
 use crate::replicas::{Outcomes, SharedReplicas};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -37,13 +37,13 @@ impl Markers {
         Self { replicas: replicas.clone(), metadata: metadata.clone(), metrics: metrics.clone(), peers }
     }
 
-    /// Keeps trying until each partition that still exists has committed the marker.
+    /// Keeps trying until each partition that has not been purged has committed the marker.
     pub(super) async fn write_all(&self, verdict: TransactionResult, mut partitions: BTreeSet<PartitionId>) {
         loop {
             let image = self.metadata.latest();
-            partitions.retain(|id| image.topic(id.topic).is_some());
+            partitions.retain(|id| needs_marker(&image, *id));
             let (here, elsewhere): (Vec<_>, Vec<_>) =
-                partitions.iter().partition(|id| leader(&image, **id) == Ok(self.metadata.own_id()));
+                partitions.iter().partition(|id| stored_leader(&image, **id) == Ok(self.metadata.own_id()));
             drop(image);
             let results = tokio::join!(self.mark(verdict, &here), self.mark_elsewhere(verdict, &elsewhere));
             for (id, result) in here.iter().zip(results.0).chain(elsewhere.iter().zip(results.1)) {
@@ -99,7 +99,7 @@ impl Markers {
                 .map(|result| result.error.map_or(Ok(()), |error| Err(error.into())))
                 .collect())
         };
-        let marking = self.peers.scatter(partitions, PATIENCE, |image, id| leader(image, *id), send);
+        let marking = self.peers.scatter(partitions, PATIENCE, |image, id| stored_leader(image, *id), send);
         marking.await.unwrap_or_default()
     }
 }

@@ -8,10 +8,12 @@
 
 mod admin;
 mod atomic;
+mod measure;
 mod pool;
 mod produce;
 mod read;
 mod subscribe;
+mod trim;
 
 use std::sync::Arc;
 

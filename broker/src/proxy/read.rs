@@ -173,7 +173,7 @@ impl Proxy {
         known
     }
 
-    async fn offsets(
+    pub(super) async fn offsets(
         &self,
         ids: &[PartitionId],
         position: offset_query::Position,
@@ -199,7 +199,7 @@ impl Proxy {
     }
 }
 
-fn partition_id(topic: &Topic, index: u32) -> Result<PartitionId, Error> {
+pub(super) fn partition_id(topic: &Topic, index: u32) -> Result<PartitionId, Error> {
     topic.partition(index).ok_or_else(|| no_such_partition(index, topic.partitions.len() as u32))?;
     Ok(PartitionId::new(topic.id, index))
 }

@@ -1,10 +1,12 @@
 //! Topic administration and cluster status. Every call is safe to repeat, so it is retried through
 //! other nodes when a reply is lost.
 
+mod deleted;
 mod group_types;
 mod groups;
 mod requests;
 mod types;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +18,7 @@ use raftline_rpc::v1::topics_client::TopicsClient;
 use raftline_rpc::{Channel, Contacts, Patience, with_limits};
 use tonic::{Response, Status};
 
+pub use deleted::{DeletedTopic, TopicDeletion};
 pub use group_types::{
     Group, GroupMember, GroupPartition, GroupState, GroupSummary, GroupType, Lag, OffsetChange, OffsetReset,
 };
@@ -24,6 +27,7 @@ pub use types::{
     Broker, BrokerState, ClusterStatus, Deletion, Partition, QuorumMember, QuorumStatus, Setting,
     SettingSource, Topic, TopicSummary,
 };
+pub use usage::{DeletionOutlook, TopicUsage, Trim, TrimmedPartition, Usage};
 
 use crate::cluster::{Cluster, UNREACHABLE};
 use crate::{Error, ErrorKind, Position, Result, offsets};
@@ -92,16 +96,6 @@ impl Admin {
 
     async fn alter_settings(&self, request: &v1::AlterSettingsRequest) -> Result<v1::AlterSettingsResponse> {
         self.call(|node| async { SettingsClient::new(node).alter_settings(request.clone()).await }).await
-    }
-
-    /// Deletes a topic and its records.
-    pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        // With the id, a retry succeeds, and cannot hit a newer topic of the same name.
-        let id = self.cluster.route(name).await.map_err(Error::from_wire)?.id;
-        let request = &v1::DeleteTopicRequest { name: name.to_owned(), topic_id: id.to_bytes() };
-        self.call(|node| async { topics(node).delete_topic(request.clone()).await }).await?;
-        self.reroute(name).await;
-        Ok(())
     }
 
     /// Lists the topics in order of name.

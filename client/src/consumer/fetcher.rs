@@ -226,8 +226,16 @@ impl Fetcher {
             }
             match new {
                 Some(new) => _ = self.routes.insert(old.name.clone(), new),
-                None => self.deleted.push_back(Error::topic_deleted(&old.name)),
+                None => self.report_deleted(&old.name),
             }
+        }
+    }
+
+    /// Tells the application, unless it has yet to hear the same.
+    pub fn report_deleted(&mut self, topic: &str) {
+        let error = Error::topic_deleted(topic);
+        if self.deleted.back() != Some(&error) {
+            self.deleted.push_back(error);
         }
     }
 

@@ -17,8 +17,9 @@ impl Consumer {
         end: Option<u64>,
     ) {
         self.shared.update(|state| {
-            // If the topic has been deleted meanwhile, the member is about to find out.
-            let Some(route) = self.shared.latest_route(state, topic, id.topic) else { return };
+            let Some(route) = self.shared.latest_route(state, topic, id.topic) else {
+                return state.fetcher.report_deleted(topic);
+            };
             state.fetcher.assign(&route, id.index, position.unwrap_or(Position::Start));
             state.fetcher.set_end(id, end);
             if position.is_none() {

@@ -154,7 +154,11 @@ async fn load(shared: &Shared, partitions: &[TopicPartition]) -> Result<Vec<(Top
     let is_unstable = |one: &TopicPartition| {
         fetched.unstable.iter().any(|it| *it.topic == *one.topic && it.partitions.contains(&one.partition))
     };
-    if let Some(TopicPartition { topic, partition, .. }) = partitions.iter().find(|one| is_unstable(one)) {
+    // A deleted topic's offsets are unstable for as long as it can be restored, and must not hold the others up.
+    let routes: BTreeMap<_, _> =
+        topics.iter().filter_map(|name| Some((&**name, cluster.known_route(name)?))).collect();
+    let mut existing = partitions.iter().filter(|one| routes.contains_key(&*one.topic));
+    if let Some(TopicPartition { topic, partition, .. }) = existing.find(|one| is_unstable(one)) {
         let message =
             format!("a transaction that has not ended may yet commit an offset of {topic}/{partition}");
         return Err(Error::new(ErrorCode::UnstableOffsets, message));
@@ -171,7 +175,7 @@ async fn load(shared: &Shared, partitions: &[TopicPartition]) -> Result<Vec<(Top
     });
     let mut starts = Vec::new();
     for run in by_topic() {
-        let Some(route) = cluster.known_route(&run[0].topic) else { continue };
+        let Some(route) = routes.get(&*run[0].topic) else { continue };
         let mut fresh = Vec::new();
         let start = |position, is_committed| Start { topic_id: route.id, position, is_committed };
         for partition in run.iter().filter(|one| route.partitions().contains(&one.partition)) {

@@ -115,6 +115,11 @@ impl OwnedPartitions {
         self.select(Holding::is_known)
     }
 
+    /// Those that the reader has been given, and is to go on with.
+    pub fn active(&self) -> Vec<TopicPartition> {
+        self.select(|holding| holding.stage == Stage::Active)
+    }
+
     pub fn loading(&self) -> Vec<TopicPartition> {
         self.select(|holding| holding.stage == Stage::Loading)
     }

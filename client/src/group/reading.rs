@@ -7,7 +7,7 @@ use raftline_proto::PartitionId;
 use super::member::Stop;
 use super::owned_partitions::Notice;
 use super::{GroupConsumer, Rebalance, State};
-use crate::{ConsumerRecord, Error, Result, TopicPartition};
+use crate::{ConsumerRecord, Error, ErrorKind, Result, TopicPartition};
 
 impl GroupConsumer {
     pub(super) fn poll_record(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<ConsumerRecord>>> {
@@ -110,6 +110,14 @@ impl GroupConsumer {
             give(record);
         });
         let any = run.map(|(at, next)| owned_partitions.on_received(at, next)).is_some();
+        if matches!(&outcome, Poll::Ready(Err(error)) if error.kind() == ErrorKind::UnknownTopic) {
+            let read = self.reader.assignment();
+            state.member.on_topic_deleted(|partition| {
+                read.get(&*partition.topic)
+                    .is_some_and(|indexes| indexes.binary_search(&partition.partition).is_ok())
+            });
+            self.shared.work.notify_one();
+        }
         outcome.map_ok(|()| any)
     }
 

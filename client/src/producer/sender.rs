@@ -32,12 +32,17 @@ const STREAM_TIMEOUT: Duration = Duration::from_secs(35);
 /// The number of batches in flight above which fewer and larger ones are better.
 const CROWD: usize = 256;
 
+/// How many partitions of deleted topics keep their place in the sequence.
+const MAX_RETIRED: usize = 100_000;
+
 #[derive(Debug)]
 pub(super) struct Sender {
     config: ProducerConfig,
     producer_id: Option<ProducerId>,
     topics: BTreeMap<Arc<str>, Partitions>,
     slots: BTreeMap<PartitionId, Slot>,
+    /// The empty queues of deleted topics. A restored partition remembers this producer, so its sequence must go on.
+    retired: BTreeMap<PartitionId, Queue>,
     /// Partitions to look at. Every partition that holds a batch is in this or in `timers`.
     ready: BTreeSet<PartitionId>,
     timers: BTreeSet<(Duration, PartitionId)>,
@@ -128,6 +133,7 @@ impl Sender {
             producer_id: None,
             topics: BTreeMap::new(),
             slots: BTreeMap::new(),
+            retired: BTreeMap::new(),
             ready: BTreeSet::new(),
             timers: BTreeSet::new(),
             lingering: BTreeSet::new(),
@@ -184,7 +190,11 @@ impl Sender {
             )));
         }
         let id = PartitionId::new(route.id, index);
-        let new_slot = || Slot { topic: route.name.clone(), queue: Queue::default(), timer: None };
+        let new_slot = || Slot {
+            topic: route.name.clone(),
+            queue: self.retired.remove(&id).unwrap_or_default(),
+            timer: None,
+        };
         let queue = &mut self.slots.entry(id).or_insert_with(new_slot).queue;
         let place = (index, record.timestamp.unwrap_or(now.unix_ms));
         let (delivery, grown) = queue.append(record, place, &self.headers, route.max_batch_bytes, now.uptime);
@@ -267,6 +277,7 @@ impl Sender {
         while let Some((name, partitions)) = self.topics.pop_first() {
             self.remove_topic(&name, partitions.route().id, error, now);
         }
+        self.retired.clear();
     }
 
     pub fn poll(&mut self, now: Duration) -> Effects {
@@ -416,7 +427,8 @@ impl Sender {
             }
             self.settle(id, now);
             self.set_timer(id, None);
-            self.slots.remove(&id);
+            let slot = self.slots.remove(&id).filter(|_| self.retired.len() < MAX_RETIRED);
+            self.retired.extend(slot.map(|slot| (id, slot.queue)));
             self.lingering.remove(&id);
         }
         self.ready.retain(|id| id.topic != topic);

@@ -69,6 +69,10 @@ impl HealthManager {
         Now { unix_ms: agreed.filter(|agreed| !agree(*agreed, now.unix_ms)).unwrap_or(now.unix_ms), ..now }
     }
 
+    pub fn agreed_origin_ms(&self) -> Option<i64> {
+        self.agreed_origin_ms
+    }
+
     /// Symptoms from before `fresh_since` do not count.
     pub fn review(
         &mut self,

@@ -91,6 +91,11 @@ impl BrokerManager {
         self.health.time(now)
     }
 
+    /// The time that most nodes agree on, less this controller's uptime.
+    pub fn agreed_origin_ms(&self) -> Option<i64> {
+        self.health.agreed_origin_ms()
+    }
+
     pub fn roll_call(&self, image: &Image, now: Now) -> RollCall {
         let quiet_for = now.since(self.last_arrival.max(self.liveness.listening_since()));
         RollCall::new(image, quiet_for, self.liveness.session_timeout())
@@ -214,15 +219,9 @@ impl BrokerManager {
         Ok(unfinished)
     }
 
-    /// A dry run checks all but that the broker is empty.
-    pub fn remove(
-        &mut self,
-        draft: &mut Draft,
-        id: BrokerId,
-        dry_run: bool,
-        now: Now,
-    ) -> Result<(), Failure> {
-        let broker = known_broker(draft.image(), id, "remove")?;
+    /// Checks all that a removal needs, but that the broker is empty.
+    pub fn check_removal(&self, image: &Image, id: BrokerId, now: Now) -> Result<(), Failure> {
+        let broker = known_broker(image, id, "remove")?;
         // A running broker would exit, and whatever restarts it would register it as a new one.
         if self.liveness.is_live(broker, now) || self.arrivals.contains_key(&id) {
             let message = format!("cannot remove broker {id}: it is running, at {}", broker.address);
@@ -231,9 +230,13 @@ impl BrokerManager {
                 message,
                 format!("run `raftline cluster drain {id}`, then stop it"),
             );
-        } else if dry_run {
-            return Ok(());
-        } else if let held @ 1.. = draft.image().hosted_count(id) {
+        }
+        Ok(())
+    }
+
+    /// After [`check_removal`](Self::check_removal).
+    pub fn remove(&mut self, draft: &mut Draft, id: BrokerId) -> Result<(), Failure> {
+        if let held @ 1.. = draft.image().hosted_count(id) {
             let message = format!("cannot remove broker {id}: it still holds replicas ({held})");
             return refuse(ErrorCode::Refused, message, format!("run `raftline cluster drain {id}` first"));
         }

@@ -7,7 +7,9 @@ use raftline_proto::TopicId;
 
 use super::access::AccessChange;
 use super::operations::Operation;
-use super::round::{AlterSettings, AlterTopic, Caller, CreateTopic, Proposal, Registration};
+use super::round::{
+    AlterSettings, AlterTopic, Caller, CreateTopic, DeleteTopic, Proposal, Registration, RestoreTopic,
+};
 use super::upgrade::Announcements;
 
 #[derive(Clone, Debug)]
@@ -33,9 +35,12 @@ pub enum Command {
     },
     CreateTopic(CreateTopic),
     AlterTopic(AlterTopic),
-    DeleteTopic {
+    DeleteTopic(DeleteTopic),
+    RestoreTopic(RestoreTopic),
+    /// Erases a soft-deleted topic.
+    PurgeTopic {
         name: String,
-        id: Option<TopicId>,
+        id: TopicId,
     },
 }
 

@@ -8,6 +8,7 @@ use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, Now, PartitionId};
 
 use super::brokers::BrokerManager;
 use super::command::Command;
+use super::deletions::DeletionManager;
 use super::draft::Draft;
 use super::growth::TopicGrowth;
 use super::leaders::PreferredLeaders;
@@ -27,6 +28,7 @@ pub struct Decider {
     due: Duration,
     brokers: BrokerManager,
     topics: TopicManager,
+    deletions: DeletionManager,
     growth: TopicGrowth,
     partitions: PartitionManagers,
 }
@@ -55,6 +57,7 @@ impl Decider {
             due: Duration::ZERO,
             brokers: BrokerManager::new(image, config.session_timeout, now),
             topics: TopicManager::default(),
+            deletions: DeletionManager::new(now),
             growth: TopicGrowth::default(),
             partitions: PartitionManagers {
                 recovery: UncleanRecovery::default(),
@@ -88,8 +91,10 @@ impl Decider {
     /// Takes note of news about one registration. `image` is the one that the next round decides on.
     pub fn observe(&mut self, image: &Image, id: BrokerId, epoch: BrokerEpoch, event: Event, now: Now) {
         if self.brokers.observe(image, id, epoch, &event, now) {
-            if let Event::LogEnds(ends) = event {
-                self.partitions.recovery.record(id, epoch, ends);
+            match event {
+                Event::LogEnds(ends) => self.partitions.recovery.record(id, epoch, ends),
+                Event::Evictions(evictions) => self.deletions.on_evictions(image, id, &evictions),
+                _ => {}
             }
             self.due = Duration::ZERO;
         }
@@ -120,6 +125,7 @@ impl Decider {
         self.partitions.moves.advance(&mut draft, self.brokers.arrivals())?;
         self.partitions.preferred.run(&mut draft, self.brokers.arrivals(), now)?;
         self.note_changes(&mut draft, image, now);
+        self.deletions.review(&mut draft, self.brokers.agreed_origin_ms(), now)?;
         let has_work =
             !self.queue.is_empty() || self.brokers.is_repairing() || self.partitions.moves.has_work();
         self.due = if has_work { Duration::ZERO } else { draft.due() };
@@ -175,12 +181,27 @@ impl Decider {
             Command::AlterPartitions { caller, proposals } => {
                 proposals::decide(draft, caller, proposals, arrivals, &mut self.partitions.preferred, now)
             }
-            Command::Operate(operation) => operations::run(draft, operation, &mut self.brokers, now),
+            Command::Operate(operation) => {
+                operations::run(draft, operation, &mut self.brokers, &mut self.deletions, now)
+            }
             Command::AlterSettings(request) => settings::alter(draft, request),
             Command::Upgrade { heard, dry_run } => upgrade::upgrade(draft, heard, arrivals, *dry_run),
             Command::CreateTopic(request) => self.topics.create(draft, request, arrivals, now),
             Command::AlterTopic(request) => self.topics.alter(draft, request, arrivals),
-            Command::DeleteTopic { name, id } => self.topics.delete(draft, name, *id),
+            Command::DeleteTopic(request) => {
+                let before = draft.image().clone();
+                let outcome = self.deletions.delete(draft, request, self.brokers.agreed_time(now));
+                self.topics
+                    .on_replaced(before.topic_named(&request.name), draft.image().topic_named(&request.name));
+                outcome
+            }
+            Command::RestoreTopic(request) => {
+                let (before, name) = (draft.image().clone(), &request.new_name);
+                let outcome = self.deletions.restore(draft, request);
+                self.topics.on_replaced(before.topic_named(name), draft.image().topic_named(name));
+                outcome
+            }
+            Command::PurgeTopic { name, id } => self.deletions.purge(draft, name, *id),
         }
     }
 }

@@ -23,6 +23,7 @@ mod brokers;
 mod checks;
 mod command;
 mod decider;
+mod deletions;
 mod draft;
 mod elections;
 mod growth;
@@ -56,7 +57,7 @@ pub use office::{DeciderConfig, ENTRY_BYTES, Founding};
 pub use operations::Operation;
 pub use proposals::MAX_PROPOSALS;
 pub use round::{
-    AlterSettings, AlterTopic, Caller, CreateTopic, Effect, Event, LogEnd, Proposal, ProposalKind,
-    Registration, Reply, Round, Symptoms, Ticket,
+    AlterSettings, AlterTopic, Caller, CreateTopic, DeleteTopic, Effect, Event, LogEnd, Proposal,
+    ProposalKind, Registration, Reply, RestoreTopic, Round, Symptoms, Ticket,
 };
 pub use upgrade::Announcements;

@@ -113,7 +113,7 @@ impl Liveness {
                 session.caught_up = applied >= *session.catch_up_to.get_or_insert(image.offset());
             }
             Event::Refused => session.refused = session.streams == 0,
-            Event::Symptoms(_) | Event::LogEnds(_) => {}
+            Event::Symptoms(_) | Event::Evictions(_) | Event::LogEnds(_) => {}
         }
         true
     }

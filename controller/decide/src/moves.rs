@@ -35,7 +35,7 @@ pub(super) struct MoveManager {
 
 impl MoveManager {
     pub fn new(image: &Image) -> MoveManager {
-        MoveManager { changed: image.moving().collect() }
+        MoveManager { changed: image.stored_moving().collect() }
     }
 
     pub fn consider(&mut self, id: PartitionId, partition: &Partition) {

@@ -6,6 +6,7 @@ use raftline_proto::{BrokerId, Error, ErrorCode, Now};
 
 use super::brokers::BrokerManager;
 use super::checks::known_broker;
+use super::deletions::DeletionManager;
 use super::draft::Draft;
 use super::leaders::{self, Appointment};
 use super::plan::Plan;
@@ -35,6 +36,7 @@ pub(super) fn run(
     draft: &mut Draft,
     operation: &Operation,
     brokers: &mut BrokerManager,
+    deletions: &mut DeletionManager,
     now: Now,
 ) -> Result<CommandOutcome, Failure> {
     match *operation {
@@ -53,7 +55,13 @@ pub(super) fn run(
             growth::stop(draft, id, format!("topic {name} was given a number of replicas"))?;
         }
         Operation::SetDraining { broker, draining } => set_draining(draft, broker, draining)?,
-        Operation::RemoveBroker { broker, dry_run } => brokers.remove(draft, broker, dry_run, now)?,
+        Operation::RemoveBroker { broker, dry_run } => {
+            brokers.check_removal(draft.image(), broker, now)?;
+            if !dry_run {
+                deletions.vacate(draft, broker)?;
+                brokers.remove(draft, broker)?;
+            }
+        }
     }
     Ok(CommandOutcome::Done(Reply::Done))
 }

@@ -6,7 +6,8 @@
 //! logs themselves decide, once the brokers are back.
 
 use raftline_metadata::{
-    Broker, BrokerState, Change, Image, Members, Partition, Reason, Record, RecoveryEpoch, Voter,
+    Broker, BrokerState, Change, Image, Members, Partition, Reason, Record, RecoveryEpoch, SoftDeletion,
+    Voter,
 };
 use raftline_proto::{
     BrokerEpoch, ControllerEpoch, Error, ErrorCode, LeaderEpoch, MetadataOffset, PartitionEpoch,
@@ -54,7 +55,7 @@ pub fn plan(
         )
     };
     let highest = |epoch: fn(&Partition) -> u32| {
-        image.topics().flat_map(|topic| &topic.partitions).map(epoch).max().unwrap_or(0)
+        image.stored_topics().flat_map(|topic| &topic.partitions).map(epoch).max().unwrap_or(0)
     };
     let leader_epoch = highest(|partition| partition.leader_epoch.0).max(old.leader_epoch.0);
     let recovery_epoch = RecoveryEpoch {
@@ -78,7 +79,10 @@ pub fn plan(
         vec![Record::QuorumRecovered(recovery_epoch), Record::QuorumSet(vec![survivor.clone()])];
     records.extend(image.brokers().map(fence));
     let (mut changes, mut size) = (Vec::new(), records.len());
-    for topic in image.topics() {
+    for topic in image.stored_topics() {
+        // A lost entry may have restored it, so it must not be purged unasked.
+        let held = topic.deleted.map(|mark| SoftDeletion { is_held: true, ..mark });
+        records.extend(held.map(|mark| Record::TopicSoftDeleted(topic.id, mark)));
         let mut rest = (0..).zip(&topic.partitions).peekable();
         while rest.peek().is_some() {
             if size >= RECORDS_PER_ENTRY {

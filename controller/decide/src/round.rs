@@ -85,6 +85,23 @@ pub struct AlterTopic {
 }
 
 #[derive(Clone, Debug, Default)]
+pub struct DeleteTopic {
+    pub name: String,
+    pub id: Option<TopicId>,
+    /// Erase it at once.
+    pub purge: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct RestoreTopic {
+    /// The name that it had.
+    pub name: String,
+    /// Without one, the topic of that name that was deleted last.
+    pub id: Option<TopicId>,
+    pub new_name: String,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct AlterSettings {
     pub set: Values,
     pub reset: Vec<String>,
@@ -95,6 +112,8 @@ pub struct AlterSettings {
 pub enum Reply {
     Registered(Caller),
     Topic(v1::TopicSummary),
+    /// `None` if the topic cannot be restored.
+    Deleted(Option<v1::DeletedTopic>),
     /// The cluster's settings after the change.
     Settings(ClusterSettings),
     Upgraded {
@@ -119,6 +138,8 @@ pub enum Event {
     },
     /// From a heartbeat.
     Symptoms(Symptoms),
+    /// From a heartbeat: the deleted topics that the broker's disk has no room for.
+    Evictions(Vec<(TopicId, wire::eviction::Reason)>),
     /// The outcome of an [`Effect::Probe`] whose connection was refused.
     Refused,
     /// The answer to an [`Effect::AskLogEnds`], with the leader epochs that it named.

@@ -19,7 +19,7 @@ pub(super) fn alter(draft: &mut Draft, request: &AlterSettings) -> Result<Comman
         return Ok(CommandOutcome::Done(Reply::Settings(next)));
     }
     image.require(Feature::ClusterSettings)?;
-    let changed: Vec<_> = (image.topics())
+    let changed: Vec<_> = (image.stored_topics())
         .map(|topic| (topic, next.of_topic(&topic.name, topic.settings.overrides().clone())))
         .filter(|(topic, settings)| !settings.inherited().eq(topic.settings.inherited()))
         .collect();
@@ -27,8 +27,12 @@ pub(super) fn alter(draft: &mut Draft, request: &AlterSettings) -> Result<Comman
         let name = &topic.name;
         let action = format!("cannot change the defaults of topic {name:?}");
         settings.check().map_err(|error| {
-            let help =
-                format!("give that topic a value of its own first, with `raftline topic alter {name} --set`");
+            let help = match topic.deleted {
+                Some(_) => "that topic is deleted: restore or purge it first".into(),
+                None => format!(
+                    "give that topic a value of its own first, with `raftline topic alter {name} --set`"
+                ),
+            };
             Error { message: format!("{action}: {error}"), ..error }.with_help(help)
         })?;
     }

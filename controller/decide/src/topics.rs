@@ -1,4 +1,4 @@
-//! Creating, altering and deleting topics.
+//! Creating and altering topics.
 //!
 //! A request is checked whole before anything is allocated or recorded, and may be repeated.
 
@@ -28,6 +28,15 @@ impl TopicManager {
     pub fn on_changed(&mut self, old: Option<&Partition>, new: &Partition) {
         if new.moving.is_none() && old.is_none_or(|old| old.replicas[0] != new.replicas[0]) {
             self.placer.recount();
+        }
+    }
+
+    /// The same, after a command that may have deleted a topic or restored one. `was` and `is` have its name.
+    pub fn on_replaced(&mut self, was: Option<&Topic>, is: Option<&Topic>) {
+        match (was, is) {
+            (Some(deleted), None) => self.placer.forget(deleted),
+            (None, Some(_)) => self.placer.recount(),
+            _ => {}
         }
     }
 
@@ -147,31 +156,6 @@ impl TopicManager {
             draft.push(cause, vec![added])?;
         }
         Ok(summary(draft.image(), topic.id))
-    }
-
-    pub fn delete(
-        &mut self,
-        draft: &mut Draft,
-        name: &str,
-        id: Option<TopicId>,
-    ) -> Result<CommandOutcome, Failure> {
-        match (draft.image().topic_named(name), id) {
-            (_, Some(id)) if draft.image().was_deleted(id) => {}
-            (None, _) => return Err(Error::unknown_topic(name).into()),
-            (Some(topic), Some(id)) if topic.id != id => {
-                let message = format!("cannot delete topic {name:?}: its id is {}, not {id}", topic.id);
-                return refuse(ErrorCode::UnknownTopic, message, "check that it is the topic that you mean");
-            }
-            (Some(topic), _) if topic.is_internal() => {
-                let message = format!("cannot delete topic {name:?}: the brokers keep their own state in it");
-                return refuse(ErrorCode::Refused, message, "delete groups with `raftline group delete`");
-            }
-            (Some(topic), _) => {
-                self.placer.forget(topic);
-                draft.push(format!("topic {name} was deleted"), vec![Record::TopicDeleted(topic.id)])?;
-            }
-        }
-        Ok(CommandOutcome::Done(Reply::Done))
     }
 
     fn new_partitions(

@@ -54,7 +54,14 @@ impl Archive {
         let verdict = match judge(&image, &subject) {
             Some(verdict) => verdict,
             None if steps.is_empty() => return Err(unknown(&image, &subject)),
-            None => verdict::gone(format!("There is no {subject} any more.")),
+            None => match &subject {
+                Subject::Topic(name) | Subject::Partition(name, _)
+                    if image.topic_named(name).is_none() && image.last_deleted(name).is_some() =>
+                {
+                    verdict::restorable(name)
+                }
+                _ => verdict::gone(format!("There is no {subject} any more.")),
+            },
         };
         steps.truncate(limit);
         steps.reverse();

@@ -102,10 +102,16 @@ impl Teller<'_> {
         touched.sort_unstable();
         touched.dedup();
         let name = |id: &PartitionId| {
-            if after.topic(id.topic).is_some() { after } else { before }.partition_name(*id)
+            if after.stored_topic(id.topic).is_some() { after } else { before }.partition_name(*id)
         };
         let mut brokers = BTreeMap::<BrokerId, Tally>::new();
         for ids in touched.chunk_by(|a, b| a.topic == b.topic) {
+            // Brokers keep their roles in a soft-deleted topic. For its name it is gone until it is restored.
+            let stored = [before, after].map(|image| image.stored_topic(ids[0].topic));
+            for id in ids {
+                let [old, new] = stored.map(|topic| topic?.partition(id.index));
+                tally_roles(&mut brokers, *id, old, new);
+            }
             let (was, is) = (before.topic(ids[0].topic), after.topic(ids[0].topic));
             let Some(topic) = is.or(was).map(|topic| &topic.name) else { continue };
             // A changed default of the cluster has no record of its own for the topic.
@@ -119,13 +125,15 @@ impl Teller<'_> {
                 let [old, new] = [was, is].map(|topic| topic?.partition(id.index));
                 self.tell(Subject::Partition(topic.clone(), id.index), || match (old, new) {
                     (_, None) => "deleted".into(),
+                    (None, Some(new)) if stored[0].is_some_and(|topic| topic.deleted.is_some()) => {
+                        format!("restored, {}", describe::standing(new))
+                    }
                     (_, Some(_)) if old == new => {
                         settings.get(&**topic).or(inherited.as_ref()).cloned().unwrap_or_default()
                     }
                     (_, Some(new)) => describe::partition(old, new),
                 });
                 changed.extend(old.zip(new).filter(|(old, new)| old != new).map(|pair| (id, pair)));
-                tally_roles(&mut brokers, *id, old, new);
             }
             let subject = || Subject::Topic(topic.clone());
             if changed.len() > NAMED {

@@ -8,7 +8,7 @@ use raftline_decide::{Caller, Command, Event, Proposal, Registration, Reply};
 use raftline_metadata::{RecoveryEpoch, Release};
 use raftline_proto::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, Error, ErrorCode, IncarnationId, MetadataOffset,
-    PartitionId, internal as wire,
+    PartitionId, TopicId, internal as wire,
 };
 use raftline_rpc::internal::control_server::Control;
 use raftline_rpc::shared;
@@ -185,6 +185,11 @@ async fn answer_heartbeats(
         let applied = MetadataOffset(request.applied_offset);
         if let Some(condition) = request.condition {
             active.report(broker, epoch, Event::Symptoms(condition.into())).await;
+        }
+        if !request.evictions.is_empty() {
+            let evictions =
+                request.evictions.iter().map(|it| Ok((TopicId::from_bytes(&it.topic_id)?, it.reason())));
+            active.report(broker, epoch, Event::Evictions(evictions.collect::<Result<_, Error>>()?)).await;
         }
         active.report(broker, epoch, Event::Heartbeat { applied, stopping: request.stopping }).await;
         let announce = async {

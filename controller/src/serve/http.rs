@@ -176,6 +176,8 @@ fn report_cluster(scrape: &mut Scrape, active: &ActiveController) {
         ),
         ("cluster_topics", "Topics", cluster.topics),
         ("cluster_partitions", "Partitions", cluster.partitions),
+        ("cluster_deleted_topics", "Deleted topics that can be restored", image.restorable().len() as u64),
+        ("cluster_deleted_partitions", "The partitions of those", image.restorable_partition_count() as u64),
         ("cluster_offline_partitions", "Partitions with no leader", cluster.offline_partitions),
         (
             "cluster_under_min_isr_partitions",

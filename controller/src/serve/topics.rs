@@ -1,12 +1,12 @@
 //! Topic administration. Brokers pass the changes on to here.
 
-use raftline_decide::{AlterTopic, Command, CreateTopic, Reply};
+use raftline_decide::{AlterTopic, Command, CreateTopic, DeleteTopic, Reply, RestoreTopic};
 use raftline_metadata::access::{Operation, Resource};
-use raftline_metadata::{Members, Record, view};
+use raftline_metadata::{Members, Record, deleted, view};
 use raftline_proto::{BrokerId, Error, TopicId, v1};
 use raftline_rpc::v1::topics_server::Topics;
 use raftline_server::Caller;
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response, Result, Status};
 
 use super::Services;
 use crate::{blocking, deletion};
@@ -14,6 +14,8 @@ use crate::{blocking, deletion};
 fn summary(reply: Reply) -> Option<v1::TopicSummary> {
     if let Reply::Topic(summary) = reply { Some(summary) } else { None }
 }
+
+const BROKERS_ONLY: &str = "only brokers know their logs";
 
 fn members(lists: Vec<v1::ReplicaList>) -> Vec<Members> {
     lists.into_iter().map(|list| list.brokers.into_iter().map(BrokerId).collect()).collect()
@@ -88,11 +90,55 @@ impl Topics for Services {
         &self,
         request: Request<v1::DeleteTopicRequest>,
     ) -> Result<Response<v1::DeleteTopicResponse>> {
-        let (_, (caller, v1::DeleteTopicRequest { name, topic_id })) = (self.active()?, Caller::of(request)?);
+        let (_, (caller, v1::DeleteTopicRequest { name, topic_id, purge })) =
+            (self.active()?, Caller::of(request)?);
         caller.require(Operation::Delete, Resource::Topic(&name))?;
-        self.change(&caller, Command::DeleteTopic { name, id: TopicId::from_optional_bytes(&topic_id)? })
-            .await?;
-        Ok(Response::new(v1::DeleteTopicResponse {}))
+        let deletion = DeleteTopic { name, id: TopicId::from_optional_bytes(&topic_id)?, purge };
+        let reply = self.change(&caller, Command::DeleteTopic(deletion)).await?;
+        let restorable = if let Reply::Deleted(restorable) = reply { restorable } else { None };
+        Ok(Response::new(v1::DeleteTopicResponse { restorable }))
+    }
+
+    async fn restore_topic(
+        &self,
+        request: Request<v1::RestoreTopicRequest>,
+    ) -> Result<Response<v1::RestoreTopicResponse>> {
+        let (_, (caller, v1::RestoreTopicRequest { name, topic_id, new_name })) =
+            (self.active()?, Caller::of(request)?);
+        let new_name = if new_name.is_empty() { name.clone() } else { new_name };
+        deleted::permit_restore(&caller.rights(), &name, &new_name)?;
+        let restore = RestoreTopic { name, id: TopicId::from_optional_bytes(&topic_id)?, new_name };
+        let reply = self.change(&caller, Command::RestoreTopic(restore)).await?;
+        Ok(Response::new(v1::RestoreTopicResponse { topic: summary(reply) }))
+    }
+
+    async fn purge_topic(
+        &self,
+        request: Request<v1::PurgeTopicRequest>,
+    ) -> Result<Response<v1::PurgeTopicResponse>> {
+        let (_, (caller, v1::PurgeTopicRequest { name, topic_id })) = (self.active()?, Caller::of(request)?);
+        caller.require(Operation::Delete, Resource::Topic(&name))?;
+        self.change(&caller, Command::PurgeTopic { name, id: TopicId::from_bytes(&topic_id)? }).await?;
+        Ok(Response::new(v1::PurgeTopicResponse {}))
+    }
+
+    async fn list_deleted_topics(
+        &self,
+        request: Request<v1::ListDeletedTopicsRequest>,
+    ) -> Result<Response<v1::ListDeletedTopicsResponse>> {
+        let (image, rights) = (self.active()?.publisher.image(), Caller::of(request)?.0.rights());
+        Ok(Response::new(blocking(move || deleted::list(&image, &rights)).await))
+    }
+
+    async fn measure_topics(
+        &self,
+        _: Request<v1::MeasureTopicsRequest>,
+    ) -> Result<Response<v1::MeasureTopicsResponse>> {
+        Err(Status::unimplemented(BROKERS_ONLY))
+    }
+
+    async fn trim_topic(&self, _: Request<v1::TrimTopicRequest>) -> Result<Response<v1::TrimTopicResponse>> {
+        Err(Status::unimplemented(BROKERS_ONLY))
     }
 
     async fn list_topics(

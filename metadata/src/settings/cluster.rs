@@ -65,6 +65,13 @@ const STEADY_PERIOD: ClusterSetting = own(
     "How long a broker deletes nothing by age after the clocks of most nodes have jumped together, or after it \
      starts more than 2 hours later than it last ran.",
 );
+const DELETED_RETENTION: ClusterSetting = own(
+    "deleted.topic.retention.ms",
+    Kind::Time { min: 0, max: 30 * DAY_MS },
+    Some(HOUR_MS),
+    "How long a deleted topic can be restored, up to 30 days. With 0 a deletion erases the topic at once. A change \
+     also applies to the topics that are deleted already.",
+);
 const INITIAL_DELAY: ClusterSetting = own(
     "group.initial.rebalance.delay.ms",
     Kind::Time { min: 0, max: 2 * MINUTE_MS },
@@ -123,6 +130,7 @@ pub static CLUSTER_TABLE: LazyLock<Vec<ClusterSetting>> = LazyLock::new(|| {
     let mut all = vec![
         STEADY_PERIOD,
         REPLICATION_FACTOR,
+        DELETED_RETENTION,
         ABSENT_REPLICA_WAIT,
         INITIAL_DELAY,
         MAX_SESSION,
@@ -257,6 +265,10 @@ impl ClusterSettings {
 
     pub fn steady_clock_period(&self) -> Duration {
         self.time(&STEADY_PERIOD)
+    }
+
+    pub(crate) fn deleted_topic_retention(&self) -> Duration {
+        self.time(&DELETED_RETENTION)
     }
 
     pub fn initial_rebalance_delay(&self) -> Duration {

@@ -42,6 +42,8 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const BOOLEAN: Kind = Kind::Choice(&["false", "true"]);
+
     pub(super) const fn time_from(min: i64) -> Kind {
         Kind::Time { min, max: i64::MAX }
     }

@@ -49,6 +49,8 @@ pub struct Settings {
     pub min_compaction_lag: Duration,
     pub max_compaction_lag: Option<Duration>,
     min_dirty_parts: i64,
+    /// Against deletion.
+    pub is_protected: bool,
     pub durability: Durability,
     /// `None` keeps each producer's.
     codec: Option<Compression>,
@@ -131,6 +133,7 @@ impl Settings {
             min_compaction_lag: Duration::ZERO,
             max_compaction_lag: None,
             min_dirty_parts: 0,
+            is_protected: false,
             durability: Durability::default(),
             codec: None,
             gzip_level: 0,

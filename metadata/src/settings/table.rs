@@ -63,6 +63,14 @@ pub static TABLE: &[Definition] = &[
         store: |s, v| s.delete_retention = Duration::from_millis(v as u64),
     },
     Definition {
+        name: "deletion.protection",
+        cluster_name: "topic.deletion.protection",
+        kind: Kind::BOOLEAN,
+        default: Some(0),
+        doc: "With `true` the topic cannot be deleted, by any protocol or user. Its records still expire, and can be trimmed.",
+        store: |s, v| s.is_protected = v == 1,
+    },
+    Definition {
         name: "durability",
         cluster_name: "log.durability",
         kind: Kind::Choice(&["fsync", "replicated"]),

@@ -12,7 +12,7 @@ use raftline_rpc::NODE_HEADER;
 use tonic::Code;
 
 use super::calls::{Peer, methods};
-use super::table::{CREATE, Call, IMPOSSIBLE, Needs, READ, Right, TABLE, WRITE};
+use super::table::{CREATE, Call, IMPOSSIBLE, Needs, ON_DELETED, READ, Right, TABLE, WRITE};
 use crate::kafka::samples::{LOGINS, Subject};
 use raftline_testing::wire::{Connection, batch};
 use raftline_testing::{Cluster, Node};
@@ -53,7 +53,10 @@ fn every_method_api_and_route_is_in_the_table_and_answers_only_those_who_have_it
 
     let mut trial =
         Trial { cluster: &cluster, admin, users: BTreeMap::new(), subjects: 0, wrong: Vec::new() };
-    for &(call, needs) in TABLE {
+    // Kafka's calls come last. With all their versions they leave more groups behind than the console lists.
+    let (of_kafka, others): (Vec<_>, Vec<_>) =
+        TABLE.iter().partition(|(call, _)| matches!(call, Call::Kafka(_)));
+    for &(call, needs) in others.into_iter().chain(of_kafka) {
         let places: Vec<_> = match call {
             Call::Kafka(key) => {
                 let (_, min, max) = apis.iter().find(|api| api.0 == key).unwrap();
@@ -165,6 +168,10 @@ impl Trial<'_> {
                 if name.contains("ransactions") && !matches!(needs, Needs::Node) =>
             {
                 subject.begin(&mut self.admin, ApiKey::EndTxn)
+            }
+            Call::Grpc(name, _) | Call::Http(name) if ON_DELETED.contains(&name) => {
+                assert_eq!(subject.ask(&mut self.admin, ApiKey::DeleteTopics, 5), []);
+                subject
             }
             _ => subject,
         };

@@ -143,3 +143,17 @@ fn the_history_leaves_out_the_acls_of_what_the_user_may_not_describe() {
         assert!(told.contains(r#""bob" read on topic "t""#) && !told.contains("secret"), "{told}");
     }
 }
+
+#[test]
+fn a_deleted_topic_is_restored_under_a_new_name_only_by_who_may_read_the_old_one() {
+    let cluster = cluster_with_a_record(1);
+    cluster.add_user("ann", &["delete,create --topic t", "all --topic ann- --prefixed"]);
+    cluster.run_as("ann", "topic delete t").ok();
+    cluster
+        .run_as("ann", "topic restore t --as ann-copy")
+        .fails_with(&["lacks the right read on topic \"t\""]);
+    cluster.run("acl allow ann read,describe-configs --topic t").ok();
+    cluster.run_as("ann", "topic restore t --as public").fails_with(&["lacks the right create"]);
+    cluster.run_as("ann", "topic restore t --as ann-copy").ok();
+    assert_eq!(cluster.read_all("ann-copy"), b"before\n");
+}

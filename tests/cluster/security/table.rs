@@ -2,7 +2,7 @@
 //!
 //! In a request, `TOPIC` and `GROUP` stand for a topic with one record and a group with one member, which
 //! `MEMBER` describes. `IDLE` is a group that has only an offset, and `PRODUCER` has a transaction open
-//! under the topic's name. All their names start with `secret`.
+//! under the topic's name. All their names start with `secret`. For a call in `ON_DELETED` the topic has been deleted.
 
 use kafka_protocol::messages::ApiKey::{self, *};
 
@@ -60,6 +60,9 @@ pub const IMPOSSIBLE: [(&str, &str); 5] = [
     ("Operations/StartMoves", "999"),
 ];
 
+pub const ON_DELETED: [&str; 4] =
+    ["/api/deleted", "Topics/RestoreTopic", "Topics/PurgeTopic", "Topics/ListDeletedTopics"];
+
 #[rustfmt::skip]
 pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("grpc.health.v1.Health/Check", ""), Nothing),
@@ -71,6 +74,13 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("Topics/AlterTopic", "name: 'TOPIC' partitions: 2"), Rights(&[ALTER])),
     (Grpc("Topics/AlterTopic", "name: 'TOPIC' set { key: 'retention.ms' value: '9999999' }"), Rights(&[SET_SETTINGS])),
     (Grpc("Topics/DeleteTopic", "name: 'TOPIC'"), Rights(&[DELETE])),
+    (Grpc("Topics/RestoreTopic", "name: 'TOPIC'"), Rights(&[DELETE, CREATE])),
+    (Grpc("Topics/RestoreTopic", "name: 'TOPIC' new_name: 'TOPIC-new'"), Rights(&[DELETE, CREATE, READ, SEE_SETTINGS, WRITE])),
+    (Grpc("Topics/PurgeTopic", "name: 'TOPIC' topic_id: 'ID'"), Rights(&[DELETE])),
+    (Grpc("Topics/ListDeletedTopics", ""), ToSee(&[DESCRIBE])),
+    (Grpc("Topics/MeasureTopics", "name: 'TOPIC'"), Rights(&[DESCRIBE])),
+    (Grpc("Topics/MeasureTopics", ""), ToSee(&[DESCRIBE])),
+    (Grpc("Topics/TrimTopic", "name: 'TOPIC' offset: 1"), Rights(&[DELETE])),
     (Grpc("Topics/ListTopics", ""), ToSee(&[DESCRIBE])),
     (Grpc("Topics/DescribeTopic", "name: 'TOPIC'"), Rights(&[DESCRIBE])),
 
@@ -172,6 +182,8 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("raftline.internal.v1.Replication/PreviewDeletion", ""), Node),
     (Grpc("raftline.internal.v1.Replication/BorrowMetadata", ""), Node),
     (Grpc("raftline.internal.v1.Scanning/Scan", ""), Node),
+    (Grpc("raftline.internal.v1.Replication/MeasureLogs", ""), Node),
+    (Grpc("raftline.internal.v1.Replication/TrimLogs", ""), Node),
 
     (Kafka(ApiVersions), Nothing),
     (Kafka(SaslHandshake), Nothing),
@@ -236,6 +248,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Http("/api/map"), Rights(&[DESCRIBE_CLUSTER])),
     (Http("/api/map"), ToSee(&[DESCRIBE, DESCRIBE_CLUSTER])),
     (Http("/api/settings"), Rights(&[SEE_CLUSTER_SETTINGS])),
+    (Http("/api/deleted"), ToSee(&[DESCRIBE])),
     (Http("/api/topics"), ToSee(&[DESCRIBE])),
     (Http("/api/topic?topic=TOPIC"), Rights(&[DESCRIBE])),
     (Http("/api/records?topic=TOPIC"), Rights(&[READ])),

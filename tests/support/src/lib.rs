@@ -29,7 +29,7 @@ pub use load::Load;
 pub use process::{Process, Run};
 pub use sandbox::Sandbox;
 pub use secured::PASSWORD;
-pub use terminal::on_a_terminal;
+pub use terminal::{on_a_terminal, typing_on_a_terminal};
 pub use text::{assert_same, numbered_lines, varied_text};
 
 /// Only a test that is going to fail waits this long.

@@ -6,6 +6,7 @@
 mod bounds;
 mod cluster;
 mod content;
+mod deleted;
 mod groups;
 mod history;
 mod map;
@@ -62,6 +63,7 @@ async fn answer(api: &Api, name: &str, query: &Query, sent: &[u8]) -> Result<Res
         "traffic" => cluster::traffic(api, query).await?,
         "map" => map::map(api, query).await?,
         "settings" => settings::list(api, query)?,
+        "deleted" => deleted::list(api, query).await?,
         "topics" => topics::list(api, query).await?,
         "topic" => topics::describe(api, query).await?,
         "records" => records::read(api, query).await?,

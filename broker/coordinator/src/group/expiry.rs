@@ -46,9 +46,10 @@ impl Group {
             (unused_for(retention) || has_left(id.topic)) && is_older(one.unix_ms, retention)
         };
         // The image holds this coordinator's election, and so every topic that an earlier one knew.
-        // A topic that is missing from it has been deleted.
-        let stale =
-            self.offsets.iter().filter(|(id, one)| image.topic(id.topic).is_none() || has_expired(id, one));
+        // A topic that is missing from it has been purged. Nobody can commit in a soft-deleted one, so its offsets wait.
+        let stale = self.offsets.iter().filter(|(id, one)| {
+            image.stored_topic(id.topic).is_none_or(|topic| topic.deleted.is_none() && has_expired(id, one))
+        });
         let mut tombstones: Vec<_> = stale.map(|(&id, _)| Record::Offset(id, None)).collect();
         if tombstones.len() == self.offsets.len() && unused_for(SWEEP_INTERVAL) {
             tracing::info!("group {:?} is deleted: it has no members, and no offsets to keep", self.name);

@@ -58,7 +58,7 @@ pub use self::join::{Join, JoinOutcome, Joined};
 pub use self::member::MemberRef;
 pub use self::member::Protocol;
 pub use self::member::{Partitions, indexes_by_topic};
-pub use self::offsets::{Commit, OffsetCommit, PartitionResults, TopicOffsets};
+pub use self::offsets::{Commit, OffsetCommit, PartitionResults, TopicOffsets, Withheld};
 pub use self::record::Committed;
 pub use load::Loader;
 pub use session::Heartbeat;

@@ -1,7 +1,7 @@
 //! Committing, fetching and deleting offsets.
 //!
 //! Requests name topics, and offsets are kept by topic id. So those of a deleted topic vanish with
-//! its name, and never apply to its successor.
+//! its name, never apply to its successor, and are back if it is restored.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,6 +44,19 @@ pub struct OffsetCommit {
 pub struct TopicOffsets {
     pub id: TopicId,
     pub partitions: BTreeMap<u32, Committed>,
+}
+
+/// Each of these partitions in each of these topics.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Withheld {
+    pub topics: BTreeSet<String>,
+    pub partitions: BTreeSet<u32>,
+}
+
+impl Withheld {
+    pub fn contains(&self, topic: &str, partition: u32) -> bool {
+        self.partitions.contains(&partition) && self.topics.contains(topic)
+    }
 }
 
 impl Coordinator {
@@ -116,6 +129,33 @@ impl Coordinator {
             Some((name, TopicOffsets { id, partitions }))
         };
         topics.into_iter().filter_map(of_topic).collect()
+    }
+
+    /// The partitions of soft-deleted topics in which the group has offsets. [`offsets`](Self::offsets) leaves them out.
+    pub fn restorable_offsets(&self, group: &str, image: &Image) -> BTreeSet<PartitionId> {
+        let offsets =
+            self.groups.get(group).filter(|_| image.restorable().len() > 0).map(|group| &group.offsets);
+        offsets
+            .into_iter()
+            .flat_map(|offsets| offsets.keys())
+            .filter(|id| image.is_restorable(id.topic))
+            .copied()
+            .collect()
+    }
+
+    /// Of those `topics` that do not exist, the partitions in which a restore may give the group an offset, under any
+    /// name. It may have done so already, in metadata that is newer than `image`. A consumer that was told that there
+    /// is no offset would reset its position, so it must ask again.
+    pub fn withheld(&self, group: &str, topics: &[String], image: &Image) -> Withheld {
+        let topics: BTreeSet<_> =
+            topics.iter().filter(|name| image.topic_named(name).is_none()).cloned().collect();
+        if topics.is_empty() {
+            return Withheld::default();
+        }
+        Withheld {
+            topics,
+            partitions: self.restorable_offsets(group, image).iter().map(|id| id.index).collect(),
+        }
     }
 
     /// Says which offsets may go. [`Effect::Done`](super::Effect::Done) follows when they are gone.

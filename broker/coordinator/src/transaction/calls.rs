@@ -140,9 +140,9 @@ impl Coordinator {
                 format!("{} is not in an open transaction of {name:?}", image.partition_name(*stray));
             return Err(Error::new(ErrorCode::InvalidTransactionState, message));
         }
-        // So a partition that the image of this or a later coordinator lacks has been deleted.
+        // So a partition that the image of this or a later coordinator lacks has been purged.
         if let Some(unknown) =
-            new.iter().find(|id| image.partition(**id).is_none() && !image.was_deleted(id.topic))
+            new.iter().find(|id| image.partition(**id).is_none() && !image.was_purged(id.topic))
         {
             return Err(Error::new(
                 ErrorCode::Unavailable,

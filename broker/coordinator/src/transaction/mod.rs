@@ -180,6 +180,12 @@ impl StateMachine for Coordinator {
     }
 }
 
+/// Whether a partition of an ending transaction must get its marker. One of a soft-deleted topic must: without the
+/// marker its records would be aborted, and a restore would show a committed transaction in part.
+pub fn needs_marker(image: &Image, id: PartitionId) -> bool {
+    image.stored_topic(id.topic).is_some()
+}
+
 impl Coordinator {
     /// Every partition has committed the marker.
     pub fn on_marked(&mut self, name: &str, marked: TransactionResult, now: Now) {

@@ -103,6 +103,7 @@ fn type_of(kind: Kind) -> i8 {
         Kind::Size { max, .. } if max <= i32::MAX.into() => value_type::INT,
         Kind::Time { .. } | Kind::Size { .. } => value_type::LONG,
         Kind::Count { .. } | Kind::Minutes => value_type::INT,
+        Kind::Choice(["false", "true"]) => value_type::BOOLEAN,
         Kind::Choice(_) => value_type::STRING,
         Kind::List(_) => value_type::LIST,
         Kind::Ratio => value_type::DOUBLE,

@@ -217,7 +217,7 @@ async fn look_up(
         ))
     };
     let found = found.await;
-    let (code, (unstable, mut found)) = (code_of(&found), found.unwrap_or_default());
+    let (code, (unstable, (mut found, withheld))) = (code_of(&found), found.unwrap_or_default());
     let if_stable = |topic: &str, index: u32, committed| -> Lookup {
         let is_unstable = unstable.get(topic).is_some_and(|all| all.contains(&index));
         if is_unstable { Err(ResponseError::UnstableOffsetCommit.code()) } else { Ok(committed) }
@@ -246,6 +246,12 @@ async fn look_up(
         };
         let mut take = |index: u32| {
             let Resolved { name, id } = readable.as_ref().map_err(|code| *code)?;
+            // Consumers that ask for stable offsets retry the first, and some treat the second as fatal.
+            match (withheld.contains(name, index), only_stable) {
+                (true, true) => return Err(ResponseError::UnstableOffsetCommit.code()),
+                (true, false) => return Err(ResponseError::UnknownTopicOrPartition.code()),
+                (false, _) => {}
+            }
             let offsets = found.get_mut(name).filter(|offsets| id.is_none_or(|id| id == offsets.id));
             if_stable(name, index, offsets.and_then(|offsets| offsets.partitions.remove(&index)))
         };

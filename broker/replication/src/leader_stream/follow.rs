@@ -49,7 +49,7 @@ impl LeaderStreams {
         let leader = led.get_mut(id).filter(|leader| leader.epoch == epoch);
         let Some(follower) = leader.and_then(|leader| leader.follower_mut(from)) else {
             // A follower that is behind follows again when it reads the change.
-            let is_behind = host.image.was_deleted(id.topic)
+            let is_behind = host.image.was_purged(id.topic)
                 || host.image.partition(id).is_some_and(|(_, partition)| partition.leader_epoch > epoch);
             if !is_behind {
                 self.parked.insert((id, stream_id), follow);

@@ -3,6 +3,7 @@
 use raftline_metadata::{Settings, Topic};
 use raftline_proto::batch::{Header, ProducerStamp, ValidBatch, Writer};
 use raftline_proto::internal::TopicDeletion;
+use raftline_proto::v1::Usage;
 use raftline_proto::{Error, LeaderEpoch, Now, Offset, PartitionId};
 use raftline_storage::{Log, Read, Sequence, Transaction};
 
@@ -157,6 +158,12 @@ impl Replicas {
         self.is_hosted(id).then(|| self.logs().get(id)).ok_or_else(|| self.host.not_leading(id))
     }
 
+    /// Where a partition that this broker leads starts and ends, and its size.
+    pub fn usage(&self, id: PartitionId) -> Result<Usage, Error> {
+        let (end, log) = (self.reader().committed_end(id)?, self.logs().get(id));
+        Ok(Usage { start_offset: log.start().0, end_offset: end.0, bytes: log.size() })
+    }
+
     /// Asks the followers to confirm that this broker still leads.
     pub fn probe(&mut self, id: PartitionId) -> Result<Probe, Error> {
         self.as_leader(id, Probe::send)
@@ -254,6 +261,7 @@ impl Replicas {
         guard: Option<VerificationGuard>,
         now: Now,
     ) -> Result<(Offset, Offset), Error> {
+        self.host.check_not_deleted(id)?;
         let leader = self.led.get_mut(id).ok_or_else(|| self.host.not_leading(id))?;
         let mut led = LeaderLog { id, leader, host: &mut self.host, streams: &mut self.leader_streams };
         produce::append(&mut led, batch, acks, guard, &mut self.refusals, now)

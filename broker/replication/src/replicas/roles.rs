@@ -163,6 +163,10 @@ impl Replicas {
             let was_replica = old.map(|role| self.end_role(id, role)).is_some();
             self.discard_log(id, was_replica);
         }
+        // The fetches that wait must hear of the deletion.
+        if self.host.image.is_restorable(id.topic) && self.led.get(id).is_some() {
+            self.host.effects.push(Effect::Changed(id));
+        }
         self.retry_parked(id, now);
         self.advance_high_watermark(id, now);
     }
@@ -251,7 +255,7 @@ impl Replicas {
         // Recovered metadata may never have known of this copy, which may be the only one.
         let moved_away =
             self.host.image.partition(id).is_some() && (was_replica || !self.host.predates_recovery(id));
-        if self.host.image.was_deleted(id.topic) || moved_away {
+        if self.host.image.was_purged(id.topic) || moved_away {
             self.host.logs.delete(id);
         } else {
             self.host.logs.set_aside(id);

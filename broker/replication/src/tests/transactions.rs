@@ -1,9 +1,10 @@
+use raftline_metadata::{Record, SoftDeletion};
 use raftline_proto::batch::{Marker, ProducerStamp, ValidBatch, Writer, set_transactional};
-use raftline_proto::{ErrorCode, Offset, ProducerId};
+use raftline_proto::{ErrorCode, LeaderEpoch, Offset, ProducerId};
 
 use super::cleanup::{COMPACTED, SEVERAL_PASSES};
 use super::rig::*;
-use crate::{Acks, Ticket, TransactionResult, VerificationGuard};
+use crate::{Acks, Isolation, Position, Ticket, TransactionResult, VerificationGuard};
 
 const ID: ProducerId = ProducerId(7);
 
@@ -54,6 +55,29 @@ fn readers_wait_at_an_open_transaction_until_its_marker_is_committed_and_never_s
     (1..=3).for_each(|broker| rig.start(broker));
     rig.set(&[2, 1, 3], &[]);
     assert_eq!(rig.visible(2), ["kept", "plain"]);
+}
+
+#[test]
+fn a_deleted_topic_serves_no_client_and_takes_its_marker_at_a_new_leader() {
+    let mut rig = Rig::new(&[]);
+    write(&mut rig, 1, "kept", (0, 0));
+    rig.commit(vec![Record::TopicSoftDeleted(TOPIC, SoftDeletion { unix_ms: 0, is_held: false })]);
+    let late = rig.produce(1, "late");
+    assert_eq!(rig.result(late), Some(Err(ErrorCode::UnknownTopic)));
+    let (leader, all) = (&rig.brokers[&1], Isolation::Uncommitted);
+    let errors = [
+        leader.fetch(P, Offset(0), Some(1000), all).err(),
+        leader.find_offset(P, Position::Start, all).err(),
+        leader.find_offset(P, Position::Time(0), all).err(),
+        leader.epoch_end(P, LeaderEpoch(0)).err(),
+    ];
+    assert_eq!(errors.map(|error| error.unwrap().code), [ErrorCode::UnknownTopic; 4]);
+
+    rig.set(&[2, 1, 3], &[]);
+    let [astray, marked] = [1, 2].map(|broker| end(&mut rig, broker, 1, true));
+    assert_eq!((rig.result(astray), rig.result(marked)), (Some(Err(ErrorCode::NotLeader)), Some(Ok(1))));
+    rig.commit(vec![Record::TopicRestored { id: TOPIC, name: "back".into() }]);
+    assert_eq!(rig.visible(2), ["kept"]);
 }
 
 #[test]

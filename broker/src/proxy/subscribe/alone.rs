@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_client::{Client, Consumer, ConsumerConfig, Position, Reset};
+use raftline_client::{Client, Consumer, ConsumerConfig, ErrorKind, Position, Reset};
 use raftline_proto::{Error, MetadataOffset, TopicId, TopicPattern, v1};
 use raftline_server::Caller;
 use tokio::time::{Instant, sleep_until};
@@ -112,6 +112,12 @@ impl Source for Alone {
                 else => std::future::pending().await,
             }
         };
+        // The consumer has let go of a deleted topic, which may be restored before a scan finds it gone.
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::UnknownTopic) {
+            let (image, read) = (self.node.metadata.image()?, self.consumer.assignment());
+            self.matched.retain(|&id| image.topic(id).is_some_and(|topic| read.contains_key(&*topic.name)));
+            self.scanned = None;
+        }
         outcome.or_else(|error| judge(error, by_pattern))
     }
 }

@@ -126,6 +126,16 @@ impl Member {
         }
     }
 
+    /// The reader has let go of a deleted topic. A survey would miss that if the topic is restored before it, and the
+    /// member would then hold partitions that nobody reads.
+    pub fn on_topic_deleted(&mut self, is_read: impl Fn(&TopicPartition) -> bool) {
+        let unread: BTreeSet<_> =
+            self.owned_partitions.active().into_iter().filter(|one| !is_read(one)).collect();
+        if self.owned_partitions.lose(|partition| unread.contains(partition), "its topic was deleted") {
+            self.rejoin();
+        }
+    }
+
     fn on_surveyed(&mut self, layout: &Layout, mut topics: BTreeSet<String>) {
         let id_of = |partition: &TopicPartition| layout.get(&*partition.topic).map(|(id, _)| *id);
         let replaced =

@@ -199,6 +199,17 @@ fn records_for_a_deleted_topic_fail_and_never_reach_its_successor() {
 }
 
 #[test]
+fn a_restored_topic_is_never_sent_a_stamp_that_was_used_before() {
+    for (unanswered, next) in [(0, (0, 1)), (2, (1, 0))] {
+        let (mut rig, ..) = pipeline(eager(), unanswered);
+        rig.sender.on_routes(|_| None, rig.now.uptime);
+        rig.sender.add_topic(route(&["a"]), 0);
+        rig.append(small()).unwrap();
+        assert_eq!(stamps(&rig.sent()), [next]);
+    }
+}
+
+#[test]
 fn a_full_buffer_refuses_records_and_stops_lingering() {
     let mut rig = Rig::new(ProducerConfig::new().buffer_memory(500).linger(Duration::from_secs(9)), &["a"]);
     rig.append(large()).unwrap();

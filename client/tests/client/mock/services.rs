@@ -217,7 +217,30 @@ impl topics_server::Topics for Service {
     async fn delete_topic(&self, request: Request<v1::DeleteTopicRequest>) -> Reply<v1::DeleteTopicResponse> {
         let (id, mut state) = (TopicId::from_bytes(&request.get_ref().topic_id)?, self.shared.state.lock());
         state.topics.retain(|_, topic| topic.id != id);
-        state.reply(v1::DeleteTopicResponse {})
+        state.reply(v1::DeleteTopicResponse { restorable: None })
+    }
+
+    async fn restore_topic(&self, _: Request<v1::RestoreTopicRequest>) -> Reply<v1::RestoreTopicResponse> {
+        Err(tonic::Status::unimplemented("as in release 0.1.0"))
+    }
+
+    async fn purge_topic(&self, _: Request<v1::PurgeTopicRequest>) -> Reply<v1::PurgeTopicResponse> {
+        Err(tonic::Status::unimplemented("as in release 0.1.0"))
+    }
+
+    async fn list_deleted_topics(
+        &self,
+        _: Request<v1::ListDeletedTopicsRequest>,
+    ) -> Reply<v1::ListDeletedTopicsResponse> {
+        Err(tonic::Status::unimplemented("as in release 0.1.0"))
+    }
+
+    async fn measure_topics(&self, _: Request<v1::MeasureTopicsRequest>) -> Reply<v1::MeasureTopicsResponse> {
+        Err(tonic::Status::unimplemented("as in release 0.1.0"))
+    }
+
+    async fn trim_topic(&self, _: Request<v1::TrimTopicRequest>) -> Reply<v1::TrimTopicResponse> {
+        Err(tonic::Status::unimplemented("as in release 0.1.0"))
     }
 
     async fn list_topics(&self, _: Request<v1::ListTopicsRequest>) -> Reply<v1::ListTopicsResponse> {

@@ -48,9 +48,13 @@ impl Plan {
     pub fn describe(&self, image: &Image, limit: usize) -> v1::StartMovesResponse {
         let mut layout = Layout::new(image);
         let before: Vec<_> = layout.brokers.iter().map(|broker| (broker.replicas, broker.leaders)).collect();
-        let mut told = v1::StartMovesResponse { partitions: self.moves.len() as u64, ..Default::default() };
+        let mut told = v1::StartMovesResponse::default();
         for Retarget { partition: id, from, to, .. } in &self.moves {
-            let Some((topic, state)) = image.partition(*id) else { continue };
+            let Some((topic, state)) = image.partition(*id).filter(|(topic, _)| topic.deleted.is_none())
+            else {
+                continue;
+            };
+            told.partitions += 1;
             layout.count(from, -1);
             layout.count(to, 1);
             told.copies += to.iter().filter(|id| !state.replicas.contains(id)).count() as u64;

@@ -11,6 +11,9 @@ use crate::checks::{check_minimum, check_replicas, known_broker};
 use crate::round::refuse;
 
 /// Replaces each replica on `broker`. An internal topic loses it instead if too few brokers remain.
+///
+/// The replicas of deleted topics move too, where they can, so that those can still be restored. They never stand in
+/// the way: removing the broker purges a deleted topic that is still on it.
 pub fn drain(image: &Image, broker: BrokerId) -> Result<Plan, Error> {
     known_broker(image, broker, "drain")?;
     let mut layout = Layout::new(image);
@@ -18,13 +21,15 @@ pub fn drain(image: &Image, broker: BrokerId) -> Result<Plan, Error> {
     layout.brokers[leaving].open = false;
     let remaining = image.brokers().filter(|other| !other.draining && other.id != broker).count();
     let (cause, mut plan) = (format!("drain of broker {broker}").into(), Plan::default());
-    for topic in image.topics() {
+    for topic in image.stored_topics() {
         let mut rows = layout.rows(topic.partitions_with_ids());
         let mut of_topic = layout.tally(&rows, usize::MAX);
         for row in rows.iter_mut().filter(|row| row.seats.contains(&leaving)) {
             let action = || format!("cannot drain broker {broker} of {}", image.partition_name(row.id));
             let to = layout.best_newcomer(&row.seats, Some(leaving), &of_topic);
-            if to.is_none() && topic.is_internal() && (1..row.seats.len()).contains(&remaining) {
+            if to.is_none() && topic.deleted.is_some() {
+                continue;
+            } else if to.is_none() && topic.is_internal() && (1..row.seats.len()).contains(&remaining) {
                 check_minimum(&action(), &topic.settings, row.seats.len(), row.seats.len() - 1)?;
             } else if to.is_none() {
                 return too_few(&layout, &action(), topic, row);
@@ -55,7 +60,7 @@ fn too_few(layout: &Layout, action: &str, topic: &Topic, row: &Row) -> Result<Pl
 pub fn undo_drain(image: &Image, broker: BrokerId) -> Result<Plan, Error> {
     known_broker(image, broker, "undo the drain of")?;
     let is_draining = |id: &BrokerId| image.broker(*id).is_some_and(|broker| broker.draining);
-    let moves = image.moving().filter_map(|id| {
+    let moves = image.stored_moving().filter_map(|id| {
         let (_, state) = image.partition(id)?;
         let mut leaving = state.origin().iter().filter(|id| is_draining(id) && !state.target().contains(id));
         (leaving.next() == Some(&broker) && leaving.next().is_none()).then(|| cancellation(id, state))?

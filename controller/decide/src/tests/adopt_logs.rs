@@ -19,7 +19,7 @@ fn recovered() -> Cluster {
     cluster
 }
 
-fn recover(cluster: &mut Cluster) {
+pub(super) fn recover(cluster: &mut Cluster) {
     let plan = planned(cluster, None).unwrap();
     let entry = Entry { unix_ms: 0, decided_on: cluster.image.offset(), changes: plan.changes };
     assert!(cluster.image.apply(plan.offset, &entry, &mut Delta::default()).unwrap());

@@ -23,7 +23,7 @@ fn the_first_record_founds_the_cluster_and_no_later_controller_does() {
 #[test]
 fn the_entry_of_a_deposed_controller_changes_nothing() {
     let mut cluster = Cluster::with_partition(&[]);
-    cluster.submit(Command::DeleteTopic { name: "t".into(), id: None });
+    cluster.submit(Command::DeleteTopic(DeleteTopic { name: "t".into(), id: None, purge: false }));
     let late = cluster.decider.decide(&cluster.image, cluster.now).unwrap().entry.unwrap();
     cluster.fail_over();
     cluster.settle();

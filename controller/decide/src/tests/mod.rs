@@ -4,6 +4,7 @@ mod adopt_logs;
 mod ailments;
 mod brokers;
 mod claimants;
+mod deletions;
 mod elections;
 mod growth;
 mod invariants;

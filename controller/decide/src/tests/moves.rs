@@ -98,7 +98,7 @@ fn a_move_adds_then_waits_then_hands_over_and_removes_under_any_controller() {
     assert_eq!(cluster.replicas().len(), 5);
     cluster.report_isr(&[1, 2, 3, 4, 5]);
     assert_eq!((cluster.replicas(), cluster.state()), (vec![4, 2, 5], "leader 4, isr [2, 4, 5]".into()));
-    assert_eq!((cluster.last_cause(), cluster.image.moving().len()), ("reassignment in topic t", 0));
+    assert_eq!((cluster.last_cause(), cluster.image.moving().count()), ("reassignment in topic t", 0));
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn a_draining_broker_gets_no_replica_through_a_restart_until_the_drain_is_undone
     assert_eq!(cluster.image.hosted_count(BrokerId(1)), 1);
     cluster.operate(Operation::Move(plan::undo_drain(&cluster.image, BrokerId(1)).unwrap())).unwrap();
     cluster.operate(Operation::SetDraining { broker: BrokerId(1), draining: false }).unwrap();
-    assert_eq!((cluster.replicas()[0], cluster.image.moving().len()), (1, 0));
+    assert_eq!((cluster.replicas()[0], cluster.image.moving().count()), (1, 0));
     cluster.create("three", 1, 3, &[]).unwrap();
 }
 
@@ -270,7 +270,7 @@ fn users_cannot_harm_the_offsets_topic() {
     assert!(cluster.image.topic_named(OFFSETS_TOPIC).unwrap().settings.compacts);
     let alter = |change| Command::AlterTopic(AlterTopic { name: OFFSETS_TOPIC.into(), ..change });
     let harms = [
-        Command::DeleteTopic { name: OFFSETS_TOPIC.into(), id: None },
+        Command::DeleteTopic(DeleteTopic { name: OFFSETS_TOPIC.into(), id: None, purge: false }),
         alter(AlterTopic { partitions: Some(51), ..Default::default() }),
         alter(AlterTopic { set: settings(&[("cleanup.policy", "compact,delete")]), ..Default::default() }),
         alter(AlterTopic { reset: vec!["cleanup.policy".into()], ..Default::default() }),

@@ -13,7 +13,7 @@ impl Cluster {
         let copies = plan.describe(&self.image, 0).copies;
         self.operate(Operation::Move(plan)).unwrap();
         self.catch_up();
-        assert_eq!(self.image.moving().len(), 0);
+        assert_eq!(self.image.moving().count(), 0);
         assert_eq!(plan::rebalance(&self.image), plan::Plan::default(), "a second rebalance has work to do");
         copies
     }

@@ -131,7 +131,7 @@ fn a_repeated_creation_or_deletion_is_harmless() {
     let create = Command::CreateTopic(cluster.creation("t", 2, 3, &[]));
     assert_eq!(cluster.ask(create.clone()).unwrap(), cluster.ask(create.clone()).unwrap());
     assert_eq!(cluster.create("t", 2, 3, &[]).unwrap_err().code, ErrorCode::TopicExists);
-    let delete = Command::DeleteTopic { name: "t".into(), id: Some(FIRST.topic) };
+    let delete = Command::DeleteTopic(DeleteTopic { name: "t".into(), id: Some(FIRST.topic), purge: false });
     cluster.ask(delete.clone()).unwrap();
     assert_eq!(cluster.ask(create).unwrap_err().code, ErrorCode::InvalidRequest);
     cluster.create("t", 1, 3, &[]).unwrap();

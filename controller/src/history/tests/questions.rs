@@ -209,6 +209,25 @@ async fn a_story_runs_through_deletion_and_recreation() {
 }
 
 #[tokio::test]
+async fn a_story_tells_of_a_soft_deletion_and_of_the_way_back() {
+    let (mut script, id) = (Script::new(), TopicId::from_u128(1));
+    let mark = raftline_metadata::SoftDeletion { unix_ms: 0, is_held: false };
+    script.push("delete", vec![Record::TopicSoftDeleted(id, mark)]);
+    let gone = script.archive().await.explain(&about("t", None, None)).unwrap();
+    assert_eq!(told(&gone).last().unwrap(), "deleted: delete");
+    assert!(gone.verdict.unwrap().advice[0].contains("raftline topic restore t"));
+    script.push("restore", vec![Record::TopicRestored { id, name: "t".into() }]);
+    let archive = script.archive().await;
+    let back = told(&archive.explain(&about("t", Some(0), None)).unwrap());
+    assert!(
+        back[1] == "deleted: delete" && back[2].starts_with("restored, replicas 103,101,102, leader 103"),
+        "{back:?}"
+    );
+    let broker = told(&archive.explain(&about("", None, Some(101))).unwrap());
+    assert!(!broker.concat().contains("drops"), "{broker:?}");
+}
+
+#[tokio::test]
 async fn a_story_says_what_it_lacks() {
     let entries = Script::new().churn(10).entries;
     let archive =

@@ -94,6 +94,25 @@ fn offsets_of_a_deleted_topic_never_apply_to_its_successor_and_are_cleaned_up() 
 }
 
 #[test]
+fn offsets_of_a_soft_deleted_topic_are_withheld_and_outlast_their_retention_until_it_is_restored() {
+    let (mut rig, id) = (Rig::new(), TopicId::from_u128(1));
+    rig.reset(5);
+    rig.change(&[Record::TopicSoftDeleted(
+        id,
+        raftline_metadata::SoftDeletion { unix_ms: 0, is_held: false },
+    )]);
+    let withheld =
+        |rig: &Rig, topic: &str| rig.core.withheld("g", &[topic.into()], &rig.image).contains(topic, 0);
+    assert_eq!((rig.offset(), withheld(&rig, "t")), (None, true));
+    rig.wait(8 * DAY);
+    rig.fail_over();
+    rig.create_topic("t", 2, 4);
+    assert_eq!((rig.offset(), withheld(&rig, "t"), withheld(&rig, "old")), (None, false, true));
+    rig.change(&[Record::TopicRestored { id, name: "old".into() }]);
+    assert_eq!(rig.core.offsets("g", None, &rig.image)["old"].partitions[&0].offset, 5);
+}
+
+#[test]
 fn offsets_of_a_subscribed_topic_expire_only_a_week_after_the_last_member() {
     let mut rig = Rig::new();
     let [a] = rig.form(["a"]);

@@ -1,17 +1,22 @@
-//! `raftline topic`: create, list, describe, alter and delete.
+//! `raftline topic`: create, list, describe, alter, trim, delete and restore.
 
-use raftline_client::{NewTopic, Topic, TopicChange, TopicSummary};
+mod delete;
+mod restore;
+mod show;
+mod trim;
+
+use raftline_client::{ErrorKind, NewTopic, TopicChange, TopicSummary};
 use raftline_metadata::settings;
 use raftline_proto::v1;
 use raftline_proto::v1::start_moves_request::Goal;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::cluster::moves::{self, MoveFlags};
 use crate::connection::ClientFlags;
 use crate::deletion;
 use crate::failure::{Failure, Result};
 use crate::flags::{self, key_value};
-use crate::output::{Output, count, id_list, or_dash};
+use crate::output::{Output, count};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -28,11 +33,17 @@ pub enum Command {
         /// A setting, like retention.ms=2d. --help lists them
         #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
         set: Vec<(String, String)>,
+        /// Succeed if the topic exists, and leave it as it is
+        #[arg(long)]
+        if_not_exists: bool,
         #[command(flatten)]
         client: ClientFlags,
     },
-    /// List the topics
+    /// List the topics, with their sizes and offsets
     List {
+        /// List the deleted topics that can still be restored
+        #[arg(long)]
+        deleted: bool,
         #[command(flatten)]
         client: ClientFlags,
     },
@@ -69,12 +80,12 @@ pub enum Command {
         #[command(flatten)]
         client: ClientFlags,
     },
-    /// Delete a topic and all of its records
-    Delete {
-        name: String,
-        #[command(flatten)]
-        client: ClientFlags,
-    },
+    /// Delete a topic's oldest records for good
+    Trim(trim::Args),
+    /// Delete a topic. It can be restored for a while
+    Delete(delete::Args),
+    /// Bring a deleted topic back, with its settings and its groups' offsets
+    Restore(restore::Args),
 }
 
 fn settings_help() -> String {
@@ -86,13 +97,13 @@ fn settings_help() -> String {
 
 pub async fn run(command: Command, out: &mut Output) -> Result {
     match command {
-        Command::Create { name, partitions, replicas, set, client } => {
+        Command::Create { name, partitions, replicas, set, if_not_exists, client } => {
             let topic = flags::settings(set)?
                 .into_iter()
-                .fold(NewTopic::new(name), |topic, (key, value)| topic.set(key, value));
+                .fold(NewTopic::new(&name), |topic, (key, value)| topic.set(key, value));
             let topic = partitions.into_iter().fold(topic, NewTopic::partitions);
             let topic = replicas.into_iter().fold(topic, NewTopic::replicas);
-            changed(out, &client, "created", &client.admin().await?.create_topic(topic).await?)
+            create(out, &client, &name, topic, if_not_exists).await
         }
         Command::Alter { name: topic, replicas: Some(replicas), flags, client, .. } => {
             moves::run(Goal::ReplicaCount(v1::ReplicaCount { topic, replicas }), &flags, &client, out).await
@@ -123,20 +134,39 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
             }
             changed(out, &client, "altered", &client.admin().await?.alter_topic(&name, change).await?)
         }
-        Command::Delete { name, client } => {
-            client.admin().await?.delete_topic(&name).await?;
-            if client.json {
-                out.json(&json!({ "name": name }))
-            } else {
-                out.line(format!("deleted topic {name}"))
-            }
-        }
-        Command::List { client } => list(out, &client, &client.admin().await?.list_topics().await?),
-        Command::Describe { name, client } => {
-            let topic = client.admin().await?.describe_topic(&name).await?;
-            if client.json { out.json(&topic_json(&topic)) } else { describe(out, &topic) }
-        }
+        Command::Trim(args) => trim::run(args, out).await,
+        Command::Delete(args) => delete::run(args, out).await,
+        Command::Restore(args) => restore::run(args, out).await,
+        Command::List { deleted: true, client } => restore::list(out, &client).await,
+        Command::List { deleted: false, client } => show::list(out, &client).await,
+        Command::Describe { name, client } => show::describe(out, &client, &name).await,
     }
+}
+
+async fn create(
+    out: &mut Output,
+    client: &ClientFlags,
+    name: &str,
+    topic: NewTopic,
+    if_not_exists: bool,
+) -> Result {
+    let admin = client.admin().await?;
+    let created = match admin.create_topic(topic).await {
+        Err(error) if if_not_exists && error.kind() == ErrorKind::TopicExists => None,
+        outcome => Some(outcome?),
+    };
+    if !client.json {
+        return match &created {
+            Some(topic) => changed(out, client, "created", topic),
+            None => out.line(format!("topic {name} exists already, and was left as it is")),
+        };
+    }
+    // The right to create a topic does not include that to describe it.
+    let existing = if created.is_none() { admin.list_topics().await? } else { Vec::new() };
+    let topic = created.as_ref().or(existing.iter().find(|topic| topic.name == name));
+    let mut json = topic.map_or_else(|| json!({ "name": name }), summary_json);
+    json["created"] = json!(created.is_some());
+    out.json(&json)
 }
 
 /// With a `plan` it is a dry run.
@@ -168,43 +198,6 @@ fn changed(out: &mut Output, client: &ClientFlags, verb: &str, topic: &TopicSumm
     out.line(format!("{verb} topic {}: {partitions}, {replicas}", topic.name))
 }
 
-fn list(out: &mut Output, client: &ClientFlags, topics: &[TopicSummary]) -> Result {
-    if client.json {
-        return out.json(&json!({ "topics": topics.iter().map(summary_json).collect::<Value>() }));
-    }
-    let row = |topic: &TopicSummary| {
-        [
-            topic.name.clone(),
-            topic.partitions.to_string(),
-            topic.replicas.to_string(),
-            topic.offline_partitions.to_string(),
-            topic.under_replicated_partitions.to_string(),
-        ]
-    };
-    out.table(["TOPIC", "PARTITIONS", "REPLICAS", "OFFLINE", "UNDER-REPLICATED"], topics.iter().map(row))
-}
-
-fn describe(out: &mut Output, topic: &Topic) -> Result {
-    out.line(format!("topic {} (id {})", topic.name, topic.id))?;
-    out.end_line()?;
-    let settings =
-        topic.settings.iter().map(|it| [it.name.clone(), it.display.clone(), it.source.to_string()]);
-    out.table(["SETTING", "VALUE", "FROM"], settings)?;
-    out.end_line()?;
-    let partitions = topic.partitions.iter().map(|partition| {
-        [
-            partition.partition.to_string(),
-            or_dash(partition.leader),
-            partition.leader_epoch.to_string(),
-            id_list(&partition.replicas),
-            id_list(&partition.isr),
-            id_list(&partition.eligible),
-            id_list(&partition.target),
-        ]
-    });
-    out.table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN-SYNC", "ELIGIBLE", "MOVING-TO"], partitions)
-}
-
 fn summary_json(topic: &TopicSummary) -> Value {
     json!({
         "name": topic.name,
@@ -214,26 +207,4 @@ fn summary_json(topic: &TopicSummary) -> Value {
         "offline_partitions": topic.offline_partitions,
         "under_replicated_partitions": topic.under_replicated_partitions,
     })
-}
-
-fn topic_json(topic: &Topic) -> Value {
-    let settings: Map<_, _> =
-        topic.settings.iter().map(|setting| (setting.name.clone(), setting.value.as_str().into())).collect();
-    let sources: Map<_, _> = topic
-        .settings
-        .iter()
-        .map(|setting| (setting.name.clone(), setting.source.to_string().into()))
-        .collect();
-    let partitions = topic.partitions.iter().map(|partition| {
-        json!({
-            "partition": partition.partition,
-            "leader": partition.leader,
-            "leader_epoch": partition.leader_epoch,
-            "replicas": partition.replicas,
-            "isr": partition.isr,
-            "eligible": partition.eligible,
-            "target": (!partition.target.is_empty()).then_some(&partition.target),
-        })
-    });
-    json!({ "name": topic.name, "id": topic.id, "settings": settings, "sources": sources, "partitions": partitions.collect::<Value>() })
 }
