@@ -113,10 +113,21 @@ impl World {
         }
         let members: BTreeSet<_> = group.members.iter().map(|one| &one.member.id).collect();
         let image = &self.quorum.image;
+        // What a classic member has under a name belongs to the topic that has the name now. So it has nothing of the
+        // first topic of that name, if that was deleted or has come back under another.
+        let is_read_by = |one: &Consumer, id: &PartitionId| {
+            let first_name = self.names.0.iter().find(|(_, first)| **first == id.topic).map(|(name, _)| name);
+            image.topic(id.topic).is_some_and(|topic| {
+                !one.is_classic() || first_name.is_some_and(|name| **name == *topic.name)
+            })
+        };
         for (index, other) in self.consumers.iter().enumerate() {
             if index != taker && members.contains(&other.who.id) && other.is_accounted_for() {
-                let shared =
-                    told.iter().find(|id| other.held.contains_key(id) && image.topic(id.topic).is_some());
+                let shared = told.iter().find(|id| {
+                    other.held.contains_key(id)
+                        && is_read_by(other, id)
+                        && is_read_by(&self.consumers[taker], id)
+                });
                 if let Some(name) = shared.map(|&id| image.partition_name(id)) {
                     panic!("{name} is given to consumer {taker}, and consumer {index} has not let go of it");
                 }
