@@ -1,6 +1,6 @@
 //! `raftline consume --key`, `--text`, `--match` and `--header`: the brokers search, and only the matches come here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
@@ -10,7 +10,7 @@ use raftline_client::{ConsumerRecord, Query};
 use raftline_proto::units::format_size;
 
 use super::{Args, print};
-use crate::failure::Result;
+use crate::failure::{Result, warn};
 use crate::output::{Output, count};
 
 #[derive(Debug, clap::Args)]
@@ -57,22 +57,21 @@ pub async fn run(args: &Args, out: &mut Output) -> Result {
         ProgressStyle::with_template("{prefix} {wide_bar} {percent}%  {msg}").expect("the template is valid");
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     let (mut left, mut matched, mut searched) = (args.max.unwrap_or(u64::MAX), 0, 0);
-    let mut newest = BTreeMap::<_, ConsumerRecord>::new();
+    let mut newest = BTreeMap::<_, VecDeque<_>>::new();
     for topic in &args.topics {
-        let (mut search, mut bytes) = (client.search(query(args, topic)), 0);
+        let (mut search, mut bytes, mut omitted) = (client.search(query(args, topic)), 0, (0, 0));
         bar.set_prefix(topic.clone());
         while left > 0
             && let Some(matches) = search.next().await?
         {
             (matched, bytes) = (matched + matches.records.len() as u64, matches.searched_bytes);
+            omitted = (matches.held_offsets, matches.deleted_offsets);
             if let Some(last) = args.last {
                 for record in matches.records {
-                    newest.insert(
-                        (record.timestamp, record.topic.clone(), record.partition, record.offset),
-                        record,
-                    );
-                    if newest.len() > last as usize {
-                        newest.pop_first();
+                    let kept = newest.entry((record.topic.clone(), record.partition)).or_default();
+                    kept.push_back(record);
+                    if kept.len() > last as usize {
+                        kept.pop_front();
                     }
                 }
             } else if !matches.records.is_empty() {
@@ -87,11 +86,39 @@ pub async fn run(args: &Args, out: &mut Output) -> Result {
             bar.set_message(format!("{} in {}", count(matched, "record"), format_size(searched + bytes)));
         }
         searched += bytes;
+        bar.suspend(|| warn_of(topic, omitted));
     }
     let is_shown = !bar.is_hidden();
     drop(bar);
     if is_shown && matched == 0 && left > 0 {
         eprintln!("no record matches, in {}", format_size(searched));
     }
-    newest.into_values().take(left as usize).try_for_each(|record| print(out, args, record))
+    let records = merged(newest.into_values());
+    let older = records.len().saturating_sub(args.last.unwrap_or(0) as usize);
+    records.into_iter().skip(older).take(left as usize).try_for_each(|record| print(out, args, record))
+}
+
+fn warn_of(topic: &str, (held, deleted): (u64, u64)) {
+    if held > 0 {
+        let offsets = count(held, "offset");
+        warn(&format!(
+            "not searched in {topic}: {offsets} from an open transaction on; --read-uncommitted includes those"
+        ));
+    }
+    if deleted > 0 {
+        warn(&format!("not searched in {topic}: {} deleted during the search", count(deleted, "offset")));
+    }
+}
+
+/// By time, as for `--last` alone: a record counts as no newer than any that follows it in its partition.
+fn merged(partitions: impl Iterator<Item = VecDeque<ConsumerRecord>>) -> Vec<ConsumerRecord> {
+    let mut ranked = BTreeMap::new();
+    for (place, records) in partitions.enumerate() {
+        let mut time = i64::MAX;
+        for record in records.into_iter().rev() {
+            time = time.min(record.timestamp);
+            ranked.insert((time, place, record.offset), record);
+        }
+    }
+    ranked.into_values().collect()
 }

@@ -74,6 +74,15 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
         return out.json(&json!({ "name": name, "id": topic.id, "kept_until": until.and_then(utc_time) }));
     }
     out.line(format!("deleted topic {name}"))?;
+    if args.purge {
+        out.line("it is erased, and cannot be restored")?;
+        if let earlier @ 1.. = find(&admin, name, None).await.map_or(0, |topics| topics.len() as u64) {
+            let earlier = count(earlier, "deleted topic");
+            out.line(format!(
+                "the disks still hold {earlier} of that name; run this again to erase that too"
+            ))?;
+        }
+    }
     until.map(local_time).into_iter().try_for_each(|until| {
         out.line(format!(
             "`raftline topic restore {name}` brings it back until {until}, unless a disk needs the room"

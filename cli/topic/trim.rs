@@ -30,7 +30,9 @@ pub struct Args {
 
 pub async fn run(Args { name, before, partition, dry_run, yes, client }: Args, out: &mut Output) -> Result {
     let admin = client.admin().await?;
-    let trim = partition.into_iter().fold(Trim::before(before.into()), Trim::partition);
+    // The id is that of the topic that is shown, whatever happens during the question.
+    let trim = Trim::before(before.into()).id(admin.describe_topic(&name).await?.id);
+    let trim = partition.into_iter().fold(trim, Trim::partition);
     if !dry_run && !yes && prompt::has_a_person() {
         let plan = admin.trim_topic(&name, trim.clone().dry_run(true)).await?;
         check(&name, &plan)?;

@@ -95,6 +95,10 @@ pub struct Matches {
     pub total_offsets: u64,
     /// The bytes that have been searched, as stored.
     pub searched_bytes: u64,
+    /// The offsets that are left out, because they come from an open transaction on.
+    pub held_offsets: u64,
+    /// The offsets that were deleted before the search got to them.
+    pub deleted_offsets: u64,
 }
 
 /// A search of one topic. Made by [`Client::search`](crate::Client::search), and stopped by dropping it.
@@ -168,7 +172,14 @@ impl Search {
         {
             self.stalled_for = Duration::ZERO;
         }
-        let v1::SearchProgress { searched_offsets, total_offsets, searched_bytes } = self.progress;
+        let v1::SearchProgress {
+            searched_offsets,
+            total_offsets,
+            searched_bytes,
+            held_offsets,
+            deleted_offsets,
+            ..
+        } = self.progress;
         (self.request.resume, self.is_done) = (response.resume, response.done);
         let topic: Arc<str> = self.request.topic.as_str().into();
         let records = response.records.into_iter().map(|record| ConsumerRecord {
@@ -184,6 +195,13 @@ impl Search {
                 .map(|it| Header { key: it.name.into(), value: it.value })
                 .collect(),
         });
-        Matches { records: records.collect(), searched_offsets, total_offsets, searched_bytes }
+        Matches {
+            records: records.collect(),
+            searched_offsets,
+            total_offsets,
+            searched_bytes,
+            held_offsets,
+            deleted_offsets,
+        }
     }
 }

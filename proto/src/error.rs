@@ -40,7 +40,8 @@ impl Error {
 
     pub fn unknown_topic(name: &str) -> Self {
         Self::new(ErrorCode::UnknownTopic, format!("topic {name:?} does not exist"))
-            .with_help("see the topics with `raftline topic list`, or make one with `raftline topic create`")
+            .with_help("see the topics with `raftline topic list`; `raftline topic restore` brings a deleted one back, and \
+             `raftline topic create` makes one")
     }
 
     /// Whether the same request may succeed later, or at another node.

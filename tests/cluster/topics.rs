@@ -1,5 +1,6 @@
 //! The sizes and offsets of topics, `topic trim` and `topic create --if-not-exists`.
 
+use raftline_client::{Client, Position, Trim};
 use serde_json::{Value, json};
 
 use raftline_testing::Node::{Broker, Controller};
@@ -85,4 +86,17 @@ fn a_creation_if_not_exists_leaves_an_existing_topic_as_it_is() {
     assert!(create("").text().contains("exists already"));
     assert_eq!(cluster.read_all("t"), b"line 0\n");
     cluster.run("topic create u --if-not-exists --replicas 3").fails_with(&["3 replicas"]);
+}
+
+#[tokio::test]
+async fn a_trim_spares_a_topic_that_has_taken_the_name() {
+    let cluster = Cluster::start(1, 1);
+    cluster.run("topic create t").ok();
+    let admin = Client::connect(cluster.address(Broker(101))).await.unwrap().admin();
+    let trim = Trim::before(Position::Offset(1)).id(admin.describe_topic("t").await.unwrap().id);
+    cluster.run("topic delete t").ok();
+    cluster.run("topic create t").ok();
+    cluster.run_with("produce t", "new\n").ok();
+    assert!(admin.trim_topic("t", trim).await.is_err());
+    assert_eq!(cluster.read_all("t"), b"new\n");
 }

@@ -24,8 +24,8 @@ import { query } from "./route.js";
  * @typedef {{partition: number, offset: number, unix_ms: number, key: ?Content, value: ?Content}} BriefRecord
  * @typedef {{name: string, value: string, source: string}} Setting
  * @typedef {{partition: number, bounds: ?{start: number, stable: number, end: number}}} Bounded
- * @typedef {{topic_id: string, records: BriefRecord[], progress: ?{searched: number, total: number, bytes: number},
- *   resume: string, done: boolean}} SearchStep
+ * @typedef {Record<"searched" | "total" | "bytes" | "held" | "deleted" | "waiting", number>} SearchProgress
+ * @typedef {{topic_id: string, records: BriefRecord[], progress: ?SearchProgress, resume: string, done: boolean}} SearchStep
  * @typedef {{exact: ?number, at_least: number}} Lag
  * @typedef {{offset: number, unix_ms: number, cause: string, kind: string, count: number, examples: string[]}} Change
  *

@@ -69,6 +69,7 @@ export function searchPanel(topic, pageSignal) {
       problem,
       failure &&
         h("p", "caution bad", prose([failure.message, failure.help ?? []].flat().map(capital).join(". "))),
+      omissions(progress).map((text) => h("p", "caution", text)),
       matches > KEPT && note(`These are the last ${number(KEPT)} matches.`),
       now === "done" && matches === 0 && empty("No record matches"),
     );
@@ -160,6 +161,16 @@ export function searchPanel(topic, pageSignal) {
       return Boolean(address);
     },
   };
+}
+
+/** What a search has not looked at. @param {?import("./api.js").SearchProgress} [progress] */
+function omissions(progress) {
+  const { held = 0, deleted = 0, waiting = 0 } = progress ?? {};
+  return [
+    held ? `Not searched: ${count(held, "offset")} from an open transaction on.` : [],
+    deleted ? `Not searched: ${count(deleted, "offset")} deleted during the search.` : [],
+    waiting ? `Not searched yet: ${count(waiting, "partition")} with no leader that answers.` : [],
+  ].flat();
 }
 
 /** @param {Parameters} parameters @returns {Parameters} */

@@ -96,7 +96,7 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorCode::InvalidRequest, message)
 }
 
-fn no_such_partition(index: u32, count: u32) -> Error {
+pub(crate) fn no_such_partition(index: u32, count: u32) -> Error {
     let message = format!("the topic has no partition {index}: it has {count}, numbered from 0");
     Error::new(ErrorCode::UnknownPartition, message)
 }

@@ -173,7 +173,7 @@ impl Proxy {
         known
     }
 
-    pub(super) async fn offsets(
+    pub(crate) async fn offsets(
         &self,
         ids: &[PartitionId],
         position: offset_query::Position,

@@ -61,6 +61,7 @@ impl Scanner {
             let id = PartitionId::from_wire(&request.topic_id, range.partition)?;
             step.answer.ranges.push(ScannedRange { records: Vec::new(), next_offset: range.from });
             while range.from < range.until {
+                let from = range.from;
                 let room = request.max_bytes.saturating_sub(step.answer.read_bytes) as usize;
                 let batches = match self.read(id, &mut range, room.min(BYTES_PER_TURN), isolation).await {
                     Ok(batches) => batches,
@@ -70,8 +71,12 @@ impl Scanner {
                     // The next step begins here, and reports the error if it lasts.
                     Err(_) => return Ok(step.answer),
                 };
+                step.answer.deleted_offsets += range.from - from;
+                if batches.is_none() {
+                    range.from = range.until;
+                }
                 let before = step.answer.read_bytes;
-                (step, range) = self.in_turn(move || step.search(batches, range)).await?;
+                (step, range) = self.in_turn(move || step.search(batches.unwrap_or_default(), range)).await?;
                 self.metrics.searched_bytes.inc_by(step.answer.read_bytes - before);
                 if step.is_over() || step.answer.read_bytes >= request.max_bytes {
                     return Ok(step.answer);
@@ -81,19 +86,23 @@ impl Scanner {
         Ok(step.answer)
     }
 
-    /// The next batches of the range. If there are none, it moves the start of the range past what is gone.
+    /// The next batches of the range, or `None` if it has no more. It moves the range's start past what has been deleted.
     async fn read(
         &self,
         id: PartitionId,
         range: &mut OffsetRange,
         max_bytes: usize,
         isolation: Isolation,
-    ) -> Result<Vec<Batch>, Error> {
+    ) -> Result<Option<Vec<Batch>>, Error> {
         self.replicas.wait_for_disk().await;
         let wanted = Wanted { id, offset: Offset(range.from), max_bytes };
         let reached = match self.reads.read_one(&wanted, Some(max_bytes), isolation).await {
-            Ok(found) if found.batches.is_empty() => found.end(isolation),
-            Ok(found) => return Ok(found.into_visible().collect()),
+            // Compaction has left nothing in the rest of the range.
+            Ok(found) if found.batches.is_empty() && found.end(isolation).0 >= range.until => {
+                return Ok(None);
+            }
+            Ok(found) if found.batches.is_empty() => Offset(range.from),
+            Ok(found) => return Ok(Some(found.into_visible().collect())),
             Err(error) if error.code == ErrorCode::OffsetOutOfRange => {
                 self.reads.find_offsets(&[(id, Position::Start)], isolation).await.remove(0)?.offset
             }
@@ -105,7 +114,7 @@ impl Scanner {
             return Err(Error::new(ErrorCode::OffsetNotAvailable, message));
         }
         range.from = reached.0.min(range.until);
-        Ok(Vec::new())
+        Ok(Some(Vec::new()))
     }
 
     async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {

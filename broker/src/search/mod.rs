@@ -5,6 +5,7 @@
 //! Rights and quotas are checked here, where the caller is known.
 
 mod plan;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,20 +16,23 @@ use futures::{FutureExt, StreamExt};
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::{Feature, Topic};
 use raftline_proto::internal::{OffsetRange, ScanRequest, ScanResponse};
-use raftline_proto::v1::position::At;
-use raftline_proto::{Error, ErrorCode, PartitionId, v1};
+use raftline_proto::{Error, PartitionId, v1};
 use raftline_rpc::internal::scanning_client::ScanningClient;
 use raftline_rpc::with_limits;
 use raftline_server::{Caller, Flow};
 use tokio::time::{Instant, sleep_until};
 
-use self::plan::Plan;
+use self::plan::{Located, Plan};
+use self::window::Window;
 use crate::api::Api;
 use crate::blocking::blocking;
 use crate::peers::{PATIENCE, leader};
+use crate::proxy::no_such_partition;
 use crate::scan::{Filter, Place};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+/// How long the other partitions wait for one whose leader does not answer.
+const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Api {
     /// `raftline.v1.Search`. The stream fails if the caller loses the right to read, or the broker stops.
@@ -42,6 +46,7 @@ impl Api {
         let (name, resume) = (request.topic.clone(), request.resume.clone());
         let search = Search {
             _place: self.node.searches.take(caller.identity.user().cloned())?,
+            window: Window::of(&request)?,
             api: self.clone(),
             caller: caller.clone(),
             query: v1::SearchRequest {
@@ -72,6 +77,7 @@ struct Search {
     api: Api,
     caller: Caller,
     topic: Topic,
+    window: Window,
     /// What the leaders need of the request.
     query: v1::SearchRequest,
     _place: Place,
@@ -79,6 +85,7 @@ struct Search {
 
 enum Event {
     Planned(Plan),
+    Located(Located),
     Scanned { lane: usize, answer: ScanResponse },
 }
 
@@ -104,7 +111,7 @@ impl Run {
         }
         run.search.caller.require(Operation::Read, Resource::Topic(&run.search.query.topic))?;
         let response = match &run.plan {
-            Some(plan) => plan.response(records),
+            Some(plan) => plan.response(&run.search.topic, records),
             None => v1::SearchResponse { resume: run.resume.clone(), ..Default::default() },
         };
         Ok(Some((response, Some(run).filter(|run| !run.is_over()))))
@@ -117,16 +124,24 @@ impl Run {
                 let lanes = 0..new.lanes();
                 (plan.insert(new), lanes, Vec::new())
             }
+            (Event::Located(located), Some(plan)) => {
+                plan.add(&self.search.topic, located);
+                let lanes = 0..plan.lanes();
+                (plan, lanes, Vec::new())
+            }
             (Event::Scanned { lane, answer }, Some(plan)) => {
                 let records = plan.take(lane, answer, self.wanted);
                 (plan, lane..lane + 1, records)
             }
-            (Event::Scanned { .. }, None) => unreachable!("steps come from the plan"),
+            (_, None) => unreachable!("steps come from the plan"),
         };
         for (lane, ranges) in
             lanes.map(|lane| (lane, plan.step(lane))).filter(|(_, ranges)| !ranges.is_empty())
         {
             self.events.push(self.search.clone().step(lane, ranges, plan.lanes()).boxed());
+        }
+        if let waiting @ [_, ..] = plan.due_to_locate() {
+            self.events.push(self.search.clone().locate(waiting.to_vec()).boxed());
         }
         self.wanted -= records.len();
         records.iter_mut().for_each(|record| record.topic.clone_from(&self.search.query.topic));
@@ -145,42 +160,27 @@ impl Search {
         if !request.resume.is_empty() {
             return Plan::resumed(&self.topic, &request.resume).map(Event::Planned);
         }
-        let [from, until] = [request.from, request.until].map(|position| position.and_then(|it| it.at));
-        let is_reversed = match (from, until) {
-            (Some(At::Offset(from)), Some(At::Offset(until))) => from > until,
-            (Some(At::UnixMs(from)), Some(At::UnixMs(until))) => from > until,
-            _ => false,
-        };
-        if is_reversed {
-            return Err(Error::new(
-                ErrorCode::InvalidRequest,
-                "the window of the search ends before it starts",
-            ));
-        }
-        let mut partitions = request.partitions;
+        let (mut partitions, count) = (request.partitions, self.topic.partitions.len() as u32);
         partitions.sort_unstable();
         partitions.dedup();
-        let (api, caller) = (&self.api, &self.caller);
-        let find = |at| {
-            let request = v1::FindOffsetsRequest {
-                topic: request.topic.clone(),
-                partitions: partitions.clone(),
-                position: Some(v1::Position { at: Some(at) }),
-                read_uncommitted: request.read_uncommitted,
-            };
-            api.proxy.find_offsets(caller, request)
-        };
-        let first = from.filter(|from| !matches!(from, At::Offset(_))).unwrap_or(At::Start(true));
-        // A record that arrived late may lie anywhere, so a time does not bring the end forward.
-        let last = until.filter(|until| matches!(until, At::Start(_))).unwrap_or(At::End(true));
-        let (starts, ends) = (find(first).await?.offsets, find(last).await?.offsets);
-        let offset = |at| if let Some(At::Offset(offset)) = at { Some(offset) } else { None };
-        let ranges = starts.into_iter().zip(ends).map(|(start, end)| OffsetRange {
-            partition: start.partition,
-            from: start.offset.max(offset(from).unwrap_or(0)),
-            until: end.offset.min(offset(until).unwrap_or(u64::MAX)),
-        });
-        Ok(Event::Planned(Plan::new(&self.topic, ranges.collect())))
+        match partitions.last() {
+            None => partitions.extend(0..count),
+            Some(&last) if last >= count => return Err(no_such_partition(last, count)),
+            Some(_) => {}
+        }
+        let (located, _) =
+            self.window.locate(&self.api.proxy, self.topic.id, &partitions, FIRST_PATIENCE).await?;
+        let mut plan = Plan::default();
+        plan.add(&self.topic, located);
+        Ok(Event::Planned(plan))
+    }
+
+    /// Fails if none of them is found.
+    async fn locate(self: Arc<Self>, partitions: Vec<u32>) -> Result<Event, Error> {
+        match self.window.locate(&self.api.proxy, self.topic.id, &partitions, PATIENCE).await? {
+            (located, Some(cause)) if located.ranges.is_empty() => Err(cause),
+            (located, _) => Ok(Event::Located(located)),
+        }
     }
 
     async fn step(

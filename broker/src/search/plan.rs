@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use bytes::Bytes;
 use prost::Message;
 use raftline_metadata::Topic;
 use raftline_proto::internal::{OffsetRange, ScanResponse, SearchPlace};
@@ -18,17 +17,28 @@ const LANES_PER_LEADER: usize = 3;
 const MAX_LANES: usize = 16;
 const RANGES_PER_STEP: usize = 512;
 
+#[derive(Default)]
 pub struct Plan {
-    topic_id: Bytes,
     lanes: Vec<VecDeque<OffsetRange>>,
-    total_offsets: u64,
-    searched_bytes: u64,
+    /// The partitions whose ranges are not known yet.
+    waiting: Vec<u32>,
+    progress: v1::SearchProgress,
+}
+
+/// What the leaders of some partitions have said of their ranges.
+#[derive(Default)]
+pub struct Located {
+    pub ranges: Vec<OffsetRange>,
+    pub held_offsets: u64,
+    pub waiting: Vec<u32>,
 }
 
 impl Plan {
-    pub fn new(topic: &Topic, mut ranges: Vec<OffsetRange>) -> Plan {
+    /// Only while no lane has anything left.
+    pub fn add(&mut self, topic: &Topic, Located { mut ranges, held_offsets, waiting }: Located) {
         ranges.retain(|range| range.from < range.until);
-        let total_offsets = offsets_in(&ranges);
+        self.progress.total_offsets = self.progress.total_offsets.saturating_add(offsets_in(&ranges));
+        self.progress.held_offsets = self.progress.held_offsets.saturating_add(held_offsets);
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for range in ranges {
             by_leader
@@ -38,31 +48,38 @@ impl Plan {
         }
         let shares =
             by_leader.values().flat_map(|ranges| ranges.chunks(ranges.len().div_ceil(LANES_PER_LEADER)));
-        let mut lanes = vec![VecDeque::new(); MAX_LANES];
-        shares.enumerate().for_each(|(index, share)| lanes[index % MAX_LANES].extend(share));
-        lanes.retain(|lane| !lane.is_empty());
-        Plan { topic_id: topic.id.to_bytes(), lanes, total_offsets, searched_bytes: 0 }
+        (self.lanes, self.waiting) = (vec![VecDeque::new(); MAX_LANES], waiting);
+        shares.enumerate().for_each(|(index, share)| self.lanes[index % MAX_LANES].extend(share));
+        self.lanes.retain(|lane| !lane.is_empty());
     }
 
     pub fn resumed(topic: &Topic, place: &[u8]) -> Result<Plan, Error> {
         let invalid =
             |message| Error::new(ErrorCode::InvalidRequest, message).with_help("begin the search again");
         let place = SearchPlace::decode(place).ok().filter(|place| place.version == PLACE_VERSION);
-        let place = place.ok_or_else(|| invalid("`resume` is not from a response of a search"))?;
+        let SearchPlace { topic_id, ranges, waiting, progress, .. } =
+            place.ok_or_else(|| invalid("`resume` is not from a response of a search"))?;
         let mut seen = BTreeSet::new();
-        let fits =
-            |range: &OffsetRange| topic.partition(range.partition).is_some() && seen.insert(range.partition);
-        if place.topic_id != topic.id.to_bytes() || !place.ranges.iter().all(fits) {
+        let mut partitions = ranges.iter().map(|range| range.partition).chain(waiting.iter().copied());
+        if topic_id != topic.id.to_bytes()
+            || !partitions.all(|it| topic.partition(it).is_some() && seen.insert(it))
+        {
             return Err(invalid(
                 "`resume` is from a search of another topic, or of an earlier one with this name",
             ));
         }
-        let SearchPlace { ranges, total_offsets, searched_bytes, .. } = place;
-        Ok(Plan { total_offsets, searched_bytes, ..Plan::new(topic, ranges) })
+        let mut plan = Plan::default();
+        plan.add(topic, Located { ranges, held_offsets: 0, waiting });
+        Ok(Plan { progress: progress.unwrap_or_default(), ..plan })
     }
 
     pub fn lanes(&self) -> usize {
         self.lanes.len()
+    }
+
+    /// The partitions to locate next. There are none until the lanes are done, so that they hold no others up.
+    pub fn due_to_locate(&self) -> &[u32] {
+        if self.lanes.iter().all(VecDeque::is_empty) { &self.waiting } else { &[] }
     }
 
     /// The ranges for a lane's next step. There are none once it is done.
@@ -73,7 +90,9 @@ impl Plan {
     /// Takes up to `max` of a step's matches. The others are left to be found again.
     pub fn take(&mut self, lane: usize, answer: ScanResponse, max: usize) -> Vec<v1::Record> {
         let (lane, mut records) = (&mut self.lanes[lane], Vec::new());
-        self.searched_bytes = self.searched_bytes.saturating_add(answer.read_bytes);
+        let v1::SearchProgress { searched_bytes, deleted_offsets, .. } = &mut self.progress;
+        *searched_bytes = searched_bytes.saturating_add(answer.read_bytes);
+        *deleted_offsets = deleted_offsets.saturating_add(answer.deleted_offsets);
         for (range, scanned) in lane.iter_mut().zip(answer.ranges) {
             let room = max - records.len();
             range.from =
@@ -84,23 +103,21 @@ impl Plan {
         records
     }
 
-    pub fn response(&self, records: Vec<v1::Record>) -> v1::SearchResponse {
-        let Plan { total_offsets, searched_bytes, .. } = *self;
+    pub fn response(&self, topic: &Topic, records: Vec<v1::Record>) -> v1::SearchResponse {
         let ranges = self.lanes.iter().flatten().filter(|range| range.from < range.until);
-        let ranges: Vec<_> = ranges.copied().collect();
-        let (done, searched_offsets) = (ranges.is_empty(), total_offsets.saturating_sub(offsets_in(&ranges)));
-        let topic_id = self.topic_id.clone();
-        let place = SearchPlace { version: PLACE_VERSION, topic_id, ranges, total_offsets, searched_bytes };
-        v1::SearchResponse {
-            records,
-            progress: Some(v1::SearchProgress { searched_offsets, total_offsets, searched_bytes }),
-            resume: place.encode_to_vec().into(),
-            done,
-        }
+        let (ranges, waiting) = (Vec::from_iter(ranges.copied()), self.waiting.clone());
+        let progress = Some(v1::SearchProgress {
+            searched_offsets: self.progress.total_offsets.saturating_sub(offsets_in(&ranges)),
+            waiting_partitions: waiting.len() as u32,
+            ..self.progress
+        });
+        let place =
+            SearchPlace { version: PLACE_VERSION, topic_id: topic.id.to_bytes(), ranges, waiting, progress };
+        v1::SearchResponse { records, progress, resume: place.encode_to_vec().into(), done: self.is_done() }
     }
 
     pub fn is_done(&self) -> bool {
-        self.lanes.iter().all(VecDeque::is_empty)
+        self.waiting.is_empty() && self.lanes.iter().all(VecDeque::is_empty)
     }
 }
 

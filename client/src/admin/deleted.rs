@@ -109,7 +109,7 @@ impl DeletedTopic {
     }
 }
 
-fn parse_id(id: &str) -> Result<TopicId> {
+pub(super) fn parse_id(id: &str) -> Result<TopicId> {
     id.parse().map_err(|_| {
         Error::new(ErrorKind::InvalidInput, format!("{id:?} is not a topic id: it has 32 hex digits"))
     })

@@ -6,6 +6,7 @@ use std::time::Duration;
 use raftline_proto::v1::trim_topic_request::Before;
 use raftline_proto::{TopicId, v1};
 
+use super::deleted::parse_id;
 use super::{Admin, present, topics};
 use crate::{Error, ErrorKind, Position, Result};
 
@@ -56,6 +57,7 @@ pub enum DeletionOutlook {
 #[must_use]
 pub struct Trim {
     before: Position,
+    id: Option<String>,
     partition: Option<u32>,
     dry_run: bool,
 }
@@ -64,7 +66,12 @@ impl Trim {
     /// Deletes the records before an [offset](Position::Offset) or a [time](Position::Time). In a topic with several
     /// partitions an offset needs a [`partition`](Self::partition).
     pub fn before(position: Position) -> Self {
-        Self { before: position, partition: None, dry_run: false }
+        Self { before: position, id: None, partition: None, dry_run: false }
+    }
+
+    /// Only the topic with this id, and not one that has taken its name since.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
     }
 
     /// Trims this partition only.
@@ -121,9 +128,13 @@ impl Admin {
                 return Err(Error::new(ErrorKind::InvalidInput, "a trim needs an offset or a time"));
             }
         };
+        let id = match &trim.id {
+            Some(id) => parse_id(id)?,
+            None => self.cluster.route(name).await.map_err(Error::from_wire)?.id,
+        };
         let request = &v1::TrimTopicRequest {
             name: name.to_owned(),
-            topic_id: self.cluster.route(name).await.map_err(Error::from_wire)?.id.to_bytes(),
+            topic_id: id.to_bytes(),
             partition: trim.partition,
             before: Some(before),
             validate_only: trim.dry_run,

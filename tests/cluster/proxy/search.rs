@@ -106,6 +106,10 @@ async fn a_search_finds_exactly_the_records_that_meet_every_condition() {
     assert_eq!(read("--key k7 --partition 1 --max 2"), "1:k7\n51:k7\n");
     assert_eq!(read("--match ^k[12]$ --header h0=402 --last 2"), "400:k2\n483:k2\n");
     assert_eq!(read("--text nowhere"), "");
+    assert_eq!(
+        ["", "--match ."].map(|flags| read(&format!("--partition 0 --last 2 {flags}"))),
+        ["499:k94\n500:late\n"; 2]
+    );
     cluster.run("consume t --match a(").fails_with(&["unclosed group"]);
 }
 
@@ -172,4 +176,29 @@ async fn a_search_and_the_last_records_leave_out_what_is_aborted_or_open() {
     let all = search(&cluster, 101, SearchRequest { read_uncommitted: true, ..query() }).await;
     assert_eq!(all.unwrap().0, Vec::from_iter(0..301));
     assert_eq!(cluster.run("consume t --last 2").text(), "1\n2\n");
+    let held = cluster.run("consume t --text 300");
+    assert!(
+        held.text().is_empty() && held.stderr.contains("1 offset from an open transaction on"),
+        "{}",
+        held.stderr
+    );
+}
+
+#[tokio::test]
+async fn an_offline_partition_is_searched_last_and_what_is_trimmed_meanwhile_is_told() {
+    let mut cluster = Cluster::start(1, 2);
+    cluster.run("topic create t --partitions 2 --replicas 1").ok();
+    let record = |n: u32| NewRecord { partition: Some(n / 10), ..keyed("k", n) };
+    store(&mut records(&cluster, 101), request("t", (0..20).map(record))).await;
+    let [alive, dead] = [0, 1].map(|index| cluster.partitions("t")[index].leader.unwrap());
+    cluster.kill(&[Node::Broker(dead)]);
+
+    let (found, last) = search(&cluster, alive, SearchRequest { max_records: 4, ..query() }).await.unwrap();
+    assert_eq!((found, last.progress.unwrap().waiting_partitions), (vec![0, 1, 2, 3], 1));
+    cluster.launch(Node::Broker(dead));
+    cluster.wait_until_healthy();
+    cluster.run("topic trim t --partition 0 --before 7").ok();
+    let (found, last) =
+        search(&cluster, alive, SearchRequest { resume: last.resume, ..query() }).await.unwrap();
+    assert_eq!((found, last.progress.unwrap().deleted_offsets), (Vec::from_iter(7..20), 3));
 }

@@ -168,7 +168,8 @@ fn a_search_pays_for_all_that_it_reads_and_ends_with_the_right_to_read() {
     cluster.read_all("t");
     let by_topic =
         ["in", "out"].map(|way| value_of(&format!(r#"raftline_topic_bytes_{way}_total{{topic="t"}}"#)));
-    assert_eq!(by_topic, [value_of("raftline_produced_bytes_total"); 2]);
+    assert_eq!(by_topic, ["raftline_produced_bytes_total", "raftline_fetched_bytes_total"].map(value_of));
+    assert!(by_topic[1] >= by_topic[0]);
     assert!(
         (by_topic[0]..by_topic[0] + 1000).contains(&value_of(r#"raftline_user_bytes_in_total{user="ann"}"#))
     );

@@ -75,7 +75,14 @@ fn request(query: &Query, resume: &[u8]) -> Result<v1::SearchRequest, Error> {
 
 fn line(topic: TopicId, response: &v1::SearchResponse) -> Value {
     let progress = response.progress.map(|progress| {
-        json!({ "searched": progress.searched_offsets, "total": progress.total_offsets, "bytes": progress.searched_bytes })
+        json!({
+            "searched": progress.searched_offsets,
+            "total": progress.total_offsets,
+            "bytes": progress.searched_bytes,
+            "held": progress.held_offsets,
+            "deleted": progress.deleted_offsets,
+            "waiting": progress.waiting_partitions,
+        })
     });
     json!({
         "topic_id": topic.to_string(),
