@@ -27,15 +27,20 @@ pub struct HookedFs {
     before: Hook,
     /// A directory that counts as another volume, and its space.
     mount: Option<(Box<Path>, Space)>,
+    has_links: bool,
 }
 
 impl HookedFs {
     pub fn new(disk: SimFs, before: impl Fn(Call<'_>) + Send + Sync + 'static) -> HookedFs {
-        HookedFs { disk, before: Arc::new(before), mount: None }
+        HookedFs { disk, before: Arc::new(before), mount: None, has_links: true }
     }
 
     pub fn with_mount(self, dir: &Path, space: Space) -> HookedFs {
         HookedFs { mount: Some((dir.into(), space)), ..self }
+    }
+
+    pub fn without_links(self) -> HookedFs {
+        HookedFs { has_links: false, ..self }
     }
 
     fn is_mounted(&self, path: &Path) -> bool {
@@ -64,6 +69,13 @@ impl Fs for HookedFs {
             return Err(io::ErrorKind::CrossesDevices.into());
         }
         self.disk.rename(from, to)
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        if self.is_mounted(from) != self.is_mounted(to) {
+            return Err(io::ErrorKind::CrossesDevices.into());
+        }
+        if self.has_links { self.disk.link(from, to) } else { Err(io::ErrorKind::Unsupported.into()) }
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

@@ -80,6 +80,15 @@ impl Fs for Overlay {
         Ok(())
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let contents = self.find(from)?;
+        if self.find(to).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        self.files.lock().insert(to.into(), Some(contents));
+        Ok(())
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.find(path)?;
         self.files.lock().insert(path.into(), None);

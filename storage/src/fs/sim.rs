@@ -216,6 +216,17 @@ impl Fs for SimFs {
         Ok(())
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut machine = self.running()?;
+        let link = machine.disk.link(to, Some(machine.disk.find_file(from)?))?;
+        if machine.disk.find(to).is_ok() {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        machine.operate()?;
+        machine.disk.relink(vec![link]);
+        Ok(())
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         let mut machine = self.running()?;
         machine.disk.find_file(path)?;

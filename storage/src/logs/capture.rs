@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use raftline_proto::PartitionId;
 
-use super::disk::Disk;
+use super::disk::{Disk, Tail};
 use super::state::stored::StoredLog;
 use super::state::{Log, Producers, Segment, Write};
 use crate::Error;
@@ -23,6 +23,7 @@ pub struct Capture {
     pub writes: Vec<Write>,
     /// To be synced once the writes are done.
     pub segments: Vec<Segment>,
+    pub tails: Vec<Tail>,
     producers: usize,
 }
 
@@ -31,6 +32,7 @@ pub struct Capture {
 pub struct Part {
     pub logs: Vec<StoredLog>,
     pub segments: Vec<Segment>,
+    pub tails: Vec<Tail>,
     /// How many those logs have, stored here or not.
     pub producers: usize,
 }
@@ -71,7 +73,12 @@ impl Capture {
             on_done(producers.len());
             log.with_producers(&producers, omits)
         });
-        Ok(Part { logs: deleted.chain(logs).collect(), segments: self.segments, producers: self.producers })
+        Ok(Part {
+            logs: deleted.chain(logs).collect(),
+            segments: self.segments,
+            tails: self.tails,
+            producers: self.producers,
+        })
     }
 }
 

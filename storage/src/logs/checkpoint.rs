@@ -132,13 +132,15 @@ pub struct CheckpointJob {
 
 impl CheckpointJob {
     pub fn run(self, disk: &Disk) -> Result<(), Error> {
-        let (mut checkpoint, mut segments) = (self.checkpoint, Vec::new());
+        let (mut checkpoint, mut segments, mut tails) = (self.checkpoint, Vec::new(), Vec::new());
         let producers = self.parts.iter().map(|part| part.producers).sum();
         for part in self.parts {
             checkpoint.logs.extend(part.logs);
             segments.extend(part.segments);
+            tails.extend(part.tails);
         }
         disk.sync_segments(&segments)?;
+        disk.keep_tails(&tails)?;
         self.checkpoints.lock().save(disk, checkpoint, producers)?;
         segments.iter().for_each(|segment| disk.release(&segment.file, segment.size));
         // Logs that stay busy open their files again; the others are idle, and hold none.

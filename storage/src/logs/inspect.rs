@@ -85,7 +85,6 @@ impl Inspection {
 #[derive(Debug)]
 pub struct AsideSegment {
     found: AsideFile,
-    /// One whose segments are in the file's folder.
     disk: Disk,
 }
 
@@ -95,12 +94,8 @@ impl AsideSegment {
         let disk = || Disk::new(Arc::new(Overlay::new(fs.clone())), dir, 2);
         let mut all = disk().list_aside(Fate::Kept)?;
         all.extend(disk().list_aside(Fate::Replaced)?);
-        all.sort_by_key(|one| (one.file.partition, one.file.base));
-        let segment = |found: AsideFile| {
-            let mut disk = disk();
-            disk.logs = crate::fs::parent(&found.path).into();
-            AsideSegment { found, disk }
-        };
+        all.sort_by_key(|one| (one.file.partition, one.from));
+        let segment = |found: AsideFile| AsideSegment { disk: disk().with_only_file(&found.path), found };
         Ok(all.into_iter().map(segment).collect())
     }
 
@@ -114,14 +109,15 @@ impl AsideSegment {
 
     /// Each verified, up to the first damage.
     pub fn batches(&self) -> impl Iterator<Item = Result<Batch, ReadError>> {
-        let AsideFile { file, size, .. } = &self.found;
+        let AsideFile { file, from, size, .. } = &self.found;
         let mut rest = Some(Cursor::new(&self.disk, file, Place::first(file.base), *size));
-        std::iter::from_fn(move || match rest.take()? {
+        let all = std::iter::from_fn(move || match rest.take()? {
             Ok(cursor) if cursor.place().position == *size => None,
             Ok(mut cursor) => {
                 Some(cursor.take().map(|entry| entry.batch).inspect(|_| rest = Some(Ok(cursor))))
             }
             Err(error) => Some(Err(error)),
-        })
+        });
+        all.filter(move |batch| !batch.as_ref().is_ok_and(|batch| batch.header().end_offset() <= *from))
     }
 }

@@ -10,7 +10,7 @@ use raftline_proto::{Offset, PartitionId, PartitionMap};
 
 use super::Log;
 use super::capture::{Capture, live_writes};
-use super::disk::{Fate, Garbage};
+use super::disk::{Fate, Garbage, Tail};
 use super::state::{Segment, SegmentFile, Usage};
 
 /// What a log counts as in a capture, where each of its segments, producers and unwritten batches counts as one.
@@ -101,9 +101,12 @@ impl Table {
         self.discard(log.segments, fate);
     }
 
-    /// Has the segments from `base` on written in full, if they are about to be set aside.
-    pub fn complete_files(&mut self, id: PartitionId, base: Offset, fate: Fate) {
+    /// Has the batches from `from` on written in full, if they are about to be set aside.
+    pub fn complete_files(&mut self, id: PartitionId, from: Offset, fate: Fate) {
         let Some(log) = self.logs.get(&id).filter(|_| fate != Fate::Removed) else { return };
+        let split = log.segment_across(from).map(|segment| &segment.file);
+        let base = split.map_or(from, |file| file.base);
+        self.leftovers.tails.extend(split.map(|file| Tail { file: file.clone(), from }));
         self.leftovers.writes.extend(live_writes(log).filter(|write| write.file.base >= base));
         let unsynced = log.segments.iter().filter(|segment| segment.dirty && segment.file.base >= base);
         self.leftovers.segments.extend(unsynced.cloned());

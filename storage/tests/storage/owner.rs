@@ -60,6 +60,7 @@ impl Logs {
         advance_start(start: Offset);
         delete();
         set_aside();
+        split_off(offset: Offset);
         cut_damage();
         accept_gap() -> Option<Damage>;
         mark_damaged(damage: Damage);

@@ -159,6 +159,47 @@ fn a_cut_keeps_the_earlier_segments_and_the_rules_for_producers_through_a_crash(
 }
 
 #[test]
+fn a_split_keeps_the_start_of_a_segment_and_sets_the_rest_aside_wherever_the_power_is_cut() {
+    for cut in 0..40 {
+        let mut rig = Rig::new();
+        rig.logs.store.raise_format();
+        rig.logs.store.checkpoint_now();
+        let sent = rig.fill(5, 10);
+        rig.logs.split_off(P, Offset(3));
+        rig.run(raftline_storage::Lane::Journal).unwrap();
+        rig.fs.halt_after(cut);
+        drop(rig.logs.close(rig.now));
+        rig.cut_power();
+        assert_eq!((rig.read_all().unwrap(), set_aside(&rig)), (sent[..3].to_vec(), sent[3..].to_vec()));
+
+        rig.logs.delete(P);
+        rig.wait(4);
+        assert_eq!((rig.files("logs", "").len(), set_aside(&rig)), (0, sent[3..].to_vec()));
+    }
+}
+
+#[test]
+fn a_split_takes_no_space_unless_the_file_system_has_no_links() {
+    for has_links in [true, false] {
+        let mut rig = Rig::new();
+        rig.fs.crash_process();
+        let disk = HookedFs::new(rig.fs.clone(), |_| {});
+        let disk = Arc::new(if has_links { disk } else { disk.without_links() });
+        rig.logs = Logs::open(disk, Path::new(DIR), small_options(), rig.now).unwrap();
+        rig.config.segment_bytes = 1 << 30;
+        rig.logs.store.raise_format();
+        let sent = rig.fill(8, BULK);
+        rig.wait(40);
+        let free = |rig: &Rig| rig.fs.space(Path::new(DIR)).unwrap().available_bytes;
+        let before = free(&rig);
+        rig.logs.split_off(P, Offset(1));
+        rig.wait(4);
+        assert_eq!((rig.read_all().unwrap(), set_aside(&rig)), (sent[..1].to_vec(), sent[1..].to_vec()));
+        assert_eq!(before.saturating_sub(free(&rig)) < 4 * BULK as u64, has_links);
+    }
+}
+
+#[test]
 fn replaced_segments_go_when_room_is_short_and_kept_ones_never() {
     let mut rig = Rig::with(Options { disk_reserve: 1 << 20, ..small_options() });
     let kept = rig.fill(2, BULK);

@@ -1,9 +1,11 @@
 //! Where segments go when they leave their logs, and the bounds of `set-aside/`.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use raftline_proto::Offset;
 
 use super::Disk;
 use crate::Error;
@@ -13,6 +15,9 @@ use crate::logs::state::{FileKind, SegmentFile};
 
 /// The most that the replaced segments may take.
 const MAX_REPLACED_BYTES: u64 = 10 << 30;
+/// Precedes the offset in the name of a [`Tail`].
+const FROM: &str = "-from-";
+const COPY_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -30,6 +35,14 @@ pub struct Garbage {
     pub fate: Fate,
 }
 
+/// The batches that were cut from a segment which stays in its log. They are still in its file, so `set-aside/` gets a
+/// hard link to that. This takes no space, and outlasts the segment.
+#[derive(Debug)]
+pub struct Tail {
+    pub file: Arc<SegmentFile>,
+    pub from: Offset,
+}
+
 /// The bytes in `set-aside/`, by their [`Fate`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SetAside {
@@ -40,6 +53,8 @@ pub struct SetAside {
 #[derive(Debug)]
 pub struct AsideFile {
     pub file: Arc<SegmentFile>,
+    /// The batches before this offset were not set aside.
+    pub from: Offset,
     pub path: PathBuf,
     pub size: u64,
 }
@@ -48,7 +63,38 @@ fn folder(parent: &Path, fate: Fate) -> PathBuf {
     parent.join(if fate == Fate::Replaced { "set-aside/replaced" } else { "set-aside" })
 }
 
+impl Tail {
+    fn name(&self) -> String {
+        self.file.name(FileKind::Log).replace(".log", &format!("{FROM}{}.log", self.from))
+    }
+
+    /// A whole segment is a tail from its base.
+    fn parse_name(name: &str) -> Option<Tail> {
+        let stem = name.strip_suffix(".log")?;
+        let (stem, from) = stem.split_once(FROM).map_or((stem, None), |(stem, from)| (stem, Some(from)));
+        let (file, _) = SegmentFile::parse_name(&format!("{stem}.log"))?;
+        Some(Tail { from: from.map_or(Some(file.base), |from| from.parse().ok().map(Offset))?, file })
+    }
+}
+
 impl Disk {
+    /// The files must be synced. If a crash comes before the checkpoint that follows, recovery repeats this.
+    pub fn keep_tails(&self, tails: &[Tail]) -> Result<(), Error> {
+        let mut used = BTreeSet::new();
+        for tail in tails {
+            let (path, name) = (self.path(&tail.file, FileKind::Log), tail.name());
+            let (linked, aside) =
+                self.put_aside(Fate::Kept, |aside| self.fs.link(&path, &aside.join(&name)))?;
+            match linked.map_err(|cause| cause.kind()) {
+                Ok(()) | Err(ErrorKind::AlreadyExists | ErrorKind::NotFound) => {}
+                // Some file systems have no hard links, and they do not agree on the error.
+                Err(_) => self.copy(&path, &aside.join(name)).context("set aside", &path)?,
+            }
+            used.insert(aside);
+        }
+        used.iter().try_for_each(|aside| self.fs.sync_dir(aside).context("sync", aside))
+    }
+
     /// A removal that a crash undoes is repeated by recovery.
     pub fn dispose(&self, garbage: &[Garbage]) -> Result<(), Error> {
         let mut used = BTreeSet::new();
@@ -70,17 +116,36 @@ impl Disk {
         if used.is_empty() { Ok(()) } else { self.sync_names() }
     }
 
-    /// Returns the folder that took the file. That is inside `logs/` if a file cannot be moved out of there.
+    /// Returns the folder that took the file.
     fn move_aside(&self, path: &Path, name: &str, fate: Fate) -> Result<PathBuf, Error> {
-        let move_under = |parent: &Path| {
-            let aside = folder(parent, fate);
-            fs::create_dirs(&*self.fs, &aside).map(|()| (self.fs.rename(path, &aside.join(name)), aside))
-        };
-        let (moved, aside) = match move_under(&self.root)? {
-            (Err(error), _) if error.kind() == ErrorKind::CrossesDevices => move_under(&self.logs)?,
-            tried => tried,
-        };
+        let (moved, aside) = self.put_aside(fate, |aside| self.fs.rename(path, &aside.join(name)))?;
         moved.optional("move", path).map(|_| aside)
+    }
+
+    /// Returns what `put` has made of the folder for `fate`, and that folder. It is inside `logs/` if that is a volume
+    /// of its own.
+    fn put_aside(
+        &self,
+        fate: Fate,
+        put: impl Fn(&Path) -> io::Result<()>,
+    ) -> Result<(io::Result<()>, PathBuf), Error> {
+        let put_under = |parent: &Path| {
+            let aside = folder(parent, fate);
+            fs::create_dirs(&*self.fs, &aside).map(|()| (put(&aside), aside))
+        };
+        match put_under(&self.root)? {
+            (Err(error), _) if error.kind() == ErrorKind::CrossesDevices => put_under(&self.logs),
+            tried => Ok(tried),
+        }
+    }
+
+    fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let temporary = to.with_extension(&fs::TEMPORARY[1..]);
+        let (from, copy) = (self.fs.open(from, Mode::Read)?, self.fs.open(&temporary, Mode::Create)?);
+        for position in (0..from.size()?).step_by(COPY_BYTES) {
+            copy.write_at(position, &[&from.read_at(position, COPY_BYTES)?])?;
+        }
+        copy.sync().and_then(|()| self.fs.rename(&temporary, to))
     }
 
     /// The oldest first.
@@ -88,10 +153,10 @@ impl Disk {
         let mut found = Vec::new();
         for dir in [&self.root, &self.logs].map(|parent| folder(parent, fate)) {
             for name in self.fs.list(&dir).optional("list", &dir)?.unwrap_or_default() {
-                let Some((file, FileKind::Log)) = SegmentFile::parse_name(&name) else { continue };
+                let Some(Tail { file, from }) = Tail::parse_name(&name) else { continue };
                 let path = dir.join(name);
                 let size = self.fs.open(&path, Mode::Read).and_then(|file| file.size());
-                found.extend(size.optional("read", &path)?.map(|size| AsideFile { file, path, size }));
+                found.extend(size.optional("read", &path)?.map(|size| AsideFile { file, from, path, size }));
             }
         }
         found.sort_by_key(|one| one.file.serial);

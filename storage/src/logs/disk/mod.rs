@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 pub(super) use cursor::Cursor;
 use parking_lot::Mutex;
 
-pub use self::aside::{Fate, Garbage};
+pub use self::aside::{Fate, Garbage, Tail};
 pub(super) use super::state::Place;
 use super::state::{Damage, FileKind, Segment, SegmentEntry, SegmentFile, Write};
 use crate::error::Context;
@@ -46,6 +46,8 @@ pub struct Disk {
     pub fs: Arc<dyn Fs>,
     pub root: PathBuf,
     pub logs: PathBuf,
+    /// For reading a file that was set aside, which may not have its segment's name.
+    only_file: Option<PathBuf>,
     volume: Option<Box<dyn Volume>>,
     /// Recently used files, then less recently used ones, which are closed when the first half fills.
     open: Mutex<(Handles, Handles)>,
@@ -60,7 +62,12 @@ impl Disk {
         // It may be a mount or a link. If it does not exist yet, it will be made on the volume of `root`.
         let logs = root.join("logs");
         let volume = fs.volume(if fs.space(&logs).is_ok() { &logs } else { root });
-        Disk { volume, fs, root: root.into(), logs, open, max_open_files, failure }
+        Disk { volume, fs, root: root.into(), logs, only_file: None, open, max_open_files, failure }
+    }
+
+    /// Finds any segment at `path`.
+    pub fn with_only_file(self, path: &Path) -> Disk {
+        Disk { only_file: Some(path.into()), ..self }
     }
 
     /// Of the fuller volume, if the segments and the journal are not on the same.
@@ -71,7 +78,7 @@ impl Disk {
     }
 
     pub fn path(&self, file: &SegmentFile, kind: FileKind) -> PathBuf {
-        self.logs.join(file.name(kind))
+        self.only_file.clone().unwrap_or_else(|| self.logs.join(file.name(kind)))
     }
 
     pub fn missing(&self, file: &SegmentFile) -> Damage {

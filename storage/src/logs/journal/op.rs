@@ -47,7 +47,7 @@ pub enum Change {
         producers: Bytes,
     },
     Remove(Fate),
-    /// Takes out the segments from this offset on, which are to be copied again. From version 2 on.
+    /// Takes out the batches from this offset on, and sets them aside. From version 2 on.
     Cut(Offset, Fate),
 }
 

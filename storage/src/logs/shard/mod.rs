@@ -274,13 +274,23 @@ impl LogShard {
 
     /// Moves the segment that holds `offset` to `set-aside/`, with those after it. They stay there.
     pub fn set_aside_from(&mut self, id: PartitionId, offset: Offset) {
-        self.cut(id, offset, Fate::Kept);
+        self.cut(id, self.get(id).boundary_before(offset), Fate::Kept);
+    }
+
+    /// Like [`set_aside_from`](Self::set_aside_from), but the batches before `offset` stay in the log, unless compaction
+    /// has gone past it. A transaction that has committed after `offset` does not become open again.
+    pub fn split_off(&mut self, id: PartitionId, offset: Offset) {
+        let log = self.get(id);
+        if offset < log.end {
+            let end = if log.can_split_at(offset) { Some(offset) } else { log.boundary_before(offset) };
+            self.cut(id, end, Fate::Kept);
+        }
     }
 
     /// Takes out a damaged segment and those after it, so that they can be copied again.
     pub fn cut_damage(&mut self, id: PartitionId) {
         if let Some(from) = self.get(id).damage.as_ref().map(|damage| damage.from) {
-            self.cut(id, from, Fate::Replaced);
+            self.cut(id, self.get(id).boundary_before(from), Fate::Replaced);
         }
     }
 
@@ -333,9 +343,9 @@ impl LogShard {
         self.compactions.stop();
     }
 
-    fn cut(&mut self, id: PartitionId, offset: Offset, fate: Fate) {
-        match self.get(id).boundary_before(offset).filter(|_| self.store.published.is_version_2.load(Relaxed))
-        {
+    /// With no `end`, the whole log goes.
+    fn cut(&mut self, id: PartitionId, end: Option<Offset>, fate: Fate) {
+        match end.filter(|_| self.store.published.is_version_2.load(Relaxed)) {
             Some(end) => {
                 self.table.complete_files(id, end, fate);
                 let removed = self.record(id, Change::Cut(end, fate), |log| log.cut(end));

@@ -268,6 +268,18 @@ impl Log {
         self.segments.iter().map(|segment| segment.end).take_while(|end| *end <= offset).last()
     }
 
+    /// The segment that has offsets on both sides of `offset`.
+    pub(crate) fn segment_across(&self, offset: Offset) -> Option<&Segment> {
+        self.segments.iter().find(|segment| segment.file.base < offset && offset < segment.end)
+    }
+
+    /// Whether a cut at `offset` leaves a log that is whole up to there. Compaction may have removed the records before
+    /// it in favour of later ones.
+    pub(crate) fn can_split_at(&self, offset: Offset) -> bool {
+        self.start < offset
+            && self.compaction.as_ref().is_none_or(|progress| progress.clean_until() <= offset)
+    }
+
     /// A truncation of batches that will be copied again.
     pub(crate) fn cut(&mut self, end: Offset) -> Vec<Segment> {
         let removed = self.truncate(end);
