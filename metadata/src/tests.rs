@@ -319,7 +319,9 @@ fn mirrors_their_rules_and_every_phase_of_their_topics_survive_a_snapshot() {
     let mut records = Vec::from([mirror, other].map(|mirror| Record::MirrorSet(mirror.into())));
     let rules = [Rule::Acl(acl), Rule::Quota(None), Rule::Quota(Some("ann".into()))];
     records.extend(rules.map(|rule| Record::RuleCopied { mirror: id, rule, is_copy: true }));
-    let promoted = Phase::Promoted([Handover { end: Offset(5), aborted: 2 }, Handover::default()].into());
+    let promoted = Phase::Promoted(
+        [Handover { end: Offset(5), stable: Offset(3), aborted: 2 }, Handover::default()].into(),
+    );
     let phases = [
         Phase::Claimed,
         Phase::Rewinding([Offset(3), Offset(0)].into()),
@@ -331,6 +333,7 @@ fn mirrors_their_rules_and_every_phase_of_their_topics_survive_a_snapshot() {
     ];
     for (number, phase) in (100..).zip(phases) {
         let new = Mirrored::new(id, (number > 100).then_some(ORDERS), phase);
+        let new = Mirrored { is_leaving: new.phase == Phase::Sealed, ..new };
         let state = Mirrored { serial: 4, since_ms: 77, has_compacted: true, audit: Audit::Needed, ..new };
         records.extend(topic(TopicId::from_u128(number), &format!("t{number}"), 2));
         records.push(Record::TopicMirrored(TopicId::from_u128(number), Some(state)));

@@ -10,18 +10,19 @@
 //! same way, some time after its records. No audit could tell afterwards how that transaction ended, so the log goes past
 //! such a place only if the source has lately had records of each transaction that is open here.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use raftline_metadata::Topic;
 use raftline_metadata::mirror::{Audit, Mirrored};
-use raftline_proto::batch::{Batch, BatchError, Header};
+use raftline_proto::batch::{Batch, BatchError};
 use raftline_proto::internal::CopyProgress;
-use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, ProducerId};
+use raftline_proto::{Error, ErrorCode, Offset};
 use raftline_replication::{Copied, Leadership};
 
+use crate::fingerprint::{Fingerprint, Likeness};
 use crate::freshness::Freshness;
 use crate::reading::Reading;
+use crate::sightings::Sightings;
 use crate::source::{Layout, Route};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -29,8 +30,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(400);
 /// After this long without an answer, the topic may have been replaced by another with the same leader and epoch.
 const SILENCE: Duration = Duration::from_secs(2);
-/// Whatever `delete.retention.ms` is, a marker goes one pass of the cleaner later than its records.
-const CLEANER_PASS: Duration = Duration::from_secs(2);
 /// A fault that a stale broker or one bad answer could feign counts once it has come this often, over this long.
 const CONVICTION: (u32, Duration) = (4, Duration::from_secs(3));
 
@@ -53,8 +52,7 @@ pub struct Cursor {
     /// When the source was last asked while the log had no batch.
     empty_at: Option<Duration>,
     freshness: Freshness,
-    /// When the source was last seen to have records of each transaction that is open here.
-    sighted: BTreeMap<ProducerId, Duration>,
+    sightings: Sightings,
     /// How often a fault has come, and since when.
     suspicion: Option<(u32, Duration)>,
     problem: String,
@@ -67,14 +65,6 @@ enum Step {
     /// Ask where the source starts and ends.
     Measure,
     Copy,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Fingerprint {
-    header: Header,
-    checksum: u32,
-    /// Known only to the leader that has read the batch from the source.
-    source_epoch: Option<LeaderEpoch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,13 +94,6 @@ pub enum Verdict {
     CopyAfresh(String),
 }
 
-enum Likeness {
-    Same,
-    /// Compaction has changed or removed the batch on one side.
-    Unknown,
-    Different,
-}
-
 impl Cursor {
     /// For a log that ends at `end`, with the batch `last`.
     pub fn new(led: Leadership, end: Offset, last: Option<&Batch>, uptime: Duration) -> Cursor {
@@ -128,7 +111,7 @@ impl Cursor {
             wait_until: uptime,
             empty_at: None,
             freshness: Freshness::default(),
-            sighted: BTreeMap::new(),
+            sightings: Sightings::default(),
             suspicion: None,
             problem: String::new(),
         }
@@ -150,7 +133,7 @@ impl Cursor {
         }
         let ask = match (self.step, self.last) {
             (Step::Measure, _) => Ask::Bounds,
-            (Step::Check, Some(last)) => Ask::Fetch(last.header.base_offset.max(self.source_start)),
+            (Step::Check, Some(last)) => Ask::Fetch(last.base_offset().max(self.source_start)),
             _ => Ask::Fetch(self.end.max(self.source_start)),
         };
         Some(Question { led: self.led, route: self.route?, ask, round: self.round })
@@ -253,7 +236,7 @@ impl Cursor {
         let until = self.reach(&reading, asked, state, uptime)?;
         let likeness = self.compare_last(&reading);
         let known = reading.batches.partition_point(|batch| batch.header().end_offset() <= from);
-        self.sight(&Vec::from_iter(reading.batches.drain(..known)), asked_at);
+        self.sightings.note(&Vec::from_iter(reading.batches.drain(..known)), asked_at);
         let overlaps = reading.batches.first().is_some_and(|first| first.header().base_offset < from);
         if matches!(likeness, Likeness::Different) || overlaps {
             let why = format!(
@@ -274,9 +257,9 @@ impl Cursor {
             return Some(Verdict::Audit);
         }
 
-        self.sighted.retain(|_, at| uptime < *at + topic.settings.delete_retention.max(CLEANER_PASS));
-        let sure_of = may_miss.then(|| self.sighted.keys().copied().collect());
-        self.sight(&reading.batches, asked_at);
+        self.sightings.expire(topic.settings.delete_retention, uptime);
+        let sure_of = may_miss.then(|| self.sightings.producers());
+        self.sightings.note(&reading.batches, asked_at);
         let last =
             reading.batches.last().map(|batch| Fingerprint::of(batch, reading.epochs.map(|(_, last)| last)));
         let filler = || Fingerprint::of(&Batch::empty(Offset(until.0 - 1), self.led.epoch), None);
@@ -352,39 +335,11 @@ impl Cursor {
     }
 
     fn compare_last(&self, reading: &Reading) -> Likeness {
-        let Some(ours) =
-            self.last.filter(|last| self.step == Step::Check && last.header.end_offset() > reading.start)
-        else {
-            return Likeness::Same;
-        };
-        let Some(theirs) = reading.batches.first().filter(|first| first.header().base_offset < self.end)
-        else {
-            return Likeness::Unknown;
-        };
-        let (a, b) = (&ours.header, theirs.header());
-        let is_cleaned = |it: &Header| it.record_count < it.span() || it.has_delete_horizon;
-        let is_rewritten = ours.source_epoch.zip(reading.epochs).is_some_and(|(then, (now, _))| then != now);
-        match () {
-            _ if a.record_count == 0 && a.producer.is_none() && ours.checksum != theirs.checksum() => {
-                Likeness::Unknown
-            }
-            _ if (a.base_offset, a.span()) != (b.base_offset, b.span()) || is_rewritten => {
-                Likeness::Different
-            }
-            _ if ours.checksum == theirs.checksum() => Likeness::Same,
-            _ if b.record_count == 0 || (a.producer == b.producer && (is_cleaned(a) || is_cleaned(b))) => {
-                Likeness::Unknown
-            }
-            _ => Likeness::Different,
-        }
-    }
-
-    fn sight(&mut self, batches: &[Batch], uptime: Duration) {
-        for header in batches.iter().map(Batch::header).filter(|it| it.transactional && it.record_count > 0) {
-            match header.producer {
-                Some(stamp) if header.control => _ = self.sighted.remove(&stamp.id),
-                stamp => self.sighted.extend(stamp.map(|stamp| (stamp.id, uptime))),
-            }
+        match self.last {
+            _ if self.step != Step::Check || self.end <= reading.start => Likeness::Same,
+            Some(last) => last.compare(reading, self.end),
+            // The log was rewound to a place where no batch of its own ends.
+            None => Likeness::Unknown,
         }
     }
 
@@ -416,12 +371,6 @@ impl Cursor {
         let (count, since) = self.suspicion.get_or_insert((0, uptime));
         *count += 1;
         *count >= CONVICTION.0 && uptime >= *since + CONVICTION.1
-    }
-}
-
-impl Fingerprint {
-    fn of(batch: &Batch, source_epoch: Option<LeaderEpoch>) -> Fingerprint {
-        Fingerprint { header: *batch.header(), checksum: batch.checksum(), source_epoch }
     }
 }
 

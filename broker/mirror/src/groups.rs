@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use raftline_metadata::{Image, Topic};
+use raftline_proto::PartitionId;
 use raftline_proto::internal::group_copied::Fate;
 use raftline_proto::internal::{GroupCopy, OffsetCopy};
-use raftline_proto::{PartitionId, ids};
 
+use crate::names::naming;
 use crate::source::{SourceGroup, SourceOffset};
 use crate::survey::Survey;
-
-const NAMES_IN_A_NOTE: usize = 10;
 
 /// The source's offsets that a mirror's coordinator has last sent. One that takes over starts without them, and so
 /// replaces no offset that a group has committed here until it sees the group commit at the source.
@@ -56,10 +55,13 @@ impl Sent {
 
     /// The group's coordinator has answered.
     pub fn on_copied(&mut self, copy: GroupCopy) {
-        let sent = copy.offsets.iter().filter(|_| !copy.dry_run).filter_map(|one| {
+        if copy.dry_run {
+            return;
+        }
+        let sent = copy.offsets.iter().filter_map(|one| {
             Some((PartitionId::from_wire(&one.topic_id, one.partition).ok()?, one.source_offset))
         });
-        self.0.entry(copy.group.clone()).or_default().extend(sent);
+        self.0.entry(copy.group).or_default().extend(sent);
     }
 
     /// Forgets all groups but these, which are in order of name, and the topics that are no longer copied.
@@ -103,12 +105,4 @@ impl OutOfStep {
         ];
         all.into_iter().filter_map(|(what, names)| naming(what, names.iter().map(String::as_str))).collect()
     }
-}
-
-/// A note that ends with the first few names, if there are any.
-pub fn naming<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Option<String> {
-    let names = Vec::from_iter(names);
-    let (shown, rest) = names.split_at(names.len().min(NAMES_IN_A_NOTE));
-    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-    (!names.is_empty()).then(|| format!("{what}: {}{more}", ids::list(shown)))
 }

@@ -17,11 +17,15 @@
 
 mod comparison;
 mod cursor;
+mod fingerprint;
 mod freshness;
 pub mod groups;
+pub mod loops;
+mod names;
 pub mod promotion;
 mod reading;
 pub mod settings;
+mod sightings;
 mod source;
 pub mod status;
 mod survey;
@@ -31,6 +35,7 @@ pub mod topics;
 
 pub use comparison::{Comparison, Need, Side};
 pub use cursor::{Ask, Cursor, Question, Verdict};
+pub use names::naming;
 pub use reading::Reading;
 pub use source::{Layout, Route, SourceGroup, SourceOffset, SourceSetting, SourceTopic};
 pub use survey::Survey;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use raftline_metadata::mirror::{Audit, Handover, Mirror, Mirrored, Phase};
 use raftline_metadata::{Image, Topic};
-use raftline_proto::internal::{CopyState, TopicMarks};
+use raftline_proto::internal::{CopyState, TopicMark, TopicMarks};
 use raftline_proto::v1::PromotedTopic;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId, TopicId};
 
@@ -76,6 +76,9 @@ impl Promotion {
         self.topics(image)?.into_iter().try_for_each(|(topic, state)| match &state.phase {
             Phase::Claimed | Phase::Rewinding(_) => {
                 Err(self.refusal(&format!("topic {} has not begun to copy yet", topic.name), "try again"))
+            }
+            Phase::Sealed if !is_forced && state.is_leaving => {
+                Err(self.refusal(&format!("topic {} has just been restored", topic.name), "try again"))
             }
             Phase::Failed(why) if !is_forced && topic.deleted.is_some() => Err(self.refusal(
                 &format!("topic {} is being copied again from its start: {why}", topic.name),
@@ -150,7 +153,9 @@ impl Promotion {
     /// Moves the topics to `Draining` or `Sealed`, or back to `Copying`.
     pub fn enter(&self, image: &Image, phase: &Phase) -> Result<TopicMarks, Error> {
         let cause = if *phase == Phase::Copying { "was not promoted" } else { "is being promoted" };
-        let moves = |state: &Mirrored| *phase == Phase::Sealed || !matches!(state.phase, Phase::Failed(_));
+        let moves = |state: &Mirrored| {
+            *phase == Phase::Sealed || !(state.is_leaving || matches!(state.phase, Phase::Failed(_)))
+        };
         let topics =
             self.topics(image)?.into_iter().filter(|(_, state)| state.phase != *phase && moves(state));
         let marks = topics.map(|(topic, state)| {
@@ -184,17 +189,8 @@ impl Promotion {
             if ends.is_some() && !(state.audit == Audit::NotNeeded && copies.iter().all(is_whole)) {
                 return Err(changed());
             }
-            let handover = |copy: &&CopyState| Handover {
-                end: Offset(copy.end),
-                aborted: copy.open_transactions.len() as u32,
-            };
-            let phase = Phase::Promoted(copies.iter().map(handover).collect());
             let cause = if ends.is_some() { "was promoted" } else { "was promoted as it was" };
-            marks.push(mark(
-                topic,
-                Some(Mirrored { phase, audit: Audit::NotNeeded, ..state.clone() }),
-                cause,
-            ));
+            marks.push(promoted(topic, state, &copies, cause));
         }
         Ok(TopicMarks { marks, closes: self.closes })
     }
@@ -230,6 +226,22 @@ impl Promotion {
         });
         Ok(reports.collect())
     }
+}
+
+/// Opens a copy that was restored under another name, once its logs stand still.
+pub fn let_go(topic: &Topic, state: &Mirrored, survey: &Survey) -> Option<TopicMark> {
+    let copies = survey.settled(topic).filter(|_| state.is_leaving)?;
+    Some(promoted(topic, state, &copies, "has left its mirror"))
+}
+
+fn promoted(topic: &Topic, state: &Mirrored, copies: &[&CopyState], cause: &str) -> TopicMark {
+    let handover = |copy: &&CopyState| Handover {
+        end: Offset(copy.end),
+        stable: Offset(copy.open_transactions.iter().map(|open| open.first_offset).fold(copy.end, u64::min)),
+        aborted: copy.open_transactions.len() as u32,
+    };
+    let phase = Phase::Promoted(copies.iter().map(handover).collect());
+    mark(topic, Some(Mirrored { phase, audit: Audit::NotNeeded, ..state.clone() }), cause)
 }
 
 /// How to get one topic out of the way, without forcing the others.

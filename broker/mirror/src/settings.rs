@@ -41,7 +41,9 @@ pub fn translate(image: &Image, topic: &str, replicas: usize, source: &[SourceSe
             (_, Some(ignored))
                 if *is_own || (value != ignored.default && name != "message.format.version") =>
             {
-                ignore(ignored.doc);
+                // The rest of its documentation is about setting it.
+                let why = ignored.doc.split_inclusive(". ").next().unwrap_or_default().trim_end();
+                ignore(&format!("It would have no effect here. {why}"));
                 continue;
             }
             (_, None) if *is_own => {
@@ -63,9 +65,11 @@ pub fn translate(image: &Image, topic: &str, replicas: usize, source: &[SourceSe
             result.minimum = Some((name.clone(), stored));
         } else if !LOCAL_SETTINGS.contains(&name.as_str()) {
             if name == "max.message.bytes" && theirs > MAX_BATCH_BYTES as i64 {
-                ignore("A batch has at most 32 MiB here, and a larger one stops the copy.");
-            }
-            if *is_own || theirs != ours || ALWAYS_SET.contains(&name.as_str()) {
+                ignore(
+                    "The copy has the most that a batch may have here, 32 MiB. A larger one stops the copy.",
+                );
+                result.values.insert(name.clone(), MAX_BATCH_BYTES.to_string());
+            } else if *is_own || theirs != ours || ALWAYS_SET.contains(&name.as_str()) {
                 result.values.insert(name.clone(), stored);
             }
         } else if theirs != ours {

@@ -1,6 +1,6 @@
 //! How far each of a mirror's topics is. What is not known is left out, and never shown as no lag.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use raftline_metadata::mirror::{Audit, Mirror, Mirrored, Phase, view};
 use raftline_metadata::{Image, Topic};
@@ -8,6 +8,7 @@ use raftline_proto::internal::CopyState;
 use raftline_proto::v1::{MirrorState, MirroredTopic};
 use raftline_proto::{Offset, PartitionId};
 
+use crate::names::naming;
 use crate::promotion::Ends;
 use crate::source::{Layout, SourceTopic};
 use crate::survey::Survey;
@@ -21,6 +22,37 @@ pub struct Findings<'a> {
     pub survey: &'a Survey,
     /// By name, why topics were not taken, or do not have their sources' shape.
     pub refused: &'a BTreeMap<String, String>,
+    /// Those of the [`surplus`] that are copies of this cluster's topics, as after a reversal.
+    pub copied_back: &'a BTreeSet<String>,
+}
+
+/// The source's topics that have something which the mirror will never copy, because of a promotion.
+pub fn surplus<'a>(image: &Image, mirror: &Mirror, layout: &'a Layout, ends: &Ends) -> Vec<&'a str> {
+    let has_more =
+        |name: &&str| image.topic_named(name).is_some_and(|topic| beyond_promotion(topic, ends) > 0);
+    let names = layout.topics.keys().map(String::as_str);
+    names.filter(|name| is_too_late(image, mirror, name) || has_more(name)).collect()
+}
+
+/// Names the source's topics that a mirror does not take because it has been promoted whole.
+pub fn left_behind(image: &Image, mirror: &Mirror, found: &Findings<'_>) -> Option<String> {
+    let names = found.layout?.topics.keys().map(String::as_str);
+    naming(
+        "the source has topics that are not copied, since the mirror is promoted",
+        names.filter(|name| is_too_late(image, mirror, name) && !found.copied_back.contains(*name)),
+    )
+}
+
+fn is_too_late(image: &Image, mirror: &Mirror, name: &str) -> bool {
+    let state = image.topic_named(name).and_then(|topic| topic.mirrored.as_deref());
+    mirror.is_closed && !mirror.released.contains(name) && state.is_none_or(|state| state.mirror != mirror.id)
+}
+
+/// How many offsets the source has beyond a topic's promotion.
+fn beyond_promotion(topic: &Topic, ends: &Ends) -> u64 {
+    let beyond =
+        |(id, _): (PartitionId, _)| Some(*ends.get(&id)? - topic.mirrored.as_ref()?.handover(id.index)?.end);
+    topic.partitions_with_ids().filter_map(beyond).sum()
 }
 
 /// In order of name.
@@ -55,12 +87,13 @@ fn of_topic(mirror: &Mirror, topic: &Topic, state: &Mirrored, found: &Findings<'
         Phase::Failed(why) => (None, why.to_string()),
         Phase::Claimed => (None, "its leaders here are confirming that it is empty".into()),
         Phase::Rewinding(_) => (None, "its leaders here are setting aside what the source lacks".into()),
-        Phase::Promoted(handovers) => {
-            let beyond = |(id, _): (PartitionId, _)| {
-                Some(*found.ends.get(&id)? - handovers.get(id.index as usize)?.end)
-            };
-            let problem = match topic.partitions_with_ids().filter_map(beyond).sum::<u64>() {
+        Phase::Sealed if state.is_leaving => {
+            (None, "it was restored under this name, and is leaving the mirror".into())
+        }
+        Phase::Promoted(_) => {
+            let problem = match beyond_promotion(topic, found.ends) {
                 0 => String::new(),
+                _ if found.copied_back.contains(&*topic.name) => String::new(),
                 stray => format!("the source has {stray} offsets beyond the promotion, which are not copied"),
             };
             (Some((0, Some(0))), problem)
@@ -117,9 +150,17 @@ fn hindrance(topic: &Topic, state: &Mirrored, found: &Findings<'_>) -> String {
         (state.audit != Audit::NotNeeded)
             .then(|| "it is being compared with the source, which has compacted".into())
     };
+    let undecided = |(id, _): (PartitionId, _)| {
+        let first = found.survey.get(id)?.open_transactions.iter().map(|open| open.first_offset).min()?;
+        Some(format!(
+            "an open transaction of the source holds read_committed readers at offset {first} of partition {}",
+            id.index
+        ))
+    };
     (missing.map(|layout| layout.why_missing(&topic.name)))
         .or_else(|| topic.partitions_with_ids().find_map(of_partition))
         .or_else(|| found.refused.get(&*topic.name).cloned())
         .or_else(audit)
+        .or_else(|| topic.partitions_with_ids().find_map(undecided))
         .unwrap_or_default()
 }

@@ -5,7 +5,9 @@
 use raftline_metadata::mirror::{Audit, LOCAL_SETTINGS, Mirror, Mirrored, Phase};
 use raftline_metadata::{Image, Topic};
 use raftline_proto::internal::mirror_change::Kind;
-use raftline_proto::internal::{ComparedCopy, CopyState, NewCopy, TopicMark, TopicMarks, TopicShape};
+use raftline_proto::internal::{
+    ComparedCopy, CopyState, EmptyCopy, NewCopy, TopicMark, TopicMarks, TopicShape,
+};
 use raftline_proto::v1::Promotion;
 use raftline_proto::{Offset, TopicId};
 
@@ -93,6 +95,7 @@ pub fn take_over(
     let is_later = |then: &Promotion| {
         old.is_some_and(|old| old.source_topic == source.id && old.since_ms > then.unix_ms)
     };
+    let mut audit = Audit::NotNeeded;
     let (phase, cause) = if let Some(other) = image.mirror_of(topic) {
         return Err(format!("mirror {other} copies the topic of that name here"));
     } else if ours > theirs {
@@ -106,10 +109,21 @@ pub fn take_over(
         );
     } else if let Some(promotion) = promotion {
         let Some(states) = survey.of(topic) else { return Ok(None) };
-        if let Some(loss) = beyond(promotion, &states).next().filter(|_| !mirror.spec.set_aside) {
+        if let Some(open) = states.iter().flat_map(|state| &state.open_transactions).next() {
+            // Its producer would be told that it has committed, although the source has other records.
+            return Err(format!(
+                "a transaction is open here, in partition {} from offset {}; wait until it ends or times out",
+                open.partition, open.first_offset
+            ));
+        } else if let Some(loss) = beyond(promotion, &states).next().filter(|_| !mirror.spec.set_aside) {
             return Err(format!("{loss} that the source lacks; --set-aside takes them out of the log"));
         }
-        let ends = promotion.end_offsets.iter().copied().map(Offset).take(ours).collect();
+        // A log does not reopen a transaction that it has committed, so those that the source aborted are copied again.
+        let ends = promotion.stable_offsets.iter().copied().map(Offset).take(ours).collect();
+        // Compaction here may have removed a shared record in favour of one that is now set aside.
+        if topic.settings.compacts && beyond(promotion, &states).next().is_some() {
+            audit = Audit::Needed;
+        }
         (Phase::Rewinding(ends), "follows the cluster that has promoted its copy")
     } else {
         match survey.of(topic).map(|states| states.iter().all(|state| state.end == 0)) {
@@ -125,7 +139,21 @@ pub fn take_over(
             }
         }
     };
-    Ok(Some(mark(topic, Some(Mirrored::new(mirror.id, source.id, phase)), cause)))
+    Ok(Some(mark(topic, Some(Mirrored { audit, ..Mirrored::new(mirror.id, source.id, phase) }), cause)))
+}
+
+/// Whether a copy has failed, and another topic has its source's name now.
+pub fn is_orphaned(mirror: &Mirror, topic: &Topic, source: &SourceTopic) -> bool {
+    let has_failed =
+        |state: &Mirrored| matches!(state.phase, Phase::Failed(_)) && source.replaces(state.source_topic);
+    topic.as_copy().is_some_and(has_failed) && !topic.settings.is_protected && !mirror.is_closed
+}
+
+/// Replaces an [orphaned](is_orphaned) copy if it has no records to keep.
+pub fn replace_if_empty(topic: &Topic, successor: TopicShape, survey: &Survey) -> Option<Kind> {
+    let (topic_id, serial) = (topic.id.to_bytes(), topic.as_copy()?.serial);
+    let is_empty = survey.settled(topic)?.iter().all(|state| state.start == state.end);
+    is_empty.then_some(Kind::EmptyCopy(EmptyCopy { topic_id, serial, successor: Some(successor) }))
 }
 
 /// For each partition that has records here beyond its copy's promotion, which those are.
@@ -147,7 +175,7 @@ pub fn next_step(topic: &Topic, state: &Mirrored, survey: &Survey, is_promoting:
             survey.settled(topic)?;
             (Mirrored { phase: Phase::Copying, ..state.clone() }, "begins to copy its source")
         }
-        (Phase::Draining | Phase::Sealed, _) if !is_promoting => {
+        (Phase::Draining | Phase::Sealed, _) if !is_promoting && !state.is_leaving => {
             (Mirrored { phase: Phase::Copying, ..state.clone() }, "was not promoted")
         }
         (Phase::Copying | Phase::Draining, Audit::Needed) if survey.keeps_up(topic) => {

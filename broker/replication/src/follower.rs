@@ -18,6 +18,7 @@ use super::common::{PARTITIONS_PER_TURN, TopicBytes};
 use super::effect::Effect;
 use super::host::{Host, log_config};
 use super::log_summary::Event;
+use super::mirror;
 
 /// The partitions that this shard follows, and what it has to tell each of their leaders.
 #[derive(Default)]
@@ -279,8 +280,11 @@ fn on_ending(host: &mut Host, id: PartitionId, ending: Ending, leader_start: Off
                 (Some(epoch), end) if epoch.0 < diverged.epoch => end,
                 (_, end) => end.min(Offset(diverged.end)),
             };
-            // Only a forced election, or more faults than the topic survives, takes back a commit.
-            let event = if end.max(log.start()) < log.high_watermark() {
+            // Only a reversed mirror, a forced election, or more faults than the topic survives, takes back a commit.
+            let event = if mirror::fork(host, id) == Some(end) {
+                host.logs.split_off(id, end);
+                Event::Rewound
+            } else if end.max(log.start()) < log.high_watermark() {
                 host.logs.set_aside_from(id, end);
                 Event::Disowned
             } else {

@@ -83,13 +83,17 @@ pub(super) fn follow_start(led: &mut LeaderLog<'_>, source_start: Offset) {
 /// Before a new leadership: sets aside what the log has beyond the place where its copy was promoted. The followers
 /// then find that they have diverged, and do the same.
 pub(super) fn rewind(host: &mut Host, id: PartitionId) {
-    let state = host.image.stored_topic(id.topic).and_then(|topic| topic.mirrored.as_deref());
-    let Some(Phase::Rewinding(ends)) = state.map(|state| &state.phase) else { return };
-    let (old, end) = (host.logs.get(id).end(), ends.get(id.index as usize).copied().unwrap_or_default());
-    if old > end {
-        host.logs.set_aside_from(id, end);
+    let old = host.logs.get(id).end();
+    if let Some(end) = fork(host, id).filter(|end| *end < old) {
+        host.logs.split_off(id, end);
         host.note(Event::Rewound, id, format_args!(" from offset {old} to {end}"));
     }
+}
+
+/// Where a log is to end, while its topic is rewinding.
+pub(super) fn fork(host: &Host, id: PartitionId) -> Option<Offset> {
+    let Phase::Rewinding(ends) = &host.image.stored_topic(id.topic)?.as_copy()?.phase else { return None };
+    Some(ends.get(id.index as usize).copied().unwrap_or_default())
 }
 
 /// Takes in the topic's state. After a promotion, whichever broker leads aborts the transactions that the source left
@@ -116,6 +120,7 @@ pub(super) fn state(id: PartitionId, leader: &Leader, log: &Log) -> CopyState {
         partition: id.index,
         serial: leader.mirror.as_ref().map_or(0, |role| role.state.serial),
         high_watermark: log.high_watermark().0,
+        start: log.start().0,
         end: log.end().0,
         is_settled: leader.committed(log) == Some(log.end()),
         open_transactions: log.open_transactions().map(open).collect(),

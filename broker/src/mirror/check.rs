@@ -8,9 +8,9 @@ use raftline_metadata::Image;
 use raftline_metadata::mirror::{MAX_PARTITIONS_PER_MIRROR, Mirror, Selector};
 use raftline_mirror::settings::translate;
 use raftline_mirror::topics::{self, Standing};
-use raftline_mirror::{Layout, SourceTopic, Survey};
+use raftline_mirror::{Layout, SourceTopic, Survey, loops, naming};
 use raftline_proto::v1::{CheckSourceResponse, CheckedTopic};
-use raftline_proto::{Error, ErrorCode, LeaderEpoch, ids};
+use raftline_proto::{Error, ErrorCode, LeaderEpoch};
 use raftline_source::{Edge, Fetch, Place, Source};
 
 use super::home::Home;
@@ -137,9 +137,14 @@ impl<'a> Check<'a> {
     /// The first reason why the mirror cannot be created.
     pub fn refusal(&self) -> Option<Error> {
         let unfit = Vec::from_iter(self.report.topics.iter().filter(|topic| !topic.problem.is_empty()));
-        let of_topic = unfit.first().map(|first| {
-            let more = if unfit.len() > 1 { format!(", or {} more", unfit.len() - 1) } else { String::new() };
-            let message = format!("cannot mirror topic {}{more}: {}", first.name, first.problem);
+        let of_topic = unfit.split_first().map(|(first, others)| {
+            let others = naming("; nor these", others.iter().map(|topic| topic.name.as_str()));
+            let message = format!(
+                "cannot mirror topic {}: {}{}",
+                first.name,
+                first.problem,
+                others.unwrap_or_default()
+            );
             Error::new(ErrorCode::Refused, message)
                 .with_help("`raftline mirror check` lists them all, and --exclude leaves topics out")
         });
@@ -183,6 +188,11 @@ impl<'a> Check<'a> {
             let problem = match (source.lacks, &settings, topics::standing(image, mirror, name)) {
                 (Some(right), ..) => Some(format!("the source's user lacks the right {right} on it")),
                 (_, Err(error), _) => Some(error.message.clone()),
+                (_, Ok(settings), Standing::New | Standing::Taken(_))
+                    if loops::follows_this_cluster(image, settings) =>
+                {
+                    Some(loops::REFUSAL.into())
+                }
                 (.., Standing::Taken(topic))
                     if mirror.spec.reverse && ends(&earlier, topic) != ends(&survey, topic) =>
                 {
@@ -231,10 +241,8 @@ impl<'a> Check<'a> {
         let report = &mut self.report;
         report.groups = found.groups.into_iter().map(|group| group.name).collect();
         report.notes.extend(found.error.map(|error| format!("some groups cannot be read now: {error}")));
-        if !found.share_groups.is_empty() {
-            let names = ids::list(found.share_groups.iter().take(MAX_NOTES_OF_A_KIND));
-            report.notes.push(format!("share groups are not copied, since there are none here: {names}"));
-        }
+        let share_groups = found.share_groups.iter().map(String::as_str);
+        report.notes.extend(naming("share groups are not copied, since there are none here", share_groups));
         if !self.source.may_describe_any_group().await? {
             let lacks = "the source's user lacks the right Describe on all groups";
             match report.groups.is_empty() {

@@ -208,6 +208,9 @@ impl Decider {
                 let (before, name) = (draft.image().clone(), &request.new_name);
                 let outcome = self.deletions.restore(draft, request);
                 self.topics.on_replaced(before.topic_named(name), draft.image().topic_named(name));
+                let was = draft.image().topic_named(name).and_then(|topic| before.stored_topic(topic.id));
+                was.filter(|was| *was.name != **name)
+                    .map_or(Ok(()), |was| mirrors::on_renamed(draft, was))?;
                 outcome
             }
             Command::PurgeTopic { name, id } => self.deletions.purge(draft, name, *id),

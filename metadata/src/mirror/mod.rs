@@ -22,6 +22,8 @@ pub const MAX_MIRRORS: usize = 64;
 pub const MAX_PARTITIONS_PER_MIRROR: usize = 200_000;
 /// These settings say how this cluster keeps a topic safe, so they do not follow the source.
 pub const LOCAL_SETTINGS: [&str; 3] = ["deletion.protection", "durability", "min.insync.replicas"];
+/// Kafka's DescribeConfigs gives this for a copy, so that the cluster which it follows does not copy it back.
+pub const SOURCE_CLUSTER_SETTING: &str = "mirror.source.cluster.id";
 
 impl Image {
     pub fn mirror(&self, id: MirrorId) -> Option<&Arc<Mirror>> {
@@ -69,9 +71,20 @@ impl Image {
         Some(&self.mirror(topic.as_copy()?.mirror)?.name)
     }
 
+    /// The id of the cluster that a topic follows, once its leaders have confirmed that it may.
+    pub fn source_cluster_of(&self, topic: &Topic) -> Option<&str> {
+        let state = topic.as_copy().filter(|state| state.phase != Phase::Claimed && !state.is_leaving)?;
+        Some(&self.mirror(state.mirror)?.source_cluster_id)
+    }
+
     /// Refuses `action`, as in "write to", on a read-only copy.
     pub fn check_not_a_copy(&self, topic: &Topic, action: &str) -> Result<(), Error> {
         let Some(mirror) = self.mirror_of(topic) else { return Ok(()) };
+        if topic.as_copy().is_some_and(|state| state.is_leaving) {
+            let message =
+                format!("cannot {action} topic {:?} yet: it is leaving mirror {mirror:?}", topic.name);
+            return Err(Error::new(ErrorCode::Unavailable, message));
+        }
         // Kafka clients get only the message, so the command is part of it.
         let message = format!(
             "cannot {action} topic {:?}: it is a read-only copy for mirror {mirror:?} until `raftline mirror promote \

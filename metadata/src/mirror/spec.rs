@@ -57,7 +57,9 @@ impl Selector {
     pub fn new(spec: &MirrorSpec) -> Result<Selector, Error> {
         let compile = |text: &String| match crate::check_topic_name(text) {
             Ok(()) => Ok(Pattern::Name(text.clone())),
-            Err(_) => TopicPattern::new(text).map(Pattern::Expression),
+            Err(_) => TopicPattern::new(text).map(Pattern::Expression).map_err(|error| {
+                error.with_help("give a topic's name, or a regular expression like orders.* or .*")
+            }),
         };
         Ok(Selector {
             wanted: spec.topics.iter().map(compile).collect::<Result<_, _>>()?,
@@ -100,5 +102,12 @@ mod tests {
         );
         let all = Selector::new(&MirrorSpec::default()).unwrap();
         assert!(all.selects("_schemas") && !all.selects("__consumer_offsets"));
+    }
+
+    #[test]
+    fn a_glob_is_refused_with_the_expression_that_it_may_mean() {
+        let error =
+            Selector::new(&MirrorSpec { topics: vec!["*".into()], ..Default::default() }).err().unwrap();
+        assert!(error.help.unwrap().ends_with(" .*"));
     }
 }

@@ -71,6 +71,7 @@ pub fn promotions(image: &Image, rights: &Rights) -> v1::ListPromotionsResponse 
             source_topic_id: state.source_topic.map(TopicId::to_bytes).unwrap_or_default(),
             end_offsets: handovers.iter().map(|one| one.end.0).collect(),
             unix_ms: state.since_ms,
+            stable_offsets: handovers.iter().map(|one| one.stable.0).collect(),
         })
     });
     v1::ListPromotionsResponse { promotions: promotions.collect() }
@@ -110,7 +111,9 @@ pub(crate) fn mirror_change(old: Option<&Mirror>, new: &Mirror) -> String {
 }
 
 pub(crate) fn topic_change(image: &Image, state: Option<&Mirrored>) -> String {
-    let Some(state) = state else { return "no longer mirrored".into() };
+    let Some((state, mirror)) = state.and_then(|state| Some((state, image.mirror(state.mirror)?))) else {
+        return "no longer mirrored".into();
+    };
     let phase = match (&state.phase, state.audit) {
         (Phase::Claimed, _) => "closed to writers".into(),
         (Phase::Rewinding(_), _) => "going back to where its copy was promoted".into(),
@@ -122,5 +125,5 @@ pub(crate) fn topic_change(image: &Image, state: Option<&Mirrored>) -> String {
         (Phase::Failed(why), _) => format!("failed: {why}"),
         (Phase::Promoted(_), _) => "promoted".to_owned(),
     };
-    format!("mirror {}: {phase}", image.mirror(state.mirror).map_or("(deleted)", |mirror| &mirror.name))
+    format!("mirror {}: {phase}", mirror.name)
 }

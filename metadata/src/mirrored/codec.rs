@@ -41,6 +41,7 @@ impl Mirrored {
             since_unix_ms: self.since_ms,
             has_compacted: self.has_compacted,
             audit: self.audit.into(),
+            is_leaving: self.is_leaving,
             ..Default::default()
         };
         state.phase = i32::from(match &self.phase {
@@ -58,6 +59,7 @@ impl Mirrored {
             }
             Phase::Promoted(handovers) => {
                 (state.ends, state.aborted) = handovers.iter().map(|one| (one.end.0, one.aborted)).unzip();
+                state.stable = handovers.iter().map(|one| one.stable.0).collect();
                 Stored::Promoted
             }
         });
@@ -66,6 +68,11 @@ impl Mirrored {
 
     pub fn from_wire(state: &wire::Mirrored) -> Result<Mirrored, Error> {
         let ends = state.ends.iter().copied().map(Offset);
+        let handover = |(index, (end, &aborted)): (usize, (Offset, &u32))| Handover {
+            end,
+            stable: state.stable.get(index).map_or(end, |stable| Offset(*stable)),
+            aborted,
+        };
         Ok(Mirrored {
             mirror: MirrorId::from_bytes(&state.mirror_id)?,
             source_topic: TopicId::from_optional_bytes(&state.source_topic_id)?,
@@ -73,6 +80,7 @@ impl Mirrored {
             since_ms: state.since_unix_ms,
             has_compacted: state.has_compacted,
             audit: state.audit(),
+            is_leaving: state.is_leaving,
             phase: match state.phase() {
                 Stored::Claimed => Phase::Claimed,
                 Stored::Copying => Phase::Copying,
@@ -80,9 +88,9 @@ impl Mirrored {
                 Stored::Sealed => Phase::Sealed,
                 Stored::Rewinding => Phase::Rewinding(ends.collect()),
                 Stored::Failed => Phase::Failed(state.failure.as_str().into()),
-                Stored::Promoted => Phase::Promoted(
-                    ends.zip(&state.aborted).map(|(end, &aborted)| Handover { end, aborted }).collect(),
-                ),
+                Stored::Promoted => {
+                    Phase::Promoted(ends.zip(&state.aborted).enumerate().map(handover).collect())
+                }
             },
         })
     }

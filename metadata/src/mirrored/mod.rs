@@ -38,6 +38,8 @@ pub struct Mirrored {
     /// Whether the copy must be compared with the source, because it may have missed a tombstone. A leader copies past
     /// such a place only while this is `Needed`, so a comparison that starts afterwards covers it.
     pub audit: Audit,
+    /// The copy was restored under another name. It stays sealed until it is promoted, and then has no mirror.
+    pub is_leaving: bool,
     pub phase: Phase,
 }
 
@@ -63,7 +65,10 @@ pub enum Phase {
 pub struct Handover {
     /// Of the source's records.
     pub end: Offset,
-    /// The transactions that were open there. The markers that abort them come next in the log.
+    /// Where the oldest of the aborted transactions begins, or else `end`. The source may have committed them, so the
+    /// two logs mean the same only below this.
+    pub stable: Offset,
+    /// The transactions that were open at `end`. The markers that abort them come next in the log.
     pub aborted: u32,
 }
 
@@ -83,8 +88,14 @@ impl Mirrored {
             since_ms: 0,
             has_compacted: false,
             audit: Audit::NotNeeded,
+            is_leaving: false,
             phase,
         }
+    }
+
+    /// For a promoted topic that is no longer its mirror's. Its leaders still need the handovers.
+    pub fn detached(self) -> Mirrored {
+        Mirrored { mirror: MirrorId::from_u128(0), source_topic: None, is_leaving: false, ..self }
     }
 
     pub fn is_promoted(&self) -> bool {

@@ -77,6 +77,7 @@ fn a_topic_with_records_is_never_overwritten_an_empty_one_is_adopted_and_a_recre
     for topic in ["empty", "recreated", "taken"] {
         fill(&source, topic, "theirs\n");
     }
+    source.run("topic create unwritten --partitions 2").ok();
     here.run("topic create empty --partitions 1").ok();
     let id = || here.run("topic describe empty --json").json::<Value>()["id"].take();
     let adopted = id();
@@ -93,13 +94,16 @@ fn a_topic_with_records_is_never_overwritten_an_empty_one_is_adopted_and_a_recre
     catch_up(&here, &["empty", "recreated"]);
     assert_eq!(id(), adopted);
 
+    source.run("topic delete unwritten").ok();
+    fill(&source, "unwritten", "written at last\n");
     source.run("topic delete recreated").ok();
     fill(&source, "recreated", "a successor\nwith more records\n");
     fill(&source, "taken-later", "theirs\n");
     assert_has(&failure_of(&here, "recreated"), &["deleted, and another has its name"]);
     assert_has(&failure_of(&here, "taken-later"), &["never overwritten"]);
     source.run_with("produce empty", "goes on\n").ok();
-    catch_up(&here, &["empty"]);
+    catch_up(&here, &["empty", "unwritten"]);
+    assert_same(here.read_all("unwritten"), "written at last\n");
     let kept = ["empty", "recreated", "taken", "taken-later"].map(|topic| here.read_all(topic));
     assert_same(kept.concat(), "theirs\ngoes on\ntheirs\nours\nours\n");
     here.run("mirror promote m").fails_with(&["topic recreated has failed", "--force"]);
@@ -108,6 +112,43 @@ fn a_topic_with_records_is_never_overwritten_an_empty_one_is_adopted_and_a_recre
     here.run("topic delete recreated").ok();
     catch_up(&here, &["recreated"]);
     assert_eq!(records(&here, "recreated"), records(&source, "recreated"));
+
+    here.run("topic restore recreated --as old").ok();
+    here.run_with("produce old", "its own\n").ok();
+    assert_same(here.read_all("old"), "theirs\nits own\n");
+    assert_eq!(row(&here.run("mirror status m --json").json(), "old"), &Value::Null);
+}
+
+#[test]
+fn two_clusters_never_both_keep_a_topic_read_only() {
+    let (east, west) = two_clusters();
+    east.run("topic create idle --partitions 1").ok();
+    create(&west, &east, "");
+    east.run(&format!("mirror create m {}", from(&west)))
+        .fails_with(&["topic idle", "a read-only copy of this cluster's"]);
+
+    // Both mirrors may take the other's empty topic before either is a copy.
+    create(&east, &west, "--topic raced");
+    let both = |command: &str| {
+        std::thread::scope(|scope| {
+            [&east, &west].map(|it| scope.spawn(move || it.run(command))).map(|it| it.join().unwrap())
+        })
+    };
+    both("mirror pause m").iter().for_each(|run| _ = run.ok());
+    both("topic create raced --partitions 1").iter().for_each(|run| _ = run.ok());
+    // A promotion of one topic first looks for new ones, even while the mirror is paused.
+    both("mirror promote m --topic none").iter().for_each(|run| run.fails_with(&["copies no topic"]));
+    both("mirror resume m").iter().for_each(|run| _ = run.ok());
+    let (primary, copy) = wait_for("one side to be refused", || {
+        let state =
+            |cluster: &Cluster| row(&cluster.run("mirror status m --json").json(), "raced")["state"].clone();
+        [(&east, &west), (&west, &east)]
+            .into_iter()
+            .find(|(a, b)| state(a) == "failed" && state(b) == "mirroring")
+    });
+    primary.run_with("produce raced", "taken\n").ok();
+    catch_up(copy, &["raced"]);
+    assert_same(copy.read_all("raced"), "taken\n");
 }
 
 #[test]

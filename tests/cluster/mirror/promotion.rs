@@ -1,5 +1,7 @@
 //! The cut-over, a disaster, and the way back.
 
+use std::time::Duration;
+
 use raftline_client::{Client, ProducerRecord, TransactionConfig};
 use serde_json::{Value, json};
 
@@ -46,8 +48,11 @@ fn a_planned_promotion_waits_for_the_producers_drains_and_goes_on_at_the_next_of
     assert!(records(&here, "busy") == records(&source, "busy"));
     here.run_with("produce busy", "in time\n").ok();
     source.run_with("produce quiet", "from a forgotten producer\n").ok();
+    fill(&source, "too-late", "from a new producer\n");
     let status: Value = here.run("mirror status m --json").json();
     assert_eq!(status["state"], "promoted");
+    assert_has(&status["problems"].to_string(), &["not copied", "too-late"]);
+    here.run("mirror pause m").fails_with(&["it is promoted", "mirror delete m"]);
     assert_has(row(&status, "quiet")["problem"].as_str().unwrap(), &["1 offset", "beyond the promotion"]);
     assert_has(&here.run("mirror promote m").text(), &["nothing more to promote"]);
     assert_same(here.read_all("quiet"), numbered_lines(0..21));
@@ -59,16 +64,18 @@ fn a_forced_promotion_aborts_what_is_open_and_the_old_source_then_follows_in_rev
     fill(&east, "t", "plain\n");
     let transact = |cluster: &Cluster, id: &str, value: &'static str| {
         let client = wait(Client::connect(cluster.addresses(&cluster.brokers))).unwrap();
-        let mut producer = wait(client.transactional_producer(TransactionConfig::new(id))).unwrap();
+        let config = TransactionConfig::new(id).timeout(Duration::from_secs(600));
+        let mut producer = wait(client.transactional_producer(config)).unwrap();
         wait(async { producer.send(ProducerRecord::new("t").value(value)).await?.await }).unwrap();
         producer
     };
     wait(transact(&east, "a", "committed").commit()).unwrap();
     wait_until("the marker", || east.read_all("t") == b"plain\ncommitted\n");
-    let _open = transact(&east, "b", "undecided");
+    let mut undecided = transact(&east, "b", "undecided");
     east.run_with("produce t", "held back\n").ok();
     create(&west, &east, "");
     catch_up(&west, &["t"]);
+    assert_has(&west.run("mirror status m").text(), &["holds read_committed readers at offset 3"]);
     west.run("mirror promote m").fails_with(&["a transaction is open", "t/0 from offset 3"]);
 
     west.run("mirror pause m").ok();
@@ -90,9 +97,15 @@ fn a_forced_promotion_aborts_what_is_open_and_the_old_source_then_follows_in_rev
     let expected = json!([[0, "plain"], [1, "committed"], [4, "held back"], [6, "after"]]);
     wait_until("the marker", || offsets_and_values(&west, "t") == expected);
 
-    let east = east.started();
+    let mut east = east.started();
     east.run(&format!("mirror create m {}", from(&west))).fails_with(&["never overwritten"]);
     let reverse = format!("mirror create m {} --reverse", from(&west));
+    east.run(&format!("{reverse} --set-aside")).fails_with(&["a transaction is open here", "from offset 3"]);
+    // The two sides now disagree on a record that both have. A new start makes the log forget that it was undecided.
+    wait(undecided.commit()).unwrap();
+    wait_until("the marker", || east.read_all("t").ends_with(b"never copied\n"));
+    east.kill(&east.nodes());
+    let east = east.started();
     east.run(&reverse).fails_with(&["partition 0 has offsets 5 to", "--set-aside"]);
     assert_has(
         &east.run(&format!("{reverse} --set-aside")).stderr,
@@ -102,7 +115,18 @@ fn a_forced_promotion_aborts_what_is_open_and_the_old_source_then_follows_in_rev
     assert_eq!(offsets_and_values(&east, "t"), expected);
     assert_has(&east.run("mirror verify m").text(), &["t: equal"]);
     east.run_with("produce t", "refused\n").fails_with(&["read-only copy"]);
-    assert_has(&east.run("log dump --data-dir broker-101 --set-aside --all").text(), &["never copied"]);
+    let aside = wait_for("the records that are set aside", || {
+        Some(east.run("log dump --data-dir broker-101 --set-aside --json").json_lines::<Value>())
+            .filter(|it| !it.is_empty())
+    });
+    assert_eq!(
+        Value::from_iter(aside.iter().map(|it| it["value"].clone())),
+        json!(["undecided", "held back", "never copied"])
+    );
+
+    west.run_with("produce t", "copied back\n").ok();
+    catch_up(&east, &["t"]);
+    assert_eq!(row(&west.run("mirror status m --json").json(), "t")["problem"], Value::Null);
 }
 
 #[test]

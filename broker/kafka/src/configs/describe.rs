@@ -6,6 +6,7 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use raftline_metadata::access::{Operation, Resource};
+use raftline_metadata::mirror::SOURCE_CLUSTER_SETTING;
 use raftline_metadata::settings::cluster::{CLUSTER_TABLE, Form};
 use raftline_metadata::settings::{Accepts, IGNORED, Ignored, Kind, RETIRED, TABLE};
 use raftline_metadata::{ClusterSettings, DEFAULT_THROTTLE, Settings, view};
@@ -211,7 +212,11 @@ fn look_up(client: &Client, resource: &DescribeConfigsResource) -> Result<Vec<Co
     match resource.resource_type {
         resource::TOPIC => {
             let topic = client.topic(Operation::DescribeConfigs, name)?;
-            Ok(of_topic(&topic.settings, topic.replica_count()).collect())
+            let followed = client.image.source_cluster_of(topic).map(|id| {
+                let doc = "The cluster from which a mirror copies this topic.";
+                Config::new(SOURCE_CLUSTER_SETTING, id.into(), source::STATIC_BROKER, value_type::STRING, doc)
+            });
+            Ok(of_topic(&topic.settings, topic.replica_count()).chain(followed).collect())
         }
         resource::BROKER if name.is_empty() => Ok(of_cluster(client.image.settings())
             .filter(|config| config.source() != source::DEFAULT)

@@ -127,3 +127,10 @@ fn a_gap_may_hide_the_marker_of_a_transaction_whose_records_the_source_has_not_l
     assert_eq!(sure_of(&[within(0, "a=1"), marker(3, false)]), Some(vec![WRITER.id]));
     assert_eq!(sure_of(&[within(4, "a=2"), marker(5, true)]), Some(vec![]));
 }
+
+#[test]
+fn a_log_that_was_rewound_into_a_batch_of_its_own_is_compared_with_the_source() {
+    let mut rig = Rig::after(None);
+    rig.cursor = Cursor::new(rig.cursor.led(), Offset(1), None, rig.uptime);
+    assert!(matches!(rig.follow(&[batch(0, "a=1"), batch(1, "a=2")]), Some(Verdict::Audit)));
+}

@@ -3,6 +3,7 @@
 mod comparison;
 mod cursor;
 mod settings;
+mod topics;
 
 use raftline_proto::batch::{Batch, BatchBuilder, Compression, Marker, ValidBatch, Writer};
 use raftline_proto::{LeaderEpoch, Offset, ProducerId};

@@ -48,3 +48,12 @@ fn an_old_source_that_takes_any_timestamp_gives_a_copy_that_does() {
     let copied = translated(&[("message.timestamp.difference.max.ms", "9223372036854775807", false)]);
     assert!(copied.values.contains_key("message.timestamp.after.max.ms"));
 }
+
+#[test]
+fn what_is_reported_as_not_copied_is_not_and_has_a_reason_that_fits_a_mirror() {
+    let copied = translated(&[("flush.messages", "1", true), ("max.message.bytes", "100000000", true)]);
+    let why = "1: It would have no effect here. Every record is synced before it is acknowledged.";
+    assert_eq!(copied.ignored["flush.messages"], why);
+    assert!(copied.ignored.contains_key("max.message.bytes"));
+    assert_eq!(copied.values["max.message.bytes"], "33554432");
+}

@@ -6,6 +6,7 @@ mod damage;
 mod failover;
 mod isr;
 mod lifecycle;
+mod mirror;
 mod probes;
 mod producers;
 mod refusals;

@@ -8,7 +8,7 @@ mod groups;
 mod promote;
 mod topics;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use raftline_metadata::Image;
 use raftline_metadata::mirror::{Mirror, Selector, view};
 use raftline_mirror::groups::Sent;
 use raftline_mirror::promotion::Ends;
-use raftline_mirror::{Layout, status};
+use raftline_mirror::{Layout, loops, status};
 use raftline_proto::v1::DescribeMirrorResponse;
 use raftline_proto::{Error, ErrorCode, MirrorId, TopicId};
 use raftline_source::{Edge, Place, Source};
@@ -127,12 +127,15 @@ impl Coordinator {
             image.mirrored_by(self.id).filter(|(_, it)| !it.is_promoted()).map(|(it, _)| it.id),
         );
         let survey = self.home.survey(&image, &copied).await;
+        let surplus = layout.as_ref().map(|layout| status::surplus(&image, &mirror, layout, &ends));
+        let copied_back = self.copied_back(&image, &surplus.unwrap_or_default()).await;
         let notes = &mut *self.notes.lock();
         let found = status::Findings {
             layout: layout.as_ref().ok(),
             ends: &ends,
             survey: &survey,
             refused: &notes.refused,
+            copied_back: &copied_back,
         };
         let topics = status::topics(&image, &mirror, &found);
         // Each job would only say again that the source does not answer.
@@ -144,13 +147,27 @@ impl Coordinator {
                 &Vec::from_iter(topics.iter().map(|topic| topic.state())),
             )),
             topics,
-            problems: problems.chain(notes.out_of_step.iter().chain(&notes.left_out).cloned()).collect(),
+            problems: problems
+                .chain(status::left_behind(&image, &mirror, &found))
+                .chain(notes.out_of_step.iter().chain(&notes.left_out).cloned())
+                .collect(),
             source_problem: layout.err().map(|error| error.message).unwrap_or_default(),
             groups: notes.groups as u64,
             groups_age_ms: notes.groups_read_at.map(|at| at.elapsed().as_millis() as u64),
         };
         notes.status = Some((Instant::now(), status.clone()));
         Ok(status)
+    }
+
+    /// Which of the source's topics with these names are copies of this cluster's, as far as it tells.
+    async fn copied_back(&self, image: &Image, names: &[&str]) -> BTreeSet<String> {
+        let Ok(Ok(settings)) = timeout(SOURCE_PATIENCE, self.source.settings(names)).await else {
+            return BTreeSet::new();
+        };
+        let follows = |(name, settings): (_, Result<Vec<_>, _>)| {
+            loops::follows_this_cluster(image, &settings.ok()?).then_some(name)
+        };
+        settings.into_iter().filter_map(follows).collect()
     }
 
     async fn repeat<F: Future<Output = Result<(), Error>>>(

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use raftline_metadata::mirror::{Audit, Phase};
 use raftline_metadata::{Image, OFFSETS_TOPIC};
-use raftline_mirror::groups::naming;
 use raftline_mirror::promotion::{Ends, Promotion};
 use raftline_mirror::topics::{Standing, standing};
-use raftline_mirror::{SourceGroup, Survey};
+use raftline_mirror::{SourceGroup, Survey, naming};
 use raftline_proto::internal::CoordinatorRequest;
 use raftline_proto::internal::mirror_change::Kind;
 use raftline_proto::v1::PromoteMirrorResponse;

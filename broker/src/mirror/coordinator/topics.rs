@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use raftline_metadata::mirror::{Audit, Mirror, Phase};
 use raftline_metadata::{Image, Topic};
 use raftline_mirror::topics::{self, Standing};
-use raftline_mirror::{Layout, SourceTopic};
+use raftline_mirror::{SourceSetting, SourceTopic, loops, promotion};
 use raftline_proto::internal::mirror_change::Kind;
 use raftline_proto::internal::{SourceAccess, TopicMark, TopicMarks, TopicShape, TopicShapes};
 use raftline_proto::{Error, TopicId};
@@ -17,67 +17,90 @@ const SHAPES_PER_REQUEST: usize = 500;
 /// Of the source's rules that have no like here, the status names this many.
 const MAX_LEFT_OUT: usize = 20;
 
+/// What one look at the source's topics has found to do.
+#[derive(Default)]
+struct Work<'a> {
+    shapes: Vec<TopicShape>,
+    /// Topics here that are not the mirror's yet.
+    taken: Vec<(&'a Topic, &'a SourceTopic)>,
+    /// Copies whose sources are copies of this cluster's topics.
+    looped: Vec<&'a Topic>,
+    /// Failed copies whose sources were recreated, each with the copy that could replace it.
+    orphaned: Vec<(&'a Topic, TopicShape)>,
+}
+
+impl<'a> Work<'a> {
+    /// The error says why the topic is not copied.
+    fn add(
+        &mut self,
+        image: &'a Image,
+        mirror: &Mirror,
+        name: &str,
+        source: &'a SourceTopic,
+        settings: &[SourceSetting],
+    ) -> Result<(), String> {
+        let shape = |topic| topics::shape(image, name, topic, (source, settings), TopicId::random());
+        match topics::standing(image, mirror, name) {
+            standing if loops::follows_this_cluster(image, settings) => {
+                if let Standing::Copied(topic, _) = standing {
+                    self.looped.push(topic);
+                }
+                return Err(loops::REFUSAL.into());
+            }
+            Standing::New => self.shapes.extend(shape(None)),
+            Standing::Copied(topic, _) if topics::is_orphaned(mirror, topic, source) => {
+                self.orphaned.extend(shape(None).map(|successor| (topic, successor)))
+            }
+            Standing::Copied(topic, state) if state.copies() && !source.replaces(state.source_topic) => {
+                self.shapes.extend(shape(Some(topic)))
+            }
+            Standing::Taken(topic) => self.taken.push((topic, source)),
+            Standing::Copied(..) | Standing::Done => {}
+        }
+        Ok(())
+    }
+}
+
 impl Coordinator {
     /// Takes the source's new topics, and gives all their partitions and settings.
     pub(in crate::mirror) async fn follow_topics(&self) -> Result<(), Error> {
         let (layout, mut refused) = (self.layout().await?, BTreeMap::new());
         let (image, mirror) = self.mirror()?;
-        let (mut followed, mut taken) = (Vec::new(), Vec::new());
-        for (name, source) in &layout.topics {
-            match (topics::standing(&image, &mirror, name), source.lacks) {
-                (Standing::Done, _) => {}
-                (_, Some(right)) => {
-                    _ = refused
-                        .insert(name.clone(), format!("the source's user lacks the right {right} on it"))
-                }
-                (Standing::New, _) => followed.push(name.as_str()),
-                (Standing::Copied(_, state), _) => {
-                    followed.extend(
-                        (state.copies() && !source.replaces(state.source_topic)).then_some(name.as_str()),
-                    );
-                }
-                (Standing::Taken(topic), _) => taken.push((topic, source)),
-            }
+        let is_wanted =
+            |(name, _): &(&String, _)| !matches!(topics::standing(&image, &mirror, name), Standing::Done);
+        let wanted = Vec::from_iter(layout.topics.iter().filter(is_wanted));
+        let mut settings =
+            self.source.settings(&Vec::from_iter(wanted.iter().map(|(name, _)| name.as_str()))).await?;
+        let mut work = Work::default();
+        for (name, source) in wanted {
+            let sorted = match (source.lacks, settings.remove(name)) {
+                (Some(right), _) => Err(format!("the source's user lacks the right {right} on it")),
+                (_, Some(Err(error))) => Err(format!("cannot read its settings: {error}")),
+                (_, Some(Ok(settings))) => work.add(&image, &mirror, name, source, &settings),
+                (_, None) => Ok(()),
+            };
+            refused.extend(sorted.err().map(|why| (name.clone(), why)));
+            tokio::task::consume_budget().await;
         }
-        for topics in self.shapes(&image, &layout, &followed, &mut refused).await?.chunks(SHAPES_PER_REQUEST)
-        {
+        for topics in work.shapes.chunks(SHAPES_PER_REQUEST) {
             refused.extend(
                 self.home.change(self.id, None, Kind::Shapes(TopicShapes { topics: topics.into() })).await?.1,
             );
         }
-        self.take_over(&image, &mirror, &taken, &mut refused).await?;
+        self.take_over(&image, &mirror, &work.taken, &mut refused).await?;
+        let stuck = work.looped.iter().chain(work.orphaned.iter().map(|(topic, _)| topic));
+        let survey = self.home.survey(&image, &Vec::from_iter(stuck.map(|topic| topic.id))).await;
+        let ways = work.looped.iter().filter_map(|topic| loops::give_way(&image, &mirror, topic, &survey));
+        self.mark(ways.collect()).await?;
+        for (topic, successor) in work.orphaned {
+            if let Some(change) = topics::replace_if_empty(topic, successor, &survey)
+                && let Err(error) = self.home.change(self.id, None, change).await
+            {
+                refused.insert(topic.name.to_string(), error.message);
+            }
+        }
         self.notes.lock().refused = refused;
         Ok(())
-    }
-
-    async fn shapes(
-        &self,
-        image: &Image,
-        layout: &Layout,
-        names: &[&str],
-        refused: &mut BTreeMap<String, String>,
-    ) -> Result<Vec<TopicShape>, Error> {
-        let (mut settings, mut shapes) = (self.source.settings(names).await?, Vec::new());
-        for &name in names {
-            match settings.remove(name) {
-                Some(Ok(settings)) => {
-                    let source = (&layout.topics[name], &settings[..]);
-                    shapes.extend(topics::shape(
-                        image,
-                        name,
-                        image.topic_named(name),
-                        source,
-                        TopicId::random(),
-                    ));
-                }
-                Some(Err(error)) => {
-                    _ = refused.insert(name.into(), format!("cannot read its settings: {error}"))
-                }
-                None => {}
-            }
-            tokio::task::consume_budget().await;
-        }
-        Ok(shapes)
     }
 
     async fn take_over(
@@ -118,7 +141,7 @@ impl Coordinator {
         let waiting =
             Vec::from_iter(image.stored_mirrored_by(self.id).filter(|(_, state)| match state.phase {
                 Phase::Failed(_) | Phase::Promoted(_) => false,
-                Phase::Draining | Phase::Sealed if !is_promoting => true,
+                Phase::Draining | Phase::Sealed if !is_promoting || state.is_leaving => true,
                 Phase::Claimed | Phase::Rewinding(_) => true,
                 _ => state.audit == Audit::Needed,
             }));
@@ -127,9 +150,10 @@ impl Coordinator {
         if waiting.iter().any(|(_, state)| matches!(state.phase, Phase::Rewinding(_))) {
             self.home.rewind_offsets(&image).await?;
         }
-        let marks = waiting
-            .into_iter()
-            .filter_map(|(topic, state)| topics::next_step(topic, state, &survey, is_promoting));
+        let marks = waiting.into_iter().filter_map(|(topic, state)| {
+            promotion::let_go(topic, state, &survey)
+                .or_else(|| topics::next_step(topic, state, &survey, is_promoting))
+        });
         self.mark(marks.collect()).await
     }
 

@@ -59,20 +59,23 @@ fn next_state(
 ) -> Result<Option<Mirrored>, Error> {
     let (old, wanted) =
         (topic.mirrored.as_deref(), mark.state.as_ref().map(Mirrored::from_wire).transpose()?);
-    let essence = |state: &Mirrored| (state.mirror, state.phase.clone(), state.audit);
+    // A topic that leaves its mirror loses the mirror's id with its promotion.
+    let essence =
+        |state: &Mirrored| ((!state.is_promoted()).then_some(state.mirror), state.phase.clone(), state.audit);
     let serial = old.map_or(0, |old| old.serial);
     if old.map(essence) == wanted.as_ref().map(essence) && (old.is_none() || serial == mark.serial + 1) {
         return Ok(old.cloned());
     }
     let own = old.filter(|old| old.mirror == mirror.id).map(|old| &old.phase);
+    let is_leaving = old.is_some_and(|old| old.is_leaving);
     let is_allowed = match (own, wanted.as_ref().map(|state| &state.phase)) {
+        (Some(Phase::Sealed), Some(Phase::Promoted(handovers))) => handovers.len() == topic.partitions.len(),
+        _ if is_leaving => false,
         (None, Some(Phase::Claimed | Phase::Rewinding(_))) => {
             topic.as_copy().is_none() && !topic.is_internal() && !mirror.is_closed
         }
-        (Some(Phase::Claimed), None) | (Some(Phase::Claimed | Phase::Rewinding(_)), Some(Phase::Copying)) => {
-            true
-        }
-        (Some(Phase::Sealed), Some(Phase::Promoted(handovers))) => handovers.len() == topic.partitions.len(),
+        (Some(Phase::Claimed | Phase::Copying), None) => true,
+        (Some(Phase::Claimed | Phase::Rewinding(_)), Some(Phase::Copying)) => true,
         (
             Some(Phase::Copying | Phase::Draining | Phase::Sealed | Phase::Failed(_)),
             Some(Phase::Copying | Phase::Draining | Phase::Sealed | Phase::Failed(_)),
@@ -82,13 +85,14 @@ fn next_state(
     if serial != mark.serial || !is_allowed {
         return Err(overtaken(mirror));
     }
-    Ok(wanted.map(|state| Mirrored {
+    let next = wanted.map(|state| Mirrored {
         mirror: mirror.id,
         serial: serial + 1,
         since_ms: old.filter(|_| own.is_some() && !state.is_promoted()).map_or(unix_ms, |old| old.since_ms),
         has_compacted: topic.settings.compacts || old.is_some_and(|old| old.has_compacted),
         ..state
-    }))
+    });
+    Ok(if is_leaving { next.map(Mirrored::detached) } else { next })
 }
 
 fn overtaken(mirror: &Mirror) -> Error {

@@ -13,7 +13,7 @@ use raftline_proto::internal::mirror_change::Kind;
 use raftline_proto::internal::{MirrorChange, MirrorEdit, SourceAccess};
 use raftline_proto::{Error, ErrorCode, MirrorId};
 
-pub(super) use self::topics::{Managers, check_alteration, on_deleted};
+pub(super) use self::topics::{Managers, check_alteration, on_deleted, on_renamed};
 use super::draft::Draft;
 use super::round::{CommandOutcome, Failure, Reply, refuse};
 
@@ -33,6 +33,7 @@ pub(super) fn change(
         Kind::Edit(edit) => alter(draft, &*mirror?, edit)?,
         Kind::Marks(marks) => marks::set(draft, &*mirror?, marks, managers.agreed.unix_ms)?,
         Kind::NewCopy(copy) => managers.copy_afresh(draft, &*mirror?, copy)?,
+        Kind::EmptyCopy(copy) => managers.replace_empty(draft, &*mirror?, copy)?,
         Kind::Shapes(shapes) => return managers.shape(draft, &*mirror?, &shapes.topics),
         Kind::Access(access) => return copy_access(draft, &*mirror?, access),
     }
@@ -57,6 +58,16 @@ fn create(draft: &mut Draft, mirror: Mirror) -> Result<(), Failure> {
 fn alter(draft: &mut Draft, old: &Mirror, edit: &MirrorEdit) -> Result<(), Failure> {
     let spec = edit.spec.as_ref().unwrap_or(&old.spec).clone();
     check_spec(&spec)?;
+    let is_done = old.is_closed && draft.image().mirrored_by(old.id).all(|(_, state)| state.is_promoted());
+    if let Some(paused) = edit.paused.filter(|_| is_done) {
+        let (verb, name) = (if paused { "pause" } else { "resume" }, &old.name);
+        let message = format!("cannot {verb} mirror {name:?}: it is promoted, and copies nothing more");
+        return refuse(
+            ErrorCode::Refused,
+            message,
+            format!("remove it with `raftline mirror delete {name}`"),
+        );
+    }
     let new = Mirror { spec, is_paused: edit.paused.unwrap_or(old.is_paused), ..old.clone() };
     let mut records = Vec::from_iter((new != *old).then(|| Record::MirrorSet(Box::new(new))));
     if edit.paused == Some(false) {

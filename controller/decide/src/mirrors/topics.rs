@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use raftline_metadata::mirror::{LOCAL_SETTINGS, MAX_PARTITIONS_PER_MIRROR, Mirror, Mirrored, Phase};
 use raftline_metadata::{ApplyError, INTERNAL_TOPICS, Image, Record, Topic};
-use raftline_proto::internal::{NewCopy, TopicShape};
+use raftline_proto::internal::{EmptyCopy, NewCopy, TopicShape};
 use raftline_proto::{Error, ErrorCode, Now, TopicId};
 
 use crate::arrivals::Arrivals;
@@ -77,15 +77,8 @@ impl Managers<'_> {
         if topic.settings.is_protected || mirror.is_closed {
             return Ok(());
         }
-        let name = topic.name.to_string();
-        self.deletions.delete(
-            draft,
-            &DeleteTopic { name: name.clone(), id: Some(id), purge: false },
-            self.agreed,
-        )?;
-        self.topics.on_replaced(Some(topic), None);
         let shape = TopicShape {
-            name,
+            name: topic.name.to_string(),
             topic_id: copy.new_topic_id.clone(),
             source_topic_id: state.source_topic.map(TopicId::to_bytes).unwrap_or_default(),
             partitions: topic.partitions.len() as u32,
@@ -93,7 +86,44 @@ impl Managers<'_> {
             set: topic.settings.overrides().clone(),
             reset: Vec::new(),
         };
-        self.create(draft, mirror, &shape).map(drop)
+        self.replace(draft, mirror, topic, &shape)
+    }
+
+    /// A failed copy takes no records, so it is still empty if its state is still the same.
+    pub(super) fn replace_empty(
+        mut self,
+        draft: &mut Draft,
+        mirror: &Mirror,
+        copy: &EmptyCopy,
+    ) -> Result<(), Failure> {
+        let (image, id) = (draft.image().clone(), TopicId::from_bytes(&copy.topic_id)?);
+        let is_unchanged = |state: &Mirrored| {
+            (state.mirror, state.serial) == (mirror.id, copy.serial)
+                && matches!(state.phase, Phase::Failed(_))
+        };
+        match image
+            .topic(id)
+            .filter(|topic| topic.as_copy().is_some_and(is_unchanged))
+            .zip(copy.successor.as_ref())
+        {
+            Some((topic, shape)) if !mirror.is_closed && *topic.name == shape.name => {
+                self.replace(draft, mirror, topic, shape)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn replace(
+        &mut self,
+        draft: &mut Draft,
+        mirror: &Mirror,
+        old: &Topic,
+        new: &TopicShape,
+    ) -> Result<(), Failure> {
+        let request = DeleteTopic { name: old.name.to_string(), id: Some(old.id), purge: false };
+        self.deletions.delete(draft, &request, self.agreed)?;
+        self.topics.on_replaced(Some(old), None);
+        self.create(draft, mirror, new).map(drop)
     }
 
     fn create(
@@ -185,5 +215,23 @@ pub(crate) fn on_deleted(draft: &mut Draft, topic: &Topic) -> Result<(), ApplyEr
     draft.push(
         format!("a promoted topic of mirror {} was deleted", mirror.name),
         vec![Record::MirrorSet(Box::new(mirror))],
+    )
+}
+
+/// A topic that is restored under another name has no source. A copy is sealed, and the mirror's coordinator then
+/// promotes it, since only its leaders know where its logs end and which transactions are open.
+pub(crate) fn on_renamed(draft: &mut Draft, topic: &Topic) -> Result<(), ApplyError> {
+    let Some(old) = topic.mirrored.as_deref().filter(|old| draft.image().mirror(old.mirror).is_some()) else {
+        return Ok(());
+    };
+    let next = match old.phase {
+        Phase::Claimed => None,
+        // Its leaders go on as before, so it keeps its serial.
+        Phase::Promoted(_) => Some(old.clone().detached()),
+        _ => Some(Mirrored { phase: Phase::Sealed, is_leaving: true, serial: old.serial + 1, ..old.clone() }),
+    };
+    draft.push(
+        "a deleted topic was restored under another name".to_owned(),
+        vec![Record::TopicMirrored(topic.id, next)],
     )
 }

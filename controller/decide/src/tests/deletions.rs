@@ -9,11 +9,16 @@ const MINUTE: Duration = Duration::from_secs(60);
 const PERIOD: &str = "deleted.topic.retention.ms";
 
 impl Cluster {
-    fn delete(&mut self, name: &str, purge: bool) -> Result<Reply, Error> {
+    pub(super) fn delete(&mut self, name: &str, purge: bool) -> Result<Reply, Error> {
         self.ask(Command::DeleteTopic(DeleteTopic { name: name.into(), id: None, purge }))
     }
 
-    fn restore(&mut self, name: &str, id: Option<TopicId>, new_name: &str) -> Result<Reply, Error> {
+    pub(super) fn restore(
+        &mut self,
+        name: &str,
+        id: Option<TopicId>,
+        new_name: &str,
+    ) -> Result<Reply, Error> {
         self.ask(Command::RestoreTopic(RestoreTopic { name: name.into(), id, new_name: new_name.into() }))
     }
 

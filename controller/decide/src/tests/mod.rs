@@ -8,6 +8,7 @@ mod deletions;
 mod elections;
 mod growth;
 mod invariants;
+mod mirrors;
 mod moves;
 mod rebalance;
 mod settings;
