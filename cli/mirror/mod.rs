@@ -8,6 +8,7 @@ mod verify;
 
 use std::time::Duration;
 
+use raftline_metadata::mirror::view;
 use raftline_proto::{MirrorId, v1};
 use raftline_rpc::v1::mirrors_client::MirrorsClient;
 use raftline_rpc::{Channel, Patience, with_limits};
@@ -53,6 +54,9 @@ pub enum Command {
     /// Compare both sides offset by offset, and name the first difference
     Verify(verify::Args),
     /// Change which topics a mirror takes, how it reaches the source, or its throttle
+    ///
+    /// Each flag replaces all that the mirror had for it. Topics that have been taken stay.
+    #[command(mut_group("Changes", |group| group.required(true)))]
     Alter {
         name: String,
         #[command(flatten)]
@@ -156,13 +160,14 @@ async fn alter(
     client: &ClientFlags,
     out: &mut Output,
 ) -> Result {
-    let mirror = call(client, |mut node| async move { node.alter_mirror(request).await })
-        .await?
-        .mirror
-        .unwrap_or_default();
+    let has_spec = request.spec.is_some();
+    let altered = call(client, |mut node| async move { node.alter_mirror(request).await }).await?;
+    let mirror = altered.mirror.unwrap_or_default();
+    altered.notes.iter().for_each(|note| warn(note));
     if client.json {
-        out.json(&status::mirror_json(&mirror))
-    } else {
-        out.line(format!("{verb} mirror {}", mirror.name))
+        return out.json(&status::mirror_json(&mirror));
     }
+    let selection =
+        mirror.spec.filter(|_| has_spec).map(|spec| format!("; it now copies {}", view::spec(&spec)));
+    out.line(format!("{verb} mirror {}{}", mirror.name, selection.unwrap_or_default()))
 }

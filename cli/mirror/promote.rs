@@ -1,14 +1,17 @@
 //! `mirror promote` and `mirror delete`.
 
-use raftline_proto::v1;
+use raftline_proto::{Error, v1};
+use raftline_rpc::v1::mirrors_client::MirrorsClient;
 use serde_json::{Value, json};
+use tonic::Response;
 
 use super::status::time;
 use super::{call, find};
 use crate::connection::ClientFlags;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::{Output, count};
 use crate::prompt;
+use crate::signals::stop_token;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -29,7 +32,7 @@ pub struct Args {
 pub async fn run(Args { name, topic, force, dry_run, client }: Args, out: &mut Output) -> Result {
     let nothing = if topic.is_empty() { "nothing more to promote" } else { "promoted that already" };
     let request = v1::PromoteMirrorRequest { name: name.clone(), topics: topic, force, dry_run };
-    let promoted = call(&client, |mut node| async move { node.promote_mirror(request).await }).await?;
+    let promoted = promote(request, &client).await?;
     if client.json {
         return out.json(&promoted_json(&name, dry_run, &promoted));
     }
@@ -53,6 +56,25 @@ pub async fn run(Args { name, topic, force, dry_run, client }: Args, out: &mut O
         show_aborted(&promoted.topics, dry_run, out)?;
     }
     promoted.notes.iter().try_for_each(|note| out.line(format!("note: {note}")))
+}
+
+/// A promotion that is cut off may have opened its topics or not.
+async fn promote(
+    request: v1::PromoteMirrorRequest,
+    client: &ClientFlags,
+) -> Result<v1::PromoteMirrorResponse> {
+    let doubt = format!("the topics may have been promoted: `raftline mirror status {}` tells", request.name);
+    let (stop, may_change) = (stop_token()?, !request.dry_run);
+    // The broker's own refusals are never retriable.
+    let ask = |mut node: MirrorsClient<_>| async move {
+        Ok(Response::new(node.promote_mirror(request).await.map_err(Error::from)))
+    };
+    let (failure, is_cut_off) = match stop.run_until_cancelled(call(client, ask)).await.transpose()? {
+        Some(Ok(promoted)) => return Ok(promoted.into_inner()),
+        Some(Err(error)) => (Failure::from(error.clone()), error.is_retriable()),
+        None => (Failure::new("interrupted"), true),
+    };
+    Err(if is_cut_off && may_change { failure.help(doubt) } else { failure })
 }
 
 pub async fn delete(name: String, yes: bool, client: &ClientFlags, out: &mut Output) -> Result {

@@ -5,20 +5,33 @@ use raftline_proto::v1::MirrorSpec;
 
 use crate::flags::address;
 
+/// What `alter` can change too.
 #[derive(Debug, clap::Args)]
-pub struct SpecFlags {
+pub struct Changes {
     /// Brokers of the source
-    #[arg(long, value_name = "HOST:PORT,...", required = true, value_delimiter = ',', value_parser = address)]
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = address)]
     from: Vec<String>,
-    /// A topic, or a regular expression for whole names. May be repeated [default: all but the internal topics]
+    /// A topic, or a regular expression for whole names. May be repeated. A new mirror takes all but the internal topics
+    /// by default
     #[arg(long, value_name = "PATTERN")]
     topic: Vec<String>,
-    /// Leave these topics out. May be repeated
+    /// Leave these topics out, or none if it is empty. May be repeated
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
-    /// A Kafka client's properties file, for TLS and logins. The brokers read it, from their --mirror-config-dir
+    /// A Kafka client's properties file, for TLS and logins, or an empty name for none. The brokers read it, from their
+    /// --mirror-config-dir
     #[arg(long, value_name = "FILE")]
     client_config: Option<String>,
+    /// The most that each broker copies in a second, like 50MiB, or none
+    #[arg(long, value_name = "SIZE", value_parser = rate)]
+    throttle: Option<Rate>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(mut_arg("from", |from| from.required(true)))]
+pub struct SpecFlags {
+    #[command(flatten)]
+    changes: Changes,
     /// Do not copy the groups' offsets
     #[arg(long)]
     no_groups: bool,
@@ -28,35 +41,12 @@ pub struct SpecFlags {
     /// Copy the users' quotas too
     #[arg(long)]
     quotas: bool,
-    /// The most that each broker copies in a second, like 50MiB
-    #[arg(long, value_name = "SIZE", value_parser = rate)]
-    throttle: Option<Rate>,
     /// Follow a raftline that has promoted its copies of this cluster's topics
     #[arg(long)]
     reverse: bool,
     /// With --reverse: take the records that this cluster has beyond the promotion out of its logs
     #[arg(long, requires = "reverse")]
     set_aside: bool,
-}
-
-#[derive(Debug, clap::Args)]
-#[group(required = true, multiple = true)]
-pub struct Changes {
-    /// Other brokers of the same source
-    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = address)]
-    from: Vec<String>,
-    /// Replace the patterns of topics to take. Topics that have been taken stay
-    #[arg(long, value_name = "PATTERN")]
-    topic: Vec<String>,
-    /// Replace the patterns of topics to leave out. An empty one leaves out none
-    #[arg(long, value_name = "PATTERN")]
-    exclude: Vec<String>,
-    /// Another properties file, or an empty name for none
-    #[arg(long, value_name = "FILE")]
-    client_config: Option<String>,
-    /// The most that each broker copies in a second, like 50MiB, or none
-    #[arg(long, value_name = "SIZE", value_parser = rate)]
-    throttle: Option<Rate>,
 }
 
 /// `None` is no limit.
@@ -69,19 +59,7 @@ fn rate(text: &str) -> Result<Rate, String> {
 
 impl From<SpecFlags> for MirrorSpec {
     fn from(flags: SpecFlags) -> MirrorSpec {
-        let SpecFlags {
-            from,
-            topic,
-            exclude,
-            client_config,
-            no_groups,
-            acls,
-            quotas,
-            throttle,
-            reverse,
-            set_aside,
-        } = flags;
-        let changes = Changes { from, topic, exclude, client_config, throttle };
+        let SpecFlags { changes, no_groups, acls, quotas, reverse, set_aside } = flags;
         changes.applied_to(MirrorSpec { no_groups, acls, quotas, reverse, set_aside, ..Default::default() })
     }
 }

@@ -66,13 +66,27 @@ pub async fn run(name: String, client: &ClientFlags, out: &mut Output) -> Result
         return out.json(&status_json(&mirror, &status));
     }
     let spec = mirror.spec.clone().unwrap_or_default();
-    out.line(format!("mirror {}: {}", mirror.name, state_name(mirror.state())))?;
-    out.line(format!("  copies {}", view::spec(&spec)))?;
-    if let Some(age) = status.groups_age_ms {
+    let (name, is_promoted) = (&mirror.name, mirror.state() == v1::MirrorState::Promoted);
+    out.line(match mirror.failed_topics {
+        0 => format!("mirror {name}: {}", state_name(mirror.state())),
+        failed => format!("mirror {name}: {failed} of {} failed", count(mirror.topics, "topic")),
+    })?;
+    out.line(format!("  {} {}", if is_promoted { "copied" } else { "copies" }, view::spec(&spec)))?;
+    if is_promoted {
+        out.line(format!(
+            "  copies nothing more; once the source is idle for good, run `raftline mirror delete {name}`"
+        ))?;
+    } else if let Some(age) = status.groups_age_ms {
         out.line(format!("  has the offsets of {} as of {} ago", count(status.groups, "group"), time(age)))?;
     }
-    let source = (!status.source_problem.is_empty())
-        .then(|| format!("cannot read the source: {}", status.source_problem));
+    let source = (!status.source_problem.is_empty()).then(|| {
+        let what = if is_promoted {
+            "cannot tell whether the source is still written"
+        } else {
+            "cannot read the source"
+        };
+        format!("{what}: {}", status.source_problem)
+    });
     source.iter().chain(&status.problems).try_for_each(|problem| out.line(format!("  {problem}")))?;
     out.end_line()?;
     let row = |topic: &v1::MirroredTopic| {

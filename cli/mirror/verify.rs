@@ -1,7 +1,5 @@
 //! `mirror verify`. It fails unless every topic was compared, and is equal as far as it has been copied.
 
-use std::collections::BTreeSet;
-
 use raftline_proto::{Error, v1};
 use serde_json::{Value, json};
 
@@ -22,30 +20,15 @@ pub struct Args {
 }
 
 pub async fn run(Args { name, topic, client }: Args, out: &mut Output) -> Result {
-    let is_whole = topic.is_empty();
     let request = v1::VerifyMirrorRequest { name: name.clone(), topics: topic };
     let (mut stream, mut topics) =
         (call(&client, |mut node| async move { node.verify_mirror(request).await }).await?, Vec::new());
-    let mut show = |topic: v1::VerifiedTopic| {
+    while let Some(topic) = stream.message().await.map_err(Error::from)? {
         if !client.json {
             out.line(format!("{}: {}", topic.name, flaw(&topic).unwrap_or_else(|| summary(&topic))))?;
             out.flush()?;
         }
-        Result::Ok(topic)
-    };
-    while let Some(topic) = stream.message().await.map_err(Error::from)? {
-        topics.push(show(topic)?);
-    }
-    if is_whole {
-        let request = v1::DescribeMirrorRequest { name: name.clone() };
-        let status = call(&client, |mut node| async move { node.describe_mirror(request).await }).await?;
-        let compared = BTreeSet::from_iter(topics.iter().map(|topic| topic.name.clone()));
-        for v1::MirroredTopic { name, problem, .. } in
-            status.topics.into_iter().filter(|it| !compared.contains(&it.name))
-        {
-            let problem = if problem.is_empty() { "it is new at the source".into() } else { problem };
-            topics.push(show(v1::VerifiedTopic { name, problem, ..Default::default() })?);
-        }
+        topics.push(topic);
     }
     let first = topics.iter().find_map(|topic| Some(format!("topic {} {}", topic.name, flaw(topic)?)));
     if client.json {

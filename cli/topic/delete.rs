@@ -83,10 +83,15 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
             ))?;
         }
     }
-    until.map(local_time).into_iter().try_for_each(|until| {
+    let mut restore = format!("raftline topic restore {name}");
+    if let Some(mirror) = &topic.mirror {
         out.line(format!(
-            "`raftline topic restore {name}` brings it back until {until}, unless a disk needs the room"
-        ))
+            "mirror {mirror} copies it again from the start, if it still selects the source's topic"
+        ))?;
+        restore += " --as NEW";
+    }
+    until.map(local_time).into_iter().try_for_each(|until| {
+        out.line(format!("`{restore}` brings it back until {until}, unless a disk needs the room"))
     })
 }
 

@@ -202,7 +202,7 @@ def test_writes_to_the_copy_are_refused_with_the_cause(cluster: Cluster, copy: S
     assert cause in refusal(cluster, "produce", LATE, stdin="refused\n")
     command = [*READERS["java"], "produce", cluster.bootstrap, LATE, "none"]
     assert cause in run(*command, stdin="refused\n", status=1).stderr
-    with pytest.raises(KafkaException, match="INVALID_REQUEST"):
+    with pytest.raises(KafkaException, match="POLICY_VIOLATION"):
         send(cluster.bootstrap, LATE, [b"refused"])
     assert copy.offsets(LATE) == ends
 

@@ -48,7 +48,7 @@ impl Mirrors for Services {
 
     async fn verify_mirror(&self, request: Request<VerifyMirrorRequest>) -> Answer<Self::VerifyMirrorStream> {
         let (caller, request) = Caller::of(request)?;
-        let topics = self.mirrors.verify(&caller, request)?.map(Ok);
+        let topics = self.mirrors.verify(&caller, request).await?.map(Ok);
         self.stream_until(caller.lapse(|_| Ok(())), topics)
     }
 

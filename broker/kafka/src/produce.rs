@@ -123,6 +123,8 @@ fn refusal(error: Error) -> Refusal {
     match error.code {
         ErrorCode::TransactionBusy => Refusal::new(ResponseError::NotEnoughReplicas, error.message),
         ErrorCode::ProducerFenced => Refusal::new(ResponseError::InvalidProducerEpoch, error.message),
+        // As for a mirror's copy. librdkafka shows only the code.
+        ErrorCode::Refused => Refusal::new(ResponseError::PolicyViolation, error.message),
         _ => error.into(),
     }
 }

@@ -55,6 +55,9 @@ impl ConfigFile {
             None if properties.has_any_of(&["sasl.", "ssl."]) => {
                 return Err(properties.wrong("security.protocol is missing"));
             }
+            None if properties.has_any_ending(".security.protocol") => {
+                return Err(properties.wrong("security.protocol has a prefix, as in a file of Connect or MirrorMaker; remove the prefixes"));
+            }
             None | Some("PLAINTEXT") => (false, false),
             Some("SSL") => (true, false),
             Some("SASL_PLAINTEXT") => (false, true),
@@ -138,6 +141,7 @@ mod tests {
         for (text, cause) in [
             ("sasl.password=hunter2", "security.protocol is missing"),
             ("ssl.ca.location=ca.pem", "security.protocol is missing"),
+            ("consumer.security.protocol=SSL\nconsumer.ssl.key.password=hunter2", "has a prefix"),
             ("security.protocol=hunter2", "security.protocol is not"),
             (
                 "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=GSSAPI\nsasl.password=hunter2",

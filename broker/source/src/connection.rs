@@ -95,6 +95,7 @@ impl Connection {
             |version: &i16| self.served.get(&R::KEY).is_some_and(|served| served.contains(version));
         let version = versions(key).rfind(is_served).ok_or_else(|| {
             failed(format!("{} does not serve {key:?} as Kafka 2.8 and later do", self.address))
+                .with_help("give the port that clients use; a controller's port serves no topics")
         })?;
         self.last_id = self.last_id.wrapping_add(1);
         let header = RequestHeader::default()

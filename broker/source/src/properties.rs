@@ -53,6 +53,10 @@ impl Properties {
         self.values.iter().any(|(name, value)| is_meant(name) && !value.trim().is_empty())
     }
 
+    pub fn has_any_ending(&self, suffix: &str) -> bool {
+        self.values.keys().any(|name| name.ends_with(suffix))
+    }
+
     pub fn wrong(&self, what: &str) -> Error {
         invalid(format!("{}: {what}", self.name))
     }

@@ -1,13 +1,15 @@
 //! The calls of `raftline.v1.Mirrors`, and the rights that each needs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use raftline_metadata::access::{Operation, Resource};
-use raftline_metadata::mirror::{Mirror, check_mirror_name, check_spec, view};
+use raftline_metadata::mirror::{Mirror, Selector, check_mirror_name, check_spec, view};
 use raftline_metadata::{Feature, Image, Topic};
+use raftline_mirror::naming;
 use raftline_proto::internal::mirror_change::Kind;
 use raftline_proto::internal::{CoordinatorRequest, MirrorEdit};
 use raftline_proto::v1::{self, MirrorSpec};
@@ -81,7 +83,7 @@ impl Mirrors {
                 .with_help("choose another name, change it with `raftline mirror alter`, or delete it if it is promoted"));
         }
         let mirror = candidate(id, name, request.spec)?;
-        let report = self.check_fit(&image, &mirror).await?;
+        let report = self.check_fit(&image, &mirror, None).await?;
         let mirror = Mirror { source_cluster_id: report.source_cluster_id, ..mirror };
         self.home.change(id, user(caller), Kind::Create(mirror.to_wire())).await?;
         let (coordinator, mut notes) = (self.get(id)?.coordinator, report.notes);
@@ -103,12 +105,27 @@ impl Mirrors {
             check_spec(spec)?;
             // A new throttle must not have to wait for a source that is in trouble.
             if (MirrorSpec { throttle: spec.throttle, ..mirror.spec.clone() }) != *spec {
-                self.check_fit(&image, &Mirror { spec: spec.clone(), ..Mirror::clone(&mirror) }).await?;
+                self.check_fit(
+                    &image,
+                    &Mirror { spec: spec.clone(), ..Mirror::clone(&mirror) },
+                    Some(&mirror.spec),
+                )
+                .await?;
             }
         }
+        let has_spec = request.spec.is_some();
         let edit = MirrorEdit { spec: request.spec, paused: request.paused };
         let (image, _) = self.home.change(mirror.id, user(caller), Kind::Edit(edit)).await?;
-        Ok(v1::AlterMirrorResponse { mirror: Some(view::summary(&image, image.require_mirror(mirror.id)?)) })
+        let altered = image.require_mirror(mirror.id)?;
+        let selector = Selector::new(&altered.spec)?;
+        let copies = image.mirrored_by(mirror.id).filter(|(_, state)| has_spec && !state.is_promoted());
+        let unselected = copies.map(|(topic, _)| &*topic.name).filter(|name| !selector.selects(name));
+        let note =
+            naming("these topics are not selected, but are still copied until you delete them", unselected);
+        Ok(v1::AlterMirrorResponse {
+            mirror: Some(view::summary(&image, altered)),
+            notes: Vec::from_iter(note),
+        })
     }
 
     pub fn list(&self, caller: &Caller) -> Result<v1::ListMirrorsResponse, Error> {
@@ -117,7 +134,17 @@ impl Mirrors {
     }
 
     pub async fn describe(&self, caller: &Caller, name: &str) -> Result<v1::DescribeMirrorResponse, Error> {
-        let ((image, mirror), rights) = (self.find(caller, Operation::Describe, name)?, caller.rights());
+        let (image, mirror) = self.find(caller, Operation::Describe, name)?;
+        self.ask_to_describe(caller, &image, &mirror).await
+    }
+
+    async fn ask_to_describe(
+        &self,
+        caller: &Caller,
+        image: &Image,
+        mirror: &Mirror,
+    ) -> Result<v1::DescribeMirrorResponse, Error> {
+        let rights = caller.rights();
         let request = &CoordinatorRequest {
             metadata_offset: image.offset().0,
             mirror_id: mirror.id.to_bytes(),
@@ -125,7 +152,7 @@ impl Mirrors {
         };
         let ask = |channel| async move { Ok(client(channel).describe(request.clone()).await?.into_inner()) };
         let mut status =
-            self.home.peers.call(DESCRIBE_PATIENCE, |image| coordinator(image, &mirror), ask).await?;
+            self.home.peers.call(DESCRIBE_PATIENCE, |image| coordinator(image, mirror), ask).await?;
         status.topics.retain(|topic| rights.sees_topic(&topic.name));
         // They may name any topic, group or rule.
         if !rights.are_all() && !status.problems.is_empty() {
@@ -135,7 +162,7 @@ impl Mirrors {
         Ok(status)
     }
 
-    pub fn verify(
+    pub async fn verify(
         &self,
         caller: &Caller,
         request: v1::VerifyMirrorRequest,
@@ -158,6 +185,10 @@ impl Mirrors {
                 format!("mirror {:?} copies no topic {name:?}", mirror.name),
             ));
         }
+        let uncopied = match request.topics.is_empty() {
+            true => never_copied(self.ask_to_describe(caller, &image, &mirror).await?, &topics),
+            false => Vec::new(),
+        };
         let home = self.home.clone();
         let verify = move |topic: Topic| {
             let (home, image) = (home.clone(), image.clone());
@@ -174,7 +205,11 @@ impl Mirrors {
                 }
             }
         };
-        Ok(stream::iter(topics).map(verify).buffered(TOPICS_VERIFIED_AT_ONCE).boxed())
+        Ok(stream::iter(topics)
+            .map(verify)
+            .buffered(TOPICS_VERIFIED_AT_ONCE)
+            .chain(stream::iter(uncopied))
+            .boxed())
     }
 
     pub async fn promote(
@@ -224,8 +259,15 @@ impl Mirrors {
         self.home.peers.call(PROMOTE_PATIENCE, |image| coordinator(image, mirror), ask).await
     }
 
-    async fn check_fit(&self, image: &Image, mirror: &Mirror) -> Result<v1::CheckSourceResponse, Error> {
+    /// `old` is the spec that a mirror has before it is altered.
+    async fn check_fit(
+        &self,
+        image: &Image,
+        mirror: &Mirror,
+        old: Option<&MirrorSpec>,
+    ) -> Result<v1::CheckSourceResponse, Error> {
         let mut check = Check::new(&self.home, image, mirror).await?;
+        old.map_or(Ok(()), |old| check.drop_unaffected(old))?;
         check.access(false).await;
         check.refusal().map_or(Ok(check.report), Err)
     }
@@ -241,6 +283,16 @@ impl Mirrors {
         let mirror = image.mirror_named(name)?.clone();
         Ok((image, mirror))
     }
+}
+
+/// The topics in a status that the mirror selects, and that are not among its `copies`.
+fn never_copied(status: v1::DescribeMirrorResponse, copies: &[Topic]) -> Vec<v1::VerifiedTopic> {
+    let copies = BTreeSet::from_iter(copies.iter().map(|topic| &*topic.name));
+    let unverified = |v1::MirroredTopic { name, problem, .. }| {
+        let problem = if problem.is_empty() { "it is new at the source".into() } else { problem };
+        v1::VerifiedTopic { name, problem, ..Default::default() }
+    };
+    status.topics.into_iter().filter(|topic| !copies.contains(topic.name.as_str())).map(unverified).collect()
 }
 
 fn coordinator(image: &Image, mirror: &Mirror) -> Result<raftline_proto::BrokerId, Error> {

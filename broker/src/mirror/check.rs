@@ -9,7 +9,7 @@ use raftline_metadata::mirror::{MAX_PARTITIONS_PER_MIRROR, Mirror, Selector};
 use raftline_mirror::settings::translate;
 use raftline_mirror::topics::{self, Standing};
 use raftline_mirror::{Layout, SourceTopic, Survey, loops, naming};
-use raftline_proto::v1::{CheckSourceResponse, CheckedTopic};
+use raftline_proto::v1::{CheckSourceResponse, CheckedTopic, MirrorSpec};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch};
 use raftline_source::{Edge, Fetch, Place, Source};
 
@@ -134,6 +134,18 @@ impl<'a> Check<'a> {
         report.notes.push("transactional ids are not copied: a producer starts anew when it moves".into());
     }
 
+    /// Leaves out the topics whose problems a change from the spec `old` cannot have caused. Those that were selected
+    /// before count only if they are being copied, and the source is now reached in another way.
+    pub fn drop_unaffected(&mut self, old: &MirrorSpec) -> Result<(), Error> {
+        let (image, mirror, selector) = (self.image, self.mirror, Selector::new(old)?);
+        let reconnects = (&old.from, &old.client_config) != (&mirror.spec.from, &mirror.spec.client_config);
+        let is_copied = |name: &str| matches!(topics::standing(image, mirror, name), Standing::Copied(..));
+        self.report
+            .topics
+            .retain(|topic| !selector.selects(&topic.name) || (reconnects && is_copied(&topic.name)));
+        Ok(())
+    }
+
     /// The first reason why the mirror cannot be created.
     pub fn refusal(&self) -> Option<Error> {
         let unfit = Vec::from_iter(self.report.topics.iter().filter(|topic| !topic.problem.is_empty()));
@@ -162,7 +174,8 @@ impl<'a> Check<'a> {
                 (true, PROBE) => self.report.problems.push(format!("no topic matches, and {lacks} topics")),
                 (true, _) => self.report.problems.push(format!("{lacks} topic {name}")),
                 (false, PROBE) => self.report.notes.push(
-                    "no topic of the source matches yet; a pattern is one name, or a regular expression like orders.*".into(),
+                    "no topic of the source matches yet; a pattern is one name, or a regular expression like orders.*, \
+                     and --topic may be repeated".into(),
                 ),
                 (false, _) => self.report.notes.push(format!("the source has no topic {name} yet")),
             }

@@ -51,7 +51,7 @@ fn a_source_that_is_down_or_sends_malformed_answers_is_named_and_the_mirror_goes
     let create = format!("mirror create m --from {}", relay.address);
     let faults: [(ApiKey, Fault, &str); 9] = [
         (ApiKey::ApiVersions, |_| b"HTTP/1.1 400 Bad Request\r\n\r\n".into(), "not Kafka's protocol"),
-        (ApiKey::ApiVersions, |answer| framed(&[&answer[..4], &[0; 6]].concat()), "does not serve Metadata"),
+        (ApiKey::ApiVersions, |answer| framed(&[&answer[..4], &[0; 6]].concat()), "a controller's port"),
         (ApiKey::Metadata, |_| vec![0xff; 8], "over 40 MiB"),
         (ApiKey::Metadata, |_| framed(&[]), "malformed"),
         (ApiKey::Metadata, |answer| framed(&answer[..answer.len() / 2]), "malformed"),

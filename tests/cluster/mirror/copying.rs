@@ -39,7 +39,7 @@ fn a_mirror_copies_offsets_settings_and_groups_follows_its_source_and_refuses_wr
         here.run(&format!("topic {change}")).fails_with(&cause);
     }
     let refusal = Connection::to(&here, 101).call(12, &wire::produce("t", [wire::batch("refused")]));
-    assert!(matches!(wire::errors(&refusal)[..], [error] if !ResponseError::is_retriable(&error)));
+    assert_eq!(wire::errors(&refusal), [ResponseError::PolicyViolation]);
     assert_has(&format!("{refusal:?}"), &cause);
 
     here.run("mirror pause m").ok();
@@ -108,8 +108,20 @@ fn a_topic_with_records_is_never_overwritten_an_empty_one_is_adopted_and_a_recre
     assert_same(kept.concat(), "theirs\ngoes on\ntheirs\nours\nours\n");
     here.run("mirror promote m").fails_with(&["topic recreated has failed", "--force"]);
 
+    assert_has(&here.run("mirror status m").text(), &["mirror m: 2 of 4 topics failed"]);
+
+    // Only a topic that a change selects can stand in its way.
+    here.run("mirror alter m --exclude empty").fails_with(&["topic taken:", "never overwritten"]);
+    let altered = here.run("mirror alter m --exclude taken --exclude empty");
+    assert_has(&altered.text(), &["it now copies all topics but taken, empty from"]);
+    assert_has(&altered.stderr, &["still copied until you delete them: empty"]);
+    assert_eq!(
+        ["alter m", "create other"].map(|it| here.run(&format!("mirror {it}")).status.code()),
+        [Some(2); 2]
+    );
+
     // As the manual says: to copy it afresh, delete it here.
-    here.run("topic delete recreated").ok();
+    assert_has(&here.run("topic delete recreated").text(), &["mirror m copies it again", "--as NEW"]);
     catch_up(&here, &["recreated"]);
     assert_eq!(records(&here, "recreated"), records(&source, "recreated"));
 

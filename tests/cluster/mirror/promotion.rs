@@ -1,12 +1,13 @@
 //! The cut-over, a disaster, and the way back.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use raftline_client::{Client, ProducerRecord, TransactionConfig};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::security::calls::wait;
+use raftline_testing::Node::Broker;
 use raftline_testing::{Load, assert_same, numbered_lines};
 
 fn offsets_and_values(cluster: &Cluster, topic: &str) -> Value {
@@ -52,6 +53,7 @@ fn a_planned_promotion_waits_for_the_producers_drains_and_goes_on_at_the_next_of
     let status: Value = here.run("mirror status m --json").json();
     assert_eq!(status["state"], "promoted");
     assert_has(&status["problems"].to_string(), &["not copied", "too-late"]);
+    assert_has(&here.run("mirror status m").text(), &["copied all topics", "raftline mirror delete m"]);
     here.run("mirror pause m").fails_with(&["it is promoted", "mirror delete m"]);
     assert_has(row(&status, "quiet")["problem"].as_str().unwrap(), &["1 offset", "beyond the promotion"]);
     assert_has(&here.run("mirror promote m").text(), &["nothing more to promote"]);
@@ -173,4 +175,29 @@ fn a_cluster_follows_its_former_copy_only_once_it_is_idle_and_its_groups_then_sk
     catch_up(&east, &["t"]);
     wait_for_commit(&east, "g", shared);
     assert_eq!(east.run("consume t --group g --until-end").text(), "only there\n");
+}
+
+#[test]
+fn a_promotion_watches_a_member_that_is_behind_for_an_automatic_commit_and_says_if_it_is_cut_off() {
+    let (source, mut here) = two_clusters();
+    fill(&source, "t", numbered_lines(0..5));
+    let member = source
+        .sandbox
+        .spawn("member", &mut source.command("consume t --group g --from-beginning --session-timeout 5m"));
+    wait_for_commit(&source, "g", 5);
+    member.freeze();
+    source.run_with("produce t", numbered_lines(5..10)).ok();
+    create(&here, &source, "");
+    catch_up(&here, &["t"]);
+    let started = Instant::now();
+    assert_has(&here.run("mirror promote m --dry-run").text(), &["have members at the source", ": g"]);
+    assert!(started.elapsed() >= Duration::from_secs(6), "it watched for {:?}", started.elapsed());
+
+    // While the mirror is paused, only a promotion takes a new topic.
+    here.run("mirror pause m").ok();
+    fill(&source, "new", "taken by the promotion\n");
+    let promotion = here.sandbox.spawn("promotion", &mut here.command("mirror promote m"));
+    wait_until("the promotion to begin", || here.run("topic describe new").status.success());
+    here.kill(&[Broker(101)]);
+    promotion.wait().fails_with(&["may have been promoted", "raftline mirror status m"]);
 }

@@ -1,6 +1,7 @@
 //! Logins to the source, the rights on both sides, and the source's users and rules.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -36,7 +37,7 @@ fn secured_clusters() -> (Cluster, Cluster) {
 }
 
 /// Whether any file under `path` has the text. That covers the logs, the metadata, and all that commands have printed.
-fn is_in_a_file(path: &std::path::Path, text: &str) -> bool {
+fn is_in_a_file(path: &Path, text: &str) -> bool {
     match fs::read_dir(path) {
         Ok(_) if path.ends_with("sources") => false,
         Ok(entries) => entries.flatten().any(|entry| is_in_a_file(&entry.path(), text)),
@@ -171,6 +172,17 @@ fn dumped(user: &str, password: &str, mechanism: u8) -> String {
         \"salt\":\"c2FsdCBvZiB0aGUgZWFydGg=\",\"storedKey\":\"{stored_key}\",\"serverKey\":\"{server_key}\",\
         \"iterations\":{iterations}}}}}\n"
     )
+}
+
+#[test]
+fn a_cluster_at_level_1_imports_users_only_after_its_upgrade() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/0.1.0-secured");
+    let (here, dump) = (crate::formats::unpack(&fixture).started(), dumped("imported", PASSWORD, 1));
+    here.run_with("user import -", &dump).fails_with(&["level 2"]);
+    assert!(!here.run("user list").text().contains("imported"));
+    here.run("cluster upgrade").ok();
+    here.run_with("user import -", &dump).ok();
+    here.run_as("imported", "topic list").ok();
 }
 
 #[test]
