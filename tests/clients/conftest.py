@@ -8,12 +8,11 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from raftline_testing.cluster import Cluster
-from raftline_testing.processes import Process
+from raftline_testing.processes import Spawn, spawning
 from wire import Connection
 
 Create = Callable[..., str]
 Dial = Callable[..., Connection]
-Spawn = Callable[..., Process]
 
 
 @pytest.fixture(scope="session")
@@ -30,16 +29,9 @@ def bootstrap(cluster: Cluster) -> str:
 @pytest.fixture
 def spawn(cluster: Cluster, tmp_path: Path) -> Iterator[Spawn]:
     """Starts a process that ends with the test. If the test fails, pytest shows the logs."""
-    started: list[Process] = []
-
-    def spawn(*command: object) -> Process:
-        started.append(Process(tmp_path / f"client-{len(started)}", command))
-        return started[-1]
-
-    yield spawn
-    for process in started:
-        process.kill()
-    for process in [*started, *cluster.running.values()]:
+    with spawning(tmp_path) as spawn:
+        yield spawn
+    for process in cluster.running.values():
         print(process.tail())
     cluster.start_missing()
 

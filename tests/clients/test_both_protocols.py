@@ -9,9 +9,10 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from clients import committed, described, numbered, read_all, send
-from conftest import Create, Spawn
+from conftest import Create
 from processes import CLIENTS
 from raftline_testing.cluster import Cluster
+from raftline_testing.processes import Spawn
 from raftline_testing.waiting import until
 
 NOW = int(time.time() * 1000)

@@ -8,10 +8,10 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from clients import committed, described, read_all
-from conftest import Create, Dial, Spawn
+from conftest import Create, Dial
 from processes import CLIENTS
 from raftline_testing.cluster import Cluster
-from raftline_testing.processes import Process, run
+from raftline_testing.processes import Process, Spawn, run
 from raftline_testing.waiting import DEADLINE, until
 
 CODECS = {"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}

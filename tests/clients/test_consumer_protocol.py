@@ -11,10 +11,10 @@ from confluent_kafka import ConsumerGroupType
 from confluent_kafka.admin import AdminClient
 
 from clients import consumer, described, numbered, send
-from conftest import Create, Spawn
+from conftest import Create
 from processes import BUILT, HERE, JAVA
 from raftline_testing.cluster import Cluster
-from raftline_testing.processes import Process, run
+from raftline_testing.processes import Process, Spawn, run
 from raftline_testing.waiting import until
 
 MEMBERS: dict[str, Sequence[object]] = {

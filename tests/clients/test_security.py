@@ -12,10 +12,9 @@ from confluent_kafka import KafkaError, KafkaException, ThrottleEvent, TopicPart
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from clients import committed, consumer, numbered, read_all, refusal, send, values
-from conftest import Spawn
 from processes import CLIENTS, JAVA
 from raftline_testing.cluster import BROKERS
-from raftline_testing.processes import run
+from raftline_testing.processes import Spawn, run
 from raftline_testing.secured import CERTIFICATE, PASSWORD, PLAIN, SCRAM_256, SCRAM_512, Login, SecuredCluster
 from raftline_testing.waiting import DEADLINE, until
 

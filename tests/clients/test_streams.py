@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from clients import read_all, send
-from conftest import Spawn
 from processes import HERE, JAVA
 from raftline_testing.cluster import BROKERS, Cluster
+from raftline_testing.processes import Spawn
 from raftline_testing.waiting import until
 
 PARTITIONS = 3

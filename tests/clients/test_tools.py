@@ -12,11 +12,11 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
 from clients import committed, numbered, read_all, send
-from conftest import Create, Spawn
+from conftest import Create
 from processes import CLIENTS, JAVA
 from raftline_testing.addresses import free_addresses
 from raftline_testing.cluster import BROKERS, CONTROLLER, Cluster
-from raftline_testing.processes import Process, run
+from raftline_testing.processes import Process, Spawn, run
 from raftline_testing.waiting import DEADLINE, until
 
 TOOLS = "org.apache.kafka.tools"

@@ -8,10 +8,10 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from clients import committed, consumer, read_all, send, settings, take, values
-from conftest import Create, Spawn
+from conftest import Create
 from processes import JAVA
 from raftline_testing.cluster import Cluster
-from raftline_testing.processes import run
+from raftline_testing.processes import Spawn, run
 from raftline_testing.waiting import until
 
 

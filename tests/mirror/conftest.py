@@ -1,16 +1,14 @@
 """Each release of Kafka is started once. Each module has a raftline of its own for each of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from logs import Side
 from raftline_testing.cluster import Cluster
-from raftline_testing.processes import Process
+from raftline_testing.processes import Spawn, spawning
 from sources import NEWEST, OLDEST, Kafka, OldKafka
-
-Spawn = Callable[..., Process]
 
 
 @pytest.fixture(scope="session", params=[NEWEST, OLDEST])
@@ -41,13 +39,5 @@ def logs_of_a_failure(kafka: Kafka, cluster: Cluster) -> Iterator[None]:
 @pytest.fixture
 def spawn(tmp_path: Path) -> Iterator[Spawn]:
     """Starts a process that ends with the test."""
-    started: list[Process] = []
-
-    def spawn(*command: object) -> Process:
-        started.append(Process(tmp_path / f"client-{len(started)}", command))
-        return started[-1]
-
-    yield spawn
-    for process in started:
-        process.kill()
-        print(process.tail())
+    with spawning(tmp_path) as spawn:
+        yield spawn

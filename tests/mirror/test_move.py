@@ -11,13 +11,12 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
 from clients import committed, send
-from conftest import Spawn
 from load import Step, Transactor, deliver, producer, repeating
 from logs import CODECS, EARLIEST, Log, Side, assert_same_after_compaction, assert_same_batches, wait_for
 from mirrors import Mirror, refusal
 from processes import CLIENTS
 from raftline_testing.cluster import Cluster
-from raftline_testing.processes import run
+from raftline_testing.processes import Spawn, run
 from sources import Kafka, java, results
 
 ORDERS, HELD, PACKED, STAMPED = "move-orders", "move-held", "move-packed", "move-stamped"

@@ -7,12 +7,11 @@ from pathlib import Path
 import pytest
 
 from clients import send
-from conftest import Spawn
 from logs import Side, wait_for
 from mirrors import Mirror
 from raftline_testing.cli import ROOT
 from raftline_testing.cluster import Cluster
-from raftline_testing.processes import succeeds
+from raftline_testing.processes import Spawn, succeeds
 from sources import NEWEST, Kafka, java
 
 TEXT, COUNTS = "text", "text-counts"

@@ -2,7 +2,8 @@
 
 import signal
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -101,3 +102,23 @@ class Process:
     def kill(self) -> None:
         self._child.kill()
         self._child.wait()
+
+
+Spawn = Callable[..., Process]
+
+
+@contextmanager
+def spawning(folder: Path) -> Iterator[Spawn]:
+    """Starts processes that end with the block. Their logs are then printed, for pytest to show."""
+    started: list[Process] = []
+
+    def spawn(*command: object) -> Process:
+        started.append(Process(folder / f"client-{len(started)}", command))
+        return started[-1]
+
+    try:
+        yield spawn
+    finally:
+        for process in started:
+            process.kill()
+            print(process.tail())
