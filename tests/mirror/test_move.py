@@ -138,7 +138,8 @@ def mirror(kafka: Kafka, cluster: Cluster, copy: Side) -> Mirror:
         cluster.start_missing()
         wait_for_new_records(source, copy)
 
-    mirror.catch_up(HELD)
+    mirror.wait_for([HELD], state="mirroring", lag=0)
+    wait_for("the note", lambda: "holds read_committed readers" in str(mirror.topics()[HELD]["problem"]))
     visible = copy.records(HELD)
     assert {index for index, _ in visible} == {2}, "the open transactions must hold readers back"
     for commit, transactor in held.items():
