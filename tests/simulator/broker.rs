@@ -359,12 +359,16 @@ impl World {
             let effects = Vec::from_iter(self.process(incarnation).unwrap().shards[shard].take_effects());
             effects.into_iter().for_each(|effect| self.carry_out(incarnation, shard, effect));
             let logs = self.process(incarnation).unwrap().shards[shard].logs_mut();
-            let jobs = Lane::OF_SHARD.map(|lane| Some((lane, logs.take_job(lane)?)));
-            jobs.into_iter()
-                .flatten()
-                .for_each(|(lane, job)| self.start_job(incarnation, Some(shard), lane, job));
+            let mut jobs = Vec::new();
+            for lane in Lane::OF_SHARD {
+                // As in the shell. Nearly always there is none, and a job is large to move.
+                if logs.has_job(lane) {
+                    jobs.extend(logs.take_job(lane).map(|job| (lane, job)));
+                }
+            }
+            jobs.into_iter().for_each(|(lane, job)| self.start_job(incarnation, Some(shard), lane, job));
         }
-        for lane in Lane::OF_STORE {
+        for lane in Lane::OF_STORE.into_iter().filter(|lane| store.has_job(*lane)) {
             store.take_job(lane).into_iter().for_each(|job| self.start_job(incarnation, None, lane, job));
         }
         for shard in store.take_woken() {

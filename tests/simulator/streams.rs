@@ -15,7 +15,7 @@ use crate::world::{World, ms};
 
 #[derive(Default)]
 pub struct Streams {
-    open: BTreeMap<u64, Stream>,
+    open: BTreeMap<u64, Box<Stream>>,
 }
 
 struct Stream {
@@ -113,13 +113,13 @@ impl World {
             to_leader,
             to_follower,
         };
-        self.streams.open.insert(id, stream);
+        self.streams.open.insert(id, Box::new(stream));
         self.poll_follower_end(id);
     }
 
     fn break_stream(&mut self, id: u64) {
-        let Some(Stream { leader, leader_end, .. }) = self.streams.open.remove(&id) else { return };
-        let (delay, stream) = (self.delay(ms(2000)), leader_end.0.id());
+        let Some(broken) = self.streams.open.remove(&id) else { return };
+        let (delay, leader, stream) = (self.delay(ms(2000)), broken.leader, broken.leader_end.0.id());
         self.later_in(leader, delay, move |world, _| {
             world
                 .process(leader)
