@@ -156,7 +156,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
-        .on_thread_park(server::memory::tidy_this_thread)
+        .on_thread_park(raftline_server::allocator::tidy_this_thread)
         .build()
         .map_err(|error| Failure::new(format!("cannot start threads: {error}")))?;
     let mut out = Output::stdout();

@@ -7,6 +7,7 @@ use futures::Stream;
 use raftline_proto::internal::{FollowerMessage, LeaderMessage};
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode};
 use raftline_replication::{LeaderReceiver, LeaderSender, LeaderStreamId};
+use raftline_server::allocator::tidy_this_thread;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
@@ -96,6 +97,7 @@ async fn next_message(open: &Open, sender: &mut LeaderSender) -> Result<LeaderMe
             tokio::task::spawn_blocking(move || {
                 let done = read.run();
                 replicas.with(done.partition(), |replicas, now| replicas.on_leader_read(done, now));
+                tidy_this_thread();
             });
         }
         if !output.updates.is_empty() || timeout(PING_INTERVAL, open.wake.woken.notified()).await.is_err() {

@@ -8,7 +8,6 @@ mod dev_layout;
 mod gate;
 pub mod log_queue;
 mod logs;
-pub mod memory;
 #[cfg(test)]
 mod reference;
 
@@ -51,7 +50,7 @@ impl ProcessFlags {
         let filter = self.log.clone().unwrap_or_else(|| filter_for(default_level));
         logs::start(&filter, self.log_format)?;
         raise_open_file_limit();
-        memory::release_regularly();
+        raftline_server::allocator::release_regularly();
         signals::stop_token()
     }
 }

@@ -11,6 +11,7 @@
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
+pub mod allocator;
 mod authentication;
 mod bodies;
 mod caller;

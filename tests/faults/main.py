@@ -14,6 +14,7 @@ from random import Random, randrange
 
 from audit import audit
 from cluster import Cluster
+from commands import wait_for
 from faults import FAULTS, Fault
 from raftline_testing.processes import tail
 from raftline_testing.waiting import Failure
@@ -51,6 +52,22 @@ def inflict(scene: Scene, fault: Fault, began: float) -> None:
     print(f" ({undone - start:.1f} s, and {time.monotonic() - undone:.1f} s to heal)", flush=True)
 
 
+def appoint_witnesses(scene: Scene) -> None:
+    """A controller opens the index of its history at its first question, and that memory is no growth."""
+    cluster = scene.cluster
+    controller = cluster.controllers[0]
+
+    def has_answered() -> bool:
+        cluster.ask(f"quorum transfer {controller.id}")
+        return (
+            bool(cluster.ask("metadata why kept/0", [controller]))
+            and cluster.active_controller() is controller
+        )
+
+    wait_for(f"{controller} to answer a question", has_answered)
+    scene.witnesses = [controller, cluster.brokers[0]]
+
+
 def torment(cluster: Cluster, args: argparse.Namespace) -> None:
     cluster.create()
     scene = Scene(cluster, Workload(cluster, args.rate), Random(args.seed))
@@ -59,8 +76,8 @@ def torment(cluster: Cluster, args: argparse.Namespace) -> None:
     began, done, usage = time.monotonic(), Counter[str](), Usage()
     due: list[Fault] = []
     while len(done) < len(kinds) or time.monotonic() - began < args.seconds:
-        if len(done) == len(kinds) and time.monotonic() - began > args.seconds / 2:
-            scene.witnesses = [cluster.controllers[0], cluster.brokers[0]]
+        if len(done) == len(kinds) and time.monotonic() - began > args.seconds / 2 and not scene.witnesses:
+            appoint_witnesses(scene)
         due = due or scene.random.sample(kinds, len(kinds))
         fault = due.pop()
         inflict(scene, fault, began)

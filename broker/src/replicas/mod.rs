@@ -21,6 +21,7 @@ use raftline_proto::shards::by_shard;
 use raftline_proto::{BrokerId, Error, Now, PartitionId, ShardSet};
 use raftline_replication::condition::DiskPace;
 use raftline_replication::{Effect, LeaderStreamId, Replicas, Shards, Timings, changed_partitions};
+use raftline_server::allocator::tidy_this_thread;
 use raftline_storage::{DiskUsage, Lane, Logs, Store};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::MissedTickBehavior;
@@ -151,7 +152,10 @@ impl SharedReplicas {
                 faults: faults.clone(),
                 stream_orders,
                 proposals_ready: Arc::default(),
-                pool: Pool::new(move |task| me.upgrade().into_iter().for_each(|me| me.work(task))),
+                pool: Pool::new(move |task| {
+                    me.upgrade().into_iter().for_each(|me| me.work(task));
+                    tidy_this_thread();
+                }),
                 queued_lanes: AtomicU8::new(0),
                 store_stages: Lane::OF_STORE
                     .map(|lane| metrics.serial_time.stage(format!("{lane:?}").to_lowercase())),
