@@ -7,7 +7,7 @@ use raftline_metadata::{Image, Topic};
 use raftline_mirror::Survey;
 use raftline_mirror::promotion::{Ends, Promotion};
 use raftline_proto::internal::mirror_change::Kind;
-use raftline_proto::{Error, ErrorCode, PartitionId};
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
 
 use crate::broker::Incarnation;
 use crate::mirror::MIRROR;
@@ -71,7 +71,7 @@ impl World {
         Some(Run { promotion, ends, has_copied_group: false, deadline: self.time + PATIENCE })
     }
 
-    fn source_ends(&self, topic: &Topic, edge: fn(&Log) -> raftline_proto::Offset) -> Result<Ends, Error> {
+    fn source_ends(&self, topic: &Topic, edge: fn(&Log) -> Offset) -> Result<Ends, Error> {
         let source = self.source_layout().and_then(|mut layout| layout.topics.remove(&*topic.name));
         let source = source.filter(|it| !it.replaces(topic.mirrored.as_ref().unwrap().source_topic));
         let source = source.filter(|it| it.leaders.len() == topic.partitions.len()).ok_or_else(unanswered)?;
@@ -93,7 +93,7 @@ impl World {
         let marks = match (&state.phase, ends, has_copied_group) {
             (Phase::Sealed, ..) if promotion.unsettled(image, survey)?.is_some() => return Ok(()),
             (Phase::Sealed, None, _) => {
-                self.copies.on_opening(topic, None);
+                self.on_opening(topic, survey, None);
                 promotion.open(image, survey, None)?
             }
             (Phase::Sealed, Some(_), false) => {
@@ -103,7 +103,7 @@ impl World {
             (Phase::Sealed, Some(ends), true) => {
                 promotion.check_unwritten(image, ends, &self.source_ends(topic, |log| log.end)?)?;
                 let marks = promotion.open(image, survey, Some(ends))?;
-                self.copies.on_opening(topic, Some(ends.clone()));
+                self.on_opening(topic, survey, Some(ends.clone()));
                 marks
             }
             (Phase::Copying, Some(_), false) => promotion.enter(image, &Phase::Draining)?,
@@ -115,6 +115,14 @@ impl World {
         };
         self.change_mirror(incarnation.host(), Kind::Marks(marks));
         Ok(())
+    }
+
+    /// The ends at which a topic opens are final, so every replica that may lead must have reached them.
+    fn on_opening(&mut self, topic: &Topic, survey: &Survey, promised: Option<Ends>) {
+        for (id, _) in topic.partitions_with_ids() {
+            self.ledger.on_end_reported(id, Offset(survey.get(id).unwrap().end), false);
+        }
+        self.copies.on_opening(topic, promised);
     }
 
     fn copy_group_at_last(
