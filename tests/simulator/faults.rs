@@ -213,7 +213,10 @@ impl World {
             Fault::WrongClock => self.make_clock_wrong(id, span),
             Fault::Pause => {
                 let until = self.time + span;
-                self.machine(id).process.iter_mut().for_each(|process| process.paused_until = until);
+                if let Some(process) = &mut self.machine(id).process {
+                    process.paused_until = until;
+                    process.ticks_wait_until = until.max(process.ticks_wait_until);
+                }
             }
             Fault::ClockJump => self.machine(id).clock_error_ms = self.rng.i64(-120_000..120_000),
             Fault::BrokenStream => self.break_any_stream(),
