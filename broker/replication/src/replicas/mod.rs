@@ -37,7 +37,7 @@ pub struct Replicas {
     leader_streams: LeaderStreams,
     follower_streams: FollowerStreams,
     inactive: BTreeMap<PartitionId, Inactive>,
-    /// The partitions that this broker should lead, but whose logs are damaged.
+    /// The partitions that this broker should lead, but whose logs are damaged, with no other replica in sync.
     damaged_leaders: BTreeSet<PartitionId>,
     refusals: Refusals,
     proposals: Proposals,

@@ -220,7 +220,8 @@ impl Replicas {
             if electable {
                 self.proposals.add(&mut self.host, id, partition.epoch, Kind::Damaged(damage));
             }
-            self.damaged_leaders.extend((partition.leader == Some(self.host.id)).then_some(id));
+            let is_alone = partition.leader == Some(self.host.id) && partition.isr.len() == 1;
+            self.damaged_leaders.extend(is_alone.then_some(id));
             if electable || partition.leader.is_none() {
                 return Role::Inactive(Inactive { settings, is_damaged: true, credited_in });
             }

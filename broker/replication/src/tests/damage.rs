@@ -50,6 +50,16 @@ fn a_damaged_leader_takes_no_write_and_tells_no_follower_to_truncate() {
 }
 
 #[test]
+fn a_damaged_leader_counts_as_the_only_copy_once_no_other_replica_is_in_sync() {
+    let mut rig = Rig::new(&[]);
+    rig.produce(1, "a");
+    damage(&mut rig, 1);
+    assert_eq!(rig.brokers[&1].damaged_leaders(), 0);
+    rig.set(&[1], &[]);
+    assert_eq!(rig.brokers[&1].damaged_leaders(), 1);
+}
+
+#[test]
 fn a_damaged_sole_replica_deletes_nothing_and_serves_what_it_can() {
     let mut rig = Rig::new(&[]);
     rig.change(|partition| {
