@@ -156,11 +156,17 @@ pub fn replace_if_empty(topic: &Topic, successor: TopicShape, survey: &Survey) -
     is_empty.then_some(Kind::EmptyCopy(EmptyCopy { topic_id, serial, successor: Some(successor) }))
 }
 
-/// For each partition that has records here beyond its copy's promotion, which those are.
+/// For each partition that has records here beyond its copy's promotion, which those are. Transactions that
+/// committed among them may have records before the promotion, and lose those too.
 pub fn beyond(promotion: &Promotion, states: &[&CopyState]) -> impl Iterator<Item = String> {
     states.iter().filter_map(|CopyState { partition, end, .. }| {
         let shared = promotion.end_offsets.get(*partition as usize).copied().unwrap_or(0);
-        (*end > shared).then(|| format!("partition {partition} has offsets {shared} to {} here", end - 1))
+        let stable = promotion.stable_offsets.get(*partition as usize).filter(|stable| **stable < shared);
+        let aborted = stable.map_or(String::new(), |first| {
+            format!("transactions from offset {first} on that the promotion aborted, and ")
+        });
+        (*end > shared)
+            .then(|| format!("partition {partition} has {aborted}offsets {shared} to {} here", end - 1))
     })
 }
 

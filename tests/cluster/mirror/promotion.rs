@@ -108,11 +108,9 @@ fn a_forced_promotion_aborts_what_is_open_and_the_old_source_then_follows_in_rev
     wait_until("the marker", || east.read_all("t").ends_with(b"never copied\n"));
     east.kill(&east.nodes());
     let east = east.started();
-    east.run(&reverse).fails_with(&["partition 0 has offsets 5 to", "--set-aside"]);
-    assert_has(
-        &east.run(&format!("{reverse} --set-aside")).stderr,
-        &["in topic t, partition 0 has offsets 5 to"],
-    );
+    let lost = "partition 0 has transactions from offset 3 on that the promotion aborted, and offsets 5 to";
+    east.run(&reverse).fails_with(&[lost, "--set-aside"]);
+    assert_has(&east.run(&format!("{reverse} --set-aside")).stderr, &["in topic t", lost]);
     catch_up(&east, &["t"]);
     assert_eq!(offsets_and_values(&east, "t"), expected);
     assert_has(&east.run("mirror verify m").text(), &["t: equal"]);

@@ -108,6 +108,21 @@ fn a_reversal_waits_for_open_transactions_and_goes_back_to_the_first_that_the_so
 }
 
 #[test]
+fn what_a_reversal_sets_aside_is_named_from_the_first_transaction_that_the_source_aborted() {
+    let rig = Rig::new(1, 2, "delete", None);
+    let named = |stable| {
+        let promotion =
+            Promotion { end_offsets: vec![10], stable_offsets: vec![stable], ..Default::default() };
+        String::from_iter(topics::beyond(&promotion, &rig.survey(0, 12, &[]).of(rig.topic()).unwrap()))
+    };
+    assert_eq!(named(10), "partition 0 has offsets 10 to 11 here");
+    assert_eq!(
+        named(7),
+        "partition 0 has transactions from offset 7 on that the promotion aborted, and offsets 10 to 11 here"
+    );
+}
+
+#[test]
 fn a_compacted_topic_that_sets_records_aside_is_compared_with_its_source() {
     let rig = Rig::new(1, 2, "compact", None);
     let audits = [10, 12].map(|end| rig.reverse(&rig.survey(0, end, &[])).unwrap().audit);
