@@ -74,11 +74,20 @@ impl World {
                     .iter()
                     .any(|(id, (name, _))| id.topic != topic.id && **name == *topic.name);
             assert!(
-                is_excused || !matches!(state.phase, Phase::Failed(_)),
+                is_excused || !matches!(state.phase, Phase::Failed(_)) || self.was_replaced(topic),
                 "the copy of {} is {state:?}",
                 topic.name
             );
         }
+    }
+
+    /// Whether a failed copy has had a successor. It may have been restored since.
+    fn was_replaced(&self, topic: &Topic) -> bool {
+        self.quorum.log.iter().any(|(image, _)| {
+            let state = image.stored_topic(topic.id).and_then(Topic::as_copy);
+            state.is_some_and(|state| matches!(state.phase, Phase::Failed(_)))
+                && image.topic_named(&topic.name).is_some_and(|other| other.id != topic.id)
+        })
     }
 
     /// Each record that a reader gets is one that the source has had at that offset.
