@@ -82,6 +82,14 @@ impl BrokerManager {
         &self.arrivals
     }
 
+    /// For a change of settings: a lower `min.insync.replicas` may no longer need a sick replica in sync.
+    pub fn sweep_ailing(&mut self, image: &Image) {
+        image
+            .brokers()
+            .filter(|broker| broker.ailment.is_some())
+            .for_each(|broker| self.sweeps.start(broker.id));
+    }
+
     pub fn is_repairing(&self) -> bool {
         !self.sweeps.is_empty()
     }

@@ -169,6 +169,9 @@ impl Decider {
         command: &Command,
         now: Now,
     ) -> Result<CommandOutcome, Failure> {
+        if matches!(command, Command::AlterSettings(_) | Command::AlterTopic(_)) {
+            self.brokers.sweep_ailing(draft.image());
+        }
         let arrivals = self.brokers.arrivals();
         match command {
             Command::By(user, command) => {

@@ -81,6 +81,16 @@ fn a_sick_replica_stays_in_sync_while_the_minimum_needs_it() {
 }
 
 #[test]
+fn a_sick_replica_leaves_once_a_lower_minimum_no_longer_needs_it() {
+    let mut cluster = Cluster::with_partition(&[]);
+    cluster.propose(1, cluster.isr(&[1, 2]));
+    cluster.suffer(SECOND, [FULL, WELL, WELL]);
+    assert_eq!(cluster.state(), "leader 2, isr [1, 2]");
+    cluster.configure(&[("min.insync.replicas", "1")]).unwrap();
+    assert_eq!(cluster.state(), "leader 2, isr [2]");
+}
+
+#[test]
 fn the_time_is_that_of_most_brokers_and_there_is_none_without_a_majority() {
     let mut cluster = Cluster::new(3);
     cluster.suffer(SECOND, [WELL, AHEAD, WELL]);
