@@ -333,7 +333,8 @@ fn mirrors_their_rules_and_every_phase_of_their_topics_survive_a_snapshot() {
     ];
     for (number, phase) in (100..).zip(phases) {
         let new = Mirrored::new(id, (number > 100).then_some(ORDERS), phase);
-        let new = Mirrored { is_leaving: new.phase == Phase::Sealed, ..new };
+        let forks = [crate::mirror::Fork { epoch: LeaderEpoch(2), end: Offset(3) }].into();
+        let new = Mirrored { is_leaving: new.phase == Phase::Sealed, forks, ..new };
         let state = Mirrored { serial: 4, since_ms: 77, has_compacted: true, audit: Audit::Needed, ..new };
         records.extend(topic(TopicId::from_u128(number), &format!("t{number}"), 2));
         records.push(Record::TopicMirrored(TopicId::from_u128(number), Some(state)));

@@ -80,8 +80,8 @@ pub(super) fn follow_start(led: &mut LeaderLog<'_>, source_start: Offset) {
     }
 }
 
-/// Before a new leadership: sets aside what the log has beyond the place where its copy was promoted. The followers
-/// then find that they have diverged, and do the same.
+/// Before a new leadership: sets aside the records that were written here, beyond the place where the log became a copy.
+/// The followers then find that they have diverged, and do the same.
 pub(super) fn rewind(host: &mut Host, id: PartitionId) {
     let old = host.logs.get(id).end();
     if let Some(end) = fork(host, id).filter(|end| *end < old) {
@@ -90,10 +90,12 @@ pub(super) fn rewind(host: &mut Host, id: PartitionId) {
     }
 }
 
-/// Where a log is to end, while its topic is rewinding.
+/// Where a log is to end, if it has nothing from after it became a copy.
 pub(super) fn fork(host: &Host, id: PartitionId) -> Option<Offset> {
-    let Phase::Rewinding(ends) = &host.image.stored_topic(id.topic)?.as_copy()?.phase else { return None };
-    Some(ends.get(id.index as usize).copied().unwrap_or_default())
+    let state = host.image.stored_topic(id.topic)?.mirrored.as_deref()?;
+    let fork = state.forks.get(id.index as usize)?;
+    let is_older = host.logs.get(id).last_epoch().is_some_and(|last| last < fork.epoch);
+    (is_older || matches!(state.phase, Phase::Rewinding(_))).then_some(fork.end)
 }
 
 /// Takes in the topic's state. After a promotion, whichever broker leads aborts the transactions that the source left

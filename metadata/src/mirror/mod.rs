@@ -14,7 +14,7 @@ pub use raftline_proto::internal::mirrored::Audit;
 use raftline_proto::{BrokerId, Error, ErrorCode, MirrorId};
 
 pub use self::spec::{Selector, check_mirror_name, check_spec};
-pub use crate::mirrored::{Handover, Mirror, Mirrored, Phase, Rule};
+pub use crate::mirrored::{Fork, Handover, Mirror, Mirrored, Phase, Rule};
 use crate::{Image, Topic};
 
 pub const MAX_MIRRORS: usize = 64;

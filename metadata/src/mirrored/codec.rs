@@ -1,9 +1,9 @@
 //! The records of mirrors in their stored form.
 
 use raftline_proto::internal::mirrored::Phase as Stored;
-use raftline_proto::{Error, MirrorId, Offset, TopicId, internal as wire};
+use raftline_proto::{Error, LeaderEpoch, MirrorId, Offset, TopicId, internal as wire};
 
-use super::{Handover, Mirror, Mirrored, Phase, Rule};
+use super::{Fork, Handover, Mirror, Mirrored, Phase, Rule};
 use crate::access::Acl;
 
 impl Mirror {
@@ -42,6 +42,8 @@ impl Mirrored {
             has_compacted: self.has_compacted,
             audit: self.audit.into(),
             is_leaving: self.is_leaving,
+            fork_ends: self.forks.iter().map(|fork| fork.end.0).collect(),
+            fork_epochs: self.forks.iter().map(|fork| fork.epoch.0).collect(),
             ..Default::default()
         };
         state.phase = i32::from(match &self.phase {
@@ -68,11 +70,8 @@ impl Mirrored {
 
     pub fn from_wire(state: &wire::Mirrored) -> Result<Mirrored, Error> {
         let ends = state.ends.iter().copied().map(Offset);
-        let handover = |(index, (end, &aborted)): (usize, (Offset, &u32))| Handover {
-            end,
-            stable: state.stable.get(index).map_or(end, |stable| Offset(*stable)),
-            aborted,
-        };
+        let handover = |((end, &aborted), &stable)| Handover { end, stable: Offset(stable), aborted };
+        let fork = |(&epoch, &end)| Fork { epoch: LeaderEpoch(epoch), end: Offset(end) };
         Ok(Mirrored {
             mirror: MirrorId::from_bytes(&state.mirror_id)?,
             source_topic: TopicId::from_optional_bytes(&state.source_topic_id)?,
@@ -81,6 +80,7 @@ impl Mirrored {
             has_compacted: state.has_compacted,
             audit: state.audit(),
             is_leaving: state.is_leaving,
+            forks: state.fork_epochs.iter().zip(&state.fork_ends).map(fork).collect(),
             phase: match state.phase() {
                 Stored::Claimed => Phase::Claimed,
                 Stored::Copying => Phase::Copying,
@@ -89,7 +89,7 @@ impl Mirrored {
                 Stored::Rewinding => Phase::Rewinding(ends.collect()),
                 Stored::Failed => Phase::Failed(state.failure.as_str().into()),
                 Stored::Promoted => {
-                    Phase::Promoted(ends.zip(&state.aborted).enumerate().map(handover).collect())
+                    Phase::Promoted(ends.zip(&state.aborted).zip(&state.stable).map(handover).collect())
                 }
             },
         })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use raftline_proto::internal::mirrored::Audit;
 use raftline_proto::v1::MirrorSpec;
-use raftline_proto::{MirrorId, Offset, TopicId};
+use raftline_proto::{LeaderEpoch, MirrorId, Offset, TopicId};
 
 use crate::access::Acl;
 
@@ -40,6 +40,8 @@ pub struct Mirrored {
     pub audit: Audit,
     /// The copy was restored under another name. It stays sealed until it is promoted, and then has no mirror.
     pub is_leaving: bool,
+    /// By partition, if the mirror took over a topic that existed here.
+    pub forks: Arc<[Fork]>,
     pub phase: Phase,
 }
 
@@ -58,6 +60,15 @@ pub enum Phase {
     Failed(Arc<str>),
     /// By partition. The topic stays in this phase when its mirror is deleted.
     Promoted(Arc<[Handover]>),
+}
+
+/// Where one partition changed from a log of its own to a copy. It is kept for good: a replica that was away, or that
+/// crashed before its truncation was durable, may bring the old records back and be elected with them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fork {
+    /// The batches of earlier leader epochs are the source's only below `end`.
+    pub epoch: LeaderEpoch,
+    pub end: Offset,
 }
 
 /// Where one partition changed from a copy to a log of its own.
@@ -89,6 +100,7 @@ impl Mirrored {
             has_compacted: false,
             audit: Audit::NotNeeded,
             is_leaving: false,
+            forks: Arc::default(),
             phase,
         }
     }

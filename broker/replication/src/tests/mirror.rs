@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use raftline_metadata::Record;
-use raftline_metadata::mirror::{Handover, Mirror, Mirrored, Phase};
+use raftline_metadata::mirror::{Fork, Handover, Mirror, Mirrored, Phase};
 use raftline_proto::batch::ValidBatch;
 use raftline_proto::internal::MirrorSet;
 use raftline_proto::{MirrorId, Offset};
@@ -14,17 +14,33 @@ use super::cleanup::{COMPACTED, SEVERAL_PASSES};
 use super::rig::*;
 use crate::{Copied, Leadership};
 
-fn enter(rig: &mut Rig, phase: Phase) {
+fn enter(rig: &mut Rig, phase: Phase, forks: &[Fork]) {
     let id = MirrorId::from_u128(5);
     let mirror = Mirror::from_wire(MirrorSet { id: id.to_bytes(), ..Default::default() }).unwrap();
-    let state = Mirrored::new(id, None, phase);
+    let state = Mirrored { forks: forks.into(), ..Mirrored::new(id, None, phase) };
     rig.commit(vec![Record::MirrorSet(mirror.into()), Record::TopicMirrored(TOPIC, Some(state))]);
 }
 
-fn rewind(rig: &mut Rig, end: u64) {
-    enter(rig, Phase::Rewinding([Offset(end)].into()));
-    rig.change(|partition| partition.leader_epoch = partition.leader_epoch.next());
+fn fork(rig: &mut Rig, phase: Phase, end: u64) {
+    let epoch = rig.image.partition(P).unwrap().1.leader_epoch.next();
+    enter(rig, phase, &[Fork { epoch, end: Offset(end) }]);
+    rig.change(|partition| partition.leader_epoch = epoch);
     rig.wait(Duration::from_secs(2));
+}
+
+fn rewind(rig: &mut Rig, end: u64) {
+    fork(rig, Phase::Rewinding([Offset(end)].into()), end);
+}
+
+#[test]
+fn a_replica_that_brings_back_records_from_before_the_copy_sets_them_aside_when_it_leads() {
+    for (end, kept) in [(0, &[][..]), (1, &["shared"])] {
+        let mut rig = Rig::new(&[]);
+        ["shared", "stray"].into_iter().for_each(|value| _ = rig.produce(1, value));
+        rig.wait(Duration::from_secs(1));
+        fork(&mut rig, Phase::Copying, end);
+        (1..=3).for_each(|broker| assert_eq!(rig.stored(broker), kept));
+    }
 }
 
 #[test]
@@ -54,7 +70,7 @@ fn a_reversal_keeps_no_part_of_a_segment_that_was_compacted_across_the_fork() {
 #[test]
 fn after_a_forced_promotion_a_topic_no_longer_follows_the_start_of_its_source() {
     let mut rig = Rig::new(&[]);
-    enter(&mut rig, Phase::Copying);
+    enter(&mut rig, Phase::Copying, &[]);
     let led = Leadership { partition: P, epoch: rig.image.partition(P).unwrap().1.leader_epoch };
     let first = ValidBatch::new(&rig.batch("copied", None), usize::MAX).unwrap().stamp(Offset(0), led.epoch);
     for (from, batches, source_start) in [(0, vec![first], 0), (1, Vec::new(), 10)] {
@@ -62,7 +78,11 @@ fn after_a_forced_promotion_a_topic_no_longer_follows_the_start_of_its_source() 
         let copied = Copied { from, batches, until, source_start, needs_audit: false, sure_of: None };
         rig.call(1, |replicas, ticket, now| replicas.copy(led, copied, ticket, now).unwrap());
     }
-    enter(&mut rig, Phase::Promoted([Handover { end: Offset(1), stable: Offset(1), aborted: 0 }].into()));
+    enter(
+        &mut rig,
+        Phase::Promoted([Handover { end: Offset(1), stable: Offset(1), aborted: 0 }].into()),
+        &[],
+    );
     rig.produce(1, "own");
     rig.wait(Duration::from_secs(1));
     assert_eq!((rig.log(1).start(), rig.visible(1)), (Offset(1), vec!["own".to_owned()]));

@@ -1,9 +1,11 @@
 //! Moving mirrored topics from one phase to the next.
 
-use raftline_metadata::mirror::{Mirror, Mirrored, Phase};
+use std::sync::Arc;
+
+use raftline_metadata::mirror::{Fork, Mirror, Mirrored, Phase};
 use raftline_metadata::{Partition, Record, Topic};
 use raftline_proto::internal::{TopicMark, TopicMarks};
-use raftline_proto::{Error, ErrorCode, TopicId};
+use raftline_proto::{Error, ErrorCode, Offset, TopicId};
 
 use crate::draft::Draft;
 use crate::round::Failure;
@@ -30,12 +32,12 @@ pub(super) fn set(
         return Err(overtaken(mirror).into());
     }
     for (topic, next, cause) in changes.into_values() {
-        let rewinds = next.as_ref().is_some_and(|state| matches!(state.phase, Phase::Rewinding(_)));
+        let forks = next.as_ref().is_some_and(|state| new_forks(topic, &state.phase).is_some());
         let cause = format!("topic {} {cause}", topic.name);
         draft.push(cause.clone(), vec![Record::TopicMirrored(topic.id, next)])?;
         // A leader cuts its log only as a leadership begins, and its followers find the cut by the new epoch.
         let mut slice = draft.slice();
-        for (id, old) in topic.partitions_with_ids().filter(|_| rewinds) {
+        for (id, old) in topic.partitions_with_ids().filter(|_| forks) {
             slice.set(&cause, id, Partition { leader_epoch: old.leader_epoch.next(), ..old.clone() });
         }
         draft.push_slice(slice)?;
@@ -90,9 +92,28 @@ fn next_state(
         serial: serial + 1,
         since_ms: old.filter(|_| own.is_some() && !state.is_promoted()).map_or(unix_ms, |old| old.since_ms),
         has_compacted: topic.settings.compacts || old.is_some_and(|old| old.has_compacted),
+        forks: new_forks(topic, &state.phase).or_else(|| Some(old?.forks.clone())).unwrap_or_default(),
         ..state
     });
     Ok(if is_leaving { next.map(Mirrored::detached) } else { next })
+}
+
+/// Where the topic's logs stop being their own, if that is decided by going to `phase`. Each begins a leader epoch there.
+fn new_forks(topic: &Topic, phase: &Phase) -> Option<Arc<[Fork]>> {
+    let ends = match (topic.as_copy().map(|old| &old.phase), phase) {
+        (_, Phase::Rewinding(ends)) => &ends[..],
+        (Some(Phase::Claimed), Phase::Copying) => &[],
+        _ => return None,
+    };
+    let ends = ends.iter().copied().chain(std::iter::repeat(Offset(0)));
+    Some(
+        topic
+            .partitions
+            .iter()
+            .zip(ends)
+            .map(|(old, end)| Fork { epoch: old.leader_epoch.next(), end })
+            .collect(),
+    )
 }
 
 fn overtaken(mirror: &Mirror) -> Error {

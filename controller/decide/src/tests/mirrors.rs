@@ -1,6 +1,6 @@
 //! How topics leave a mirror.
 
-use raftline_metadata::mirror::{Handover, Mirrored, Phase};
+use raftline_metadata::mirror::{Fork, Handover, Mirrored, Phase};
 use raftline_proto::internal::mirror_change::Kind;
 use raftline_proto::internal::{
     EmptyCopy, MirrorChange, MirrorEdit, MirrorSet, TopicMark, TopicMarks, TopicShape, TopicShapes,
@@ -109,5 +109,22 @@ fn a_mirror_that_is_promoted_whole_can_be_neither_paused_nor_resumed() {
     for paused in [Some(true), Some(false)] {
         let error = cluster.change_mirror(Kind::Edit(MirrorEdit { spec: None, paused })).unwrap_err();
         assert!(error.help.unwrap().contains("mirror delete m"));
+    }
+}
+
+#[test]
+fn a_claimed_topic_begins_a_leader_epoch_as_it_becomes_a_copy_and_remembers_it() {
+    let mut cluster = Cluster::with_copy();
+    let (topic_id, copy) = (FIRST.topic.to_bytes(), cluster.mirrored());
+    let claimed = Mirrored { phase: Phase::Claimed, ..copy.clone() }.to_wire();
+    for (serial, state) in [(copy.serial, None), (0, Some(claimed))] {
+        let marks = vec![TopicMark { topic_id: topic_id.clone(), serial, state, cause: "moves on".into() }];
+        cluster.change_mirror(Kind::Marks(TopicMarks { marks, closes: false })).unwrap();
+    }
+    let epoch = |cluster: &Cluster| cluster.image.partition(FIRST).unwrap().1.leader_epoch;
+    let fork = Fork { epoch: epoch(&cluster).next(), end: raftline_proto::Offset(0) };
+    for phase in [Phase::Copying, Phase::Sealed, promoted()] {
+        cluster.enter(phase).unwrap();
+        assert_eq!((&cluster.mirrored().forks[..], epoch(&cluster)), (&[fork][..], fork.epoch));
     }
 }
