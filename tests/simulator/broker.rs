@@ -57,8 +57,6 @@ pub struct Process {
     /// The shards have a later image, and are taking on its roles.
     pub is_applying: bool,
     pub paused_until: Duration,
-    /// A short pause ends a longer one early, but a tick that the longer one has put off still waits until then.
-    pub ticks_wait_until: Duration,
     pub stopping: bool,
     /// What follows from the answer under each ticket.
     pub expected: BTreeMap<Ticket, Expected>,
@@ -240,7 +238,6 @@ impl World {
             applied: 0,
             is_applying: false,
             paused_until: Duration::ZERO,
-            ticks_wait_until: Duration::ZERO,
             stopping: false,
             expected: BTreeMap::new(),
             transactions: None,

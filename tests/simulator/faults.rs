@@ -214,8 +214,7 @@ impl World {
             Fault::Pause => {
                 let until = self.time + span;
                 if let Some(process) = &mut self.machine(id).process {
-                    process.paused_until = until;
-                    process.ticks_wait_until = until.max(process.ticks_wait_until);
+                    process.paused_until = until.max(process.paused_until);
                 }
             }
             Fault::ClockJump => self.machine(id).clock_error_ms = self.rng.i64(-120_000..120_000),

@@ -90,7 +90,7 @@ impl World {
         let is_sealed = |process: &&Process| {
             process
                 .journal_idle_since
-                .is_some_and(|since| since.max(process.ticks_wait_until) + SEALED_AFTER < self.time)
+                .is_some_and(|since| since.max(process.paused_until) + SEALED_AFTER < self.time)
         };
         let Some(process) = self.machines[&id].process.as_ref().filter(is_sealed) else { return Vec::new() };
         let has_always_synced = |id: &PartitionId| {
