@@ -229,12 +229,9 @@ fn remarks(group: &Group) -> Vec<String> {
             let held = one.held_at.map(|offset| format!(" at offset {offset}")).unwrap_or_default();
             format!("{}/{}{held}", one.partition.topic, one.partition.partition)
         };
-        let mut found = group.partitions.iter().filter(|one| applies(one));
-        let named = found.by_ref().take(NAMED).map(name).collect::<Vec<_>>().join(", ");
-        match found.count() {
-            0 => Some(named).filter(|named| !named.is_empty()),
-            more => Some(format!("{named} and {more} more")),
-        }
+        let found = group.partitions.iter().filter(|one| applies(one));
+        let count = found.clone().count();
+        (count > 0).then(|| raftline_proto::ids::list_some(found.map(name), NAMED, count))
     };
     let held = those(|one| one.held_at.is_some()).map(|names| {
         format!("an open transaction holds {names}: readers of committed records wait for it; see `raftline transaction list`")

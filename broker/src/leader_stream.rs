@@ -7,10 +7,10 @@ use futures::Stream;
 use raftline_proto::internal::{FollowerMessage, LeaderMessage};
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode};
 use raftline_replication::{LeaderReceiver, LeaderSender, LeaderStreamId};
-use raftline_server::allocator::tidy_this_thread;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
+use crate::blocking::start_blocking;
 use crate::metadata::Metadata;
 use crate::metrics::Metrics;
 use crate::replicas::{SharedReplicas, StreamWake};
@@ -94,10 +94,9 @@ async fn next_message(open: &Open, sender: &mut LeaderSender) -> Result<LeaderMe
         let output = sender.poll(&mut &*open.replicas, open.wake.take_shards())?;
         for read in output.reads {
             let replicas = open.replicas.clone();
-            tokio::task::spawn_blocking(move || {
+            start_blocking(move || {
                 let done = read.run();
                 replicas.with(done.partition(), |replicas, now| replicas.on_leader_read(done, now));
-                tidy_this_thread();
             });
         }
         if !output.updates.is_empty() || timeout(PING_INTERVAL, open.wake.woken.notified()).await.is_err() {

@@ -135,14 +135,13 @@ async fn readers(admin: &Admin, topic: &str) -> String {
     let Ok(Ok(found)) = timeout(GROUPS_PATIENCE, search).await else {
         return "which groups read it is unknown: not every coordinator has answered".into();
     };
-    let mut groups = found
+    let groups = found
         .iter()
         .flatten()
         .map(|group| format!("{} ({})", group.name, count(group.members as u64, "member")));
-    match (ids::list(groups.by_ref().take(NAMED_GROUPS)), groups.count()) {
-        (named, _) if named.is_empty() => "no live group that you may describe reads it".into(),
-        (named, 0) => format!("live groups read it: {named}"),
-        (named, more) => format!("live groups read it: {named}, and {more} more"),
+    match groups.clone().count() {
+        0 => "no live group that you may describe reads it".into(),
+        count => format!("live groups read it: {}", ids::list_some(groups, NAMED_GROUPS, count)),
     }
 }
 

@@ -288,6 +288,5 @@ pub fn partitions(count: usize) -> String {
 }
 
 fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
-    let named = ids::list(names.take(NAMED));
-    if count > NAMED { format!("{named} and {} more", count - NAMED) } else { named }
+    ids::list_some(names, NAMED, count)
 }

@@ -200,6 +200,12 @@ pub fn list<T: fmt::Display>(ids: impl IntoIterator<Item = T>) -> String {
     ids.into_iter().map(|id| id.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// Lists the first few of `count` names: `a, b and 7 more`.
+pub fn list_some<T: fmt::Display>(names: impl IntoIterator<Item = T>, shown: usize, count: usize) -> String {
+    let named = list(names.into_iter().take(shown));
+    if count > shown { format!("{named} and {} more", count - shown) } else { named }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

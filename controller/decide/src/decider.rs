@@ -169,9 +169,6 @@ impl Decider {
         command: &Command,
         now: Now,
     ) -> Result<CommandOutcome, Failure> {
-        if matches!(command, Command::AlterSettings(_) | Command::AlterTopic(_)) {
-            self.brokers.sweep_ailing(draft.image());
-        }
         let arrivals = self.brokers.arrivals();
         match command {
             Command::By(user, command) => {
@@ -187,12 +184,16 @@ impl Decider {
             Command::Operate(operation) => {
                 operations::run(draft, operation, &mut self.brokers, &mut self.deletions, now)
             }
-            Command::AlterSettings(request) => settings::alter(draft, request),
+            Command::AlterSettings(request) => {
+                settings::alter(draft, request).inspect(|_| self.brokers.sweep_ailing(draft.image()))
+            }
             Command::Upgrade { heard, dry_run } => upgrade::upgrade(draft, heard, arrivals, *dry_run),
             Command::CreateTopic(request) => self.topics.create(draft, request, arrivals, now),
             Command::AlterTopic(request) => {
                 mirrors::check_alteration(draft.image(), request)?;
-                self.topics.alter(draft, request, arrivals)
+                self.topics
+                    .alter(draft, request, arrivals)
+                    .inspect(|_| self.brokers.sweep_ailing(draft.image()))
             }
             Command::Mirror(request) => {
                 let (topics, deletions, agreed) =

@@ -189,13 +189,12 @@ impl Group {
     pub fn not_empty(&self, action: &str) -> Error {
         let classic = self.members.iter().map(|(id, member)| (id, &member.profile.client_host));
         let members: Vec<_> = classic.chain(self.consumers.hosts()).collect();
-        let named =
-            ids::list(members.iter().take(MEMBERS_NAMED).map(|(id, host)| format!("{id:?} at {host}")));
+        let names = members.iter().map(|(id, host)| format!("{id:?} at {host}"));
+        let named = ids::list_some(names, MEMBERS_NAMED, members.len());
         let cause = match members.len() {
             0 => "a member is joining it".to_owned(),
             1 => format!("it has a live member, {named}"),
-            count @ ..=MEMBERS_NAMED => format!("it has {count} live members: {named}"),
-            count => format!("it has {count} live members: {named} and {} more", count - MEMBERS_NAMED),
+            count => format!("it has {count} live members: {named}"),
         };
         Error::new(ErrorCode::GroupNotEmpty, format!("cannot {action} group {:?}: {cause}", self.name))
             .with_help("stop its consumers first; one that has crashed stays a member until its session ends")
