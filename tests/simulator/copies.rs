@@ -164,7 +164,12 @@ impl World {
                 }
             }
         };
-        assert!(self.histories(id).iter().any(is_copy_of), "{id} is not a copy of its source up to {end}");
+        assert!(
+            self.histories(id).iter().any(is_copy_of),
+            "{id} is not a copy of its source in {range:?}: it has {:?}, and {:?}",
+            Vec::from_iter(held.iter().map(|((offset, _), counts)| (offset.0, counts))),
+            topic.settings.overrides()
+        );
     }
 
     /// The group goes on where it was at the source, after a planned promotion. Else it skips nothing.

@@ -221,7 +221,7 @@ pub(super) fn revise_claims(
     Ok(rest.peek().is_none())
 }
 
-fn settings_record(id: TopicId, name: &str, settings: &Settings) -> Record {
+pub(super) fn settings_record(id: TopicId, name: &str, settings: &Settings) -> Record {
     Record::TopicSet { id, name: name.into(), settings: settings.overrides().clone() }
 }
 

@@ -9,6 +9,7 @@ use raftline_proto::{Error, ErrorCode, Offset, TopicId};
 
 use crate::draft::Draft;
 use crate::round::Failure;
+use crate::topics::settings_record;
 
 /// Sets all of the marks in one entry, or none, so that a promotion never opens only some of its topics.
 pub(super) fn set(
@@ -34,6 +35,11 @@ pub(super) fn set(
     for (topic, next, cause) in changes.into_values() {
         let forks = next.as_ref().is_some_and(|state| new_forks(topic, &state.phase).is_some());
         let cause = format!("topic {} {cause}", topic.name);
+        // It gets its source's settings a moment later, and must not compact what it copies until then.
+        if forks && topic.settings.compacts && next.as_ref().is_some_and(Mirrored::copies) {
+            let settings = topic.settings.with(&[("cleanup.policy".into(), "none".into())].into(), &[])?;
+            draft.push(cause.clone(), vec![settings_record(topic.id, &topic.name, &settings)])?;
+        }
         draft.push(cause.clone(), vec![Record::TopicMirrored(topic.id, next)])?;
         // A leader cuts its log only as a leadership begins, and its followers find the cut by the new epoch.
         let mut slice = draft.slice();

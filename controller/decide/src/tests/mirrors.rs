@@ -113,8 +113,12 @@ fn a_mirror_that_is_promoted_whole_can_be_neither_paused_nor_resumed() {
 }
 
 #[test]
-fn a_claimed_topic_begins_a_leader_epoch_as_it_becomes_a_copy_and_remembers_it() {
+fn a_claimed_topic_begins_a_leader_epoch_and_stops_compacting_as_it_becomes_a_copy() {
     let mut cluster = Cluster::with_copy();
+    let compacted =
+        TopicShape { set: [("cleanup.policy".into(), "compact".into())].into(), ..shape(FIRST.topic) };
+    cluster.change_mirror(Kind::Shapes(TopicShapes { topics: vec![compacted] })).unwrap();
+    assert!(cluster.image.topic(FIRST.topic).unwrap().settings.compacts);
     let (topic_id, copy) = (FIRST.topic.to_bytes(), cluster.mirrored());
     let claimed = Mirrored { phase: Phase::Claimed, ..copy.clone() }.to_wire();
     for (serial, state) in [(copy.serial, None), (0, Some(claimed))] {
@@ -127,4 +131,6 @@ fn a_claimed_topic_begins_a_leader_epoch_as_it_becomes_a_copy_and_remembers_it()
         cluster.enter(phase).unwrap();
         assert_eq!((&cluster.mirrored().forks[..], epoch(&cluster)), (&[fork][..], fork.epoch));
     }
+    let settings = &cluster.image.topic(FIRST.topic).unwrap().settings;
+    assert!(!settings.compacts && !settings.deletes);
 }
