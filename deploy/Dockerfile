@@ -4,7 +4,8 @@
 
 # Needs cargo, a C compiler and glibc 2.34 or later, which resolves names without plug-ins.
 ARG BUILD_IMAGE=rust:1.95-bookworm
-# Any other image must bring its own glibc and libgcc, as debian:bookworm-slim does.
+# Any other image must bring its own glibc and libgcc, as debian:bookworm-slim does, and for an
+# object store its own certificate authorities.
 ARG RUNTIME_IMAGE=scratch
 
 FROM ${BUILD_IMAGE} AS files
@@ -25,6 +26,7 @@ RUN set -eu; \
     mkdir /empty; \
     if [ "$RUNTIME_IMAGE" = scratch ]; then \
         ldd /image/usr/local/bin/raftline | grep -o '/[^ ]*' | xargs cp --dereference --parents -t /image; \
+        cp --dereference --parents -t /image /etc/ssl/certs/ca-certificates.crt; \
     fi
 
 FROM ${RUNTIME_IMAGE}

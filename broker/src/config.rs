@@ -23,6 +23,7 @@ pub struct Config {
     pub console: bool,
     /// The only folder from which mirrors may read their clients' settings, passwords and keys.
     pub mirror_config_dir: Option<PathBuf>,
+    pub object_store: Option<raftline_store::Config>,
     /// How long a follower may take to reach its leader's end before it leaves the ISR.
     pub replica_lag: Duration,
     /// How long a member of the consumer group protocol may be silent. A classic member has its own.
@@ -55,6 +56,7 @@ impl Config {
             auto_create_topics: true,
             console: true,
             mirror_config_dir: None,
+            object_store: None,
             replica_lag: Duration::from_secs(10),
             consumer_session_timeout: Duration::from_secs(45),
             retention_check: Duration::from_secs(30),

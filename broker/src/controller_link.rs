@@ -96,6 +96,31 @@ impl ControllerLink {
         self.forward_over(|active| Ok(active.for_clients), by, |channel| call(channel, request.clone())).await
     }
 
+    /// As [`forward`](Self::forward), for a request that may take long. It ends when its client gives up, or when no
+    /// controller has been heard for a while.
+    pub async fn forward_long<R: Clone, T, F>(
+        &self,
+        by: &Identity,
+        request: R,
+        call: impl Fn(Channel, R) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<tonic::Response<T>, Status>>,
+    {
+        let (call, mut last) =
+            (|channel: Channel| call(channel.acting_for(acting_for(by)), request.clone()), None);
+        let lost = async {
+            sleep(FORWARD_PATIENCE).await;
+            while self.last_heartbeat.lock().is_some_and(|heard| heard.elapsed() < FORWARD_PATIENCE) {
+                sleep(RECENTLY).await;
+            }
+        };
+        tokio::select! {
+            answer = self.call_until_answered(|active| Ok(active.for_clients), call, &mut last) => answer,
+            () = lost => Err(Error::no_quorum()),
+        }
+    }
+
     /// As [`forward`](Self::forward), over a connection of its own: a stream that nobody reads holds up its neighbours.
     pub async fn forward_stream<R: Clone, T, F, C: Fn(Channel, R) -> F>(
         &self,

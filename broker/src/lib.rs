@@ -8,6 +8,7 @@
 
 mod admin;
 mod api;
+mod archive;
 mod blocking;
 mod clock;
 mod config;

@@ -54,6 +54,7 @@ impl Monitored for Api {
             let (id, image) = (node.config.id, node.metadata.image().unwrap_or_default());
             scrape.introduce("broker", id.0, &image);
             node.metrics.report(&mut scrape);
+            node.archive.iter().for_each(|archive| archive.report(&mut scrape));
             report_usage(&mut scrape, &node, &image, &rights);
             scrape.gauge("searches", "Searches that this broker serves now", node.searches.taken() as u64);
             let ages = node.transactions.ages();

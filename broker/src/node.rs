@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::Admin;
+use crate::archive::Archive;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::confirm::Confirmer;
@@ -53,6 +54,7 @@ pub struct Node {
     pub transactions: Arc<Transactions>,
     pub remote_transactions: Arc<RemoteTransactions>,
     pub markers: Arc<Markers>,
+    pub archive: Option<Arc<Archive>>,
     pub(crate) replicas: Arc<SharedReplicas>,
 }
 
@@ -71,6 +73,7 @@ impl Node {
         gate: Arc<Gate>,
         logs: Logs,
         clock: Clock,
+        store: Option<Arc<raftline_store::Client>>,
     ) -> Result<(Arc<Node>, mpsc::UnboundedReceiver<StreamOrder>), Error> {
         let (closing, metrics) = (CancellationToken::new(), Arc::new(Metrics::new(config.time_locks)));
         let faults = Faults::default();
@@ -79,48 +82,54 @@ impl Node {
         let (replicas, orders) = SharedReplicas::new(&config, logs, &clock, &metrics, &faults);
         let admin = Admin::new(&controller, &metadata);
         let confirmer = Confirmer::new(&replicas, &metadata, &controller);
-        let reads = Arc::new(Reads::new(&replicas, &metadata, &confirmer, &metrics, &closing));
-        let producer_ids = Arc::new(ProducerIds::new(&metadata));
-        // Verification calls can wait on marker writes, so each kind has its own connections.
-        let peers = || Peers::new(&metadata, gate.dialer());
-        let markers = Arc::new(Markers::new(&replicas, &metadata, &metrics, peers()));
-        let coordinators = Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, markers.clone());
-        let transactions = Arc::new(Transactions::new(coordinators, &metadata, &producer_ids));
-        let remote_transactions = Arc::new(RemoteTransactions::new(&transactions, &metadata, peers()));
-        let coordinators = Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, ());
-        let node = Node {
-            groups: Groups::new(
-                coordinators,
-                &replicas,
-                &metadata,
-                &confirmer,
-                &remote_transactions,
-                &metrics,
-            ),
-            writes: Writes::new(&replicas, &metadata, &reads, &remote_transactions, &clock),
-            scanner: Scanner::new(&reads, &replicas, &metrics),
-            searches: Places::default(),
-            status: Status::new(&controller, &metadata),
-            partitions: Partitions::new(&replicas),
-            deleted: Arc::new(DeletedTopics::new(&replicas, &metadata, config.disk_reserve)),
-            leader_streams: LeaderStreams::new(&replicas, &metadata, &metrics),
-            faults,
-            config,
-            gate,
-            closing,
-            clock,
-            metrics,
-            metadata,
-            controller,
-            admin,
-            confirmer,
-            reads,
-            producer_ids,
-            transactions,
-            remote_transactions,
-            markers,
-            replicas,
-        };
-        Ok((Arc::new(node), orders))
+        let node = Arc::new_cyclic(|me| {
+            let archive = store.map(|store| Archive::new(store, me.clone(), &replicas, &metadata));
+            let evicted = archive.as_ref().map(|archive| archive.evicted.clone());
+            let reads = Arc::new(Reads::new(&replicas, &metadata, &confirmer, &metrics, &closing, evicted));
+            let producer_ids = Arc::new(ProducerIds::new(&metadata));
+            // Verification calls can wait on marker writes, so each kind has its own connections.
+            let peers = || Peers::new(&metadata, gate.dialer());
+            let markers = Arc::new(Markers::new(&replicas, &metadata, &metrics, peers()));
+            let coordinators =
+                Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, markers.clone());
+            let transactions = Arc::new(Transactions::new(coordinators, &metadata, &producer_ids));
+            let remote_transactions = Arc::new(RemoteTransactions::new(&transactions, &metadata, peers()));
+            let coordinators = Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, ());
+            Node {
+                groups: Groups::new(
+                    coordinators,
+                    &replicas,
+                    &metadata,
+                    &confirmer,
+                    &remote_transactions,
+                    &metrics,
+                ),
+                writes: Writes::new(&replicas, &metadata, &reads, &remote_transactions, &clock),
+                scanner: Scanner::new(&reads, &replicas, &metrics),
+                searches: Places::default(),
+                status: Status::new(&controller, &metadata),
+                partitions: Partitions::new(&replicas),
+                deleted: Arc::new(DeletedTopics::new(&replicas, &metadata, config.disk_reserve)),
+                leader_streams: LeaderStreams::new(&replicas, &metadata, &metrics),
+                faults,
+                config,
+                gate,
+                closing,
+                clock,
+                metrics,
+                metadata,
+                controller,
+                admin,
+                confirmer,
+                reads,
+                producer_ids,
+                transactions,
+                remote_transactions,
+                markers,
+                archive,
+                replicas,
+            }
+        });
+        Ok((node, orders))
     }
 }

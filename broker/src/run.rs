@@ -39,9 +39,10 @@ async fn live(
     stop: CancellationToken,
 ) -> Result<(), Error> {
     let (gate, opening) = (Gate::new(&config.gate)?, config.clone());
+    let store = config.object_store.as_ref().map(raftline_store::Client::new).transpose()?;
     let (storage, logs, clock) = blocking(move || Storage::open(&opening)).await?;
     let storage = Arc::new(storage);
-    let (node, follower_streams) = Node::new(config, gate.clone(), logs, clock)?;
+    let (node, follower_streams) = Node::new(config, gate.clone(), logs, clock, store)?;
 
     let mut server = tokio::spawn(listen::serve(node.clone(), sockets, front_ends));
     let mut tasks = JoinSet::new();
@@ -51,6 +52,10 @@ async fn live(
     tasks.spawn(follower_stream::run(node.clone(), follower_streams));
     tasks.spawn(node.deleted.clone().run());
     tasks.spawn(coordinate(node.clone()));
+    if let Some(archive) = &node.archive {
+        archive.start(storage.dir.cluster_id()).await;
+        tasks.spawn(archive.clone().run());
+    }
 
     let outcome = tokio::select! {
         outcome = control::run(&node, &storage, &stop) => outcome,

@@ -51,6 +51,7 @@ impl Storage {
             scrub_interval,
             shards,
             max_open_files,
+            may_evict: config.object_store.is_some(),
             ..Options::default()
         };
         let clock = Clock::start(known_quorum.agreed_unix_ms);

@@ -2,6 +2,7 @@
 //!
 //! These commands use the gRPC stubs directly: applications have no need for them in the client.
 
+mod backup;
 mod config;
 mod election;
 mod log_level;
@@ -32,6 +33,10 @@ pub enum Command {
     Config(config::Command),
     /// Raise the cluster's level, once every node runs the new release. No node can go back after that
     Upgrade(upgrade::Args),
+    /// Make a recovery point in the object store with all that is committed, or verify the newest
+    Backup(backup::BackupArgs),
+    /// Bring a cluster's topics, offsets, settings and users back from its object store
+    Restore(backup::RestoreArgs),
     /// Show or change how much a running node logs
     LogLevel(log_level::Args),
     /// Even out the replicas and the leaders of the active brokers
@@ -71,6 +76,8 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
         Command::Status(args) => status::run(args, out).await,
         Command::Config(command) => config::run(command, out).await,
         Command::Upgrade(args) => upgrade::run(args, out).await,
+        Command::Backup(args) => backup::back_up(args, out).await,
+        Command::Restore(args) => backup::restore(args, out).await,
         Command::LogLevel(args) => log_level::run(args, out).await,
         Command::Rebalance { flags, client } => {
             moves::run(Goal::Rebalance(v1::Rebalance {}), &flags, &client, out).await

@@ -12,7 +12,7 @@ use raftline_proto::v1::{BrokerState, CheckHealthResponse, ClusterSummary};
 use raftline_proto::{ClusterId, ids, v1};
 use serde_json::{Value, json};
 
-use super::{Operator, upgrade};
+use super::{Operator, backup, upgrade};
 use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
 use crate::output::{Output, count, or_dash};
@@ -116,6 +116,7 @@ fn show_cluster(out: &mut Output, cluster: &ClusterSummary, health: &CheckHealth
         cluster.under_min_isr_partitions,
         cluster.moving_partitions,
     ))?;
+    health.store.iter().try_for_each(|store| out.line(backup::store_line(store)))?;
     out.end_line()?;
     let row = |broker: &v1::Broker| {
         let vitals = health.vitals.iter().find(|vitals| vitals.id == broker.id);
@@ -223,6 +224,7 @@ fn status_json(
         "under_min_isr_partitions": cluster.under_min_isr_partitions,
         "stalled_partitions": cluster.stalled_partitions,
         "moving_partitions": cluster.moving_partitions,
+        "object_store": health.store.as_ref().map(backup::store_json),
         "brokers": brokers.collect::<Value>(),
     }))
 }

@@ -68,13 +68,17 @@ fn sources<'a>(files: &'a Files, args: &Args) -> Vec<Source<'a>> {
         };
         return files.set_aside().map(source).collect();
     }
-    let source = |(id, log): (PartitionId, &'a Log)| Source {
-        outcomes: Rc::new(Outcomes::Log(log)),
-        id,
-        start: from.max(log.start()),
-        file: None,
-        damage: Vec::from_iter(log.damage().map(String::from)),
-        batches: Box::new(files.inspection.batches(id, from)),
+    let source = |(id, log): (PartitionId, &'a Log)| {
+        let aborted = files.inspection.aborted(id);
+        let unread = aborted.as_ref().err().map(ToString::to_string);
+        Source {
+            outcomes: Rc::new(Outcomes::Log(log, aborted.unwrap_or_else(|_| log.aborted()))),
+            id,
+            start: from.max(log.start()),
+            file: None,
+            damage: log.damage().map(String::from).into_iter().chain(unread).collect(),
+            batches: Box::new(files.inspection.batches(id, from)),
+        }
     };
     files.logs().into_iter().map(source).collect()
 }

@@ -28,7 +28,7 @@ impl Hidden {
 
 /// What has become of the transactions of one partition.
 pub enum Outcomes<'a> {
-    Log(&'a Log),
+    Log(&'a Log, raftline_storage::Aborted),
     /// Segments that are in no log have only their markers: whether each commits.
     Markers(BTreeMap<(ProducerId, Offset), bool>),
 }
@@ -51,10 +51,12 @@ impl Outcomes<'_> {
         }
         let (producer, offset) = (header.producer.filter(|_| header.transactional)?.id, header.base_offset);
         let commits = match self {
-            Outcomes::Log(log) if log.open_transaction(producer).is_some_and(|open| open.first <= offset) => {
+            Outcomes::Log(log, _)
+                if log.open_transaction(producer).is_some_and(|open| open.first <= offset) =>
+            {
                 None
             }
-            Outcomes::Log(log) => Some(log.aborted().of(header).is_none()),
+            Outcomes::Log(_, aborted) => Some(aborted.of(header).is_none()),
             Outcomes::Markers(markers) => markers
                 .range((producer, offset)..=(producer, Offset(u64::MAX)))
                 .next()

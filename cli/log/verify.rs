@@ -19,10 +19,10 @@ pub fn run(args: &Args, out: &mut Output) -> Result {
     let (logs, mut total, mut damaged) = (files.logs(), 0u64, 0u64);
     for &(id, log) in &logs {
         let (mut records, mut damage) = (0, Vec::from_iter(log.damage().map(String::from)));
-        for batch in files.inspection.batches(id, log.start()) {
+        for batch in files.inspection.batches(id, log.local_start()) {
             match batch.map_err(|error| error.to_string()).and_then(|batch| files.records(id, &batch, None)) {
                 Ok(read) => {
-                    records += read.iter().filter(|record| record.offset >= log.start()).count() as u64
+                    records += read.iter().filter(|record| record.offset >= log.local_start()).count() as u64
                 }
                 Err(what) if damage.contains(&what) => {}
                 Err(what) => damage.push(what),
@@ -35,7 +35,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result {
                 "topic": files.names.topic(id.topic).map(|topic| &*topic.name),
                 "topic_id": id.topic.to_string(),
                 "partition": id.index,
-                "start": log.start().0,
+                "start": log.local_start().0,
                 "end": log.end().0,
                 "last_epoch": log.last_epoch().map(|epoch| epoch.0),
                 "records": records,
@@ -47,7 +47,8 @@ pub fn run(args: &Args, out: &mut Output) -> Result {
         let (name, state) =
             (files.names.partition_name(id), if damage.is_empty() { "ok" } else { "DAMAGED" });
         findings.extend(damage.iter().map(|what| format!("{name}: {what}")));
-        let [start, end, records] = [log.start().0, log.end().0, records].map(|number| number.to_string());
+        let [start, end, records] =
+            [log.local_start().0, log.end().0, records].map(|number| number.to_string());
         let epoch = or_dash(log.last_epoch());
         rows.push([name, start, end, epoch, records, HumanBytes(log.size()).to_string(), state.into()]);
     }

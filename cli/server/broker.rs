@@ -51,6 +51,8 @@ pub struct Args {
     #[command(flatten)]
     process: ProcessFlags,
     #[command(flatten)]
+    store: super::store::StoreFlags,
+    #[command(flatten)]
     security: SecurityFlags,
     #[command(flatten)]
     listener_security: ListenerFlags,
@@ -153,6 +155,7 @@ pub async fn run(args: Args) -> Result {
     let mut sockets = Sockets::from(main);
     let mut config = Config {
         gate: args.security.config(&args.limits)?,
+        object_store: args.store.config(),
         rack: args.rack.filter(|rack| !rack.is_empty()),
         ..Config::new(BrokerId(args.id), args.data_dir, advertise, args.controllers)
     };

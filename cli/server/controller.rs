@@ -31,6 +31,8 @@ pub struct Args {
     #[command(flatten)]
     process: ProcessFlags,
     #[command(flatten)]
+    store: super::store::StoreFlags,
+    #[command(flatten)]
     security: SecurityFlags,
     #[command(flatten)]
     admin: AdminFlags,
@@ -106,6 +108,7 @@ pub async fn run(args: Args) -> Result {
     let config = Config {
         first_admin: args.admin.first_admin(&gate)?,
         gate,
+        object_store: args.store.config(),
         ..Config::new(id, args.data_dir, args.quorum)
     };
     Ok(raftline_controller::run(args.tuning.applied_to(config)?, listener, stop).await?)

@@ -45,6 +45,8 @@ pub struct Args {
     #[command(flatten)]
     process: ProcessFlags,
     #[command(flatten)]
+    store: super::store::StoreFlags,
+    #[command(flatten)]
     controller: controller::Tuning,
     #[command(flatten)]
     broker: broker::Tuning,
@@ -70,8 +72,10 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
         .collect();
     for (Voter { id, .. }, listener) in quorum.iter().zip(controller_listeners) {
         let dir = args.data_dir.join(format!("controller-{id}"));
-        let config =
-            args.controller.applied_to(raftline_controller::Config::new(*id, dir, quorum.clone()))?;
+        let config = args.controller.applied_to(raftline_controller::Config {
+            object_store: args.store.config(),
+            ..raftline_controller::Config::new(*id, dir, quorum.clone())
+        })?;
         let node = raftline_controller::run(config, listener, controllers.stop.clone());
         controllers.spawn(format!("controller {id}"), node);
     }
@@ -80,6 +84,7 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
         let dir = args.data_dir.join(format!("broker-{id}"));
         let config = raftline_broker::Config {
             mirror_config_dir: Some(".".into()),
+            object_store: args.store.config(),
             ..raftline_broker::Config::new(BrokerId(id), dir, address, controller_addresses.clone())
         };
         let node = raftline_broker::run(

@@ -10,6 +10,7 @@ pub mod log_queue;
 mod logs;
 #[cfg(test)]
 mod reference;
+mod store;
 
 use std::io;
 use std::path::PathBuf;

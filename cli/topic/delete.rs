@@ -57,7 +57,11 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
         if usage.as_ref().is_none_or(|usage| usage.if_deleted != DeletionOutlook::Refused) {
             let size =
                 usage.as_ref().and_then(|usage| usage.total).map_or("of unknown size".into(), |total| {
-                    format!("with {} in {}", count(total.end - total.start, "offset"), ByteSize(total.bytes))
+                    format!(
+                        "with {} in {}",
+                        count(total.end - total.start, "offset"),
+                        ByteSize(total.bytes + total.evicted_bytes)
+                    )
                 });
             let facts = [
                 format!("topic {name} has {}, {size}", count(topic.partitions.len() as u64, "partition")),

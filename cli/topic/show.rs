@@ -54,6 +54,14 @@ pub async fn describe(out: &mut Output, client: &ClientFlags, name: &str) -> Res
         "size {}",
         total.map_or(UNKNOWN.into(), |total| format!("{} in each copy", ByteSize(total.bytes)))
     ))?;
+    if let Some((stored, evicted)) = total.and_then(|total| Some((total.stored_bytes?, total.evicted_bytes)))
+    {
+        out.line(format!(
+            "{} in the object store, of which {} is only there",
+            ByteSize(stored),
+            ByteSize(evicted)
+        ))?;
+    }
     out.end_line()?;
     let settings =
         topic.settings.iter().map(|it| [it.name.clone(), it.display.clone(), it.source.to_string()]);
@@ -109,6 +117,8 @@ fn cells(usage: Option<Usage>) -> [String; 3] {
 /// What is unknown is `null`.
 fn with_usage(mut json: Value, usage: Option<Usage>) -> Value {
     json["bytes"] = json!(usage.map(|usage| usage.bytes));
+    json["stored_bytes"] = json!(usage.and_then(|usage| usage.stored_bytes));
+    json["evicted_bytes"] = json!(usage.map(|usage| usage.evicted_bytes));
     json["start_offset"] = json!(usage.map(|usage| usage.start));
     json["end_offset"] = json!(usage.map(|usage| usage.end));
     json

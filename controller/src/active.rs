@@ -15,6 +15,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::archiving::Archiving;
 use crate::metadata_publisher::MetadataPublisher;
 use crate::raft::{Ask, Deposed, Node};
 
@@ -41,6 +42,8 @@ pub struct ActiveController {
     /// The Unix time that most nodes agree on, less the uptime of `clock`.
     pub agreed_origin_ms: parking_lot::Mutex<Option<i64>>,
     pub clock: Clock,
+    /// `None` without an object store.
+    pub archiving: Option<Archiving>,
     applied: watch::Sender<BTreeMap<BrokerId, MetadataOffset>>,
     heartbeats: parking_lot::Mutex<BTreeMap<BrokerId, HeartbeatRequest>>,
     turnstile: Semaphore,
@@ -54,6 +57,7 @@ impl ActiveController {
         epoch: ControllerEpoch,
         node: &Node,
         publisher: &MetadataPublisher,
+        store: Option<&Arc<raftline_store::Client>>,
     ) -> (Arc<Self>, mpsc::Receiver<Input>) {
         let (inputs, received) = mpsc::channel(QUEUED_INPUTS);
         let active = Arc::new(ActiveController {
@@ -64,6 +68,7 @@ impl ActiveController {
             changing_quorum: tokio::sync::Mutex::default(),
             agreed_origin_ms: Default::default(),
             clock: Clock::start(),
+            archiving: store.map(Archiving::new),
             applied: watch::Sender::default(),
             heartbeats: Default::default(),
             turnstile: Semaphore::new(POLLS_ANSWERED_AT_ONCE),

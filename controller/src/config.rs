@@ -31,6 +31,7 @@ pub struct Config {
     pub first_admin: Option<User>,
     /// The settings that a new cluster starts with.
     pub founding_settings: ClusterSettings,
+    pub object_store: Option<raftline_store::Config>,
 }
 
 impl Config {
@@ -46,6 +47,7 @@ impl Config {
             gate: raftline_server::Config::default(),
             first_admin: None,
             founding_settings: ClusterSettings::default(),
+            object_store: None,
         }
     }
 

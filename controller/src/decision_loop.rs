@@ -10,13 +10,14 @@ use raftline_proto::{ClusterId, Error};
 use raftline_server::password;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::active::{ActiveController, ActiveSlot, Answer, Input, QUEUED_INPUTS};
 use crate::fault::fatal;
 use crate::metadata_publisher::MetadataPublisher;
 use crate::metrics::Metrics;
 use crate::raft::{Ask, Deposed, Node};
-use crate::{Config, blocking, effects, voter_changes};
+use crate::{Config, blocking, effects, joined, voter_changes};
 
 /// Acts as the active controller whenever this one is the Raft leader. Returns only if an invariant breaks.
 pub async fn run(
@@ -25,13 +26,16 @@ pub async fn run(
     publisher: &MetadataPublisher,
     active_slot: &ActiveSlot,
     metrics: &Metrics,
+    store: Option<&Arc<raftline_store::Client>>,
 ) -> Error {
     loop {
         let epoch = node.elected().await;
         metrics.controller_elections.inc();
-        let (active, received) = ActiveController::new(epoch, node, publisher);
+        let (active, received) = ActiveController::new(epoch, node, publisher, store);
         let _ends = active.ended.clone().drop_guard();
+        let archivist = AbortOnDropHandle::new(tokio::spawn(archive(active.clone())));
         let Err(end) = tokio::select! {
+            ended = archivist => Ok(joined(ended).await),
             deposed = node.deposed(epoch) => Err(End::from(deposed)),
             end = rule(config, &active, received, active_slot, metrics) => end,
             never = voter_changes::run(&active) => Ok(never),
@@ -44,6 +48,14 @@ pub async fn run(
                 config.id
             );
         }
+    }
+}
+
+/// It has a task of its own, so that no decision waits while it encodes a large catalog.
+async fn archive(active: Arc<ActiveController>) -> std::convert::Infallible {
+    match &active.archiving {
+        Some(archiving) => archiving.run(&active).await,
+        None => std::future::pending().await,
     }
 }
 

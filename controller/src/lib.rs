@@ -10,6 +10,7 @@
 #![recursion_limit = "256"]
 
 mod active;
+mod archiving;
 mod config;
 mod decision_loop;
 mod deletion;
@@ -79,6 +80,13 @@ async fn run_with(
 ) -> Result<(), Error> {
     config.validate()?;
     let gate = Gate::new(&config.gate)?;
+    let store = config.object_store.as_ref().map(raftline_store::Client::new).transpose()?;
+    let _probe = store.clone().map(|store| {
+        let name = format!("controller-{}", config.id);
+        raftline_store::spawn(async move {
+            store.probe(&name).await.unwrap_or_else(|error| tracing::error!("{error}"))
+        })
+    });
     let (path, id) = (config.data_dir.clone(), config.id.0);
     let dir = blocking(move || {
         let dir = DataDir::open(fs, path, Role::Controller, id, DirectoryId::random())?;
@@ -98,6 +106,7 @@ async fn run_with(
                 active_slot: ActiveSlot::default(),
                 history: history.clone(),
                 metrics: Metrics::default(),
+                store,
             };
             let recording =
                 tokio::spawn(record_cluster_id(dir.clone(), publisher.clone(), faults.clone(), stop.clone()));
@@ -118,7 +127,7 @@ async fn operate(
     faults: &Faults,
     stop: &CancellationToken,
 ) {
-    let Services { node, active_slot, metrics, .. } = services.clone();
+    let Services { node, active_slot, metrics, store, .. } = services.clone();
     let front = serve::front(config, &services, publisher, stop);
     let (close, gate) = (CancellationToken::new(), services.gate.clone());
     let mut server = AbortOnDropHandle::new(tokio::spawn(services.serve(
@@ -132,7 +141,7 @@ async fn operate(
         () = faults.raised() => None,
         error = node.run() => Some(error),
         error = gate.exposure() => Some(error),
-        error = decision_loop::run(config, &node, publisher, &active_slot, &metrics) => Some(error),
+        error = decision_loop::run(config, &node, publisher, &active_slot, &metrics, store.as_ref()) => Some(error),
         ended = &mut server => Some(ended.map_err(fatal).flatten().err().unwrap_or_else(|| fatal("the server ended"))),
     };
     active_slot.send_replace(None);

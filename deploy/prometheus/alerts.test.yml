@@ -460,3 +460,17 @@ tests:
       - {alertname: RaftlineMirrorSourceDown, eval_time: 60m}
       - {alertname: RaftlineMirrorLagging, eval_time: 60m}
       - {alertname: RaftlineMirrorTopicFailed, eval_time: 60m}
+
+  - interval: 1m
+    input_series:
+      - series: raftline_backup_overdue{job="raftline",instance="c1"}
+        values: 0x19 1x40
+    alert_rule_test:
+      - {alertname: RaftlineBackupOverdue, eval_time: 22m}
+      - alertname: RaftlineBackupOverdue
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline}
+            exp_annotations:
+              summary: raftline has stopped making recovery points
+              description: A restore would lack the newest records, and the disks keep them. `raftline cluster status` says why.

@@ -191,6 +191,14 @@ groups:
           summary: "{{ $labels.job }} keeps refusing passwords"
           description: A client has an old password, or someone is guessing. The nodes' logs have the address.
 
+      - alert: RaftlineBackupOverdue
+        expr: max by (job) (raftline_backup_overdue) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has stopped making recovery points"
+          description: A restore would lack the newest records, and the disks keep them. `raftline cluster status` says why.
+
       # A mirror that is paused or promoted has no topic in the state mirroring, so the next three leave it alone.
       - alert: RaftlineMirrorSourceDown
         expr: |

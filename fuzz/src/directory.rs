@@ -21,6 +21,7 @@ const CONFIG: LogConfig = LogConfig {
     segment_bytes: 700,
     segment_age: Duration::MAX,
     is_copy: false,
+    compacts: false,
 };
 const COMPACTION: Compaction = Compaction {
     delete_retention: Duration::ZERO,

@@ -122,6 +122,13 @@ impl Image {
                 })?;
                 let topic = Arc::make_mut(self.topics.get_mut(id).ok_or_else(|| unknown_topic(*id))?);
                 topic.mirrored = state.clone().map(Arc::new);
+                // A mirror takes over only an empty topic, whose logs then get other records.
+                topic.imported.take_if(|_| state.as_ref().is_some_and(Mirrored::copies));
+                delta.partitions.extend(topic.partitions_with_ids().map(|(id, _)| id));
+            }
+            Record::TopicImported(id, handovers) => {
+                let topic = Arc::make_mut(self.topics.get_mut(id).ok_or_else(|| unknown_topic(*id))?);
+                topic.imported = Some(handovers.clone());
                 delta.partitions.extend(topic.partitions_with_ids().map(|(id, _)| id));
             }
             Record::RuleCopied { mirror, rule, is_copy } => {
@@ -190,6 +197,7 @@ impl Image {
                     partitions: Vector::new(),
                     deleted: None,
                     mirrored: None,
+                    imported: None,
                 }),
             );
         }

@@ -132,6 +132,11 @@ impl Record {
                 topic_id: id.to_bytes(),
                 state: state.as_ref().map(Mirrored::to_wire),
             }),
+            Record::TopicImported(id, handovers) => Kind::TopicImported(wire::TopicImported {
+                topic_id: id.to_bytes(),
+                ends: handovers.iter().map(|one| one.end.0).collect(),
+                aborted: handovers.iter().map(|one| one.aborted).collect(),
+            }),
             Record::RuleCopied { mirror, rule, is_copy } => Kind::RuleCopied(rule.to_wire(*mirror, *is_copy)),
             Record::PartitionsAdded { topic, replicas_each, replicas } => {
                 Kind::PartitionsAdded(wire::PartitionsAdded {
@@ -208,6 +213,12 @@ impl Record {
                     TopicId::from_bytes(&topic_id)?,
                     state.as_ref().map(Mirrored::from_wire).transpose()?,
                 ),
+                Kind::TopicImported(wire::TopicImported { topic_id, ends, aborted }) => {
+                    let ends = ends.into_iter().map(raftline_proto::Offset).zip(aborted);
+                    let handovers =
+                        ends.map(|(end, aborted)| crate::mirrored::Handover { end, stable: end, aborted });
+                    Record::TopicImported(TopicId::from_bytes(&topic_id)?, handovers.collect())
+                }
                 Kind::RuleCopied(copied) => Record::RuleCopied {
                     mirror: MirrorId::from_bytes(&copied.mirror_id)?,
                     rule: Rule::from_wire(&copied)?,

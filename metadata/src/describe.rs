@@ -119,6 +119,9 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
         Record::TopicMirrored(id, state) => {
             of_topic("topic", id, mirror::view::topic_change(before, state.as_ref()))
         }
+        Record::TopicImported(id, _) => {
+            of_topic("topic", id, "takes its records from the object store".into())
+        }
         // The record of the rule itself comes with it.
         Record::RuleCopied { .. } => return Vec::new(),
         Record::PartitionsAdded { topic, replicas_each, replicas } => {

@@ -39,6 +39,8 @@ pub enum Feature {
     SoftDeletion,
     /// Brokers copy topics from another cluster.
     Mirrors,
+    /// Leaders upload to an object store, replicas evict what is there, and a cluster can be restored from one.
+    Archive,
 }
 
 impl Feature {
@@ -54,6 +56,7 @@ impl Feature {
             | Feature::KafkaSettings
             | Feature::SoftDeletion
             | Feature::Mirrors
+            | Feature::Archive
             | Feature::ParallelStreams => Level(2),
         }
     }
@@ -71,6 +74,7 @@ impl Feature {
             Feature::ParallelStreams => "copying over several streams",
             Feature::SoftDeletion => "restoring a deleted topic",
             Feature::Mirrors => "mirroring",
+            Feature::Archive => "using an object store",
         }
     }
 }
@@ -130,6 +134,7 @@ impl Record {
             | Record::MirrorRemoved(_)
             | Record::TopicMirrored(..)
             | Record::RuleCopied { .. } => Feature::Mirrors.level(),
+            Record::TopicImported(..) => Feature::Archive.level(),
             Record::TopicSet { settings, .. } if beyond_level_1(settings).is_some() => {
                 Feature::KafkaSettings.level()
             }

@@ -1,6 +1,9 @@
 //! The verdict on a whole cluster, and what to do about each of its problems, in plain words.
 
+use std::time::Duration;
+
 use bytesize::ByteSize;
+use raftline_proto::units::format_duration;
 use raftline_proto::v1::{BrokerState, CheckHealthResponse, ClusterSummary, Finding};
 use raftline_proto::{ids, v1};
 
@@ -147,6 +150,15 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
         let what = format!("mirror {name} has stopped copying {topics} of its topics");
         note(Degraded, what, format!("`raftline mirror status {name}` says why"));
     }
+    if let Some(store) = health.store.as_ref().filter(|store| store.is_overdue) {
+        let newest = store.newest_point_age_ms.map_or("no recovery point is known".into(), |age| {
+            format!("the newest recovery point is {} old", format_duration(Duration::from_secs(age / 1000)))
+        });
+        let cause = if store.problem.is_empty() { "the object store is slow" } else { &store.problem };
+        let advice =
+            "mend that; until then the disks keep what has not been uploaded, and a restore would lack it";
+        note(Degraded, format!("{newest}: {cause}"), advice.into());
+    }
     problems.sort_by_key(|problem| std::cmp::Reverse(problem.verdict));
     problems
 }
@@ -155,6 +167,16 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
 pub fn notes(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Problem> {
     let mut notes = Vec::new();
     let mut note = |what, advice| notes.push(Problem { verdict: Verdict::Healthy, what, advice });
+    if let Some(store) = &health.store {
+        if !store.is_overdue && !store.problem.is_empty() {
+            let advice = "nothing, if it passes; `raftline cluster backup --verify` checks every object";
+            note(format!("object store: {}", store.problem), advice.into());
+        }
+        for url in &store.depends_on {
+            let advice = "keep that store as it is until this note is gone";
+            note(format!("the restored topics are still being copied from {url}"), advice.into());
+        }
+    }
     if let Some(v1::FewReplicas { topics, examples, default_replicas }) = &health.few_replicas {
         let subject = if *topics == 1 { "1 topic has".into() } else { format!("{topics} topics have") };
         let names = such_as(examples, *topics);

@@ -1,9 +1,11 @@
 //! What the metadata log holds.
 
+use std::sync::Arc;
+
 use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, MetadataOffset, MirrorId, TopicId};
 
 use crate::access::AccessRecord;
-use crate::mirrored::{Mirror, Mirrored, Rule};
+use crate::mirrored::{Handover, Mirror, Mirrored, Rule};
 use crate::{Broker, Level, Partition, RecoveryEpoch, SoftDeletion, Values, Voter};
 
 /// One entry of the log. It is applied whole or not at all.
@@ -73,6 +75,8 @@ pub enum Record {
     /// Forgets a mirror whose topics have all been promoted.
     MirrorRemoved(MirrorId),
     TopicMirrored(TopicId, Option<Mirrored>),
+    /// Sets [`Topic::imported`](crate::Topic::imported).
+    TopicImported(TopicId, Arc<[Handover]>),
     /// Notes whether an ACL or a quota is a mirror's copy. It does not change the rule itself.
     RuleCopied {
         mirror: MirrorId,

@@ -84,6 +84,7 @@ fn topic_records(topic: &Topic) -> impl Iterator<Item = Record> {
     iter::once(set)
         .chain(partitions)
         .chain(topic.mirrored.as_deref().map(|state| Record::TopicMirrored(topic.id, Some(state.clone()))))
+        .chain(topic.imported.clone().map(|handovers| Record::TopicImported(topic.id, handovers)))
         .chain(topic.deleted.map(|mark| Record::TopicSoftDeleted(topic.id, mark)))
 }
 

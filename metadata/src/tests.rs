@@ -344,6 +344,7 @@ fn mirrors_their_rules_and_every_phase_of_their_topics_survive_a_snapshot() {
     records.extend([
         Record::TopicMirrored(ORDERS, Some(Mirrored::new(gone, None, promoted))),
         Record::MirrorRemoved(gone),
+        Record::TopicImported(ORDERS, [Handover { end: Offset(5), stable: Offset(5), aborted: 2 }].into()),
     ]);
     commit(&mut image, records).unwrap();
     assert!(commit(&mut image, vec![Record::MirrorRemoved(id)]).is_err());

@@ -7,7 +7,7 @@ use raftline_proto::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, TopicId
 use smallvec::SmallVec;
 
 use crate::Settings;
-use crate::mirrored::Mirrored;
+use crate::mirrored::{Handover, Mirrored};
 use crate::name::INTERNAL_TOPICS;
 
 /// A list of a partition's brokers.
@@ -21,6 +21,8 @@ pub struct Topic {
     pub partitions: Vector<Partition>,
     pub deleted: Option<SoftDeletion>,
     pub mirrored: Option<Arc<Mirrored>>,
+    /// If it was restored from an object store: by partition, where the records from there end.
+    pub imported: Option<Arc<[Handover]>>,
 }
 
 /// The mark of a topic that clients no longer see, and that can be [restored](crate::deleted).
@@ -109,6 +111,11 @@ impl Topic {
     /// Its state while it is a mirror's read-only copy.
     pub fn as_copy(&self) -> Option<&Mirrored> {
         self.mirrored.as_deref().filter(|state| !state.is_promoted())
+    }
+
+    /// Where a partition's restored records end.
+    pub fn import(&self, partition: u32) -> Option<Handover> {
+        self.imported.as_ref()?.get(partition as usize).copied()
     }
 
     /// Whether the brokers keep their own state in this topic. Clients may read it, but not write.

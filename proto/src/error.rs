@@ -103,7 +103,7 @@ pub(crate) fn class_of(code: ErrorCode) -> Class {
         UnknownTransaction => Class::NotFound,
         NotMoving | ElectionNotNeeded | NoCandidate => Class::FailedPrecondition,
         LimitExceeded => Class::ResourceExhausted,
-        UnservedCall | SourceFailed => Class::FailedPrecondition,
+        UnservedCall | SourceFailed | StoreFailed | BadObject => Class::FailedPrecondition,
         Refused | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | OutOfOrderSequence
         | StaleProducerEpoch => Class::FailedPrecondition,
         QuorumRecovered | AuthenticationOff | UnsupportedLevel => Class::FailedPrecondition,

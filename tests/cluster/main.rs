@@ -17,6 +17,7 @@ mod manual;
 mod membership;
 mod mirror;
 mod moves;
+mod object_store;
 mod produce;
 mod proxy;
 mod quorum;

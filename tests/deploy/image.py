@@ -15,7 +15,7 @@ class Image:
     def __init__(self, work: Path, binary: str | None) -> None:
         """With no `binary` it compiles one, as a user's build does, but in the dev profile."""
         self.buildah = ["buildah", "--storage-driver=vfs", f"--root={work}/store", f"--runroot={work}/run"]
-        mounts = ["/usr", "/etc/alternatives"]
+        mounts = ["/usr", "/etc/alternatives", "/etc/ssl/certs"]
         options: list[str]
         if binary:
             # It is packed, and then copied for each layer.

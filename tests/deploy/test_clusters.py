@@ -25,6 +25,7 @@ def test_the_image_runs_the_binary_as_a_user_and_has_no_shell(image: Image) -> N
     assert re.fullmatch(r"raftline \S+ \([0-9a-f]{12}(-modified)?\)\n", image.run("raftline", "--version"))
     assert image.config["User"] == "65532:65532"
     assert [path.name for path in image.files.glob("**/bin/*")] == ["raftline"]
+    assert "BEGIN CERTIFICATE" in (image.files / "etc/ssl/certs/ca-certificates.crt").read_text()
 
 
 def test_compose_serves_containers_and_the_host(network: Network, image: Image) -> None:

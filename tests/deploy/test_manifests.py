@@ -18,6 +18,7 @@ EVERY_OPTION = [
     'podMonitor={"enabled": true, "labels": {"release": "monitoring"}, "loginSecret": "scraper"}',
     SECURITY,
     'mirrorConfigSecret="old-kafka"',
+    'objectStore={"url": "s3://logs/prod", "credentialsSecret": "keys", "serviceAccount": "uploader"}',
     "controller.replicas=5",
     'broker.storage.className="fast"',
     'broker.nodeSelector={"disk": "nvme"}',
@@ -59,6 +60,7 @@ def test_the_chart_has_the_version_of_the_binary() -> None:
         'security.tlsSercet="tls"',
         'security.enabled="no"',
         "mirrorConfigSecret=true",
+        'objectStore.url="https://logs"',
     ],
 )
 def test_the_chart_refuses_a_bad_value_by_name(setting: str) -> None:
@@ -91,6 +93,16 @@ def test_only_brokers_get_the_secret_of_mirrors(security: str) -> None:
             volume = node.secrets.pop(node.variables.pop(variable))
             assert volume == {"secretName": "old-kafka", "defaultMode": 0o440, "fsGroup": 65532}
         assert node == without and variable not in without.variables
+
+
+def test_every_node_gets_the_object_store_and_its_credentials() -> None:
+    sets = [each for each in manifests.chart_objects(*EVERY_OPTION) if each["kind"] == "StatefulSet"]
+    assert len(sets) == 2
+    for pod in (each["spec"]["template"]["spec"] for each in sets):
+        [container] = pod["containers"]
+        assert {"name": "RAFTLINE_OBJECT_STORE", "value": "s3://logs/prod"} in container["env"]
+        assert container["envFrom"] == [{"secretRef": {"name": "keys"}}]
+        assert pod["serviceAccountName"] == "uploader"
 
 
 def test_compose_publishes_ports_on_loopback_only() -> None:

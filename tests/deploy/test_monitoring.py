@@ -45,8 +45,9 @@ def test_alerts_see_an_outage_and_every_query_finds_its_metrics(network: Network
     for metric in set(
         re.findall(r"raftline_\w+", dashboard + (DEPLOY / "prometheus/alerts.yml").read_text())
     ):
-        if metric.startswith("raftline_mirror_"):
-            # This cluster has no mirror. A test in tests/cluster compares the manual with what brokers serve.
+        if metric.startswith(("raftline_mirror_", "raftline_backup_")):
+            # This cluster has no mirror and no object store. A test in tests/cluster compares the manual with
+            # what nodes serve.
             assert f"| `{metric}` |" in (ROOT / "docs/monitoring.md").read_text()
         else:
             prometheus.wait_for(metric)

@@ -25,6 +25,9 @@ impl World {
         let image = &self.quorum.image;
         for (id, partition) in image.stored_topics().flat_map(Topic::partitions_with_ids) {
             let committed = self.ledger.committed_end(id);
+            // Whichever replica leads takes these from the object store.
+            let refilled =
+                image.stored_topic(id.topic).unwrap().import(id.index).map_or(Offset(0), |it| it.end);
             let is_believed = |broker: &&BrokerId| {
                 !self.has_hidden_losses || image.stored_topic(id.topic).unwrap().trusts(partition, **broker)
             };
@@ -37,7 +40,7 @@ impl World {
                 let log = shards[id.shard(shards.len())].logs().get(id);
                 let is_on_record = image.broker(*broker).is_some_and(|broker| broker.epoch == caller.epoch);
                 assert!(
-                    !is_on_record || log.damage().is_some() || log.end() >= committed,
+                    !is_on_record || log.damage().is_some() || log.end().max(refilled) >= committed,
                     "broker {broker} may lead {}, but ends at {} and {committed} is committed",
                     image.partition_name(id),
                     log.end()
@@ -92,7 +95,7 @@ impl World {
                 return Err(format!("broker {broker} still has {}", image.partition_name(id)));
             }
         }
-        Ok(())
+        self.audit_points()
     }
 
     fn audit_replica(
@@ -104,25 +107,28 @@ impl World {
         let incarnation = self.current_run(broker).ok_or("is down")?;
         let committed = self.ledger.committed_end(id);
         let log = self.core(incarnation, id).logs().get(id);
-        let (start, end) = (log.start(), log.end());
+        let (start, local_start, end) = (log.start(), log.local_start(), log.end());
         if log.high_watermark() < end.max(committed) {
             return Err("has not heard of the last commit");
+        }
+        if log.start_is_guessed() {
+            return Err("does not know where it starts");
         }
         if log.last_stable() < end {
             return Err("has a transaction that does not end");
         }
-        let (aborted, loader) = (
+        let (mut aborted, loader) = (
             log.aborted(),
             Load::begin(LogState {
                 bounds: LogBounds { start, high_watermark: end, end },
                 outcomes: log.outcomes(),
             }),
         );
-        let (mut all, mut from) = (Vec::new(), start);
+        let (mut all, mut from) = (self.evicted_batches(id, start..local_start, &mut aborted)?, local_start);
         while from < end {
             let batches = match self.core(incarnation, id).logs().read(id, from, end, usize::MAX) {
                 Read::Ready(batches) => Ok(batches),
-                Read::Disk(read) => read.run(),
+                Read::Disk(read) => read.run_with(Some(&mut aborted)),
             };
             if let Err(ReadError::Damaged(what)) = batches {
                 assert!(self.has_rotted(broker), "{id} on broker {broker} is damaged for no reason: {what}");
@@ -140,6 +146,7 @@ impl World {
             let own_start = self.own_start(id);
             let (copied, all) = all.split_at(all.partition_point(|it| it.header().base_offset < own_start));
             self.audit_copy(topic, id, start, copied, &aborted);
+            self.audit_import(topic, id, start, copied, &aborted);
             let start = start.max(own_start);
             self.transactors
                 .fates

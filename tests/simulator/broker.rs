@@ -9,15 +9,15 @@ use std::time::Duration;
 use raftline_coordinator::{group, transaction};
 use raftline_decide::{Caller, Event};
 use raftline_metadata::Image;
-use raftline_proto::batch::Batch;
 use raftline_proto::{BrokerEpoch, BrokerId, DirectoryId, Error, Now, Offset, PartitionId, ProducerId};
 use raftline_replication::condition::{AgreedClock, DeletedLogs, DiskPace};
 use raftline_replication::{Effect, Replicas, Ticket, Timings, Unlocked, WantedStreams};
-use raftline_storage::{Job, Lane, Logs, Options, Read, ReadError, SimFs, Store};
+use raftline_storage::{Job, Lane, Logs, Options, SimFs, Store};
 
 use crate::copiers::Cursors;
 use crate::mirror::Coordinating;
 use crate::runtime::Term;
+use crate::uploads::Uploads;
 use crate::world::{Host, World, ms};
 
 type Expected = Box<dyn FnOnce(&mut World, Result<Offset, Error>)>;
@@ -64,6 +64,7 @@ pub struct Process {
     pub transactions: Option<Term<transaction::Coordinator>>,
     pub cursors: Cursors,
     pub mirror: Coordinating,
+    pub uploads: Option<Uploads>,
     pub clock: AgreedClock,
     pub pace: DiskPace,
     pub deleted_logs: DeletedLogs,
@@ -244,6 +245,7 @@ impl World {
             groups: None,
             cursors: Cursors::new(),
             mirror: Coordinating::default(),
+            uploads: None,
             clock,
             pace: DiskPace::default(),
             deleted_logs: DeletedLogs::new(disk_reserve),
@@ -252,6 +254,9 @@ impl World {
             started,
             running_jobs: 0,
         });
+        if self.plan.has_store {
+            self.start_uploads(incarnation);
+        }
         self.in_process(incarnation, move |world, now| world.tick(incarnation, now));
     }
 
@@ -323,32 +328,6 @@ impl World {
             machine.notes.clean_epoch = epoch.or(machine.notes.clean_epoch);
             // After a clean stop even a topic that does not sync must survive this.
             world.end_process(incarnation.id, true);
-        });
-    }
-
-    /// Passes on the batches, now or when the disk has answered, or `None` if it could not.
-    pub fn read(
-        &mut self,
-        incarnation: Incarnation,
-        partition: PartitionId,
-        read: Read,
-        then: impl FnOnce(&mut World, Option<Vec<Batch>>, Now) + 'static,
-    ) {
-        let delay = if matches!(read, Read::Disk(_)) { self.delay(self.plan.disk_delay) } else { ms(0) };
-        self.later_in(incarnation, delay, move |world, now| {
-            let result = match read {
-                Read::Ready(batches) => Ok(batches),
-                Read::Disk(read) => read.run(),
-            };
-            if let Err(ReadError::Damaged(what)) = &result {
-                assert!(
-                    world.has_rotted(incarnation.id),
-                    "{partition} on broker {} is damaged: {what}",
-                    incarnation.id
-                );
-                world.core(incarnation, partition).on_damage(partition, what.clone(), now);
-            }
-            then(world, result.ok(), now);
         });
     }
 

@@ -241,15 +241,15 @@ impl World {
             let compacts =
                 world.quorum.image.stored_topic(partition.topic).is_none_or(|one| one.settings.compacts);
             let own_start = world.own_start(partition);
-            world.read(incarnation, partition, fetched.read, move |world, batches, _| {
-                let batches = batches.unwrap_or_default();
+            world.read_fetched(incarnation, (partition, from), fetched, move |world, read, _| {
+                let (batches, aborted) = read.unwrap_or_default();
                 let (copied, own) =
                     batches.split_at(batches.partition_point(|it| it.header().base_offset < own_start));
                 world.check_copied(partition, copied);
                 // A copy has a gap where its source has deleted records, until it has deleted those before.
                 world.ledger.on_read(partition, from, &batches, compacts || from < own_start);
                 if isolation == Isolation::Committed {
-                    world.transactors.fates.on_read(own, &fetched.aborted);
+                    world.transactors.fates.on_read(own, &aborted);
                 }
             });
         });

@@ -59,6 +59,7 @@ impl World {
             .image
             .stored_topic(id.topic)
             .and_then(|topic| topic.mirrored.as_ref()?.handover(id.index));
+        let state = state.or_else(|| self.quorum.image.stored_topic(id.topic)?.import(id.index));
         let unpromoted = if self.copies.served.contains_key(&id) { Offset(u64::MAX) } else { Offset(0) };
         state.map_or(unpromoted, |handover| handover.own_start())
     }
@@ -92,7 +93,7 @@ impl World {
 
     /// Each record that a reader gets is one that the source has had at that offset.
     pub fn check_copied(&self, id: PartitionId, batches: &[Batch]) {
-        for (offset, content) in contents(batches) {
+        for (offset, content) in contents(batches).filter(|_| self.copies.served.contains_key(&id)) {
             let has_it = |history: &Vec<Batch>| {
                 let at = history.partition_point(|batch| batch.header().end_offset() <= offset);
                 contents(history.get(at..=at).unwrap_or_default()).any(|one| one == (offset, content))

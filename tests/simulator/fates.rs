@@ -65,6 +65,11 @@ impl Fates {
         }
     }
 
+    /// The number of a record's transaction, and its transactional id.
+    pub fn transaction_of(&self, record: &Content) -> Option<(usize, &'static str)> {
+        self.transactions.get(&record.serial).map(|number| (*number, self.all[number - 1].name))
+    }
+
     /// Whether a record counts, once all transactions have ended. Nobody may have been told.
     pub fn counts(&self, record: &Content) -> Option<bool> {
         let Some(transaction) = self.transactions.get(&record.serial) else { return Some(true) };

@@ -75,6 +75,14 @@ impl Ledger {
         self.0.get(&id).map_or(Offset(0), |account| account.end)
     }
 
+    pub fn keys_from(&self, id: PartitionId, from: Offset) -> impl Iterator<Item = u8> {
+        self.0
+            .get(&id)
+            .into_iter()
+            .flat_map(move |account| account.records.range(from..))
+            .map(|(_, it)| it.key)
+    }
+
     pub fn deleted_until(&self, id: PartitionId) -> Offset {
         self.0.get(&id).map_or(Offset(0), |account| account.deleted_until)
     }

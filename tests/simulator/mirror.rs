@@ -241,8 +241,8 @@ impl World {
                 let fetched =
                     self.core(leader, id).fetch(id, from, Some(2000), Isolation::Uncommitted).ok()?;
                 let (start, end) = (fetched.log_start, fetched.high_watermark);
-                self.read(leader, id, fetched.read, move |world, batches, _| {
-                    let Some(batches) = batches else { return };
+                self.read_fetched(leader, (id, from), fetched, move |world, read, _| {
+                    let Some((batches, _)) = read else { return };
                     comparison.feed(Side::Copy, Reading { start, end, batches, ..Default::default() });
                     world.compare(audit, leader, comparison);
                 });

@@ -78,6 +78,16 @@ impl World {
             if self.plan.losses == Losses::OneDisk && self.rng.bool() { "replicated" } else { "fsync" };
         let rest = [("segment.bytes", "1024"), ("segment.ms", "700"), ("durability", durability)];
         settings.extend(cleanup.iter().chain(&rest).map(|&(name, value)| (name.into(), value.into())));
+        if self.plan.has_store {
+            let tiers = vec![
+                ("local.retention.ms", "300"),
+                ("local.retention.bytes", "0"),
+                ("local.retention.ms", "-2"),
+            ];
+            let (name, value) =
+                if is_internal { ("remote.storage.enable", "false") } else { self.pick(tiers).unwrap() };
+            settings.insert(name.into(), value.into());
+        }
         Command::CreateTopic(CreateTopic {
             name,
             id: TopicId::from_u128(self.serial().into()),

@@ -39,11 +39,12 @@ pub struct Plan {
     pub entry_bytes: usize,
     pub has_mirror: bool,
     pub source_betrays: bool,
+    pub has_store: bool,
     pub storage: Options,
 }
 
 impl Plan {
-    pub fn draw(rng: &mut fastrand::Rng) -> Plan {
+    pub fn draw(rng: &mut fastrand::Rng, has_store: bool) -> Plan {
         let faults = Fault::ALL.into_iter().filter(|_| rng.bool()).chain([Fault::Crash]).collect();
         let mut one_of = |choices: &[u64]| choices[rng.usize(..choices.len())];
         Plan {
@@ -65,6 +66,7 @@ impl Plan {
             entry_bytes: one_of(&[200, 1 << 20]) as usize,
             has_mirror: one_of(&[0, 0, 1]) == 1,
             source_betrays: one_of(&[0, 0, 1]) == 1,
+            has_store,
             // Small, so that every threshold is crossed within seconds.
             storage: Options {
                 journal_file_bytes: 32 << 10,
@@ -78,6 +80,8 @@ impl Plan {
                 disk_reserve: 8 << 20,
                 compaction_map_bytes: one_of(&[400, 1 << 20]) as usize,
                 scrub_interval: ms(one_of(&[1000, 100_000])),
+                aborted_in_memory: if has_store { 2 } else { Options::default().aborted_in_memory },
+                may_evict: has_store,
                 ..Options::default()
             },
         }

@@ -38,6 +38,17 @@ struct Controller {
     streams: BTreeSet<(BrokerId, BrokerEpoch)>,
 }
 
+impl Quorum {
+    /// Whether that controller takes itself for the active one.
+    pub fn runs(&self, epoch: ControllerEpoch) -> bool {
+        self.controllers.contains_key(&epoch)
+    }
+
+    pub fn is_active(&self, epoch: ControllerEpoch) -> bool {
+        self.epoch == epoch
+    }
+}
+
 impl World {
     pub fn elect_controller(&mut self) {
         if self.has_controller() {
@@ -67,6 +78,9 @@ impl World {
             },
         );
         self.wake_controller(self.quorum.epoch);
+        if self.plan.has_store {
+            self.start_archivist(self.quorum.epoch);
+        }
     }
 
     /// The entry in flight may or may not have reached a majority. Nobody is told which.
@@ -97,6 +111,20 @@ impl World {
             controller.answers.insert(ticket, (from, answer));
             world.wake_controller(epoch);
         });
+    }
+
+    /// A command of a controller to its own decider.
+    pub fn submit(
+        &mut self,
+        epoch: ControllerEpoch,
+        command: Command,
+        answer: impl Fn(&mut World, Result<Reply, Error>) + 'static,
+    ) {
+        let ticket = Ticket(self.serial());
+        let Some(controller) = self.quorum.controllers.get_mut(&epoch) else { return };
+        controller.decider.submit(ticket, command).unwrap();
+        controller.answers.insert(ticket, (Host::Controller, Rc::new(answer)));
+        self.wake_controller(epoch);
     }
 
     /// News of a broker reaches a controller. Returns what that one says of the time.

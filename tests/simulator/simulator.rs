@@ -7,10 +7,13 @@
 //!
 //! A run has a storm, in which clients work while faults strike, and then a calm, in which everything
 //! must recover. `ledger`, `commits`, `ownership` and `fates` check what clients are told as it happens, and
-//! `audit` what replicas hold. Some runs mirror a `source`, and `copies` checks what comes of that.
+//! `audit` what replicas hold. Some runs mirror a `source`, and `copies` checks what comes of that. Some have
+//! an object `store`, and `backups` checks what is in it.
 //! `voters` is a simulation of its own, of the controllers' policy on top of Raft.
 
+mod archivist;
 mod audit;
+mod backups;
 mod broker;
 mod clients;
 mod commits;
@@ -29,13 +32,17 @@ mod ownership;
 mod plan;
 mod promotion;
 mod quorum;
+mod reads;
 mod runtime;
 mod sickness;
 mod source;
+mod store;
 mod streams;
+mod tasks;
 mod transactions;
 mod transactors;
 mod undo;
+mod uploads;
 mod voters;
 mod world;
 

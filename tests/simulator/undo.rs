@@ -36,7 +36,8 @@ impl World {
 
     /// Whether a name is left free for a restore, for now.
     pub fn is_awaited_back(&mut self, name: &str) -> bool {
-        self.quorum.image.last_deleted(name).is_some() && self.chance(0.8)
+        self.archive.awaited.is_some_and(|(awaited, until)| awaited == name && self.time < until)
+            || (self.quorum.image.last_deleted(name).is_some() && self.chance(0.8))
     }
 
     /// Under its own name if that is free.

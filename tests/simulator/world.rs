@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use raftline_proto::{BrokerId, Now};
 
+use crate::archivist::Archive;
 use crate::broker::Machine;
 use crate::clients::Clients;
 use crate::commits::Commits;
@@ -21,6 +22,7 @@ use crate::plan::Plan;
 use crate::quorum::Quorum;
 use crate::source::Source;
 use crate::streams::Streams;
+use crate::tasks::Tasks;
 use crate::transactors::TransactionalIds;
 
 const START_UNIX_MS: i64 = 1_700_000_000_000;
@@ -59,6 +61,8 @@ pub struct World {
     pub transactors: TransactionalIds,
     pub source: Source,
     pub copies: Copies,
+    pub archive: Archive,
+    pub tasks: Tasks,
     steps: BTreeMap<(Duration, u64), Step>,
     last_serial: u64,
     traced: bool,
@@ -72,7 +76,7 @@ pub fn ms(millis: u64) -> Duration {
 impl World {
     pub fn new(seed: u64, traced: bool) -> World {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let plan = Plan::draw(&mut rng);
+        let plan = Plan::draw(&mut rng, seed.is_multiple_of(3));
         World {
             machines: (1..=plan.brokers).map(|id| (BrokerId(id), Machine::blank(rng.u64(..)))).collect(),
             rng,
@@ -93,6 +97,8 @@ impl World {
             transactors: TransactionalIds::default(),
             source: Source::default(),
             copies: Copies::default(),
+            archive: Archive::default(),
+            tasks: Tasks::default(),
             steps: BTreeMap::new(),
             last_serial: 0,
             traced,
@@ -115,6 +121,9 @@ impl World {
         if plan.has_mirror {
             self.start_mirror();
         }
+        if plan.has_store {
+            self.start_archive();
+        }
         self.start_faults();
         self.every(ms(50), World::audit_electable_replicas);
         self.run_until(self.plan.storm);
@@ -135,6 +144,9 @@ impl World {
         while let Some(next) = self.steps.first_entry().filter(|next| next.key().0 <= end) {
             self.time = next.key().0;
             next.remove()(self);
+            if self.plan.has_store {
+                self.run_tasks();
+            }
         }
         self.time = end;
     }

@@ -13,7 +13,9 @@ import { query } from "./route.js";
  *   brokers: Broker[]}} Cluster
  * @typedef {{id: number, address: string, votes: boolean, lag: ?number, silent_ms: ?number}} Controller
  * @typedef {{broker: number, version: string, sees_cluster: boolean}} Session
- * @typedef {{applied_offset: number, verdict: string, meaning: string,
+ * @typedef {{url: string, bytes: ?number, points: number, newest_age_ms: ?number, oldest_unix_ms: ?number,
+ *   overdue: boolean}} Store
+ * @typedef {{applied_offset: number, verdict: string, meaning: string, store: ?Store,
  *   problems: {what: string, advice: string}[], controllers: Controller[], cluster: Cluster, level: number,
  *   nodes: {name: string, release: ?string, level: ?number}[]}} Overview
  * @typedef {{records: number, produced: number, fetched: number}} Rates

@@ -3,7 +3,7 @@
 import { get, poll, showIn } from "./api.js";
 import { chart, History } from "./chart.js";
 import { badge, bar, card, empty, h, note, prose, render, stat, table, tone } from "./dom.js";
-import { capital, number, rate, size } from "./format.js";
+import { capital, duration, number, rate, size, time } from "./format.js";
 import { PartitionMap, totals } from "./map.js";
 import { whyBroker } from "./why.js";
 
@@ -18,6 +18,7 @@ export function overviewPage(root, signal) {
   const verdict = h("section", { "aria-label": "Verdict" });
   const [now, graph, quorum, brokers] = [h("dl", "rates"), h("div", ""), h("div", ""), h("div", "")];
   const epoch = h("span", "muted");
+  const store = h("div", "");
   const map = new PartitionMap(signal);
   const history = new History();
   root.append(
@@ -25,6 +26,7 @@ export function overviewPage(root, signal) {
     h("div", "split", card("Throughput", now, graph), card("Quorum", epoch, quorum)),
     map.element,
     card("Brokers", null, brokers),
+    store,
   );
 
   /** @type {BrokerRates} */
@@ -71,6 +73,7 @@ export function overviewPage(root, signal) {
       render(epoch, `epoch ${cluster.epoch} · offset ${number(cluster.offset)}`);
       render(quorum, showQuorum(overview));
       render(brokers, showBrokers(cluster.brokers, rates));
+      render(store, overview.store && showStore(overview.store));
     },
   };
 }
@@ -127,6 +130,23 @@ function showQuorum({ controllers, cluster }) {
     ),
   );
   return h("ul", "quorum", rows);
+}
+
+/** @param {import("./api.js").Store} store */
+function showStore({ url, bytes, points, newest_age_ms, oldest_unix_ms, overdue }) {
+  const newest = newest_age_ms === null ? "none" : `${duration(newest_age_ms)} old`;
+  return card(
+    "Object store",
+    h("span", "muted", url),
+    h(
+      "dl",
+      "stats",
+      stat("Records", bytes === null ? "–" : size(bytes)),
+      stat("Recovery points", number(points)),
+      stat("Newest", newest, overdue ? "warn" : ""),
+      stat("Oldest", oldest_unix_ms === null ? "–" : time(oldest_unix_ms)),
+    ),
+  );
 }
 
 /** @param {import("./api.js").Broker[]} brokers @param {BrokerRates} rates */

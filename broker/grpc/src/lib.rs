@@ -3,6 +3,7 @@
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
 mod access;
+mod backups;
 mod cluster;
 mod direct;
 mod groups;
@@ -28,12 +29,14 @@ use raftline_broker::{Api, Node};
 use raftline_metadata::{Broker, Image};
 use raftline_proto::v1::{BrokerAddress, NodeRole};
 use raftline_proto::{Error, ErrorCode};
+use raftline_rpc::internal::archiving_server::ArchivingServer;
 use raftline_rpc::internal::coordination_server::CoordinationServer;
 use raftline_rpc::internal::mirroring_server::MirroringServer;
 use raftline_rpc::internal::monitor_server::MonitorServer;
 use raftline_rpc::internal::replication_server::ReplicationServer;
 use raftline_rpc::internal::scanning_server::ScanningServer;
 use raftline_rpc::v1::access_server::AccessServer;
+use raftline_rpc::v1::backups_server::BackupsServer;
 use raftline_rpc::v1::cluster_server::ClusterServer;
 use raftline_rpc::v1::direct_server::DirectServer;
 use raftline_rpc::v1::group_admin_server::GroupAdminServer;
@@ -85,6 +88,8 @@ async fn serve_all(api: Services, front: Front, connections: impl Stream<Item = 
         .layer(front)
         .add_routes(standard)
         .add_service(AccessServer::new(api.clone()))
+        .add_service(with_limits!(ArchivingServer::new(api.clone())))
+        .add_service(with_limits!(BackupsServer::new(api.clone())))
         .add_service(MonitorServer::new(api.clone()))
         .add_service(with_limits!(RecordsServer::new(api.clone())))
         .add_service(SearchServer::new(api.clone()))

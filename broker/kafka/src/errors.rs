@@ -63,7 +63,7 @@ pub fn kafka_code(code: ErrorCode) -> Kafka {
         NotEnoughReplicasAfterAppend => Kafka::NotEnoughReplicasAfterAppend,
         OffsetOutOfRange => Kafka::OffsetOutOfRange,
         OffsetNotAvailable => Kafka::OffsetNotAvailable,
-        DiskFull | DamagedLog => Kafka::KafkaStorageError,
+        DiskFull | DamagedLog | StoreFailed | BadObject => Kafka::KafkaStorageError,
         RecordTooLarge => Kafka::MessageTooLarge,
         CorruptBatch => Kafka::CorruptMessage,
         InvalidRecord => Kafka::InvalidRecord,

@@ -200,7 +200,7 @@ fn failed(error: ResponseError) -> PartitionData {
 }
 
 fn answer(found: Result<Found, Error>, version: i16) -> (PartitionData, Vec<Batch>) {
-    let Found { batches, log_start, high_watermark, last_stable, aborted } = match found {
+    let Found { batches, log_start, high_watermark, last_stable, aborted, .. } = match found {
         Ok(found) => found,
         Err(error) => return (failed(kafka_code(error.code)), Vec::new()),
     };

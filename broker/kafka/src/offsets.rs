@@ -34,13 +34,12 @@ pub async fn list_offsets(
     let queries: Vec<_> = (request.topics.iter())
         .flat_map(|topic| topic.partitions.iter().map(|wanted| query(client, &topic.name, wanted)))
         .collect();
-    let sought: Vec<_> = queries.iter().flatten().flatten().map(|query| (query.id, query.position)).collect();
+    let sought: Vec<_> = queries.iter().flatten().map(|query| (query.id, query.position)).collect();
     let mut found =
         client.node.reads.find_offsets(&sought, isolation(request.isolation_level)).await.into_iter();
-    let mut answers = queries.into_iter().map(|query| match query? {
-        Some(query) => answer(client, &query, found.next().expect("there is one for each")),
-        None => Ok(ListOffsetsPartitionResponse::default()),
-    });
+    let mut answers = queries
+        .into_iter()
+        .map(|query| answer(client, &query?, found.next().expect("there is one for each")));
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(wanted, answer)| {
             let failed =
@@ -56,14 +55,11 @@ struct Query {
     id: PartitionId,
     position: Position,
     leader_epoch: LeaderEpoch,
+    /// The offset before the one that is found.
+    wants_last: bool,
 }
 
-/// `None` for an offset that never exists.
-fn query(
-    client: &Client,
-    topic: &str,
-    wanted: &ListOffsetsPartition,
-) -> Result<Option<Query>, ResponseError> {
+fn query(client: &Client, topic: &str, wanted: &ListOffsetsPartition) -> Result<Query, ResponseError> {
     let (id, partition) = find_partition(
         client.topic(Operation::Describe, topic),
         wanted.partition_index,
@@ -71,21 +67,21 @@ fn query(
     )?;
     let position = match wanted.timestamp {
         -1 => Position::End,
-        // The second is the start of what is not in tiered storage, which is everything.
-        -2 | -4 => Position::Start,
+        -2 => Position::Start,
         -3 => Position::Newest,
-        // The end of tiered storage, and the first offset that waits to go there (KIP-1023).
-        -5 => return Ok(None),
-        -6 if client.version >= 11 => return Ok(None),
+        -4 => Position::LocalStart,
+        // The last offset in tiered storage, and the first that waits to go there (KIP-1023).
+        -5 => Position::Unarchived,
+        -6 if client.version >= 11 => Position::Unarchived,
         ..0 => return Err(ResponseError::UnsupportedVersion),
         unix_ms => Position::Time(unix_ms),
     };
-    Ok(Some(Query { id, position, leader_epoch: partition.leader_epoch }))
+    Ok(Query { id, position, leader_epoch: partition.leader_epoch, wants_last: wanted.timestamp == -5 })
 }
 
 fn answer(
     client: &Client,
-    &Query { id, position, leader_epoch }: &Query,
+    &Query { id, position, leader_epoch, wants_last }: &Query,
     found: Result<FoundOffset, Error>,
 ) -> Result<ListOffsetsPartitionResponse, ResponseError> {
     let found = found.map_err(|error| match kafka_code(error.code) {
@@ -93,10 +89,16 @@ fn answer(
         code => code,
     })?;
     let mut answer = ListOffsetsPartitionResponse::default();
-    if found.unix_ms.is_some() || matches!(position, Position::Start | Position::End) {
-        (answer.offset, answer.timestamp) = (found.offset.0 as i64, found.unix_ms.unwrap_or(-1));
+    let exists = match position {
+        Position::Time(_) | Position::Newest => found.unix_ms.is_some(),
+        Position::Unarchived => found.offset > Offset(0),
+        Position::Start | Position::LocalStart | Position::End => true,
+    };
+    if exists {
+        let offset = Offset(found.offset.0 - u64::from(wants_last));
+        (answer.offset, answer.timestamp) = (offset.0 as i64, found.unix_ms.unwrap_or(-1));
         if client.version >= 4 {
-            let epoch = client.node.partitions.epoch_at(id, found.offset);
+            let epoch = client.node.partitions.epoch_at(id, offset);
             answer.leader_epoch =
                 epoch.filter(|_| position != Position::End).unwrap_or(leader_epoch).0 as i32;
         }

@@ -12,6 +12,7 @@ use crate::source::SourceSetting;
 /// A change of this cluster's defaults must not make a copy delete other records than its source does.
 const ALWAYS_SET: [&str; 3] = ["cleanup.policy", "retention.bytes", "retention.ms"];
 const MINIMUM: &str = "min.insync.replicas";
+const TIERED: &str = "remote.storage.enable";
 const OLD_TIME_LIMIT: &str = "message.timestamp.difference.max.ms";
 const LIMIT_AHEAD: &str = "message.timestamp.after.max.ms";
 
@@ -71,6 +72,10 @@ pub fn translate(image: &Image, topic: &str, replicas: usize, source: &[SourceSe
                 result.values.insert(name.clone(), MAX_BATCH_BYTES.to_string());
             } else if *is_own || theirs != ours || ALWAYS_SET.contains(&name.as_str()) {
                 result.values.insert(name.clone(), stored);
+            }
+        } else if name == TIERED {
+            if theirs == 1 {
+                ignore("The copy goes to this cluster's object store, if it has one.");
             }
         } else if theirs != ours {
             ignore(&format!("The copy has this cluster's value, {}.", definition.kind.display(ours)));

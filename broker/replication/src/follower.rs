@@ -192,6 +192,7 @@ impl FollowerStreams {
                         durable_start,
                         tombstones_removed_until: log.tombstones_removed_until().0,
                         has_open_transaction: log.open_transactions().next().is_some(),
+                        has_store: host.logs.may_evict(),
                     });
                 }
             }
@@ -311,7 +312,8 @@ fn on_ending(host: &mut Host, id: PartitionId, ending: Ending, leader_start: Off
             if is_disowned || (host.predates_recovery(id) && has_later_records) {
                 host.logs.set_aside(id);
             }
-            host.logs.restart_at(id, leader_start, restart.producers)?;
+            let start = restart.evicted_from.map_or(leader_start, Offset);
+            host.logs.restart_after_evicted(id, start, leader_start, restart.producers)?;
         }
     }
     Ok(())

@@ -15,6 +15,8 @@ pub(super) struct Host {
     pub id: BrokerId,
     pub image: Image,
     pub logs: LogShard,
+    /// `None` without an object store, and until it has been read.
+    pub archive: Option<crate::tiers::Archive>,
     pub effects: Vec<Effect>,
     pub common: Arc<Common>,
     /// How many batches wait for their answers.
@@ -84,5 +86,6 @@ pub(super) fn log_config(settings: &Settings) -> LogConfig {
         segment_bytes: settings.segment_bytes,
         segment_age: settings.segment_age,
         is_copy: false,
+        compacts: settings.compacts,
     }
 }

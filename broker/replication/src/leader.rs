@@ -34,6 +34,10 @@ pub(super) struct Leader {
     pub followers: SmallVec<[FollowerProgress; 2]>,
     pub waiters: Waiters,
     pub mirror: Option<Box<MirrorRole>>,
+    /// It takes no writes until it has [refilled](super::refill) its log.
+    pub is_refilling: bool,
+    /// Where the log's own records begin, if it was restored from an object store.
+    pub imported_until: Offset,
     /// It is in the queue for the next tick.
     pub is_unsettled: bool,
     /// How many streams had been closed when its links were last checked.
@@ -137,6 +141,8 @@ impl Leader {
             followers: SmallVec::new(),
             waiters: Waiters::default(),
             mirror: None,
+            is_refilling: false,
+            imported_until: Offset(0),
             is_unsettled: false,
             links_checked_at: 0,
             since: now.uptime,
@@ -185,9 +191,10 @@ impl Leader {
         self.mirror.as_ref().is_some_and(|role| role.handover.is_none())
     }
 
-    /// The offset from which the log's producer ids are this cluster's. Those of a mirror's source may be the same.
+    /// The offset from which the log's producer ids are this cluster's. Those of a mirror's source, or of the
+    /// cluster that it was restored from, may be the same.
     pub fn own_start(&self) -> Offset {
-        self.mirror.as_ref().and_then(|role| role.handover).map_or(Offset(0), Handover::own_start)
+        self.mirror.as_ref().and_then(|role| role.handover).map_or(self.imported_until, Handover::own_start)
     }
 
     /// The size of the committed ISR.

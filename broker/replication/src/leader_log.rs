@@ -39,7 +39,7 @@ impl LeaderLog<'_> {
     /// advance only by batches, so they could not reach that end until somebody wrote after it.
     pub fn cover_bare_end(&mut self, now: Now) {
         let end = self.log().end();
-        if self.leader.bare_end.take() == Some(end) && !self.leader.is_copy() {
+        if self.leader.bare_end.take() == Some(end) && !self.leader.is_copy() && !self.leader.is_refilling {
             self.append(Batch::empty(end, self.leader.epoch), now);
         }
     }
@@ -61,6 +61,15 @@ impl LeaderLog<'_> {
 
     pub fn refuse<T>(&self, code: ErrorCode, why: &str) -> Result<T, Error> {
         Err(self.host.cannot_write(self.id, code, why))
+    }
+
+    /// Fails while the log lacks records that the object store has.
+    pub fn require_whole_log(&self) -> Result<(), Error> {
+        if self.leader.is_refilling {
+            return self
+                .refuse(ErrorCode::Unavailable, "its leader is taking its records from the object store");
+        }
+        Ok(())
     }
 
     pub fn require_disk_space(&self) -> Result<(), Error> {

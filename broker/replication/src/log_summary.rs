@@ -13,6 +13,8 @@ pub(super) enum Event {
     Lost,
     Expired,
     Rewound,
+    LeftToStore,
+    Refilled,
 }
 
 /// For each event, how often it happened and its first instance.
@@ -48,6 +50,10 @@ impl LogSummary {
                 Event::Rewound => {
                     tracing::warn!("set aside records that the promoted copy does not have: {which}")
                 }
+                Event::LeftToStore => {
+                    tracing::warn!("dropped a damaged segment that the object store has: {which}")
+                }
+                Event::Refilled => tracing::warn!("taking lost records from the object store: {which}"),
                 Event::Expired => tracing::info!("retention deleted records: {which}"),
             }
         }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use raftline_metadata::mirror::{Audit, Mirrored, Phase};
+use raftline_metadata::mirror::{Audit, Handover, Mirrored, Phase};
 use raftline_proto::batch::{Batch, Marker};
 use raftline_proto::internal::CopyState;
 use raftline_proto::v1::AbortedByPromotion;
@@ -104,9 +104,16 @@ pub(super) fn on_metadata(led: &mut LeaderLog<'_>, state: Option<Arc<Mirrored>>,
     let source_start = led.leader.mirror.as_ref().map_or(Offset(0), |role| role.source_start);
     let handover = state.as_ref().and_then(|state| state.handover(led.id.index));
     led.leader.mirror = state.map(|state| Box::new(MirrorRole { state, handover, source_start }));
-    if let Some(handover) = handover.filter(|handover| led.log().end() < handover.own_start()) {
+    if let Some(handover) = handover.filter(|_| !led.leader.is_refilling) {
+        take_over(led, handover, now);
+    }
+}
+
+/// Aborts the transactions that another cluster has left open, unless a leader has done that.
+pub(super) fn take_over(led: &mut LeaderLog<'_>, handover: Handover, now: Now) {
+    if led.log().end() < handover.own_start() {
         Vec::from_iter(led.log().open_transactions()).into_iter().for_each(|open| abort(led, open, now));
-        // Only a forced election leaves the log shorter than it was at the promotion.
+        // Only a forced election leaves the log shorter than it was at the handover.
         extend(led, handover.own_start(), now);
     }
 }
@@ -144,7 +151,7 @@ fn begin_epoch(led: &mut LeaderLog<'_>, next: Offset, now: Now) {
 }
 
 /// Makes the log end at `end`, without records.
-fn extend(led: &mut LeaderLog<'_>, end: Offset, now: Now) {
+pub(super) fn extend(led: &mut LeaderLog<'_>, end: Offset, now: Now) {
     if led.log().end() < end {
         let last = Offset(end.0 - 1);
         begin_epoch(led, last, now);

@@ -45,7 +45,10 @@ impl Probe {
             Proof::Given
         } else if !leader.can_commit() {
             Proof::UpToTheController
-        } else if leader.all_have_answered(number) && bounds.high_watermark >= leader.epoch_start {
+        } else if leader.all_have_answered(number)
+            && !leader.is_refilling
+            && bounds.high_watermark >= leader.epoch_start
+        {
             Proof::Given
         } else {
             Proof::Awaited

@@ -20,6 +20,7 @@ pub(super) fn append(
     now: Now,
 ) -> Result<(Offset, Offset), Error> {
     led.host.check_not_a_copy(led.id, led.leader.is_copy(), "write to")?;
+    led.require_whole_log()?;
     if acks == Acks::All {
         led.require_min_isr()?;
     }

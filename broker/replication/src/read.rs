@@ -1,6 +1,7 @@
 //! What consumers may see: replicated records only, and if they like, only those of decided transactions.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId};
 use raftline_storage::{Aborted, Read, TimeSearch};
@@ -11,6 +12,8 @@ use super::led::LedPartitions;
 pub struct Fetched {
     /// Ready and empty when the reader must wait.
     pub read: Read,
+    /// Set if the offset has been evicted: `read` is then empty, and the object store has the records up to here.
+    pub evicted_until: Option<Offset>,
     pub log_start: Offset,
     pub high_watermark: Offset,
     pub last_stable: Offset,
@@ -35,6 +38,10 @@ impl Isolation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
     Start,
+    /// The first offset on the leader's disk.
+    LocalStart,
+    /// The end of the partition's own objects in the object store, or 0 if it has none.
+    Unarchived,
     End,
     /// Milliseconds since the Unix epoch.
     Time(i64),
@@ -44,9 +51,11 @@ pub enum Position {
 
 pub enum OffsetLookup {
     Found(Offset),
-    /// If the search finds nothing, the answer is `end`.
+    /// If neither the search nor the object store has a match, the answer is `end`.
     Search {
         search: TimeSearch,
+        /// The offsets before those of `search`, which only the object store has.
+        evicted: Range<Offset>,
         end: Offset,
     },
 }
@@ -68,6 +77,9 @@ impl Reader<'_> {
         let log = self.host.logs.get(id);
         let (log_start, high_watermark) = (log.start(), log.high_watermark());
         self.check_readable(id, (log_start..high_watermark).contains(&offset))?;
+        if !(log_start..high_watermark).contains(&offset) {
+            self.check_whole(id)?;
+        }
         // The range ends at the log's end: an earlier leader may have committed that far.
         if !(log_start..=log.end()).contains(&offset) {
             let name = self.host.image.partition_name(id);
@@ -79,11 +91,15 @@ impl Reader<'_> {
         let last_stable = log.last_stable();
         let end = isolation.choose(high_watermark, last_stable);
         let aborted = if isolation == Isolation::Committed { log.aborted() } else { Aborted::default() };
+        let evicted_until =
+            Some(end.min(log.local_start())).filter(|until| offset < *until && max_bytes.is_some());
         let read = match max_bytes {
-            Some(max_bytes) if offset < end => self.host.logs.read(id, offset, end, max_bytes),
+            Some(max_bytes) if (log.local_start()..end).contains(&offset) => {
+                self.host.logs.read(id, offset, end, max_bytes)
+            }
             _ => Read::Ready(Vec::new()),
         };
-        Ok(Fetched { read, log_start, high_watermark, last_stable, aborted })
+        Ok(Fetched { read, evicted_until, log_start, high_watermark, last_stable, aborted })
     }
 
     pub fn find_offset(
@@ -93,17 +109,27 @@ impl Reader<'_> {
         isolation: Isolation,
     ) -> Result<OffsetLookup, Error> {
         let log = self.host.logs.get(id);
-        if position == Position::Start {
-            return self.check_readable(id, true).map(|()| OffsetLookup::Found(log.start()));
-        }
-        let end = isolation.choose(self.committed_end(id)?, log.last_stable());
-        Ok(match position {
+        let end = || Ok::<_, Error>(isolation.choose(self.committed_end(id)?, log.last_stable()));
+        let start = |offset| {
+            self.check_readable(id, true).and(self.check_whole(id)).map(|()| OffsetLookup::Found(offset))
+        };
+        let search = |search, end: Offset| OffsetLookup::Search {
+            search,
+            evicted: log.start()..log.local_start().min(end),
+            end,
+        };
+        match position {
+            Position::Start => start(log.start()),
+            Position::LocalStart => start(log.local_start()),
+            Position::Unarchived => start(Offset(
+                self.host.manifest(id).filter(|it| it.settled > it.start).map_or(0, |it| it.settled),
+            )),
+            Position::End => end().map(OffsetLookup::Found),
             Position::Time(unix_ms) => {
-                OffsetLookup::Search { search: self.host.logs.find_time(id, unix_ms, end), end }
+                end().map(|end| search(self.host.logs.find_time(id, unix_ms, end), end))
             }
-            Position::Newest => OffsetLookup::Search { search: self.host.logs.find_newest(id, end), end },
-            Position::Start | Position::End => OffsetLookup::Found(end),
-        })
+            Position::Newest => end().map(|end| search(self.host.logs.find_newest(id, end), end)),
+        }
     }
 
     pub fn epoch_end(
@@ -112,6 +138,7 @@ impl Reader<'_> {
         epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, Error> {
         self.host.check_not_deleted(id)?;
+        self.check_whole(id)?;
         let log = self.host.logs.get(id);
         Ok(match epoch.cmp(&self.led.require(self.host, id)?.epoch) {
             Ordering::Greater => None,
@@ -126,6 +153,7 @@ impl Reader<'_> {
     /// The high watermark, once it is known not to be behind an earlier leader's.
     pub fn committed_end(&self, id: PartitionId) -> Result<Offset, Error> {
         self.host.check_not_deleted(id)?;
+        self.check_whole(id)?;
         let end = self.host.logs.get(id).high_watermark();
         if end < self.led.require(self.host, id)?.epoch_start {
             let message = format!(
@@ -135,6 +163,16 @@ impl Reader<'_> {
             return Err(Error::new(ErrorCode::OffsetNotAvailable, message));
         }
         Ok(end)
+    }
+
+    /// Where a log starts and ends is not known while it is being refilled. Every client tries again after this error.
+    fn check_whole(&self, id: PartitionId) -> Result<(), Error> {
+        if self.led.get(id).is_some_and(|leader| leader.is_refilling) {
+            let name = self.host.image.partition_name(id);
+            let message = format!("the leader of {name} is taking its records from the object store");
+            return Err(Error::new(ErrorCode::Unavailable, message));
+        }
+        Ok(())
     }
 
     /// A damaged log that nobody can replace still serves what is known to be committed in it.

@@ -12,7 +12,7 @@ use super::leader::Leader;
 use super::leader_log::LeaderLog;
 
 const MAX_OPEN_TRANSACTIONS: usize = 10_000;
-/// Each takes about 60 bytes of memory, and 20 in every checkpoint of its partition.
+/// In memory, where each takes about 60 bytes. Only a cluster at level 1, which has no files for them, gets near it.
 const MAX_ABORTED_TRANSACTIONS: usize = 1_000_000;
 
 /// Where a led log ended before a coordinator was asked.
@@ -67,7 +67,7 @@ pub(super) fn enter(
         }
         None if log.aborted().len() >= MAX_ABORTED_TRANSACTIONS => led.refuse(
             ErrorCode::LimitExceeded,
-            &format!("it holds {MAX_ABORTED_TRANSACTIONS} aborted transactions; shorten its retention"),
+            &format!("it holds {MAX_ABORTED_TRANSACTIONS} aborted transactions in memory; run `raftline cluster upgrade`"),
         ),
         None => Ok(()),
     }
@@ -81,6 +81,7 @@ pub(super) fn end(led: &mut LeaderLog<'_>, result: TransactionResult, now: Now) 
     if led.leader.is_copy() {
         return Ok(log.high_watermark());
     }
+    led.require_whole_log()?;
     led.require_min_isr()?;
     // A late copy must not end the producer's next transaction.
     if let Some((last, end)) = log.last_marker(marker.writer.id, led.leader.own_start())
@@ -102,6 +103,7 @@ pub(super) fn end(led: &mut LeaderLog<'_>, result: TransactionResult, now: Now) 
 pub(super) fn disown(led: &mut LeaderLog<'_>, open: Transaction, since: VerificationGuard, now: Now) -> bool {
     let hangs = led.leader.epoch == since.epoch
         && !led.leader.is_copy()
+        && !led.leader.is_refilling
         && led.log().open_transaction(open.writer.id) == Some(open)
         && led.log().producer_end(open.writer.id) <= since.end;
     if hangs {

@@ -219,7 +219,7 @@ mod tests {
         let config = Config::new(BrokerId(1), folder.path().into(), address.clone(), vec![address]);
         let (_storage, logs, clock) = Storage::open(&config).unwrap();
         let gate = raftline_server::Gate::new(&Default::default()).unwrap();
-        let (node, _) = Node::new(config, gate, logs, clock).unwrap();
+        let (node, _) = Node::new(config, gate, logs, clock, None).unwrap();
         node.metadata.set_registration(Registration {
             cluster: ClusterId::random(),
             epoch: BrokerEpoch(1),

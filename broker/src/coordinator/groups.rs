@@ -32,7 +32,7 @@ pub struct GroupCallers {
     joins: Callers<JoinOutcome>,
     syncs: Callers<Synced>,
     beats: Callers<ConsumerAnswer>,
-    others: Callers<()>,
+    pub(super) others: Callers<()>,
 }
 
 impl Core for group::Coordinator {
@@ -55,7 +55,7 @@ impl Core for group::Coordinator {
 }
 
 pub struct Groups {
-    coordinators: Arc<Coordinators<group::Coordinator>>,
+    pub(super) coordinators: Arc<Coordinators<group::Coordinator>>,
     replicas: Arc<SharedReplicas>,
     metadata: Arc<Metadata>,
     confirmer: Confirmer,

@@ -7,6 +7,7 @@
 //! A call may fail with `NotCoordinator`, `CoordinatorLoading` or `CoordinatorNotAvailable`. Dropping a call undoes
 //! nothing.
 
+mod backup;
 mod groups;
 mod markers;
 mod remote;

@@ -82,6 +82,12 @@ impl<C: Core> Coordinators<C> {
         })
     }
 
+    /// How many partitions this broker leads, loaded or not.
+    pub(super) fn led_count(&self) -> usize {
+        let (me, image) = (self.metadata.own_id(), self.metadata.latest());
+        (0..INTERNAL_PARTITIONS).filter(|index| leadership(&image, C::TOPIC, *index, me).is_some()).count()
+    }
+
     /// Fails once the leadership is over.
     pub(super) fn log_state(&self, led: Leadership) -> Result<LogState, Error> {
         self.replicas.read(led.partition, |replicas| LogState::of(replicas, led))

@@ -78,7 +78,7 @@ async fn settled(term: &Term<Coordinator>, name: &str) -> Result<(), Error> {
 }
 
 pub struct Transactions {
-    coordinators: Arc<Coordinators<Coordinator>>,
+    pub(super) coordinators: Arc<Coordinators<Coordinator>>,
     metadata: Arc<Metadata>,
     producer_ids: Arc<ProducerIds>,
 }

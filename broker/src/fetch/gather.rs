@@ -10,15 +10,18 @@ use raftline_proto::shards::by_shard;
 use raftline_proto::{Error, ErrorCode};
 use raftline_replication::Shards;
 use raftline_server::Hold;
-use raftline_storage::{DiskRead, Read};
+use raftline_storage::{Aborted, DiskRead, Read};
 use tokio::time::timeout;
 
-use super::{CONFIRMATION_WAIT, Fetch, Found, Reads, Wanted};
+use super::{BLOCKS_AHEAD, CONFIRMATION_WAIT, Fetch, Found, Reads, Wanted};
+use crate::archive::Evicted;
 use crate::metadata::permit;
 use crate::replicas::{PARTITIONS_PER_TURN, Watcher};
 
 const SLOW_READ: Duration = Duration::from_millis(500);
 const DISK_READS_PER_FETCH: usize = 8;
+/// The blocks of the object store that one fetch may have on their way. More would push each other out of the cache.
+const BLOCKS_PER_FETCH: usize = 24;
 /// Bounds the time for which one read holds a shard's lock.
 const BATCHES_PER_TURN: usize = 4096;
 
@@ -50,6 +53,7 @@ impl Gather<'_> {
     /// of the lock as the read, so no change can slip in between.
     pub async fn run(mut self, rights: &Rights, queries: &[Query]) -> Vec<(Result<Found, Error>, bool)> {
         let mut planned = self.plan(rights, queries);
+        self.take_evicted(queries, &mut planned);
         self.fill(queries, &mut planned).await;
         // A reader that is past the end of a deposed leader's log must not be told to start over.
         let is_astray =
@@ -112,22 +116,42 @@ impl Gather<'_> {
         planned.into_iter().flatten().collect()
     }
 
+    /// Takes what has come from the object store, and sends for the rest.
+    fn take_evicted(&self, queries: &[Query], planned: &mut [Planned]) {
+        let until = |one: &Planned| one.found.as_ref().ok()?.evicted_until;
+        let count = planned.iter().filter_map(until).count();
+        let ahead = (BLOCKS_PER_FETCH / count.max(1)).saturating_sub(1).min(BLOCKS_AHEAD);
+        let evicted =
+            queries.iter().zip(planned).filter_map(|(query, one)| Some((query.wanted, until(one)?, one)));
+        for (Wanted { id, offset, max_bytes }, until, one) in evicted.take(count.min(BLOCKS_PER_FETCH)) {
+            let read = |store: &Arc<Evicted>| {
+                store.try_read(id, offset..until, max_bytes.min(self.room), ahead).transpose()
+            };
+            match (self.reads.evicted(id).and_then(read), &mut one.found) {
+                (Ok(Some(read)), Ok(found)) => found.take_evicted(read, self.fetch.isolation),
+                (Err(error), found) => *found = Err(error),
+                _ => {}
+            }
+        }
+    }
+
     /// Runs the reads of the disk, and cuts every answer to what the ones before it leave of the budget.
     ///
     /// A read that the disk holds up must not keep the reservation from other fetches, which memory could serve. So the
     /// answer then goes without the disk. If that leaves it empty, the read is awaited without the reservation.
     async fn fill(&mut self, queries: &[Query], planned: &mut [Planned]) {
         let (reads, isolation) = (self.reads, self.fetch.isolation);
-        let read = |wanted: Wanted, disk: DiskRead, max_bytes: usize| async move {
-            match reads.read_disk(wanted.id, move || disk.limited_to(max_bytes).run()).await? {
-                Some(batches) => Ok((batches, None)),
-                None => {
-                    reads.read_one(&wanted, Some(max_bytes), isolation).await.map(|it| (Vec::new(), Some(it)))
-                }
+        let read = |wanted: Wanted, disk: DiskRead, aborted: Aborted, max_bytes: usize| async move {
+            match reads.read_batches(wanted.id, disk.limited_to(max_bytes), aborted, isolation).await? {
+                Some(read) => Ok((read, None)),
+                None => reads
+                    .read_one(&wanted, Some(max_bytes), isolation)
+                    .await
+                    .map(|it| (Default::default(), Some(it))),
             }
         };
         let take = |one: &mut Planned, outcome: Result<_, Error>| match (outcome, &mut one.found) {
-            (Ok((batches, None)), Ok(found)) => found.batches = batches,
+            (Ok((read, None)), Ok(found)) => (found.batches, found.aborted) = read,
             (Ok((_, Some(again))), found) => *found = Ok(again),
             (Err(error), found) => *found = Err(error),
             (Ok(_), Err(_)) => {}
@@ -144,7 +168,9 @@ impl Gather<'_> {
                     let Some(disk) = planned[later].disk.take() else { continue };
                     let max_bytes = room.min(queries[later].wanted.max_bytes);
                     room -= max_bytes;
-                    running.push_back(Box::pin(read(queries[later].wanted, disk, max_bytes)));
+                    let aborted =
+                        planned[later].found.as_ref().map(|it| it.aborted.clone()).unwrap_or_default();
+                    running.push_back(Box::pin(read(queries[later].wanted, disk, aborted, max_bytes)));
                     places.push_back(later);
                 }
             }

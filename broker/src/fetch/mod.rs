@@ -9,11 +9,12 @@ use std::time::Duration;
 use raftline_proto::batch::Batch;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
 use raftline_replication::{Fetched, Isolation, OffsetLookup, Position};
-use raftline_storage::{Aborted, Read, ReadError};
+use raftline_storage::{Aborted, DiskRead, Read, ReadError};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub use self::session::Session;
+use crate::archive::Evicted;
 use crate::blocking::blocking;
 use crate::confirm::{self, Confirmer};
 use crate::metadata::Metadata;
@@ -28,6 +29,9 @@ pub const CONFIRMATION_WAIT: Duration = Duration::from_secs(1);
 
 /// Bounds the threads and the memory that reads take while the disk hangs. Further ones wait their turn.
 const DISK_READS_AT_ONCE: usize = 32;
+
+/// How many blocks of the object store a reader may have on their way.
+const BLOCKS_AHEAD: usize = 4;
 
 pub struct Fetch {
     /// The fetch waits until it has this much.
@@ -55,12 +59,23 @@ pub struct Found {
     pub last_stable: Offset,
     /// Of the transactions that the batches are in, those that the reader must leave out.
     pub aborted: Aborted,
+    /// Set while its batches, which end by this offset, are still to come from the object store.
+    evicted_until: Option<Offset>,
 }
 
 impl Found {
     /// It has no batches yet.
-    fn split(Fetched { read, log_start, high_watermark, last_stable, aborted }: Fetched) -> (Found, Read) {
-        (Found { batches: Vec::new(), log_start, high_watermark, last_stable, aborted }, read)
+    fn split(
+        Fetched { read, evicted_until, log_start, high_watermark, last_stable, aborted }: Fetched,
+    ) -> (Found, Read) {
+        (Found { batches: Vec::new(), log_start, high_watermark, last_stable, aborted, evicted_until }, read)
+    }
+
+    fn take_evicted(&mut self, (batches, aborted): (Vec<Batch>, Aborted), isolation: Isolation) {
+        (self.batches, self.evicted_until) = (batches, None);
+        if isolation == Isolation::Committed {
+            self.aborted = aborted;
+        }
     }
 
     fn size(&self) -> usize {
@@ -93,6 +108,7 @@ pub struct Reads {
     metrics: Arc<Metrics>,
     closing: CancellationToken,
     disk_reads: Arc<Semaphore>,
+    evicted: Option<Arc<Evicted>>,
 }
 
 impl Reads {
@@ -102,6 +118,7 @@ impl Reads {
         confirmer: &Confirmer,
         metrics: &Arc<Metrics>,
         closing: &CancellationToken,
+        evicted: Option<Arc<Evicted>>,
     ) -> Self {
         Self {
             replicas: replicas.clone(),
@@ -110,6 +127,7 @@ impl Reads {
             metrics: metrics.clone(),
             closing: closing.clone(),
             disk_reads: Arc::new(Semaphore::new(DISK_READS_AT_ONCE)),
+            evicted,
         }
     }
 
@@ -123,15 +141,45 @@ impl Reads {
             let fetched =
                 self.replicas.read(wanted.id, |it| it.fetch(wanted.id, wanted.offset, max_bytes, isolation));
             let (mut found, read) = Found::split(fetched?);
-            found.batches = match read {
-                Read::Ready(batches) => batches,
-                Read::Disk(read) => match self.read_disk(wanted.id, move || read.run()).await? {
-                    Some(batches) => batches,
+            match read {
+                Read::Ready(batches) => found.batches = batches,
+                Read::Disk(read) => match self.read_batches(wanted.id, read, found.aborted, isolation).await?
+                {
+                    Some(read) => (found.batches, found.aborted) = read,
                     None => continue,
                 },
-            };
+            }
+            if let Some((until, max_bytes)) = found.evicted_until.zip(max_bytes) {
+                let read =
+                    self.evicted(wanted.id)?.read(wanted.id, wanted.offset..until, max_bytes, BLOCKS_AHEAD);
+                found.take_evicted(Box::pin(read).await?, isolation);
+            }
             return Ok(found);
         }
+    }
+
+    /// Also makes `aborted` complete for the batches, if the reader needs that.
+    async fn read_batches(
+        &self,
+        id: PartitionId,
+        read: DiskRead,
+        mut aborted: Aborted,
+        isolation: Isolation,
+    ) -> Result<Option<(Vec<Batch>, Aborted)>, Error> {
+        let run = move || {
+            Ok((read.run_with((isolation == Isolation::Committed).then_some(&mut aborted))?, aborted))
+        };
+        self.read_disk(id, run).await
+    }
+
+    fn evicted(&self, id: PartitionId) -> Result<&Arc<Evicted>, Error> {
+        self.evicted.as_ref().ok_or_else(|| {
+            let (me, name) = (self.metadata.own_id(), self.metadata.latest().partition_name(id));
+            let message =
+                format!("the older records of {name} are in an object store, and broker {me} has none");
+            Error::new(ErrorCode::Unavailable, message)
+                .with_help("start it with --object-store, as the other nodes")
+        })
     }
 
     /// Answers each query, in order. Any position but the start depends on where the log ends, so the leadership
@@ -164,8 +212,19 @@ impl Reads {
             let lookup = self.replicas.read(id, |replicas| replicas.find_offset(id, position, isolation))?;
             match lookup {
                 OffsetLookup::Found(offset) => return Ok(FoundOffset { offset, unix_ms: None }),
-                OffsetLookup::Search { search, end } => {
-                    if let Some(found) = self.read_disk(id, move || search.run()).await? {
+                OffsetLookup::Search { search, evicted, end } => {
+                    if let Some(mut found) = self.read_disk(id, move || search.run()).await? {
+                        if !evicted.is_empty() {
+                            let (store, latest) =
+                                (self.evicted(id)?, found.map_or(0, |(_, unix_ms)| unix_ms));
+                            let earlier = match position {
+                                Position::Time(unix_ms) => {
+                                    Box::pin(store.find_time(id, evicted, unix_ms)).await?
+                                }
+                                _ => Box::pin(store.find_newest(id, evicted, latest)).await?,
+                            };
+                            found = earlier.or(found);
+                        }
                         let (offset, unix_ms) = found.unzip();
                         return Ok(FoundOffset { offset: offset.unwrap_or(end), unix_ms });
                     }

@@ -19,6 +19,8 @@ use crate::replicas::Watcher;
 
 /// A caller who is past its quota waits at least this long for an empty answer.
 const LEAST_THROTTLE: Duration = Duration::from_millis(100);
+/// A fetch whose records are on their way from the object store waits this long for them, even if it asked not to wait.
+const STORE_WAIT: Duration = Duration::from_secs(1);
 
 /// The caller numbers the partitions, densely from zero, and may reuse a number.
 pub struct Session {
@@ -79,7 +81,8 @@ impl Session {
     /// batches, and must be kept until they are sent.
     pub async fn poll(&mut self, caller: &Caller, fetch: &Fetch) -> (Answers, Hold) {
         let (reads, wait) = (self.reads.clone(), fetch.max_wait.min(MAX_FETCH_WAIT));
-        let (deadline, mut max_bytes) = (Instant::now() + wait, fetch.max_bytes.clamp(1, MAX_FETCH_BYTES));
+        let began = Instant::now();
+        let (mut deadline, mut max_bytes) = (began + wait, fetch.max_bytes.clamp(1, MAX_FETCH_BYTES));
         if self.isolation.replace(fetch.isolation) != Some(fetch.isolation) {
             self.mark_all_due();
         }
@@ -93,6 +96,11 @@ impl Session {
         loop {
             let mut answers = self.read(caller, fetch, max_bytes).await;
             let size = answers.iter().filter_map(|(_, found)| found.as_ref().ok()).map(Found::size).sum();
+            if size == 0
+                && answers.iter().any(|(_, found)| found.as_ref().is_ok_and(|it| it.evicted_until.is_some()))
+            {
+                deadline = deadline.max(began + STORE_WAIT);
+            }
             is_over |= Instant::now() >= deadline || reads.closing.is_cancelled();
             if is_over
                 || size >= fetch.min_bytes

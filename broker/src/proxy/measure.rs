@@ -96,11 +96,13 @@ fn by_partition(image: &Image, answers: &Answers) -> BTreeMap<PartitionId, Usage
 
 fn usage(topic: &Topic, known: &BTreeMap<PartitionId, Usage>) -> TopicUsage {
     let each = || topic.partitions_with_ids().map(|(id, _)| (id.index, known.get(&id).copied()));
-    let total = each().try_fold(Usage::default(), |sum, (_, usage)| {
+    let total = each().try_fold(Usage { stored_bytes: Some(0), ..Usage::default() }, |sum, (_, usage)| {
         usage.map(|usage| Usage {
             start_offset: sum.start_offset.saturating_add(usage.start_offset),
             end_offset: sum.end_offset.saturating_add(usage.end_offset),
             bytes: sum.bytes + usage.bytes,
+            stored_bytes: sum.stored_bytes.zip(usage.stored_bytes).map(|(sum, own)| sum + own),
+            evicted_bytes: sum.evicted_bytes + usage.evicted_bytes,
         })
     });
     let partitions = each()

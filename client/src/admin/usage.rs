@@ -18,8 +18,12 @@ pub struct Usage {
     pub start: u64,
     /// The offset after the last replicated record.
     pub end: u64,
-    /// The bytes of one copy.
+    /// The bytes of one copy on disk.
     pub bytes: u64,
+    /// The bytes in the cluster's object store. `None` if it has none, or a leader has not read it yet.
+    pub stored_bytes: Option<u64>,
+    /// Of those, about how many are no longer on disk.
+    pub evicted_bytes: u64,
 }
 
 /// What a topic holds.
@@ -157,7 +161,13 @@ impl Admin {
 
 impl Usage {
     fn from_wire(usage: v1::Usage) -> Self {
-        Self { start: usage.start_offset, end: usage.end_offset, bytes: usage.bytes }
+        Self {
+            start: usage.start_offset,
+            end: usage.end_offset,
+            bytes: usage.bytes,
+            stored_bytes: usage.stored_bytes,
+            evicted_bytes: usage.evicted_bytes,
+        }
     }
 }
 

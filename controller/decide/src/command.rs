@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use raftline_metadata::Voter;
+use raftline_metadata::{Image, Voter};
 use raftline_proto::TopicId;
 use raftline_proto::internal::MirrorChange;
 
 use super::access::AccessChange;
+use super::imports::ImportTopic;
 use super::operations::Operation;
 use super::round::{
     AlterSettings, AlterTopic, Caller, CreateTopic, DeleteTopic, Proposal, Registration, RestoreTopic,
@@ -39,6 +40,9 @@ pub enum Command {
     DeleteTopic(DeleteTopic),
     RestoreTopic(RestoreTopic),
     Mirror(Box<MirrorChange>),
+    ImportTopic(Box<ImportTopic>),
+    /// Takes the rules of another cluster's image.
+    ImportRules(Box<Image>),
     /// Erases a soft-deleted topic.
     PurgeTopic {
         name: String,

@@ -200,6 +200,10 @@ impl Decider {
                     (&mut self.topics, &mut self.deletions, self.brokers.agreed_time(now));
                 mirrors::change(draft, request, mirrors::Managers { topics, deletions, arrivals, agreed })
             }
+            Command::ImportTopic(request) => {
+                crate::imports::topic(draft, request, &mut self.topics, arrivals, now)
+            }
+            Command::ImportRules(old) => crate::imports::rules(draft, old),
             Command::DeleteTopic(request) => {
                 let before = draft.image().clone();
                 let outcome = self.deletions.delete(draft, request, self.brokers.agreed_time(now));

@@ -91,6 +91,7 @@ impl Monitored for Controller {
     async fn measure(&self, mut scrape: Scrape, _partitions: bool, _: Rights) -> Scrape {
         scrape.introduce("controller", self.config.id.0, &self.publisher.image());
         self.services.metrics.report(&mut scrape);
+        self.services.store.iter().for_each(|store| store.report(&mut scrape));
         let active = self.services.active().ok();
         scrape.gauge("controller_active", "Whether this is the active controller", active.is_some().into());
         blocking(move || {
@@ -192,6 +193,24 @@ fn report_cluster(scrape: &mut Scrape, active: &ActiveController) {
         ("cluster_moving_partitions", "Partitions whose replicas are being moved", cluster.moving_partitions),
     ] {
         scrape.gauge(name, help, value);
+    }
+    if let Some(store) = active.archiving.as_ref().map(|archiving| archiving.status(active)) {
+        if let Some(age) = store.newest_point_age_ms {
+            scrape.seconds(
+                "backup_age_seconds",
+                "The age of the newest recovery point",
+                Duration::from_millis(age),
+            );
+        }
+        if let Some(bytes) = store.stored_bytes {
+            scrape.gauge("backup_bytes", "The size of the topics' records in the object store", bytes);
+        }
+        scrape.gauge("backup_overdue", "Whether recovery points have stopped", store.is_overdue.into());
+        scrape.gauge(
+            "backup_failing",
+            "Whether the last use of the object store went wrong",
+            (!store.problem.is_empty()).into(),
+        );
     }
     let few = health::few_replicas(&image, &Rights::ALL).map_or(0, |few| few.topics);
     scrape.gauge(

@@ -1,6 +1,7 @@
 //! The gRPC services of a controller. They only translate: no rule lives here.
 
 mod access;
+mod backups;
 mod cluster;
 mod control;
 mod http;
@@ -20,6 +21,7 @@ use raftline_rpc::internal::control_server::ControlServer;
 use raftline_rpc::internal::mirror_control_server::MirrorControlServer;
 use raftline_rpc::internal::raft_server::RaftServer;
 use raftline_rpc::v1::access_server::AccessServer;
+use raftline_rpc::v1::backups_server::BackupsServer;
 use raftline_rpc::v1::cluster_server::ClusterServer;
 use raftline_rpc::v1::nodes_server::NodesServer;
 use raftline_rpc::v1::operations_server::OperationsServer;
@@ -61,6 +63,7 @@ pub struct Services {
     pub active_slot: ActiveSlot,
     pub history: History,
     pub metrics: Metrics,
+    pub store: Option<Arc<raftline_store::Client>>,
 }
 
 impl Services {
@@ -103,6 +106,7 @@ impl Services {
             .add_service(with_limits!(ControlServer::new(self.clone())))
             .add_service(with_limits!(MirrorControlServer::new(self.clone())))
             .add_service(AccessServer::new(self.clone()))
+            .add_service(with_limits!(BackupsServer::new(self.clone())))
             .add_service(ClusterServer::new(self.clone()))
             .add_service(with_limits!(OperationsServer::new(self.clone())))
             .add_service(QuorumServer::new(self.clone()))

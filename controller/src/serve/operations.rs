@@ -34,11 +34,19 @@ impl Operations for Services {
         active.confirm().await?;
         let image = active.publisher.image();
         let vitals = active.vitals(&image);
+        let mut store = active.archiving.as_ref().map(|archiving| archiving.status(&active));
+        if let Some(store) = store
+            .as_mut()
+            .filter(|it| !it.problem.is_empty() && caller.rights().require_every_topic().is_err())
+        {
+            store.problem =
+                "the cause may name a topic, so only a user who may describe all of them is told".into();
+        }
         let nodes = active.announcements(Ask::Responsive).await.nodes(&image);
         let health =
             blocking(move || health::check(&image, request.without_broker.map(BrokerId), &caller.rights()))
                 .await?;
-        Ok(Response::new(v1::CheckHealthResponse { vitals, nodes, ..health }))
+        Ok(Response::new(v1::CheckHealthResponse { vitals, nodes, store, ..health }))
     }
 
     async fn start_moves(

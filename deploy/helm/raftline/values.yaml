@@ -29,6 +29,17 @@ security:
 # its stores. The brokers get it as their --mirror-config-dir. A source with no TLS and no login needs none.
 mirrorConfigSecret: ""
 
+# For long retention on small volumes, quick moves and backups. docs/object-store.md has the details.
+objectStore:
+  # Like s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX. Each cluster needs a prefix of its own.
+  url: ""
+  # A Secret whose keys become every node's variables, such as AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION.
+  credentialsSecret: ""
+  # A ServiceAccount that your cloud ties to a role, in place of keys.
+  serviceAccount: ""
+  # Whether the nodes may ask the cloud's metadata service for credentials, as Workload Identity on GKE needs.
+  instanceCredentials: false
+
 # Creates a PodMonitor, which needs the Prometheus operator.
 podMonitor:
   enabled: false

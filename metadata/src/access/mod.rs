@@ -172,6 +172,16 @@ impl Access {
             .chain(self.acls().filter(|acl| !old.has_acl(acl)).cloned().map(AccessRecord::AclAdded))
     }
 
+    /// The records that add the users, quotas and ACLs of `other`. The users and quotas that are here stay as they are.
+    pub fn additions_from<'a>(&'a self, other: &'a Access) -> impl Iterator<Item = AccessRecord> {
+        other.changes_since(self).filter(|record| match record {
+            AccessRecord::UserSet(user) => self.user(&user.name).is_none(),
+            AccessRecord::QuotaSet(user, _) => !self.quotas.contains_key(user),
+            AccessRecord::AclAdded(_) => true,
+            AccessRecord::AclRemoved(_) | AccessRecord::DecoySet(_) => false,
+        })
+    }
+
     /// A record in plain words, against the state before it. No verifier is ever part of them.
     pub(crate) fn describe(&self, record: &AccessRecord) -> String {
         match record {

@@ -21,7 +21,14 @@ pub const MAX_MIRRORS: usize = 64;
 /// Keeps the entry that promotes a whole mirror at a few MiB.
 pub const MAX_PARTITIONS_PER_MIRROR: usize = 200_000;
 /// These settings say how this cluster keeps a topic safe, so they do not follow the source.
-pub const LOCAL_SETTINGS: [&str; 3] = ["deletion.protection", "durability", "min.insync.replicas"];
+pub const LOCAL_SETTINGS: [&str; 6] = [
+    "deletion.protection",
+    "durability",
+    "local.retention.bytes",
+    "local.retention.ms",
+    "min.insync.replicas",
+    "remote.storage.enable",
+];
 /// Kafka's DescribeConfigs gives this for a copy, so that the cluster which it follows does not copy it back.
 pub const SOURCE_CLUSTER_SETTING: &str = "mirror.source.cluster.id";
 

@@ -58,6 +58,18 @@ const ABSENT_REPLICA_WAIT: ClusterSetting = own(
     "When all in-sync replicas of a partition were down and one is back, how long it waits for another to compare \
      logs with. After that it leads, unless there is evidence that it has lost records.",
 );
+const BACKUP_INTERVAL: ClusterSetting = own(
+    "backup.interval.ms",
+    Kind::Time { min: 100, max: DAY_MS },
+    Some(MINUTE_MS),
+    "With an object store, how often a recovery point is made. A restore loses what was written after its point.",
+);
+const BACKUP_RETENTION: ClusterSetting = own(
+    "backup.retention.ms",
+    Kind::time_from(0),
+    Some(DAY_MS),
+    "How long a recovery point is kept, with the records that have been deleted since. The newest is always kept.",
+);
 const STEADY_PERIOD: ClusterSetting = own(
     "clock.steady.period.ms",
     Kind::Time { min: 0, max: DAY_MS },
@@ -128,6 +140,8 @@ const TRANSACTIONAL_ID_EXPIRY: ClusterSetting = own(
 /// In order of name.
 pub static CLUSTER_TABLE: LazyLock<Vec<ClusterSetting>> = LazyLock::new(|| {
     let mut all = vec![
+        BACKUP_INTERVAL,
+        BACKUP_RETENTION,
         STEADY_PERIOD,
         REPLICATION_FACTOR,
         DELETED_RETENTION,
@@ -238,6 +252,14 @@ impl ClusterSettings {
         let is_internal = INTERNAL_TOPICS.contains(&name);
         let defaults = if is_internal { &self.internal_topic_defaults } else { &self.topic_defaults };
         Settings::new(overrides, defaults.clone())
+    }
+
+    pub fn backup_interval(&self) -> Duration {
+        self.time(&BACKUP_INTERVAL)
+    }
+
+    pub fn backup_retention(&self) -> Duration {
+        self.time(&BACKUP_RETENTION)
     }
 
     pub fn partitions(&self) -> u32 {

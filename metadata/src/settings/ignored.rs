@@ -41,7 +41,9 @@ const ONE_FORMAT: &str = "Every batch has the format of Kafka 0.11 and later, an
 const FLUSHED: &str =
     "Every record is synced before it is acknowledged. Refused with `durability=replicated`.";
 const THROTTLED: &str = "Every move of a replica is throttled, and nothing else.";
-const NO_TIERS: &str = "There is no tiered storage: the brokers keep every record for the whole retention.";
+const OWN_UPLOADS: &str = "Records are uploaded by size, and with each recovery point.";
+const ONE_SWITCH: &str =
+    "`remote.storage.enable=false` ends the uploads, and what is stored stays until it expires.";
 const OWN_FILES: &str = "It tunes Kafka's files, and ours differ.";
 
 /// In order of name.
@@ -55,18 +57,15 @@ pub static IGNORED: &[Ignored] = &[
     ignored("index.interval.bytes", "4096", Accepts::Number, OWN_FILES)
         .or_cluster("log.index.interval.bytes"),
     ignored("leader.replication.throttled.replicas", "", Accepts::ReplicaList, THROTTLED),
-    ignored("local.retention.bytes", "-2", Accepts::Number, NO_TIERS).or_cluster("log.local.retention.bytes"),
-    ignored("local.retention.ms", "-2", Accepts::Number, NO_TIERS).or_cluster("log.local.retention.ms"),
     ignored("message.downconversion.enable", "true", Accepts::Boolean, ONE_FORMAT)
         .or_cluster("log.message.downconversion.enable"),
     ignored("message.format.version", "3.0-IV1", Accepts::Version, ONE_FORMAT)
         .or_cluster("log.message.format.version"),
     ignored("preallocate", "false", Accepts::Boolean, OWN_FILES).or_cluster("log.preallocate"),
-    ignored("remote.copy.lag.bytes", "-1", Accepts::Number, NO_TIERS),
-    ignored("remote.copy.lag.ms", "0", Accepts::Number, NO_TIERS),
-    ignored("remote.log.copy.disable", "false", Accepts::Boolean, NO_TIERS),
-    ignored("remote.log.delete.on.disable", "false", Accepts::Boolean, NO_TIERS),
-    ignored("remote.storage.enable", "false", Accepts::Boolean, NO_TIERS),
+    ignored("remote.copy.lag.bytes", "-1", Accepts::Number, OWN_UPLOADS),
+    ignored("remote.copy.lag.ms", "0", Accepts::Number, OWN_UPLOADS),
+    ignored("remote.log.copy.disable", "false", Accepts::Boolean, ONE_SWITCH),
+    ignored("remote.log.delete.on.disable", "false", Accepts::Boolean, ONE_SWITCH),
     ignored("segment.index.bytes", "10485760", Accepts::Number, OWN_FILES)
         .or_cluster("log.index.size.max.bytes"),
     ignored("segment.jitter.ms", "0", Accepts::Number, OWN_FILES).or_cluster("log.roll.jitter.ms"),

@@ -66,6 +66,10 @@ pub struct Settings {
     pub max_ms_behind: i64,
     pub retention_age: Option<Duration>,
     pub retention_bytes: Option<u64>,
+    /// It is copied to the object store, if the cluster has one.
+    pub is_archived: bool,
+    pub local_retention_age: Option<Duration>,
+    pub local_retention_bytes: Option<u64>,
     pub segment_age: Duration,
     pub segment_bytes: u64,
 }
@@ -146,6 +150,9 @@ impl Settings {
             max_ms_behind: 0,
             retention_age: None,
             retention_bytes: None,
+            is_archived: false,
+            local_retention_age: None,
+            local_retention_bytes: None,
             segment_age: Duration::ZERO,
             segment_bytes: 0,
         };
@@ -178,6 +185,16 @@ impl Settings {
     /// The settings that the topic has of its own, in canonical form.
     pub fn overrides(&self) -> &Values {
         &self.overrides
+    }
+
+    /// What a topic must have of its own to behave as this one, where it would otherwise have `defaults`.
+    pub fn overrides_under(&self, defaults: &Settings) -> Values {
+        let differing = TABLE.iter().filter_map(|definition| {
+            let value =
+                self.fixed_value(definition).filter(|it| Some(*it) != defaults.fixed_value(definition))?;
+            Some((definition.name.to_owned(), definition.kind.canonical(value)))
+        });
+        differing.chain(self.overrides.clone()).collect()
     }
 
     /// The settings that it has from the cluster.

@@ -80,6 +80,23 @@ pub static TABLE: &[Definition] = &[
         store: |s, v| s.durability = [Durability::Fsync, Durability::Replicated][v as usize],
     },
     Definition {
+        name: "local.retention.bytes",
+        cluster_name: "log.local.retention.bytes",
+        kind: Kind::Size { min: i64::MIN, max: i64::MAX },
+        default: Some(-2),
+        doc: "With an object store, a replica evicts its oldest segment from its disk when the rest hold this much. A \
+              negative value sets no limit. A compacted topic stays whole.",
+        store: |s, v| s.local_retention_bytes = u64::try_from(v).ok(),
+    },
+    Definition {
+        name: "local.retention.ms",
+        cluster_name: "log.local.retention.ms",
+        kind: Kind::time_from(-2),
+        default: Some(-2),
+        doc: "The same, when the segment's newest record is this old.",
+        store: |s, v| s.local_retention_age = u64::try_from(v).ok().map(Duration::from_millis),
+    },
+    Definition {
         name: "max.compaction.lag.ms",
         cluster_name: "log.cleaner.max.compaction.lag.ms",
         kind: Kind::time_from(1),
@@ -167,6 +184,14 @@ pub static TABLE: &[Definition] = &[
         doc: "With fewer replicas in sync, a partition commits nothing and refuses `acks=all`. The default is half the \
               replicas, rounded up. As in Kafka, a value above the number of replicas asks for all of them.",
         store: |s, v| s.min_in_sync = Some(v as usize),
+    },
+    Definition {
+        name: "remote.storage.enable",
+        cluster_name: "log.remote.storage.enable",
+        kind: Kind::BOOLEAN,
+        default: Some(1),
+        doc: "With `false` the topic is not copied to the cluster's object store, and is in no backup. Kafka's default is `false`.",
+        store: |s, v| s.is_archived = v == 1,
     },
     Definition {
         name: "retention.bytes",

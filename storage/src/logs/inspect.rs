@@ -11,7 +11,8 @@ use raftline_proto::{Now, Offset, PartitionId};
 
 use super::disk::aside::AsideFile;
 use super::disk::{Cursor, Disk, Fate, Place};
-use super::state::FileKind;
+use super::read::Extent;
+use super::state::{Aborted, FileKind};
 use super::{Log, Logs, Options, Read, ReadError};
 use crate::fs::Overlay;
 use crate::{Error, Fs};
@@ -48,6 +49,15 @@ impl Inspection {
 
     pub fn logs(&self) -> impl Iterator<Item = (PartitionId, &Log)> {
         self.logs.ids().map(|id| (id, self.logs.get(id)))
+    }
+
+    /// All aborted transactions of a log, with those that are in files.
+    pub fn aborted(&self, id: PartitionId) -> Result<Aborted, ReadError> {
+        let (log, all) = (self.logs.get(id), Offset(0)..Offset(u64::MAX));
+        let mut aborted = log.aborted();
+        let mut extents = log.segments.iter().map(Extent::whole);
+        extents.try_for_each(|it| it.add_aborted(&self.logs.store.disk, all.clone(), &mut aborted))?;
+        Ok(aborted)
     }
 
     /// The batches from the one that holds `from`, each verified. After damage, which names its file

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use raftline_proto::PartitionId;
 
+use super::aborted::Filing;
 use super::capture::{Capture, Part};
 use super::checkpoint::CheckpointJob;
 use super::compaction::{Pass, Passed};
@@ -31,6 +32,7 @@ pub enum Lane {
     Checkpoint,
     /// Prepares journal files, removes segments and measures the free space.
     Upkeep,
+    /// Compacts a log, or moves its aborted transactions to files.
     Compaction,
     /// Reads old batches to find damage, and so may hang on a failing disk.
     Scrub,
@@ -76,6 +78,7 @@ pub(super) enum Work {
     Checkpoint(CheckpointJob),
     Upkeep(UpkeepJob),
     Compaction(Option<Box<Pass>>),
+    Filing(Box<Filing>),
     Scrub(Option<DiskRead>),
 }
 
@@ -92,6 +95,7 @@ pub(super) enum Outcome {
     Checkpointed,
     Upkeep(UpkeepDone),
     Compacted(Option<Passed>),
+    Filed(Option<Filing>),
     Scrubbed(Option<Scrubbed>),
 }
 
@@ -134,6 +138,7 @@ impl Work {
             Work::Checkpoint(job) => job.run(disk).map(|()| Outcome::Checkpointed)?,
             Work::Upkeep(job) => Outcome::Upkeep(job.run(disk)?),
             Work::Compaction(pass) => Outcome::Compacted(pass.map(|pass| pass.run(disk)).transpose()?),
+            Work::Filing(filing) => Outcome::Filed(filing.run(disk)?),
             Work::Scrub(read) => Outcome::Scrubbed(read.map(scrub::run)),
         })
     }

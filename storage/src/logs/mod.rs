@@ -13,6 +13,7 @@
 //! A checkpoint syncs the segments and stores the state of the changed logs. Recovery loads the last
 //! one, replays the journal after it, and reads the batches that skipped the journal from the segments.
 
+mod aborted;
 mod capture;
 mod checkpoint;
 mod checkpointer;

@@ -31,6 +31,10 @@ pub struct Options {
     pub capture_items: usize,
     /// Memory for the keys of one pass of compaction.
     pub compaction_map_bytes: usize,
+    /// A segment ends with this many abort markers, and a log moves its aborted transactions to files at this many.
+    pub aborted_in_memory: usize,
+    /// The broker has an object store, so its logs may have evicted records.
+    pub may_evict: bool,
     /// The bytes that the scrub reads in a second. Zero turns it off.
     pub scrub_rate: u64,
     /// The least time from the start of one pass of the scrub to that of the next.
@@ -54,6 +58,8 @@ impl Default for Options {
             max_producers: 10_000,
             capture_items: 2048,
             compaction_map_bytes: 64 << 20,
+            aborted_in_memory: 8192,
+            may_evict: false,
             scrub_rate: 8 << 20,
             scrub_interval: Duration::from_secs(24 * 60 * 60),
         }
@@ -76,6 +82,8 @@ pub struct LogConfig {
     pub segment_age: Duration,
     /// The log follows a leader, so what is synced need not stay in the page cache.
     pub is_copy: bool,
+    /// Compaction removes aborted transactions, so they need no files.
+    pub compacts: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,14 +1,16 @@
 //! Reads. They are planned in memory, and those that need the disk run outside the owner's lock.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use raftline_proto::Offset;
 use raftline_proto::batch::{Batch, Header};
 
+use super::aborted;
 use super::disk::{Cursor, Disk, Place, index};
 use super::read_error::ReadError;
-use super::state::{Damage, Epochs, Log, Segment, SegmentFile, Write};
+use super::state::{Aborted, Damage, Epochs, Log, Segment, SegmentFile, Write};
 
 const MAX_READ_AHEAD: usize = 4 << 20;
 
@@ -25,6 +27,7 @@ pub(super) struct Extent {
     version: u32,
     size: u64,
     pub end: Offset,
+    has_aborted_file: bool,
 }
 
 impl Extent {
@@ -34,7 +37,18 @@ impl Extent {
             version: segment.file.version(),
             size: segment.size,
             end: segment.end,
+            has_aborted_file: segment.has_aborted_file,
         }
+    }
+
+    /// Adds what its file has of the transactions that were aborted with records at `offsets`.
+    pub fn add_aborted(
+        &self,
+        disk: &Disk,
+        offsets: Range<Offset>,
+        to: &mut Aborted,
+    ) -> Result<(), ReadError> {
+        if self.has_aborted_file { aborted::load(disk, &self.file, offsets, to) } else { Ok(()) }
     }
 
     pub fn is_stale(&self) -> bool {
@@ -176,8 +190,23 @@ impl DiskRead {
 
     /// Blocks. If good batches precede damage, they are returned, and the next read reports it.
     pub fn run(self) -> Result<Vec<Batch>, ReadError> {
+        self.run_with(None)
+    }
+
+    /// The same. `aborted` is the log's from when the read was planned, and is made complete for the batches.
+    pub fn run_with(self, aborted: Option<&mut Aborted>) -> Result<Vec<Batch>, ReadError> {
         self.extents.iter().for_each(|extent| extent.file.has_readers.store(true, Ordering::Relaxed));
-        let read = self.read();
+        let read = self.read().and_then(|batches| {
+            let mut offsets =
+                batches.iter().map(Batch::header).filter(|it| it.transactional).map(|it| it.base_offset);
+            if let Some((aborted, first)) = aborted.zip(offsets.next()) {
+                let offsets = first..offsets.last().unwrap_or(first).next();
+                self.extents
+                    .iter()
+                    .try_for_each(|it| it.add_aborted(&self.disk, offsets.clone(), aborted))?;
+            }
+            Ok(batches)
+        });
         if self.is_stale() { Err(ReadError::Stale) } else { read }
     }
 

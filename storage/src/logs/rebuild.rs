@@ -38,7 +38,7 @@ fn tip(header: &Header) -> (Option<LeaderEpoch>, Offset) {
 }
 
 fn doubt(log: &mut Log, from: Offset, what: String) {
-    log.mark_damaged(Damage { what, from, is_gap: true });
+    log.mark_damaged(Damage { what, from, at: None, is_gap: true });
 }
 
 /// What the journal alone tells of one log.
@@ -56,7 +56,7 @@ impl Journaled {
         match op.change {
             Change::Append(ref batch) => batches.push_back((op.sequence, batch.clone())),
             Change::Roll { base, .. } => _ = self.start.get_or_insert(base),
-            Change::AdvanceStart(start) => {
+            Change::AdvanceStart(start) | Change::Evict(start) | Change::Skip(start) => {
                 self.start = Some(start);
                 while batches.pop_front_if(|(_, batch)| batch.header().end_offset() <= start).is_some() {}
             }
@@ -84,7 +84,10 @@ impl Rebuild<'_> {
         for Op { sequence, partition: id, change, .. } in ops {
             match change {
                 Change::Append(batch) => self.offer_batch(id, sequence, batch),
-                Change::AdvanceStart(start) | Change::Restart { start, .. } => self.offer_start(id, start),
+                Change::AdvanceStart(start)
+                | Change::Evict(start)
+                | Change::Skip(start)
+                | Change::Restart { start, .. } => self.offer_start(id, start),
                 _ => {}
             }
         }

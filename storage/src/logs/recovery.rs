@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 
 use prost::Message;
 use raftline_proto::shards::MAX_SHARDS;
-use raftline_proto::{Now, PartitionId};
+use raftline_proto::{Now, Offset, PartitionId};
 
 use super::checkpoint::{self, Checkpoint, Checkpoints};
 use super::checkpointer::Checkpointer;
@@ -20,7 +20,7 @@ use super::journal::{Change, Journal};
 use super::rebuild::Rebuild;
 use super::replay::Replay;
 use super::shard::LogShard;
-use super::state::{FileKind, SegmentFile};
+use super::state::{Damage, FileKind, SegmentFile};
 use super::store::{Recovered, Store};
 use super::table::Table;
 use super::{Log, Options};
@@ -170,11 +170,14 @@ impl Logs {
                 journaled: BTreeMap::new(),
             }
             .run(files, ops)?;
+            for id in Vec::from_iter(table.ids().filter(|_| options.may_evict)) {
+                table.change(id, |log| log.set_evicted(Offset(0), true));
+            }
         }
         for id in table.changed().to_vec() {
             table.update(id, |log| {
                 log.producers.limit(options.max_producers);
-                (log.durable_start, log.durable_end) = (log.start, log.end);
+                (log.durable_start, log.durable_end) = (log.start(), log.end);
             });
         }
         collect_strays(&mut table, Listing::read(&disk)?, &last.set_aside);
@@ -232,10 +235,13 @@ fn load(disk: &Disk, checkpoint: &mut Checkpoint, listing: &Listing) -> Result<T
         let log = stored
             .load()
             .map_err(|cause| Error::damaged(&disk.root.join(Checkpoints::DIR), cause.to_string()))?;
-        let missing = log.segments.iter().find(|segment| !listing.logs.contains(&segment.file.serial));
-        let damage = missing.map(|segment| disk.missing(&segment.file));
+        let missing = log.segments.iter().filter(|segment| !listing.logs.contains(&segment.file.serial));
+        let damage = Vec::from_iter(missing.map(|segment| Damage {
+            at: Some(Offset(segment.end.0.saturating_sub(1))),
+            ..disk.missing(&segment.file)
+        }));
         table.load(id, Box::new(log));
-        if let Some(damage) = damage {
+        for damage in damage {
             table.change(id, |log| log.mark_damaged(damage));
         }
     }

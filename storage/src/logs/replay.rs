@@ -112,6 +112,12 @@ impl<'a> Replay<'a> {
                 let removed = self.table.change(id, |log| log.advance_start(start.min(end).max(log.start)));
                 self.table.discard(removed, Fate::Removed);
             }
+            (Change::Evict(start), _) => {
+                let removed = self.table.change(id, |log| log.evict(start.min(end).max(log.start)));
+                self.table.discard(removed, Fate::Removed);
+            }
+            (Change::Skip(start), _) => self.table.change(id, |log| log.skip_to(start.max(end))),
+            (Change::AdvanceEvicted(start), _) => self.table.change(id, |log| log.set_evicted(start, false)),
             (Change::Restart { start, producers }, _) => {
                 let producers = Producers::from_snapshot(&producers)?;
                 self.table.change(id, |log| *log = Log::restarted(start, producers));

@@ -46,6 +46,7 @@ pub(super) struct Published {
     pub compacts: AtomicUsize,
     pub cached_bytes: AtomicU64,
     pub available_bytes: AtomicU64,
+    pub total_bytes: AtomicU64,
     pub is_version_2: AtomicBool,
     is_backlogged: AtomicBool,
     /// A bit for each lane that has a job.
@@ -334,7 +335,9 @@ impl Store {
             || state.checkpointer.is_far_behind(&state.journal, options);
         published.is_backlogged.store(is_backlogged, Release);
         published.cached_bytes.store(state.usage.cached(), Relaxed);
-        published.available_bytes.store(state.upkeep.disk_usage(state.usage).available_bytes, Relaxed);
+        let disk = state.upkeep.disk_usage(state.usage);
+        published.available_bytes.store(disk.available_bytes, Relaxed);
+        published.total_bytes.store(disk.total_bytes, Relaxed);
         let due = Lane::OF_STORE.into_iter().filter(|lane| state.has_job(*lane));
         published.due.store(due.map(Lane::bit).sum(), Release);
         result

@@ -3,6 +3,7 @@
 mod compaction;
 mod data_dir;
 mod entry_log;
+mod eviction;
 mod faults;
 mod inspect;
 mod logs;

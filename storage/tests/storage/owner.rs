@@ -58,6 +58,7 @@ impl Logs {
         restart_at(start: Offset, producers: Bytes) -> Result<(), Error>;
         set_high_watermark(offset: Offset);
         advance_start(start: Offset);
+        evict(local_start: Offset);
         delete();
         set_aside();
         split_off(offset: Offset);

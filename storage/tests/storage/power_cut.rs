@@ -198,6 +198,7 @@ impl World {
         }
         let segment_bytes = [1000, 5000, 200_000][index];
         let config = LogConfig {
+            compacts: false,
             is_copy: false,
             durability: self.durability[index],
             segment_bytes,

@@ -16,6 +16,7 @@ pub const FSYNC: LogConfig = LogConfig {
     segment_bytes: 1 << 30,
     segment_age: Duration::MAX,
     is_copy: false,
+    compacts: false,
 };
 pub const REPLICATED: LogConfig = LogConfig { durability: Durability::Replicated, ..FSYNC };
 pub const P: PartitionId = partition(0);

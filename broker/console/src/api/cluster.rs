@@ -7,7 +7,7 @@ use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::level::{Level, node_name};
 use raftline_metadata::problems::{Verdict, notes, problems, state};
 use raftline_proto::internal::Traffic;
-use raftline_proto::v1::{BrokerVitals, CheckHealthRequest, ClusterSummary, QuorumMember};
+use raftline_proto::v1::{BrokerVitals, CheckHealthRequest, ClusterSummary, QuorumMember, StoreStatus};
 use raftline_proto::{ClusterId, Error};
 use serde_json::{Value, json};
 
@@ -46,7 +46,19 @@ pub async fn overview(api: &Api, query: &Query) -> Result<Value, Error> {
                 .collect()
         }
     };
+    let store = health.store.as_ref().map(|store| {
+        let StoreStatus { url, stored_bytes, points, newest_point_age_ms, oldest_point_unix_ms, .. } = store;
+        json!({
+            "url": url,
+            "bytes": stored_bytes,
+            "points": points,
+            "newest_age_ms": newest_point_age_ms,
+            "oldest_unix_ms": oldest_point_unix_ms,
+            "overdue": store.is_overdue,
+        })
+    });
     Ok(json!({
+        "store": store,
         "applied_offset": image.offset().0,
         "verdict": verdict.name(),
         "meaning": verdict.meaning(&cluster),

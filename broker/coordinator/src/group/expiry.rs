@@ -13,6 +13,8 @@ pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// How long a topic must have had no subscriber before its offsets expire. The only member that reads it may just be
 /// down for a while.
 const LEFT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long a restored offset waits for its topic.
+const AWAITED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Coordinator {
     pub(super) fn sweep(&mut self, image: &Image, now: Now) {
@@ -54,9 +56,11 @@ impl Group {
                     .is_none_or(|state| state.is_promoted() && is_older(state.since_ms, retention))
         };
         // The image holds this coordinator's election, and so every topic that an earlier one knew.
-        // A topic that is missing from it has been purged. Nobody can commit in a soft-deleted one, so its offsets wait.
-        let stale = self.offsets.iter().filter(|(id, one)| {
-            image.stored_topic(id.topic).is_none_or(|topic| is_in_service(topic) && has_expired(id, one))
+        // A topic that is missing from it has been purged, or is about to be restored from an object store. Nobody can
+        // commit in a soft-deleted one, so its offsets wait.
+        let stale = self.offsets.iter().filter(|(id, one)| match image.stored_topic(id.topic) {
+            Some(topic) => is_in_service(topic) && has_expired(id, one),
+            None => image.was_purged(id.topic) || is_older(one.unix_ms, AWAITED_FOR),
         });
         let mut tombstones: Vec<_> = stale.map(|(&id, _)| Record::Offset(id, None)).collect();
         if tombstones.len() == self.offsets.len() && unused_for(SWEEP_INTERVAL) {

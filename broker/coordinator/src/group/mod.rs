@@ -21,6 +21,7 @@
 //! is dropped first.
 
 mod admin;
+mod backup;
 mod consumer;
 mod description;
 mod expiry;

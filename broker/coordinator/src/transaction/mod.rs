@@ -19,6 +19,7 @@
 
 mod admin;
 mod calls;
+mod hold;
 pub mod limits;
 mod load;
 mod record;
@@ -40,6 +41,7 @@ use crate::runtime::{LogState, StateMachine, Write};
 
 pub use admin::{Description, State};
 pub use calls::{End, Init, busy};
+pub use hold::HoldId;
 pub use load::Loader;
 
 pub use crate::group::partition_for;
@@ -109,6 +111,7 @@ pub struct Coordinator {
     deadlines: BTreeSet<(Duration, Arc<str>)>,
     next_sweep: Duration,
     writes: TransactionWrites,
+    hold: hold::Hold,
     effects: Vec<Effect>,
 }
 
@@ -150,10 +153,16 @@ impl StateMachine for Coordinator {
 
     fn next_deadline(&self) -> Option<Duration> {
         let sweep = (!self.by_id.is_empty()).then_some(self.next_sweep);
-        [self.deadlines.first().map(|(at, _)| *at), sweep, self.writes.retry_at()].into_iter().flatten().min()
+        [self.deadlines.first().map(|(at, _)| *at), sweep, self.writes.retry_at(), self.hold.until]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn tick(&mut self, image: &Image, now: Now) {
+        if self.hold.until.is_some_and(|until| until <= now.uptime) {
+            self.hold.end(&mut self.effects);
+        }
         while let Some((_, name)) = self.deadlines.first().filter(|(at, _)| *at <= now.uptime).cloned() {
             tracing::info!("the transaction of {name:?} has timed out, and is aborted");
             let writer = self.by_id[&name].writer;
@@ -195,6 +204,7 @@ impl Coordinator {
             return;
         };
         if *verdict == marked {
+            self.hold.on_marked(name);
             self.effects.extend(waiting.iter().map(|ticket| Effect::Done(*ticket, Ok(()))));
             let committed = Some(marked.marker.commits);
             self.change(&name.clone(), now, |metadata| metadata.phase = Phase::Idle { committed });

@@ -264,3 +264,27 @@ fn the_cluster_sets_the_longest_timeout_and_how_long_an_id_is_kept() {
     rig.run();
     assert_eq!(rig.state(), None);
 }
+
+#[test]
+fn a_hold_keeps_new_markers_back_and_waits_for_those_under_way() {
+    let (mut rig, time) = (Rig::new(), Duration::from_secs(2));
+    let writer = rig.begin();
+    let writer = rig.end(writer, true, true).unwrap();
+    assert!(!rig.core.hold_markers((1, 1), time, rig.now));
+    rig.deliver();
+    assert!(rig.core.hold_markers((1, 1), time, rig.now));
+
+    rig.enlist(writer, true).unwrap();
+    let writer = rig.end(writer, true, true).unwrap();
+    assert!(rig.marks.is_empty() && rig.core.release_markers((1, 1)));
+    rig.run();
+    rig.deliver();
+
+    // A hold that nobody releases runs out, and says so.
+    assert!(rig.core.hold_markers((1, 2), time, rig.now));
+    rig.enlist(writer, true).unwrap();
+    rig.end(writer, true, true).unwrap();
+    rig.now = rig.now + time;
+    rig.run();
+    assert!(rig.deliver().marker.commits && !rig.core.release_markers((1, 2)));
+}

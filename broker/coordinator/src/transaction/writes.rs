@@ -72,7 +72,7 @@ impl TransactionWrites {
 impl Coordinator {
     pub(super) fn after(&mut self, record: u64, effect: Effect) {
         if record <= self.writes.committed {
-            return self.effects.push(effect);
+            return self.hold.pass(effect, &mut self.effects);
         }
         self.writes.waits += 1;
         self.writes.waiting.insert((record, self.writes.waits), effect);
@@ -88,6 +88,6 @@ impl Coordinator {
             writes.committed += 1;
         }
         let due = writes.waiting.extract_if(..(writes.committed + 1, 0), |_, _| true);
-        self.effects.extend(due.map(|(_, effect)| effect));
+        due.for_each(|(_, effect)| self.hold.pass(effect, &mut self.effects));
     }
 }

@@ -38,6 +38,7 @@ impl Rig {
                 partitions: Default::default(),
                 deleted: None,
                 mirrored: None,
+                imported: None,
             },
             state: Mirrored::new(MirrorId::from_u128(3), Some(source_id), Phase::Copying),
             source_id,

@@ -47,6 +47,9 @@ impl LeaderStreams {
         self.parked.remove(&(id, stream_id));
         let (from, epoch) = (stream_id.follower, LeaderEpoch(follow.leader_epoch));
         let leader = led.get_mut(id).filter(|leader| leader.epoch == epoch);
+        // An empty replica copies only what the object store lacks.
+        let shortcut = (leader.as_ref().filter(|_| follow.has_store && follow.last_epoch.is_none()))
+            .and_then(|leader| host.shortcut(id, &leader.settings, Offset(follow.end)));
         let Some(follower) = leader.and_then(|leader| leader.follower_mut(from)) else {
             // A follower that is behind follows again when it reads the change.
             let is_behind = host.image.was_purged(id.topic)
@@ -81,11 +84,11 @@ impl LeaderStreams {
         let may_miss_a_marker = follow.has_open_transaction
             && !(follower.copies_this_log || holds_all_committed)
             && link.next < log.tombstones_removed_until();
-        let starts_afresh = may_miss_a_marker || link.has_missed_records(log);
+        let starts_afresh = may_miss_a_marker || link.has_missed_records(log) || shortcut.is_some();
         if let Some(ending) =
             compare_logs(&follow, log).or_else(|| starts_afresh.then(|| restart(log, false)))
         {
-            stream.end_follow(id, follow.token, log, ending);
+            stream.end_follow(id, follow.token, log, ending, shortcut);
             host.effects.push(Effect::LeaderStreamReady(stream_id));
             return false;
         }

@@ -106,7 +106,7 @@ impl LeaderStreams {
         if let Some(link) = follower.link
             && let Some(stream) = self.streams.get_mut(&link.stream)
         {
-            stream.end_follow(id, link.token, host.logs.get(id), Ending::Dropped(true));
+            stream.end_follow(id, link.token, host.logs.get(id), Ending::Dropped(true), None);
             host.effects.push(Effect::LeaderStreamReady(stream.id));
         }
     }

@@ -174,7 +174,7 @@ impl LeaderStreams {
                 continue;
             };
             if link.has_missed_records(log) {
-                stream.end_follow(partition, link.token, log, restart(log, false));
+                stream.end_follow(partition, link.token, log, restart(log, false), None);
                 follower.reset();
             } else if link.next == log.end() {
                 stream.send(partition, link, log, marks, Vec::new());

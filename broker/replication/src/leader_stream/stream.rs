@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::update::Ending;
 use raftline_proto::internal::{Restart, Update};
-use raftline_proto::{BrokerEpoch, PartitionId};
+use raftline_proto::{BrokerEpoch, Offset, PartitionId};
 use raftline_storage::Log;
 
 use crate::common::TopicBytes;
@@ -85,8 +85,20 @@ impl LeaderStream {
         }
     }
 
-    pub fn end_follow(&mut self, id: PartitionId, token: u64, log: &Log, ending: Ending) {
-        let update = Update { ending: Some(ending), log_start: log.start().0, ..self.blank(id, token) };
+    /// A follower that is to start afresh does so at `from`, or else at the log's local start.
+    pub fn end_follow(
+        &mut self,
+        id: PartitionId,
+        token: u64,
+        log: &Log,
+        mut ending: Ending,
+        from: Option<Offset>,
+    ) {
+        let from = from.unwrap_or(log.local_start());
+        if let Ending::Restart(restart) = &mut ending {
+            restart.evicted_from = Some(log.start().0).filter(|start| *start < from.0);
+        }
+        let update = Update { ending: Some(ending), log_start: from.0, ..self.blank(id, token) };
         self.outbox.push_back(update);
     }
 
@@ -103,11 +115,11 @@ impl Link {
     /// Whether the log no longer has all that the follower needs next: records, or a tombstone for
     /// a record that the follower holds.
     pub(super) fn has_missed_records(&self, log: &Log) -> bool {
-        self.next < log.start()
+        self.next < log.local_start()
             || self.next.max(self.tombstones_removed_until) < log.tombstones_removed_until()
     }
 }
 
 pub(super) fn restart(log: &Log, disowns: bool) -> Ending {
-    Ending::Restart(Restart { producers: log.producer_snapshot(), disowns })
+    Ending::Restart(Restart { producers: log.producer_snapshot(), disowns, evicted_from: None })
 }

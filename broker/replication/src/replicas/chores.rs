@@ -6,10 +6,10 @@ use raftline_metadata::Ailment;
 use raftline_proto::{Now, PartitionId};
 
 use super::Replicas;
-use crate::cleanup;
 use crate::common::PARTITIONS_PER_TURN;
 use crate::high_watermark::advance_high_watermark;
 use crate::leader_log::LeaderLog;
+use crate::{cleanup, tiers};
 
 #[derive(Default)]
 pub(super) struct Chores {
@@ -26,12 +26,14 @@ impl Replicas {
     pub fn tick(&mut self, now: Now) {
         self.schedule.on_tick(now);
         self.chores.is_storage_due = true;
-        if self.chores.to_clean == 0 && self.schedule.is_retention_due(now) {
+        let is_slow_tick = self.schedule.is_slow_tick_due(now);
+        let needs_room = is_slow_tick && self.host.archive.is_some() && self.host.logs.is_low();
+        if self.chores.to_clean == 0 && (self.schedule.is_retention_due(now) || needs_room) {
             self.chores.to_clean = usize::MAX;
         }
         self.queue_reviews();
         self.leader_streams.resume_throttled(&mut self.host, now);
-        if self.schedule.is_slow_tick_due(now) {
+        if is_slow_tick {
             self.refusals.expire(now);
             // With no work left, only this shows whether the disk is still slow.
             let ailment = self.host.image.broker(self.host.id).and_then(|me| me.ailment);
@@ -90,11 +92,13 @@ impl Replicas {
             let held_by_all = leader.marks(self.host.logs.get(id)).held_by_all;
             let mut led = LeaderLog { id, leader, host: &mut self.host, streams: &mut self.leader_streams };
             let has_deleted = self.expired.apply_retention(&mut led, now);
+            tiers::evict(&mut self.host, id, &leader.settings, now);
             cleanup::compact(&mut self.host, id, &leader.settings, held_by_all, now);
             if has_deleted {
                 self.led.unsettle(id);
             }
         } else if let Some(following) = self.follower_streams.get(id) {
+            tiers::evict(&mut self.host, id, &following.settings, now);
             cleanup::compact(&mut self.host, id, &following.settings, following.held_by_all, now);
         }
     }

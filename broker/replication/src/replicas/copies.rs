@@ -31,8 +31,8 @@ impl Replicas {
         })
     }
 
-    /// `None` unless this broker leads the partition.
+    /// `None` unless this broker leads the partition, and has all its records.
     pub fn copy_state(&self, id: PartitionId) -> Option<CopyState> {
-        Some(mirror::state(id, self.led.get(id)?, self.logs().get(id)))
+        Some(mirror::state(id, self.led.get(id).filter(|leader| !leader.is_refilling)?, self.logs().get(id)))
     }
 }

@@ -1,5 +1,6 @@
 //! [`Replicas`] holds the parts of one shard, and routes to them what comes from the disk, the clock and other brokers.
 
+mod archive;
 mod chores;
 mod copies;
 mod requests;
@@ -39,6 +40,8 @@ pub struct Replicas {
     inactive: BTreeMap<PartitionId, Inactive>,
     /// The partitions that this broker should lead, but whose logs are damaged, with no other replica in sync.
     damaged_leaders: BTreeSet<PartitionId>,
+    /// The led partitions that are being refilled from the object store, and some that no longer are.
+    refilling: BTreeSet<PartitionId>,
     refusals: Refusals,
     proposals: Proposals,
     expired: Expired,
@@ -61,6 +64,7 @@ impl Replicas {
                 id,
                 image: Image::default(),
                 logs,
+                archive: None,
                 effects: Vec::new(),
                 common: common.clone(),
                 waiting: 0,
@@ -71,6 +75,7 @@ impl Replicas {
             follower_streams: FollowerStreams::default(),
             inactive: BTreeMap::new(),
             damaged_leaders: BTreeSet::new(),
+            refilling: BTreeSet::new(),
             refusals: Refusals::default(),
             proposals: Proposals::default(),
             expired: Expired::default(),

@@ -160,7 +160,14 @@ impl Replicas {
     /// Where a partition that this broker leads starts and ends, and its size.
     pub fn usage(&self, id: PartitionId) -> Result<Usage, Error> {
         let (end, log) = (self.reader().committed_end(id)?, self.logs().get(id));
-        Ok(Usage { start_offset: log.start().0, end_offset: end.0, bytes: log.size() })
+        let stored = |range| self.host.manifest(id).map_or(0, |manifest| manifest.bytes_in(range));
+        Ok(Usage {
+            start_offset: log.start().0,
+            end_offset: end.0,
+            bytes: log.size(),
+            stored_bytes: self.host.archive.as_ref().map(|_| stored(log.start()..end)),
+            evicted_bytes: stored(log.start()..log.local_start()),
+        })
     }
 
     /// Asks the followers to confirm that this broker still leads.
@@ -183,7 +190,7 @@ impl Replicas {
         now: Now,
     ) {
         if self.led.get(id).is_some() {
-            cleanup::preview_deletion(self.logs().get(id), &topic.settings, new, sum, now);
+            cleanup::preview_deletion(&self.host, id, &topic.settings, new, sum, now);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::effect::Effect;
 use crate::follower::Following;
 use crate::leader::Leader;
 use crate::log_summary::Event;
-use crate::mirror;
+use crate::{mirror, refill, tiers};
 
 enum Role {
     Leader(Box<Leader>),
@@ -190,6 +190,10 @@ impl Replicas {
             Some(Role::Inactive(inactive)) => inactive.credited_in,
             None => None,
         };
+        tiers::repair(&mut self.host, id, &settings);
+        if partition.replicas.len() == 1 && partition.leader == Some(self.host.id) && was_damaged {
+            refill::cut_damage(&mut self.host, id, partition.leader_epoch);
+        }
         if partition.replicas.len() == 1
             && let Some(gap) = self.host.logs.accept_gap(id)
         {
@@ -232,7 +236,16 @@ impl Replicas {
             None => Role::Inactive(Inactive { settings, is_damaged: false, credited_in: None }),
             Some(leader) if leader == self.host.id => {
                 mirror::rewind(&mut self.host, id);
-                Role::Leader(Box::new(Leader::new(partition, settings, self.host.logs.get(id), now)))
+                tiers::settle_start(&mut self.host, id);
+                // After a repair the leadership goes on in its epoch, whose batches the store may have.
+                let epoch = if was_damaged { partition.leader_epoch.next() } else { partition.leader_epoch };
+                let is_refilling = refill::prepare(&mut self.host, id, epoch, &settings);
+                self.refilling.extend(is_refilling.then_some(id));
+                let import = self.host.image.stored_topic(id.topic).and_then(|topic| topic.import(id.index));
+                let mut leader = Box::new(Leader::new(partition, settings, self.host.logs.get(id), now));
+                leader.is_refilling = is_refilling;
+                leader.imported_until = import.map(|import| import.own_start()).unwrap_or_default();
+                Role::Leader(leader)
             }
             Some(leader) => {
                 self.follower_streams.start(&mut self.host, id, leader);

@@ -1,4 +1,5 @@
 {{- $secured := include "raftline.secured" . }}
+{{- $store := default dict .Values.objectStore }}
 {{- range $role, $port := dict "controller" 9192 "broker" 9092 }}
 {{- $values := index $.Values $role }}
 {{- $name := printf "%s-%s" (include "raftline.name" $) $role }}
@@ -55,6 +56,9 @@ spec:
       # A service called raftline would otherwise set RAFTLINE_PORT and the like.
       enableServiceLinks: false
       automountServiceAccountToken: false
+      {{- with $store.serviceAccount }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       # A node hands over what it leads, and exits within 10 s.
       terminationGracePeriodSeconds: 30
       securityContext:
@@ -139,9 +143,19 @@ spec:
             {{- if $mirrorSecret }}
             - {name: RAFTLINE_MIRROR_CONFIG_DIR, value: /etc/raftline/mirror}
             {{- end }}
+            {{- with $store.url }}
+            - {name: RAFTLINE_OBJECT_STORE, value: {{ quote . }}}
+            {{- end }}
+            {{- if $store.instanceCredentials }}
+            - {name: RAFTLINE_OBJECT_STORE_INSTANCE_CREDENTIALS, value: "true"}
+            {{- end }}
             # For `kubectl exec POD -- raftline ...`. With TLS, it must be a name in the certificate.
             - name: RAFTLINE_BOOTSTRAP
               value: {{ if $secured }}{{ $address }}{{ else }}127.0.0.1:{{ $port }}{{ end }}
+          {{- with $store.credentialsSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           ports:
             - {name: raftline, containerPort: {{ $port }}}
           # A node answers nothing until it has recovered its logs, for which it gets 30 minutes.

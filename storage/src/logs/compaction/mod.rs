@@ -14,7 +14,7 @@ mod keys;
 mod pass;
 mod sort;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -23,6 +23,7 @@ use raftline_proto::{Now, Offset, PartitionId};
 
 use self::pass::Input;
 pub(super) use self::pass::{Pass, Passed};
+use super::aborted::Filing;
 use super::capture::live_writes;
 use super::disk::{Fate, Garbage};
 use super::options::{Options, after};
@@ -30,6 +31,9 @@ use super::read::Extent;
 use super::state::compaction_progress::CompactionProgress;
 use super::state::{Damage, Log, Segment};
 use super::table::Table;
+
+/// A log with this many aborted transactions in memory is compacted whatever its dirty ratio.
+const MANY_ABORTED: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Compaction {
@@ -72,6 +76,8 @@ impl Compaction {
 pub(super) struct Queue {
     order: VecDeque<PartitionId>,
     requests: BTreeMap<PartitionId, (Compaction, Now)>,
+    /// These wait for a [`Filing`], which must not run beside a pass either.
+    filings: BTreeSet<PartitionId>,
     removals: BTreeMap<PartitionId, Offset>,
     stopped: Arc<AtomicBool>,
 }
@@ -82,6 +88,11 @@ impl Log {
     /// leader's. It must then start afresh, and [inherit](crate::LogShard::inherit_tombstones_removed_until) the value.
     pub fn tombstones_removed_until(&self) -> Offset {
         Offset(self.compaction.as_ref().map_or(0, |progress| progress.tombstones_removed_until))
+    }
+
+    /// Below this offset no key occurs twice.
+    pub fn compacted_until(&self) -> Offset {
+        self.compaction.as_ref().map_or(Offset(0), |progress| progress.clean_until())
     }
 
     pub(crate) fn note_tombstones_removed(&mut self, until: Offset) {
@@ -104,7 +115,7 @@ impl Log {
         let dirty = &ready[ready.partition_point(|segment| segment.end <= progress.clean_until())..];
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
         let is_worth_it = dirty.first().is_some_and(|oldest| {
-            let is_overdue = policy.is_overdue(oldest, now);
+            let is_overdue = policy.is_overdue(oldest, now) || self.aborted().len() >= MANY_ABORTED;
             is_overdue || progress.is_unfinished || bytes(dirty) >= policy.min_dirty_ratio * bytes(ready)
         });
         let removable_until = policy.tombstone_horizon(progress, now).min(ready_until);
@@ -115,7 +126,7 @@ impl Log {
 
 impl Queue {
     pub fn is_due(&self) -> bool {
-        !self.order.is_empty() && !self.stopped.load(Ordering::Relaxed)
+        self.order.len() + self.filings.len() > 0 && !self.stopped.load(Ordering::Relaxed)
     }
 
     /// Queues a pass over the log if one is due.
@@ -124,6 +135,14 @@ impl Queue {
         {
             self.order.push_back(id);
         }
+    }
+
+    pub fn request_filing(&mut self, id: PartitionId) {
+        self.filings.insert(id);
+    }
+
+    pub fn take_filing(&mut self, table: &Table) -> Option<Filing> {
+        std::iter::from_fn(|| self.filings.pop_first()).find_map(|id| Filing::plan(id, table.get(id)?))
     }
 
     pub fn take_removal(&mut self, id: PartitionId) -> Option<Offset> {

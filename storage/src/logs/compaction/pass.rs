@@ -107,8 +107,12 @@ impl From<Error> for Stop {
 impl Pass {
     pub fn run(mut self, disk: &Disk) -> Result<Passed, Error> {
         disk.write(&std::mem::take(&mut self.writes))?;
+        // The log has files of aborted transactions if it was not always compacted.
+        let all = Offset(0)..Offset(u64::MAX);
+        let loaded =
+            self.inputs.iter().try_for_each(|it| it.extent.add_aborted(disk, all.clone(), &mut self.aborted));
         let mut run = Run { pass: &self, disk, created: Vec::new() };
-        let result = match run.rewrite() {
+        let result = match loaded.map_err(Stop::from).and_then(|()| run.rewrite()) {
             Ok(rewritten) => Ok(rewritten),
             Err(Stop::Write(error)) => return Err(error),
             Err(Stop::Read(ReadError::Damaged(what))) => Err(Some(what)),

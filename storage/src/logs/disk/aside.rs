@@ -99,7 +99,7 @@ impl Disk {
     pub fn dispose(&self, garbage: &[Garbage]) -> Result<(), Error> {
         let mut used = BTreeSet::new();
         for Garbage { file, fate } in garbage {
-            for kind in [FileKind::Index, FileKind::Log] {
+            for kind in [FileKind::Aborted, FileKind::Index, FileKind::Log] {
                 let path = self.path(file, kind);
                 if *fate != Fate::Removed && kind == FileKind::Log {
                     used.insert(self.move_aside(&path, &file.name(kind), *fate)?);

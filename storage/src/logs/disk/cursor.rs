@@ -35,7 +35,7 @@ impl<'a> Cursor<'a> {
         let handle = match disk.open(file, FileKind::Log, Mode::Write) {
             Ok(handle) => handle,
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                return Err(ReadError::Damaged(disk.missing(file)));
+                return Err(ReadError::Damaged(Damage { at: Some(place.from), ..disk.missing(file) }));
             }
             Err(cause) => Err(cause).context("open", &disk.path(file, FileKind::Log))?,
         };
@@ -90,7 +90,7 @@ impl<'a> Cursor<'a> {
     pub fn damaged(&self, what: impl std::fmt::Display) -> ReadError {
         let path = self.disk.path(self.file, FileKind::Log);
         let what = format!("{path:?} is damaged near byte {}: {what}", self.place.position);
-        ReadError::Damaged(Damage::new(self.file.base, what))
+        ReadError::Damaged(Damage { at: Some(self.place.from), ..Damage::new(self.file.base, what) })
     }
 
     fn gap_len(&self) -> usize {

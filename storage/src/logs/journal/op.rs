@@ -49,6 +49,12 @@ pub enum Change {
     Remove(Fate),
     /// Takes out the batches from this offset on, and sets them aside. From version 2 on.
     Cut(Offset, Fate),
+    /// Raises the local start alone. This and the next two are from version 2 on.
+    Evict(Offset),
+    /// Follows a restart. The log continues here, and the records before are evicted ones.
+    Skip(Offset),
+    /// Sets the start, at or below the local start.
+    AdvanceEvicted(Offset),
 }
 
 /// What every op starts with.
@@ -85,6 +91,9 @@ impl Head {
             }
             Change::Remove(fate) => self.put(8, &[*fate as u64], out),
             Change::Cut(end, fate) => self.put(12, &[end.0, *fate as u64], out),
+            Change::Evict(start) => self.put(13, &[start.0], out),
+            Change::Skip(start) => self.put(14, &[start.0], out),
+            Change::AdvanceEvicted(start) => self.put(15, &[start.0], out),
         }
     }
 
@@ -128,6 +137,9 @@ impl Op {
             10 => Change::TombstonesRemoved(Offset(number()?)),
             11 => Change::ProducersForgotten,
             12 => Change::Cut(Offset(number()?), *FATES.get(number()? as usize)?),
+            13 => Change::Evict(Offset(number()?)),
+            14 => Change::Skip(Offset(number()?)),
+            15 => Change::AdvanceEvicted(Offset(number()?)),
             _ => return None,
         };
         Some(Op { sequence, partition, segment_size, change })

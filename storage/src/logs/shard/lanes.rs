@@ -89,6 +89,9 @@ impl LogShard {
                 self.is_capturing = !is_last;
                 Work::Capture { capture, is_last }
             }
+            Lane::Compaction if let Some(filing) = self.compactions.take_filing(table) => {
+                Work::Filing(filing.into())
+            }
             Lane::Compaction => Work::Compaction(
                 self.compactions.take_pass(table, options, |count| store.take_serials(count)).map(Box::new),
             ),
@@ -122,6 +125,10 @@ impl LogShard {
                 let Some((id, damage)) = changed else { return Vec::new() };
                 damage.into_iter().for_each(|damage| self.mark_damaged(id, damage));
                 return vec![id];
+            }
+            Outcome::Filed(filing) => {
+                filing.into_iter().for_each(|filing| filing.finish(&mut self.table));
+                self.report_with(false);
             }
             Outcome::Scrubbed(read) => {
                 let found = read.and_then(|read| self.scrub.on_read(read, &self.store.scrub_allowance));

@@ -1,5 +1,6 @@
 //! The logs of one shard, and the changes that its owner makes to them.
 
+mod eviction;
 mod lanes;
 mod outbox;
 
@@ -160,6 +161,7 @@ impl LogShard {
         // By the records' times, so that old records do not wait for newer ones to expire, and by the clock.
         let rolls = log.open_segment().is_none_or(|open| {
             open.size + len > config.segment_bytes
+                || open.aborts >= self.store.options.aborted_in_memory
                 || options::after(open.oldest_ms(), config.segment_age) < header.max_timestamp
                 || options::after(open.created_ms, config.segment_age) <= now.unix_ms
         });
@@ -172,6 +174,9 @@ impl LogShard {
             let file = SegmentFile::new(id, base, serial, false);
             self.record(id, Change::Roll { serial, base, created_ms }, |log| log.roll(file, created_ms));
             self.outbox.on_consumed(BLOCK_BYTES as u64);
+            if !config.compacts {
+                self.file_aborted(id);
+            }
         }
         if rolls || changes_epoch {
             self.record(id, Change::Epoch(header.leader_epoch), |_| ());
@@ -188,7 +193,7 @@ impl LogShard {
                 head.encode_append(&write.entry.batch, self.outbox.ops_for(head));
             }
             log.assert_invariants();
-            let (start, end, pipeline) = (log.start, log.end, log.pipeline());
+            let (start, end, pipeline) = (log.start(), log.end, log.pipeline());
             pipeline.push_write(write);
             pipeline.push_step(sequence, need, len, start, end);
             pipeline.unwritten.len() == 1
@@ -248,6 +253,8 @@ impl LogShard {
         if start > log.start {
             let removed = self.record(id, Change::AdvanceStart(start), |log| log.advance_start(start));
             self.table.discard(removed, Fate::Removed);
+        } else if start > log.start() {
+            self.settle_start(id, start);
         }
     }
 
@@ -326,6 +333,15 @@ impl LogShard {
         self.table.get(id).into_iter().for_each(|log| self.compactions.request(id, log, policy, now));
     }
 
+    /// Has the log's aborted transactions moved from memory to files, if it has many.
+    pub fn file_aborted(&mut self, id: PartitionId) {
+        if self.store.published.is_version_2.load(Relaxed)
+            && self.get(id).aborted().len() >= self.store.options.aborted_in_memory
+        {
+            self.compactions.request_filing(id);
+        }
+    }
+
     /// Takes over a leader's [`Log::tombstones_removed_until`]. It is durable before any later batch.
     pub fn inherit_tombstones_removed_until(&mut self, id: PartitionId, until: Offset) {
         if until > self.get(id).tombstones_removed_until() {
@@ -369,7 +385,7 @@ impl LogShard {
         let sequence = self.journal_change(id, change);
         self.table.change(id, |log| {
             let result = apply(log);
-            let (start, end) = (log.start, log.end);
+            let (start, end) = (log.start(), log.end);
             log.pipeline().push_step(sequence, Need::Journal, 0, start, end);
             log.assert_invariants();
             result

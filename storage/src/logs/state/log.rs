@@ -18,7 +18,9 @@ use crate::logs::versioned;
 
 #[derive(Debug, Default)]
 pub struct Log {
+    /// The local start. The segments hold nothing that counts before it.
     pub(crate) start: Offset,
+    pub(crate) evicted: Option<Box<Evicted>>,
     pub(crate) end: Offset,
     pub(crate) durable_start: Offset,
     pub(crate) durable_end: Offset,
@@ -38,9 +40,34 @@ pub struct Log {
     pub(crate) pipeline: Option<Box<Pipeline>>,
 }
 
+/// The records before a log's local start that have not been deleted. Only the object store has them.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Evicted {
+    #[prost(uint64, tag = "1")]
+    pub start: u64,
+    /// A rebuild cannot tell evicted records from deleted ones, and has taken all for evicted.
+    #[prost(bool, tag = "2")]
+    pub is_guess: bool,
+}
+
 impl Log {
+    /// The first offset that has not been deleted.
     pub fn start(&self) -> Offset {
+        self.evicted.as_ref().map_or(self.start, |evicted| Offset(evicted.start))
+    }
+
+    /// The first offset that is on this disk.
+    pub fn local_start(&self) -> Offset {
         self.start
+    }
+
+    /// Whether the log may really start as late as its local start. [`LogShard::settle_start`](crate::LogShard) ends that.
+    pub fn start_is_guessed(&self) -> bool {
+        self.evicted.as_ref().is_some_and(|evicted| evicted.is_guess)
+    }
+
+    pub(crate) fn set_evicted(&mut self, start: Offset, is_guess: bool) {
+        self.evicted = (start < self.start).then(|| Box::new(Evicted { start: start.0, is_guess }));
     }
 
     /// A start that a crash cannot take back.
@@ -106,7 +133,8 @@ impl Log {
         self.producers.transactions.as_ref()?.open().get(&producer).copied()
     }
 
-    /// Take it together with a read: compaction forgets a transaction along with its records.
+    /// Take it together with a read: compaction forgets a transaction along with its records. It lacks those that are
+    /// in files, which [`DiskRead::run_with`](crate::DiskRead::run_with) adds.
     pub fn aborted(&self) -> Aborted {
         self.producers.transactions.as_ref().map(|all| all.aborted().clone()).unwrap_or_default()
     }
@@ -134,7 +162,7 @@ impl Log {
         self.producers.transactions.iter_mut().for_each(|all| all.forget_aborted_before(offset));
     }
 
-    /// Where the start belongs now. Only whole, committed segments go.
+    /// Where the local start belongs now. Only whole, committed segments go.
     pub fn retention_start(&self, retention: Retention, now: Now) -> Offset {
         let mut rest = self.size;
         let expired = self.segments.iter().take_while(|segment| {
@@ -144,6 +172,12 @@ impl Log {
                 && (too_old || retention.bytes.is_some_and(|limit| rest >= limit))
         });
         expired.last().map_or(self.start, |segment| segment.end.max(self.start))
+    }
+
+    /// The end of the last segment that ends by `offset` and takes no more batches, or else the local start.
+    pub fn sealed_until(&self, offset: Offset) -> Offset {
+        let sealed = self.segments.iter().take_while(|segment| segment.sealed && segment.end <= offset);
+        sealed.last().map_or(self.start, |segment| segment.end.max(self.start))
     }
 
     /// The size of the batches in `range`, if they are all in memory.
@@ -158,6 +192,17 @@ impl Log {
     /// The bytes of the segments that lie wholly below `offset`.
     pub fn size_before(&self, offset: Offset) -> u64 {
         self.segments.iter().take_while(|segment| segment.end <= offset).map(|segment| segment.size).sum()
+    }
+
+    /// About how many bytes the segments have in `range`. Within a segment it takes all records to be of one size.
+    pub fn estimate_bytes(&self, range: Range<Offset>) -> u64 {
+        let segments = &self.segments[self.segments.partition_point(|segment| segment.end <= range.start)..];
+        let share = |segment: &Segment| {
+            let inside = range.end.min(segment.end) - range.start.max(segment.file.base);
+            (u128::from(segment.size) * u128::from(inside))
+                .div_ceil((segment.end - segment.file.base).max(1).into())
+        };
+        segments.iter().take_while(|segment| segment.file.base < range.end).map(share).sum::<u128>() as u64
     }
 
     /// Judges a batch by what its producer has written from the offset `since` on.
@@ -193,7 +238,10 @@ impl Log {
     }
 
     pub(crate) fn mark_damaged(&mut self, damage: Damage) {
-        self.damage.get_or_insert(damage.into());
+        match &mut self.damage {
+            Some(first) => first.at = first.at.zip(damage.at).map(|(first, second)| first.max(second)),
+            None => self.damage = Some(damage.into()),
+        }
     }
 
     pub(crate) fn pipeline(&mut self) -> &mut Pipeline {
@@ -229,6 +277,7 @@ impl Log {
         self.epochs.record(header.leader_epoch, header.base_offset);
         self.producers.record(&batch, self.high_watermark, unix_ms);
         let segment = self.segments.last_mut().expect("a segment is opened before a batch is added");
+        segment.aborts += usize::from(batch.marker().is_some_and(|marker| !marker.commits));
         let entry = segment.add(batch, unix_ms);
         self.end = segment.end;
         self.size += entry.end_position() - entry.position;
@@ -253,6 +302,7 @@ impl Log {
         {
             *offset = end.min(*offset);
         }
+        self.set_evicted(self.start(), self.start_is_guessed());
         self.epochs.truncate(end);
         self.producers.truncate(end);
         self.compaction.iter_mut().for_each(|progress| progress.truncate(end));
@@ -289,12 +339,39 @@ impl Log {
 
     /// Returns the segments that leave the log.
     pub(crate) fn advance_start(&mut self, start: Offset) -> Vec<Segment> {
-        self.start = start;
+        (self.start, self.evicted) = (start, None);
         self.high_watermark = self.high_watermark.max(start);
         self.epochs.forget_before(start);
         self.forget_aborted_before(start);
         self.forget_tail_before(start);
         self.replace_segments(0..self.segments.partition_point(|segment| segment.end <= start), Vec::new())
+    }
+
+    /// Raises the local start alone, and returns the segments that leave the log.
+    pub(crate) fn evict(&mut self, local_start: Offset) -> Vec<Segment> {
+        let (start, is_guess) = (self.start(), self.start_is_guessed());
+        let removed = self.advance_start(local_start);
+        self.set_evicted(start, is_guess);
+        self.damage.take_if(|damage| damage.at.is_some_and(|at| at < local_start));
+        removed
+    }
+
+    /// For a log that has just been restarted.
+    pub(crate) fn skip_to(&mut self, local_start: Offset) {
+        self.end = local_start;
+        self.evict(local_start);
+    }
+
+    /// Where an eviction up to `limit` would rid the log of its damage.
+    pub fn end_of_damage(&self, limit: Offset) -> Option<Offset> {
+        let at = self.damage.as_ref()?.at.filter(|at| *at < limit && self.start < limit)?;
+        let ends = self.segments.iter().map(|segment| segment.end);
+        Some(ends.into_iter().find(|end| *end > at).map_or(limit, |end| end.min(limit)))
+    }
+
+    /// Whether the log is damaged only within its files, and still ends where it did.
+    pub fn has_only_rot(&self) -> bool {
+        self.damage.as_ref().is_some_and(|damage| damage.at.is_some())
     }
 
     pub(crate) fn forget_tail_before(&mut self, offset: Offset) {

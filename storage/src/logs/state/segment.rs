@@ -57,6 +57,7 @@ impl SegmentEntry {
 pub enum FileKind {
     Log,
     Index,
+    Aborted,
 }
 
 /// Names the files of a segment. They are not removed while a job or a read holds a reference.
@@ -105,6 +106,7 @@ impl SegmentFile {
         let extension = match kind {
             FileKind::Log => "log",
             FileKind::Index => "index",
+            FileKind::Aborted => "aborted",
         };
         format!("{}-{:020}-{}.{extension}", self.partition, self.base.0, self.serial)
     }
@@ -114,7 +116,11 @@ impl SegmentFile {
         let partition = PartitionId::new(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
         let file =
             Self::new(partition, Offset(parts.next()?.parse().ok()?), parts.next()?.parse().ok()?, true);
-        let kind = if parts.next()? == "log" { FileKind::Log } else { FileKind::Index };
+        let kind = match parts.next()? {
+            "log" => FileKind::Log,
+            "index" => FileKind::Index,
+            _ => FileKind::Aborted,
+        };
         (file.name(kind) == name).then_some((file, kind))
     }
 
@@ -144,6 +150,10 @@ pub struct Segment {
     pub sealed: bool,
     /// Its end was lowered, and the file may go on past it.
     pub truncated: bool,
+    /// A file lists the aborted transactions that have records in it, and the log may have forgotten them.
+    pub has_aborted_file: bool,
+    /// How many abort markers it has been given since the broker started.
+    pub aborts: usize,
     /// Has entries that no checkpoint has synced.
     pub dirty: bool,
 }
@@ -160,6 +170,8 @@ impl Segment {
             created_ms,
             sealed: false,
             truncated: false,
+            has_aborted_file: false,
+            aborts: 0,
             dirty: false,
         }
     }

@@ -4,6 +4,7 @@ use prost::{DecodeError, Message};
 use raftline_proto::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use super::compaction_progress::CompactionProgress;
+use super::log::Evicted;
 use super::stored_producers::StoredProducers;
 use super::{Damage, Epochs, Log, Producers, Segment, SegmentFile};
 
@@ -41,6 +42,11 @@ pub struct StoredLog {
     /// The producers that it does not list are as in the checkpoint before. From version 2 on.
     #[prost(bool, tag = "15")]
     omits_producers: bool,
+    /// From version 2 on.
+    #[prost(message, optional, boxed, tag = "16")]
+    evicted: Option<Box<Evicted>>,
+    #[prost(uint64, optional, tag = "17")]
+    damaged_at: Option<u64>,
 }
 
 #[derive(Clone, Message)]
@@ -66,6 +72,9 @@ struct StoredSegment {
     first_timestamp: Option<i64>,
     #[prost(int64, optional, tag = "10")]
     untimed_ms: Option<i64>,
+    /// From version 2 on.
+    #[prost(bool, tag = "11")]
+    has_aborted_file: bool,
 }
 
 #[derive(Clone, Message)]
@@ -94,9 +103,12 @@ impl StoredLog {
             created_ms: segment.created_ms,
             sealed: segment.sealed,
             truncated: segment.truncated,
+            has_aborted_file: segment.has_aborted_file,
         });
         StoredLog {
             start: log.start.0,
+            evicted: log.evicted.clone(),
+            damaged_at: log.damage.as_ref().and_then(|damage| Some(damage.at?.0)),
             end: log.end.0,
             high_watermark: log.high_watermark.0,
             segments: segments.collect(),
@@ -146,12 +158,14 @@ impl StoredLog {
             created_ms: segment.created_ms,
             sealed: segment.sealed,
             truncated: segment.truncated,
+            has_aborted_file: segment.has_aborted_file,
+            aborts: 0,
             dirty: false,
         });
         Ok(Log {
             start: Offset(self.start),
             end: Offset(self.end),
-            durable_start: Offset(self.start),
+            durable_start: Offset(self.evicted.as_ref().map_or(self.start, |evicted| evicted.start)),
             durable_end: Offset(self.end),
             high_watermark: Offset(self.high_watermark),
             segments: segments.collect(),
@@ -159,9 +173,15 @@ impl StoredLog {
             epochs: Epochs(self.epochs.iter().map(|e| (LeaderEpoch(e.epoch), Offset(e.start))).collect()),
             producers,
             damage: self.damage.map(|what| {
-                Box::new(Damage { what, from: Offset(self.damaged_from), is_gap: self.damage_is_gap })
+                Box::new(Damage {
+                    what,
+                    from: Offset(self.damaged_from),
+                    at: self.damaged_at.map(Offset),
+                    is_gap: self.damage_is_gap,
+                })
             }),
             compaction: self.compaction,
+            evicted: self.evicted,
             expiry_is_scheduled: false,
             changed_for: None,
             pipeline: None,

@@ -2,7 +2,7 @@
 //!
 //! All of it follows from the batches, so every replica has the same. A transaction that has ended is
 //! remembered until its marker is committed, so that a truncation can open it again. An aborted one is
-//! remembered for as long as any of its records are left.
+//! remembered for as long as any of its records are left, or until the segments with those have it in a file.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -44,11 +44,12 @@ impl Aborted {
     }
 
     /// Each with the offset of its marker.
-    fn iter(&self) -> impl Iterator<Item = (Offset, Transaction)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Offset, Transaction)> {
         self.0.iter().flatten().map(|((_, marker), transaction)| (*marker, *transaction))
     }
 
-    fn insert(&mut self, marker: Offset, transaction: Transaction) {
+    /// `marker` may be any offset from that of the transaction's last record up to its marker's.
+    pub fn insert(&mut self, marker: Offset, transaction: Transaction) {
         self.0.get_or_insert_default().insert((transaction.writer.id, marker), transaction);
     }
 
@@ -71,6 +72,11 @@ pub struct Outcomes {
 }
 
 impl Outcomes {
+    /// How many transactions have committed records, and no committed marker.
+    pub fn undecided_count(&self) -> usize {
+        self.undecided.values().filter(|first| **first < self.high_watermark).count()
+    }
+
     /// Whether the transactional record at `offset` is committed, once that is decided.
     pub fn commits(&self, producer: ProducerId, offset: Offset) -> Option<bool> {
         let undecided = self
