@@ -17,6 +17,7 @@ mod control;
 mod controller_link;
 mod coordinator;
 mod deleted;
+mod evicted;
 mod faults;
 pub mod fetch;
 mod follower_stream;

@@ -9,13 +9,14 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::Admin;
-use crate::archive::Archive;
+use crate::archive::{Archive, NodeHost};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::confirm::Confirmer;
 use crate::controller_link::ControllerLink;
 use crate::coordinator::{Coordinators, Groups, Markers, RemoteTransactions, Transactions};
 use crate::deleted::DeletedTopics;
+use crate::evicted::Evicted;
 use crate::faults::Faults;
 use crate::fetch::Reads;
 use crate::leader_stream::LeaderStreams;
@@ -50,7 +51,7 @@ pub struct Node {
     pub(crate) searches: Places,
     pub leader_streams: LeaderStreams,
     pub producer_ids: Arc<ProducerIds>,
-    pub groups: Groups,
+    pub groups: Arc<Groups>,
     pub transactions: Arc<Transactions>,
     pub remote_transactions: Arc<RemoteTransactions>,
     pub markers: Arc<Markers>,
@@ -82,54 +83,60 @@ impl Node {
         let (replicas, orders) = SharedReplicas::new(&config, logs, &clock, &metrics, &faults);
         let admin = Admin::new(&controller, &metadata);
         let confirmer = Confirmer::new(&replicas, &metadata, &controller);
-        let node = Arc::new_cyclic(|me| {
-            let archive = store.map(|store| Archive::new(store, me.clone(), &replicas, &metadata));
-            let evicted = archive.as_ref().map(|archive| archive.evicted.clone());
-            let reads = Arc::new(Reads::new(&replicas, &metadata, &confirmer, &metrics, &closing, evicted));
-            let producer_ids = Arc::new(ProducerIds::new(&metadata));
-            // Verification calls can wait on marker writes, so each kind has its own connections.
-            let peers = || Peers::new(&metadata, gate.dialer());
-            let markers = Arc::new(Markers::new(&replicas, &metadata, &metrics, peers()));
-            let coordinators =
-                Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, markers.clone());
-            let transactions = Arc::new(Transactions::new(coordinators, &metadata, &producer_ids));
-            let remote_transactions = Arc::new(RemoteTransactions::new(&transactions, &metadata, peers()));
-            let coordinators = Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, ());
-            Node {
-                groups: Groups::new(
-                    coordinators,
-                    &replicas,
-                    &metadata,
-                    &confirmer,
-                    &remote_transactions,
-                    &metrics,
-                ),
-                writes: Writes::new(&replicas, &metadata, &reads, &remote_transactions, &clock),
-                scanner: Scanner::new(&reads, &replicas, &metrics),
-                searches: Places::default(),
-                status: Status::new(&controller, &metadata),
-                partitions: Partitions::new(&replicas),
-                deleted: Arc::new(DeletedTopics::new(&replicas, &metadata, config.disk_reserve)),
-                leader_streams: LeaderStreams::new(&replicas, &metadata, &metrics),
-                faults,
-                config,
-                gate,
-                closing,
-                clock,
-                metrics,
-                metadata,
-                controller,
-                admin,
-                confirmer,
-                reads,
-                producer_ids,
-                transactions,
-                remote_transactions,
-                markers,
-                archive,
-                replicas,
-            }
-        });
-        Ok((node, orders))
+        let evicted = store.clone().map(|store| Arc::new(Evicted::new(store, &replicas, &metadata)));
+        let reads =
+            Arc::new(Reads::new(&replicas, &metadata, &confirmer, &metrics, &closing, evicted.clone()));
+        let producer_ids = Arc::new(ProducerIds::new(&metadata));
+        // Verification calls can wait on marker writes, so each kind has its own connections.
+        let peers = || Peers::new(&metadata, gate.dialer());
+        let markers = Arc::new(Markers::new(&replicas, &metadata, &metrics, peers()));
+        let coordinators = Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, markers.clone());
+        let transactions = Arc::new(Transactions::new(coordinators, &metadata, &producer_ids));
+        let remote_transactions = Arc::new(RemoteTransactions::new(&transactions, &metadata, peers()));
+        let coordinators = Coordinators::new(&replicas, &metadata, &reads, &admin, &clock, ());
+        let groups = Arc::new(Groups::new(
+            coordinators,
+            &replicas,
+            &metadata,
+            &confirmer,
+            &remote_transactions,
+            &metrics,
+        ));
+        let host = NodeHost {
+            metadata: metadata.clone(),
+            replicas: replicas.clone(),
+            reads: reads.clone(),
+            transactions: transactions.clone(),
+            groups: groups.clone(),
+            started: tokio::time::Instant::now(),
+        };
+        let node = Node {
+            groups,
+            writes: Writes::new(&replicas, &metadata, &reads, &remote_transactions, &clock),
+            scanner: Scanner::new(&reads, &replicas, &metrics),
+            searches: Places::default(),
+            status: Status::new(&controller, &metadata),
+            partitions: Partitions::new(&replicas),
+            deleted: Arc::new(DeletedTopics::new(&replicas, &metadata, config.disk_reserve)),
+            leader_streams: LeaderStreams::new(&replicas, &metadata, &metrics),
+            faults,
+            config,
+            gate,
+            closing,
+            clock,
+            metrics,
+            metadata,
+            controller,
+            admin,
+            confirmer,
+            reads,
+            producer_ids,
+            transactions,
+            remote_transactions,
+            markers,
+            archive: store.zip(evicted).map(|(store, evicted)| Archive::new(store, evicted, host)),
+            replicas,
+        };
+        Ok((Arc::new(node), orders))
     }
 }

@@ -83,6 +83,12 @@ impl ActiveController {
         self.ended.run_until_cancelled(work).await.unwrap_or_else(|| Err(self.node.redirect()))
     }
 
+    /// `None` without an object store.
+    pub fn store_status(&self) -> Option<v1::StoreStatus> {
+        let unix_ms = self.agreed_unix_ms().unwrap_or(self.clock.now().unix_ms);
+        Some(self.archiving.as_ref()?.status(self.publisher.image().settings().backup_interval(), unix_ms))
+    }
+
     /// Answers once the outcome is committed.
     pub async fn submit(&self, command: Command) -> Result<Reply, Error> {
         let (answer, reply) = oneshot::channel();

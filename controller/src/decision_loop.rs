@@ -33,7 +33,7 @@ pub async fn run(
         metrics.controller_elections.inc();
         let (active, received) = ActiveController::new(epoch, node, publisher, store);
         let _ends = active.ended.clone().drop_guard();
-        let archivist = AbortOnDropHandle::new(tokio::spawn(archive(active.clone())));
+        let archivist = AbortOnDropHandle::new(tokio::spawn(crate::archivist::run(active.clone())));
         let Err(end) = tokio::select! {
             ended = archivist => Ok(joined(ended).await),
             deposed = node.deposed(epoch) => Err(End::from(deposed)),
@@ -48,14 +48,6 @@ pub async fn run(
                 config.id
             );
         }
-    }
-}
-
-/// It has a task of its own, so that no decision waits while it encodes a large catalog.
-async fn archive(active: Arc<ActiveController>) -> std::convert::Infallible {
-    match &active.archiving {
-        Some(archiving) => archiving.run(&active).await,
-        None => std::future::pending().await,
     }
 }
 

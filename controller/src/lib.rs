@@ -11,6 +11,7 @@
 
 mod active;
 mod archiving;
+mod archivist;
 mod config;
 mod decision_loop;
 mod deletion;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use raftline_archive::Catalog;
 use raftline_metadata::{Image, Settings};
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
 use raftline_storage::{Durability, LogConfig, LogShard};
@@ -11,12 +12,22 @@ use super::common::Common;
 use super::effect::Effect;
 use super::log_summary::{Event, LogSummary};
 
+/// What a broker knows of its object store.
+#[derive(Clone)]
+pub struct Archive {
+    pub catalog: Arc<Catalog>,
+    /// The active controller has said that the catalog counts. One that was only found in the store may yet be dropped.
+    pub counts: bool,
+    /// Less than this is not worth leaving to the store.
+    pub least_bytes: u64,
+}
+
 pub(super) struct Host {
     pub id: BrokerId,
     pub image: Image,
     pub logs: LogShard,
     /// `None` without an object store, and until it has been read.
-    pub archive: Option<crate::tiers::Archive>,
+    pub archive: Option<Archive>,
     pub effects: Vec<Effect>,
     pub common: Arc<Common>,
     /// How many batches wait for their answers.

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use raftline_archive::{Catalog, Manifest, Standing};
+use raftline_archive::{Manifest, Standing};
 use raftline_metadata::Settings;
 use raftline_proto::{Now, Offset, PartitionId};
 use raftline_storage::{Log, Retention};
@@ -12,16 +12,6 @@ use raftline_storage::{Log, Retention};
 use super::host::Host;
 use super::leader::Leader;
 use super::log_summary::Event;
-
-/// What a broker knows of its object store.
-#[derive(Clone)]
-pub struct Archive {
-    pub catalog: Arc<Catalog>,
-    /// The active controller has said that the catalog counts. One that was only found in the store may yet be dropped.
-    pub counts: bool,
-    /// Less than this is not worth leaving to the store.
-    pub least_bytes: u64,
-}
 
 impl Host {
     pub fn manifest(&self, id: PartitionId) -> Option<&Arc<Manifest>> {

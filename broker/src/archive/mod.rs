@@ -1,10 +1,8 @@
-//! The broker's shell around the archive: it answers the archivist, reads evicted records, and refills logs.
+//! The broker's shell around the archive: it answers the archivist, and refills logs.
 
-mod cache;
-mod evicted;
 mod host;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,18 +10,16 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use prost::Message;
 use raftline_archive::messages::{Request, Step};
-use raftline_archive::{Catalog, Catalogs, Limits, Uploader, read};
+use raftline_archive::{Limits, Uploader, read};
 use raftline_proto::{ClusterId, Error, ErrorCode};
 use raftline_replication::Leadership;
 use raftline_server::Scrape;
 use raftline_store::Client;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::evicted::Evicted;
-use self::host::NodeHost;
+pub(crate) use self::host::NodeHost;
+use crate::evicted::{self, Evicted};
 use crate::metadata::Metadata;
-use crate::node::Node;
 use crate::replicas::SharedReplicas;
 
 /// How long a broker that starts waits for the catalog, without which it could not tell that its logs lack records.
@@ -37,40 +33,22 @@ const UNASKED_FOR: Duration = Duration::from_secs(120);
 pub struct Archive {
     client: Arc<Client>,
     uploader: Arc<Uploader>,
-    pub(crate) evicted: Arc<Evicted>,
+    evicted: Arc<Evicted>,
     replicas: Arc<SharedReplicas>,
     metadata: Arc<Metadata>,
-    new_catalog: Arc<Notify>,
     last_asked: Mutex<Instant>,
 }
 
 impl Archive {
-    pub(crate) fn new(
-        client: Arc<Client>,
-        node: Weak<Node>,
-        replicas: &Arc<SharedReplicas>,
-        metadata: &Arc<Metadata>,
-    ) -> Arc<Archive> {
-        let (limits, new_catalog) = (Limits::default(), Arc::<Notify>::default());
-        let (shards, wake) = (replicas.clone(), new_catalog.clone());
-        let listener = move |catalog: &Arc<Catalog>, counts| {
-            let known = raftline_replication::Archive {
-                catalog: catalog.clone(),
-                counts,
-                least_bytes: limits.object_bytes,
-            };
-            shards.each(|replicas, _| replicas.on_catalog(known.clone()));
-            wake.notify_one();
-        };
-        let catalogs = Arc::new(Catalogs::new(client.clone(), Box::new(listener)));
-        let host = Arc::new(NodeHost { node, started: Instant::now() });
+    pub(crate) fn new(client: Arc<Client>, evicted: Arc<Evicted>, host: NodeHost) -> Arc<Archive> {
+        let (replicas, metadata) = (host.replicas.clone(), host.metadata.clone());
+        let uploader = Arc::new(Uploader::new(Arc::new(host), evicted.catalogs.clone(), Limits::default()));
         Arc::new(Archive {
-            evicted: Arc::new(Evicted::new(&catalogs, replicas, metadata)),
-            uploader: Arc::new(Uploader::new(host, catalogs, limits)),
             client,
-            replicas: replicas.clone(),
-            metadata: metadata.clone(),
-            new_catalog,
+            uploader,
+            evicted,
+            replicas,
+            metadata,
             last_asked: Mutex::new(Instant::now()),
         })
     }
@@ -141,7 +119,7 @@ impl Archive {
             }
             tokio::select! {
                 _ = images.changed() => {}
-                () = self.new_catalog.notified() => {}
+                () = self.evicted.new_catalog.notified() => {}
                 () = sleep(if wanted.is_empty() { 5 * RETRY_PAUSE } else { RETRY_PAUSE }) => {}
             }
         }

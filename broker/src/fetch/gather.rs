@@ -14,7 +14,7 @@ use raftline_storage::{Aborted, DiskRead, Read};
 use tokio::time::timeout;
 
 use super::{BLOCKS_AHEAD, CONFIRMATION_WAIT, Fetch, Found, Reads, Wanted};
-use crate::archive::Evicted;
+use crate::evicted::Evicted;
 use crate::metadata::permit;
 use crate::replicas::{PARTITIONS_PER_TURN, Watcher};
 

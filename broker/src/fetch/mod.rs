@@ -14,9 +14,9 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub use self::session::Session;
-use crate::archive::Evicted;
 use crate::blocking::blocking;
 use crate::confirm::{self, Confirmer};
+use crate::evicted::Evicted;
 use crate::metadata::Metadata;
 use crate::metrics::Metrics;
 use crate::replicas::SharedReplicas;

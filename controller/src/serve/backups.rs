@@ -35,9 +35,8 @@ impl Backups for Services {
         } else {
             MAX_PATIENCE.min(Duration::from_millis(timeout_ms))
         };
-        let archiving = archiving(&active)?;
-        active.during(archiving.back_up(patience)).await?;
-        Ok(Response::new(v1::BackUpResponse { store: Some(archiving.status(&active)) }))
+        active.during(archiving(&active)?.back_up(patience)).await?;
+        Ok(Response::new(v1::BackUpResponse { store: active.store_status() }))
     }
 
     async fn verify_backup(

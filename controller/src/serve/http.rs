@@ -194,7 +194,7 @@ fn report_cluster(scrape: &mut Scrape, active: &ActiveController) {
     ] {
         scrape.gauge(name, help, value);
     }
-    if let Some(store) = active.archiving.as_ref().map(|archiving| archiving.status(active)) {
+    if let Some(store) = active.store_status() {
         if let Some(age) = store.newest_point_age_ms {
             scrape.seconds(
                 "backup_age_seconds",

@@ -34,7 +34,7 @@ impl Operations for Services {
         active.confirm().await?;
         let image = active.publisher.image();
         let vitals = active.vitals(&image);
-        let mut store = active.archiving.as_ref().map(|archiving| archiving.status(&active));
+        let mut store = active.store_status();
         if let Some(store) = store
             .as_mut()
             .filter(|it| !it.problem.is_empty() && caller.rights().require_every_topic().is_err())

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use raftline_proto::PartitionId;
 
-use super::aborted::Filing;
 use super::capture::{Capture, Part};
 use super::checkpoint::CheckpointJob;
 use super::compaction::{Pass, Passed};
 use super::disk::Disk;
+use super::filing::Filing;
 use super::journal::files::Round;
 use super::read::DiskRead;
 use super::schedule::SyncJob;

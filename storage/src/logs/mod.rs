@@ -13,13 +13,14 @@
 //! A checkpoint syncs the segments and stores the state of the changed logs. Recovery loads the last
 //! one, replays the journal after it, and reads the batches that skipped the journal from the segments.
 
-mod aborted;
+mod aborted_file;
 mod capture;
 mod checkpoint;
 mod checkpointer;
 mod close;
 mod compaction;
 mod disk;
+mod filing;
 mod inspect;
 mod job;
 mod journal;

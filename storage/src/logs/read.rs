@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use raftline_proto::Offset;
 use raftline_proto::batch::{Batch, Header};
 
-use super::aborted;
+use super::aborted_file;
 use super::disk::{Cursor, Disk, Place, index};
 use super::read_error::ReadError;
 use super::state::{Aborted, Damage, Epochs, Log, Segment, SegmentFile, Write};
@@ -48,7 +48,7 @@ impl Extent {
         offsets: Range<Offset>,
         to: &mut Aborted,
     ) -> Result<(), ReadError> {
-        if self.has_aborted_file { aborted::load(disk, &self.file, offsets, to) } else { Ok(()) }
+        if self.has_aborted_file { aborted_file::load(disk, &self.file, offsets, to) } else { Ok(()) }
     }
 
     pub fn is_stale(&self) -> bool {

@@ -9,9 +9,10 @@ use raftline_storage::Read;
 
 use super::Replicas;
 use crate::effect::Effect;
+use crate::host::Archive;
 use crate::led::Leadership;
 use crate::refill::{self, Refill};
-use crate::tiers::{self, Archive};
+use crate::tiers;
 
 impl Replicas {
     /// Call [`work`](Self::work) afterwards.

@@ -23,9 +23,9 @@ use raftline_proto::{Now, Offset, PartitionId};
 
 use self::pass::Input;
 pub(super) use self::pass::{Pass, Passed};
-use super::aborted::Filing;
 use super::capture::live_writes;
 use super::disk::{Fate, Garbage};
+use super::filing::Filing;
 use super::options::{Options, after};
 use super::read::Extent;
 use super::state::compaction_progress::CompactionProgress;

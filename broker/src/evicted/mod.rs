@@ -1,5 +1,7 @@
 //! Reading the records that only the object store has.
 
+mod cache;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,12 +11,14 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use raftline_archive::read::{self, Walk};
-use raftline_archive::{Catalogs, Manifest, Nodes, Objects};
+use raftline_archive::{Catalog, Catalogs, Limits, Manifest, Nodes, Objects};
 use raftline_proto::batch::Batch;
 use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
 use raftline_storage::Aborted;
+use raftline_store::Client;
+use tokio::sync::Notify;
 
-use super::cache::{Cache, Cached};
+use self::cache::{Cache, Cached};
 use crate::metadata::Metadata;
 use crate::replicas::SharedReplicas;
 
@@ -29,6 +33,7 @@ type Refresh = Shared<BoxFuture<'static, Result<(), Error>>>;
 
 pub struct Evicted {
     pub(super) catalogs: Arc<Catalogs>,
+    pub(super) new_catalog: Arc<Notify>,
     pub(super) cache: Arc<Cache>,
     replicas: Arc<SharedReplicas>,
     metadata: Arc<Metadata>,
@@ -39,13 +44,31 @@ pub struct Evicted {
 
 impl Evicted {
     pub(super) fn new(
-        catalogs: &Arc<Catalogs>,
+        client: Arc<Client>,
         replicas: &Arc<SharedReplicas>,
         metadata: &Arc<Metadata>,
     ) -> Evicted {
+        let new_catalog = Arc::<Notify>::default();
+        let (shards, wake, least_bytes) =
+            (replicas.clone(), new_catalog.clone(), Limits::default().object_bytes);
+        let listener = move |catalog: &Arc<Catalog>, counts| {
+            let known = raftline_replication::Archive { catalog: catalog.clone(), counts, least_bytes };
+            shards.each(|replicas, _| replicas.on_catalog(known.clone()));
+            wake.notify_one();
+        };
+        let catalogs = Arc::new(Catalogs::new(client, Box::new(listener)));
         let (awaited, refresh, bad_object) = Default::default();
-        let (catalogs, replicas, metadata) = (catalogs.clone(), replicas.clone(), metadata.clone());
-        Evicted { catalogs, cache: Cache::new(), replicas, metadata, awaited, refresh, bad_object }
+        let (replicas, metadata) = (replicas.clone(), metadata.clone());
+        Evicted {
+            catalogs,
+            new_catalog,
+            cache: Cache::new(),
+            replicas,
+            metadata,
+            awaited,
+            refresh,
+            bad_object,
+        }
     }
 
     /// Some batches from the start of `offsets`. It also begins to load the next `ahead` blocks.

@@ -1,25 +1,17 @@
-//! The files that take a log's aborted transactions out of memory.
+//! Taking a log's aborted transactions out of memory.
 //!
-//! A sealed segment below the last stable offset may get a file that lists every aborted transaction with records in
-//! it. So a read needs one file, however long the transaction was. The file is synced before the log forgets anything,
-//! and the next checkpoint stores both changes at once.
+//! Each sealed segment below the last stable offset gets a [file](aborted_file) of them. The file is synced before the log
+//! forgets anything, and the next checkpoint stores both changes at once.
 
-use std::ops::Range;
+use raftline_proto::{Offset, PartitionId};
 
-use bytes::{Buf, BufMut};
-use raftline_proto::batch::Writer;
-use raftline_proto::{Offset, PartitionId, ProducerId};
-
-use super::ReadError;
+use super::aborted_file;
 use super::capture::live_writes;
 use super::disk::Disk;
 use super::read::Extent;
-use super::state::{Aborted, Damage, FileKind, Log, SegmentFile, Transaction, Write};
+use super::state::{Aborted, Log, Write};
 use super::table::Table;
-use crate::{Error, whole_file};
-
-const VERSION: u32 = 1;
-const ENTRY_BYTES: usize = 26;
+use crate::Error;
 
 /// The job that writes the files which one log lacks.
 #[derive(Debug)]
@@ -59,19 +51,15 @@ impl Filing {
     /// The log keeps its transactions in memory if this fails, so a failure does not stop the node.
     fn write_files(mut self, disk: &Disk) -> Option<Filing> {
         let mut files = vec![Vec::new(); self.extents.len()];
-        for (marker, Transaction { writer, first }) in self.aborted.iter() {
-            let from = self.extents.partition_point(|extent| extent.end <= first);
+        for (marker, transaction) in self.aborted.iter() {
+            let from = self.extents.partition_point(|extent| extent.end <= transaction.first);
             let until = self.extents.partition_point(|extent| extent.file.base < marker);
             for file in files.iter_mut().take(until).skip(from) {
-                file.put_i64_le(writer.id.0);
-                file.put_i16_le(writer.epoch);
-                file.put_u64_le(first.0);
-                file.put_u64_le(marker.0);
+                file.push((marker, transaction));
             }
         }
         for (extent, file) in self.extents.iter().zip(&files).filter(|(_, file)| !file.is_empty()) {
-            let path = disk.path(&extent.file, FileKind::Aborted);
-            whole_file::write(&*disk.fs, &path, VERSION, file)
+            aborted_file::write(disk, &extent.file, file)
                 .inspect_err(|error| tracing::warn!("aborted transactions stay in memory: {error}"))
                 .ok()?;
         }
@@ -98,28 +86,4 @@ impl Filing {
             log.forget_aborted_before(self.until);
         });
     }
-}
-
-/// Adds the transactions of a segment's file that may have records at `offsets`.
-pub fn load(
-    disk: &Disk,
-    file: &SegmentFile,
-    offsets: Range<Offset>,
-    into: &mut Aborted,
-) -> Result<(), ReadError> {
-    let path = disk.path(file, FileKind::Aborted);
-    let damaged = |what| ReadError::Damaged(Damage::new(file.base, what));
-    let entries = match whole_file::read(&*disk.fs, &path, VERSION) {
-        Ok(entries) => entries.ok_or_else(|| damaged(format!("{path:?} is missing")))?,
-        Err(error @ Error::Io { .. }) => return Err(error.into()),
-        Err(error) => return Err(damaged(error.to_string())),
-    };
-    for mut entry in entries.chunks_exact(ENTRY_BYTES) {
-        let writer = Writer { id: ProducerId(entry.get_i64_le()), epoch: entry.get_i16_le() };
-        let (first, marker) = (Offset(entry.get_u64_le()), Offset(entry.get_u64_le()));
-        if first < offsets.end && marker >= offsets.start {
-            into.insert(marker, Transaction { writer, first });
-        }
-    }
-    Ok(())
 }
