@@ -20,9 +20,10 @@ fn a_topic_is_created_grown_configured_and_deleted() {
     assert_eq!(topic["settings"]["retention.ms"], "172800000");
     assert_eq!(topic["settings"]["retention.bytes"], "-1");
     let drop_usage = |json: &mut Value| {
-        for field in ["bytes", "start_offset", "end_offset"] {
+        for field in ["bytes", "start_offset", "end_offset", "evicted_bytes"] {
             assert_eq!(json.as_object_mut().unwrap().remove(field), Some(json!(0)));
         }
+        assert_eq!(json.as_object_mut().unwrap().remove("stored_bytes"), Some(Value::Null));
     };
     drop_usage(&mut topic);
     topic["partitions"].as_array_mut().unwrap().iter_mut().for_each(drop_usage);

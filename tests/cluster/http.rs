@@ -172,9 +172,13 @@ fn the_metrics_and_the_console_show_how_far_a_group_has_changed_its_protocol() {
 
 #[test]
 fn the_manual_lists_every_metric_with_its_type_and_labels() {
-    let cluster = Cluster::plan(1, 1).with_broker_flags("--time-locks").secured().started();
+    let cluster = Cluster::plan(1, 1);
+    let store = format!("--object-store file://{}", cluster.sandbox.path("store").display());
+    let cluster = cluster.with_controller_flags(&store).with_broker_flags(&format!("--time-locks {store}"));
+    let cluster = cluster.secured().started();
     cluster.run("topic create t").ok();
     cluster.run_with("produce t", "hello\n").ok();
+    cluster.run("cluster backup").ok();
     cluster.run("group reset g --topic t --to start").ok();
     let source = cluster.plan_another(1, 1).started();
     source.run("topic create copied").ok();

@@ -14,7 +14,7 @@ fn sources_under(path: &Path) -> String {
 #[test]
 fn every_hazard_in_the_manual_names_tests_that_exist() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let folders = ["broker", "controller", "storage", "tests/cluster"];
+    let folders = ["archive", "broker", "cli", "controller", "storage", "tests/cluster"];
     let sources = folders.map(|folder| sources_under(&root.join(folder))).concat();
     let manual = fs::read_to_string(root.join("docs/testing.md")).unwrap();
     let lines = manual.split_once("## Known hazards").unwrap().1.lines();

@@ -80,7 +80,12 @@ impl Client {
             std::fs::create_dir_all(path)
                 .map_err(|error| failure(format!("cannot create {path:?}: {error}")))?;
         }
-        Client::with_meter(config, Meter::default())
+        let meter = Meter::default();
+        // A series that first appears with a value shows no increase, and so would raise no alert.
+        for kind in ["delete", "get", "list", "put"] {
+            drop(meter.failures.get_or_create(&[("request", kind)]));
+        }
+        Client::with_meter(config, meter)
     }
 
     fn with_meter(Config { location, asks_instance }: &Config, meter: Meter) -> Result<Arc<Client>, Error> {

@@ -140,7 +140,9 @@ impl Kind {
     /// The value with a unit. It parses back to the same.
     pub fn display(self, value: i64) -> String {
         match self {
-            Kind::Time { .. } | Kind::Size { .. } if value <= UNLIMITED => "unlimited".into(),
+            Kind::Time { .. } | Kind::Size { .. } if value == UNLIMITED => "unlimited".into(),
+            // Kafka's -2, for a local retention that is the same as the whole.
+            Kind::Time { .. } | Kind::Size { .. } if value < UNLIMITED => value.to_string(),
             Kind::List(_) if value == 0 => NO_CHOICE.into(),
             Kind::Time { .. } if value == i64::MAX => "unlimited".into(),
             Kind::Time { .. } => format_duration(Duration::from_millis(value as u64)),

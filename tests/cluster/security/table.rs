@@ -53,7 +53,7 @@ const ALTER_CLUSTER: Right = "alter --cluster";
 const SEE_CLUSTER_SETTINGS: Right = "describe-configs --cluster";
 const SET_CLUSTER_SETTINGS: Right = "alter-configs --cluster";
 
-/// A cluster of one controller and one broker cannot do these, and it has no mirror. Whoever has the right is told why.
+/// A cluster of one controller and one broker cannot do these, and it has no mirror or object store. Whoever has the right is told why.
 /// `mirror::secured` covers the rights that only a mirror with topics shows.
 pub const IMPOSSIBLE: &[(&str, &str)] = &[
     ("Operations/RemoveBroker", "999"),
@@ -61,6 +61,9 @@ pub const IMPOSSIBLE: &[(&str, &str)] = &[
     ("Quorum/RemoveController", "999"),
     ("Quorum/TransferLeadership", "999"),
     ("Operations/StartMoves", "999"),
+    ("Backups/BackUp", "no object store"),
+    ("Backups/VerifyBackup", "no object store"),
+    ("Backups/RestoreCluster", "no object store"),
     ("Mirrors/CheckSource", "closed the connection"),
     ("Mirrors/CreateMirror", "closed the connection"),
     ("Mirrors/AlterMirror", "does not exist"),
@@ -170,6 +173,9 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("Access/CreateAcls", "acls { user: 'someone' kind: RESOURCE_KIND_TOPIC name: 't' operation: OPERATION_READ }"), Rights(&[ALTER_CLUSTER])),
     (Grpc("Access/DeleteAcls", "filters { user: 'someone' }"), Rights(&[ALTER_CLUSTER])),
 
+    (Grpc("Backups/BackUp", ""), Rights(&[ALTER_CLUSTER])),
+    (Grpc("Backups/VerifyBackup", ""), Rights(&[ALTER_CLUSTER, "describe --topic *"])),
+    (Grpc("Backups/RestoreCluster", ""), Administrator),
     (Grpc("Mirrors/CheckSource", "spec { from: 'HERE' }"), Administrator),
     (Grpc("Mirrors/CreateMirror", "name: 'new' spec { from: 'HERE' }"), Administrator),
     (Grpc("Mirrors/AlterMirror", "name: 'none' paused: true"), Rights(&[ALTER_CLUSTER])),
@@ -205,6 +211,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("raftline.internal.v1.Raft/RequestVote", ""), Node),
     (Grpc("raftline.internal.v1.Raft/InstallSnapshot", ""), Node),
     (Grpc("raftline.internal.v1.Raft/TransferLeader", ""), Node),
+    (Grpc("raftline.internal.v1.Archiving/Ask", ""), Node),
     (Grpc("raftline.internal.v1.Replication/Replicate", ""), Node),
     (Grpc("raftline.internal.v1.Replication/GetLogEnds", ""), Node),
     (Grpc("raftline.internal.v1.Replication/PreviewDeletion", ""), Node),
