@@ -80,7 +80,12 @@ impl ClientFlags {
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        Client::connect_with(self.config()?).await.map_err(|error| match (error.kind(), error.help()) {
+        self.connect_from(None).await
+    }
+
+    pub async fn connect_from(&self, rack: Option<&str>) -> Result<Client> {
+        let config = rack.into_iter().fold(self.config()?.clone(), ClientConfig::rack);
+        Client::connect_with(&config).await.map_err(|error| match (error.kind(), error.help()) {
             (ErrorKind::Unauthenticated, _) | (_, Some(_)) => error.into(),
             _ => Failure::from(error)
                 .help("start a cluster with `raftline dev`, or pass --bootstrap HOST:PORT"),

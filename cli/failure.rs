@@ -81,7 +81,6 @@ impl From<raftline_storage::Error> for Failure {
     }
 }
 
-#[cfg(test)]
 impl Failure {
     pub fn message(&self) -> &str {
         match self {

@@ -14,6 +14,7 @@ mod encoding;
 mod failure;
 mod flags;
 mod group;
+mod kubernetes;
 mod log;
 mod metadata;
 mod mirror;
@@ -55,6 +56,8 @@ enum Command {
     Controller(server::controller::Args),
     /// Run a broker, one of the nodes that keep the records
     Broker(server::broker::Args),
+    /// Run a controller and a broker in one process, for a cluster of three machines
+    Combined(server::combined::Args),
     /// Create, inspect, change, delete and restore topics
     #[command(subcommand)]
     Topic(topic::Command),
@@ -100,6 +103,9 @@ enum Command {
     Bench(bench::Command),
     /// Exit with 0 if one node is ready, as a health check
     Probe(probe::Args),
+    /// What the Helm chart runs beside the nodes
+    #[command(subcommand)]
+    Kubernetes(kubernetes::Command),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Args),
 }
@@ -118,6 +124,7 @@ impl Command {
             Command::Dev(args) => server::dev::run(args, out).await,
             Command::Controller(args) => server::controller::run(args).await,
             Command::Broker(args) => server::broker::run(args).await,
+            Command::Combined(args) => server::combined::run(args).await,
             Command::Topic(command) => topic::run(command, out).await,
             Command::Produce(args) => produce::run(args, out).await,
             Command::Consume(args) => consume::run(args, out).await,
@@ -133,6 +140,7 @@ impl Command {
             Command::Profile(command) => access::profile::run(command, out).await,
             Command::Log(command) => log::run(command, out),
             Command::Bench(command) => bench::run(command, out).await,
+            Command::Kubernetes(command) => kubernetes::run(command, out).await,
             Command::Probe(args) => probe::run(args).await,
             Command::Completions(args) => {
                 completions::run(&args, config_file::complete(Command::command(), &[])?, out)

@@ -159,7 +159,7 @@ impl Catalog {
                 None => format!("{} holds the data of two clusters", store.url()),
             };
             let help = "give each cluster a prefix of its own; `raftline cluster restore --from URL` reads another's";
-            return Err(Error::new(ErrorCode::StoreFailed, message).with_help(help));
+            return Err(Error::new(ErrorCode::BadObject, message).with_help(help));
         }
         Ok(rounds.into_iter().max())
     }

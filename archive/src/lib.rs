@@ -11,6 +11,8 @@
 //! - A catalog counts once its archivist has confirmed, after storing it, that it is still the active controller. The
 //!   next archivist goes on from the newest catalog in the store, which is that one or descends from it. So a deposed
 //!   controller or leader can only make garbage, and the store needs no conditional writes.
+//! - A catalog is stored only beside the one before it, and the metadata marks each archivist's first. So a store that was
+//!   emptied or replaced is never taken for the one that has the records.
 //! - A replica evicts records from its disk only by a catalog that counts, and only if their transactions are decided.
 //! - An object is deleted only if its round is no later than the oldest catalog that is kept, and that catalog does not
 //!   name it. No later catalog can then, so garbage needs no grace period and no clock.
@@ -39,6 +41,6 @@ pub use catalog::{Catalog, Import};
 pub use limits::Limits;
 pub use manifest::{Entry, Manifest, Place};
 pub use objects::{Node, Nodes, Objects};
-pub use round::Round;
+pub use round::{CATALOGS, Round};
 pub use store::{Pending, Store};
 pub use uploader::{Catalogs, Host, Piece, Standing, Uploader};

@@ -77,6 +77,9 @@ pub struct Reply {
     /// The positions in the request of the groups whose offsets are stored.
     #[prost(uint32, repeated, tag = "6")]
     pub restored_groups: Vec<u32>,
+    /// An object that the broker has found missing or damaged.
+    #[prost(string, optional, tag = "7")]
+    pub bad_object: Option<String>,
 }
 
 /// A partition, in the leader epoch in which a broker spoke for it.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use raftline_proto::ClusterId;
 
-pub(crate) const CATALOGS: &str = "catalogs";
+pub const CATALOGS: &str = "catalogs";
 pub(crate) const DATA: &str = "data";
 /// Holds copies of another cluster's objects, under their old names.
 pub(crate) const IMPORTED: &str = "imported";
@@ -27,7 +27,7 @@ impl Round {
         u128::from_be_bytes(cluster.0) as u32
     }
 
-    pub(crate) fn catalog_name(self) -> String {
+    pub fn catalog_name(self) -> String {
         format!("{CATALOGS}/{self}")
     }
 

@@ -81,7 +81,7 @@ async fn copy(node: &Arc<Node>, slot: StreamSlot, address: &str) -> Result<std::
     for shard in slot.shards(node.config.shards) {
         node.replicas.read_shard(shard, |shard| shard.follower_streams.insert(leader, wake.clone()));
     }
-    let (sender, receiver) = FollowerSender::open(&mut &*node.replicas, slot);
+    let (sender, mut receiver) = FollowerSender::open(&mut &*node.replicas, slot);
     // The connection owns the outbound half, and may keep it after this function has given up.
     let ended = CancellationToken::new();
     let _end_on_return = ended.clone().drop_guard();
@@ -96,11 +96,12 @@ async fn copy(node: &Arc<Node>, slot: StreamSlot, address: &str) -> Result<std::
     let silent = |_| Error::new(ErrorCode::TimedOut, format!("no answer in {} s", SILENCE_LIMIT.as_secs()));
     let call = receive::replies(outbound, |outbound| client.replicate(outbound));
     let mut inbound = timeout(SILENCE_LIMIT, call).await.map_err(silent)??;
+    let distance = node.reads.distance_to(node.metadata.latest().rack_of(leader));
     loop {
         let message = timeout(SILENCE_LIMIT, inbound.message()).await.map_err(silent)??;
         let message = message.ok_or_else(|| Error::new(ErrorCode::Unavailable, "the stream ended"))?;
         let batches = message.updates.iter().flat_map(|update| &update.batches);
-        node.metrics.replicated_bytes.inc_by(batches.map(|batch| batch.len() as u64).sum());
+        node.metrics.on_replicated(batches.map(|batch| batch.len()).sum(), distance);
         let updates = message.updates.into_iter().map(VerifiedUpdate::new).collect::<Result<_, _>>()?;
         if receiver.receive(&mut &*node.replicas, updates)? {
             wake.woken.notify_one();

@@ -24,7 +24,10 @@ pub struct Metrics {
     pub topic_usage: Usage<TopicId>,
     pub searched_bytes: Counter,
     fetched_bytes: Counter,
-    pub replicated_bytes: Counter,
+    replicated_bytes: Counter,
+    rack_bytes: Family<[(&'static str, &'static str); 2], Counter>,
+    /// The series of `rack_bytes`: fetched and then replicated, within the rack and then across.
+    rack_series: [[Counter; 2]; 2],
     produced_records: Counter,
     produced_bytes: Counter,
     produce_errors: Family<[(&'static str, String); 1], Counter>,
@@ -34,6 +37,13 @@ pub struct Metrics {
     controller_heard: Mutex<Instant>,
     /// Newest first.
     traffic: Mutex<VecDeque<Traffic>>,
+}
+
+/// Between this broker and a consumer or a leader, if both have a rack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Distance {
+    SameRack,
+    OtherRack,
 }
 
 /// A batch that waits for its answer.
@@ -48,7 +58,12 @@ pub struct Arrival {
 
 impl Metrics {
     pub(crate) fn new(time_locks: bool) -> Metrics {
+        let rack_bytes = Family::default();
+        let series = |flow, rack| rack_bytes.get_or_create_owned(&[("flow", flow), ("rack", rack)]);
         let metrics = Metrics {
+            rack_series: ["fetch", "replication"]
+                .map(|flow| ["same", "other"].map(|rack| series(flow, rack))),
+            rack_bytes,
             requests: Arc::default(),
             serial_time: SerialTime::new(time_locks),
             topic_usage: Usage::default(),
@@ -94,9 +109,15 @@ impl Metrics {
         }
     }
 
-    pub fn on_fetched(&self, topic: TopicId, bytes: usize) {
+    pub fn on_fetched(&self, topic: TopicId, bytes: usize, distance: Option<Distance>) {
         self.fetched_bytes.inc_by(bytes as u64);
         self.topic_usage.add(&topic, Flow::Out, bytes as u64);
+        distance.map(|distance| self.rack_series[0][distance as usize].inc_by(bytes as u64));
+    }
+
+    pub fn on_replicated(&self, bytes: usize, distance: Option<Distance>) {
+        self.replicated_bytes.inc_by(bytes as u64);
+        distance.map(|distance| self.rack_series[1][distance as usize].inc_by(bytes as u64));
     }
 
     pub fn on_refused(&self, code: ErrorCode) {
@@ -145,6 +166,11 @@ impl Metrics {
         scrape.add("fetched_bytes", "Bytes of batches read, other than by followers", &self.fetched_bytes);
         scrape.add("searched_bytes", "Bytes of batches read for searches", &self.searched_bytes);
         scrape.add("replicated_bytes", "Bytes of batches copied from leaders", &self.replicated_bytes);
+        scrape.add(
+            "rack_bytes",
+            "Bytes of batches sent within this broker's rack, and between racks",
+            &self.rack_bytes,
+        );
         scrape.add("sync_duration_seconds", "Time to make writes durable", &self.sync_durations);
         let silence = self.controller_silence();
         scrape.seconds("broker_controller_silence_seconds", "Time since a heartbeat was answered", silence);

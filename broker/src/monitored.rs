@@ -31,12 +31,13 @@ impl Monitored for Api {
         }
     }
 
-    async fn in_sync(&self) -> Result<(), String> {
+    async fn in_sync(&self, has_caught_up: bool) -> Result<(), String> {
         let (id, image) = (self.node.config.id, self.node.metadata.image().map_err(|error| error.message)?);
         // Anybody may ask, so no topic is named where there are strangers.
         let names = !self.node.gate.authenticates();
         blocking(move || match &HostedReplicas::of(id, &image).behind[..] {
             [] => Ok(()),
+            _ if has_caught_up && is_last_resort(id, &image) => Ok(()),
             behind @ [first, ..] => {
                 let example =
                     if names { format!(", such as {}", image.partition_name(*first)) } else { String::new() };
@@ -117,6 +118,15 @@ impl Monitored for Api {
         })
         .await
     }
+}
+
+/// Under overload every broker may be behind somewhere. One then passes, so that a load balancer keeps a way in. The
+/// others fail, which is enough to hold up a rolling update.
+fn is_last_resort(broker: BrokerId, image: &Image) -> bool {
+    let healthy = Vec::from_iter(image.brokers().map(|it| it.id).filter(|id| image.is_healthy(*id)));
+    healthy.len() > 1
+        && healthy[0] == broker
+        && healthy[1..].iter().all(|other| !HostedReplicas::of(*other, image).behind.is_empty())
 }
 
 fn leads_any(broker: BrokerId, image: &Image) -> bool {

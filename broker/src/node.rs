@@ -84,8 +84,15 @@ impl Node {
         let admin = Admin::new(&controller, &metadata);
         let confirmer = Confirmer::new(&replicas, &metadata, &controller);
         let evicted = store.clone().map(|store| Arc::new(Evicted::new(store, &replicas, &metadata)));
-        let reads =
-            Arc::new(Reads::new(&replicas, &metadata, &confirmer, &metrics, &closing, evicted.clone()));
+        let reads = Arc::new(Reads::new(
+            &replicas,
+            &metadata,
+            &confirmer,
+            &metrics,
+            &closing,
+            evicted.clone(),
+            config.rack.clone(),
+        ));
         let producer_ids = Arc::new(ProducerIds::new(&metadata));
         // Verification calls can wait on marker writes, so each kind has its own connections.
         let peers = || Peers::new(&metadata, gate.dialer());

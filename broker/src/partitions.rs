@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::{Delta, Entry, Image};
-use raftline_proto::internal::{MeasuredLogs, PreviewDeletionResponse, TopicDeletion};
+use raftline_proto::internal::{
+    MeasuredLogs, PreviewDeletionResponse, TopicDeletion, WeighLogsResponse, WeighedLog, WeighedTopic,
+};
 use raftline_proto::v1::PartitionUsage;
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId, TopicId};
 use raftline_storage::{DiskUsage, Log, ProducerSummary, Transaction};
@@ -87,6 +89,29 @@ impl Partitions {
                 .collect(),
         });
         of_topic.collect()
+    }
+
+    /// For self-repair. It blocks.
+    pub fn weigh(&self, image: &Image) -> WeighLogsResponse {
+        let mut logs = Vec::new();
+        self.replicas.for_each(
+            image.hosted_by(self.replicas.id()),
+            |id| *id,
+            |shard, id, _| {
+                let (bytes, written_bytes) =
+                    (shard.replicas.logs().get(id).size(), shard.replicas.written_bytes(id));
+                if bytes > 0 || written_bytes > Some(0) {
+                    logs.push((id.topic, WeighedLog { partition: id.index, bytes, written_bytes }));
+                }
+            },
+        );
+        logs.sort_unstable_by_key(|(topic, _)| *topic);
+        let topics = logs.chunk_by(|a, b| a.0 == b.0).map(|run| WeighedTopic {
+            topic_id: run[0].0.to_bytes(),
+            logs: run.iter().map(|(_, log)| *log).collect(),
+        });
+        let DiskUsage { log_bytes, available_bytes, .. } = self.disk_usage();
+        WeighLogsResponse { log_bytes, available_bytes, topics: topics.collect() }
     }
 
     /// What the settings in `entry` would delete from the partitions that this broker leads. It blocks.

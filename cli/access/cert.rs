@@ -77,20 +77,31 @@ pub fn run(command: Command, out: &mut Output) -> Result {
     if let Some(path) = paths.iter().find(|path| !renew && path.exists()) {
         return Err(Failure::new(format!("{path:?} exists already")).help("pass --renew to replace it"));
     }
-    let mut wanted = params(&name, days)?;
+    let whose = if hosts.is_some() { "a node".into() } else { format!("user CN={name}") };
+    let is_first = !self::paths(&dir, AUTHORITY)[0].exists();
+    let until = issue(&dir, &name, days, hosts)?;
+    if is_first {
+        let [certificate, key] = self::paths(&dir, AUTHORITY).map(|path| path.display().to_string());
+        out.line(format!("made an authority: nodes and clients need {certificate}; keep {key} to yourself"))?;
+    }
+    let [certificate, key] = paths.each_ref().map(|path| path.display());
+    out.line(format!("wrote {certificate} and {key}, for {whose} until {until}"))
+}
+
+/// With `hosts` it is a node's. Returns the day on which it ends.
+pub fn issue(dir: &Path, name: &str, days: u16, hosts: Option<Vec<String>>) -> Result<String> {
+    let mut wanted = params(name, days)?;
     wanted.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     wanted.extended_key_usages = vec![ClientAuth];
     (wanted.is_ca, wanted.use_authority_key_identifier_extension) = (IsCa::ExplicitNoCa, true);
-    let whose = if hosts.is_some() { "a node".into() } else { format!("user CN={name}") };
     if let Some(hosts) = hosts {
         wanted.subject_alt_names =
             CertificateParams::new([vec![NODE_NAME.into()], hosts].concat())?.subject_alt_names;
         wanted.extended_key_usages.push(ServerAuth);
     }
     let key = KeyPair::generate()?;
-    write(&paths, &wanted.signed_by(&key, &authority(&dir, out)?)?, &key)?;
-    let [certificate, key] = paths.each_ref().map(|path| path.display());
-    out.line(format!("wrote {certificate} and {key}, for {whose} until {}", wanted.not_after.date()))
+    write(&paths(dir, name), &wanted.signed_by(&key, &authority(dir)?)?, &key)?;
+    Ok(wanted.not_after.date().to_string())
 }
 
 fn paths(dir: &Path, name: &str) -> [PathBuf; 2] {
@@ -109,7 +120,7 @@ fn params(name: &str, days: u16) -> Result<CertificateParams> {
     Ok(params)
 }
 
-fn authority(dir: &Path, out: &mut Output) -> Result<Issuer<'static, KeyPair>> {
+fn authority(dir: &Path) -> Result<Issuer<'static, KeyPair>> {
     let mut own = params(AUTHORITY_NAME, AUTHORITY_DAYS)?;
     own.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     own.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -117,8 +128,6 @@ fn authority(dir: &Path, out: &mut Output) -> Result<Issuer<'static, KeyPair>> {
     if !paths.iter().any(|path| path.exists()) {
         let key = KeyPair::generate()?;
         write(&paths, &own.self_signed(&key)?, &key)?;
-        let [certificate, key] = paths.each_ref().map(|path| path.display());
-        out.line(format!("made an authority: nodes and clients need {certificate}; keep {key} to yourself"))?;
     }
     let (certificate, key) = (Pem::read(&paths[0])?, Pem::read(&paths[1])?);
     if memchr::memmem::find(&certified_key(&certificate, &key)?.cert[0], AUTHORITY_NAME.as_bytes()).is_none()

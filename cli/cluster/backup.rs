@@ -26,6 +26,9 @@ pub struct BackupArgs {
     /// Make no recovery point. Read and check every object that the newest one needs
     #[arg(long)]
     verify: bool,
+    /// Give up a store that is lost, and the records that only it had. The cluster then takes the store that its nodes have, or none
+    #[arg(long, conflicts_with_all = ["verify", "timeout"])]
+    forget_store: bool,
     /// Give up after this long, and say what the recovery point was waiting for
     #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "10m", conflicts_with = "verify")]
     timeout: Duration,
@@ -73,11 +76,17 @@ where
 }
 
 pub async fn back_up(
-    BackupArgs { verify: verifies, timeout, client }: BackupArgs,
+    BackupArgs { verify: verifies, forget_store, timeout, client }: BackupArgs,
     out: &mut Output,
 ) -> Result {
     if verifies {
         return verify(&client, out).await;
+    } else if forget_store {
+        call(&client, |mut stub| async move { stub.forget_store(v1::ForgetStoreRequest {}).await }).await?;
+        return match client.json {
+            true => out.json(&json!({ "forgotten": true })),
+            false => out.line("the cluster no longer relies on the object store that it had"),
+        };
     }
     let request = v1::BackUpRequest { timeout_ms: (timeout.as_millis() as u64).max(1) };
     let store =
@@ -106,7 +115,7 @@ async fn verify(client: &ClientFlags, out: &mut Output) -> Result {
         true => Ok(()),
         false => {
             Err(Failure::new(format!("the recovery point of {} is not whole", local_time(point_unix_ms)))
-                .help("put those objects back, or give their records up with `raftline topic trim`"))
+                .help("put those objects back, or give their records up with `raftline topic trim`; then make a point, and verify again"))
         }
     }
 }
@@ -121,7 +130,9 @@ pub async fn restore(
     let request = &request;
     let done = call(&client, |mut stub| async move { stub.restore_cluster(request.clone()).await }).await?;
     if client.json {
-        return out.json(&restore_json(&done, dry_run));
+        out.json(&restore_json(&done, dry_run))?;
+        out.flush()?;
+        return require_whole(&done.missing_objects);
     }
     let (point, oldest) = (local_time(done.point_unix_ms), local_time(done.oldest_point_unix_ms));
     out.line(format!("recovery point of {point}; the oldest is of {oldest}"))?;
@@ -152,7 +163,7 @@ pub async fn restore(
     out.line(match dry_run {
         true => format!("would restore {}; nothing was changed", ids::list(parts)),
         false => format!(
-            "restored {}; keep {} until `raftline cluster status` no longer names it",
+            "restored {}; leave {} as it is until `raftline cluster status` no longer names it",
             ids::list(parts),
             request.url
         ),
@@ -170,7 +181,17 @@ pub async fn restore(
             warn(&format!("{what} {}", ids::list_some(names, NAMED, names.len())));
         }
     }
-    Ok(())
+    require_whole(&done.missing_objects)
+}
+
+fn require_whole(missing: &[String]) -> Result {
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = ids::list_some(missing, NAMED, missing.len());
+    Err(Failure::new(format!("the recovery point lacks objects: {names}")).help(
+        "put them back, or try another point with --at; a restore without them cannot serve their records",
+    ))
 }
 
 fn restore_json(done: &v1::RestoreClusterResponse, dry_run: bool) -> Value {
@@ -195,6 +216,7 @@ fn restore_json(done: &v1::RestoreClusterResponse, dry_run: bool) -> Value {
         "acls": done.acls,
         "unstored_topics": done.unstored_topics,
         "kept_users": done.kept_users,
+        "missing_objects": done.missing_objects,
     })
 }
 
@@ -217,6 +239,7 @@ pub fn store_json(store: &v1::StoreStatus) -> Value {
         "oldest_point": store.oldest_point_unix_ms.map(utc_time),
         "newest_point_age_ms": store.newest_point_age_ms,
         "overdue": store.is_overdue,
+        "broken": store.is_broken,
         "problem": Some(&store.problem).filter(|problem| !problem.is_empty()),
         "depends_on": store.depends_on,
     })

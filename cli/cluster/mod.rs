@@ -7,6 +7,7 @@ mod config;
 mod election;
 mod log_level;
 pub mod moves;
+mod repair;
 mod status;
 mod upgrade;
 
@@ -67,6 +68,8 @@ pub enum Command {
     },
     /// List the moves that are under way, cancel them, or change their speed
     Moves(moves::Args),
+    /// Show what self-repair waits for or advises, and let it move partitions that were placed by hand
+    Repair(repair::Args),
     /// Give an offline partition the live replica with the longest log. Committed records may be lost
     ForceElection(election::Args),
 }
@@ -87,6 +90,7 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
         }
         Command::Remove { id, flags, client } => remove(id, &flags, &client, out).await,
         Command::Moves(args) => moves::list(args, out).await,
+        Command::Repair(args) => repair::run(args, out).await,
         Command::ForceElection(args) => election::run(args, out).await,
     }
 }
@@ -112,6 +116,13 @@ async fn remove(id: u32, flags: &MoveFlags, client: &ClientFlags, out: &mut Outp
         (_, true) => format!("would then remove broker {id}; nothing was changed"),
         _ => format!("broker {id} is draining; run this again to remove it once it is empty"),
     })
+}
+
+pub async fn health(client: &ClientFlags) -> Result<v1::CheckHealthResponse> {
+    let call = |mut stub: OperationsClient<Channel>| async move {
+        stub.check_health(v1::CheckHealthRequest::default()).await
+    };
+    Ok(Operator::new(client)?.call(call).await?)
 }
 
 /// The way to the active controller, directly or through a broker.

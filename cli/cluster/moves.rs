@@ -89,7 +89,7 @@ pub async fn run(goal: Goal, flags: &MoveFlags, client: &ClientFlags, out: &mut 
             format!("broker {id} takes replicas again; `raftline cluster rebalance` gives it some")
         }
         Goal::ReplicaCount(it) => format!("topic {} has {}", it.topic, count(it.replicas, "replica")),
-        Goal::Assignments(_) | Goal::Cancel(_) => "done".into(),
+        Goal::Assignments(_) | Goal::Cancel(_) | Goal::Unpin(_) => "done".into(),
     })
 }
 
@@ -138,7 +138,7 @@ fn watched(goal: &Goal) -> v1::ListMovesRequest {
     let one = |it: &v1::Assignment| v1::Selector { topic: it.topic.clone(), partition: Some(it.partition) };
     let mut request = v1::ListMovesRequest { limit: 1, ..Default::default() };
     match goal {
-        Goal::Rebalance(_) => {}
+        Goal::Rebalance(_) | Goal::Unpin(_) => {}
         Goal::Drain(id) => request.leaving = Some(*id),
         Goal::UndoDrain(_) => request.only_cancelled = true,
         Goal::ReplicaCount(it) => {
@@ -255,7 +255,12 @@ fn move_json(it: &v1::Move) -> Value {
 }
 
 impl Operator {
-    async fn start(&self, goal: &Goal, dry_run: bool, limit: u32) -> Result<v1::StartMovesResponse> {
+    pub(super) async fn start(
+        &self,
+        goal: &Goal,
+        dry_run: bool,
+        limit: u32,
+    ) -> Result<v1::StartMovesResponse> {
         let request = &v1::StartMovesRequest { goal: Some(goal.clone()), dry_run, limit };
         let mut plan = self.call(|mut stub| async move { stub.start_moves(request.clone()).await }).await?;
         plan.refused

@@ -49,7 +49,7 @@ async fn join(group: &str, args: &Args) -> Result<GroupConsumer> {
         config.consumer(raftline_client::ConsumerConfig::new().read_uncommitted(args.read_uncommitted));
     let config = args.group.instance_id.iter().fold(config, GroupConfig::instance_id);
     let config = args.group.session_timeout.into_iter().fold(config, GroupConfig::session_timeout);
-    let client = args.client.connect().await?;
+    let client = args.client.connect_from(args.rack.as_deref()).await?;
     let consumer = client.group_consumer(config).await?;
     if args.until_end
         && args.position() == Position::End

@@ -54,6 +54,9 @@ pub struct Args {
     /// Read only this partition
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
+    /// Read from in-sync replicas in this rack or zone [default: RAFTLINE_RACK]
+    #[arg(long)]
+    rack: Option<String>,
     /// Also print the records of open and aborted transactions [default: wait at an open one]
     #[arg(long)]
     read_uncommitted: bool,
@@ -125,7 +128,7 @@ pub async fn run(mut args: Args, out: &mut Output) -> Result {
 }
 
 async fn consume(args: &Args, out: &mut Output) -> Result {
-    let (client, max) = (args.client.connect().await?, args.max.unwrap_or(u64::MAX));
+    let (client, max) = (args.client.connect_from(args.rack.as_deref()).await?, args.max.unwrap_or(u64::MAX));
     let Some(count) = args.last else {
         let mut consumer = assigned(&client, args, args.position()).await?;
         if args.until_end && args.position() == Position::End {

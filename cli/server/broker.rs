@@ -29,25 +29,11 @@ pub struct Args {
     /// Where it keeps its partitions. Created if missing
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
-    /// The address to listen on
-    #[arg(long, value_name = "HOST:PORT", value_parser = flags::address, default_value = DEFAULT_BROKER)]
-    listen: String,
     /// The addresses of the controllers
     #[arg(long, value_name = "HOST:PORT,...", required = true, value_delimiter = ',', value_parser = controller)]
     controllers: Vec<String>,
-    /// The address at which clients and other brokers reach this one [default: the same as --listen]
-    #[arg(long, value_name = "HOST:PORT", value_parser = reachable_address)]
-    advertise: Option<String>,
-    /// A further address to listen on, with a name. A client that comes in there is told the other
-    /// brokers' listeners of the same name
-    #[arg(long, value_name = "NAME=HOST:PORT", value_delimiter = ',', value_parser = |text: &str| named(text, flags::address))]
-    listener: Vec<(String, String)>,
-    /// The address at which clients reach a named listener [default: the one that it listens on]
-    #[arg(long, value_name = "NAME=HOST:PORT", value_delimiter = ',', value_parser = |text: &str| named(text, reachable_address))]
-    advertise_listener: Vec<(String, String)>,
-    /// Its rack or zone. The replicas of a partition are spread over racks
-    #[arg(long)]
-    rack: Option<String>,
+    #[command(flatten)]
+    place: Place,
     #[command(flatten)]
     process: ProcessFlags,
     #[command(flatten)]
@@ -60,6 +46,30 @@ pub struct Args {
     limits: LimitFlags,
     #[command(flatten)]
     tuning: Tuning,
+}
+
+/// Where a broker is, and how it is reached.
+#[derive(Debug, clap::Args)]
+pub(super) struct Place {
+    /// The address to listen on
+    #[arg(long, value_name = "HOST:PORT", value_parser = flags::address, default_value = DEFAULT_BROKER)]
+    listen: String,
+    /// The address at which clients and other brokers reach this one [default: the same as --listen]
+    #[arg(long, value_name = "HOST:PORT", value_parser = reachable_address)]
+    advertise: Option<String>,
+    /// A further address to listen on, with a name. A client that comes in there is told the other
+    /// brokers' listeners of the same name
+    #[arg(long, value_name = "NAME=HOST:PORT", value_delimiter = ',', value_parser = |text: &str| named(text, flags::address))]
+    listener: Vec<(String, String)>,
+    /// The address at which clients reach a named listener [default: the one that it listens on]
+    #[arg(long, value_name = "NAME=HOST:PORT", value_delimiter = ',', value_parser = |text: &str| named(text, reachable_address))]
+    advertise_listener: Vec<(String, String)>,
+    /// Its rack or zone. The replicas of a partition are spread over racks, and consumers read within their own
+    #[arg(long)]
+    rack: Option<String>,
+    /// Without --rack, a file with the rack's name. It may be empty
+    #[arg(long, value_name = "FILE")]
+    rack_file: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -150,32 +160,49 @@ fn named(
 
 pub async fn run(args: Args) -> Result {
     let stop = args.process.prepare("info")?;
-    let (main, advertise) = bind(&args.listen, args.advertise, "--advertise ").await?;
-    args.security.check_exposure(&main)?;
-    let mut sockets = Sockets::from(main);
-    let mut config = Config {
-        gate: args.security.config(&args.limits)?,
-        object_store: args.store.config(),
-        rack: args.rack.filter(|rack| !rack.is_empty()),
-        ..Config::new(BrokerId(args.id), args.data_dir, advertise, args.controllers)
-    };
-    let mut advertised = BTreeMap::from_iter(args.advertise_listener);
-    for (name, address) in args.listener {
-        if sockets.named.contains_key(&name) {
-            return Err(Failure::new(format!("listener {name} is given twice")));
-        }
-        let (socket, advertise) =
-            bind(&address, advertised.remove(&name), &format!("--advertise-listener {name}=")).await?;
-        args.security.check_exposure(&socket)?;
-        sockets.named.insert(name.clone(), socket);
-        config.listeners.insert(name, advertise);
-    }
-    if let Some(name) = advertised.keys().next() {
-        return Err(Failure::new(format!("there is no listener {name} to advertise"))
-            .help(format!("pass --listener {name}=HOST:PORT too")));
-    }
-    config.gate.listeners = args.listener_security.of(&config.listeners)?;
+    let config = Config::new(BrokerId(args.id), args.data_dir, String::new(), args.controllers);
+    let config =
+        Config { gate: args.security.config(&args.limits)?, object_store: args.store.config(), ..config };
+    let (config, sockets) = args.place.open(config, &args.security, args.listener_security).await?;
     Ok(raftline_broker::run(args.tuning.applied_to(config), sockets, FRONT_ENDS, stop).await?)
+}
+
+impl Place {
+    /// Binds the ports, and adds their addresses and the rack to `config`.
+    pub(super) async fn open(
+        self,
+        mut config: Config,
+        security: &SecurityFlags,
+        listener_security: ListenerFlags,
+    ) -> Result<(Config, Sockets)> {
+        let read = |path: PathBuf| {
+            let text = super::config_file::read(&path)
+                .map_err(|failure| failure.at(format_args!("rack file {path:?}")));
+            text.map(|text| text.trim().to_owned())
+        };
+        let rack = self.rack.map(Ok).or_else(|| self.rack_file.map(read)).transpose()?;
+        let (main, advertise) = bind(&self.listen, self.advertise, "--advertise ").await?;
+        security.check_exposure(&main)?;
+        (config.advertise, config.rack) = (advertise, rack.filter(|rack| !rack.is_empty()));
+        let (mut sockets, mut advertised) =
+            (Sockets::from(main), BTreeMap::from_iter(self.advertise_listener));
+        for (name, address) in self.listener {
+            if sockets.named.contains_key(&name) {
+                return Err(Failure::new(format!("listener {name} is given twice")));
+            }
+            let (socket, advertise) =
+                bind(&address, advertised.remove(&name), &format!("--advertise-listener {name}=")).await?;
+            security.check_exposure(&socket)?;
+            sockets.named.insert(name.clone(), socket);
+            config.listeners.insert(name, advertise);
+        }
+        if let Some(name) = advertised.keys().next() {
+            return Err(Failure::new(format!("there is no listener {name} to advertise"))
+                .help(format!("pass --listener {name}=HOST:PORT too")));
+        }
+        config.gate.listeners = listener_security.of(&config.listeners)?;
+        Ok((config, sockets))
+    }
 }
 
 /// Returns the socket, and the address to advertise for it. `flag` is how that is given.

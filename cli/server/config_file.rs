@@ -62,7 +62,7 @@ fn variable_for(flag: &str) -> String {
     format!("RAFTLINE_{}", flag.replace('-', "_").to_uppercase())
 }
 
-fn read(path: &Path) -> Result<String> {
+pub(super) fn read(path: &Path) -> Result<String> {
     let file = File::open(path).map_err(|error| Failure::new(error.to_string()))?;
     let (mut text, mut bytes) =
         (encoding::decoded(file, encoding::Choice::Auto).take(MAX_FILE_BYTES + 1), Vec::new());

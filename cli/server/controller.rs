@@ -114,7 +114,7 @@ pub async fn run(args: Args) -> Result {
     Ok(raftline_controller::run(args.tuning.applied_to(config)?, listener, stop).await?)
 }
 
-fn own_entry(id: ControllerId, quorum: &[Voter]) -> Result<&Voter> {
+pub(super) fn own_entry(id: ControllerId, quorum: &[Voter]) -> Result<&Voter> {
     for (position, voter) in quorum.iter().enumerate() {
         if quorum[..position].iter().any(|earlier| earlier.id == voter.id) {
             return Err(Failure::new(format!("--quorum names controller {} twice", voter.id)));

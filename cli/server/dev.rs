@@ -1,8 +1,8 @@
-//! `raftline dev`: a whole cluster of real controllers and brokers in one process, on loopback.
+//! `raftline dev`: a whole cluster of real controllers and brokers in one process.
 //!
 //! Every port is bound before any node starts, so a refusal leaves nothing half started.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use raftline_metadata::Voter;
@@ -11,21 +11,20 @@ use raftline_proto::{BrokerId, ControllerId};
 use raftline_rpc::Dialer;
 use raftline_rpc::v1::cluster_client::ClusterClient;
 use raftline_rpc::v1::operations_client::OperationsClient;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use raftline_server::Gate;
 
 use super::dev_layout::Layout;
-use super::{ProcessFlags, broker, controller, listen, port_of};
-use crate::failure::{Failure, Result};
+use super::dev_ports::{BrokerPorts, PortFlags};
+use super::gate::{AdminFlags, LimitFlags, SecurityFlags};
+use super::nodes::{self, Nodes};
+use super::{ProcessFlags, broker, controller, dev_secrets};
+use crate::failure::Result;
 use crate::flags::DEFAULT_BROKER;
 use crate::output::{Output, count};
 
 const MAX_CONTROLLERS: i64 = 9;
 const MAX_BROKERS: i64 = 64;
 const FIRST_BROKER_ID: u32 = 101;
-/// How far the controllers' ports lie above the first broker's, which leaves room for more brokers.
-const CONTROLLER_PORT_GAP: u16 = 100;
 const READY_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Debug, clap::Args)]
@@ -39,139 +38,98 @@ pub struct Args {
     /// Where the nodes keep their data, a folder each
     #[arg(long, value_name = "DIR", default_value = "raftline-data")]
     data_dir: PathBuf,
-    /// The first broker's port; the others follow it. With 0, every node takes any free port
-    #[arg(long, default_value_t = 9092, value_parser = clap::value_parser!(u16).range(..=65_000))]
-    port: u16,
+    #[command(flatten)]
+    ports: PortFlags,
+    /// Turn TLS and logins on, with a certificate and a password for `admin` that it keeps in the data directory
+    #[arg(long, conflicts_with_all = ["tls_cert", "tls_key", "tls_ca"])]
+    secure: bool,
     #[command(flatten)]
     process: ProcessFlags,
     #[command(flatten)]
     store: super::store::StoreFlags,
+    #[command(flatten)]
+    security: SecurityFlags,
+    #[command(flatten)]
+    admin: AdminFlags,
+    #[command(flatten)]
+    limits: LimitFlags,
     #[command(flatten)]
     controller: controller::Tuning,
     #[command(flatten)]
     broker: broker::Tuning,
 }
 
-/// Nodes that stop together.
-#[derive(Default)]
-struct Nodes {
-    tasks: JoinSet<Result>,
-    stop: CancellationToken,
-}
-
-pub async fn run(args: Args, out: &mut Output) -> Result {
+pub async fn run(mut args: Args, out: &mut Output) -> Result {
     let stop = args.process.prepare("warn")?;
-    let (controller_listeners, broker_listeners) = bind(&args).await?;
-    let (controller_addresses, broker_addresses) =
-        (addresses(&controller_listeners)?, addresses(&broker_listeners)?);
+    let saved = Layout::read(&args.data_dir)?;
+    let layout = Layout::choose(&args.data_dir, saved, args.controllers, args.brokers)?;
+    let ports = args.ports.bind(layout).await?;
+    if args.secure {
+        dev_secrets::provide(&args.data_dir, &args.ports.names(), &mut args.security, &mut args.admin)?;
+    }
+    for socket in ports.brokers.iter().flat_map(|broker| broker.sockets.named.values()) {
+        args.security
+            .check_exposure(socket)
+            .map_err(|failure| failure.help("or pass --secure, which makes the files"))?;
+    }
+    let gate = args.security.config(&args.limits)?;
+    let first_admin = args.admin.first_admin(&gate)?;
+    if saved != Some(layout) {
+        layout.write(&args.data_dir)?;
+    }
 
-    let mut controllers = Nodes::default();
+    let (mut controllers, mut brokers) = (Nodes::default(), Nodes::default());
+    let (controller_addresses, listeners): (Vec<_>, Vec<_>) = ports.controllers.into_iter().unzip();
     let quorum: Vec<_> = (1..)
         .zip(controller_addresses.clone())
         .map(|(id, address)| Voter { id: ControllerId(id), address })
         .collect();
-    for (Voter { id, .. }, listener) in quorum.iter().zip(controller_listeners) {
+    for (Voter { id, .. }, listener) in quorum.iter().zip(listeners) {
         let dir = args.data_dir.join(format!("controller-{id}"));
         let config = args.controller.applied_to(raftline_controller::Config {
             object_store: args.store.config(),
+            gate: gate.clone(),
+            first_admin: first_admin.clone(),
             ..raftline_controller::Config::new(*id, dir, quorum.clone())
         })?;
         let node = raftline_controller::run(config, listener, controllers.stop.clone());
         controllers.spawn(format!("controller {id}"), node);
     }
-    let mut brokers = Nodes::default();
-    for ((id, address), listener) in (FIRST_BROKER_ID..).zip(broker_addresses.clone()).zip(broker_listeners) {
+    let (own, shown): (Vec<_>, Vec<_>) =
+        ports.brokers.iter().map(|it| (it.address.clone(), it.shown())).unzip();
+    for (id, BrokerPorts { sockets, address, listeners }) in (FIRST_BROKER_ID..).zip(ports.brokers) {
         let dir = args.data_dir.join(format!("broker-{id}"));
         let config = raftline_broker::Config {
             mirror_config_dir: Some(".".into()),
             object_store: args.store.config(),
+            gate: gate.clone(),
+            listeners,
             ..raftline_broker::Config::new(BrokerId(id), dir, address, controller_addresses.clone())
         };
         let node = raftline_broker::run(
             args.broker.applied_to(config),
-            listener.into(),
-            super::broker::FRONT_ENDS,
+            sockets,
+            broker::FRONT_ENDS,
             brokers.stop.clone(),
         );
         brokers.spawn(format!("broker {id}"), node);
     }
 
     let serve = async {
-        until_active(&broker_addresses).await?;
-        raise_level(&broker_addresses[0]).await?;
+        let dialer = Gate::new(&gate)?.dialer().clone();
+        until_active(&dialer, &own).await?;
+        raise_level(&dialer, &own[0]).await?;
         // The cluster is of use even if nobody reads the greeting.
-        let _ = greet(out, &args, &controller_addresses, &broker_addresses);
+        let _ = greet(out, &args, &gate, &controller_addresses, &shown);
         std::future::pending().await
     };
-    let outcome = tokio::select! {
-        () = stop.cancelled() => Ok(()),
-        outcome = serve => outcome,
-        Some(outcome) = controllers.next_to_end() => outcome,
-        Some(outcome) = brokers.next_to_end() => outcome,
-    };
-    // Brokers go first, because they need the quorum to record that they stopped cleanly.
-    outcome.and(brokers.stop().await).and(controllers.stop().await)
-}
-
-impl Nodes {
-    fn spawn(
-        &mut self,
-        name: String,
-        node: impl Future<Output = std::result::Result<(), raftline_proto::Error>> + Send + 'static,
-    ) {
-        self.tasks.spawn(async move { node.await.map_err(|error| Failure::from(error).at(name)) });
-    }
-
-    async fn next_to_end(&mut self) -> Option<Result> {
-        let ended = self.tasks.join_next().await?;
-        Some(ended.unwrap_or_else(|error| Err(Failure::new(format!("a node ended: {error}")))))
-    }
-
-    async fn stop(mut self) -> Result {
-        self.stop.cancel();
-        let mut outcome = Ok(());
-        while let Some(ended) = self.next_to_end().await {
-            outcome = outcome.and(ended);
-        }
-        outcome
-    }
-}
-
-fn loopback(port: u16) -> String {
-    format!("127.0.0.1:{port}")
-}
-
-fn addresses(listeners: &[TcpListener]) -> Result<Vec<String>> {
-    listeners.iter().map(|listener| port_of(listener).map(loopback)).collect()
-}
-
-/// Binds the controllers' and the brokers' ports, and records the layout for the next run.
-async fn bind(args: &Args) -> Result<(Vec<TcpListener>, Vec<TcpListener>)> {
-    let dir = &args.data_dir;
-    let saved = Layout::read(dir)?;
-    let layout = Layout::choose(dir, saved, args.controllers, args.brokers)?;
-    let bind_from = async |first: u16, nodes: u16| {
-        let remedy =
-            "stop the process that has it (another `raftline dev`?), or move the cluster with --port";
-        let mut listeners = Vec::new();
-        for nth in first..first + nodes {
-            listeners
-                .push(listen(&loopback(if args.port == 0 { 0 } else { args.port + nth }), remedy).await?);
-        }
-        Ok::<_, Failure>(listeners)
-    };
-    let brokers = bind_from(0, layout.brokers).await?;
-    let controllers = bind_from(CONTROLLER_PORT_GAP, layout.controllers).await?;
-    if saved != Some(layout) {
-        layout.write(dir)?;
-    }
-    Ok((controllers, brokers))
+    nodes::run(controllers, brokers, async { stop.run_until_cancelled(serve).await.unwrap_or(Ok(())) }).await
 }
 
 /// Waits until every broker, asked itself, reports a quorum and all brokers active.
-async fn until_active(brokers: &[String]) -> Result {
+async fn until_active(dialer: &Dialer, brokers: &[String]) -> Result {
     for address in brokers {
-        let mut client = ClusterClient::new(Dialer::default().channel(address)?);
+        let mut client = ClusterClient::new(dialer.channel(address)?);
         loop {
             let reply = client.describe_cluster(DescribeClusterRequest {}).await;
             let cluster = reply.ok().and_then(|reply| reply.into_inner().cluster).unwrap_or_default();
@@ -188,22 +146,40 @@ async fn until_active(brokers: &[String]) -> Result {
 }
 
 /// The data may be an earlier release's. Every node of this process is of this one, but others may have joined.
-async fn raise_level(broker: &str) -> Result {
-    let mut client = OperationsClient::new(Dialer::default().channel(broker)?);
+async fn raise_level(dialer: &Dialer, broker: &str) -> Result {
+    let mut client = OperationsClient::new(dialer.channel(broker)?);
     if let Err(status) = client.upgrade_cluster(UpgradeClusterRequest { dry_run: false }).await {
         tracing::warn!("{}", status.message());
     }
     Ok(())
 }
 
-fn greet(out: &mut Output, args: &Args, controllers: &[String], brokers: &[String]) -> Result {
+fn greet(
+    out: &mut Output,
+    args: &Args,
+    gate: &raftline_server::Config,
+    controllers: &[String],
+    brokers: &[String],
+) -> Result {
     // The name that started this process also works in another terminal, whether it was found on the
     // path or is the one under target/ that `cargo run` passes.
     let program = shell_word(&std::env::args_os().next().unwrap_or("raftline".into()).to_string_lossy());
-    let bootstrap =
+    let mut bootstrap =
         if brokers[0] == DEFAULT_BROKER { String::new() } else { format!(" --bootstrap {}", brokers[0]) };
-    let console =
-        if args.broker.console { format!("  console      http://{}/\n", brokers[0]) } else { String::new() };
+    let path = |path: &Path| shell_word(&path.to_string_lossy());
+    bootstrap.extend(gate.node.as_ref().map(|files| format!(" --tls-ca {}", path(&files.authorities))));
+    if gate.authenticates {
+        bootstrap += &format!(" --user {}", shell_word(&args.admin.admin_user));
+        bootstrap.extend(
+            args.admin.admin_password_file.as_deref().map(|it| format!(" --password-file {}", path(it))),
+        );
+    }
+    let scheme = if gate.node.is_some() { "https" } else { "http" };
+    let console = if args.broker.console {
+        format!("  console      {scheme}://{}/\n", brokers[0])
+    } else {
+        String::new()
+    };
     let greeting = format!(
         "raftline is ready: {} and {}, with data in {}\n\
          \x20 brokers      {}\n\

@@ -22,13 +22,13 @@ const ADMIN_PASSWORD: &str = "RAFTLINE_ADMIN_PASSWORD";
 pub(super) struct SecurityFlags {
     /// This node's certificate, which turns TLS on. The three files are read again when they change
     #[arg(long, value_name = "FILE")]
-    tls_cert: Option<PathBuf>,
+    pub tls_cert: Option<PathBuf>,
     /// The certificate's key
     #[arg(long, value_name = "FILE")]
-    tls_key: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
     /// The authorities that sign the certificates of nodes and of users
     #[arg(long, value_name = "FILE")]
-    tls_ca: Option<PathBuf>,
+    pub tls_ca: Option<PathBuf>,
     /// Make clients log in, and hold them to the ACLs. All nodes need the same. A node that listens beyond loopback
     /// runs without logins only if this is false [default: on with --tls-cert]
     #[arg(long, value_name = "BOOL")]
@@ -117,14 +117,19 @@ impl ListenerFlags {
 pub(super) struct AdminFlags {
     /// The name of the first administrator
     #[arg(long, value_name = "NAME", default_value = "admin")]
-    admin_user: String,
+    pub admin_user: String,
     /// A file with its password. It is used only while the cluster has no administrator
     /// [default: the variable RAFTLINE_ADMIN_PASSWORD]
     #[arg(long, value_name = "FILE")]
-    admin_password_file: Option<PathBuf>,
+    pub admin_password_file: Option<PathBuf>,
 }
 
 impl AdminFlags {
+    pub fn has_password(&self) -> bool {
+        self.admin_password_file.is_some()
+            || std::env::var_os(ADMIN_PASSWORD).is_some_and(|it| !it.is_empty())
+    }
+
     pub fn first_admin(&self, gate: &Config) -> Result<Option<User>> {
         let password =
             match (&self.admin_password_file, std::env::var_os(ADMIN_PASSWORD).filter(|it| !it.is_empty())) {

@@ -1,13 +1,17 @@
 //! The commands that run nodes, and what their processes have in common.
 
 pub mod broker;
+pub mod combined;
 pub mod config_file;
 pub mod controller;
 pub mod dev;
 mod dev_layout;
+mod dev_ports;
+mod dev_secrets;
 mod gate;
 pub mod log_queue;
 mod logs;
+mod nodes;
 #[cfg(test)]
 mod reference;
 mod store;
@@ -59,10 +63,17 @@ impl ProcessFlags {
 fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     let wanted = limit.maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES));
-    if limit.current.is_some_and(|current| current < wanted)
-        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })
-    {
-        tracing::debug!("cannot raise the limit on open files to {wanted}: {error}");
+    let try_to_set = |files| setrlimit(Resource::Nofile, Rlimit { current: Some(files), ..limit }).is_ok();
+    limit.current.into_iter().for_each(|current| raise(current, wanted, try_to_set));
+}
+
+/// macOS reports no hard limit, and refuses any above `kern.maxfilesperproc`. So this searches for the highest that is
+/// accepted.
+fn raise(mut accepted: u64, wanted: u64, mut try_to_set: impl FnMut(u64) -> bool) {
+    let (mut next, mut refused) = (wanted, wanted + 1);
+    while next > accepted {
+        *(if try_to_set(next) { &mut accepted } else { &mut refused }) = next;
+        next = accepted.midpoint(refused);
     }
 }
 
@@ -128,4 +139,20 @@ const LISTEN_ELSEWHERE: &str = "stop the process that has it, or pass --listen w
 fn port_of(listener: &TcpListener) -> Result<u16> {
     let address = listener.local_addr();
     Ok(address.map_err(|error| Failure::new(format!("cannot tell the port of a socket: {error}")))?.port())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_on_open_files_rises_to_the_highest_that_the_system_accepts() {
+        for (current, ceiling, expected) in
+            [(256, 61_440, 61_440), (256, u64::MAX, OPEN_FILES), (1 << 21, 0, 1 << 21)]
+        {
+            let mut limit = current;
+            raise(current, OPEN_FILES, |files| (files <= ceiling).then(|| limit = files).is_some());
+            assert_eq!(limit, expected);
+        }
+    }
 }

@@ -41,7 +41,7 @@ fn row(flag: &Arg) -> String {
 }
 
 fn tables() -> String {
-    let [controller, broker, dev] = ["controller", "broker", "dev"]
+    let [controller, broker, combined, dev] = ["controller", "broker", "combined", "dev"]
         .map(|name| server(name, &[]).get_arguments().map(row).collect::<Vec<_>>());
     let section = |title: &str, rows: &[String], wanted: &dyn Fn(&String) -> bool| {
         let rows: String = rows.iter().filter(|row| wanted(row)).cloned().collect();
@@ -51,6 +51,7 @@ fn tables() -> String {
         section("Controllers and brokers", &controller, &|row| broker.contains(row)),
         section("Controllers", &controller, &|row| !broker.contains(row)),
         section("Brokers", &broker, &|row| !controller.contains(row)),
+        section("Only for combined", &combined, &|row| !controller.contains(row) && !broker.contains(row)),
         section("Only for dev", &dev, &|row| !controller.contains(row) && !broker.contains(row)),
     ]
     .concat()

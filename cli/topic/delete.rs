@@ -79,7 +79,7 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
     }
     out.line(format!("deleted topic {name}"))?;
     if args.purge {
-        out.line("it is erased, and cannot be restored")?;
+        out.line("it is erased from the disks, and `raftline topic restore` cannot bring it back")?;
         if let earlier @ 1.. = find(&admin, name, None).await.map_or(0, |topics| topics.len() as u64) {
             let earlier = count(earlier, "deleted topic");
             out.line(format!(

@@ -30,12 +30,12 @@ impl Client {
 
     /// As [`connect`](Self::connect), with TLS or credentials. Wrong ones make it fail.
     pub async fn connect_with(config: &ClientConfig) -> Result<Client> {
-        Client::dial(&config.dialer()?, &config.addresses()).await
+        Client::dial(&config.dialer()?, &config.addresses(), config.rack.clone()).await
     }
 
-    pub(crate) async fn dial(dialer: &Dialer, addresses: &[String]) -> Result<Client> {
+    pub(crate) async fn dial(dialer: &Dialer, addresses: &[String], rack: Option<String>) -> Result<Client> {
         let contacts = Contacts::new(dialer, addresses).map_err(Error::from_wire)?;
-        let cluster = Cluster::new(dialer.clone(), addresses);
+        let cluster = Cluster::new(dialer.clone(), addresses, rack);
         cluster.live_node().await.map_err(Error::from_wire)?;
         Ok(Client { cluster: Arc::new(cluster), contacts: Arc::new(contacts) })
     }

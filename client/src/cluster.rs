@@ -36,6 +36,7 @@ pub(crate) enum Lane {
 
 #[derive(Debug)]
 pub(crate) struct Cluster {
+    pub rack: Option<String>,
     bootstrap: Vec<Address>,
     dialer: Dialer,
     /// Set in a broker that works for a user, on connections that it shares among all.
@@ -61,8 +62,9 @@ enum Answer<T> {
 }
 
 impl Cluster {
-    pub fn new(dialer: Dialer, bootstrap: &[String]) -> Self {
+    pub fn new(dialer: Dialer, bootstrap: &[String], rack: Option<String>) -> Self {
         Self {
+            rack,
             bootstrap: bootstrap.iter().map(|address| address.as_str().into()).collect(),
             dialer,
             user: None,
@@ -77,7 +79,7 @@ impl Cluster {
     pub fn acting_for(&self, user: HeaderValue) -> Result<(Cluster, Contacts), Error> {
         let bootstrap: Vec<_> = self.bootstrap.iter().map(ToString::to_string).collect();
         let contacts = Contacts::new(&self.dialer.clone().acting_for(user.clone()), &bootstrap)?;
-        let cluster = Cluster::new(self.dialer.clone(), &bootstrap);
+        let cluster = Cluster::new(self.dialer.clone(), &bootstrap, self.rack.clone());
         Ok((Cluster { user: Some(user), channels: self.channels.clone(), ..cluster }, contacts))
     }
 
@@ -160,7 +162,9 @@ impl Cluster {
 
     async fn ask_routes(&self, need: Need, topics: &[String]) -> Result<Answer<()>, Error> {
         self.ask(need, |broker| async move {
-            let answer = direct(broker).get_routes(v1::GetRoutesRequest { topics: topics.to_vec() }).await?;
+            let request =
+                v1::GetRoutesRequest { topics: topics.to_vec(), rack: self.rack.clone().unwrap_or_default() };
+            let answer = direct(broker).get_routes(request).await?;
             if self.table.lock().learn(topics, answer.into_inner())? {
                 self.version.fetch_add(1, Ordering::Release);
             }

@@ -26,6 +26,7 @@ pub struct ClientConfig {
     pub(crate) tls_ca: Option<PathBuf>,
     pub(crate) tls_cert: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
+    pub(crate) rack: Option<String>,
 }
 
 impl ClientConfig {
@@ -36,7 +37,7 @@ impl ClientConfig {
 
     /// Applies those of these variables that are set: `RAFTLINE_BOOTSTRAP`, `RAFTLINE_USER`,
     /// `RAFTLINE_PASSWORD` or `RAFTLINE_PASSWORD_FILE`, `RAFTLINE_TLS`, `RAFTLINE_TLS_CA`,
-    /// `RAFTLINE_TLS_CERT` and `RAFTLINE_TLS_KEY`.
+    /// `RAFTLINE_TLS_CERT`, `RAFTLINE_TLS_KEY` and `RAFTLINE_RACK`.
     pub fn with_env(self) -> Result<Self> {
         let path = |name| Ok::<_, Error>(variable(name)?.map(PathBuf::from));
         let tls = match variable("TLS")?.as_deref() {
@@ -51,6 +52,7 @@ impl ClientConfig {
             tls_ca: path("TLS_CA")?.or(self.tls_ca),
             tls_cert: path("TLS_CERT")?.or(self.tls_cert),
             tls_key: path("TLS_KEY")?.or(self.tls_key),
+            rack: variable("RACK")?.or(self.rack),
             ..self
         };
         let config = variable("USER")?.into_iter().fold(config, Self::user);
@@ -66,6 +68,12 @@ impl ClientConfig {
     #[must_use]
     pub fn bootstrap(self, addresses: impl Into<String>) -> Self {
         Self { bootstrap: Some(addresses.into()), ..self }
+    }
+
+    /// The client's rack or zone, as Kafka's `client.rack`. Its consumers read from an in-sync replica there.
+    #[must_use]
+    pub fn rack(self, rack: impl Into<String>) -> Self {
+        Self { rack: Some(rack.into()).filter(|rack| !rack.is_empty()), ..self }
     }
 
     /// The user to log in as. It needs a password, and does not take over the one that a profile has for another.

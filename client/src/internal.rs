@@ -14,8 +14,8 @@ use crate::{
     Client, ClientConfig, Consumer, ConsumerConfig, ConsumerRecord, Error, GroupConsumer, Position, Result,
 };
 
-pub async fn connect(dialer: &Dialer, address: &str) -> Result<Client> {
-    Client::dial(dialer, &[address.to_owned()]).await
+pub async fn connect(dialer: &Dialer, address: &str, rack: Option<String>) -> Result<Client> {
+    Client::dial(dialer, &[address.to_owned()], rack).await
 }
 
 /// A client on the connections of a node's, whose calls have the rights of the user that `header` names.

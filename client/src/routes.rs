@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+use raftline_proto::assignor::PartitionBits;
 use raftline_proto::{ClusterId, Error, ErrorCode, MetadataOffset, PartitionId, TopicId, v1};
 
 /// A node's `HOST:PORT`. Leaders are known by it, so a broker that moves counts as a new leader.
@@ -19,6 +20,9 @@ pub(crate) struct Route {
     /// One for each partition, and never empty.
     pub leaders: Vec<Option<Address>>,
     pub max_batch_bytes: usize,
+    /// These two are empty unless the client has a rack.
+    pub nearest: Vec<Option<Address>>,
+    pub racks: BTreeMap<String, PartitionBits>,
 }
 
 impl Route {
@@ -28,6 +32,11 @@ impl Route {
 
     pub fn leader(&self, partition: u32) -> Option<&Address> {
         self.leaders.get(partition as usize)?.as_ref()
+    }
+
+    /// An in-sync replica in the client's rack, or else the leader.
+    pub fn nearest(&self, partition: u32) -> Option<&Address> {
+        self.nearest.get(partition as usize).and_then(Option::as_ref).or(self.leader(partition))
     }
 }
 
@@ -94,6 +103,12 @@ impl RouteTable {
                 id: TopicId::from_bytes(&topic.id)?,
                 leaders: topic.leaders.iter().map(address).collect(),
                 max_batch_bytes: topic.max_batch_bytes as usize,
+                nearest: topic.nearest.iter().map(address).collect(),
+                racks: topic
+                    .racks
+                    .into_iter()
+                    .map(|(rack, bits)| (rack, PartitionBits(bits.into())))
+                    .collect(),
             };
             found.insert(topic.name, Arc::new(route));
         }
@@ -132,7 +147,14 @@ pub(crate) mod tests {
     /// The route of topic "t". An empty address stands for no leader.
     pub fn route(leaders: &[&str]) -> Arc<Route> {
         let leaders = leaders.iter().map(|&leader| (!leader.is_empty()).then(|| leader.into())).collect();
-        Arc::new(Route { name: "t".into(), id: TOPIC, leaders, max_batch_bytes: 2048 })
+        Arc::new(Route {
+            name: "t".into(),
+            id: TOPIC,
+            leaders,
+            max_batch_bytes: 2048,
+            nearest: Vec::new(),
+            racks: BTreeMap::new(),
+        })
     }
 
     fn answer(cluster: u128, offset: u64, leader: Option<i32>) -> v1::GetRoutesResponse {
@@ -141,6 +163,7 @@ pub(crate) mod tests {
             id: TOPIC.to_bytes(),
             leaders: vec![leader],
             max_batch_bytes: 2048,
+            ..Default::default()
         };
         v1::GetRoutesResponse {
             cluster_id: ClusterId::from_u128(cluster).to_bytes(),

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_decide::self_repair::Review;
 use raftline_decide::{Announcements, Caller, Command, Event, Reply};
 use raftline_metadata::{BrokerState, Image, Release};
 use raftline_proto::internal::HeartbeatRequest;
@@ -44,6 +45,8 @@ pub struct ActiveController {
     pub clock: Clock,
     /// `None` without an object store.
     pub archiving: Option<Archiving>,
+    /// Self-repair's.
+    pub last_review: parking_lot::Mutex<Arc<Review>>,
     applied: watch::Sender<BTreeMap<BrokerId, MetadataOffset>>,
     heartbeats: parking_lot::Mutex<BTreeMap<BrokerId, HeartbeatRequest>>,
     turnstile: Semaphore,
@@ -69,6 +72,7 @@ impl ActiveController {
             agreed_origin_ms: Default::default(),
             clock: Clock::start(),
             archiving: store.map(Archiving::new),
+            last_review: Default::default(),
             applied: watch::Sender::default(),
             heartbeats: Default::default(),
             turnstile: Semaphore::new(POLLS_ANSWERED_AT_ONCE),
@@ -83,10 +87,23 @@ impl ActiveController {
         self.ended.run_until_cancelled(work).await.unwrap_or_else(|| Err(self.node.redirect()))
     }
 
-    /// `None` without an object store.
+    /// `None` if the cluster has no object store.
     pub fn store_status(&self) -> Option<v1::StoreStatus> {
+        let image = self.publisher.image();
+        let Some(archiving) = &self.archiving else {
+            let url = image.store()?.url.clone();
+            let problem =
+                format!("the cluster relies on {url}, but the active controller has no --object-store");
+            return Some(v1::StoreStatus {
+                url,
+                problem,
+                is_broken: true,
+                is_overdue: true,
+                ..Default::default()
+            });
+        };
         let unix_ms = self.agreed_unix_ms().unwrap_or(self.clock.now().unix_ms);
-        Some(self.archiving.as_ref()?.status(self.publisher.image().settings().backup_interval(), unix_ms))
+        Some(archiving.status(image.settings().backup_interval(), unix_ms))
     }
 
     /// Answers once the outcome is committed.

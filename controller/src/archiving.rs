@@ -38,7 +38,7 @@ struct State {
     met: u64,
     /// How many callers still wait.
     waiting: usize,
-    problems: [Option<String>; Work::Copy as usize + 1],
+    problems: [Option<Error>; Work::Verify as usize + 1],
 }
 
 /// The kinds of work that can go wrong, in the order in which the status names them.
@@ -48,6 +48,9 @@ pub enum Work {
     Point,
     Sweep,
     Copy,
+    Read,
+    /// It is cleared by the next verification that finds nothing.
+    Verify,
 }
 
 impl Archiving {
@@ -78,6 +81,7 @@ impl Archiving {
             is_overdue: waited > OVERDUE_AFTER.max(interval * OVERDUE_INTERVALS),
             problem: state.problem().unwrap_or_default(),
             depends_on,
+            is_broken: state.lasting_problem().is_some(),
         }
     }
 
@@ -155,8 +159,12 @@ impl Archiving {
         self.state.send_modify(|state| state.catalog = Some(archivist.catalog().clone()));
     }
 
+    pub fn forget_problems(&self) {
+        self.state.send_modify(|state| state.problems = Default::default());
+    }
+
     /// Logs a problem when it begins. Its text has the names of objects, which change with each attempt.
-    pub fn note(&self, work: Work, problem: Option<String>) {
+    pub fn note(&self, work: Work, problem: Option<Error>) {
         let mut is_new = false;
         self.state.send_modify(|state| {
             is_new = state.problem().is_none();
@@ -170,7 +178,11 @@ impl Archiving {
 
 impl State {
     fn problem(&self) -> Option<String> {
-        self.problems.iter().flatten().next().cloned()
+        self.lasting_problem().or(self.problems.iter().flatten().next()).map(|error| error.message.clone())
+    }
+
+    fn lasting_problem(&self) -> Option<&Error> {
+        self.problems.iter().flatten().find(|error| error.code == ErrorCode::BadObject)
     }
 }
 

@@ -34,7 +34,10 @@ pub async fn run(
         let (active, received) = ActiveController::new(epoch, node, publisher, store);
         let _ends = active.ended.clone().drop_guard();
         let archivist = AbortOnDropHandle::new(tokio::spawn(crate::archivist::run(active.clone())));
+        let repair =
+            AbortOnDropHandle::new(tokio::spawn(crate::self_repair::run(active.clone(), metrics.clone())));
         let Err(end) = tokio::select! {
+            ended = repair => Ok(joined(ended).await),
             ended = archivist => Ok(joined(ended).await),
             deposed = node.deposed(epoch) => Err(End::from(deposed)),
             end = rule(config, &active, received, active_slot, metrics) => end,

@@ -23,6 +23,7 @@ mod metadata_publisher;
 mod metrics;
 mod raft;
 pub mod recover;
+mod self_repair;
 mod serve;
 mod voter_changes;
 

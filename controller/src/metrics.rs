@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftline_decide::self_repair::Goal;
 use raftline_metadata::{Entry, Image, Record};
-use raftline_server::{Counter, Durations, Requests, Scrape};
+use raftline_server::{Counter, Durations, Family, Requests, Scrape};
 
 /// Clones share their counts.
 #[derive(Clone, Default)]
@@ -13,6 +14,7 @@ pub struct Metrics {
     pub controller_elections: Counter,
     partition_elections: Counter,
     commit_durations: Durations,
+    self_repair_moves: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 impl Metrics {
@@ -32,7 +34,13 @@ impl Metrics {
         }
     }
 
+    pub fn on_self_repair(&self, goal: Goal, partitions: usize) {
+        self.self_repair_moves.get_or_create(&[("goal", goal.name())]).inc_by(partitions as u64);
+    }
+
     pub fn report(&self, scrape: &mut Scrape) {
+        Goal::ALL.into_iter().for_each(|goal| self.on_self_repair(goal, 0));
+        scrape.add("self_repair_moves", "Moves that self-repair has started", &self.self_repair_moves);
         self.requests.report(scrape);
         scrape.add(
             "controller_elections",

@@ -474,3 +474,17 @@ tests:
             exp_annotations:
               summary: raftline has stopped making recovery points
               description: A restore would lack the newest records, and the disks keep them. `raftline cluster status` says why.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_self_repair_stranded_partitions{job="raftline", instance="controller-1"}
+        values: 0x19 12x40
+    alert_rule_test:
+      - {alertname: RaftlineReplicasNotRebuilt, eval_time: 22m}
+      - alertname: RaftlineReplicasNotRebuilt
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline}
+            exp_annotations:
+              summary: raftline cannot rebuild the replicas of a broker that is gone
+              description: This needs a person. `raftline cluster repair` says what holds it back.

@@ -191,6 +191,14 @@ groups:
           summary: "{{ $labels.job }} keeps refusing passwords"
           description: A client has an old password, or someone is guessing. The nodes' logs have the address.
 
+      - alert: RaftlineReplicasNotRebuilt
+        expr: max by (job) (raftline_self_repair_stranded_partitions) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot rebuild the replicas of a broker that is gone"
+          description: This needs a person. `raftline cluster repair` says what holds it back.
+
       - alert: RaftlineBackupOverdue
         expr: max by (job) (raftline_backup_overdue) > 0
         for: 5m

@@ -101,6 +101,7 @@ impl Image {
                 delta.brokers.push(*id);
             }
             Record::ThrottleSet(rate) => self.throttle = *rate,
+            Record::StoreSet(mark) => self.store.clone_from(mark),
             Record::Access(record) => Arc::make_mut(&mut self.access).apply(record),
             Record::TopicSet { id, name, settings } => self.set_topic(*id, name, settings, delta)?,
             Record::TopicDeleted(id) => self.purge_topic(*id, delta)?,

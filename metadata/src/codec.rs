@@ -109,6 +109,10 @@ impl Record {
             Record::BrokerSet(broker) => Kind::BrokerSet(broker_to_wire(broker)),
             Record::BrokerRemoved(id) => Kind::BrokerRemoved(wire::BrokerRemoved { id: id.0 }),
             Record::ThrottleSet(rate) => Kind::ThrottleSet(wire::ThrottleSet { bytes_per_second: *rate }),
+            Record::StoreSet(mark) => Kind::StoreSet(wire::StoreSet {
+                url: mark.as_ref().map(|mark| mark.url.clone()),
+                office: mark.as_ref().map_or(0, |mark| mark.office),
+            }),
             Record::Access(record) => record.to_wire(),
             Record::TopicSet { id, name, settings } => Kind::TopicSet(wire::TopicSet {
                 id: id.to_bytes(),
@@ -188,6 +192,9 @@ impl Record {
                 Kind::BrokerSet(broker) => Record::BrokerSet(broker_from_wire(broker)?),
                 Kind::BrokerRemoved(broker) => Record::BrokerRemoved(BrokerId(broker.id)),
                 Kind::ThrottleSet(throttle) => Record::ThrottleSet(throttle.bytes_per_second),
+                Kind::StoreSet(wire::StoreSet { url, office }) => {
+                    Record::StoreSet(url.map(|url| crate::StoreMark { url, office }))
+                }
                 Kind::UserSet(user) => Record::Access(AccessRecord::UserSet(user.into())),
                 Kind::QuotaSet(wire::QuotaSet { user, quota }) => {
                     Record::Access(AccessRecord::QuotaSet(user.map(Into::into), quota.unwrap_or_default()))
@@ -297,7 +304,9 @@ fn partition_to_wire(index: u32, partition: &Partition) -> wire::PartitionState 
             origin: ids_to_wire(&moving.origin),
             target: ids_to_wire(&moving.target),
             cause: moving.cause.to_string(),
+            is_automatic: moving.is_automatic,
         }),
+        is_pinned: partition.is_pinned,
     }
 }
 
@@ -311,13 +320,15 @@ fn partition_from_wire(state: wire::PartitionState) -> (u32, Partition) {
         eligible: ids_from_wire(state.eligible),
         restarted: ids_from_wire(state.restarted),
         last_known_elr: ids_from_wire(state.last_known_elr),
-        moving: state.moving.map(|wire::Move { origin, target, cause }| {
+        moving: state.moving.map(|wire::Move { origin, target, cause, is_automatic }| {
             Arc::new(Move {
                 origin: ids_from_wire(origin),
                 target: ids_from_wire(target),
                 cause: cause.into(),
+                is_automatic,
             })
         }),
+        is_pinned: state.is_pinned,
     };
     (state.index, partition)
 }

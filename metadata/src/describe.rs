@@ -78,6 +78,8 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
         Record::BrokerRemoved(id) => {
             v1::MetadataEvent { broker: Some(id.0), ..event("broker", "removed".into()) }
         }
+        Record::StoreSet(Some(mark)) => event("cluster", format!("object store {}", mark.url)),
+        Record::StoreSet(None) => event("cluster", "no object store".into()),
         Record::ThrottleSet(rate) => {
             let [old, new] = [before.throttle(), rate.unwrap_or(DEFAULT_THROTTLE)].map(format_rate);
             event("cluster", format!("throttle {old} -> {new}"))
@@ -212,6 +214,9 @@ pub fn partition(old: Option<&Partition>, new: &Partition) -> String {
         }
         (Some(_), None) => parts.push("move ends".into()),
         _ => {}
+    }
+    if old.is_pinned != new.is_pinned {
+        parts.push(if new.is_pinned { "pinned" } else { "unpinned" }.into());
     }
     if old.replicas != new.replicas {
         parts.push(format!("replicas {} -> {}", members(&old.replicas), members(&new.replicas)));

@@ -70,6 +70,9 @@ fn nodes(old: &Image, new: &Image, rights: &Rights) -> Vec<v1::MetadataEvent> {
     if old.settings() != new.settings() {
         events.extend(describe::record(old, &Record::ClusterSettingsSet(new.settings().values().clone())));
     }
+    if old.store().map(|mark| &mark.url) != new.store().map(|mark| &mark.url) {
+        events.extend(describe::record(old, &Record::StoreSet(new.store().cloned())));
+    }
     if old.throttle() != new.throttle() {
         events.extend(describe::record(old, &Record::ThrottleSet(new.chosen_throttle())));
     }

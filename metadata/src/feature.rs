@@ -41,6 +41,10 @@ pub enum Feature {
     Mirrors,
     /// Leaders upload to an object store, replicas evict what is there, and a cluster can be restored from one.
     Archive,
+    /// In-sync followers serve the consumers in their own rack (KIP-392).
+    NearbyReads,
+    /// The controller moves replicas by itself, except those that an operator has placed.
+    SelfRepair,
 }
 
 impl Feature {
@@ -57,6 +61,8 @@ impl Feature {
             | Feature::SoftDeletion
             | Feature::Mirrors
             | Feature::Archive
+            | Feature::NearbyReads
+            | Feature::SelfRepair
             | Feature::ParallelStreams => Level(2),
         }
     }
@@ -75,6 +81,8 @@ impl Feature {
             Feature::SoftDeletion => "restoring a deleted topic",
             Feature::Mirrors => "mirroring",
             Feature::Archive => "using an object store",
+            Feature::NearbyReads => "reading from a follower",
+            Feature::SelfRepair => "self-repair",
         }
     }
 }
@@ -134,7 +142,7 @@ impl Record {
             | Record::MirrorRemoved(_)
             | Record::TopicMirrored(..)
             | Record::RuleCopied { .. } => Feature::Mirrors.level(),
-            Record::TopicImported(..) => Feature::Archive.level(),
+            Record::TopicImported(..) | Record::StoreSet(_) => Feature::Archive.level(),
             Record::TopicSet { settings, .. } if beyond_level_1(settings).is_some() => {
                 Feature::KafkaSettings.level()
             }
@@ -143,6 +151,13 @@ impl Record {
                 if partitions.iter().any(|(_, it)| !it.restarted.is_empty()) =>
             {
                 Feature::ComparedLogs.level()
+            }
+            Record::PartitionsSet { partitions, .. }
+                if partitions
+                    .iter()
+                    .any(|(_, it)| it.is_pinned || it.moving.as_ref().is_some_and(|it| it.is_automatic)) =>
+            {
+                Feature::SelfRepair.level()
             }
             Record::ControllerElected { .. }
             | Record::QuorumSet(_)

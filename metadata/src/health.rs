@@ -27,6 +27,7 @@ pub fn check(
     health.few_replicas = few_replicas(image, rights);
     let failed = mirror::view::list(image).into_iter().filter(|mirror| mirror.failed_topics > 0);
     health.failed_mirrors = failed.map(|mirror| (mirror.name, mirror.failed_topics)).collect();
+    let has_racks = image.has_several_racks();
     for topic in image.topics() {
         let is_seen = rights.sees_topic(&topic.name);
         for (id, partition) in topic.partitions_with_ids() {
@@ -50,6 +51,12 @@ pub fn check(
                 let mut down = awaited(topic, partition);
                 down.retain(|id| !image.is_active(*id));
                 note(&mut health.blocked_moves, &down);
+            }
+            if partition.is_pinned {
+                note(&mut health.pinned, &[]);
+            }
+            for rack in has_racks.then(|| image.vital_racks(topic, partition)).into_iter().flatten() {
+                add(health.rack_dependent.entry(rack.into()).or_default(), image, is_seen.then_some(id), &[]);
             }
             if without.is_some_and(|id| isr.contains(&id)) && isr.len() <= minimum {
                 note(&mut health.dependent, &missing());

@@ -44,12 +44,21 @@ pub struct Image {
     pub(crate) moving: OrdSet<PartitionId>,
     pub(crate) growing: OrdSet<TopicId>,
     pub(crate) throttle: Option<u64>,
+    pub(crate) store: Option<StoreMark>,
     pub(crate) access: Arc<Access>,
     pub(crate) mirrors: OrdMap<MirrorId, Arc<Mirror>>,
     pub(crate) copied_rules: OrdMap<MirrorId, OrdSet<Rule>>,
     /// The latest topics to be erased, oldest first, and the same as a set.
     pub(crate) purge_order: Vector<TopicId>,
     pub(crate) purged: OrdSet<TopicId>,
+}
+
+/// Tells the cluster's object store from an empty one, or from an old copy of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreMark {
+    pub url: String,
+    /// The store has a catalog from this time in office, or from a later one.
+    pub office: u64,
 }
 
 /// Tells cheaply whether two images of a cluster have the same topic names and the same access rules. If
@@ -207,6 +216,11 @@ impl Image {
     /// The same, if it is not left at the default.
     pub fn chosen_throttle(&self) -> Option<u64> {
         self.throttle
+    }
+
+    /// The object store that the cluster relies on, if it has used one.
+    pub fn store(&self) -> Option<&StoreMark> {
+        self.store.as_ref()
     }
 
     /// The partitions that have a move under way, in order, without those of deleted topics.

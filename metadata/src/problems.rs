@@ -150,7 +150,11 @@ pub fn problems(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<P
         let what = format!("mirror {name} has stopped copying {topics} of its topics");
         note(Degraded, what, format!("`raftline mirror status {name}` says why"));
     }
-    if let Some(store) = health.store.as_ref().filter(|store| store.is_overdue) {
+    if let Some(store) = health.store.as_ref().filter(|store| store.is_broken) {
+        let advice = "put back what is missing, or start the nodes with the right --object-store; to give records up, use \
+                      `raftline topic trim`, or `raftline cluster backup --forget-store` for the whole store";
+        note(Degraded, format!("object store: {}", store.problem), advice.into());
+    } else if let Some(store) = health.store.as_ref().filter(|store| store.is_overdue) {
         let newest = store.newest_point_age_ms.map_or("no recovery point is known".into(), |age| {
             format!("the newest recovery point is {} old", format_duration(Duration::from_secs(age / 1000)))
         });
@@ -168,13 +172,42 @@ pub fn notes(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Prob
     let mut notes = Vec::new();
     let mut note = |what, advice| notes.push(Problem { verdict: Verdict::Healthy, what, advice });
     if let Some(store) = &health.store {
-        if !store.is_overdue && !store.problem.is_empty() {
+        if !store.is_overdue && !store.is_broken && !store.problem.is_empty() {
             let advice = "nothing, if it passes; `raftline cluster backup --verify` checks every object";
             note(format!("object store: {}", store.problem), advice.into());
         }
         for url in &store.depends_on {
             let advice = "keep that store as it is until this note is gone";
             note(format!("the restored topics are still being copied from {url}"), advice.into());
+        }
+    }
+    for (rack, finding) in &health.rack_dependent {
+        let advice =
+            "give them replicas in three racks: `raftline cluster rebalance` spreads those that they have";
+        note(format!("{} would take no writes without rack {rack}", partitions(finding)), advice.into());
+    }
+    if let Some(repair) = &health.self_repair {
+        let count = |partitions: u64| verdict::partitions(partitions as usize);
+        if repair.stranded_partitions > 0 {
+            note(
+                format!(
+                    "self-repair does not rebuild {}: {}",
+                    count(repair.stranded_partitions),
+                    repair.hindrance
+                ),
+                "mend that, or run `raftline cluster drain ID` for each broker that is gone for good".into(),
+            );
+        }
+        if repair.advised_partitions > 0 {
+            note(
+                format!(
+                    "self-repair would move {}, but its mode is {}",
+                    count(repair.advised_partitions),
+                    repair.mode
+                ),
+                "`raftline cluster repair` lists them, and the setting auto.repair.mode=balance allows them"
+                    .into(),
+            );
         }
     }
     if let Some(v1::FewReplicas { topics, examples, default_replicas }) = &health.few_replicas {

@@ -6,7 +6,7 @@ use raftline_proto::{BrokerId, ClusterId, ControllerEpoch, ControllerId, Metadat
 
 use crate::access::AccessRecord;
 use crate::mirrored::{Handover, Mirror, Mirrored, Rule};
-use crate::{Broker, Level, Partition, RecoveryEpoch, SoftDeletion, Values, Voter};
+use crate::{Broker, Level, Partition, RecoveryEpoch, SoftDeletion, StoreMark, Values, Voter};
 
 /// One entry of the log. It is applied whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +49,8 @@ pub enum Record {
     BrokerRemoved(BrokerId),
     /// Sets [`Image::throttle`](crate::Image::throttle), or puts it back to its default.
     ThrottleSet(Option<u64>),
+    /// Sets [`Image::store`](crate::Image::store).
+    StoreSet(Option<StoreMark>),
     Access(AccessRecord),
     /// Creates a topic, or replaces the settings that it has of its own.
     TopicSet {

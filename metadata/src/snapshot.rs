@@ -50,16 +50,25 @@ impl Image {
             (self.recovery_epoch.number > 0).then_some(Record::QuorumRecovered(self.recovery_epoch));
         let brokers = self.brokers().cloned().map(Record::BrokerSet);
         let throttle = self.throttle.map(|rate| Record::ThrottleSet(Some(rate)));
+        let store = self.store.clone().map(|mark| Record::StoreSet(Some(mark)));
         let settings = Some(self.settings.values()).filter(|values| !values.is_empty());
-        [founded, recovered, elected, quorum, throttle, settings.cloned().map(Record::ClusterSettingsSet)]
-            .into_iter()
-            .flatten()
-            .chain(self.access.changes_since(&NO_ACCESS).map(Record::Access))
-            .chain(brokers)
-            .chain(self.mirrors().flat_map(|mirror| self.mirror_records(mirror)))
-            // Each soft-deleted topic frees its name before the next topic needs it.
-            .chain(self.restorable().chain(self.topics()).flat_map(topic_records))
-            .chain(self.growing().map(|topic| Record::GrowthSet { topic: topic.id, grows: true }))
+        [
+            founded,
+            recovered,
+            elected,
+            quorum,
+            throttle,
+            store,
+            settings.cloned().map(Record::ClusterSettingsSet),
+        ]
+        .into_iter()
+        .flatten()
+        .chain(self.access.changes_since(&NO_ACCESS).map(Record::Access))
+        .chain(brokers)
+        .chain(self.mirrors().flat_map(|mirror| self.mirror_records(mirror)))
+        // Each soft-deleted topic frees its name before the next topic needs it.
+        .chain(self.restorable().chain(self.topics()).flat_map(topic_records))
+        .chain(self.growing().map(|topic| Record::GrowthSet { topic: topic.id, grows: true }))
     }
 
     fn mirror_records(&self, mirror: &Mirror) -> impl Iterator<Item = Record> {

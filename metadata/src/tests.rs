@@ -74,8 +74,13 @@ fn moved() -> Partition {
         isr: smallvec![BrokerId(3)],
         eligible: smallvec![BrokerId(2)],
         moving: Some(
-            Move { origin: smallvec![BrokerId(3)], target: smallvec![BrokerId(2)], cause: "a test".into() }
-                .into(),
+            Move {
+                origin: smallvec![BrokerId(3)],
+                target: smallvec![BrokerId(2)],
+                cause: "a test".into(),
+                is_automatic: false,
+            }
+            .into(),
         ),
         ..Partition::new(smallvec![BrokerId(3), BrokerId(2)])
     }

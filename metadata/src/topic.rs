@@ -52,6 +52,8 @@ pub struct Partition {
     /// `durability=replicated`, or by going back to an older copy. One leads only if its log is the longest of all.
     pub last_known_elr: Members,
     pub moving: Option<Arc<Move>>,
+    /// An operator has chosen its replicas, so self-repair leaves it alone.
+    pub is_pinned: bool,
 }
 
 /// A change of replicas that is under way. Until it ends the partition has the replicas of both
@@ -63,6 +65,8 @@ pub struct Move {
     pub target: Members,
     /// Whichever controller takes the next step gives this as its cause.
     pub cause: Arc<str>,
+    /// Self-repair has chosen the target.
+    pub is_automatic: bool,
 }
 
 impl Partition {
@@ -77,6 +81,7 @@ impl Partition {
             restarted: Members::new(),
             last_known_elr: Members::new(),
             moving: None,
+            is_pinned: false,
             replicas,
         }
     }

@@ -142,6 +142,9 @@ pub fn partition(image: &Image, topic: &Topic, index: u32, partition: &Partition
         findings.push(format!("It is moving from {from} to {to} ({}).", moving.cause));
         advice.push("`raftline cluster moves` shows how far the move is.".into());
     }
+    if partition.is_pinned && !down.is_empty() {
+        findings.push("An operator has chosen its replicas, so self-repair does not replace any.".into());
+    }
     findings.extend(absent.iter().filter_map(|id| image.broker(*id)).map(|broker| match broker.state {
         BrokerState::Active if broker.ailment.is_some() => standing(broker),
         BrokerState::Active if partition.restarted.contains(&broker.id) && partition.leader.is_none() => {

@@ -2,9 +2,13 @@
 
 use std::net::TcpListener;
 
+use raftline_proto::v1::GetRoutesRequest;
+use raftline_rpc::v1::direct_client::DirectClient;
 use rustix::process::Signal;
 use serde_json::Value;
+use tonic::transport::Endpoint;
 
+use crate::security::calls::wait;
 use raftline_testing::{Process, Run, Sandbox, assert_same, varied_text};
 
 fn start(sandbox: &Sandbox, flags: &str) -> Process {
@@ -87,4 +91,40 @@ fn a_taken_port_is_named_and_nothing_is_started() {
     let _taken = TcpListener::bind(sandbox.address(2)).unwrap();
     attempt(&sandbox, 0, "").fails_with(&[&sandbox.address(2), "already in use", "--port"]);
     assert!(!sandbox.path("raftline-data").exists());
+}
+
+#[test]
+fn clients_are_sent_to_the_advertised_address_which_the_nodes_themselves_do_not_need() {
+    let sandbox = Sandbox::new();
+    // Nothing listens there, as inside a container whose ports are mapped.
+    let mapped = start(&sandbox, &format!("--listen 127.0.0.1 --advertise localhost:{}", sandbox.port(20)));
+    assert!(mapped.output().contains(&format!("localhost:{}", sandbox.port(22))));
+    sandbox.run("cluster status --check").ok();
+    let routes = wait(async {
+        let mut stub = DirectClient::new(
+            Endpoint::from_shared(format!("http://{}", sandbox.address(0))).unwrap().connect_lazy(),
+        );
+        stub.get_routes(GetRoutesRequest::default()).await.unwrap().into_inner()
+    });
+    let addresses = Vec::from_iter(routes.brokers.into_iter().map(|broker| broker.address));
+    assert_eq!(addresses, [20, 21, 22].map(|nth| format!("localhost:{}", sandbox.port(nth))));
+    mapped.terminate().ok();
+    attempt(&sandbox, 0, "--advertise 0.0.0.0").fails_with(&["nobody can connect"]);
+    attempt(&sandbox, 0, "--listen 0.0.0.0").fails_with(&["--secure"]);
+}
+
+#[test]
+fn a_secured_dev_refuses_strangers_and_keeps_its_password_and_authority() {
+    let sandbox = Sandbox::new();
+    let login = "--tls-ca ca.pem --user admin --password-file password";
+    let dev = start(&sandbox, "--secure --listen 127.0.0.1");
+    for (made, copy) in [("ca.pem", "ca.pem"), ("admin-password", "password")] {
+        std::fs::copy(sandbox.path("raftline-data/secrets").join(made), sandbox.path(copy)).unwrap();
+    }
+    sandbox.run("topic create t --tls-ca ca.pem").fails_with(&["user name and password"]);
+    sandbox.run(&format!("topic create t {login}")).ok();
+    sandbox.finish(&mut sandbox.command(&format!("produce t {login}")), "hello\n").ok();
+    dev.terminate().ok();
+    let _dev = start(&sandbox, "--secure");
+    assert_eq!(sandbox.run(&format!("consume t --from-beginning --until-end {login}")).text(), "hello\n");
 }

@@ -43,7 +43,7 @@ pub fn series(address: &str) -> BTreeMap<String, f64> {
     samples.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()
 }
 
-fn sum(cluster: &Cluster, nodes: &[Node], name: &str) -> f64 {
+pub fn sum(cluster: &Cluster, nodes: &[Node], name: &str) -> f64 {
     nodes.iter().filter_map(|node| series(&cluster.address(*node)).remove(name)).sum()
 }
 
@@ -116,6 +116,28 @@ fn a_restarted_broker_is_ready_but_not_in_sync_until_it_has_caught_up() {
     cluster.thaw(Broker(101));
     wait_for_pass(&cluster, Broker(102), "/readyz?in-sync");
     assert_eq!(cluster.partitions("t")[0].isr.len(), 2);
+}
+
+#[test]
+fn a_broker_that_drops_out_of_sync_later_fails_the_probe_again() {
+    let mut cluster = Cluster::plan(1, 3)
+        .with_controller_flags("--session-timeout 1h")
+        .with_broker_flags("--replica-lag 2s")
+        .started();
+    cluster.run("topic create t --partitions 1").ok();
+    cluster.run("topic alter t --partition 0 --assign 101,102,103").ok();
+    cluster.partition_when("t", "the first replica to lead", |it| it.leader == Some(101));
+    wait_for_pass(&cluster, Broker(102), "/readyz?in-sync");
+    cluster.freeze(Broker(102));
+    cluster.run_with("produce t", "missed\n").ok();
+    cluster.partition_when("t", "a smaller in-sync set", |it| !it.isr.contains(&102));
+    cluster.freeze(Broker(101));
+    cluster.thaw(Broker(102));
+    wait_until("the probe to fail", || {
+        get(&cluster.address(Broker(102)), "/readyz?in-sync").body.contains("t/0")
+    });
+    cluster.thaw(Broker(101));
+    wait_for_pass(&cluster, Broker(102), "/readyz?in-sync");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod combined;
 mod consume;
 mod coordinator;
 mod cut_off;
@@ -23,6 +24,7 @@ mod proxy;
 mod quorum;
 mod recover;
 mod security;
+mod self_repair;
 mod servers;
 mod settings;
 #[cfg(target_os = "linux")]
@@ -32,3 +34,4 @@ mod topics;
 mod transactions;
 mod tutorial;
 mod undo;
+mod zones;

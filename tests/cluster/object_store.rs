@@ -37,6 +37,13 @@ fn wait_for_eviction(cluster: &Cluster, topic: &str) {
     });
 }
 
+fn wait_until_degraded(cluster: &Cluster, cause: &str) {
+    wait_until(cause, || {
+        let status = String::from_utf8(cluster.run("cluster status").stdout.clone()).unwrap();
+        status.contains("degraded") && status.contains(cause)
+    });
+}
+
 fn produce_in_parts(cluster: &Cluster, topic: &str, text: &str) {
     for part in Vec::from_iter(text.split_inclusive('\n')).chunks(1000) {
         cluster.run_with(&format!("produce {topic}"), part.concat()).ok();
@@ -96,11 +103,62 @@ fn a_missing_or_damaged_object_is_named_and_no_wrong_byte_is_served() {
             });
         }
     });
+    wait_until_degraded(&cluster, "object store: ");
+    let dry_run = restore(&start(cluster.plan_another(1, 1)).0, &store, "--dry-run");
+    dry_run.fails_with(&["lacks objects", spoiled[2].2.file_name().unwrap().to_str().unwrap()]);
     for (topic, _, object, good) in spoiled {
         fs::write(object, good).unwrap();
         assert_same(cluster.read_all(topic), text(topic));
     }
     assert!(cluster.run("cluster backup --verify").text().contains("is whole"));
+    cluster.wait_until_healthy();
+}
+
+#[test]
+fn nothing_is_evicted_into_a_folder_that_was_moved_away_or_unmounted() {
+    let (mut cluster, store) = start(Cluster::plan(1, 1));
+    let (away, text) = (store.with_file_name("away"), varied_text(6000));
+    for (topic, leaves_mount_point) in [("moved", false), ("unmounted", true)] {
+        cluster.run(&format!("topic create {topic} {TIERED}")).ok();
+        cluster.run("cluster backup").ok();
+        fs::rename(&store, &away).unwrap();
+        if leaves_mount_point {
+            fs::create_dir_all(&store).unwrap();
+        }
+        produce_in_parts(&cluster, topic, &text);
+        cluster.run("cluster backup --timeout 2s").fails_with(&["no recovery point was made"]);
+        wait_until_degraded(&cluster, "object store: ");
+        _ = fs::remove_dir_all(&store);
+        fs::rename(&away, &store).unwrap();
+        cluster.run("cluster backup").ok();
+        wait_for_eviction(&cluster, topic);
+        assert_same(cluster.read_all(topic), text.clone());
+        cluster.wait_until_healthy();
+    }
+}
+
+#[test]
+fn a_cluster_that_is_started_with_an_empty_store_or_none_says_so_until_it_forgets_its_own() {
+    let (mut cluster, store) = start(Cluster::plan(1, 1));
+    cluster.run("topic create t").ok();
+    cluster.run_with("produce t", "kept\n").ok();
+    cluster.run("cluster backup").ok();
+    let typo = store.with_file_name("stroe");
+    cluster.kill(&[Controller(1), Broker(101)]);
+    cluster = cluster.with_controller_flags("").with_broker_flags("");
+    [Controller(1), Broker(101)].into_iter().for_each(|node| cluster.launch(node));
+    wait_until_degraded(&cluster, "the active controller has no --object-store");
+    cluster.kill(&[Controller(1), Broker(101)]);
+    let flag = format!("--object-store file://{}", typo.display());
+    cluster = cluster.with_controller_flags(&flag).with_broker_flags(&flag);
+    [Controller(1), Broker(101)].into_iter().for_each(|node| cluster.launch(node));
+    wait_until_degraded(&cluster, "stroe lacks the catalog");
+    cluster.run("cluster backup --forget-store").ok();
+    cluster.run("cluster backup").ok();
+    cluster.wait_until_healthy();
+    let (new, _) = start(cluster.plan_another(1, 1));
+    restore(&new, &typo, "").ok();
+    assert_eq!(new.read_all("t"), b"kept\n");
 }
 
 #[test]

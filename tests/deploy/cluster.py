@@ -63,6 +63,7 @@ class Cluster:
             os.chown(volume, inside.st_uid, inside.st_gid)
             config.mkdir(exist_ok=True)
             for name, text in node.config_files.items():
+                (config / name).parent.mkdir(exist_ok=True)
                 (config / name).write_text(text)
         self.hosts[node.name] = self.network.add_host(address)
         command = self.image.config["Entrypoint"] + node.arguments

@@ -21,6 +21,14 @@ def image(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFacto
 
 
 @pytest.fixture
+def binary(request: pytest.FixtureRequest) -> Path:
+    return Path(
+        request.config.getoption("--binary")
+        or request.getfixturevalue("image").files / "usr/local/bin/raftline"
+    )
+
+
+@pytest.fixture
 def network(tmp_path: Path) -> Iterator[Network]:
     network = Network(tmp_path)
     try:

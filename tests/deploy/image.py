@@ -55,7 +55,7 @@ class Image:
         # What a container runtime would mount over.
         for folder in ("etc/raftline", "run/secrets", "proc", "dev"):
             (self.files / folder).mkdir(parents=True, exist_ok=True)
-        for file in ("etc/resolv.conf", "run/secrets/admin-password"):
+        for file in ("etc/hosts", "etc/resolv.conf", "run/secrets/admin-password"):
             (self.files / file).touch()
 
     def _make_build_image(self, variables: dict[str, str]) -> None:

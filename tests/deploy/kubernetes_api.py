@@ -8,8 +8,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-PATHS = {"v1": "/api/v1", "apps/v1": "/apis/apps/v1", "policy/v1": "/apis/policy/v1"}
-KINDS = {"v1": ["Secret", "Service"], "apps/v1": ["StatefulSet"], "policy/v1": ["PodDisruptionBudget"]}
+KINDS = {
+    "v1": ["ConfigMap", "Secret", "Service", "ServiceAccount"],
+    "apps/v1": ["Deployment", "StatefulSet"],
+    "policy/v1": ["PodDisruptionBudget"],
+    "rbac.authorization.k8s.io/v1": ["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"],
+}
+PATHS = {version: f"/api{'s' * (version != 'v1')}/{version}" for version in KINDS}
 # Helm adds these to all that it installs.
 OWNER = {"meta.helm.sh/release-name": "events", "meta.helm.sh/release-namespace": "shop"}
 

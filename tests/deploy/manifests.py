@@ -14,6 +14,7 @@ from commands import DEPLOY, run
 
 CHART = DEPLOY / "helm/raftline"
 SECURITY = 'security={"tlsSecret": "events-tls", "adminSecret": "events-admin"}'
+EXTERNAL = 'external={"type": "LoadBalancer", "domain": "events.example.com"}'
 OPEN = "security.enabled=false"
 
 
@@ -89,6 +90,7 @@ def chart(*settings: str) -> list[Node]:
 
 def pods(objects: list[dict[str, Any]]) -> list[Node]:
     services = {each["metadata"]["name"]: each["spec"] for each in objects if each["kind"] == "Service"}
+    config_maps = {each["metadata"]["name"]: each["data"] for each in objects if each["kind"] == "ConfigMap"}
     nodes = []
     for stateful_set in (each for each in objects if each["kind"] == "StatefulSet"):
         spec = stateful_set["spec"]
@@ -97,18 +99,29 @@ def pods(objects: list[dict[str, Any]]) -> list[Node]:
         assert spec["podManagementPolicy"] == "Parallel"
         assert service["clusterIP"] == "None" and service["publishNotReadyAddresses"]
         assert service["selector"].items() <= spec["template"]["metadata"]["labels"].items()
-        nodes += [_pod(stateful_set, ordinal) for ordinal in range(spec["replicas"])]
+        nodes += [_pod(stateful_set, ordinal, config_maps) for ordinal in range(spec["replicas"])]
     return nodes
 
 
-def _pod(stateful_set: dict[str, Any], ordinal: int) -> Node:
+def _pod(stateful_set: dict[str, Any], ordinal: int, config_maps: dict[str, dict[str, str]]) -> Node:
     spec = stateful_set["spec"]
     pod = spec["template"]["spec"]
     [container] = pod["containers"]
     data, *others = container["volumeMounts"]
     assert not any("subPath" in mount for mount in others), "a renewal would not reach the pod"
     group = {"fsGroup": pod["securityContext"]["fsGroup"]}
-    secrets = {volume["name"]: volume["secret"] | group for volume in pod.get("volumes", [])}
+    volumes = {volume["name"]: volume for volume in pod.get("volumes", [])}
+    mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in others}
+    files = {}
+    for path, volume in mounted.items():
+        folder = Path(path).relative_to("/etc/raftline")
+        if "configMap" in volume:
+            files |= {
+                f"{folder}/{name}": text for name, text in config_maps[volume["configMap"]["name"]].items()
+            }
+    for init in pod.get("initContainers", []):
+        # test_kubernetes.py runs it.
+        files[str(Path(init["args"][3]).relative_to("/etc/raftline"))] = f"zone-{ordinal % 3}"
     fields = {"metadata.labels['apps.kubernetes.io/pod-index']": str(ordinal)}
     variables = {}
     for entry in container["env"]:
@@ -126,7 +139,8 @@ def _pod(stateful_set: dict[str, Any], ordinal: int) -> Node:
         volume=data["mountPath"],
         variables=variables,
         health_url=f"{ports[probe['port']]}{probe['path']}",
-        secrets={mount["mountPath"]: secrets[mount["name"]] for mount in others},
+        config_files=files,
+        secrets={path: volume["secret"] | group for path, volume in mounted.items() if "secret" in volume},
     )
 
 

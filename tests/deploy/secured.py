@@ -66,16 +66,21 @@ class SecuredChart(Cluster):
 
 
 class DefaultChart(SecuredChart):
-    def __init__(self, network: Network, image: Image) -> None:
-        objects = manifests.chart_objects()
+    """With the Secrets that the chart makes."""
+
+    def __init__(self, network: Network, image: Image, *settings: str) -> None:
+        objects = manifests.chart_objects(*settings)
         super().__init__(network, image, objects)
-        made: dict[str, str] = {}
+        self.made: dict[str, dict[str, str]] = {}
         for secret in (each for each in objects if each["kind"] == "Secret"):
             data = {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
             self.write_secret(secret["metadata"]["name"], data)
-            made |= data
-        (network.work / "ca.pem").write_text(made["ca.crt"])
-        self.log_in("admin", made["password"], network.work / "ca.pem")
+            self.made[secret["metadata"]["name"].split("-")[2]] = data
+        self.trust("node")
+
+    def trust(self, secret: str) -> None:
+        (self.network.work / "ca.pem").write_text(self.made[secret]["ca.crt"])
+        self.log_in("admin", self.made["admin"]["password"], self.network.work / "ca.pem")
 
 
 class ChartWithOwnSecrets(SecuredChart):

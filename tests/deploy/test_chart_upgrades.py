@@ -8,7 +8,7 @@ import yaml
 
 import kubernetes_api
 from commands import refusal, run
-from manifests import OPEN, SECURITY, chart_objects, helm_template
+from manifests import EXTERNAL, OPEN, SECURITY, chart_objects, helm_template
 
 
 def secrets(objects: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -26,7 +26,9 @@ def test_each_install_makes_its_own_secrets_unless_they_are_named() -> None:
     assert "contradicts" in refusal(*helm_template(SECURITY, OPEN))
 
 
-@pytest.mark.parametrize("settings", [[], [SECURITY], [OPEN]], ids=["default", "own secrets", "open"])
+@pytest.mark.parametrize(
+    "settings", [[], [SECURITY], [OPEN], [EXTERNAL]], ids=["default", "own secrets", "open", "external"]
+)
 def test_an_upgrade_with_the_same_values_changes_nothing(settings: list[str], tmp_path: Path) -> None:
     installed = chart_objects(*settings)
     with kubernetes_api.serving(installed, tmp_path) as options:

@@ -9,7 +9,7 @@ import yaml
 
 import manifests
 from commands import DEPLOY, refusal, run
-from manifests import CHART, OPEN, SECURITY
+from manifests import CHART, EXTERNAL, OPEN, SECURITY
 from raftline_testing.cli import ROOT
 
 EVERY_OPTION = [
@@ -18,7 +18,19 @@ EVERY_OPTION = [
     'podMonitor={"enabled": true, "labels": {"release": "monitoring"}, "loginSecret": "scraper"}',
     SECURITY,
     'mirrorConfigSecret="old-kafka"',
-    'objectStore={"url": "s3://logs/prod", "credentialsSecret": "keys", "serviceAccount": "uploader"}',
+    'objectStore={"url": "s3://logs/prod", "credentialsSecret": "keys"}',
+    'serviceAccount.name="uploader"',
+    f'image.digest="sha256:{"0" * 64}"',
+    'external={"type": "LoadBalancer", "domain": "example.com", "sourceRanges": ["203.0.113.0/24"]}',
+    'networkPolicy={"enabled": true, "monitors": [{"namespaceSelector": {"matchLabels": {"a": "b"}}}]}',
+    'zones.spread="required"',
+    'commonLabels={"team": "shop"}',
+    'broker.podLabels={"tier": "data"}',
+    'broker.priorityClassName="high"',
+    'broker.extraEnv=[{"name": "TZ", "value": "UTC"}]',
+    'broker.extraVolumes=[{"name": "scratch", "emptyDir": {}}]',
+    'broker.extraVolumeMounts=[{"name": "scratch", "mountPath": "/scratch"}]',
+    'broker.affinity={"podAffinity": {}}',
     "controller.replicas=5",
     'broker.storage.className="fast"',
     'broker.nodeSelector={"disk": "nvme"}',
@@ -36,7 +48,7 @@ def test_the_chart_renders_objects_that_kubernetes_accepts(
     objects = [each for each in manifests.chart_objects(*settings) if each["kind"] != "PodMonitor"]
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(objects))
     report = run("kubernetes-validate", "--strict", "-k", kubernetes, tmp_path / "all.yaml")
-    assert report.count("passed for") == len(objects) == (7 if settings else 9)
+    assert report.count("passed for") == len(objects) == (20 if settings else 15)
 
 
 @pytest.mark.parametrize("settings", [[], EVERY_OPTION], ids=["defaults", "every option"])
@@ -61,6 +73,9 @@ def test_the_chart_has_the_version_of_the_binary() -> None:
         'security.enabled="no"',
         "mirrorConfigSecret=true",
         'objectStore.url="https://logs"',
+        'external.type="Ingress"',
+        'external.domain="a b"',
+        'image.digest="latest"',
     ],
 )
 def test_the_chart_refuses_a_bad_value_by_name(setting: str) -> None:
@@ -103,6 +118,44 @@ def test_every_node_gets_the_object_store_and_its_credentials() -> None:
         assert {"name": "RAFTLINE_OBJECT_STORE", "value": "s3://logs/prod"} in container["env"]
         assert container["envFrom"] == [{"secretRef": {"name": "keys"}}]
         assert pod["serviceAccountName"] == "uploader"
+
+
+def test_the_usual_values_reach_the_brokers_pods() -> None:
+    objects = {
+        (each["kind"], each["metadata"]["name"]): each for each in manifests.chart_objects(*EVERY_OPTION)
+    }
+    assert all(each["metadata"]["labels"]["team"] == "shop" for each in objects.values())
+    template = objects["StatefulSet", "events-raftline-broker"]["spec"]["template"]
+    pod, [container] = template["spec"], template["spec"]["containers"]
+    assert {"team": "shop", "tier": "data"}.items() <= template["metadata"]["labels"].items()
+    assert (pod["priorityClassName"], pod["nodeSelector"]) == ("high", {"disk": "nvme"})
+    assert sorted(pod["affinity"]) == ["podAffinity", "podAntiAffinity"]
+    assert [each["whenUnsatisfiable"] for each in pod["topologySpreadConstraints"]] == ["DoNotSchedule"]
+    assert container["image"] == f"example.com/raftline@sha256:{'0' * 64}"
+    assert container["env"][-1] == {"name": "TZ", "value": "UTC"}
+    assert pod["volumes"][-1]["name"] == container["volumeMounts"][-1]["name"] == "scratch"
+    assert "zone-token" not in [mount["name"] for mount in container["volumeMounts"]]
+
+
+def test_each_broker_advertises_the_node_port_of_its_own_service() -> None:
+    objects = manifests.chart_objects(EXTERNAL, 'external.type="NodePort"')
+    ports = {
+        each["spec"]["selector"].get("statefulset.kubernetes.io/pod-name"): each["spec"]["ports"][0][
+            "nodePort"
+        ]
+        for each in objects
+        if each["kind"] == "Service" and each["spec"].get("type") == "NodePort"
+    }
+    assert sorted(ports.values()) == [31090, 31091, 31092, 31093]
+    for node in manifests.pods(objects)[:3]:
+        own = node.config_files[node.variables["RAFTLINE_CONFIG"].removeprefix("/etc/raftline/")]
+        address = f"broker-{node.id}.events.example.com:{ports[node.name.split('.')[0]]}"
+        assert tomllib.loads(own) == {"advertise-listener": f"external={address}"}
+
+
+def test_nothing_is_exposed_without_security_or_a_domain() -> None:
+    assert "needs security" in refusal(*manifests.helm_template(EXTERNAL, OPEN))
+    assert "needs external.domain" in refusal(*manifests.helm_template('external.type="NodePort"'))
 
 
 def test_compose_publishes_ports_on_loopback_only() -> None:

@@ -1,8 +1,10 @@
 """The clusters that the secured manifests start."""
 
+import json
 import stat
 from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import manifests
@@ -66,6 +68,32 @@ def test_the_chart_is_secured_by_default(network: Network, image: Image) -> None
     cluster.start_all()
     check_that_strangers_are_refused(cluster)
     main_job(cluster.client, "text")
+
+
+def test_the_chart_serves_outside_clients_and_gives_each_broker_its_zone(
+    network: Network, image: Image
+) -> None:
+    cluster = DefaultChart(network, image, manifests.EXTERNAL)
+    cluster.start_all()
+    status = json.loads(cluster.client("cluster", "status", "--json"))
+    assert [broker["rack"] for broker in status["brokers"]] == ["zone-0", "zone-1", "zone-2"]
+
+    # The outside client gets a DNS of its own, in which each name leads to a pod as its load balancer would.
+    names = {f"broker-{node.id}": cluster.hosts[node.name].address for node in cluster.brokers}
+    names["bootstrap"] = names["broker-1"]
+    hosts = network.work / "outside-hosts"
+    hosts.write_text("".join(f"{address} {name}.events.example.com\n" for name, address in names.items()))
+    (no_dns := network.work / "no-dns").touch()
+    cluster.trust("external")
+    mounts = {"/etc/resolv.conf": no_dns, "/etc/hosts": hosts, "/etc/raftline": cluster.client_files}
+    variables = cluster.login | {"RAFTLINE_BOOTSTRAP": "bootstrap.events.example.com:9094"}
+
+    def client(*arguments: str, **options: Any) -> str:
+        return run(
+            *cluster.contained(cluster.client_host, ["raftline", *arguments], variables, mounts), **options
+        )
+
+    main_job(client, "from-outside")
 
 
 def test_the_secured_chart_serves_only_those_who_log_in_and_takes_a_renewal(

@@ -10,7 +10,7 @@ use futures::channel::oneshot;
 use raftline_archive::messages::{Reply, Request, Step};
 use raftline_archive::{Archivist, Cluster, ImportedTopic, Pending, Restore};
 use raftline_decide::{AlterSettings, Command, CreateTopic, ImportTopic};
-use raftline_metadata::Image;
+use raftline_metadata::{Image, StoreMark};
 use raftline_proto::batch::Batch;
 use raftline_proto::{BrokerId, ControllerEpoch, Error, Now, TopicId, v1};
 use raftline_storage::Aborted;
@@ -113,7 +113,9 @@ impl Office {
             let outcome = archivist.run_round(!storm || dice % 2 == 0, ms(u64::from(dice % 3) * 20)).await;
             let (catalog, has_point) =
                 (archivist.catalog().clone(), outcome.as_ref().is_ok_and(|it| it.has_point));
+            let epoch = self.epoch;
             port.tell(move |world| {
+                world.check_counts(epoch, &catalog);
                 world.trace(format_args!("catalog {} counts after {outcome:?}", catalog.head.round));
                 world.on_catalog(&catalog, has_point.then_some(ends));
             });
@@ -208,6 +210,13 @@ impl Cluster for Office {
 
     fn coordinator_topics(&self) -> [&'static str; 2] {
         [TRANSACTIONS, OFFSETS]
+    }
+
+    fn note_store(&self, mark: StoreMark) -> Pending<'_, ()> {
+        let epoch = self.epoch;
+        self.port.call(ms(500), move |world, answer| {
+            world.submit(epoch, Command::SetStore(Some(mark)), move |_, reply| answer.give(reply.map(drop)));
+        })
     }
 
     fn new_topic_id(&self) -> TopicId {

@@ -9,7 +9,7 @@ use raftline_archive::{Catalog, Manifest, Objects, RecoveryPoint, Round, Store, 
 use raftline_decide::CreateTopic;
 use raftline_metadata::Topic;
 use raftline_proto::batch::Batch;
-use raftline_proto::{Offset, PartitionId};
+use raftline_proto::{ControllerEpoch, Offset, PartitionId};
 use raftline_storage::Aborted;
 
 use crate::audit::latest;
@@ -25,6 +25,8 @@ pub struct Backups {
     points: Vec<Point>,
     /// By restored partition: its start, and the records of its point.
     imports: BTreeMap<PartitionId, (Offset, Vec<Stored>)>,
+    /// By controller: the newest catalog in the store when it was deposed. Its successor may miss any later one.
+    last_catalogs: BTreeMap<ControllerEpoch, Option<String>>,
     /// The calm has had a recovery point, after which the store held nothing else.
     is_clean: bool,
 }
@@ -117,6 +119,12 @@ impl World {
             for id in process.log_ids().filter(|id| self.quorum.image.stored_topic(id.topic).is_some()) {
                 let (log, manifest) =
                     (process.shard(id).logs().get(id), catalog.manifest(id).cloned().unwrap_or_default());
+                let import =
+                    self.quorum.image.stored_topic(id.topic).and_then(|topic| topic.import(id.index));
+                if let Some(import) = import.filter(|import| log.end() >= import.own_start()) {
+                    let is_left_open = log.open_transactions().any(|open| open.first < import.end);
+                    assert!(!is_left_open, "{id} is restored with an open transaction");
+                }
                 let evicted = log.start().max(Offset(manifest.start))..log.local_start();
                 if !evicted.is_empty() && !log.start_is_guessed() {
                     assert!(
@@ -134,6 +142,17 @@ impl World {
                 at_once(RecoveryPoint::find(self.objects(&catalog).store, Some(oldest.unix_ms))).unwrap();
             assert_eq!(at_once(point.verify()).unwrap().faults, [""; 0], "a recovery point is not whole");
         }
+    }
+
+    pub fn note_last_catalog(&mut self, epoch: ControllerEpoch) {
+        let newest = at_once(self.archive.bucket.list("catalogs")).unwrap().pop();
+        self.archive.backups.last_catalogs.insert(epoch, newest);
+    }
+
+    pub fn check_counts(&self, epoch: ControllerEpoch, catalog: &Catalog) {
+        let (name, last) =
+            (Some(catalog.head.round.catalog_name()), self.archive.backups.last_catalogs.get(&epoch));
+        assert!(last.is_none_or(|last| name <= *last), "{name:?} counts, and a deposed controller stored it");
     }
 
     /// A catalog counts. If it is a recovery point, it must have what was `committed` before its round.

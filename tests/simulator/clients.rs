@@ -7,7 +7,7 @@ use bytes::Bytes;
 use raftline_proto::batch::{BatchBuilder, Compression, ProducerStamp, ValidBatch};
 use raftline_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use raftline_proto::{BrokerId, Error, ErrorCode, Now, Offset, PartitionId, ProducerId};
-use raftline_replication::{Acks, Isolation, OffsetLookup, Position, Probe, Proof};
+use raftline_replication::{Acks, Fetched, Isolation, OffsetLookup, Position, Probe, Proof};
 use raftline_storage::Sequence;
 
 use crate::broker::Incarnation;
@@ -214,7 +214,9 @@ impl World {
 
     fn read_somewhere(&mut self) {
         let Some(partition) = self.any_data_partition() else { return };
-        let Some(incarnation) = self.route(partition).and_then(|id| self.current_run(id)) else { return };
+        let is_nearby = self.plan.has_racks && self.chance(0.7);
+        let broker = if is_nearby { self.pick(self.broker_ids()) } else { self.route(partition) };
+        let Some(incarnation) = broker.and_then(|id| self.current_run(id)) else { return };
         let from = Offset(
             self.ledger.committed_end(partition).0.saturating_sub(self.rng.u64(..30) * self.rng.u64(..4)),
         );
@@ -232,11 +234,11 @@ impl World {
                 world.await_proof(incarnation, partition, probe, acknowledged, PROOF_CHECKS);
             }
             let isolation = if world.rng.bool() { Isolation::Committed } else { Isolation::Uncommitted };
-            let Ok(fetched) =
-                world.core(incarnation, partition).fetch(partition, from, Some(2000), isolation)
-            else {
-                return;
+            let fetched = match is_nearby {
+                true => world.fetch_nearby(incarnation, partition, from, isolation),
+                false => world.core(incarnation, partition).fetch(partition, from, Some(2000), isolation),
             };
+            let Ok(fetched) = fetched else { return };
             world.check_not_deleted(incarnation, partition);
             let compacts =
                 world.quorum.image.stored_topic(partition.topic).is_none_or(|one| one.settings.compacts);
@@ -253,6 +255,31 @@ impl World {
                 }
             });
         });
+    }
+
+    /// What a follower serves goes through the same checks as a leader's.
+    pub fn fetch_nearby(
+        &mut self,
+        incarnation: Incarnation,
+        id: PartitionId,
+        from: Offset,
+        isolation: Isolation,
+    ) -> Result<Fetched, Error> {
+        let fetched = self.core(incarnation, id).fetch_nearby(id, from, Some(2000), isolation);
+        let (me, is_settled) = (incarnation.id, !self.process(incarnation).unwrap().is_applying);
+        let image = self.image_of(incarnation).filter(|_| is_settled).unwrap_or_default();
+        if let Some((_, partition)) = image.partition(id).filter(|(_, it)| it.leader != Some(me)) {
+            let code = fetched.as_ref().err().map(|error| error.code);
+            assert!(
+                code != Some(ErrorCode::OffsetOutOfRange),
+                "follower {me} says that {id} lacks offset {from}"
+            );
+            assert!(
+                code.is_some() || partition.isr.contains(&me),
+                "broker {me} serves {id}, and is not in sync"
+            );
+        }
+        fetched
     }
 
     /// A leader that has proved that it leads has all that was `acknowledged` before it set out to.

@@ -14,7 +14,7 @@ use crate::world::{Host, World};
 
 impl World {
     pub fn register(&mut self, incarnation: Incarnation) {
-        let machine = self.machine(incarnation.id);
+        let (has_racks, machine) = (self.plan.has_racks, self.machine(incarnation.id));
         let Some(process) = &machine.process else { return };
         let registration = Registration {
             release: raftline_metadata::Release::own(),
@@ -24,7 +24,7 @@ impl World {
             incarnation: IncarnationId::from_u128(incarnation.serial.into()),
             address: format!("broker:{}", incarnation.id),
             listeners: BTreeMap::new(),
-            rack: None,
+            rack: has_racks.then(|| format!("rack {}", incarnation.id.0 % 3)),
             last_epoch: machine.notes.last_epoch,
             is_rebuilt: machine.notes.is_rebuilt,
             clean_stop: machine.notes.clean_epoch,

@@ -40,15 +40,17 @@ pub struct Plan {
     pub has_mirror: bool,
     pub source_betrays: bool,
     pub has_store: bool,
+    /// Brokers have racks, followers are read, and self-repair is quick.
+    pub has_racks: bool,
     pub storage: Options,
 }
 
 impl Plan {
-    pub fn draw(rng: &mut fastrand::Rng, has_store: bool) -> Plan {
+    pub fn draw(rng: &mut fastrand::Rng, has_store: bool, has_racks: bool) -> Plan {
         let faults = Fault::ALL.into_iter().filter(|_| rng.bool()).chain([Fault::Crash]).collect();
         let mut one_of = |choices: &[u64]| choices[rng.usize(..choices.len())];
         Plan {
-            brokers: one_of(&[3, 3, 4, 5]) as u32,
+            brokers: one_of(if has_racks { &[3, 4, 5, 6] } else { &[3, 3, 4, 5] }) as u32,
             storm: ms(one_of(&[8_000, 15_000])),
             losses: if one_of(&[0, 1]) == 0 { Losses::Power } else { Losses::OneDisk },
             faults,
@@ -67,6 +69,7 @@ impl Plan {
             has_mirror: one_of(&[0, 0, 1]) == 1,
             source_betrays: one_of(&[0, 0, 1]) == 1,
             has_store,
+            has_racks,
             // Small, so that every threshold is crossed within seconds.
             storage: Options {
                 journal_file_bytes: 32 << 10,

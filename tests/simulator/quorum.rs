@@ -44,6 +44,11 @@ impl Quorum {
         self.controllers.contains_key(&epoch)
     }
 
+    /// What that controller has committed or read.
+    pub fn image_of(&self, epoch: ControllerEpoch) -> Option<Image> {
+        self.controllers.get(&epoch).map(|controller| controller.image.clone())
+    }
+
     pub fn is_active(&self, epoch: ControllerEpoch) -> bool {
         self.epoch == epoch
     }
@@ -55,7 +60,7 @@ impl World {
             return;
         }
         self.quorum.epoch = self.quorum.epoch.next();
-        let decider_config = DeciderConfig {
+        let mut decider_config = DeciderConfig {
             id: ControllerId(1),
             epoch: self.quorum.epoch,
             voters: Vec::new(),
@@ -64,6 +69,10 @@ impl World {
             session_timeout: self.plan.session_timeout,
             entry_bytes: self.plan.entry_bytes,
         };
+        if self.plan.has_racks {
+            decider_config.founding.settings.insert("auto.repair.after.ms".into(), "1000".into());
+            self.start_self_repair(self.quorum.epoch);
+        }
         let decider = Decider::new(decider_config, &self.quorum.image, self.now());
         self.quorum.controllers.insert(
             self.quorum.epoch,
@@ -89,6 +98,7 @@ impl World {
         let Some(controller) = self.quorum.controllers.get_mut(&epoch) else { return };
         let pending = controller.pending.as_ref().and_then(|round| round.entry.clone());
         self.quorum.epoch = epoch.next();
+        self.note_last_catalog(epoch);
         if let Some(entry) = pending.filter(|_| self.rng.bool()) {
             self.commit(&entry);
         }
@@ -222,6 +232,7 @@ impl World {
 
     fn commit(&mut self, entry: &Entry) {
         let entry = Entry::decode(entry.encode()).unwrap();
+        self.check_pins(&entry);
         let (image, mut delta) = (&mut self.quorum.image, Delta::default());
         assert!(image.apply(image.offset().next(), &entry, &mut delta).unwrap());
         self.quorum.log.push((Rc::new(image.clone()), delta));

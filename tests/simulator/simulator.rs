@@ -8,7 +8,7 @@
 //! A run has a storm, in which clients work while faults strike, and then a calm, in which everything
 //! must recover. `ledger`, `commits`, `ownership` and `fates` check what clients are told as it happens, and
 //! `audit` what replicas hold. Some runs mirror a `source`, and `copies` checks what comes of that. Some have
-//! an object `store`, and `backups` checks what is in it.
+//! an object `store`, and `backups` checks what is in it. Some have racks, in which followers are read, and `self_repair`.
 //! `voters` is a simulation of its own, of the controllers' policy on top of Raft.
 
 mod archivist;
@@ -34,6 +34,7 @@ mod promotion;
 mod quorum;
 mod reads;
 mod runtime;
+mod self_repair;
 mod sickness;
 mod source;
 mod store;

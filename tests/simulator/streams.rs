@@ -85,6 +85,10 @@ impl World {
     fn open_stream(&mut self, follower: Incarnation, slot: StreamSlot, now: Now) {
         let Some(leader) = self.current_run(slot.leader).filter(|&leader| !self.is_cut(follower, leader))
         else {
+            // An attempt that gets no answer is how a follower learns that it has lost its leader.
+            if self.plan.has_racks {
+                FollowerSender::open(&mut self.shards(follower, now), slot);
+            }
             return;
         };
         let (time, epoch) = (self.time, self.process(follower).unwrap().registration.unwrap().0.epoch);

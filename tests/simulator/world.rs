@@ -76,7 +76,7 @@ pub fn ms(millis: u64) -> Duration {
 impl World {
     pub fn new(seed: u64, traced: bool) -> World {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let plan = Plan::draw(&mut rng, seed.is_multiple_of(3));
+        let plan = Plan::draw(&mut rng, seed.is_multiple_of(3), seed % 4 == 1);
         World {
             machines: (1..=plan.brokers).map(|id| (BrokerId(id), Machine::blank(rng.u64(..)))).collect(),
             rng,
@@ -124,6 +124,9 @@ impl World {
         if plan.has_store {
             self.start_archive();
         }
+        if plan.has_racks {
+            self.start_pinning();
+        }
         self.start_faults();
         self.every(ms(50), World::audit_electable_replicas);
         self.run_until(self.plan.storm);
@@ -135,7 +138,11 @@ impl World {
             assert!(self.time < deadline, "the cluster is stuck: {waiting_for}");
             self.run_until(self.time + ms(500));
         }
-        self.audit_sickness();
+        if plan.has_racks {
+            self.audit_lost_broker()
+        } else {
+            self.audit_sickness()
+        }
         (self.last_serial, self.rng.u64(..)).hash(&mut self.digest);
         self.digest.finish()
     }

@@ -7,7 +7,7 @@ mod sweep;
 
 use std::sync::Arc;
 
-use raftline_metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use raftline_metadata::{Image, OFFSETS_TOPIC, StoreMark, TRANSACTIONS_TOPIC};
 use raftline_proto::{BrokerId, ClusterId, Error, ErrorCode, Now, TopicId};
 
 pub use self::point::{RecoveryPoint, Verified};
@@ -32,6 +32,7 @@ pub trait Cluster: Send + Sync {
     fn coordinator_topics(&self) -> [&'static str; 2] {
         [TRANSACTIONS_TOPIC, OFFSETS_TOPIC]
     }
+    fn note_store(&self, mark: StoreMark) -> Pending<'_, ()>;
     fn new_topic_id(&self) -> TopicId;
     /// Says why a topic cannot be created, if it cannot.
     fn check_topic(&self, topic: ImportedTopic) -> Pending<'_, ()>;
@@ -70,11 +71,17 @@ impl Archivist {
             let message = format!("{} has a catalog that is newer than this cluster's metadata", store.url());
             let help =
                 "if the controllers were started from a copy of their data, give them a prefix of their own";
-            return Err(Error::new(ErrorCode::StoreFailed, message).with_help(help));
+            return Err(Error::new(ErrorCode::BadObject, message).with_help(help));
+        } else if let Some(mark) = image.store().filter(|mark| catalog.head.round.office < mark.office) {
+            let message =
+                format!("{} lacks the catalog that this cluster has stored in {}", store.url(), mark.url);
+            return Err(Error::new(ErrorCode::BadObject, message));
         }
+        let mark = StoreMark { url: store.url().into(), office: round.office };
         catalog.head.cluster_id = id.to_bytes();
         let mut archivist = Archivist { store, cluster, limits, round, catalog: Arc::default() };
-        archivist.commit(catalog).await?;
+        archivist.store_catalog(catalog).await?;
+        archivist.cluster.note_store(mark).await?;
         Ok(archivist)
     }
 
@@ -87,8 +94,14 @@ impl Archivist {
         Catalog::clone(&self.catalog)
     }
 
+    /// It fails if the store has lost the last catalog, since it has then lost the objects that both name.
+    async fn commit(&mut self, catalog: Catalog) -> Result<(), Error> {
+        self.store.get(&self.catalog.head.round.catalog_name(), Some(0..1)).await?;
+        self.store_catalog(catalog).await
+    }
+
     /// After an error the catalog may be in the store all the same. Only a later archivist would go on from it.
-    async fn commit(&mut self, mut catalog: Catalog) -> Result<(), Error> {
+    async fn store_catalog(&mut self, mut catalog: Catalog) -> Result<(), Error> {
         catalog.head.round = self.round;
         self.store.put(&self.round.catalog_name(), vec![catalog.encode()]).await?;
         self.cluster.current_image().await?;

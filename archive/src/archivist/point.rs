@@ -14,6 +14,7 @@ use crate::manifest::Entry;
 use crate::messages::Offsets;
 use crate::objects::{Objects, StoredBytes};
 use crate::read::{self, Walk};
+use crate::round::{DATA, IMPORTED};
 use crate::store::Store;
 
 const ALL: std::ops::Range<Offset> = Offset(0)..Offset(u64::MAX);
@@ -91,6 +92,17 @@ impl RecoveryPoint {
             all.push(self.objects.message::<Offsets>(place).await?.groups);
         }
         Ok(all)
+    }
+
+    /// Some of the objects that these topics need and that the store does not list. It reads no records.
+    pub(super) async fn missing_objects(&self, topics: &BTreeSet<TopicId>) -> Result<Vec<String>, Error> {
+        let Objects { store, mounts } = &self.objects;
+        let mut missing = object_names(&self.objects, &self.catalog, Some(topics)).await?;
+        missing.retain(|name| !mounts.iter().any(|mount| name.starts_with(&mount.prefix)));
+        for folder in [DATA, IMPORTED] {
+            store.list(folder).await?.iter().for_each(|name| _ = missing.remove(name));
+        }
+        Ok(missing.into_iter().take(MAX_FAULTS).map(|name| format!("{}/{name}", store.url())).collect())
     }
 
     /// Reads and checks every block that a restore could need.

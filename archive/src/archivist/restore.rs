@@ -87,7 +87,9 @@ impl Archivist {
             try_join_all(Vec::from_iter(checks)).await?;
         }
         if request.dry_run {
-            return Ok(report);
+            let missing_objects =
+                source.missing_objects(&topics.iter().map(|topic| topic.id).collect()).await?;
+            return Ok(v1::RestoreClusterResponse { missing_objects, ..report });
         }
         let (mut catalog, url) = (self.begin_round(), source.objects.store.url().to_owned());
         let mount = self.round.mount();
@@ -298,6 +300,7 @@ fn report(
         oldest_point_unix_ms: source.oldest_ms,
         topics: restored.collect(),
         groups: groups as u64,
+        missing_objects: Vec::new(),
         users: count(access.users().len()),
         acls: count(access.acl_count()),
         unstored_topics: unstored.map(|topic| topic.name.to_string()).collect(),

@@ -32,6 +32,8 @@ type Replies = BTreeMap<BrokerId, Result<Reply, Error>>;
 pub struct Outcome {
     /// Why something was not uploaded, or why there is no recovery point although one was wanted.
     pub problem: Option<String>,
+    /// An object that a broker has found missing or damaged.
+    pub bad_object: Option<String>,
     pub has_point: bool,
     /// The next round should follow at once.
     pub is_behind: bool,
@@ -40,7 +42,8 @@ pub struct Outcome {
 impl Archivist {
     pub async fn run_round(&mut self, wants_point: bool, spread: Duration) -> Result<Outcome, Error> {
         let (mut catalog, unix_ms) = (self.begin_round(), self.cluster.now().unix_ms);
-        let (image, mut brokers, mut problem) = self.begin().await?;
+        let (image, mut brokers, unready) = self.begin().await?;
+        let mut problem = unready.as_ref().map(|error| error.message.clone());
         let cut = match wants_point {
             true => self.cut(&image, &brokers).await,
             false => Err(String::new()),
@@ -58,6 +61,9 @@ impl Archivist {
             problem = problem.or(own.map(|what| format!("broker {broker}: {what}")));
         }
         let is_behind = replies.values().flatten().any(|reply| reply.is_behind);
+        let bad_object = replies.values().flatten().find_map(|reply| reply.bad_object.clone());
+        let bad_object =
+            bad_object.or(unready.filter(|it| it.code == ErrorCode::BadObject).map(|it| it.message));
         let why = if is_behind { "is still being uploaded" } else { "was not uploaded to its end" };
         let cut = cut.and_then(|current| {
             let topics = current.topics().filter(|topic| topic.settings.is_archived && !topic.is_internal());
@@ -78,11 +84,11 @@ impl Archivist {
         if catalog != *self.catalog {
             self.commit(catalog).await?;
         }
-        Ok(Outcome { problem, has_point, is_behind })
+        Ok(Outcome { problem, bad_object, has_point, is_behind })
     }
 
     /// Tells the brokers the catalog that counts. Returns those that have it, and why another has not.
-    pub(super) async fn begin(&self) -> Result<(Image, Vec<BrokerId>, Option<String>), Error> {
+    pub(super) async fn begin(&self) -> Result<(Image, Vec<BrokerId>, Option<Error>), Error> {
         let image = self.cluster.current_image().await?;
         let active =
             Vec::from_iter(image.brokers().map(|broker| broker.id).filter(|id| image.is_active(*id)));
@@ -91,7 +97,7 @@ impl Archivist {
         for (broker, reply) in self.ask_all(&active, Step::Begin(begin)).await {
             match reply {
                 Ok(_) => ready.push(broker),
-                Err(error) => problem = Some(format!("broker {broker}: {error}")),
+                Err(error) => problem = Some(Error::new(error.code, format!("broker {broker}: {error}"))),
             }
         }
         Ok((image, ready, problem))

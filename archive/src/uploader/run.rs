@@ -100,7 +100,10 @@ impl<'a> Run<'a> {
                     .push(Changed { epoch: standing.epoch.0, listed: Listed::new(standing.id, manifest) });
             }
         }
-        Reply { problem: self.progress.into_inner().problem.map(|error| error.message), ..reply }
+        let problem = self.progress.into_inner().problem;
+        let bad_object =
+            problem.iter().find(|it| it.code == ErrorCode::BadObject).map(|it| it.message.clone());
+        Reply { problem: problem.map(|error| error.message), bad_object, ..reply }
     }
 
     async fn take_turns(&self) {

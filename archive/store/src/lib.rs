@@ -10,6 +10,7 @@ mod location;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -17,7 +18,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
-use raftline_archive::{Pending, Store};
+use raftline_archive::{CATALOGS, Pending, Store};
 use raftline_proto::{Error, ErrorCode};
 use raftline_server::{Counter, Family, Scrape};
 use tokio::runtime::{Builder, Runtime};
@@ -29,6 +30,7 @@ pub use location::Location;
 const MAX_OTHERS: usize = 16;
 /// A listing gives this many names for each request, and a deletion takes as many.
 const NAMES_PER_REQUEST: usize = 1000;
+const PROBES: &str = "probes";
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).div_ceil(4).max(2);
@@ -58,6 +60,7 @@ pub struct Config {
 pub struct Client {
     url: String,
     prefix: Path,
+    folder: Option<PathBuf>,
     backend: Arc<dyn ObjectStore>,
     asks_instance: bool,
     meter: Meter,
@@ -91,13 +94,14 @@ impl Client {
     fn with_meter(Config { location, asks_instance }: &Config, meter: Meter) -> Result<Arc<Client>, Error> {
         let (url, backend) = (location.to_string(), backend::build(location, *asks_instance)?);
         let (prefix, asks_instance, others) = (location.prefix(), *asks_instance, Mutex::default());
-        Ok(Arc::new(Client { url, prefix, backend, asks_instance, meter, others }))
+        let folder = if let Location::Folder(path) = location { Some(path.clone()) } else { None };
+        Ok(Arc::new(Client { url, prefix, folder, backend, asks_instance, meter, others }))
     }
 
     /// Tries each kind of request once. An error names the first that fails.
     pub async fn probe(&self, node: &str) -> Result<(), Error> {
-        let name = format!("probes/{node}");
-        self.list("probes").await?;
+        let name = format!("{PROBES}/{node}");
+        self.list(PROBES).await?;
         self.put(&name, vec![Bytes::from_static(b"raftline")]).await?;
         self.get(&name, Some(0..8)).await?;
         self.delete(vec![name]).await
@@ -112,6 +116,16 @@ impl Client {
 
     fn path(&self, name: &str) -> Path {
         name.split('/').fold(self.prefix.clone(), Path::join)
+    }
+
+    /// A put would create a folder that was moved away or unmounted, and the object would be lost when that comes back.
+    async fn require_folder(&self, name: &str) -> Result<(), Error> {
+        let Some(root) = &self.folder else { return Ok(()) };
+        let needs_catalogs = !name.starts_with(CATALOGS) && !name.starts_with(PROBES);
+        let folder = if needs_catalogs { root.join(CATALOGS) } else { root.clone() };
+        let gone = Error::new(ErrorCode::BadObject, format!("the folder {folder:?} is gone"));
+        let is_there = RUNTIME.spawn_blocking(move || folder.is_dir()).await.unwrap_or(false);
+        if is_there { Ok(()) } else { Err(gone) }
     }
 
     async fn request<T: Send + 'static>(
@@ -150,8 +164,10 @@ impl Store for Client {
         let (backend, path, len) =
             (self.backend.clone(), self.path(name), parts.iter().map(Bytes::len).sum());
         Box::pin(async move {
+            self.require_folder(name).await?;
             self.request("put", name, async move { backend.put(&path, parts.into_iter().collect()).await })
                 .await?;
+            self.require_folder(name).await?;
             self.count(&self.meter.bytes, "put", len);
             Ok(())
         })
@@ -233,6 +249,8 @@ mod tests {
         let location = Location::Folder(dir.path().join("a store"));
         let store = Client::new(&Config { location, asks_instance: false }).unwrap();
         store.probe("broker-1").await.unwrap();
+        assert_eq!(store.put("data/one", Vec::new()).await.unwrap_err().code, ErrorCode::BadObject);
+        store.put("catalogs/first", Vec::new()).await.unwrap();
         store.put("data/one", vec!["ab".into(), "cd".into()]).await.unwrap();
         assert_eq!(store.open(store.url()).unwrap().get("data/one", Some(1..3)).await.unwrap(), "bc");
         assert_eq!(store.list("data").await.unwrap(), ["data/one"]);

@@ -24,6 +24,12 @@ impl Backups for Services {
         Ok(Response::new(self.node.controller.forward_long(&caller.identity, request, call).await?))
     }
 
+    async fn forget_store(&self, request: Request<ForgetStoreRequest>) -> Answer<ForgetStoreResponse> {
+        let (caller, request) = Caller::of(request)?;
+        let call = |channel, request| async move { client(channel).forget_store(request).await };
+        Ok(Response::new(self.node.controller.forward_long(&caller.identity, request, call).await?))
+    }
+
     async fn verify_backup(&self, request: Request<VerifyBackupRequest>) -> Answer<VerifyBackupResponse> {
         let (caller, request) = Caller::of(request)?;
         let call = |channel, request| async move { client(channel).verify_backup(request).await };

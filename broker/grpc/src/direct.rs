@@ -7,11 +7,11 @@ use std::time::Duration;
 use raftline_metadata::OFFSETS_TOPIC;
 use raftline_metadata::access::Operation::Describe;
 use raftline_metadata::access::{Resource, Rights};
-use raftline_metadata::{BrokerState, Topic};
+use raftline_metadata::{BrokerState, Image, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::v1::{self, *};
-use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
+use raftline_proto::{BrokerId, Error, ErrorCode, Offset, PartitionId};
 use raftline_replication::{Acks, Isolation, Position};
 use raftline_rpc::shared;
 use raftline_rpc::v1::direct_server::Direct;
@@ -45,6 +45,8 @@ impl Direct for Services {
                 _ => _ = names.insert(name),
             }
         }
+        let rack = Some(request.rack.as_str()).filter(|rack| !rack.is_empty());
+        let routes = |topic| routes(&image, topic, rack);
         let live = image.brokers().filter(|broker| broker.state != BrokerState::Fenced);
         Ok(Response::new(GetRoutesResponse {
             cluster_id: self.node.metadata.registration()?.cluster.to_bytes(),
@@ -126,6 +128,7 @@ impl Direct for Services {
             peeks: request.peek,
             isolation: isolation(request.read_uncommitted),
             is_strict: false,
+            distance: self.node.reads.distance_to(Some(&request.rack)),
         };
         let (found, hold) = session.poll(&caller, &fetch).await;
         let partitions = found.into_iter().filter_map(|(number, found)| {
@@ -185,17 +188,23 @@ fn isolation(read_uncommitted: bool) -> Isolation {
     if read_uncommitted { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
-fn routes(topic: &Topic) -> TopicRoutes {
-    TopicRoutes {
+fn routes(image: &Image, topic: &Topic, rack: Option<&str>) -> TopicRoutes {
+    let to_wire = |broker: Option<BrokerId>| broker.map_or(-1, |id| id.0 as i32);
+    let mut routes = TopicRoutes {
         name: topic.name.to_string(),
         id: topic.id.to_bytes(),
-        leaders: topic
-            .partitions
-            .iter()
-            .map(|partition| partition.leader.map_or(-1, |id| id.0 as i32))
-            .collect(),
+        leaders: topic.partitions.iter().map(|partition| to_wire(partition.leader)).collect(),
         max_batch_bytes: topic.settings.max_batch_bytes as u32,
+        ..TopicRoutes::default()
+    };
+    if let Some(rack) = rack {
+        let nearest =
+            topic.partitions_with_ids().map(|(id, it)| image.nearby_follower(id, rack).or(it.leader));
+        routes.nearest.extend(nearest.map(to_wire));
+        let by_rack = image.partitions_by_rack(topic).into_iter();
+        routes.racks.extend(by_rack.map(|(rack, bits)| (rack.into(), bits.0.into())));
     }
+    routes
 }
 
 async fn append_all(

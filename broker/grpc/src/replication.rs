@@ -9,7 +9,7 @@ use raftline_metadata::{Entry, Image};
 use raftline_proto::internal::{
     BorrowMetadataRequest, FetchSnapshotResponse, FollowerMessage, GetLogEndsRequest, GetLogEndsResponse,
     LeaderMessage, LogEnd, MeasureLogsRequest, MeasureLogsResponse, PreviewDeletionRequest,
-    PreviewDeletionResponse, TrimLogsRequest, TrimLogsResponse,
+    PreviewDeletionResponse, TrimLogsRequest, TrimLogsResponse, WeighLogsRequest, WeighLogsResponse,
 };
 use raftline_proto::v1::OffsetResult;
 use raftline_proto::{BrokerId, Error, ErrorCode, MetadataOffset, Offset, PartitionId, TopicId};
@@ -72,6 +72,13 @@ impl Replication for Services {
                 .map(|id| node.deleted.has_room_for(&image, id)),
         };
         Ok(Response::new(blocking(measure).await))
+    }
+
+    async fn weigh_logs(&self, request: Request<WeighLogsRequest>) -> Answer<WeighLogsResponse> {
+        let request = request.into_inner();
+        self.node.metadata.check_callee(&request.cluster_id, BrokerId(request.broker_id))?;
+        let (image, node) = (self.node.metadata.image()?, self.node.clone());
+        Ok(Response::new(blocking(move || node.partitions.weigh(&image)).await))
     }
 
     async fn trim_logs(&self, request: Request<TrimLogsRequest>) -> Answer<TrimLogsResponse> {

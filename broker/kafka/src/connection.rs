@@ -46,6 +46,7 @@ pub async fn serve(node: Arc<Node>, listener: Option<Arc<str>>, socket: Socket) 
         id: Default::default(),
         version: 0,
         image,
+        redirects: Default::default(),
         fetch_sessions: Default::default(),
         confirmed_ends: Default::default(),
         hold: None,

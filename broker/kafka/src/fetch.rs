@@ -17,12 +17,14 @@ use raftline_replication::Isolation;
 use raftline_server::Flow;
 
 use super::errors::{check_count, kafka_code};
+use super::fetch_redirect::redirect;
 use super::fetch_response::Fetched;
 use super::fetch_session::{Session, Tracked};
 use super::{Client, find_partition, isolation, leader_hint, millis, node_id, throttle_ms};
 use raftline_broker::fetch::{self, CONFIRMATION_WAIT, Fetch, Found, Wanted};
 
 pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched, Error> {
+    let rack = request.rack_id.clone();
     let mut fetch = Fetch {
         min_bytes: request.min_bytes.max(0) as usize,
         max_bytes: request.max_bytes.max(0) as usize,
@@ -30,6 +32,7 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
         peeks: false,
         isolation: isolation(request.isolation_level),
         is_strict: true,
+        distance: client.node.reads.distance_to(Some(&rack)),
     };
     let mut session = match client.fetch_sessions.resume(request, client.version >= 13) {
         Ok(session) => session,
@@ -41,7 +44,7 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
     check_count(session.count(), MAX_PARTITIONS_PER_REQUEST, "partitions")?;
 
     let mut reader = session.reader.take().unwrap_or_else(|| fetch::Session::new(&client.node.reads));
-    let mut answers = update_reader(client, &mut session, &mut reader, fetch.isolation).await;
+    let mut answers = update_reader(client, &mut session, &mut reader, fetch.isolation, &rack).await;
     if session.count() == 0 || !answers.is_empty() {
         fetch.max_wait = Duration::ZERO;
     }
@@ -62,6 +65,7 @@ async fn update_reader(
     session: &mut Session,
     reader: &mut fetch::Session,
     isolation: Isolation,
+    rack: &str,
 ) -> Answers {
     let mut numbers = std::mem::take(&mut session.unplanned);
     if session.planned_at.replace(client.image.offset()) != Some(client.image.offset()) {
@@ -78,6 +82,19 @@ async fn update_reader(
     });
     let tracked = numbers.iter().filter_map(|&number| session.partitions[number].as_ref());
     let mut plans: Vec<_> = tracked.map(|tracked| plan(client, tracked)).collect();
+    for plan in plans.iter_mut().filter(|_| !rack.is_empty()) {
+        if let Ok(wanted) = plan
+            && let Some(follower) = redirect(client, wanted, rack)
+        {
+            let offsets = client.node.partitions.inspect(
+                &[wanted.id],
+                |id| *id,
+                |_, log| [log.high_watermark(), log.last_stable(), log.start()],
+            )[0];
+            let data = with_offsets(offsets.map(|offset| offset.0 as i64));
+            *plan = Err(Box::new(data.with_preferred_read_replica(node_id(follower))));
+        }
+    }
     confirm_ends(client, &mut plans, isolation).await;
     let mut answers = Answers::new();
     for (number, plan) in numbers.into_iter().zip(plans) {
@@ -111,7 +128,8 @@ fn respond(
         let unchanged = || told.map(|offsets| (with_offsets(offsets), Vec::new()));
         let Some((mut data, records)) = answers.remove(&number).or_else(unchanged) else { continue };
         let offsets = [data.high_watermark, data.last_stable_offset, data.log_start_offset];
-        let was_told = std::mem::replace(told, (data.error_code == 0).then_some(offsets));
+        let is_served = data.error_code == 0 && data.preferred_read_replica.0 < 0;
+        let was_told = std::mem::replace(told, is_served.then_some(offsets));
         if is_incremental && records.is_empty() && told.is_some() && *told == was_told {
             continue;
         }
@@ -150,10 +168,12 @@ fn with_offsets([high_watermark, last_stable, log_start]: [i64; 3]) -> Partition
 type Plan = Result<Wanted, Box<PartitionData>>;
 
 /// Clients take a fetch that finds nothing for the end of a partition. So the first time that a connection gets there,
-/// this broker confirms that it still leads.
+/// this broker confirms that it still leads. A follower claims no such thing.
 async fn confirm_ends(client: &mut Client, plans: &mut [Plan], isolation: Isolation) {
-    let ends: Vec<_> =
-        plans.iter().flatten().filter(|wanted| !client.confirmed_ends.contains(&wanted.id)).collect();
+    let leads =
+        |id| client.image.partition(id).is_some_and(|(_, it)| it.leader == Some(client.node.config.id));
+    let is_unconfirmed = |wanted: &&Wanted| !client.confirmed_ends.contains(&wanted.id) && leads(wanted.id);
+    let ends: Vec<_> = plans.iter().flatten().filter(is_unconfirmed).collect();
     if ends.is_empty() {
         return;
     }

@@ -16,6 +16,7 @@ mod connection;
 mod decode;
 mod errors;
 mod fetch;
+mod fetch_redirect;
 mod fetch_response;
 mod fetch_session;
 mod frames;
@@ -68,6 +69,7 @@ struct Client {
     image: Arc<Image>,
     rights: Rights,
     fetch_sessions: fetch_session::Sessions,
+    redirects: fetch_redirect::Redirects,
     /// The partitions whose end a fetch has been told of.
     confirmed_ends: HashSet<PartitionId>,
     /// The memory of the response that is being made, if its handler has counted it.

@@ -42,11 +42,25 @@ pub(super) struct Following {
     probe: u64,
     /// It is in its stream's queue.
     is_queued: bool,
+    /// A consumer has read from this replica in this epoch, and the leader has been told so under the open token.
+    pub has_readers: bool,
+    told_of_readers: bool,
 }
 
 impl Following {
     pub fn new(leader: BrokerId, epoch: LeaderEpoch, settings: Arc<Settings>) -> Self {
-        Self { settings, leader, epoch, standing: None, held_by_all: Offset(0), probe: 0, is_queued: false }
+        let (standing, held_by_all, probe, is_queued, has_readers, told_of_readers) = Default::default();
+        Self {
+            settings,
+            leader,
+            epoch,
+            standing,
+            held_by_all,
+            probe,
+            is_queued,
+            has_readers,
+            told_of_readers,
+        }
     }
 }
 
@@ -61,6 +75,10 @@ struct FollowerStream {
     void_until: u64,
     /// How many of `partitions`, from the first, have not been looked at since the stream was opened.
     unvisited: usize,
+    /// The leader has sent something on the stream that is open.
+    is_heard: bool,
+    /// Some of `partitions` may have readers.
+    has_readers: bool,
 }
 
 /// An update whose batches match their checksums. That is checked before the core is entered.
@@ -126,11 +144,39 @@ impl FollowerStreams {
     }
 
     /// Every partition must be followed again. [`poll`](Self::poll) visits them, a few at a time.
-    pub fn on_connected(&mut self, leader: BrokerId, number: u64) {
+    ///
+    /// A stream is opened when the last has failed, so this is also where the leader is lost. Returns the partitions
+    /// whose readers may have to hear of that.
+    pub fn on_connected(&mut self, leader: BrokerId, number: u64) -> impl Iterator<Item = PartitionId> {
         let stream = self.streams.entry(leader).or_default();
         stream.queue.clear();
         (stream.number, stream.void_until, stream.unvisited) =
             (number, self.last_token, stream.partitions.len());
+        let was_read = std::mem::take(&mut stream.is_heard) && stream.has_readers;
+        was_read.then_some(&stream.partitions).into_iter().flatten().copied()
+    }
+
+    pub fn on_heard(&mut self, leader: BrokerId, number: u64) {
+        if let Some(stream) = self.streams.get_mut(&leader).filter(|stream| stream.number == number) {
+            stream.is_heard = true;
+        }
+    }
+
+    /// Notes that a consumer wants to read here. Returns whether it may: only while this replica is in sync, and hears
+    /// its leader. Otherwise the consumer could wait here for records that never come.
+    pub fn admit_reader(&mut self, host: &mut Host, id: PartitionId) -> bool {
+        let Some(following) = self.followed.get_mut(&id) else { return false };
+        let Some(stream) = self.streams.get_mut(&following.leader).filter(|stream| stream.is_heard) else {
+            return false;
+        };
+        if !host.image.partition(id).is_some_and(|(_, partition)| partition.isr.contains(&host.id)) {
+            return false;
+        }
+        stream.has_readers = true;
+        if !std::mem::replace(&mut following.has_readers, true) {
+            self.report_progress(host, id);
+        }
+        true
     }
 
     pub fn report_progress(&mut self, host: &mut Host, id: PartitionId) {
@@ -164,8 +210,10 @@ impl FollowerStreams {
             let log = host.logs.get(id);
             let (partition, held) = (id.index, log.durable_start()..log.durable_end());
             let (durable_start, durable, probe) = (held.start.0, held.end.0, following.probe);
+            let has_readers = following.has_readers;
+            let has_told = std::mem::replace(&mut following.told_of_readers, has_readers) == has_readers;
             match &mut following.standing {
-                Some((_, reported)) if reported.0 == held && reported.1 == probe => {}
+                Some((_, reported)) if reported.0 == held && reported.1 == probe && has_told => {}
                 Some((token, reported)) => {
                     *reported = (held, probe);
                     let (topic_id, token) = (self.topic_bytes.of(id.topic), *token);
@@ -176,6 +224,7 @@ impl FollowerStreams {
                         durable,
                         durable_start,
                         probe,
+                        has_readers,
                     });
                 }
                 None => {
@@ -193,6 +242,7 @@ impl FollowerStreams {
                         tombstones_removed_until: log.tombstones_removed_until().0,
                         has_open_transaction: log.open_transactions().next().is_some(),
                         has_store: host.logs.may_evict(),
+                        has_readers,
                     });
                 }
             }
@@ -220,11 +270,12 @@ impl FollowerStreams {
             following.probe = following.probe.max(update.probe);
             let owes_an_answer =
                 following.standing.as_ref().is_some_and(|(_, (_, answered))| *answered < update.probe);
-            let (epoch, config) =
-                (following.epoch, LogConfig { is_copy: true, ..log_config(&following.settings) });
+            let (epoch, has_readers) = (following.epoch, following.has_readers);
+            let config = LogConfig { is_copy: !has_readers, ..log_config(&following.settings) };
             if let Some(ending) = update.ending {
                 on_ending(host, id, ending, Offset(update.log_start))?;
                 following.standing = None;
+                host.effects.extend(has_readers.then_some(Effect::Changed(id)));
                 self.report_progress(host, id);
                 continue;
             }
@@ -239,8 +290,9 @@ impl FollowerStreams {
             for batch in batches {
                 append_copy(host, id, batch, epoch, config, now)?;
             }
-            if Offset(update.high_watermark) > high_watermark {
-                host.logs.set_high_watermark(id, Offset(update.high_watermark));
+            let committed = Offset(update.high_watermark).min(host.logs.get(id).end());
+            if committed > high_watermark {
+                host.commit(id, committed, has_readers);
             }
             if Offset(update.log_start) > start {
                 host.logs.advance_start(id, Offset(update.log_start));

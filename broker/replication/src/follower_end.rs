@@ -89,7 +89,10 @@ pub struct FollowerSender {
 
 pub struct FollowerReceiver {
     leader: BrokerId,
+    number: u64,
     owed: Arc<AtomicU64>,
+    /// The shards that have yet to be told that the leader answers.
+    unaware: ShardSet,
 }
 
 impl FollowerSender {
@@ -104,7 +107,7 @@ impl FollowerSender {
         let owed = Arc::new(AtomicU64::new(WINDOW_BYTES));
         (
             FollowerSender { leader, number, store, owed: owed.clone(), pending },
-            FollowerReceiver { leader, owed },
+            FollowerReceiver { leader, number, owed, unaware: pending },
         )
     }
 
@@ -139,7 +142,10 @@ impl FollowerSender {
 
 impl FollowerReceiver {
     /// Returns whether the sender must be polled, to give credit. After an error the stream must be closed.
-    pub fn receive(&self, shards: &mut impl Shards, updates: Vec<VerifiedUpdate>) -> Result<bool, Error> {
+    pub fn receive(&mut self, shards: &mut impl Shards, updates: Vec<VerifiedUpdate>) -> Result<bool, Error> {
+        for shard in std::mem::take(&mut self.unaware) {
+            shards.enter(shard, |replicas, _| replicas.on_leader_heard(self.leader, self.number));
+        }
         let bytes = updates.iter().map(VerifiedUpdate::bytes).sum();
         for (shard, updates) in by_shard(shards.count(), updates, VerifiedUpdate::partition) {
             let mut updates = updates.into_iter();

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use raftline_proto::{Error, ErrorCode, Now, Offset};
 
-use super::effect::Effect;
 use super::leader::Surroundings;
 use super::leader_log::{LeaderLog, not_enough_replicas};
 use super::mirror;
@@ -29,10 +28,11 @@ pub(super) fn advance_high_watermark(
     let (durable_end, old) = (log.durable_end(), log.high_watermark());
     let committed = leader.committed(log).map_or(old, |committed| committed.max(old));
     if committed > old {
-        // The end of a transaction shows its readers more than the batches that have just been committed.
-        let bytes = log.bytes_in(old..committed).filter(|_| log.last_stable() == old);
-        host.logs.set_high_watermark(id, committed);
-        host.effects.push(bytes.map_or(Effect::Changed(id), |bytes| Effect::Committed(id, bytes)));
+        host.commit(id, committed, true);
+        // Otherwise the high watermark rides with the next batch, or leaves with the next tick.
+        if leader.followers.iter().any(|follower| follower.has_readers) {
+            streams.offer_to(host, id, leader, |follower| follower.has_readers);
+        }
     }
     leader.waiters.release(host, durable_end, committed);
     if !leader.can_commit() {

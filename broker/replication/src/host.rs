@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use raftline_archive::Catalog;
 use raftline_metadata::{Image, Settings};
-use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
+use raftline_proto::{BrokerId, Error, ErrorCode, Offset, PartitionId};
 use raftline_storage::{Durability, LogConfig, LogShard};
 
 use super::admit;
@@ -71,6 +71,18 @@ impl Host {
             .stored_topic(id.topic)
             .map_or(Ok(()), |topic| self.image.check_not_a_copy(topic, action))?;
         Err(self.cannot_write(id, ErrorCode::Unavailable, "its promotion is under way"))
+    }
+
+    /// Raises the high watermark, and tells the partition's readers if it may have any.
+    pub fn commit(&mut self, id: PartitionId, until: Offset, has_readers: bool) {
+        if has_readers {
+            let log = self.logs.get(id);
+            // The end of a transaction shows its readers more than the batches that have just been committed.
+            let old = log.high_watermark();
+            let bytes = log.bytes_in(old..until).filter(|_| log.last_stable() == old);
+            self.effects.push(bytes.map_or(Effect::Changed(id), |bytes| Effect::Committed(id, bytes)));
+        }
+        self.logs.set_high_watermark(id, until);
     }
 
     pub fn cannot_write(&self, id: PartitionId, code: ErrorCode, why: &str) -> Error {

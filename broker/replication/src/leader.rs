@@ -31,6 +31,8 @@ pub(super) struct Leader {
     pub min_in_sync: usize,
     /// The number of the last [probe](super::probe).
     pub last_probe: u64,
+    /// The size of the batches that were appended in this leadership.
+    pub written_bytes: u64,
     pub followers: SmallVec<[FollowerProgress; 2]>,
     pub waiters: Waiters,
     pub mirror: Option<Box<MirrorRole>>,
@@ -71,6 +73,8 @@ pub(super) struct FollowerProgress {
     pub answered: u64,
     /// The follower has copied from this leader, and compaction has since removed nothing that the follower lacks.
     pub copies_this_log: bool,
+    /// Consumers read from it, and so wait until it hears of the high watermark.
+    pub has_readers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,6 +142,7 @@ impl Leader {
             bare_end: None,
             min_in_sync: 0,
             last_probe: 0,
+            written_bytes: 0,
             followers: SmallVec::new(),
             waiters: Waiters::default(),
             mirror: None,
@@ -257,6 +262,7 @@ impl Leader {
     }
 
     pub fn on_append(&mut self, end: Offset, bytes: usize, now: Now) {
+        self.written_bytes += bytes as u64;
         for follower in &mut self.followers {
             if let Some(link) = follower.link.as_mut().filter(|_| follower.adding) {
                 link.allowance.earn(bytes);
@@ -351,6 +357,7 @@ impl FollowerProgress {
             behind,
             answered: 0,
             copies_this_log: false,
+            has_readers: false,
         }
     }
 
@@ -379,6 +386,13 @@ impl FollowerProgress {
     /// Whether the controller would elect this follower on its own word, so that it holds every committed record.
     pub fn is_electable(&self) -> bool {
         self.standing == Standing::InSync || self.eligible
+    }
+
+    /// Whether it is in sync, is connected, and has `offset`.
+    pub fn can_serve(&self, offset: Offset) -> bool {
+        self.standing == Standing::InSync
+            && self.link.is_some()
+            && self.durable.is_some_and(|durable| (self.durable_start..=durable).contains(&offset))
     }
 
     /// Only a new replica that no write waits for is held to the throttle.

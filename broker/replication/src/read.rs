@@ -60,7 +60,7 @@ pub enum OffsetLookup {
     },
 }
 
-/// The logs that this broker leads, as clients may read them.
+/// This broker's logs, as clients may read them.
 pub(super) struct Reader<'a> {
     pub host: &'a Host,
     pub led: &'a LedPartitions,
@@ -88,7 +88,35 @@ impl Reader<'_> {
             );
             return Err(Error::new(ErrorCode::OffsetOutOfRange, message));
         }
-        let last_stable = log.last_stable();
+        Ok(self.read(id, offset, max_bytes, isolation))
+    }
+
+    /// As a follower. Only the leader knows where the partition starts and ends, so a reader that is outside this log
+    /// is sent there. One that is only past the high watermark waits until that is heard of.
+    pub fn fetch_copy(
+        &self,
+        id: PartitionId,
+        offset: Offset,
+        max_bytes: Option<usize>,
+        isolation: Isolation,
+    ) -> Result<Fetched, Error> {
+        self.host.check_not_deleted(id)?;
+        let log = self.host.logs.get(id);
+        if !(log.start()..=log.end()).contains(&offset) || log.damage().is_some() {
+            return Err(self.host.not_leading(id));
+        }
+        Ok(self.read(id, offset, max_bytes, isolation))
+    }
+
+    fn read(
+        &self,
+        id: PartitionId,
+        offset: Offset,
+        max_bytes: Option<usize>,
+        isolation: Isolation,
+    ) -> Fetched {
+        let log = self.host.logs.get(id);
+        let (log_start, high_watermark, last_stable) = (log.start(), log.high_watermark(), log.last_stable());
         let end = isolation.choose(high_watermark, last_stable);
         let aborted = if isolation == Isolation::Committed { log.aborted() } else { Aborted::default() };
         let evicted_until =
@@ -99,7 +127,7 @@ impl Reader<'_> {
             }
             _ => Read::Ready(Vec::new()),
         };
-        Ok(Fetched { read, evicted_until, log_start, high_watermark, last_stable, aborted })
+        Fetched { read, evicted_until, log_start, high_watermark, last_stable, aborted }
     }
 
     pub fn find_offset(

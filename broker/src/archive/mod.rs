@@ -63,7 +63,7 @@ impl Archive {
         let uploader = self.uploader.clone();
         let answer = async move { uploader.answer(request).await };
         let mut reply = if is_heavy { raftline_store::spawn(answer).await? } else { answer.await? };
-        reply.problem = reply.problem.or(self.evicted.bad_object());
+        reply.bad_object = reply.bad_object.or(self.evicted.bad_object());
         Ok(reply.encode_to_vec().into())
     }
 
@@ -94,6 +94,7 @@ impl Archive {
         loop {
             sleep(5 * RETRY_PAUSE).await;
             self.evicted.cache.drop_unused();
+            self.evicted.try_unreadable_again().await;
             if self.evicted.catalogs.newest().is_none() {
                 _ = self.evicted.catalogs.refresh(self.metadata.latest().cluster_id()).await;
             }
@@ -143,11 +144,11 @@ impl Archive {
                 .map(|()| true)
         };
         step.await.unwrap_or_else(|error: Error| {
-            if error.code != ErrorCode::NotLeader {
-                self.evicted.complain(&format!(
-                    "cannot restore {}: {error}",
-                    self.metadata.latest().partition_name(id)
-                ));
+            let message = format!("cannot restore {}: {error}", self.metadata.latest().partition_name(id));
+            match error.code {
+                ErrorCode::NotLeader => {}
+                ErrorCode::BadObject => self.evicted.complain(&message),
+                _ => tracing::warn!("{message}"),
             }
             false
         })

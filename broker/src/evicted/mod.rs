@@ -26,8 +26,8 @@ use crate::replicas::SharedReplicas;
 const MAX_AWAITED: usize = 1024;
 /// The least time between two searches for a newer catalog.
 const REFRESH_PAUSE: Duration = Duration::from_secs(2);
-/// How long the status names an object that was found to be bad.
-const BAD_OBJECT_SHOWN: Duration = Duration::from_secs(600);
+/// How long the status names an object after it was last found to be bad.
+const BAD_OBJECT_SHOWN: Duration = Duration::from_secs(60);
 
 type Refresh = Shared<BoxFuture<'static, Result<(), Error>>>;
 
@@ -40,6 +40,8 @@ pub struct Evicted {
     awaited: Mutex<BTreeSet<(PartitionId, Offset)>>,
     refresh: Mutex<Option<(Instant, Refresh)>>,
     bad_object: Mutex<Option<(Instant, String)>>,
+    /// Where a read last met a bad object.
+    unreadable: Mutex<Option<(PartitionId, Offset)>>,
 }
 
 impl Evicted {
@@ -57,7 +59,7 @@ impl Evicted {
             wake.notify_one();
         };
         let catalogs = Arc::new(Catalogs::new(client, Box::new(listener)));
-        let (awaited, refresh, bad_object) = Default::default();
+        let (awaited, refresh, bad_object, unreadable) = Default::default();
         let (replicas, metadata) = (replicas.clone(), metadata.clone());
         Evicted {
             catalogs,
@@ -68,6 +70,7 @@ impl Evicted {
             awaited,
             refresh,
             bad_object,
+            unreadable,
         }
     }
 
@@ -87,7 +90,21 @@ impl Evicted {
                 Ok((found.batches, found.aborted))
             }
         });
-        found.await
+        let found = found.await;
+        if found.as_ref().is_err_and(|error| error.code == ErrorCode::DamagedLog) {
+            *self.unreadable.lock() = Some((id, offsets.start));
+        }
+        found
+    }
+
+    /// Keeps a bad object in the status while no one reads it, and takes it out once it is back or given up.
+    pub(super) async fn try_unreadable_again(&self) {
+        let Some((id, offset)) = *self.unreadable.lock() else { return };
+        let is_kept =
+            self.catalogs.newest().is_some_and(|it| it.manifest(id).is_some_and(|it| it.start <= offset.0));
+        if !is_kept || self.read(id, offset..Offset(offset.0 + 1), 0, 0).await.is_ok() {
+            (*self.unreadable.lock(), *self.bad_object.lock()) = (None, None);
+        }
     }
 
     /// The same if the cache has them. Otherwise they are loaded, and the partition's watchers are then woken. So a store
@@ -155,8 +172,8 @@ impl Evicted {
     pub(super) fn complain(&self, message: &str) {
         if self.bad_object().as_deref() != Some(message) {
             tracing::error!("{message}");
-            *self.bad_object.lock() = Some((Instant::now(), message.into()));
         }
+        *self.bad_object.lock() = Some((Instant::now(), message.into()));
     }
 
     /// This broker's catalog may be too old to have the offsets, or name objects that have since been replaced. Every

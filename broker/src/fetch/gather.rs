@@ -82,15 +82,15 @@ impl Gather<'_> {
         for (shard, queries) in by_shard(replicas.count(), permitted, |(query, _)| query.wanted.id) {
             let (mut queries, mut room) = (queries.into_iter(), self.room);
             while queries.len() > 0 {
-                replicas.read_shard(shard, |shard| {
+                replicas.with_shard(shard, |shard, _| {
                     let mut batches = 0;
                     for (&Query { wanted, number, starts_watch }, planned) in
                         queries.by_ref().take(PARTITIONS_PER_TURN)
                     {
                         let max_bytes = (room > 0).then(|| room.min(wanted.max_bytes));
                         let mut disk = None;
-                        let fetched =
-                            shard.replicas.fetch(wanted.id, wanted.offset, max_bytes, self.fetch.isolation);
+                        let Fetch { distance, isolation, .. } = *self.fetch;
+                        let fetched = wanted.plan(&mut shard.replicas, distance, max_bytes, isolation);
                         let found = fetched.map(Found::split).map(|(mut found, read)| {
                             match read {
                                 Read::Ready(ready) => found.batches = ready,
@@ -140,12 +140,12 @@ impl Gather<'_> {
     /// A read that the disk holds up must not keep the reservation from other fetches, which memory could serve. So the
     /// answer then goes without the disk. If that leaves it empty, the read is awaited without the reservation.
     async fn fill(&mut self, queries: &[Query], planned: &mut [Planned]) {
-        let (reads, isolation) = (self.reads, self.fetch.isolation);
+        let (reads, &Fetch { isolation, distance, .. }) = (self.reads, self.fetch);
         let read = |wanted: Wanted, disk: DiskRead, aborted: Aborted, max_bytes: usize| async move {
             match reads.read_batches(wanted.id, disk.limited_to(max_bytes), aborted, isolation).await? {
                 Some(read) => Ok((read, None)),
                 None => reads
-                    .read_one(&wanted, Some(max_bytes), isolation)
+                    .read_from(distance, &wanted, Some(max_bytes), isolation)
                     .await
                     .map(|it| (Default::default(), Some(it))),
             }

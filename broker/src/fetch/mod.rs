@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_proto::batch::Batch;
-use raftline_proto::{Error, ErrorCode, Offset, PartitionId};
-use raftline_replication::{Fetched, Isolation, OffsetLookup, Position};
+use raftline_proto::{BrokerId, Error, ErrorCode, Offset, PartitionId};
+use raftline_replication::{Fetched, Isolation, OffsetLookup, Position, Replicas};
 use raftline_storage::{Aborted, DiskRead, Read, ReadError};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +18,7 @@ use crate::blocking::blocking;
 use crate::confirm::{self, Confirmer};
 use crate::evicted::Evicted;
 use crate::metadata::Metadata;
+pub use crate::metrics::Distance;
 use crate::metrics::Metrics;
 use crate::replicas::SharedReplicas;
 
@@ -43,6 +44,8 @@ pub struct Fetch {
     pub isolation: Isolation,
     /// As in Kafka, only the first batch of the answer may pass its partition's limit. Otherwise the first of each may.
     pub is_strict: bool,
+    /// A consumer in the same rack is also served the partitions that this broker follows.
+    pub distance: Option<Distance>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,6 +53,21 @@ pub struct Wanted {
     pub id: PartitionId,
     pub offset: Offset,
     pub max_bytes: usize,
+}
+
+impl Wanted {
+    fn plan(
+        &self,
+        replicas: &mut Replicas,
+        distance: Option<Distance>,
+        max_bytes: Option<usize>,
+        isolation: Isolation,
+    ) -> Result<Fetched, Error> {
+        match distance {
+            Some(Distance::SameRack) => replicas.fetch_nearby(self.id, self.offset, max_bytes, isolation),
+            _ => replicas.fetch(self.id, self.offset, max_bytes, isolation),
+        }
+    }
 }
 
 pub struct Found {
@@ -109,6 +127,7 @@ pub struct Reads {
     closing: CancellationToken,
     disk_reads: Arc<Semaphore>,
     evicted: Option<Arc<Evicted>>,
+    rack: Option<String>,
 }
 
 impl Reads {
@@ -119,6 +138,7 @@ impl Reads {
         metrics: &Arc<Metrics>,
         closing: &CancellationToken,
         evicted: Option<Arc<Evicted>>,
+        rack: Option<String>,
     ) -> Self {
         Self {
             replicas: replicas.clone(),
@@ -128,7 +148,19 @@ impl Reads {
             closing: closing.clone(),
             disk_reads: Arc::new(Semaphore::new(DISK_READS_AT_ONCE)),
             evicted,
+            rack,
         }
+    }
+
+    pub fn distance_to(&self, rack: Option<&str>) -> Option<Distance> {
+        let (own, rack) = self.rack.as_deref().zip(rack.filter(|rack| !rack.is_empty()))?;
+        Some(if own == rack { Distance::SameRack } else { Distance::OtherRack })
+    }
+
+    /// Whether this broker leads the partition, and the consumer may go on at `follower` (KIP-392).
+    pub fn hand_reader_to(&self, wanted: &Wanted, follower: BrokerId) -> bool {
+        self.replicas
+            .with(wanted.id, |replicas, _| replicas.hand_reader_to(wanted.id, wanted.offset, follower))
     }
 
     pub(crate) async fn read_one(
@@ -137,9 +169,19 @@ impl Reads {
         max_bytes: Option<usize>,
         isolation: Isolation,
     ) -> Result<Found, Error> {
+        self.read_from(None, wanted, max_bytes, isolation).await
+    }
+
+    async fn read_from(
+        &self,
+        distance: Option<Distance>,
+        wanted: &Wanted,
+        max_bytes: Option<usize>,
+        isolation: Isolation,
+    ) -> Result<Found, Error> {
         loop {
             let fetched =
-                self.replicas.read(wanted.id, |it| it.fetch(wanted.id, wanted.offset, max_bytes, isolation));
+                self.replicas.with(wanted.id, |it, _| wanted.plan(it, distance, max_bytes, isolation));
             let (mut found, read) = Found::split(fetched?);
             match read {
                 Read::Ready(batches) => found.batches = batches,

@@ -108,7 +108,7 @@ impl Session {
             {
                 for (number, found) in &answers {
                     if let (Some(wanted), Ok(found)) = (self.places[*number].wanted, found) {
-                        reads.metrics.on_fetched(wanted.id.topic, found.size());
+                        reads.metrics.on_fetched(wanted.id.topic, found.size(), fetch.distance);
                     }
                 }
                 caller.charge(Flow::Out, size);

@@ -52,7 +52,8 @@ impl LazyClient {
     /// It has every right.
     async fn own(&self, node: &Node) -> Result<&Client, Error> {
         node.metadata.image()?;
-        let connect = || internal::connect(node.gate.dialer(), &node.config.advertise);
+        let connect =
+            || internal::connect(node.gate.dialer(), &node.config.advertise, node.config.rack.clone());
         self.0.get_or_try_init(connect).await.map_err(from_client)
     }
 

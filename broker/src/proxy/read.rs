@@ -1,11 +1,13 @@
 //! Reading one partition, and looking offsets up, at whichever broker leads.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use prost::Message;
-use raftline_metadata::Topic;
 use raftline_metadata::access::{Operation, Resource};
+use raftline_metadata::{Image, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::v1::{self, offset_query, position};
@@ -67,6 +69,14 @@ impl Proxy {
         let wait = Duration::from_millis(request.max_wait_ms.into()).min(MAX_FETCH_WAIT);
         let (until, offset, read_uncommitted) =
             (Instant::now() + wait, request.offset, request.read_uncommitted);
+        let rack = self.node.config.rack.as_deref().filter(|_| request.from_nearest);
+        // After one failure of the follower the call goes to the leader.
+        let has_failed = &AtomicBool::new(false);
+        let target = |image: &Image| {
+            let rack = rack.filter(|_| !has_failed.load(Relaxed));
+            leader(image, id)
+                .map(|leader| rack.and_then(|rack| image.nearby_follower(id, rack)).unwrap_or(leader))
+        };
         // With no room it waits for a record, and with some it takes what is there.
         let ask = |channel, room: Option<usize>| async move {
             let (bytes, wait) = room.map_or((0, until.saturating_duration_since(Instant::now())), |bytes| {
@@ -83,23 +93,26 @@ impl Proxy {
                 max_partition_bytes: bytes,
                 peek: room.is_none(),
                 read_uncommitted,
+                rack: rack.unwrap_or_default().into(),
             };
-            match with_limits!(DirectClient::new(channel)).fetch(fetch).await?.into_inner().partitions.pop() {
+            let answer = with_limits!(DirectClient::new(channel)).fetch(fetch).await.map_err(Error::from);
+            let found = answer.and_then(|answer| match answer.into_inner().partitions.pop() {
                 Some(v1::FetchedPartition { error: Some(error), .. }) => Err(error.into()),
                 found => Ok(found),
-            }
+            });
+            found.inspect_err(|_| has_failed.store(true, Relaxed))
         };
         let peers = self.fetching.lease("calls of Fetch")?;
         let (found, max_bytes, _hold) = loop {
             let (room, hold) = caller.link.prepare(max_bytes).await;
-            match peers.call(PATIENCE, |image| leader(image, id), |to| ask(to, Some(room))).await? {
+            match peers.call(PATIENCE, target, |to| ask(to, Some(room))).await? {
                 Some(found) => break (found, room, hold),
                 None if Instant::now() + Duration::from_millis(1) >= until => {
                     return Ok(v1::FetchRecordsResponse { next_offset: offset, ..Default::default() });
                 }
                 None => drop(hold),
             }
-            peers.call(wait + PATIENCE, |image| leader(image, id), |to| ask(to, None)).await?;
+            peers.call(wait + PATIENCE, target, |to| ask(to, None)).await?;
         };
         // The wait may have been long.
         caller.require(Operation::Read, Resource::Topic(&request.topic))?;

@@ -125,6 +125,7 @@ async fn fetch(
         max_partition_bytes: (max_bytes / partitions.len()).max(PARTITION_BYTES) as u32,
         peek: false,
         read_uncommitted: shared.config.read_uncommitted,
+        rack: shared.cluster.rack.clone().unwrap_or_default(),
     };
     let mut leader = shared.cluster.direct(broker, Lane::Fetch)?;
     let mut allowed = None;

@@ -1,4 +1,4 @@
-//! The consumer's core: it reads the partitions that it is given, from whichever brokers lead them.
+//! The consumer's core: it reads the partitions that it is given, from their leaders or the nearest replicas.
 //! No I/O and no clock. It does not know how partitions come to be assigned.
 //!
 //! Any change to a partition cancels the long poll that names it, so an answer that is accepted always
@@ -22,6 +22,8 @@ use crate::{ConsumerRecord, Error, ErrorKind, Position, Result};
 
 /// A frozen leader looks the same as a quiet partition, so the routes are read this often regardless.
 const REFRESH_PERIOD: Duration = Duration::from_millis(500);
+/// How long a partition is read from its leader after a follower has failed it.
+pub(super) const SHUNNED_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(super) struct Fetcher {
@@ -29,8 +31,10 @@ pub(super) struct Fetcher {
     /// The topics that have a cursor.
     routes: BTreeMap<Arc<str>, Arc<Route>>,
     cursors: Cursors,
-    /// By leader. Each cursor is in exactly one.
+    /// By broker. Each cursor is in exactly one.
     sources: BTreeMap<Option<Address>, Source>,
+    /// Until when.
+    shunned: BTreeMap<PartitionId, Duration>,
     refresh: Refresh,
     next_call: CallId,
     /// The application is told of these once no records are ready.
@@ -81,6 +85,7 @@ impl Fetcher {
             routes: BTreeMap::new(),
             cursors: Cursors::default(),
             sources: BTreeMap::new(),
+            shunned: BTreeMap::new(),
             refresh: Refresh::default(),
             next_call: 0,
             deleted: VecDeque::new(),
@@ -112,7 +117,7 @@ impl Fetcher {
         let id = PartitionId::new(route.id, partition);
         self.routes.entry(route.name.clone()).or_insert_with(|| route.clone());
         self.cursors.insert(id, route.name.clone(), position);
-        self.place(id, route.leader(partition));
+        self.place(id);
     }
 
     pub fn unassign(&mut self, id: PartitionId) {
@@ -126,7 +131,7 @@ impl Fetcher {
     pub fn seek(&mut self, id: PartitionId, position: Position) {
         if let Some(cursor) = self.cursors.rewind(id) {
             (cursor.position, cursor.next) = (position, position);
-            self.disturb(id);
+            self.place(id);
         }
     }
 
@@ -217,17 +222,16 @@ impl Fetcher {
             if new.as_ref().is_some_and(|new| Arc::ptr_eq(new, &old)) {
                 continue;
             }
-            for id in self.cursors.partitions_of(old.id).collect::<Vec<_>>() {
-                match &new {
-                    Some(new) if new.leader(id.index) == old.leader(id.index) => {}
-                    Some(new) => self.place(id, new.leader(id.index)),
-                    None => self.unassign(id),
-                }
-            }
-            match new {
-                Some(new) => _ = self.routes.insert(old.name.clone(), new),
-                None => self.report_deleted(&old.name),
-            }
+            let ids = Vec::from_iter(self.cursors.partitions_of(old.id));
+            let Some(new) = new else {
+                ids.into_iter().for_each(|id| self.unassign(id));
+                self.report_deleted(&old.name);
+                continue;
+            };
+            self.routes.insert(old.name.clone(), new.clone());
+            let has_moved =
+                |index| (new.leader(index), new.nearest(index)) != (old.leader(index), old.nearest(index));
+            ids.into_iter().filter(|id| has_moved(id.index)).for_each(|id| self.place(id));
         }
     }
 
@@ -241,6 +245,8 @@ impl Fetcher {
 
     pub fn on_refreshed(&mut self, now: Duration) {
         self.refresh.finish(now);
+        let forgiven = Vec::from_iter(self.shunned.extract_if(.., |_, until| *until <= now));
+        forgiven.into_iter().for_each(|(id, _)| self.place(id));
     }
 
     pub fn on_answer(&mut self, call: CallId, answer: Answer, now: Duration) {
@@ -266,7 +272,7 @@ impl Fetcher {
                         _ if !is_current || !self.source(&leader).partitions.contains(&id) => {}
                         Ok(offset) => {
                             self.cursors.on_offset(id, offset);
-                            self.source(&leader).disturb();
+                            self.place(id);
                         }
                         Err(error) => self.on_error(&leader, id, error, now),
                     }
@@ -315,6 +321,11 @@ impl Fetcher {
     }
 
     fn on_error(&mut self, leader: &Option<Address>, id: PartitionId, error: proto::Error, now: Duration) {
+        // Only the leader's word counts for anything but records.
+        if self.route_of(id).is_some_and(|route| route.leader(id.index) != leader.as_ref()) {
+            self.shunned.insert(id, now + SHUNNED_FOR);
+            return self.place(id);
+        }
         let reset = match self.config.reset {
             _ if error.code != ErrorCode::OffsetOutOfRange => None,
             Reset::Start => Some(Position::Start),
@@ -338,9 +349,20 @@ impl Fetcher {
         }
     }
 
-    fn place(&mut self, id: PartitionId, leader: Option<&Address>) {
-        self.sources.values_mut().for_each(|source| source.remove(id));
-        let source = self.source(&leader.cloned());
+    fn route_of(&self, id: PartitionId) -> Option<&Arc<Route>> {
+        self.routes.get(&self.cursors.get(id)?.topic)
+    }
+
+    /// Gives a partition to the broker that should be asked about it now, and has that one ask anew.
+    fn place(&mut self, id: PartitionId) {
+        let (Some(route), Some(cursor)) = (self.route_of(id), self.cursors.get(id)) else { return };
+        let needs_leader = !matches!(cursor.next, Position::Offset(_)) || self.shunned.contains_key(&id);
+        let broker = if needs_leader { route.leader(id.index) } else { route.nearest(id.index) }.cloned();
+        self.sources
+            .iter_mut()
+            .filter(|(other, _)| **other != broker)
+            .for_each(|(_, source)| source.remove(id));
+        let source = self.source(&broker);
         source.partitions.insert(id);
         source.disturb();
     }

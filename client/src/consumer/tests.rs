@@ -7,8 +7,9 @@ use std::time::Duration;
 use raftline_proto::batch::{Batch, BatchBuilder, Compression, HEADER_LEN, set_producer};
 use raftline_proto::{self as proto, ErrorCode, PartitionId};
 
-use super::fetcher::{Answer, Call, Fetched, Fetcher, Request};
+use super::fetcher::{Answer, Call, Fetched, Fetcher, Request, SHUNNED_FOR};
 use super::{ConsumerConfig, Reset};
+use crate::routes::Route;
 use crate::routes::tests::{TOPIC, route};
 use crate::{ErrorKind, Position, Result};
 
@@ -226,4 +227,28 @@ fn a_deleted_topic_is_reported_once_and_unassigned() {
     rig.fetcher.on_routes(|_| None);
     assert_eq!(rig.take(1).unwrap_err().kind(), ErrorKind::UnknownTopic);
     assert_eq!((rig.take(1), rig.fetcher.assignment(), rig.calls().len()), (Ok(vec![]), vec![], 0));
+}
+
+#[test]
+fn a_consumer_reads_from_the_nearest_replica_and_returns_to_the_leader_for_a_while_if_that_fails() {
+    let route =
+        std::sync::Arc::new(Route { nearest: vec![Some("near".into())], ..Route::clone(&route(&["far"])) });
+    let mut rig = Rig { fetcher: Fetcher::new(ConsumerConfig::new()), now: Duration::ZERO };
+    let id = PartitionId::new(TOPIC, 0);
+    rig.fetcher.assign(&route, 0, Position::End);
+    let call = rig.calls().remove(0);
+    assert_eq!(&*call.broker, "far");
+    rig.fetcher.on_answer(call.id, Answer::Lookup(vec![((id, Position::End), Ok(7))]), rig.now);
+    let call = rig.calls().remove(0);
+    assert_eq!(&*call.broker, "near");
+
+    let error = Some(proto::Error::new(ErrorCode::DamagedLog, "its copy is damaged"));
+    rig.fetcher.on_answer(
+        call.id,
+        Answer::Fetch(vec![Fetched { partition: id, batches: Vec::new(), error }]),
+        rig.now,
+    );
+    assert_eq!((&*rig.calls()[0].broker, rig.fetcher.take(1, drop)), ("far", Ok(0)));
+    rig.fetcher.on_refreshed(rig.now + SHUNNED_FOR);
+    assert_eq!(&*rig.calls()[0].broker, "near");
 }

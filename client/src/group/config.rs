@@ -30,6 +30,8 @@ pub struct GroupConfig {
     pub(super) session_timeout: Duration,
     rebalance_timeout: Duration,
     pub(super) callback: Option<Callback>,
+    /// The client's.
+    pub(super) rack: Option<String>,
 }
 
 type CallbackFn = dyn Fn(&Rebalance, &Committer) + Send + Sync;
@@ -53,6 +55,7 @@ impl GroupConfig {
             session_timeout: Duration::from_secs(10),
             rebalance_timeout: Duration::from_secs(300),
             callback: None,
+            rack: None,
         }
     }
 

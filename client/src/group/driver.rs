@@ -100,7 +100,10 @@ async fn perform(shared: &Shared, request: Request) -> Result<Answer, Error> {
             let layout = layout(&to.cluster, roster.topics()).await?;
             let Some(assignor) = assignor else { return Ok(Answer::Assigned(layout, BTreeMap::new())) };
             let sizes = layout.iter().map(|(topic, (_, size))| (topic.as_str().into(), *size)).collect();
-            let assignments = tokio::task::spawn_blocking(move || roster.assign(&*assignor, &sizes)).await;
+            let routes = layout.keys().filter_map(|topic| to.cluster.known_route(topic));
+            let placement = routes.map(|route| (route.name.clone(), route.racks.clone())).collect();
+            let assignments =
+                tokio::task::spawn_blocking(move || roster.assign(&*assignor, &sizes, &placement)).await;
             let broken =
                 |error| Error::new(ErrorCode::InvalidRequest, format!("the assignor failed: {error}"));
             Answer::Assigned(layout, assignments.map_err(broken)??)

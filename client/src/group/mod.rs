@@ -104,7 +104,8 @@ struct State {
 }
 
 impl GroupConsumer {
-    pub(crate) async fn start(cluster: Arc<Cluster>, config: GroupConfig) -> Result<Self> {
+    pub(crate) async fn start(cluster: Arc<Cluster>, mut config: GroupConfig) -> Result<Self> {
+        config.rack.clone_from(&cluster.rack);
         let coordinator = Coordinator::new(cluster.clone(), &config.group)?;
         let pattern = config.check()?;
         let survey = driver::survey(&cluster, pattern.as_ref(), config.topics.clone()).await;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use raftline_proto::assignor::{Placement, keep_in_racks};
 use raftline_proto::consumer_protocol::{Assignment, MORE_TO_COME, Subscription, TopicPartitions};
 use raftline_proto::{Error, ErrorCode, v1};
 
@@ -38,8 +39,10 @@ pub(super) fn subscription(
     topics: &BTreeSet<String>,
     owned: &BTreeSet<TopicPartition>,
     generation: Option<i32>,
+    rack: &Option<String>,
 ) -> Bytes {
-    let mut subscription = Subscription { topics: topics.iter().cloned().collect(), ..Default::default() };
+    let (topics, rack) = (topics.iter().cloned().collect(), rack.clone());
+    let mut subscription = Subscription { topics, rack, ..Default::default() };
     if assignor.is_cooperative() {
         (subscription.owned, subscription.generation) = (by_topic(owned), generation);
         subscription.user_data = Some(subscription.sticky_user_data());
@@ -81,6 +84,7 @@ impl Roster {
             }
             let mut subscriber = Subscriber::new(member.member_id, subscription.topics);
             subscriber.instance_id = Some(member.instance_id).filter(|id| !id.is_empty());
+            subscriber.rack = subscription.rack.filter(|rack| !rack.is_empty());
             roster.members.push(subscriber);
         }
         for (partition, (_, owner)) in claims {
@@ -101,13 +105,17 @@ impl Roster {
         &self,
         assignor: &dyn Assignor,
         topics: &BTreeMap<Arc<str>, u32>,
+        placement: &Placement,
     ) -> Result<BTreeMap<String, Bytes>, Error> {
         let faulty = |fault: String| {
             Error::new(ErrorCode::InvalidRequest, format!("the assignor {:?} {fault}", assignor.name()))
         };
-        let shares = assignor.assign(topics, &self.members);
+        let mut shares = assignor.assign(topics, &self.members);
         if shares.len() != self.members.len() {
             return Err(faulty(format!("gave {} lists for {} members", shares.len(), self.members.len())));
+        }
+        if assignor.is_rack_aware() {
+            keep_in_racks(&mut shares, &self.members, placement);
         }
         let held: BTreeSet<_> = self.members.iter().flat_map(|m| &m.owned).chain(&self.disputed).collect();
         let mut given = BTreeSet::new();

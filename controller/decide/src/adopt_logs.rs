@@ -71,8 +71,12 @@ pub(super) fn adopt_logs(draft: &mut Draft, new: &Registration) -> Result<bool, 
 fn with_candidate(old: &Partition, id: BrokerId, cause: &Arc<str>) -> Partition {
     let mut next = old.clone();
     if !next.replicas.contains(&id) {
-        let back =
-            || Move { origin: old.replicas.clone(), target: old.replicas.clone(), cause: cause.clone() };
+        let back = || Move {
+            origin: old.replicas.clone(),
+            target: old.replicas.clone(),
+            cause: cause.clone(),
+            is_automatic: false,
+        };
         next.moving.get_or_insert_with(|| Arc::new(back()));
         next.replicas.push(id);
     }

@@ -43,6 +43,8 @@ pub enum Command {
     ImportTopic(Box<ImportTopic>),
     /// Takes the rules of another cluster's image.
     ImportRules(Box<Image>),
+    /// Notes the object store that the cluster relies on, or gives it up.
+    SetStore(Option<raftline_metadata::StoreMark>),
     /// Erases a soft-deleted topic.
     PurgeTopic {
         name: String,

@@ -204,6 +204,7 @@ impl Decider {
                 crate::imports::topic(draft, request, &mut self.topics, arrivals, now)
             }
             Command::ImportRules(old) => crate::imports::rules(draft, old),
+            Command::SetStore(mark) => crate::imports::store(draft, mark.clone()),
             Command::DeleteTopic(request) => {
                 let before = draft.image().clone();
                 let outcome = self.deletions.delete(draft, request, self.brokers.agreed_time(now));

@@ -32,13 +32,13 @@ pub(super) struct TopicGrowth {
 impl TopicGrowth {
     pub fn run(&mut self, draft: &mut Draft) -> Result<(), ApplyError> {
         if let Some(plan) = plan::grow_internal(draft.image()) {
-            retarget_all(draft, &plan)?;
+            retarget_all(draft, &plan, false)?;
         }
         let room = draft.image().growing().next().map(|_| Room::of(draft.image()));
         if room.is_none() || room == self.grown_in {
             return Ok(());
         }
-        if retarget_all(draft, &plan::grow(draft.image()))?.is_some() && end_growth(draft)? {
+        if retarget_all(draft, &plan::grow(draft.image()), false)?.is_some() && end_growth(draft)? {
             self.grown_in = room;
         } else {
             draft.wake_by(std::time::Duration::ZERO);

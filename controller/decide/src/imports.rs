@@ -1,9 +1,9 @@
-//! Bringing the metadata of a recovery point into this cluster. Each command is harmless to repeat.
+//! The archivist's commands: noting its store, and bringing in the metadata of a recovery point. Each is harmless to repeat.
 
 use std::sync::Arc;
 
 use raftline_metadata::mirror::Handover;
-use raftline_metadata::{Feature, Image, Partition, Record, Values};
+use raftline_metadata::{Feature, Image, Partition, Record, StoreMark, Values};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now};
 
 use super::arrivals::Arrivals;
@@ -24,6 +24,18 @@ pub struct ImportTopic {
     /// No batch of the old topic has a later one.
     pub last_epoch: LeaderEpoch,
     pub handovers: Arc<[Handover]>,
+}
+
+pub(super) fn store(draft: &mut Draft, mark: Option<StoreMark>) -> Result<CommandOutcome, Failure> {
+    draft.image().require(Feature::Archive)?;
+    if draft.image().store() != mark.as_ref() {
+        let cause = match mark {
+            Some(_) => "the active controller stored its first catalog",
+            None => "the object store was given up",
+        };
+        draft.push(cause.into(), vec![Record::StoreSet(mark)])?;
+    }
+    Ok(CommandOutcome::Done(Reply::Done))
 }
 
 /// Creates the topic with its mark in one entry, so that no leader takes a write before it has the old records.

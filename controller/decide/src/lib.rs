@@ -43,6 +43,7 @@ pub mod quorum_recovery;
 mod refused;
 mod repair;
 mod round;
+pub mod self_repair;
 mod settings;
 #[cfg(test)]
 mod tests;

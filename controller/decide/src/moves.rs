@@ -15,7 +15,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use raftline_metadata::{ApplyError, Image, Move, Partition, Topic};
+use raftline_metadata::{ApplyError, Feature, Image, Move, Partition, Topic};
 use raftline_proto::{BrokerId, ErrorCode, PartitionId};
 
 use super::arrivals::Arrivals;
@@ -69,7 +69,7 @@ impl MoveManager {
 }
 
 pub(super) fn start(draft: &mut Draft, plan: &Plan) -> Result<CommandOutcome, Failure> {
-    match retarget_all(draft, plan)? {
+    match retarget_all(draft, plan, false)? {
         None => Ok(CommandOutcome::Again),
         Some(0) => Ok(CommandOutcome::Done(Reply::Done)),
         // The code is retriable, and a repeat plans on a newer image.
@@ -82,15 +82,21 @@ pub(super) fn start(draft: &mut Draft, plan: &Plan) -> Result<CommandOutcome, Fa
 }
 
 /// Returns how many of the moves no longer fit the image, or `None` if the entry had no room for all.
-pub(super) fn retarget_all(draft: &mut Draft, plan: &Plan) -> Result<Option<usize>, ApplyError> {
+pub(super) fn retarget_all(
+    draft: &mut Draft,
+    plan: &Plan,
+    is_automatic: bool,
+) -> Result<Option<usize>, ApplyError> {
     let image = draft.image().clone();
     let (mut slice, mut stale) = (draft.slice(), 0);
     let mut rest = plan.moves.iter().peekable();
     while let Some(wanted) = rest.next_if(|_| !slice.is_full()) {
         match image.partition(wanted.partition) {
             Some((_, old)) if *old.target() == wanted.to => {}
+            // It may have been pinned since the plan was made.
+            Some((_, old)) if is_automatic && old.is_pinned => stale += 1,
             Some((topic, old)) if still_fits(&image, topic, old, wanted) => {
-                slice.set(&wanted.cause, wanted.partition, retarget(old, wanted));
+                slice.set(&wanted.cause, wanted.partition, retarget(old, wanted, is_automatic));
             }
             _ => stale += 1,
         }
@@ -99,15 +105,41 @@ pub(super) fn retarget_all(draft: &mut Draft, plan: &Plan) -> Result<Option<usiz
     Ok(rest.peek().is_none().then_some(stale))
 }
 
+pub(super) fn pin(
+    draft: &mut Draft,
+    ids: &[PartitionId],
+    is_pinned: bool,
+) -> Result<CommandOutcome, Failure> {
+    let image = draft.image().clone();
+    let cause =
+        if is_pinned { "an operator chose the replicas" } else { "self-repair was allowed to move it" };
+    let (mut slice, mut rest) =
+        (draft.slice(), ids.iter().filter(|_| image.has(Feature::SelfRepair)).peekable());
+    while let Some(&id) = rest.next_if(|_| !slice.is_full()) {
+        if let Some((_, old)) = image.partition(id).filter(|(_, old)| old.is_pinned != is_pinned) {
+            slice.set(cause, id, Partition { is_pinned, ..old.clone() });
+        }
+    }
+    draft.push_slice(slice)?;
+    Ok(if rest.peek().is_some() { CommandOutcome::Again } else { CommandOutcome::Done(Reply::Done) })
+}
+
 fn still_fits(image: &Image, topic: &Topic, old: &Partition, wanted: &Retarget) -> bool {
     *old.target() == wanted.from && plan::check_target(image, topic, old, &wanted.to, "").is_ok()
 }
 
-fn retarget(old: &Partition, wanted: &Retarget) -> Partition {
+fn retarget(old: &Partition, wanted: &Retarget, is_automatic: bool) -> Partition {
     let mut next = old.clone();
     next.replicas.extend(wanted.to.iter().copied().filter(|id| !old.replicas.contains(id)));
-    let moving =
-        Move { origin: old.origin().clone(), target: wanted.to.clone(), cause: wanted.cause.clone() };
+    let moving = Move {
+        origin: old.origin().clone(),
+        target: wanted.to.clone(),
+        cause: wanted.cause.clone(),
+        is_automatic,
+    };
+    // Whoever cancels a move of self-repair has chosen the replicas that the partition had.
+    next.is_pinned |=
+        !is_automatic && old.moving.as_ref().is_some_and(|it| it.is_automatic && it.origin == wanted.to);
     Partition { moving: Some(Arc::new(moving)), ..next }
 }
 

@@ -1,8 +1,8 @@
 //! What operators ask for beyond topics: moves, elections, the throttle, and retiring a broker.
 
-use raftline_metadata::{Broker, Record};
+use raftline_metadata::{Broker, Feature, Record, RepairMode};
 use raftline_proto::units::{UNLIMITED_RATE, format_rate};
-use raftline_proto::{BrokerId, Error, ErrorCode, Now};
+use raftline_proto::{BrokerId, Error, ErrorCode, Now, PartitionId};
 
 use super::brokers::BrokerManager;
 use super::checks::known_broker;
@@ -16,6 +16,12 @@ use super::{growth, moves};
 #[derive(Clone, Debug)]
 pub enum Operation {
     Move(Plan),
+    /// The moves of self-repair. Those that no longer fit the image are skipped.
+    Repair(Plan),
+    Pin {
+        partitions: Vec<PartitionId>,
+        is_pinned: bool,
+    },
     /// Appointments that no longer fit the image are skipped.
     Elect(Vec<Appointment>),
     SetThrottle(Option<u64>),
@@ -46,6 +52,14 @@ pub(super) fn run(
             }
             return moves::start(draft, plan);
         }
+        Operation::Repair(ref plan) => {
+            draft.image().require(Feature::SelfRepair)?;
+            let is_allowed = draft.image().settings().repair_mode() >= RepairMode::Repair;
+            if is_allowed && moves::retarget_all(draft, plan, true)?.is_none() {
+                return Ok(CommandOutcome::Again);
+            }
+        }
+        Operation::Pin { ref partitions, is_pinned } => return moves::pin(draft, partitions, is_pinned),
         Operation::Elect(ref appointments) => {
             return leaders::appoint(draft, appointments, brokers.arrivals());
         }

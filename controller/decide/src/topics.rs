@@ -172,11 +172,14 @@ impl TopicManager {
             [] => self.placer.place(image, topic, count, each),
             _ => self.placer.adopt(assignments),
         };
-        if replicas.iter().all(|id| image.is_healthy(*id)) {
+        let is_pinned = !assignments.is_empty() && image.has(Feature::SelfRepair);
+        if !is_pinned && replicas.iter().all(|id| image.is_healthy(*id)) {
             Record::PartitionsAdded { topic: id, replicas_each: each, replicas }
         } else {
             let roster = Roster { image, arrivals };
-            let fresh = replicas.chunks(each).map(|replicas| image.new_partition(replicas.into()));
+            let fresh = replicas
+                .chunks(each)
+                .map(|replicas| Partition { is_pinned, ..image.new_partition(replicas.into()) });
             let settled = fresh.map(|partition| roster.settle(topic, &partition, partition.clone()));
             Record::PartitionsSet {
                 topic: id,

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use raftline_metadata::level::{check_upgrade, node_release};
-use raftline_metadata::{BrokerState, Image, Level, Record, Release};
+use raftline_metadata::{BrokerState, Feature, Image, Level, Record, Release, RepairMode};
 use raftline_proto::v1::{self, NodeRole};
 use raftline_proto::{BrokerEpoch, BrokerId, ControllerId, Error, ErrorCode};
 
@@ -65,6 +65,12 @@ pub(super) fn upgrade(
         check_upgrade(to, &heard.nodes(&image))?;
         if !dry_run {
             draft.push(format!("the cluster was upgraded to level {to}"), vec![Record::LevelRaised(to)])?;
+            // Level 1 has not recorded which placements an operator chose, so balancing could undo them.
+            if !image.has(Feature::SelfRepair) && image.topics().any(|topic| !topic.is_internal()) {
+                let settings = [(RepairMode::SETTING.into(), RepairMode::Repair.name().into())];
+                let cause = "self-repair does not balance the topics of an older release unasked".into();
+                draft.push(cause, vec![Record::ClusterSettingsSet(settings.into())])?;
+            }
         }
     }
     Ok(CommandOutcome::Done(Reply::Upgraded { from, to }))

@@ -9,7 +9,7 @@ use prost::Message;
 use raftline_archive::messages::{Reply, Request, Step};
 use raftline_archive::{Cluster, ImportedTopic, Pending};
 use raftline_decide::{Command, CreateTopic, ImportTopic};
-use raftline_metadata::Image;
+use raftline_metadata::{Image, StoreMark};
 use raftline_proto::internal::ArchivingRequest;
 use raftline_proto::{BrokerId, ClusterId, Error, ErrorCode, Now, TopicId};
 use raftline_rpc::internal::archiving_client::ArchivingClient;
@@ -106,6 +106,10 @@ impl Cluster for Office {
                 () = self.fenced(broker) => Err(silent("it has stopped")),
             }
         })
+    }
+
+    fn note_store(&self, mark: StoreMark) -> Pending<'_, ()> {
+        self.submit(Command::SetStore(Some(mark)), None)
     }
 
     fn new_topic_id(&self) -> TopicId {

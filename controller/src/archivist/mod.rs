@@ -10,7 +10,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use raftline_archive::{Archivist, Catalog, Limits, Round};
 use raftline_metadata::Feature;
-use raftline_proto::Error;
+use raftline_proto::{Error, ErrorCode};
 use tokio::time::{Instant, sleep};
 
 use self::cluster::Office;
@@ -38,6 +38,11 @@ pub async fn run(active: Arc<ActiveController>) -> Infallible {
     let mut archivist = take_office(shared, &office).await;
     let (mut next_point, mut chores) = (Instant::now(), Chores { next_sweep: None, sweep: None, copy: None });
     loop {
+        if active.publisher.image().store().is_none() {
+            (chores.sweep, chores.copy) = (None, None);
+            shared.forget_problems();
+            archivist = take_office(shared, &office).await;
+        }
         let (began, settings) = (Instant::now(), active.publisher.image().settings().clone());
         let tick = TICK.min(settings.backup_interval());
         for (restore, answer) in shared.take_restores() {
@@ -55,12 +60,12 @@ pub async fn run(active: Arc<ActiveController>) -> Infallible {
         shared.publish(&archivist);
         let (has_point, is_behind) =
             outcome.as_ref().map_or((false, false), |it| (it.has_point, it.is_behind));
-        let problem = outcome.map_or_else(|error| Some(error.message), |outcome| outcome.problem);
+        let problem = outcome.map_or_else(Some, |outcome| {
+            shared.note(Work::Read, outcome.bad_object.map(|what| Error::new(ErrorCode::BadObject, what)));
+            outcome.problem.map(|what| Error::new(ErrorCode::StoreFailed, what))
+        });
         let must_hurry = applied.is_err() || is_behind || (is_urgent && !has_point);
-        shared.note(
-            Work::Round,
-            applied.err().map(|error| format!("cannot finish the restore: {error}")).or(problem.clone()),
-        );
+        shared.note(Work::Round, applied.err().map(failed("finish the restore")).or(problem.clone()));
         if wants_point {
             shared.note(Work::Point, problem.filter(|_| !has_point));
         }
@@ -77,6 +82,10 @@ pub async fn run(active: Arc<ActiveController>) -> Infallible {
         };
         shared.rest_until(next).await;
     }
+}
+
+fn failed(to: &str) -> impl Fn(Error) -> Error {
+    move |error| Error::new(error.code, format!("cannot {to}: {error}"))
 }
 
 async fn take_office(shared: &Archiving, office: &Arc<Office>) -> Archivist {
@@ -96,10 +105,10 @@ async fn take_office(shared: &Archiving, office: &Arc<Office>) -> Archivist {
         };
         match taken {
             Ok(archivist) => return archivist,
-            Err(Error { message, help: Some(help), .. }) => {
-                shared.note(Work::Round, Some(format!("{message}; {help}")))
+            Err(Error { code, message, help: Some(help), .. }) => {
+                shared.note(Work::Round, Some(Error::new(code, format!("{message}; {help}"))))
             }
-            Err(error) => shared.note(Work::Round, Some(error.message)),
+            Err(error) => shared.note(Work::Round, Some(error)),
         }
         sleep(TICK.min(RETRY_PAUSE * (1 + attempt.min(100) as u32))).await;
     }
@@ -113,7 +122,7 @@ async fn do_chores(
     sweep_interval: Duration,
 ) {
     if let Some(swept) = chores.sweep.as_mut().and_then(|sweep| sweep.now_or_never()) {
-        shared.note(Work::Sweep, swept.err().map(|error| format!("cannot delete expired objects: {error}")));
+        shared.note(Work::Sweep, swept.err().map(failed("delete expired objects")));
         chores.sweep = None;
     }
     let due = chores.next_sweep.map_or(Instant::now(), |due| due.min(Instant::now() + sweep_interval));
@@ -126,8 +135,7 @@ async fn do_chores(
         && let Some((_, catalog)) = chores.copy.take()
     {
         let copied = async { archivist.on_copied(copied?, &catalog).await }.await;
-        shared
-            .note(Work::Copy, copied.err().map(|error| format!("cannot copy the restored objects: {error}")));
+        shared.note(Work::Copy, copied.err().map(failed("copy the restored objects")));
         shared.publish(archivist);
     }
     if chores.copy.is_none() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_archive::{RecoveryPoint, Restore};
+use raftline_decide::Command;
 use raftline_metadata::Feature;
 use raftline_metadata::access::Operation::Alter;
 use raftline_proto::{Error, ErrorCode, v1};
@@ -12,7 +13,7 @@ use tonic::{Request, Response, Result};
 
 use super::Services;
 use crate::active::ActiveController;
-use crate::archiving::Archiving;
+use crate::archiving::{Archiving, Work};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
 const MAX_PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -39,6 +40,22 @@ impl Backups for Services {
         Ok(Response::new(v1::BackUpResponse { store: active.store_status() }))
     }
 
+    async fn forget_store(
+        &self,
+        request: Request<v1::ForgetStoreRequest>,
+    ) -> Result<Response<v1::ForgetStoreResponse>> {
+        let (active, caller, _) = self.admit(request, Alter)?;
+        if !caller.rights().are_all() {
+            return Err(Error::new(
+                ErrorCode::ClusterDenied,
+                "only an administrator may give up the object store",
+            )
+            .into());
+        }
+        active.submit(Command::SetStore(None).by(caller.identity.user())).await?;
+        Ok(Response::new(v1::ForgetStoreResponse {}))
+    }
+
     async fn verify_backup(
         &self,
         request: Request<v1::VerifyBackupRequest>,
@@ -53,7 +70,13 @@ impl Backups for Services {
             let (point_unix_ms, objects, bytes) = (point.point.unix_ms, verified.objects, verified.bytes);
             Ok(v1::VerifyBackupResponse { point_unix_ms, objects, bytes, faults: verified.faults })
         });
-        Ok(Response::new(active.during(verification).await?))
+        let found = active.during(verification).await?;
+        let fault = found
+            .faults
+            .first()
+            .map(|fault| format!("`raftline cluster backup --verify` last found: {fault}"));
+        archiving(&active)?.note(Work::Verify, fault.map(|fault| Error::new(ErrorCode::BadObject, fault)));
+        Ok(Response::new(found))
     }
 
     async fn restore_cluster(

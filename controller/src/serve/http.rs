@@ -1,6 +1,6 @@
 //! A controller over HTTP: when it is ready, and the gauges that a scrape works out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use raftline_metadata::access::Rights;
 use raftline_metadata::{Ailment, health, view};
 use raftline_proto::v1::{BrokerState, DescribeQuorumRequest, DescribeQuorumResponse};
 use raftline_proto::{ControllerId, DirectoryId};
+use raftline_rpc::Channel;
 use raftline_rpc::v1::cluster_client::ClusterClient;
 use raftline_server::{Front, Gate, Hosts, Monitored, Scrape};
 use tokio::time::timeout;
@@ -22,6 +23,7 @@ use crate::{Config, blocking};
 
 /// A voter that has answered the leader within this time is up.
 const UP_WITHIN: Duration = Duration::from_secs(2);
+const USUAL_LAG: u64 = 100;
 /// Leaves room in the one second that a probe usually gets.
 const ASK_LIMIT: Duration = Duration::from_millis(800);
 /// Far longer than an election, or than it takes a new name to resolve. After it there is taken to be no
@@ -37,6 +39,8 @@ struct Controller {
     started: Instant,
     /// When a probe last found an active controller.
     quorum_seen: Mutex<Instant>,
+    /// By address, so that not every probe connects anew.
+    channels: Mutex<BTreeMap<String, Channel>>,
 }
 
 pub fn front(
@@ -54,6 +58,7 @@ pub fn front(
         stop: stop.clone(),
         started: Instant::now(),
         quorum_seen: Mutex::new(Instant::now()),
+        channels: Mutex::default(),
     };
     Front {
         pages: raftline_server::routes(controller),
@@ -78,14 +83,14 @@ impl Monitored for Controller {
     }
 
     /// Only the leader can tell: a node that it cannot reach yet does not know what it lacks.
-    async fn in_sync(&self) -> Result<(), String> {
+    async fn in_sync(&self, has_caught_up: bool) -> Result<(), String> {
         let uptime = self.started.elapsed();
         let quorum = self.ask_leader().await;
         let mut seen = self.quorum_seen.lock();
         if quorum.is_some() {
             *seen = Instant::now();
         }
-        standing(self.config.id, self.directory, quorum.as_ref(), uptime, seen.elapsed())
+        standing(self.config.id, self.directory, quorum.as_ref(), uptime, seen.elapsed(), has_caught_up)
     }
 
     async fn measure(&self, mut scrape: Scrape, _partitions: bool, _: Rights) -> Scrape {
@@ -111,8 +116,12 @@ impl Controller {
         let others =
             self.config.quorum.iter().chain(image.voters()).filter(|voter| voter.id != self.config.id);
         let addresses: BTreeSet<_> = others.map(|voter| voter.address.clone()).collect();
+        self.channels.lock().retain(|address, _| addresses.contains(address));
         let ask = |address: String| async move {
-            let mut client = ClusterClient::new(self.publisher.dialer().channel(&address).ok()?);
+            let known = self.channels.lock().get(&address).cloned();
+            let channel = known.or_else(|| self.publisher.dialer().channel(&address).ok())?;
+            self.channels.lock().insert(address, channel.clone());
+            let mut client = ClusterClient::new(channel);
             Some(
                 timeout(ASK_LIMIT, client.describe_quorum(DescribeQuorumRequest {}))
                     .await
@@ -132,6 +141,7 @@ fn standing(
     quorum: Option<&DescribeQuorumResponse>,
     uptime: Duration,
     alone: Duration,
+    has_caught_up: bool,
 ) -> Result<(), String> {
     let Some(quorum) = quorum else {
         return if alone >= ALONE_AFTER {
@@ -146,7 +156,8 @@ fn standing(
     // What the leader heard from an earlier run does not show that it can reach this one.
     let is_heard = me.silent_ms.is_some_and(|ms| Duration::from_millis(ms) < UP_WITHIN.min(uptime));
     match me.lag.filter(|_| is_heard) {
-        Some(0) => Ok(()),
+        // A voter is often an entry behind.
+        Some(lag) if lag == 0 || (has_caught_up && lag <= USUAL_LAG) => Ok(()),
         Some(lag) => Err(format!("controller {id} lacks {lag} of the committed entries")),
         None => Err(format!("the active controller, {}, has not reached controller {id}", quorum.leader)),
     }
@@ -212,6 +223,22 @@ fn report_cluster(scrape: &mut Scrape, active: &ActiveController) {
             (!store.problem.is_empty()).into(),
         );
     }
+    let review = active.last_review.lock().clone();
+    let (stranded, advised) = (review.stranded as u64, review.advised.moves.len() as u64);
+    scrape.gauge(
+        "self_repair_stranded_partitions",
+        "Partitions whose lost replicas are not being rebuilt",
+        stranded,
+    );
+    scrape.gauge("self_repair_advised_partitions", "Partitions that a higher mode would move next", advised);
+    let topics = image.has_several_racks().then(|| image.topics()).into_iter().flatten();
+    let dependent = topics
+        .flat_map(|topic| topic.partitions.iter().filter(|it| !image.vital_racks(topic, it).is_empty()));
+    scrape.gauge(
+        "cluster_rack_dependent_partitions",
+        "Partitions that the loss of one rack would stop",
+        dependent.count() as u64,
+    );
     let few = health::few_replicas(&image, &Rights::ALL).map_or(0, |few| few.topics);
     scrape.gauge(
         "cluster_topics_below_default_replicas",
@@ -250,6 +277,7 @@ mod tests {
             Some(&DescribeQuorumResponse { voters, ..Default::default() }),
             SECOND,
             Duration::ZERO,
+            false,
         )
     }
 
@@ -263,7 +291,7 @@ mod tests {
 
     #[test]
     fn a_controller_with_no_quorum_to_join_does_not_hold_up_a_cold_start() {
-        assert!(standing(ID, DIRECTORY, None, SECOND, SECOND).is_err());
-        assert_eq!(standing(ID, DIRECTORY, None, ALONE_AFTER, ALONE_AFTER), Ok(()));
+        assert!(standing(ID, DIRECTORY, None, SECOND, SECOND, false).is_err());
+        assert_eq!(standing(ID, DIRECTORY, None, ALONE_AFTER, ALONE_AFTER, false), Ok(()));
     }
 }

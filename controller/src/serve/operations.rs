@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use raftline_decide::plan::{Forced, Plan};
+use raftline_decide::plan::{Forced, Plan, Retarget};
 use raftline_decide::{Appointment, Command, LogEnd, Operation, Reply, plan};
 use raftline_metadata::access::Operation::{Alter, AlterConfigs, Describe};
-use raftline_metadata::{Image, health};
+use raftline_metadata::access::Rights;
+use raftline_metadata::{Feature, Image, health, ids_to_wire};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::v1::start_moves_request::Goal;
 use raftline_proto::{BrokerEpoch, BrokerId, Error, ErrorCode, PartitionId, v1};
@@ -23,6 +24,7 @@ use crate::raft::Ask;
 use crate::{blocking, effects};
 
 const LOG_ENDS_WAIT: Duration = Duration::from_secs(5);
+const LISTED_ADVICE: usize = 1000;
 
 #[tonic::async_trait]
 impl Operations for Services {
@@ -43,10 +45,11 @@ impl Operations for Services {
                 "the cause may name a topic, so only a user who may describe all of them is told".into();
         }
         let nodes = active.announcements(Ask::Responsive).await.nodes(&image);
+        let self_repair = self_repair_status(&active, &image, &caller.rights());
         let health =
             blocking(move || health::check(&image, request.without_broker.map(BrokerId), &caller.rights()))
                 .await?;
-        Ok(Response::new(v1::CheckHealthResponse { vitals, nodes, store, ..health }))
+        Ok(Response::new(v1::CheckHealthResponse { vitals, nodes, store, self_repair, ..health }))
     }
 
     async fn start_moves(
@@ -60,15 +63,19 @@ impl Operations for Services {
             let (image, goal) = (active.publisher.image(), goal.clone());
             blocking(move || make_plan(&image, &goal, MAX_PARTITIONS_PER_REQUEST.min(limit as usize)))
         };
-        let (mut plan, mut told) = make_plan().await?;
+        let (mut plan, mut told, partitions) = make_plan().await?;
         if dry_run {
             return Ok(Response::new(told));
+        }
+        if !partitions.is_empty() {
+            let is_pinned = !matches!(goal, Goal::Unpin(_));
+            operate(&active, &caller, Operation::Pin { partitions, is_pinned }).await?;
         }
         if let Goal::Drain(id) = goal {
             operate(&active, &caller, Operation::SetDraining { broker: BrokerId(id), draining: true })
                 .await?;
             // Up to that entry it could still be given replicas.
-            (plan, told) = make_plan().await?;
+            (plan, told, _) = make_plan().await?;
         }
         if let Goal::ReplicaCount(wanted) = &goal {
             operate(&active, &caller, Operation::StopGrowth(wanted.topic.clone())).await?;
@@ -170,8 +177,40 @@ async fn operate(active: &ActiveController, caller: &Caller, operation: Operatio
     active.submit(Command::Operate(operation).by(caller.identity.user())).await.map(drop)
 }
 
-fn make_plan(image: &Image, goal: &Goal, limit: usize) -> Result<(Plan, v1::StartMovesResponse), Error> {
+fn self_repair_status(
+    active: &ActiveController,
+    image: &Image,
+    rights: &Rights,
+) -> Option<v1::SelfRepairStatus> {
+    let review = image.has(Feature::SelfRepair).then(|| active.last_review.lock().clone())?;
+    let advised = review.advised.moves.iter().filter_map(|Retarget { partition, from, to, cause }| {
+        let topic =
+            image.topic(partition.topic).filter(|topic| rights.sees_topic(&topic.name))?.name.to_string();
+        let (from, to, cause) = (ids_to_wire(from), ids_to_wire(to), cause.to_string());
+        Some(v1::PlannedMove { topic, partition: partition.index, from, to, cause })
+    });
+    Some(v1::SelfRepairStatus {
+        mode: image.settings().repair_mode().name().into(),
+        hindrance: review.hindrance.clone().unwrap_or_default(),
+        stranded_partitions: review.stranded as u64,
+        advised_partitions: review.advised.moves.len() as u64,
+        advised: advised.take(LISTED_ADVICE).collect(),
+    })
+}
+
+/// Also returns the partitions to pin, or for that goal, to unpin.
+fn make_plan(
+    image: &Image,
+    goal: &Goal,
+    limit: usize,
+) -> Result<(Plan, v1::StartMovesResponse, Vec<PartitionId>), Error> {
     let (plan, refused) = match goal {
+        Goal::Unpin(wanted) => {
+            image.require(Feature::SelfRepair)?;
+            let pinned = plan::pinned(image, &wanted.partitions)?;
+            let told = v1::StartMovesResponse { partitions: pinned.len() as u64, ..Default::default() };
+            return Ok((Plan::default(), told, pinned));
+        }
         Goal::Rebalance(_) => (plan::rebalance(image), Vec::new()),
         Goal::Drain(id) => (plan::drain(image, BrokerId(*id))?, Vec::new()),
         Goal::UndoDrain(id) => (plan::undo_drain(image, BrokerId(*id))?, Vec::new()),
@@ -181,8 +220,10 @@ fn make_plan(image: &Image, goal: &Goal, limit: usize) -> Result<(Plan, v1::Star
         Goal::Assignments(wanted) => plan::assign(image, wanted)?,
         Goal::Cancel(wanted) => (plan::cancel(image, &wanted.partitions)?, Vec::new()),
     };
+    let chosen =
+        if let Goal::Assignments(wanted) = goal { plan::chosen(image, wanted, &refused) } else { Vec::new() };
     let told = v1::StartMovesResponse { refused, ..plan.describe(image, limit) };
-    Ok((plan, told))
+    Ok((plan, told, chosen))
 }
 
 type LogEnds = BTreeMap<(PartitionId, BrokerId), (BrokerEpoch, LogEnd)>;

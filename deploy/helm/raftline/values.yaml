@@ -3,6 +3,8 @@ image:
   repository: raftline
   # The chart's appVersion, if empty.
   tag: ""
+  # Like sha256:..., which takes the place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -10,6 +12,52 @@ clusterDomain: cluster.local
 
 # Pods of one role go on different machines: "required", or "preferred" for a cluster with too few.
 antiAffinity: required
+
+zones:
+  # Each broker takes its machine's zone as its rack. This needs a ClusterRole that may read Nodes.
+  enabled: true
+  label: topology.kubernetes.io/zone
+  # Pods of one role are spread evenly over zones. With "required", a pod that would upset that stays Pending.
+  spread: preferred
+
+# For every object and every pod.
+commonLabels: {}
+
+# The nodes run as this ServiceAccount. They get no token for Kubernetes' API.
+serviceAccount:
+  # An existing one. If empty, the chart makes one with these annotations, which may tie it to a cloud's role.
+  name: ""
+  annotations: {}
+
+# For clients outside Kubernetes: a Service for each broker, and one to start from. It needs security.
+external:
+  # LoadBalancer or NodePort. If empty, nothing is reachable from outside.
+  type: ""
+  # Clients start at bootstrap.DOMAIN, and are sent on to broker-0.DOMAIN and so on.
+  domain: ""
+  # Of the load balancers.
+  port: 9094
+  # With NodePort, this is the bootstrap's port, and the brokers have those after it.
+  firstNodePort: 31090
+  # A Secret with tls.crt and tls.key for *.DOMAIN. If empty, the chart makes one, with an authority of its own.
+  tlsSecret: ""
+  # The addresses that may connect, like 203.0.113.0/24. Only load balancers can enforce that.
+  sourceRanges: []
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # Who may reach the brokers, as a NetworkPolicy's `from`. If empty, every pod of the release's namespace.
+  clients: []
+  # Who may reach every node, such as Prometheus.
+  monitors: []
+
+# The pod that carries out rolling updates.
+roller:
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  nodeSelector: {}
+  tolerations: []
 
 # The settings that a new cluster starts with, like `num.partitions: 6`. Change them later with
 # `raftline cluster config`. default.replication.factor is 3, or broker.replicas if that is less.
@@ -19,7 +67,7 @@ security:
   # TLS and logins. With false, any pod that reaches the nodes can read, write and delete.
   enabled: true
   # A Secret of the release's namespace with tls.crt, tls.key and ca.crt, as cert-manager writes them.
-  # docs/deploy.md lists the names that the certificate needs. If empty, the chart makes one and keeps it.
+  # docs/kubernetes.md lists the names that the certificate needs. If empty, the chart makes one and keeps it.
   tlsSecret: ""
   # A Secret whose key `password` is for the first administrator, `admin`, and is used only while there is none.
   # If empty, the chart makes one and keeps it.
@@ -35,8 +83,6 @@ objectStore:
   url: ""
   # A Secret whose keys become every node's variables, such as AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION.
   credentialsSecret: ""
-  # A ServiceAccount that your cloud ties to a role, in place of keys.
-  serviceAccount: ""
   # Whether the nodes may ask the cloud's metadata service for credentials, as Workload Identity on GKE needs.
   instanceCredentials: false
 
@@ -62,6 +108,14 @@ controller:
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  podLabels: {}
+  priorityClassName: ""
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  # Each of its keys replaces the chart's own, and so do the constraints.
+  affinity: {}
+  topologySpreadConstraints: []
 
 broker:
   # Before lowering this, run `raftline cluster drain` on the highest ids.
@@ -77,3 +131,10 @@ broker:
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
+  podLabels: {}
+  priorityClassName: ""
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  affinity: {}
+  topologySpreadConstraints: []

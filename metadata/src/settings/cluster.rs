@@ -35,6 +35,25 @@ pub enum Form {
     Ignored(&'static Ignored),
 }
 
+/// Each does all that the one before does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RepairMode {
+    Off,
+    Advise,
+    Repair,
+    Balance,
+}
+
+impl RepairMode {
+    pub const SETTING: &str = "auto.repair.mode";
+    const ALL: [Self; 4] = [Self::Off, Self::Advise, Self::Repair, Self::Balance];
+    const NAMES: [&str; 4] = ["off", "advise", "repair", "balance"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
 const fn own(name: &'static str, kind: Kind, default: Option<i64>, doc: &'static str) -> ClusterSetting {
     ClusterSetting { name, topic_name: None, form: Form::Honoured { kind, default }, doc }
 }
@@ -57,6 +76,19 @@ const ABSENT_REPLICA_WAIT: ClusterSetting = own(
     Some(5 * MINUTE_MS),
     "When all in-sync replicas of a partition were down and one is back, how long it waits for another to compare \
      logs with. After that it leads, unless there is evidence that it has lost records.",
+);
+const REPAIR_AFTER: ClusterSetting = own(
+    "auto.repair.after.ms",
+    Kind::Time { min: 1000, max: 30 * DAY_MS },
+    Some(15 * MINUTE_MS),
+    "How long a broker is gone before its replicas are rebuilt on the others. An imbalance must last a third of this.",
+);
+const REPAIR_MODE: ClusterSetting = own(
+    RepairMode::SETTING,
+    Kind::Choice(&RepairMode::NAMES),
+    Some(RepairMode::Balance as i64),
+    "What self-repair does. `repair` rebuilds the replicas of a broker that is gone. `balance` also relieves full disks \
+     and evens out the brokers. `advise` only says what it would move, and `off` does nothing.",
 );
 const BACKUP_INTERVAL: ClusterSetting = own(
     "backup.interval.ms",
@@ -140,6 +172,8 @@ const TRANSACTIONAL_ID_EXPIRY: ClusterSetting = own(
 /// In order of name.
 pub static CLUSTER_TABLE: LazyLock<Vec<ClusterSetting>> = LazyLock::new(|| {
     let mut all = vec![
+        REPAIR_AFTER,
+        REPAIR_MODE,
         BACKUP_INTERVAL,
         BACKUP_RETENTION,
         STEADY_PERIOD,
@@ -252,6 +286,14 @@ impl ClusterSettings {
         let is_internal = INTERNAL_TOPICS.contains(&name);
         let defaults = if is_internal { &self.internal_topic_defaults } else { &self.topic_defaults };
         Settings::new(overrides, defaults.clone())
+    }
+
+    pub fn repair_after(&self) -> Duration {
+        self.time(&REPAIR_AFTER)
+    }
+
+    pub fn repair_mode(&self) -> RepairMode {
+        RepairMode::ALL[self.get(&REPAIR_MODE).unwrap_or_default() as usize]
     }
 
     pub fn backup_interval(&self) -> Duration {

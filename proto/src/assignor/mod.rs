@@ -1,6 +1,7 @@
 //! How a group's leader shares the partitions out among the members. No I/O.
 
 mod balance;
+mod racks;
 mod sticky;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+pub use racks::{PartitionBits, Placement, keep_in_racks};
 pub use sticky::StickyAssignor;
 
 /// One partition of one topic. It displays as `orders/3`.
@@ -48,6 +50,11 @@ pub trait Assignor: fmt::Debug + Send + Sync + 'static {
         false
     }
 
+    /// Whether members may then swap partitions, so that each reads more from replicas in its own rack (KIP-881).
+    fn is_rack_aware(&self) -> bool {
+        false
+    }
+
     /// Returns the partitions of each of `members`, in their order. `topics` has the number of partitions
     /// of each topic that exists and has a subscriber.
     ///
@@ -65,6 +72,8 @@ pub struct Subscriber {
     pub id: String,
     /// The name of a static member.
     pub instance_id: Option<String>,
+    /// Its rack or zone.
+    pub rack: Option<String>,
     /// The topics that it wants.
     pub topics: BTreeSet<Arc<str>>,
     /// What it reads now. No partition has two owners.
@@ -75,7 +84,7 @@ impl Subscriber {
     /// A member that owns nothing yet, for testing an assignor.
     pub fn new(id: impl Into<String>, topics: impl IntoIterator<Item = impl Into<Arc<str>>>) -> Self {
         let topics = topics.into_iter().map(Into::into).collect();
-        Self { id: id.into(), instance_id: None, topics, owned: Vec::new() }
+        Self { id: id.into(), instance_id: None, rack: None, topics, owned: Vec::new() }
     }
 }
 

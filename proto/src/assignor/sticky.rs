@@ -24,6 +24,10 @@ impl Assignor for StickyAssignor {
         true
     }
 
+    fn is_rack_aware(&self) -> bool {
+        true
+    }
+
     fn assign(&self, topics: &BTreeMap<Arc<str>, u32>, members: &[Subscriber]) -> Vec<Vec<TopicPartition>> {
         let pools = pools(topics, members);
         let mut balance = Balance::new(members.len());

@@ -151,3 +151,60 @@ fn groups_with_tens_of_thousands_of_partitions_are_shared_evenly() {
         assert_eq!(spread(assign(&StickyAssignor, &topics, &members).iter().map(Vec::len)), 0);
     }
 }
+
+/// Partition N of each topic has replicas in `copies` of three racks, from rack N % 3 on.
+fn placed(topics: &Topics, copies: u32) -> Placement {
+    let mut placement = Placement::new();
+    for TopicPartition { topic, partition } in partitions(topics) {
+        for rack in (partition..partition + copies).map(|rack| format!("r{}", rack % 3)) {
+            placement.entry(topic.clone()).or_default().entry(rack).or_default().insert(partition);
+        }
+    }
+    placement
+}
+
+#[test]
+fn members_get_the_partitions_in_their_own_racks() {
+    for copies in [1, 2] {
+        let (topics, mut members) = group(&mut Rng::with_seed(1), &[12, 6], 6, 100);
+        members.iter_mut().zip(0..).for_each(|(member, n)| member.rack = Some(format!("r{}", n / 2)));
+        let (placement, mut shares) = (placed(&topics, copies), StickyAssignor.assign(&topics, &members));
+        keep_in_racks(&mut shares, &members, &placement);
+        for (member, share) in members.iter().zip(shares) {
+            let is_near = |one: &&TopicPartition| {
+                placement[&one.topic][member.rack.as_ref().unwrap()].contains(one.partition)
+            };
+            assert_eq!((share.len(), share.iter().filter(is_near).count()), (3, 3));
+        }
+    }
+}
+
+#[test]
+fn racks_change_no_count_and_a_cooperative_group_comes_to_rest() {
+    for seed in 0..300 {
+        let ((topics, mut members), mut rng) = (random_group(seed, 12, 70), Rng::with_seed(seed));
+        members.iter_mut().for_each(|member| member.rack = rng.choice([0, 1, 2, 9]).map(|n| format!("r{n}")));
+        let placement = placed(&topics, rng.u32(1..=2));
+        let is_at_rest = (0..5).any(|_| {
+            let plain = StickyAssignor.assign(&topics, &members);
+            let mut shares = plain.clone();
+            keep_in_racks(&mut shares, &members, &placement);
+            assert!(shares.iter().map(Vec::len).eq(plain.iter().map(Vec::len)), "seed {seed}");
+            assert_eq!(
+                BTreeSet::from_iter(shares.concat()),
+                BTreeSet::from_iter(plain.concat()),
+                "seed {seed}"
+            );
+            let held = BTreeSet::from_iter(members.iter().flat_map(|member| member.owned.clone()));
+            let mut is_same = true;
+            for (member, mut share) in members.iter_mut().zip(shares) {
+                assert!(share.iter().all(|one| member.topics.contains(&one.topic)), "seed {seed}");
+                is_same &= share == member.owned;
+                share.retain(|one| member.owned.contains(one) || !held.contains(one));
+                member.owned = share;
+            }
+            is_same
+        });
+        assert!(is_at_rest, "seed {seed}");
+    }
+}

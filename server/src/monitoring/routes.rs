@@ -22,8 +22,9 @@ pub trait Monitored: Send + Sync + 'static {
 
     fn ready(&self) -> Result<(), String>;
 
-    /// Whether a node that is ready has caught up, so that another may be restarted.
-    fn in_sync(&self) -> impl Future<Output = Result<(), String>> + Send;
+    /// Whether a node that is ready is in sync, so that another may be restarted. `has_caught_up` says that it has been
+    /// since it last became ready.
+    fn in_sync(&self, has_caught_up: bool) -> impl Future<Output = Result<(), String>> + Send;
 
     /// Series for single partitions are added only if `partitions` is set, and none names a topic or a
     /// group that the caller may not describe.
@@ -65,8 +66,9 @@ async fn readyz<N: Monitored>(
         (StatusCode::SERVICE_UNAVAILABLE, why + "\n")
     };
     probes.node.ready().map_err(unready)?;
-    if strict && !probes.caught_up.load(Ordering::Relaxed) {
-        probes.node.in_sync().await.map_err(unready)?;
+    if strict {
+        let verdict = probes.node.in_sync(probes.caught_up.load(Ordering::Relaxed)).await;
+        verdict.map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n"))?;
         probes.caught_up.store(true, Ordering::Relaxed);
     }
     Ok("ok\n")

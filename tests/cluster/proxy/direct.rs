@@ -18,7 +18,11 @@ async fn a_corrupt_batch_and_one_that_expands_past_the_limit_are_refused_and_not
     let cluster = Cluster::start(1, 1);
     cluster.run("topic create t --partitions 1").ok();
     let mut direct = DirectClient::new(channel(&cluster, Node::Broker(101)));
-    let routes = direct.get_routes(GetRoutesRequest { topics: vec!["t".into()] }).await.unwrap().into_inner();
+    let routes = direct
+        .get_routes(GetRoutesRequest { topics: vec!["t".into()], ..Default::default() })
+        .await
+        .unwrap()
+        .into_inner();
 
     let good = batch_of(b"good", batch::Compression::None);
     let mut flipped = good.clone();

@@ -175,6 +175,7 @@ pub const TABLE: &[(Call, Needs)] = &[
 
     (Grpc("Backups/BackUp", ""), Rights(&[ALTER_CLUSTER])),
     (Grpc("Backups/VerifyBackup", ""), Rights(&[ALTER_CLUSTER, "describe --topic *"])),
+    (Grpc("Backups/ForgetStore", ""), Administrator),
     (Grpc("Backups/RestoreCluster", ""), Administrator),
     (Grpc("Mirrors/CheckSource", "spec { from: 'HERE' }"), Administrator),
     (Grpc("Mirrors/CreateMirror", "name: 'new' spec { from: 'HERE' }"), Administrator),
@@ -219,6 +220,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("raftline.internal.v1.Scanning/Scan", ""), Node),
     (Grpc("raftline.internal.v1.Replication/MeasureLogs", ""), Node),
     (Grpc("raftline.internal.v1.Replication/TrimLogs", ""), Node),
+    (Grpc("raftline.internal.v1.Replication/WeighLogs", ""), Node),
 
     (Kafka(ApiVersions), Nothing),
     (Kafka(SaslHandshake), Nothing),

@@ -93,6 +93,7 @@ impl LeaderStreams {
             return false;
         }
         (follower.link, follower.copies_this_log) = (Some(link), true);
+        follower.has_readers |= follow.has_readers;
         follower.on_progress(
             Offset(follow.durable_start)..Offset(follow.durable.min(follow.end)),
             log,
@@ -112,7 +113,7 @@ impl LeaderStreams {
         progress: &Progress,
         now: Now,
     ) -> bool {
-        let Progress { token, durable_start, durable, probe, .. } = *progress;
+        let Progress { token, durable_start, durable, probe, has_readers, .. } = *progress;
         if let Some(follower) = led.get_mut(id).and_then(|leader| leader.follower_mut(stream_id.follower))
             && let Some(sent) = follower
                 .link
@@ -120,6 +121,7 @@ impl LeaderStreams {
                 .filter(|link| link.stream == stream_id && link.token == token)
                 .map(|link| link.next)
         {
+            follower.has_readers |= has_readers;
             if probe > follower.answered {
                 follower.answered = probe;
                 host.effects.push(Effect::Changed(id));

@@ -12,7 +12,7 @@ use super::{LeaderStreams, replaced};
 use crate::common::PARTITIONS_PER_TURN;
 use crate::effect::Effect;
 use crate::host::Host;
-use crate::leader::Leader;
+use crate::leader::{FollowerProgress, Leader};
 use crate::led::LedPartitions;
 use crate::stream_id::LeaderStreamId;
 
@@ -98,9 +98,19 @@ impl LeaderReadDone {
 impl LeaderStreams {
     /// Queues the partition for each follower that has not been sent all there is to know of it.
     pub fn offer(&mut self, host: &mut Host, id: PartitionId, leader: &mut Leader) {
+        self.offer_to(host, id, leader, |_| true);
+    }
+
+    pub fn offer_to(
+        &mut self,
+        host: &mut Host,
+        id: PartitionId,
+        leader: &mut Leader,
+        is_chosen: impl Fn(&FollowerProgress) -> bool,
+    ) {
         let log = host.logs.get(id);
         let (marks, can_commit) = (leader.marks(log), leader.can_commit());
-        for follower in &mut leader.followers {
+        for follower in leader.followers.iter_mut().filter(|follower| is_chosen(follower)) {
             let throttled = follower.is_throttled(can_commit);
             let Some(link) = &mut follower.link else { continue };
             let Some(stream) = self.streams.get_mut(&link.stream) else { continue };

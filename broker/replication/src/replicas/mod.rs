@@ -3,6 +3,7 @@
 mod archive;
 mod chores;
 mod copies;
+mod nearby;
 mod requests;
 mod roles;
 
@@ -190,7 +191,7 @@ impl Replicas {
     }
 
     pub(crate) fn on_leader_connected(&mut self, leader: BrokerId, number: u64) {
-        self.follower_streams.on_connected(leader, number);
+        self.chores.to_reconcile.extend(self.follower_streams.on_connected(leader, number));
     }
 
     pub(crate) fn poll_follower_stream(

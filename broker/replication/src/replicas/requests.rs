@@ -170,6 +170,11 @@ impl Replicas {
         })
     }
 
+    /// The bytes that a partition has been given since this broker last became its leader.
+    pub fn written_bytes(&self, id: PartitionId) -> Option<u64> {
+        self.led.get(id).map(|leader| leader.written_bytes)
+    }
+
     /// Asks the followers to confirm that this broker still leads.
     pub fn probe(&mut self, id: PartitionId) -> Result<Probe, Error> {
         self.as_leader(id, Probe::send)
@@ -208,7 +213,7 @@ impl Replicas {
         Ok(self.led.require(&self.host, id)?.committed_start(self.logs().get(id)))
     }
 
-    fn reader(&self) -> Reader<'_> {
+    pub(super) fn reader(&self) -> Reader<'_> {
         Reader { host: &self.host, led: &self.led }
     }
 

@@ -140,6 +140,10 @@ impl Replicas {
             (topic.settings.clone(), topic.min_in_sync(partition), partition.clone())
         });
         let mut old = self.take_role(id);
+        // A follower's readers must look again at whether it is in sync, and hears its leader.
+        if matches!(&old, Some(Role::Follower(following)) if following.has_readers) {
+            self.host.effects.push(Effect::Changed(id));
+        }
         self.damaged_leaders.remove(&id);
         self.proposals.on_metadata(id, hosted.as_ref().map(|(_, _, partition)| partition.epoch));
         if let Some((settings, min_in_sync, partition)) = hosted {
@@ -261,7 +265,10 @@ impl Replicas {
                 leader.waiters.fail(&mut self.host, true, |host| host.not_leading(id));
                 self.host.effects.push(Effect::Changed(id));
             }
-            Role::Follower(following) => self.follower_streams.stop(&mut self.host, id, following.leader),
+            Role::Follower(following) => {
+                self.host.effects.extend(following.has_readers.then_some(Effect::Changed(id)));
+                self.follower_streams.stop(&mut self.host, id, following.leader);
+            }
             Role::Inactive(_) => {}
         }
     }

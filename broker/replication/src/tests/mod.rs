@@ -7,6 +7,7 @@ mod failover;
 mod isr;
 mod lifecycle;
 mod mirror;
+mod nearby;
 mod probes;
 mod producers;
 mod refusals;

@@ -33,6 +33,8 @@ pub struct Rig {
     pub messages: usize,
     /// Where each truncation has left a follower's log.
     pub truncations: Vec<u64>,
+    /// The brokers that have woken their readers.
+    pub woken: BTreeSet<u32>,
     /// By follower.
     links: BTreeMap<(u32, StreamSlot), Link>,
     results: BTreeMap<Ticket, Result<Offset, Error>>,
@@ -97,6 +99,7 @@ impl Rig {
             stale: BTreeSet::new(),
             messages: 0,
             truncations: Vec::new(),
+            woken: BTreeSet::new(),
             links: BTreeMap::new(),
             results: BTreeMap::new(),
             tickets: 0,
@@ -188,6 +191,17 @@ impl Rig {
         self.commit(vec![Record::PartitionsSet { topic: TOPIC, partitions: vec![(0, new)] }]);
     }
 
+    /// A broker's streams to its leaders fail, and its next attempts get no answer.
+    pub fn lose_leaders(&mut self, id: u32) {
+        self.cut_off.insert(id);
+        self.links.retain(|(follower, _), _| *follower != id);
+        let shell = self.brokers.get_mut(&id).unwrap();
+        for slot in shell.wanted.slots() {
+            FollowerSender::open(&mut Unlocked(&mut shell.shards, self.now), slot);
+        }
+        self.wait(Replicas::TICK);
+    }
+
     /// Ends every kind of isolation.
     pub fn heal(&mut self) {
         for id in std::mem::take(&mut self.stale) {
@@ -254,6 +268,7 @@ impl Rig {
                     }
                     Effect::Connect(leader) => wanted.set(shard, leader, true),
                     Effect::Disconnect(leader) => wanted.set(shard, leader, false),
+                    Effect::Committed(..) | Effect::Changed(_) => _ = self.woken.insert(id),
                     _ => {}
                 }
             }

@@ -34,7 +34,8 @@ fn add_newcomer(mut rig: Rig, is_move: bool) -> Rig {
     rig.change(|partition| {
         let origin = partition.replicas.clone();
         partition.replicas.push(BrokerId(3));
-        let moving = Move { origin, target: partition.replicas.clone(), cause: "a test".into() };
+        let moving =
+            Move { origin, target: partition.replicas.clone(), cause: "a test".into(), is_automatic: false };
         partition.moving = is_move.then(|| Arc::new(moving));
     });
     rig

@@ -278,7 +278,13 @@ impl Member {
         let owned = self.owned_partitions.all();
         let protocol = |assignor: &Arc<dyn Assignor>| v1::GroupProtocol {
             name: assignor.name().into(),
-            metadata: plan::subscription(&**assignor, &self.topics, &owned, self.generation),
+            metadata: plan::subscription(
+                &**assignor,
+                &self.topics,
+                &owned,
+                self.generation,
+                &self.config.rack,
+            ),
         };
         self.config.assignors.iter().map(protocol).collect()
     }

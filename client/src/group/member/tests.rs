@@ -233,7 +233,8 @@ fn claimant(
 }
 
 fn shares(members: Vec<v1::JoinedGroupMember>) -> Vec<(usize, bool)> {
-    let assignments = Roster::new(members).assign(&StickyAssignor, &[("t".into(), 2)].into()).unwrap();
+    let assignments =
+        Roster::new(members).assign(&StickyAssignor, &[("t".into(), 2)].into(), &Default::default()).unwrap();
     let shares = assignments.values().map(|bytes| Share::decode(bytes).unwrap());
     shares.map(|share| (share.partitions.len(), share.more_to_come)).collect()
 }
@@ -254,8 +255,13 @@ fn the_later_claim_wins_wherever_a_kafka_client_puts_its_generation() {
         let members = vec![claimant("a", &[0, 1], Some(3), b""), claimant("b", &[0, 1], None, user_data)];
         assert_eq!(shares(members), [(0, true), (1, false)]);
     }
-    let ours =
-        plan::subscription(&StickyAssignor, &["t".into()].into(), &t(&[0, 1]).into_iter().collect(), Some(4));
+    let ours = plan::subscription(
+        &StickyAssignor,
+        &["t".into()].into(),
+        &t(&[0, 1]).into_iter().collect(),
+        Some(4),
+        &None,
+    );
     assert_eq!(ours, claimant("", &[0, 1], Some(4), librdkafka).metadata);
 }
 
@@ -279,7 +285,8 @@ fn an_assignor_that_breaks_a_rule_is_named() {
         (vec![t(&[2]), t(&[])], "gave out t/2, which does not exist"),
         (vec![t(&[]), t(&[0])], "gave t/0 to a member that does not subscribe to it"),
     ] {
-        let error = roster.assign(&Fixed(shares), &[("t".into(), 2)].into()).unwrap_err();
+        let error =
+            roster.assign(&Fixed(shares), &[("t".into(), 2)].into(), &Default::default()).unwrap_err();
         assert_eq!(error.message, format!("the assignor \"fixed\" {fault}"));
     }
 }

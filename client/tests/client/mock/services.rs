@@ -117,6 +117,7 @@ impl direct_server::Direct for Service {
                 id: topic.id.to_bytes(),
                 leaders,
                 max_batch_bytes: MAX_BATCH_BYTES as u32,
+                ..Default::default()
             })
         };
         let brokers = (0..).zip(state.addresses[..state.brokers].to_vec());

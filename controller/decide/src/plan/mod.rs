@@ -49,7 +49,7 @@ impl Plan {
         let mut layout = Layout::new(image);
         let before: Vec<_> = layout.brokers.iter().map(|broker| (broker.replicas, broker.leaders)).collect();
         let mut told = v1::StartMovesResponse::default();
-        for Retarget { partition: id, from, to, .. } in &self.moves {
+        for Retarget { partition: id, from, to, cause } in &self.moves {
             let Some((topic, state)) = image.partition(*id).filter(|(topic, _)| topic.deleted.is_none())
             else {
                 continue;
@@ -65,6 +65,7 @@ impl Plan {
                     partition: id.index,
                     from,
                     to,
+                    cause: cause.to_string(),
                 });
             }
         }
@@ -103,6 +104,26 @@ pub fn assign(image: &Image, wanted: &v1::Assignments) -> Result<(Plan, Vec<v1::
         }
     }
     Ok((plan, refused))
+}
+
+/// The partitions whose replicas `wanted` names, apart from those that were `refused`.
+pub fn chosen(
+    image: &Image,
+    wanted: &v1::Assignments,
+    refused: &[v1::RefusedAssignment],
+) -> Vec<PartitionId> {
+    let refused = BTreeSet::from_iter(refused.iter().map(|it| (&it.topic, it.partition)));
+    let accepted = wanted
+        .partitions
+        .iter()
+        .filter(|it| !it.replicas.is_empty() && !refused.contains(&(&it.topic, it.partition)));
+    accepted.filter_map(|it| image.find_partition(&it.topic, it.partition).ok()).collect()
+}
+
+/// The selected partitions that are pinned.
+pub fn pinned(image: &Image, selectors: &[v1::Selector]) -> Result<Vec<PartitionId>, Error> {
+    let (selection, all) = (image.select(selectors)?, image.topics().flat_map(Topic::partitions_with_ids));
+    Ok(all.filter(|(id, state)| state.is_pinned && selection.contains(*id)).map(|(id, _)| id).collect())
 }
 
 fn assign_one(

@@ -11,6 +11,7 @@ mod invariants;
 mod mirrors;
 mod moves;
 mod rebalance;
+mod self_repair;
 mod settings;
 mod topics;
 mod upgrade;

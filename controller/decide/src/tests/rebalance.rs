@@ -18,7 +18,7 @@ impl Cluster {
         copies
     }
 
-    fn join_rack(&mut self, id: u32, rack: u32) {
+    pub(super) fn join_rack(&mut self, id: u32, rack: u32) {
         let registration = Registration { rack: Some(format!("rack {rack}")), ..self.registration(id) };
         self.join(registration);
     }
@@ -31,7 +31,7 @@ impl Cluster {
             .collect()
     }
 
-    fn held(&self) -> Vec<usize> {
+    pub(super) fn held(&self) -> Vec<usize> {
         self.tally(|partition, id| partition.replicas.contains(&id))
     }
 }

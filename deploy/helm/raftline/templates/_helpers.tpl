@@ -16,6 +16,109 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ include "raftline.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- with .Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end -}}
+
+{{/* It differs from the nodes', so that neither their disruption budget nor the PodMonitor takes the roller for one. */}}
+{{- define "raftline.rollerSelector" -}}
+app.kubernetes.io/name: raftline-roller
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* Values that are reused from an older release lack these sections, so their defaults stand here too. */}}
+{{- define "raftline.zones" -}}
+{{- $defaults := dict "enabled" true "label" "topology.kubernetes.io/zone" "spread" "preferred" -}}
+{{- range $key, $value := .Values.zones }}{{ $_ := set $defaults $key $value }}{{ end -}}
+{{ toYaml $defaults }}
+{{- end -}}
+
+{{/* Empty if nothing is reachable from outside. */}}
+{{- define "raftline.external" -}}
+{{- $external := merge (deepCopy (default dict .Values.external)) (dict "port" 9094 "firstNodePort" 31090) -}}
+{{- if $external.type -}}
+{{- $_ := required "external.type needs external.domain, under which each broker gets its name" $external.domain -}}
+{{- if not (include "raftline.secured" .) -}}
+{{- fail "external.type needs security: with security.enabled=false, anyone outside could read, write and delete" -}}
+{{- end -}}
+{{- if and $external.sourceRanges (eq $external.type "NodePort") -}}
+{{- fail "external.sourceRanges needs external.type=LoadBalancer: a node port hides the client's address, so use a firewall" -}}
+{{- end -}}
+{{- $made := printf "%s-external-%s" (include "raftline.name" .) (sha256sum $external.domain | trunc 8) -}}
+{{ toYaml (set $external "secret" (default $made $external.tlsSecret)) }}
+{{- end -}}
+{{- end -}}
+
+{{- define "raftline.serviceAccount" -}}
+{{ (default dict .Values.serviceAccount).name | default (include "raftline.name" .) }}
+{{- end -}}
+
+{{/* What every pod of the chart has in its spec, and what every container has. */}}
+{{- define "raftline.pod" -}}
+# A service called raftline would otherwise set RAFTLINE_PORT and the like.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "raftline.container" -}}
+{{- $image := .Values.image -}}
+{{- $version := ternary (printf ":%s" (default .Chart.AppVersion $image.tag)) (printf "@%v" $image.digest) (empty $image.digest) -}}
+image: {{ print $image.repository $version | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{- define "raftline.tlsEnv" -}}
+- {name: RAFTLINE_TLS_CERT, value: /etc/raftline/tls/tls.crt}
+- {name: RAFTLINE_TLS_KEY, value: /etc/raftline/tls/tls.key}
+- {name: RAFTLINE_TLS_CA, value: /etc/raftline/tls/ca.crt}
+{{- end -}}
+
+{{/* The files belong to root and to fsGroup. Naming their keys makes a missing one an event of the pod. */}}
+{{- define "raftline.tlsVolume" -}}
+- name: tls
+  secret:
+    secretName: {{ include "raftline.tlsSecret" . | quote }}
+    defaultMode: 0440
+    items:
+      {{- range list "tls.crt" "tls.key" "ca.crt" }}
+      - {key: {{ . }}, path: {{ . }}}
+      {{- end }}
+{{- end -}}
+
+{{/* Takes a list of the root and a role. */}}
+{{- define "raftline.placement" -}}
+{{- $root := index . 0 -}}
+{{- $values := index $root.Values (index . 1) -}}
+{{- $zones := include "raftline.zones" $root | fromYaml -}}
+{{- $peers := dict "matchLabels" (set (include "raftline.selector" $root | fromYaml) "app.kubernetes.io/component" (index . 1)) -}}
+{{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" $peers -}}
+{{- $apart := dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $term)) -}}
+{{- if eq $root.Values.antiAffinity "required" -}}
+{{- $apart = dict "requiredDuringSchedulingIgnoredDuringExecution" (list $term) -}}
+{{- end -}}
+{{- $affinity := dict "podAntiAffinity" $apart -}}
+{{- range $key, $value := $values.affinity }}{{ $_ := set $affinity $key $value }}{{ end -}}
+{{- $otherwise := ternary "DoNotSchedule" "ScheduleAnyway" (eq $zones.spread "required") -}}
+{{- $spread := list (dict "maxSkew" 1 "topologyKey" $zones.label "whenUnsatisfiable" $otherwise "labelSelector" $peers) -}}
+{{- $placement := dict "affinity" $affinity "topologySpreadConstraints" (default $spread $values.topologySpreadConstraints) -}}
+{{ toYaml (merge $placement (pick $values "nodeSelector" "tolerations" "priorityClassName")) }}
 {{- end -}}
 
 {{/* What follows a service's name in DNS. */}}

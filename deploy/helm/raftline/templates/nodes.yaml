@@ -5,6 +5,9 @@
 {{- $name := printf "%s-%s" (include "raftline.name" $) $role }}
 {{- $address := printf "%s-$(RAFTLINE_ID).%s.%s:%d" $name $name (include "raftline.domain" $) $port }}
 {{- $mirrorSecret := and (eq $role "broker") $.Values.mirrorConfigSecret }}
+{{- $zones := include "raftline.zones" $ | fromYaml }}
+{{- $learnsZone := and (eq $role "broker") $zones.enabled }}
+{{- $external := and (eq $role "broker") (include "raftline.external" $ | fromYaml) }}
 {{- $component := printf "app.kubernetes.io/component: %s" $role }}
 {{- $selector := printf "%s\n%s" (include "raftline.selector" $) $component }}
 {{- $labels := printf "%s\n%s" (include "raftline.labels" $) $component }}
@@ -22,16 +25,6 @@ spec:
   ports:
     - {name: raftline, port: {{ $port }}}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: {{ $name }}
-  labels: {{- $labels | nindent 4 }}
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels: {{- $selector | nindent 6 }}
----
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -40,66 +33,47 @@ metadata:
 spec:
   serviceName: {{ $name }}
   replicas: {{ $values.replicas }}
-  # Pods start together. An update still replaces one at a time, and waits until that one is ready.
+  # Pods start together, and the roller replaces them.
   podManagementPolicy: Parallel
   updateStrategy:
-    type: RollingUpdate
+    type: OnDelete
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   template:
     metadata:
-      labels: {{- $selector | nindent 8 }}
-      {{- with $values.podAnnotations }}
+      labels: {{- toYaml (merge (fromYaml $selector) (default dict $values.podLabels) (default dict $.Values.commonLabels)) | nindent 8 }}
+      {{- $annotations := deepCopy (default dict $values.podAnnotations) }}
+      {{- with $external }}
+      {{- /* A broker reads its outside address as it starts, so a new one must replace the pod. */}}
+      {{- $_ := set $annotations "raftline/external" (printf "%s %s %v %v" .type .domain (int .port) (int .firstNodePort)) }}
+      {{- end }}
+      {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      # A service called raftline would otherwise set RAFTLINE_PORT and the like.
-      enableServiceLinks: false
+      {{- include "raftline.pod" $ | nindent 6 }}
+      {{- include "raftline.placement" (list $ $role) | nindent 6 }}
+      serviceAccountName: {{ include "raftline.serviceAccount" $ | quote }}
       automountServiceAccountToken: false
-      {{- with $store.serviceAccount }}
-      serviceAccountName: {{ quote . }}
-      {{- end }}
       # A node hands over what it leads, and exits within 10 s.
       terminationGracePeriodSeconds: 30
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
-      affinity:
-        podAntiAffinity:
-          {{- if eq $.Values.antiAffinity "required" }}
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              labelSelector:
-                matchLabels: {{- $selector | nindent 18 }}
-          {{- end }}
-          preferredDuringSchedulingIgnoredDuringExecution:
-            {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: {{ . }}
-                labelSelector:
-                  matchLabels: {{- $selector | nindent 20 }}
-            {{- end }}
-      {{- with $values.nodeSelector }}
-      nodeSelector: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with $values.tolerations }}
-      tolerations: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with $.Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
+      {{- if $learnsZone }}
+      initContainers:
+        - name: zone
+          {{- include "raftline.container" $ | nindent 10 }}
+          args: [kubernetes, zone, $(NODE_NAME), /etc/raftline/zone/name, {{ printf "--label=%s" $zones.label | quote }}]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          resources: {{- toYaml $values.resources | nindent 12 }}
+          volumeMounts:
+            - {name: zone, mountPath: /etc/raftline/zone}
+            - {name: zone-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
       {{- end }}
       containers:
         - name: {{ $role }}
-          image: {{ printf "%s:%s" $.Values.image.repository (default $.Chart.AppVersion $.Values.image.tag) | quote }}
-          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          {{- include "raftline.container" $ | nindent 10 }}
           # Settings are flags, since a misspelt flag is refused and a misspelt variable is not.
           args:
             - {{ $role }}
@@ -129,9 +103,7 @@ spec:
               value: {{ $address }}
             {{- end }}
             {{- if $secured }}
-            - {name: RAFTLINE_TLS_CERT, value: /etc/raftline/tls/tls.crt}
-            - {name: RAFTLINE_TLS_KEY, value: /etc/raftline/tls/tls.key}
-            - {name: RAFTLINE_TLS_CA, value: /etc/raftline/tls/ca.crt}
+            {{- include "raftline.tlsEnv" $ | nindent 12 }}
             {{- if eq $role "controller" }}
             - {name: RAFTLINE_ADMIN_PASSWORD_FILE, value: /etc/raftline/admin/password}
             {{- end }}
@@ -139,6 +111,15 @@ spec:
             - {name: RAFTLINE_AUTH, value: "false"}
             # Volumes that a secured release has left stay closed.
             - {name: RAFTLINE_MAY_REOPEN, value: "false"}
+            {{- end }}
+            {{- if $learnsZone }}
+            - {name: RAFTLINE_RACK_FILE, value: /etc/raftline/zone/name}
+            {{- end }}
+            {{- if $external }}
+            - {name: RAFTLINE_LISTENER, value: "external=0.0.0.0:9094"}
+            - {name: RAFTLINE_LISTENER_CERT, value: external=/etc/raftline/external-tls/tls.crt}
+            - {name: RAFTLINE_LISTENER_KEY, value: external=/etc/raftline/external-tls/tls.key}
+            - {name: RAFTLINE_CONFIG, value: /etc/raftline/external/$(RAFTLINE_ID).toml}
             {{- end }}
             {{- if $mirrorSecret }}
             - {name: RAFTLINE_MIRROR_CONFIG_DIR, value: /etc/raftline/mirror}
@@ -152,12 +133,18 @@ spec:
             # For `kubectl exec POD -- raftline ...`. With TLS, it must be a name in the certificate.
             - name: RAFTLINE_BOOTSTRAP
               value: {{ if $secured }}{{ $address }}{{ else }}127.0.0.1:{{ $port }}{{ end }}
+            {{- with $values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           {{- with $store.credentialsSecret }}
           envFrom:
             - secretRef: {name: {{ quote . }}}
           {{- end }}
           ports:
             - {name: raftline, containerPort: {{ $port }}}
+            {{- if $external }}
+            - {name: external, containerPort: 9094}
+            {{- end }}
           # A node answers nothing until it has recovered its logs, for which it gets 30 minutes.
           startupProbe:
             httpGet: {path: /livez, port: raftline}
@@ -169,16 +156,12 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          # This is what makes an update, or an eviction, wait until the last node is back in sync.
+          # This is what makes an update, or an eviction, wait until every other node is in sync.
           readinessProbe:
             httpGet: {path: "/readyz?in-sync", port: raftline}
             periodSeconds: 2
             timeoutSeconds: 5
           resources: {{- toYaml $values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /var/lib/raftline}
             {{- if $secured }}
@@ -191,18 +174,20 @@ spec:
             {{- if $mirrorSecret }}
             - {name: mirror, mountPath: /etc/raftline/mirror, readOnly: true}
             {{- end }}
-      {{- if or $secured $mirrorSecret }}
-      # The files belong to root and to fsGroup. Naming their keys makes a missing one an event of the pod.
+            {{- if $learnsZone }}
+            - {name: zone, mountPath: /etc/raftline/zone, readOnly: true}
+            {{- end }}
+            {{- if $external }}
+            - {name: external, mountPath: /etc/raftline/external, readOnly: true}
+            - {name: external-tls, mountPath: /etc/raftline/external-tls, readOnly: true}
+            {{- end }}
+            {{- with $values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      {{- if or $secured $mirrorSecret $learnsZone $values.extraVolumes }}
       volumes:
         {{- if $secured }}
-        - name: tls
-          secret:
-            secretName: {{ include "raftline.tlsSecret" $ | quote }}
-            defaultMode: 0440
-            items:
-              {{- range list "tls.crt" "tls.key" "ca.crt" }}
-              - {key: {{ . }}, path: {{ . }}}
-              {{- end }}
+        {{- include "raftline.tlsVolume" $ | nindent 8 }}
         {{- if eq $role "controller" }}
         - name: admin
           secret:
@@ -217,6 +202,28 @@ spec:
           secret:
             secretName: {{ quote . }}
             defaultMode: 0440
+        {{- end }}
+        {{- if $learnsZone }}
+        - {name: zone, emptyDir: {}}
+        - name: zone-token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, expirationSeconds: 600}
+              - configMap: {name: kube-root-ca.crt}
+        {{- end }}
+        {{- with $external }}
+        - name: external
+          configMap: {name: {{ $name }}-external}
+        - name: external-tls
+          secret:
+            secretName: {{ quote .secret }}
+            defaultMode: 0440
+            items:
+              - {key: tls.crt, path: tls.crt}
+              - {key: tls.key, path: tls.key}
+        {{- end }}
+        {{- with $values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
       {{- end }}
   volumeClaimTemplates:

@@ -310,7 +310,7 @@ impl Group {
             let bytes = profile.size() + rack.as_ref().map_or(0, String::len);
             self.check_room_for_consumer(id, bytes + wish.as_ref().unwrap_or(&old.wish).size())?;
         }
-        self.consumers.is_stale |= wish.is_some();
+        self.consumers.is_stale |= wish.is_some() || rack != old.rack;
         let member = self.consumer_mut(id);
         (member.profile, member.rack) = (profile, rack);
         if let Some(wish) = wish {

@@ -111,7 +111,8 @@ impl Group {
     ) {
         let old = self.take_consumer(predecessor, out);
         let is_new = old.is_none();
-        self.consumers.is_stale |= old.as_ref().is_none_or(|old| old.wish != new.wish);
+        self.consumers.is_stale |=
+            old.as_ref().is_none_or(|old| old.wish != new.wish || old.rack != new.rack);
         if let Some(old) = old {
             let Consumer { epoch, assigned, revoking, target, revoke_by, .. } = old;
             new = Consumer { epoch, assigned, revoking, target, revoke_by, ..new };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use raftline_metadata::Image;
-use raftline_proto::assignor::{Subscriber, TopicPartition};
+use raftline_proto::assignor::{Placement, Subscriber, TopicPartition, keep_in_racks};
 use raftline_proto::{Now, PartitionId};
 
 use crate::group::Outbox;
@@ -31,7 +31,8 @@ impl Group {
     pub(super) fn refresh_targets(&mut self, admits: bool, image: &Image, out: &mut Outbox, now: Now) {
         let consumers = &mut self.consumers;
         if std::mem::replace(&mut consumers.checked_in, image.offset()) != image.offset() {
-            consumers.is_stale |= !consumers.layout.is_current(image);
+            consumers.is_stale |=
+                !consumers.layout.is_current(image) || consumers.placement != consumers.placement_in(image);
         }
         let is_due = consumers.is_stale && consumers.rests_until <= now.uptime;
         let has_changed =
@@ -67,12 +68,23 @@ impl Consumers {
         ServerAssignor::ALL.into_iter().min_by_key(votes).unwrap_or_default()
     }
 
+    fn placement_in(&self, image: &Image) -> Placement {
+        if !self.assignor.rule().is_rack_aware() || self.members.values().all(|member| member.rack.is_none())
+        {
+            return Placement::new();
+        }
+        let by_rack = |topic| image.partitions_by_rack(topic).into_iter().map(|(rack, it)| (rack.into(), it));
+        let topics = self.layout.topics().filter_map(|(_, id, _)| image.topic(id));
+        topics.map(|topic| (topic.name.clone(), by_rack(topic).collect())).collect()
+    }
+
     /// Returns whether any has changed.
     fn make_targets(&mut self, image: &Image, now: Now) -> bool {
         (self.assignor, self.layout, self.is_stale) = (self.choose_assignor(), Layout::default(), false);
         for name in self.members.values().flat_map(|member| member.wish.all_topics()) {
             self.layout.0.entry(name.clone()).or_insert_with(|| Layout::shape(name, image));
         }
+        self.placement = self.placement_in(image);
         let (layout, names) = (&self.layout, self.layout.names());
         let counts: BTreeMap<_, _> = layout.topics().map(|(name, _, count)| (name.clone(), count)).collect();
 
@@ -84,9 +96,12 @@ impl Consumers {
                 |id: &PartitionId| Some(TopicPartition::new((*names.get(&id.topic)?).clone(), id.index));
             let mut subscriber = Subscriber::new(*id, member.wish.all_topics().cloned());
             subscriber.owned = member.target.iter().filter_map(named).collect();
+            subscriber.rack.clone_from(&member.rack);
             subscriber
         });
-        let shares = self.assignor.rule().assign(&counts, &subscribers.collect::<Vec<_>>());
+        let subscribers: Vec<_> = subscribers.collect();
+        let mut shares = self.assignor.rule().assign(&counts, &subscribers);
+        keep_in_racks(&mut shares, &subscribers, &self.placement);
 
         let items = members.len() * counts.len() + shares.iter().map(Vec::len).sum::<usize>();
         if items >= LARGE_GROUP_ITEMS {

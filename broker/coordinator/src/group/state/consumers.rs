@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftline_metadata::Image;
+use raftline_proto::assignor::Placement;
 use raftline_proto::{MetadataOffset, PartitionId, TopicId};
 
 use super::assignor::ServerAssignor;
@@ -19,6 +20,8 @@ pub struct Consumers {
     pub holders: Holders,
     /// What the targets were made from, and the image in which that was last found to be current.
     pub layout: Layout,
+    /// Where the replicas were. Empty unless a member has a rack.
+    pub placement: Placement,
     pub assignor: ServerAssignor,
     pub checked_in: MetadataOffset,
     /// The targets must be made again, as soon as `rests_until` allows.
