@@ -119,7 +119,7 @@ def is_ready(pod: dict[str, Any]) -> bool:
 
 
 class Kubelet:
-    """Starts no container. It reports each pod as running, and soon afterwards as ready unless it is `held`."""
+    """Starts no container. It reports each pod as running, and then as ready unless it is `held`."""
 
     def __init__(self, plane: ControlPlane) -> None:
         self.plane = plane
