@@ -112,7 +112,7 @@ def _pod(stateful_set: dict[str, Any], ordinal: int, config_maps: dict[str, dict
     group = {"fsGroup": pod["securityContext"]["fsGroup"]}
     volumes = {volume["name"]: volume for volume in pod.get("volumes", [])}
     mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in others}
-    files = {}
+    files: dict[str, str] = {}
     for path, volume in mounted.items():
         folder = Path(path).relative_to("/etc/raftline")
         if "configMap" in volume:

@@ -114,7 +114,7 @@ def secure_machines(cluster: Cluster) -> None:
             files["admin-password"] = password
         for name, text in node.config_files.items():
             files[name] = re.sub(
-                r"^# ([\w-]+ = )", r"\1", text.replace("auth = false", ""), flags=re.MULTILINE
+                r"^# ((?:tls|admin)-[\w-]+ = )", r"\1", text.replace("auth = false", ""), flags=re.MULTILINE
             )
         for name, text in files.items():
             path = cluster.config_of(node) / name

@@ -38,7 +38,7 @@ def test_an_upgrade_from_the_last_release_takes_no_second_pod_down(
         return spawn(binary, *node_arguments(node, tmp_path / str(node), addresses[node], {1: addresses[1]}))
 
     nodes, cli = {node: start(node) for node in addresses}, Cli(binary, addresses[1])
-    wait_until("three brokers", lambda: all("ready" in nodes[node].logged() for node in (101, 102, 103)))
+    wait_until("three brokers", lambda: all("is active" in nodes[node].logged() for node in (101, 102, 103)))
     cli.run("topic", "create", "orders", "--replicas", "3")
 
     run("git", "-C", ROOT, "archive", f"--output={tmp_path}/old.tar", f"{PREVIOUS}:deploy/helm")
