@@ -29,6 +29,21 @@ pub struct ClientFlags {
     /// A file with the user's password [default: RAFTLINE_PASSWORD, or ask]
     #[arg(long, value_name = "FILE", help_heading = CREDENTIALS)]
     password_file: Option<PathBuf>,
+    /// Log in with the token in this file, which is read again as it changes
+    #[arg(long, value_name = "FILE", help_heading = CREDENTIALS, conflicts_with_all = ["user", "oauth_client_id"])]
+    token_file: Option<PathBuf>,
+    /// Log in with tokens for this OAuth client
+    #[arg(long, value_name = "ID", help_heading = CREDENTIALS, conflicts_with = "user")]
+    oauth_client_id: Option<String>,
+    /// A file with the OAuth client's secret [default: RAFTLINE_OAUTH_SECRET]
+    #[arg(long, value_name = "FILE", help_heading = CREDENTIALS)]
+    oauth_secret_file: Option<PathBuf>,
+    /// The OpenID Connect provider that gives those tokens
+    #[arg(long, value_name = "URL", help_heading = CREDENTIALS)]
+    oauth_issuer: Option<String>,
+    /// The scopes to ask it for
+    #[arg(long, value_name = "SCOPE", help_heading = CREDENTIALS)]
+    oauth_scope: Option<String>,
     /// Use TLS, and trust the system's authorities
     #[arg(long, help_heading = CREDENTIALS)]
     tls: bool,
@@ -61,6 +76,11 @@ impl ClientFlags {
         if self.tls {
             config = config.tls();
         }
+        config = self.token_file.iter().fold(config, ClientConfig::token_file);
+        config = self.oauth_client_id.iter().fold(config, ClientConfig::oauth_client_id);
+        config = self.oauth_secret_file.iter().try_fold(config, ClientConfig::oauth_secret_file)?;
+        config = self.oauth_issuer.iter().fold(config, ClientConfig::oauth_issuer);
+        config = self.oauth_scope.iter().fold(config, ClientConfig::oauth_scope);
         config = self.user.iter().fold(config, ClientConfig::user);
         config = self.password_file.iter().try_fold(config, ClientConfig::password_file)?;
         config = self.tls_ca.iter().fold(config, ClientConfig::tls_ca);

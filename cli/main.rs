@@ -89,6 +89,11 @@ enum Command {
     /// Say what users may do
     #[command(subcommand)]
     Acl(access::acl::Command),
+    /// Limit users, client ids and addresses
+    #[command(subcommand)]
+    Quota(access::quota::Command),
+    /// Print who logged in, who was refused, and who changed what
+    Audit(access::audit::Args),
     /// Make certificates for nodes and users, offline
     #[command(subcommand)]
     Cert(access::cert::Command),
@@ -136,6 +141,8 @@ impl Command {
             Command::Metadata(command) => metadata::run(command, out).await,
             Command::User(command) => access::user::run(command, out).await,
             Command::Acl(command) => access::acl::run(command, out).await,
+            Command::Quota(command) => access::quota::run(command, out).await,
+            Command::Audit(args) => access::audit::run(args, out).await,
             Command::Cert(command) => access::cert::run(command, out),
             Command::Profile(command) => access::profile::run(command, out).await,
             Command::Log(command) => log::run(command, out),

@@ -59,6 +59,14 @@ impl From<Moment> for Position {
     }
 }
 
+/// A moment that is no offset, in Unix milliseconds.
+pub fn parse_time(text: &str) -> Result<i64, String> {
+    match Moment::parse(text)? {
+        Moment::UnixMs(unix_ms) => Ok(unix_ms),
+        Moment::Offset(_) => Err("write a time like 2026-03-01T14:02:00Z, or how long ago, like 10m".into()),
+    }
+}
+
 /// Local time to the millisecond, in a form that [`Moment::parse`] reads.
 pub fn local_time(unix_ms: i64) -> String {
     Timestamp::from_millisecond(unix_ms).map_or_else(

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use raftline_metadata::access::Identity;
+use raftline_metadata::Feature;
+use raftline_metadata::access::{GROUP_PREFIX, Identity};
 use raftline_proto::v1::*;
 use raftline_proto::{Error, TopicId};
 use raftline_rpc::v1::access_client::AccessClient;
@@ -10,6 +11,7 @@ use raftline_rpc::v1::operations_client::OperationsClient;
 use raftline_rpc::v1::settings_client::SettingsClient;
 use raftline_rpc::v1::topics_client::TopicsClient;
 use raftline_rpc::{Channel, with_limits};
+use raftline_server::Caller;
 
 use crate::controller_link::ControllerLink;
 use crate::metadata::Metadata;
@@ -27,7 +29,7 @@ impl Admin {
 
     pub async fn create_topic(
         &self,
-        by: &Identity,
+        by: &Caller,
         mut request: CreateTopicRequest,
     ) -> Result<CreateTopicResponse, Error> {
         // The call may be repeated through a failover, and must then find its own topic.
@@ -35,21 +37,30 @@ impl Admin {
             request.topic_id = TopicId::random().to_bytes();
         }
         let call = |channel, request| async move { TopicsClient::new(channel).create_topic(request).await };
-        self.controller.forward(by, request, call).await
+        by.within_quota(request, |request| self.controller.forward(&by.identity, request, call)).await
+    }
+
+    pub(crate) async fn create_internal_topic(
+        &self,
+        mut request: CreateTopicRequest,
+    ) -> Result<CreateTopicResponse, Error> {
+        request.topic_id = TopicId::random().to_bytes();
+        let call = |channel, request| async move { TopicsClient::new(channel).create_topic(request).await };
+        self.controller.forward(&Identity::Unchecked, request, call).await
     }
 
     pub async fn alter_topic(
         &self,
-        by: &Identity,
+        by: &Caller,
         request: AlterTopicRequest,
     ) -> Result<AlterTopicResponse, Error> {
         let call = |channel, request| async move { TopicsClient::new(channel).alter_topic(request).await };
-        self.controller.forward(by, request, call).await
+        by.within_quota(request, |request| self.controller.forward(&by.identity, request, call)).await
     }
 
     pub async fn delete_topic(
         &self,
-        by: &Identity,
+        by: &Caller,
         mut request: DeleteTopicRequest,
     ) -> Result<DeleteTopicResponse, Error> {
         if request.topic_id.is_empty()
@@ -58,7 +69,7 @@ impl Admin {
             request.topic_id = topic.id.to_bytes();
         }
         let call = |channel, request| async move { TopicsClient::new(channel).delete_topic(request).await };
-        self.controller.forward(by, request, call).await
+        by.within_quota(request, |request| self.controller.forward(&by.identity, request, call)).await
     }
 
     pub async fn restore_topic(
@@ -131,7 +142,10 @@ impl Admin {
     pub async fn set_user(&self, by: &Identity, request: SetUserRequest) -> Result<SetUserResponse, Error> {
         // An older controller would ignore them.
         if !request.stored.is_empty() {
-            self.metadata.image()?.require(raftline_metadata::Feature::Mirrors)?;
+            self.metadata.image()?.require(Feature::Mirrors)?;
+        }
+        if !request.join.is_empty() || !request.leave.is_empty() || request.allows_tokens.is_some() {
+            self.metadata.image()?.require(Feature::Tenants)?;
         }
         let call = |channel, request| async move { access(channel).set_user(request).await };
         self.controller.forward(by, request, call).await
@@ -151,6 +165,11 @@ impl Admin {
         by: &Identity,
         request: SetQuotaRequest,
     ) -> Result<SetQuotaResponse, Error> {
+        // An older controller would take it for the default user's.
+        if request.tenant.is_some() || request.quota.is_some_and(|it| it.changes.or(it.connections).is_some())
+        {
+            self.metadata.image()?.require(Feature::Tenants)?;
+        }
         let call = |channel, request| async move { access(channel).set_quota(request).await };
         self.controller.forward(by, request, call).await
     }
@@ -160,6 +179,10 @@ impl Admin {
         by: &Identity,
         request: CreateAclsRequest,
     ) -> Result<CreateAclsResponse, Error> {
+        // An older controller would take a group for a user.
+        if request.acls.iter().any(|acl| acl.user.starts_with(GROUP_PREFIX)) {
+            self.metadata.image()?.require(Feature::Tenants)?;
+        }
         let call = |channel, request| async move { access(channel).create_acls(request).await };
         self.controller.forward(by, request, call).await
     }

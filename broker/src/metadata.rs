@@ -111,7 +111,8 @@ impl Metadata {
 
 /// Checks a right on a topic that a request names by its id.
 pub fn permit(image: &Image, rights: &Rights, operation: Operation, id: TopicId) -> Result<(), Error> {
-    if rights.are_all() {
+    // Even an administrator may not write to the audit trail.
+    if rights.are_all() && image.topic(id).is_none_or(|topic| !topic.is_internal()) {
         return Ok(());
     }
     let name = &image.topic(id).ok_or_else(|| missing_topic(image, id))?.name;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use raftline_proto::Error;
-use raftline_server::Gate;
+use raftline_server::{Gate, Home};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -46,7 +46,16 @@ async fn live(
 
     let mut server = tokio::spawn(listen::serve(node.clone(), sockets, front_ends));
     let mut tasks = JoinSet::new();
-    tasks.spawn(gate.clone().run());
+    let (name, data_dir) = (format!("broker {}", node.config.id), node.config.data_dir.clone());
+    tasks.spawn(gate.clone().run(Home { name, data_dir }));
+    // The audit trail may need this very broker.
+    let (asked, stop) = (stop, CancellationToken::new());
+    let (flushing, flushed) = (gate.clone(), stop.clone());
+    tasks.spawn(async move {
+        asked.cancelled().await;
+        flushing.flush_audit_trail().await;
+        flushed.cancel();
+    });
     tasks.spawn(node.replicas.clone().keep_time());
     tasks.spawn(node.metrics.clone().sample_traffic());
     tasks.spawn(follower_stream::run(node.clone(), follower_streams));

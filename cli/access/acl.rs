@@ -1,4 +1,4 @@
-//! `raftline acl`: allow, deny, list and remove.
+//! `raftline acl`: allow, deny, list, check and remove.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use raftline_metadata::access::{
@@ -30,6 +30,8 @@ pub enum Command {
         #[command(flatten)]
         client: ClientFlags,
     },
+    /// Say whether a user may do something, and by which rule. It exits with 1 if not
+    Check(super::acl_check::Args),
     /// Remove the rules that `allow` made with the same arguments
     Remove {
         #[command(flatten)]
@@ -42,7 +44,7 @@ pub enum Command {
 
 #[derive(Debug, clap::Args)]
 pub struct Rules {
-    /// A user's name, a certificate's subject, or * for every user
+    /// A user's name, a certificate's subject, Group:NAME for a group of users, or * for every user
     #[arg(value_name = "USER")]
     name: String,
     #[arg(value_name = "OPERATION,...", required = true, value_delimiter = ',', num_args = 1, action = clap::ArgAction::Set, value_parser = operation())]
@@ -52,7 +54,7 @@ pub struct Rules {
     /// Cover every name that starts with those given
     #[arg(long)]
     prefixed: bool,
-    /// Only for connections from this IP address
+    /// Only for connections from this IP address, or from a range like 10.1.0.0/16
     #[arg(long, value_name = "IP", default_value = "*")]
     host: String,
     #[command(flatten)]
@@ -88,7 +90,7 @@ impl Resources {
     }
 }
 
-fn operation() -> impl TypedValueParser<Value = Operation> {
+pub(super) fn operation() -> impl TypedValueParser<Value = Operation> {
     let all = || (Operation::All as i32..).map_while(|code| Operation::try_from(code).ok());
     PossibleValuesParser::new(all().map(operation_name))
         .map(move |name| all().find(|one| operation_name(*one) == name).unwrap_or_default())
@@ -140,6 +142,7 @@ pub async fn run(command: Command, out: &mut Output) -> Result {
                 .await?;
             show(&rules.client, "added: ", &acls, out)
         }
+        Command::Check(args) => super::acl_check::run(args, out).await,
         Command::Remove { rules, deny } => {
             let exactly = |acl: v1::Acl| v1::AclFilter {
                 user: Some(acl.user),
@@ -196,16 +199,17 @@ fn show(client: &ClientFlags, label: &str, acls: &[v1::Acl], out: &mut Output) -
     if !client.json {
         return acls.iter().try_for_each(|acl| out.line(format!("{label}{acl}")));
     }
-    let to_json = |acl: &Acl| {
-        json!({
-            "user": &*acl.user,
-            "host": acl.host,
-            "kind": kind_name(acl.kind),
-            "name": &*acl.name,
-            "prefixed": acl.prefixed,
-            "operation": operation_name(acl.operation),
-            "deny": acl.deny,
-        })
-    };
     out.json(&acls.iter().map(to_json).collect::<Value>())
+}
+
+pub(super) fn to_json(acl: &Acl) -> Value {
+    json!({
+        "user": &*acl.user,
+        "host": acl.host.map(|hosts| hosts.to_string()),
+        "kind": kind_name(acl.kind),
+        "name": &*acl.name,
+        "prefixed": acl.prefixed,
+        "operation": operation_name(acl.operation),
+        "deny": acl.deny,
+    })
 }

@@ -1,9 +1,12 @@
-//! The commands for security: users, ACLs, certificates and saved credentials.
+//! The commands for security: users, ACLs, quotas, the audit trail, certificates and saved credentials.
 
 pub mod acl;
+mod acl_check;
+pub mod audit;
 pub mod cert;
 mod import;
 pub mod profile;
+pub mod quota;
 pub mod user;
 
 use std::time::Duration;

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use raftline_metadata::access::mechanism_name;
-use raftline_proto::units::{format_rate, parse_size};
+use raftline_proto::units::format_rate;
 use raftline_proto::v1;
 use raftline_rpc::tls::read_password;
 use serde_json::json;
 
-use super::{call, import};
+use super::{call, import, quota};
 use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
 use crate::output::{Output, or_dash};
@@ -17,16 +17,23 @@ use crate::prompt;
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Create a user. It may do nothing until `raftline acl allow` says so
+    #[command(group = clap::ArgGroup::new("standing").multiple(true))]
     Create {
         name: String,
         /// A file with its password [default: ask, or read a line of stdin]
         #[arg(long, value_name = "FILE")]
         new_password_file: Option<PathBuf>,
         /// Give it every right, whatever the ACLs say
-        #[arg(long)]
+        #[arg(long, group = "standing")]
         admin: bool,
-        /// For an administrator who logs in with a certificate, whose subject is NAME
-        #[arg(long, requires = "admin", conflicts_with = "new_password_file")]
+        /// Put it in this group of users, which an ACL names as Group:NAME
+        #[arg(long, value_name = "GROUP", group = "standing")]
+        join: Vec<String>,
+        /// Let a token for this name log in as it
+        #[arg(long, group = "standing")]
+        allow_tokens: bool,
+        /// For an administrator or a group's member who logs in with a certificate, or with --allow-tokens a token
+        #[arg(long, requires = "standing", conflicts_with = "new_password_file")]
         no_password: bool,
         #[command(flatten)]
         client: ClientFlags,
@@ -38,7 +45,7 @@ pub enum Command {
         #[command(flatten)]
         client: ClientFlags,
     },
-    /// Change a user's password, which ends its logins, or whether it is an administrator
+    /// Change a user's password, which ends its logins, its groups, or whether it is an administrator
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Alter {
         name: String,
@@ -51,6 +58,15 @@ pub enum Command {
         /// Whether it has every right
         #[arg(long, value_name = "BOOL", group = "change")]
         admin: Option<bool>,
+        /// Put it in this group of users
+        #[arg(long, value_name = "GROUP", group = "change")]
+        join: Vec<String>,
+        /// Take it out of this group of users
+        #[arg(long, value_name = "GROUP", group = "change")]
+        leave: Vec<String>,
+        /// Whether a token for this name may log in as it
+        #[arg(long, value_name = "BOOL", group = "change")]
+        allow_tokens: Option<bool>,
         #[command(flatten)]
         client: ClientFlags,
     },
@@ -63,10 +79,10 @@ pub enum Command {
         #[arg(long, conflicts_with = "name")]
         default: bool,
         /// For producing, like 10MiB, or none
-        #[arg(long, value_name = "SIZE", value_parser = rate, group = "rates")]
+        #[arg(long, value_name = "SIZE", value_parser = quota::bytes, group = "rates")]
         produce: Option<u64>,
         /// For fetching, like 10MiB, or none
-        #[arg(long, value_name = "SIZE", value_parser = rate, group = "rates")]
+        #[arg(long, value_name = "SIZE", value_parser = quota::bytes, group = "rates")]
         fetch: Option<u64>,
         #[command(flatten)]
         client: ClientFlags,
@@ -79,39 +95,52 @@ pub enum Command {
     },
 }
 
-/// Zero removes the quota, so it must not be taken for "nothing at all".
-fn rate(text: &str) -> std::result::Result<u64, String> {
-    if text == "none" {
-        return Ok(0);
-    }
-    let rate = Some(parse_size(text.trim_end_matches("/s"))?).filter(|rate| *rate > 0);
-    rate.ok_or_else(|| "write none to lift the quota; to stop a user, use `raftline acl deny`".into())
-}
-
 pub async fn run(command: Command, out: &mut Output) -> Result {
     match command {
-        Command::Create { name, new_password_file, admin, no_password, client } => {
+        Command::Create { name, new_password_file, admin, join, allow_tokens, no_password, client } => {
             let password = new_password(&name, new_password_file, !no_password)?;
             let request = v1::SetUserRequest {
                 name,
                 password,
                 admin: Some(admin),
                 exists: Some(false),
+                join,
+                allows_tokens: allow_tokens.then_some(true),
                 ..Default::default()
             };
             set(&client, request, "created", out).await
         }
-        Command::Alter { name, new_password: ask, new_password_file, admin, client } => {
+        Command::Alter {
+            name,
+            new_password: ask,
+            new_password_file,
+            admin,
+            join,
+            leave,
+            allow_tokens,
+            client,
+        } => {
             let password = new_password(&name, new_password_file, ask)?;
-            let request =
-                v1::SetUserRequest { name, password, admin, exists: Some(true), ..Default::default() };
+            let request = v1::SetUserRequest {
+                name,
+                password,
+                admin,
+                exists: Some(true),
+                join,
+                leave,
+                allows_tokens: allow_tokens,
+                ..Default::default()
+            };
             set(&client, request, "changed", out).await
         }
         Command::Import(args) => import::run(args, out).await,
         Command::List { client } => list(&client, out).await,
         Command::Quota { name, produce, fetch, client, .. } => {
-            let request =
-                v1::SetQuotaRequest { user: name.clone(), quota: Some(v1::Quota { produce, fetch }) };
+            let request = v1::SetQuotaRequest {
+                user: name.clone(),
+                quota: Some(v1::Quota { produce, fetch, ..Default::default() }),
+                tenant: None,
+            };
             call(&client, request, |mut node, request| async move { node.set_quota(request).await }).await?;
             match name {
                 _ if client.json => out.json(&json!({ "name": name })),
@@ -164,7 +193,7 @@ async fn list(client: &ClientFlags, out: &mut Output) -> Result {
         let quota = |quota: v1::Quota| json!({ "produce": quota.produce, "fetch": quota.fetch });
         let users = answer.users.iter().map(|user| {
             let own = quota(user.quota.unwrap_or_default());
-            json!({ "name": user.name, "admin": user.admin, "mechanisms": mechanisms(user), "quota": own })
+            json!({ "name": user.name, "admin": user.admin, "mechanisms": mechanisms(user), "quota": own, "groups": user.groups, "allows_tokens": user.allows_tokens })
         });
         return out.json(&json!({ "users": users.collect::<Vec<_>>(), "default_quota": quota(default) }));
     }
@@ -172,10 +201,18 @@ async fn list(client: &ClientFlags, out: &mut Output) -> Result {
     let rows = answer.users.iter().map(|user| {
         let (quota, password) = (user.quota.unwrap_or_default(), mechanisms(user).join(","));
         let (admin, password) = (user.admin.then_some("yes"), Some(password).filter(|list| !list.is_empty()));
-        [user.name.clone(), or_dash(admin), or_dash(password), rate(quota.produce), rate(quota.fetch)]
+        [
+            user.name.clone(),
+            or_dash(admin),
+            or_dash(password),
+            rate(quota.produce),
+            rate(quota.fetch),
+            or_dash(user.allows_tokens.then_some("yes")),
+            or_dash(Some(user.groups.join(",")).filter(|list| !list.is_empty())),
+        ]
     });
-    out.table(["USER", "ADMIN", "PASSWORD", "PRODUCE", "FETCH"], rows)?;
-    if default != v1::Quota::default() {
+    out.table(["USER", "ADMIN", "PASSWORD", "PRODUCE", "FETCH", "TOKENS", "GROUPS"], rows)?;
+    if default.produce.or(default.fetch).is_some() {
         out.line(format!("default quota: produce {}, fetch {}", rate(default.produce), rate(default.fetch)))?;
     }
     Ok(())

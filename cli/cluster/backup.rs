@@ -14,7 +14,7 @@ use tonic::{Response, Status};
 use super::Operator;
 use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result, warn};
-use crate::moment::{Moment, local_time, utc_time};
+use crate::moment::{local_time, parse_time, utc_time};
 use crate::output::{Output, count};
 
 /// The controller ends each of these calls itself, and says why.
@@ -42,7 +42,7 @@ pub struct RestoreArgs {
     #[arg(long, value_name = "URL")]
     from: String,
     /// Take the last recovery point up to this time, like "2026-03-01 14:02" or 2h [default: the newest]
-    #[arg(long, value_name = "MOMENT", value_parser = time)]
+    #[arg(long, value_name = "MOMENT", value_parser = parse_time)]
     at: Option<i64>,
     /// Restore only this topic and its groups' offsets [default: all topics, with the settings, users and ACLs]
     #[arg(long, value_name = "TOPIC", value_delimiter = ',')]
@@ -52,13 +52,6 @@ pub struct RestoreArgs {
     dry_run: bool,
     #[command(flatten)]
     client: ClientFlags,
-}
-
-fn time(text: &str) -> std::result::Result<i64, String> {
-    match Moment::parse(text)? {
-        Moment::UnixMs(unix_ms) => Ok(unix_ms),
-        Moment::Offset(_) => Err("write a time like 2026-03-01T14:02:00Z, or how long ago, like 10m".into()),
-    }
 }
 
 async fn call<T, F>(client: &ClientFlags, call: impl Fn(BackupsClient<Channel>) -> F) -> Result<T>

@@ -7,10 +7,11 @@ use std::time::Duration;
 use raftline_metadata::access::{User, check_user_name};
 use raftline_proto::units::{format_duration, format_size, parse_size};
 use raftline_rpc::tls::read_password;
-use raftline_server::{Config, KeyFiles, Limits, NodeFiles, password};
+use raftline_server::{Config, KeyFiles, Limits, NameRules, NodeFiles, password};
 use tokio::net::TcpListener;
 
 use super::interval;
+use super::oidc::OidcFlags;
 use crate::failure::{Failure, Result};
 use crate::flags::key_value;
 
@@ -29,6 +30,21 @@ pub(super) struct SecurityFlags {
     /// The authorities that sign the certificates of nodes and of users
     #[arg(long, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
+    /// Further authorities, such as a company's, whose certificates are only ever those of users
+    #[arg(long, value_name = "FILE")]
+    tls_user_ca: Option<PathBuf>,
+    /// How a certificate's subject gives a user's name, as Kafka's ssl.principal.mapping.rules, like
+    /// RULE:^CN=(.*?),.*$/$1/L,DEFAULT [default: the whole subject]
+    #[arg(long, value_name = "RULES")]
+    tls_user_rules: Option<NameRules>,
+    /// Lists of revoked certificates, in PEM form. The file is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    tls_crl: Option<PathBuf>,
+    /// While a running cluster is being secured: also take connections without TLS, with no login and every right
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, default_value_t = false)]
+    allow_plaintext: bool,
+    #[command(flatten)]
+    oidc: OidcFlags,
     /// Make clients log in, and hold them to the ACLs. All nodes need the same. A node that listens beyond loopback
     /// runs without logins only if this is false [default: on with --tls-cert]
     #[arg(long, value_name = "BOOL")]
@@ -54,10 +70,23 @@ impl SecurityFlags {
 
     pub fn config(&self, limits: &LimitFlags) -> Result<Config> {
         let node = match (self.tls_cert.clone(), self.tls_key.clone(), self.tls_ca.clone()) {
-            (None, None, None) => None,
-            (Some(certificate), Some(key), Some(authorities)) => {
-                Some(NodeFiles { own: KeyFiles { certificate, key }, authorities })
+            (None, None, None)
+                if self.tls_user_ca.is_some()
+                    || self.tls_user_rules.is_some()
+                    || self.tls_crl.is_some()
+                    || self.allow_plaintext =>
+            {
+                return Err(Failure::new("--tls-user-ca, --tls-user-rules, --tls-crl and --allow-plaintext are for a node with TLS")
+                    .help("pass --tls-cert, --tls-key and --tls-ca too"));
             }
+            (None, None, None) => None,
+            (Some(certificate), Some(key), Some(authorities)) => Some(NodeFiles {
+                own: KeyFiles { certificate, key },
+                authorities,
+                user_authorities: self.tls_user_ca.clone(),
+                revocation_lists: self.tls_crl.clone(),
+                names: self.tls_user_rules.clone().unwrap_or_default(),
+            }),
             _ => {
                 return Err(Failure::new("--tls-cert, --tls-key and --tls-ca go together")
                     .help("`raftline cert node` makes all three files"));
@@ -68,6 +97,8 @@ impl SecurityFlags {
             node,
             authenticates,
             may_reopen: self.auth == Some(false) && self.may_reopen,
+            allows_plaintext: self.allow_plaintext,
+            oidc: self.oidc.config()?,
             listeners: BTreeMap::new(),
             limits: limits.limits(),
         })
@@ -147,9 +178,9 @@ impl AdminFlags {
         }
         check_user_name(&self.admin_user)?;
         Ok(Some(User {
-            name: self.admin_user.as_str().into(),
             admin: true,
             verifiers: password::verifiers(&password)?,
+            ..User::nobody(self.admin_user.as_str().into())
         }))
     }
 }

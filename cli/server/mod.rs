@@ -12,6 +12,7 @@ mod gate;
 pub mod log_queue;
 mod logs;
 mod nodes;
+mod oidc;
 #[cfg(test)]
 mod reference;
 mod store;

@@ -167,12 +167,12 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         RecordTooLarge => ErrorKind::RecordTooLarge,
         OffsetOutOfRange => ErrorKind::OffsetOutOfRange,
         CorruptBatch => ErrorKind::Corrupt,
-        LimitExceeded | GroupFull => ErrorKind::LimitExceeded,
+        LimitExceeded | GroupFull | QuotaExceeded => ErrorKind::LimitExceeded,
         Refused | UnservedCall | UnsupportedLevel | InconsistentGroupProtocol => ErrorKind::Refused,
         UnknownGroup => ErrorKind::UnknownGroup,
         GroupNotEmpty | GroupSubscribed => ErrorKind::GroupNotEmpty,
         FencedInstance | ProducerFenced | UnknownProducer => ErrorKind::Fenced,
-        Unauthenticated | TlsFailed => ErrorKind::Unauthenticated,
+        Unauthenticated | TlsFailed | TokenExpired => ErrorKind::Unauthenticated,
         _ if error.is_about_access() => ErrorKind::PermissionDenied,
         InvalidRequest
         | InvalidTopicName

@@ -34,7 +34,7 @@ pub fn lacks_password(config: &ClientConfig) -> Option<&str> {
 
 /// The addresses and the user.
 pub fn summary(config: &ClientConfig) -> (Vec<String>, Option<&str>) {
-    (config.addresses(), config.user.as_deref())
+    (config.addresses(), config.user.as_deref().or(config.oauth.client_id.as_deref()))
 }
 
 /// What a node said, which is finer than the error's kind.

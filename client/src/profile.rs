@@ -81,27 +81,52 @@ fn parse(text: &str, directory: &Path) -> std::result::Result<ClientConfig, Stri
             ("tls-ca", Value::String(path)) => config.tls_ca(directory.join(path)),
             ("tls-cert", Value::String(path)) => config.tls_cert(directory.join(path)),
             ("tls-key", Value::String(path)) => config.tls_key(directory.join(path)),
+            ("client-id", Value::String(id)) => config.client_id(id),
+            ("token-file", Value::String(path)) => config.token_file(directory.join(path)),
+            ("oauth-issuer", Value::String(url)) => config.oauth_issuer(url),
+            ("oauth-client-id", Value::String(id)) => config.oauth_client_id(id),
+            ("oauth-secret", Value::String(secret)) => config.oauth_secret(secret),
+            ("oauth-scope", Value::String(scope)) => config.oauth_scope(scope),
+            ("oauth-audience", Value::String(audience)) => config.oauth_audience(audience),
+            ("oauth-ca", Value::String(path)) => config.oauth_ca(directory.join(path)),
             _ => {
                 return Err(format!(
-                    "{key:?} is unknown or of the wrong type: bootstrap, user, password, tls-ca, tls-cert and \
-                     tls-key are text, and tls is true or false"
+                    "{key:?} is unknown or of the wrong type: tls is true or false, and the other keys, such as \
+                     bootstrap, user, password and tls-ca, are text"
                 ));
             }
         };
     }
-    Ok(ClientConfig { password_is_saved: true, ..config })
+    Ok(as_saved(config))
+}
+
+fn as_saved(mut config: ClientConfig) -> ClientConfig {
+    (config.password_is_saved, config.oauth.secret_is_saved) = (true, true);
+    config
 }
 
 fn render(config: &ClientConfig) -> io::Result<String> {
     let mut table = Table::from_iter([("version".into(), VERSION.into()), ("tls".into(), config.tls.into())]);
-    for (key, text) in
-        [("bootstrap", &config.bootstrap), ("user", &config.user), ("password", &config.password)]
-    {
+    for (key, text) in [
+        ("bootstrap", &config.bootstrap),
+        ("user", &config.user),
+        ("password", &config.password),
+        ("client-id", &config.client_id),
+        ("oauth-issuer", &config.oauth.issuer),
+        ("oauth-client-id", &config.oauth.client_id),
+        ("oauth-secret", &config.oauth.client_secret),
+        ("oauth-scope", &config.oauth.scope),
+        ("oauth-audience", &config.oauth.audience),
+    ] {
         table.extend(text.clone().map(|text| (key.into(), text.into())));
     }
-    for (key, path) in
-        [("tls-ca", &config.tls_ca), ("tls-cert", &config.tls_cert), ("tls-key", &config.tls_key)]
-    {
+    for (key, path) in [
+        ("tls-ca", &config.tls_ca),
+        ("tls-cert", &config.tls_cert),
+        ("tls-key", &config.tls_key),
+        ("token-file", &config.token_file),
+        ("oauth-ca", &config.oauth.ca),
+    ] {
         if let Some(path) = path.as_ref().map(std::path::absolute).transpose()? {
             let text = path.to_str().ok_or_else(|| io::Error::other(format!("{path:?} is not UTF-8")))?;
             table.insert(key.into(), text.into());
@@ -139,8 +164,17 @@ mod tests {
     fn a_profile_reads_back_as_it_was_saved() {
         let config =
             ClientConfig::new().bootstrap("a:1").user("u").password("\"p' \\ \u{e9}").tls_ca("/ca.pem");
-        let saved = |config| Ok(ClientConfig { password_is_saved: true, ..config });
+        let saved = |config| Ok(as_saved(config));
         assert_eq!(parse(&render(&config).unwrap(), Path::new("/else")), saved(config));
+        let config = ClientConfig::new()
+            .oauth_issuer("https://id")
+            .oauth_client_id("c")
+            .oauth_secret("s")
+            .client_id("web");
+        assert_eq!(parse(&render(&config).unwrap(), Path::new("/else")), saved(config));
+        let elsewhere = as_saved(ClientConfig::new().oauth_issuer("https://id").oauth_secret("s"))
+            .oauth_issuer("https://other");
+        assert_eq!(elsewhere.oauth.client_secret, None);
         let by_hand = parse("\u{feff}tls_ca = 'ca.pem'\r\n", Path::new("/here"));
         assert_eq!(by_hand, saved(ClientConfig::new().tls_ca("/here/ca.pem")));
     }

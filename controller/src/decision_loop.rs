@@ -82,7 +82,11 @@ async fn rule(
             .map_or_else(|| node.voters(), |_| publisher.image().voters().to_vec()),
         founding: founding(config, node, &publisher.image()).await,
         first_access: config.gate.authenticates.then(|| FirstAccess {
-            decoy: password::random_text().as_bytes().into(),
+            decoy: if config.gate.allows_plaintext {
+                Default::default()
+            } else {
+                password::random_text().as_bytes().into()
+            },
             admin: config.first_admin.clone(),
         }),
         session_timeout: config.session_timeout,

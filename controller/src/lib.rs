@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use raftline_proto::{DirectoryId, Error};
-use raftline_server::Gate;
+use raftline_server::{Gate, Home};
 use raftline_storage::{DataDir, Fs, OsFs, Role};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -135,6 +135,7 @@ async fn operate(
     let mut server = AbortOnDropHandle::new(tokio::spawn(services.serve(
         listener,
         front,
+        Home { name: format!("controller {}", config.id), data_dir: config.data_dir.clone() },
         publisher.clone(),
         close.clone(),
     )));
@@ -149,6 +150,7 @@ async fn operate(
     active_slot.send_replace(None);
     if failure.map(|error| faults.report(error)).is_none() && faults.check().is_ok() {
         node.hand_over().await;
+        gate.flush_audit_trail().await;
     }
     close.cancel();
     node.close().await;

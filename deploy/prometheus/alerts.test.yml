@@ -267,8 +267,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: raftline}
             exp_annotations:
-              summary: raftline keeps refusing passwords
-              description: A client has an old password, or someone is guessing. The nodes' logs have the address.
+              summary: raftline keeps refusing logins
+              description: A client has an old password or token, or someone is guessing. The nodes' logs have the address.
 
   # With every controller gone, no series is left to say that none is active. Other jobs are no clusters.
   - interval: 1m
@@ -488,3 +488,87 @@ tests:
             exp_annotations:
               summary: raftline cannot rebuild the replicas of a broker that is gone
               description: This needs a person. `raftline cluster repair` says what holds it back.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_refusals_total{job="raftline",instance="b1"}
+        values: 0+5x19 100+60x40
+    alert_rule_test:
+      - {alertname: RaftlineManyRefusals, eval_time: 28m}
+      - alertname: RaftlineManyRefusals
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline}
+            exp_annotations:
+              summary: raftline keeps refusing requests
+              description: A client lacks a right, or someone is probing. `raftline audit` says who was refused what.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_audit_waiting_entries{job="raftline",instance="b1"}
+        values: 0 3 0 9 9 9 0x13 7x40
+    alert_rule_test:
+      - {alertname: RaftlineAuditTrailNotStored, eval_time: 26m}
+      - alertname: RaftlineAuditTrailNotStored
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 cannot store its audit events
+              description: They wait in its memory, and a restart loses them. Its log says why. Look at the topic __raftline_audit.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_audit_lost_events_total{job="raftline",instance="b1"}
+        values: 0x20 50x40
+    alert_rule_test:
+      - {alertname: RaftlineAuditEventsLost, eval_time: 20m}
+      - alertname: RaftlineAuditEventsLost
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 has lost audit events
+              description: Too many were waiting to be stored, so the audit trail has a gap. Its log says why.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_oidc_has_keys{job="raftline",instance="b1"}
+        values: 1x19 0x40
+    alert_rule_test:
+      - {alertname: RaftlineOidcKeysMissing, eval_time: 22m}
+      - alertname: RaftlineOidcKeysMissing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 lacks the identity provider's keys
+              description: It refuses every token. Its log says why it cannot fetch them from --oidc-issuer.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_oidc_keys_age_seconds{job="raftline",instance="b1"}
+        values: 60x19 60+60x90
+    alert_rule_test:
+      - {alertname: RaftlineOidcKeysOld, eval_time: 80m}
+      - alertname: RaftlineOidcKeysOld
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, instance: b1}
+            exp_annotations:
+              summary: b1 has not fetched the identity provider's keys for over an hour
+              description: It would refuse tokens with a new key, and take those with a withdrawn one. Its log says why.
+
+  - interval: 1m
+    input_series:
+      - series: raftline_allows_plaintext{job="raftline",instance="b1"}
+        values: 0x19 1x600 stale _x3 1x900
+    alert_rule_test:
+      - {alertname: RaftlinePlaintextAllowed, eval_time: 24h}
+      - alertname: RaftlinePlaintextAllowed
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline}
+            exp_annotations:
+              summary: raftline has allowed plain text for a day
+              description: Whoever connects without TLS has every right. Move the last clients, and turn --allow-plaintext off.

@@ -188,8 +188,56 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.job }} keeps refusing passwords"
-          description: A client has an old password, or someone is guessing. The nodes' logs have the address.
+          summary: "{{ $labels.job }} keeps refusing logins"
+          description: A client has an old password or token, or someone is guessing. The nodes' logs have the address.
+
+      - alert: RaftlineManyRefusals
+        expr: sum by (job) (increase(raftline_refusals_total[5m])) > 100
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} keeps refusing requests"
+          description: A client lacks a right, or someone is probing. `raftline audit` says who was refused what.
+
+      - alert: RaftlineAuditTrailNotStored
+        expr: raftline_audit_waiting_entries > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot store its audit events"
+          description: They wait in its memory, and a restart loses them. Its log says why. Look at the topic __raftline_audit.
+
+      - alert: RaftlineAuditEventsLost
+        expr: increase(raftline_audit_lost_events_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost audit events"
+          description: Too many were waiting to be stored, so the audit trail has a gap. Its log says why.
+
+      - alert: RaftlineOidcKeysMissing
+        expr: raftline_oidc_has_keys == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} lacks the identity provider's keys"
+          description: It refuses every token. Its log says why it cannot fetch them from --oidc-issuer.
+
+      - alert: RaftlineOidcKeysOld
+        expr: raftline_oidc_keys_age_seconds > 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has not fetched the identity provider's keys for over an hour"
+          description: It would refuse tokens with a new key, and take those with a withdrawn one. Its log says why.
+
+      # The window keeps a restart from starting the day anew.
+      - alert: RaftlinePlaintextAllowed
+        expr: max by (job) (max_over_time(raftline_allows_plaintext[10m])) > 0
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has allowed plain text for a day"
+          description: Whoever connects without TLS has every right. Move the last clients, and turn --allow-plaintext off.
 
       - alert: RaftlineReplicasNotRebuilt
         expr: max by (job) (raftline_self_repair_stranded_partitions) > 0

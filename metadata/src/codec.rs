@@ -11,7 +11,7 @@ use raftline_proto::{
     MetadataOffset, MirrorId, PartitionEpoch, TopicId, internal as wire,
 };
 
-use crate::access::{AccessRecord, Acl, Secret};
+use crate::access::{AccessRecord, Acl, Secret, Tenant};
 use crate::mirror::{Mirror, Mirrored, Rule};
 use crate::{
     Ailment, ApplyError, Broker, BrokerState, Change, Entry, Level, Move, Partition, Reason, Record,
@@ -196,8 +196,10 @@ impl Record {
                     Record::StoreSet(url.map(|url| crate::StoreMark { url, office }))
                 }
                 Kind::UserSet(user) => Record::Access(AccessRecord::UserSet(user.into())),
-                Kind::QuotaSet(wire::QuotaSet { user, quota }) => {
-                    Record::Access(AccessRecord::QuotaSet(user.map(Into::into), quota.unwrap_or_default()))
+                Kind::QuotaSet(wire::QuotaSet { user, quota, tenant }) => {
+                    let tenant =
+                        tenant.map_or_else(|| Ok(Tenant::user(user.as_deref())), Tenant::from_wire)?;
+                    Record::Access(AccessRecord::QuotaSet(tenant, quota.unwrap_or_default()))
                 }
                 Kind::AclAdded(acl) => Record::Access(AccessRecord::AclAdded(Acl::from_wire(&acl)?)),
                 Kind::AclRemoved(acl) => Record::Access(AccessRecord::AclRemoved(Acl::from_wire(&acl)?)),

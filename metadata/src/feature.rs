@@ -45,6 +45,10 @@ pub enum Feature {
     NearbyReads,
     /// The controller moves replicas by itself, except those that an operator has placed.
     SelfRepair,
+    /// Tokens, groups of users, ranges of addresses in ACLs, and quotas other than a user's on bytes.
+    Tenants,
+    /// The nodes write logins, refusals and changes to an internal topic.
+    Audit,
 }
 
 impl Feature {
@@ -63,6 +67,8 @@ impl Feature {
             | Feature::Archive
             | Feature::NearbyReads
             | Feature::SelfRepair
+            | Feature::Tenants
+            | Feature::Audit
             | Feature::ParallelStreams => Level(2),
         }
     }
@@ -83,6 +89,8 @@ impl Feature {
             Feature::Archive => "using an object store",
             Feature::NearbyReads => "reading from a follower",
             Feature::SelfRepair => "self-repair",
+            Feature::Tenants => "a token, a group of users, a range of addresses or a quota of this kind",
+            Feature::Audit => "the audit trail",
         }
     }
 }
@@ -146,6 +154,7 @@ impl Record {
             Record::TopicSet { settings, .. } if beyond_level_1(settings).is_some() => {
                 Feature::KafkaSettings.level()
             }
+            Record::Access(record) if record.is_for_tenants() => Feature::Tenants.level(),
             Record::BrokerSet(broker) if broker.ailment.is_some() => Feature::Ailments.level(),
             Record::PartitionsSet { partitions, .. }
                 if partitions.iter().any(|(_, it)| !it.restarted.is_empty()) =>

@@ -44,7 +44,7 @@ pub use feature::beyond_level_1;
 pub use image::{Broker, BrokerState, Catalog, DEFAULT_THROTTLE, Image, StoreMark, Voter};
 pub use level::{Level, Release};
 pub use name::check_topic_name;
-pub use name::{INTERNAL_PARTITIONS, INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+pub use name::{AUDIT_TOPIC, INTERNAL_PARTITIONS, INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 pub use reason::Reason;
 pub use record::{Change, Entry, Record};
 pub use recovery_epoch::RecoveryEpoch;

@@ -9,8 +9,12 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Holds the state of transactions.
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
-pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
+/// Holds the audit trail, in one partition.
+pub const AUDIT_TOPIC: &str = "__raftline_audit";
 
+pub const INTERNAL_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, AUDIT_TOPIC];
+
+/// Of the coordinators' topics.
 pub const INTERNAL_PARTITIONS: u32 = 50;
 
 pub fn check_topic_name(name: &str) -> Result<(), Error> {

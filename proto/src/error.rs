@@ -47,11 +47,13 @@ impl Error {
     /// Whether the same request may succeed later, or at another node.
     pub fn is_retriable(&self) -> bool {
         matches!(class_of(self.code), Class::Unavailable | Class::DeadlineExceeded)
+            || self.code == ErrorCode::TokenExpired
     }
 
-    /// Whether it is about who the caller is, or what it may do.
+    /// Whether it is about who the caller is, or what it may do, and would be the same again.
     pub fn is_about_access(&self) -> bool {
         matches!(class_of(self.code), Class::Unauthenticated | Class::PermissionDenied)
+            && !self.is_retriable()
     }
 }
 
@@ -102,12 +104,12 @@ pub(crate) fn class_of(code: ErrorCode) -> Class {
         InvalidTransactionTimeout => Class::InvalidArgument,
         UnknownTransaction => Class::NotFound,
         NotMoving | ElectionNotNeeded | NoCandidate => Class::FailedPrecondition,
-        LimitExceeded => Class::ResourceExhausted,
+        LimitExceeded | QuotaExceeded => Class::ResourceExhausted,
         UnservedCall | SourceFailed | StoreFailed | BadObject => Class::FailedPrecondition,
         Refused | WrongCluster | BrokerIdInUse | StaleBrokerEpoch | OutOfOrderSequence
         | StaleProducerEpoch => Class::FailedPrecondition,
         QuorumRecovered | AuthenticationOff | UnsupportedLevel => Class::FailedPrecondition,
-        Unauthenticated | TlsFailed => Class::Unauthenticated,
+        Unauthenticated | TlsFailed | TokenExpired => Class::Unauthenticated,
         TopicDenied | GroupDenied | ClusterDenied | TransactionalIdDenied => Class::PermissionDenied,
         UnknownBroker | UnknownTopic | UnknownPartition | UnknownUser | UnknownMirror => Class::NotFound,
         TopicExists | UserExists | MirrorExists => Class::AlreadyExists,

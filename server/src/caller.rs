@@ -5,17 +5,22 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use raftline_metadata::access::{Identity, Login, Operation, Resource, Rights};
+use raftline_metadata::access::{
+    Identity, Login, MAX_CLIENT_ID_BYTES, Operation, Proof, Rate, Resource, Rights, Tenant,
+};
 use raftline_proto::{Error, ErrorCode};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tonic::codegen::http::HeaderValue;
 
+use crate::wall_clock::{time_until, unix_ms};
 use crate::{Flow, Hold, Link};
 
 #[derive(Clone)]
 pub struct Caller {
     pub identity: Identity,
     pub link: Arc<Link>,
+    /// What the client calls itself, for the quotas.
+    client_id: Option<Arc<str>>,
 }
 
 /// The header with which a node passes a caller's request on.
@@ -25,17 +30,38 @@ pub fn acting_for(identity: &Identity) -> Option<HeaderValue> {
         Identity::Unchecked => return None,
         Identity::User(login) => login,
     };
-    let value = format!("{} {}", login.host, BASE64_STANDARD.encode(&*login.name));
+    let mut value = format!("{} {}", login.host, BASE64_STANDARD.encode(&*login.name));
+    if !login.groups.is_empty() {
+        // No name has a control character.
+        value += &format!(" {}", BASE64_STANDARD.encode(login.groups.join("\n")));
+    }
     Some(value.try_into().expect("an address and Base64 fit a header"))
 }
 
 pub(crate) fn acted_for(header: &HeaderValue) -> Option<Identity> {
-    let (host, name) = header.to_str().ok()?.split_once(' ')?;
-    let name = String::from_utf8(BASE64_STANDARD.decode(name).ok()?).ok()?.into();
-    Some(Identity::User(Arc::new(Login { name, host: host.parse().ok()?, verifier: None })))
+    let (mut parts, text) =
+        (header.to_str().ok()?.split(' '), |part| String::from_utf8(BASE64_STANDARD.decode(part).ok()?).ok());
+    let (host, name) = (parts.next()?.parse().ok()?, text(parts.next()?)?.into());
+    let groups = parts.next().map_or(Some(String::new()), text)?.lines().map(Arc::from).collect();
+    Some(Identity::User(Arc::new(Login { name, host, proof: Proof::Certificate, groups })))
+}
+
+fn rate_of(flow: Flow) -> Rate {
+    if flow == Flow::In { Rate::Produce } else { Rate::Fetch }
 }
 
 impl Caller {
+    pub(crate) fn new(link: &Arc<Link>, identity: Identity) -> Caller {
+        Caller { identity, link: link.clone(), client_id: None }
+    }
+
+    pub fn set_client_id(&mut self, id: &str) {
+        let id = &id[..id.floor_char_boundary(MAX_CLIENT_ID_BYTES)];
+        if self.client_id.as_deref().unwrap_or_default() != id {
+            self.client_id = Some(id.into());
+        }
+    }
+
     /// The caller that a request was let in as, and its message.
     pub fn of<T>(request: tonic::Request<T>) -> Result<(Caller, T), Error> {
         let (_, mut extensions, message) = request.into_parts();
@@ -50,10 +76,21 @@ impl Caller {
     }
 
     pub fn rights(&self) -> Rights {
-        if self.identity == Identity::Unchecked {
-            return Rights::ALL;
-        }
-        Rights::new(&self.link.gate.access.borrow().clone().unwrap_or_default(), &self.identity)
+        let gate = &self.link.gate;
+        let rights = match &self.identity {
+            Identity::Unchecked if !gate.authenticates => return Rights::ALL,
+            Identity::Unchecked => Rights::ALL,
+            identity if identity.expires_unix_ms().is_some_and(|end| end <= unix_ms()) => {
+                return Rights::EXPIRED;
+            }
+            identity => Rights::new(&gate.access.borrow().clone().unwrap_or_default(), identity),
+        };
+        rights.before(self.link.clone())
+    }
+
+    /// Until its token expires.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.identity.expires_unix_ms().map(time_until)
     }
 
     pub fn require(&self, operation: Operation, resource: Resource) -> Result<(), Error> {
@@ -68,29 +105,35 @@ impl Caller {
             if let Err(error) = rights.check_login().and_then(|()| check(&rights)) {
                 return error;
             }
-            changes.changed().await.expect("the link keeps the gate");
+            match self.time_left() {
+                Some(left) => _ = timeout(left, changes.changed()).await,
+                None => changes.changed().await.expect("the link keeps the gate"),
+            }
         }
     }
 
-    /// Work that a node passes on has been counted where it came in.
-    fn paying_user(&self) -> Option<&Arc<str>> {
-        self.identity.user().filter(|_| !self.link.is_node())
+    /// The rate that holds for it, and who shares that. Work that a node passes on has been counted where it came in.
+    pub(crate) fn quota(&self, rate: Rate) -> Option<(u64, Tenant)> {
+        let access = self.link.gate.access.borrow();
+        let access = access.as_ref().filter(|access| access.has_quotas() && !self.link.is_node())?;
+        let client = Some(self.client_id.clone().unwrap_or_default());
+        access.quota(&Tenant { user: self.identity.user().cloned(), client, address: None }, rate)
     }
 
     /// The bytes per second that it may move.
     pub fn rate(&self, flow: Flow) -> Option<u64> {
-        let user = self.paying_user()?;
-        let quota = self.link.gate.access.borrow().as_ref()?.quota(user);
-        if flow == Flow::In { quota.produce } else { quota.fetch }
+        self.quota(rate_of(flow)).map(|(rate, _)| rate)
     }
 
     /// Counts `bytes` against its quota, and returns how long it must pause.
     pub fn charge(&self, flow: Flow, bytes: usize) -> Duration {
-        self.paying_user()
-            .into_iter()
-            .for_each(|user| self.link.gate.user_usage.add(user, flow, bytes as u64));
-        let limited = self.rate(flow).zip(self.identity.user());
-        limited.map_or(Duration::ZERO, |(rate, user)| self.link.gate.quotas.charge(user, flow, rate, bytes))
+        let gate = &self.link.gate;
+        if let Some(user) = self.identity.user().filter(|_| !self.link.is_node()) {
+            gate.user_usage.add(user, flow, bytes as u64);
+        }
+        self.quota(rate_of(flow)).map_or(Duration::ZERO, |(limit, sharers)| {
+            gate.quotas.charge(sharers, rate_of(flow), limit, bytes as u64)
+        })
     }
 
     /// Waits until a request of this size may be read: for the quota if it `produces`, and then for memory.

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use raftline_metadata::access::Secret;
 use raftline_proto::{Error, ErrorCode};
+
+use crate::certificates::names::NameRules;
 
 /// How long a connection may take to log in, and how much is read from it until then.
 pub(crate) const STRANGER_TIME: Duration = Duration::from_secs(10);
@@ -21,7 +24,24 @@ pub struct Config {
     pub authenticates: bool,
     /// It may run without authentication in a cluster that has had it.
     pub may_reopen: bool,
+    /// The cluster is being secured: a port with TLS also takes plain text, from anybody and with every right.
+    pub allows_plaintext: bool,
+    pub oidc: Option<Oidc>,
     pub limits: Limits,
+}
+
+/// Whose tokens are taken.
+#[derive(Clone, Debug)]
+pub struct Oidc {
+    pub issuer: String,
+    /// A token must be for one of them.
+    pub audiences: Vec<String>,
+    /// Of the issuer's certificate. Without them, the system's.
+    pub authorities: Option<PathBuf>,
+    pub user_claim: String,
+    pub groups_claim: String,
+    /// The id, and the secret if it has one, with which the console sends browsers to log in.
+    pub console: Option<(String, Option<Secret>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +55,10 @@ pub struct NodeFiles {
     pub own: KeyFiles,
     /// Whoever signs the certificates of nodes and of users.
     pub authorities: PathBuf,
+    /// Whoever signs only those of users.
+    pub user_authorities: Option<PathBuf>,
+    pub revocation_lists: Option<PathBuf>,
+    pub names: NameRules,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +89,12 @@ impl Config {
             let message = "authentication needs TLS: nodes know each other by their certificates";
             return Err(Error::new(ErrorCode::InvalidRequest, message)
                 .with_help("pass --tls-cert, --tls-key and --tls-ca; `raftline cert` makes them"));
+        } else if self.oidc.is_some() && !self.authenticates {
+            return Err(Error::new(
+                ErrorCode::InvalidRequest,
+                "--oidc-issuer is given, but nobody would be asked for a token",
+            )
+            .with_help("pass --tls-cert, --tls-key and --tls-ca, which turn authentication on"));
         }
         Ok(())
     }

@@ -12,6 +12,7 @@
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
 pub mod allocator;
+mod audit;
 mod authentication;
 mod bodies;
 mod caller;
@@ -22,18 +23,20 @@ mod http_status;
 mod limits;
 mod monitoring;
 mod open_files;
+mod wall_clock;
 
 pub use authentication::http::Front;
 pub use authentication::password;
-pub use authentication::sasl::{SASL_MECHANISMS, Sasl};
+pub use authentication::sasl::Sasl;
 pub use bodies::Received;
 pub use caller::{Caller, acting_for};
-pub use config::{Config, KeyFiles, Limits, NodeFiles, STRANGER_BYTES};
+pub use certificates::names::NameRules;
+pub use config::{Config, KeyFiles, Limits, NodeFiles, Oidc, STRANGER_BYTES};
 pub use gate::accept::Speaks;
 pub use gate::hold::Hold;
 pub use gate::link::{Busy, Link};
 pub use gate::socket::Socket;
-pub use gate::{Figures, Gate};
+pub use gate::{Figures, Gate, Home};
 pub use http_status::status_of;
 pub use limits::pool::Flow;
 pub use limits::usage::Usage;

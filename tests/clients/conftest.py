@@ -1,4 +1,4 @@
-"""Tests share a cluster, except those of security and Streams. Each has a topic and a group of its own."""
+"""Tests share a cluster, each with its own topic and group. Security, tokens, Streams and zones do not."""
 
 import uuid
 from collections.abc import Callable, Iterator

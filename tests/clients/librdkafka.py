@@ -1,10 +1,10 @@
-"""A producer and a group member on librdkafka. README.md gives the contract."""
+"""A producer, a group member and a reader on librdkafka. README.md gives the contract."""
 
 import sys
 import threading
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 
 def connection(brokers: str, settings: tuple[str, ...]) -> dict[str, Any]:
@@ -38,15 +38,27 @@ def consume(brokers: str, topic: str, group: str, *settings: str) -> None:
     reading = {"auto.offset.reset": "earliest", "heartbeat.interval.ms": 300, "check.crcs": True}
     member = Consumer(connection(brokers, settings) | {"group.id": group} | reading)
     member.subscribe([topic])
+    print_until_input_ends(member)
+
+
+def read(brokers: str, topic: str, partitions: str, *settings: str) -> None:
+    # The library wants a group's name even from a consumer that joins none.
+    reading = {"group.id": "unused", "enable.auto.commit": False, "auto.offset.reset": "error"}
+    reader = Consumer(connection(brokers, settings) | reading)
+    reader.assign([TopicPartition(topic, index, 0) for index in range(int(partitions))])
+    print_until_input_ends(reader)
+
+
+def print_until_input_ends(consumer: Consumer) -> None:
     waiter = threading.Thread(target=sys.stdin.read, daemon=True)
     waiter.start()
     while waiter.is_alive():
-        if message := member.poll(0.1):
+        if message := consumer.poll(0.1):
             if message.error():
                 raise KafkaException(message.error())
             print(message.partition(), message.offset(), (message.value() or b"").decode(), flush=True)
-    member.close()
+    consumer.close()
 
 
 if __name__ == "__main__":
-    {"produce": produce, "consume": consume}[sys.argv[1]](*sys.argv[2:])
+    {"produce": produce, "consume": consume, "read": read}[sys.argv[1]](*sys.argv[2:])

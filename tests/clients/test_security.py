@@ -273,6 +273,23 @@ def test_acl_command_adds_lists_and_removes_rules(cluster: SecuredCluster, tool:
     assert stored(cluster, topic) == ["first", "second"]
 
 
+def test_acl_command_gives_rights_to_a_group_of_users(
+    cluster: SecuredCluster, tool: Tool, topic: str
+) -> None:
+    settings, team = cluster.enrol(topic, SCRAM_512).librdkafka(), f"Group:{topic}"
+    cluster.change(f"user alter {topic} --join {topic}")
+    rule = f"--allow-principal {team} --operation Write --topic {topic}"
+
+    tool("AclCommand", f"--add {rule}")
+    listing = tool("AclCommand", f"--list --principal {team}")
+    assert f"principal={team}, host=*, operation=WRITE, permissionType=ALLOW" in listing
+    send(cluster.bootstrap, topic, [b"allowed"], **settings)
+
+    tool("AclCommand", f"--remove --force {rule}")
+    with pytest.raises(KafkaException, match="TOPIC_AUTHORIZATION_FAILED"):
+        send(cluster.bootstrap, topic, [b"removed"], **settings)
+
+
 def listed_user(cluster: SecuredCluster, name: str) -> dict[str, Any]:
     return next(user for user in cluster.ask(BROKERS[0], "user", "list")["users"] if user["name"] == name)
 
@@ -320,6 +337,28 @@ def test_config_command_sets_describes_and_deletes_quotas(
     assert configs("--describe --entity-default") == {"producer": 1e9}
     configs("--alter --entity-default --delete-config producer_byte_rate")
     assert cluster.ask(BROKERS[0], "user", "list")["default_quota"] == {"produce": None, "fetch": None}
+
+
+@pytest.mark.parametrize(
+    ("entity", "setting", "tenant", "rate"),
+    [
+        ("--client app", "producer_byte_rate", (None, "app", None), "produce"),
+        ("--user ann --client app", "consumer_byte_rate", ("ann", "app", None), "fetch"),
+        ("--ip 127.0.0.9", "connection_creation_rate", (None, None, "127.0.0.9"), "connections"),
+    ],
+)
+def test_config_command_keeps_quotas_of_client_ids_and_addresses(
+    cluster: SecuredCluster, tool: Tool, entity: str, setting: str, tenant: tuple[str | None, ...], rate: str
+) -> None:
+    def ours() -> list[int]:
+        quotas = cluster.ask(BROKERS[0], "quota", "list")
+        return [one[rate] for one in quotas if (one["user"], one["client_id"], one["address"]) == tenant]
+
+    tool("ConfigCommand", f"{entity} --alter --add-config {setting}=5000")
+    assert ours() == [5000]
+    assert f"{setting}=5000" in tool("ConfigCommand", f"{entity} --describe")
+    tool("ConfigCommand", f"{entity} --alter --delete-config {setting}")
+    assert ours() == []
 
 
 def test_a_client_over_its_quota_is_told_to_pause_and_loses_nothing(

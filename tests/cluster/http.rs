@@ -197,7 +197,11 @@ fn the_manual_lists_every_metric_with_its_type_and_labels() {
     let cluster = Cluster::plan(1, 1);
     let store = format!("--object-store file://{}", cluster.sandbox.path("store").display());
     let cluster = cluster.with_controller_flags(&store).with_broker_flags(&format!("--time-locks {store}"));
-    let cluster = cluster.secured().started();
+    let provider = raftline_testing::Provider::start();
+    let cluster = cluster.secured().with_flags(&provider.flags()).started();
+    Peer::bearer(&cluster, Broker(101), &provider.token("ann", Value::Null))
+        .call("Topics/ListTopics", "")
+        .unwrap();
     cluster.run("topic create t").ok();
     cluster.run_with("produce t", "hello\n").ok();
     cluster.run("cluster backup").ok();

@@ -28,9 +28,31 @@ class ConsoleCluster(Cluster):
     def url(self, fragment: str = "", broker: int = 101) -> str:
         return f"http://{self.addresses[broker]}/{fragment}"
 
+    def origins(self) -> tuple[str, ...]:
+        """All that the browser may ask."""
+        return (self.url(),)
+
 
 class SecuredConsoleCluster(ConsoleCluster, SecuredCluster):
     """The browser uses the listener without TLS."""
 
     def url(self, fragment: str = "", broker: int = 101) -> str:
         return f"http://{self.without_tls[broker]}/{fragment}"
+
+
+class OidcConsoleCluster(ConsoleCluster, SecuredCluster):
+    """It takes the tokens of an identity provider. The browser uses TLS, as that login demands."""
+
+    def __init__(self, folder: Path, brokers: int, controllers: int, issuer: str) -> None:
+        super().__init__(folder, brokers, controllers)
+        self.issuer = issuer
+
+    def node_flags(self, node: int) -> list[str]:
+        tokens = [f"--oidc-issuer={self.issuer}", "--oidc-audience=raftline", "--oidc-console-id=console"]
+        return [*super().node_flags(node), *tokens]
+
+    def url(self, fragment: str = "", broker: int = 101) -> str:
+        return f"https://{self.addresses[broker]}/{fragment}"
+
+    def origins(self) -> tuple[str, ...]:
+        return self.url(), f"{self.issuer}/"

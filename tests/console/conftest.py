@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Browser, ConsoleMessage, Page, Playwright, expect, sync_playwright
 
-from cluster import ConsoleCluster, SecuredConsoleCluster
+from cluster import ConsoleCluster, OidcConsoleCluster, SecuredConsoleCluster
 from raftline_testing.processes import tail
-from raftline_testing.secured import PASSWORD
+from raftline_testing.secured import PASSWORD, SecuredCluster
 from raftline_testing.waiting import DEADLINE
 
 QUIET = [
@@ -44,6 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "secured: the cluster has logins and ACLs, and the browser is the user ann"
     )
+    config.addinivalue_line("markers", "oidc: a secured cluster takes the tokens of the fixture `issuer`")
 
 
 @pytest.fixture
@@ -52,8 +53,13 @@ def cluster(tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[ConsoleC
     size = request.node.get_closest_marker("nodes")
     controllers, brokers = size.args if size else (1, 1)
     kind = SecuredConsoleCluster if request.node.get_closest_marker("secured") else ConsoleCluster
+    cluster = (
+        OidcConsoleCluster(tmp_path, brokers, controllers, request.getfixturevalue("issuer"))
+        if request.node.get_closest_marker("oidc")
+        else kind(tmp_path, brokers, controllers)
+    )
     try:
-        with kind(tmp_path, brokers, controllers) as cluster:
+        with cluster:
             yield cluster
     finally:
         for log in sorted(tmp_path.glob("*.log")):
@@ -67,8 +73,10 @@ def page(browser: Browser, cluster: ConsoleCluster, request: pytest.FixtureReque
         viewport={"width": 1280, "height": 900},
         color_scheme="light",
         http_credentials={"username": "ann", "password": PASSWORD}
-        if isinstance(cluster, SecuredConsoleCluster)
+        if isinstance(cluster, SecuredCluster)
         else None,
+        # The cluster has made its own authority.
+        ignore_https_errors=isinstance(cluster, OidcConsoleCluster),
     )
     page.set_default_timeout(DEADLINE * 1000)
     requests, faults = [], []
@@ -88,4 +96,4 @@ def page(browser: Browser, cluster: ConsoleCluster, request: pytest.FixtureReque
     page.context.close()
     assert faults == []
     assert requests
-    assert [url for url in requests if not url.startswith(cluster.url())] == []
+    assert [url for url in requests if not url.startswith(cluster.origins())] == []

@@ -46,8 +46,9 @@ def test_no_page_names_a_hidden_topic(page: Page, cluster: SecuredConsoleCluster
     cluster.kill(102)
     page.goto(cluster.url("#overview"))
     expect(region(page, "Verdict")).to_contain_text("1 partition offline")
+    # The third is the audit trail's.
     expect(region(page, "Partitions")).to_contain_text(
-        "leaves out 2 partitions of topics that you may not describe"
+        "leaves out 3 partitions of topics that you may not describe"
     )
     expect(page.locator("main")).not_to_contain_text(re.compile(r"secret|\(,? ?\.\.\.\)"))
 

@@ -16,6 +16,9 @@ CHART = DEPLOY / "helm/raftline"
 SECURITY = 'security={"tlsSecret": "events-tls", "adminSecret": "events-admin"}'
 EXTERNAL = 'external={"type": "LoadBalancer", "domain": "events.example.com"}'
 OPEN = "security.enabled=false"
+PLAINTEXT = "security.allowPlaintext=true"
+OIDC = 'security.oidc={"issuer": "https://login.example.com", "audience": "a,b", "consoleId": "console"}'
+TRUST = ['security.userCaSecret="company"', 'security.crlSecret="revoked"']
 
 
 @dataclass

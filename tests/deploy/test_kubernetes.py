@@ -11,6 +11,7 @@ from manifests import CHART, EXTERNAL
 from raftline_testing.addresses import free_port
 from raftline_testing.cli import ROOT, Cli, node_arguments
 from raftline_testing.processes import Process, Spawn, spawning
+from raftline_testing.waiting import Failure
 
 # Release 0.1.0.
 PREVIOUS = "9f17aee"
@@ -28,6 +29,12 @@ def plane(tmp_path: Path, spawn: Spawn) -> ControlPlane:
     return ControlPlane(tmp_path, spawn)
 
 
+def install_the_last_release(plane: ControlPlane, work: Path) -> None:
+    run("git", "-C", ROOT, "archive", f"--output={work}/old.tar", f"{PREVIOUS}:deploy/helm")
+    run("tar", "-xf", work / "old.tar", "-C", work)
+    plane.helm("install", "events", work / "raftline", "--create-namespace")
+
+
 def test_an_upgrade_from_the_last_release_takes_no_second_pod_down(
     plane: ControlPlane, spawn: Spawn, binary: Path, tmp_path: Path
 ) -> None:
@@ -41,9 +48,7 @@ def test_an_upgrade_from_the_last_release_takes_no_second_pod_down(
     wait_until("three brokers", lambda: all("is active" in nodes[node].logged() for node in (101, 102, 103)))
     cli.run("topic", "create", "orders", "--replicas", "3")
 
-    run("git", "-C", ROOT, "archive", f"--output={tmp_path}/old.tar", f"{PREVIOUS}:deploy/helm")
-    run("tar", "-xf", tmp_path / "old.tar", "-C", tmp_path)
-    plane.helm("install", "events", tmp_path / "raftline", "--create-namespace")
+    install_the_last_release(plane, tmp_path)
 
     def uids() -> dict[str, str]:
         return {name: pod["metadata"]["uid"] for name, pod in plane.pods().items()}
@@ -86,6 +91,27 @@ def test_an_upgrade_from_the_last_release_takes_no_second_pod_down(
         says("every pod is up to date and ready")
         assert replaced() == list(before)
         assert min(kubelet.ready_counts) == 5
+
+
+def test_the_last_release_is_secured_by_two_upgrades(plane: ControlPlane, tmp_path: Path) -> None:
+    def upgrade(allows_plaintext: str) -> None:
+        setting = f"--set=security.allowPlaintext={allows_plaintext}"
+        plane.helm("upgrade", "events", CHART, "--reuse-values", setting)
+
+    def have_all_pods(field: str) -> bool:
+        return [each["status"].get(field) for each in plane.call("GET", SETS)["items"]] == [3, 3]
+
+    install_the_last_release(plane, tmp_path)
+    wait_until("there are six pods", lambda: have_all_pods("replicas"))
+    with pytest.raises(Failure, match="one upgrade cannot turn TLS on"):
+        upgrade("false")
+    upgrade("true")
+    with pytest.raises(Failure, match="has updated 0 of 3"):
+        upgrade("false")
+    wait_until("no pod counts as updated", lambda: not have_all_pods("updatedReplicas"))
+    plane.call("DELETE", PODS)
+    wait_until("every pod is updated", lambda: have_all_pods("updatedReplicas"))
+    upgrade("false")
 
 
 def test_a_broker_learns_the_zone_of_its_machine(plane: ControlPlane, binary: Path, tmp_path: Path) -> None:

@@ -9,7 +9,7 @@ import yaml
 
 import manifests
 from commands import DEPLOY, refusal, run
-from manifests import CHART, EXTERNAL, OPEN, SECURITY
+from manifests import CHART, EXTERNAL, OIDC, OPEN, PLAINTEXT, SECURITY, TRUST
 from raftline_testing.cli import ROOT
 
 EVERY_OPTION = [
@@ -17,6 +17,8 @@ EVERY_OPTION = [
     'image={"repository": "example.com/raftline", "tag": "1", "pullSecrets": ["key"]}',
     'podMonitor={"enabled": true, "labels": {"release": "monitoring"}, "loginSecret": "scraper"}',
     SECURITY,
+    OIDC,
+    *TRUST,
     'mirrorConfigSecret="old-kafka"',
     'objectStore={"url": "s3://logs/prod", "credentialsSecret": "keys"}',
     'serviceAccount.name="uploader"',
@@ -71,6 +73,8 @@ def test_the_chart_has_the_version_of_the_binary() -> None:
         'antiAffinity="yes"',
         'security.tlsSercet="tls"',
         'security.enabled="no"',
+        'security.allowPlaintext="false"',
+        'security.oidc.issuer="http://login.example.com"',
         "mirrorConfigSecret=true",
         'objectStore.url="https://logs"',
         'external.type="Ingress"',
@@ -108,6 +112,36 @@ def test_only_brokers_get_the_secret_of_mirrors(security: str) -> None:
             volume = node.secrets.pop(node.variables.pop(variable))
             assert volume == {"secretName": "old-kafka", "defaultMode": 0o440, "fsGroup": 65532}
         assert node == without and variable not in without.variables
+
+
+def test_every_node_gets_the_identity_provider_and_the_files_about_users_certificates() -> None:
+    for node in manifests.chart(OIDC, *TRUST):
+        given = [node.variables[f"RAFTLINE_OIDC_{name}"] for name in ("ISSUER", "AUDIENCE", "CONSOLE_ID")]
+        assert given == ["https://login.example.com", "a,b", "console"]
+        for variable, secret, key in [("USER_CA", "company", "ca.crt"), ("CRL", "revoked", "crl.pem")]:
+            file = Path(node.variables[f"RAFTLINE_TLS_{variable}"])
+            volume = node.secrets[str(file.parent)]
+            assert (volume["secretName"], volume["items"]) == (secret, [{"key": key, "path": file.name}])
+
+
+def test_the_chart_refuses_security_values_that_would_have_no_effect() -> None:
+    for setting in (PLAINTEXT, OIDC, *TRUST):
+        assert f"contradicts {setting.split('=')[0]}" in refusal(*manifests.helm_template(OPEN, setting))
+    for key in ("issuer", "audience"):
+        without = f'security.oidc.{key}=""'
+        assert f"need security.oidc.{key}" in refusal(*manifests.helm_template(OIDC, without))
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_plain_text_is_allowed_on_every_node_and_used_by_the_roller(allowed: bool, tmp_path: Path) -> None:
+    settings = [PLAINTEXT] if allowed else []
+    objects = manifests.chart_objects(*settings)
+    for node in manifests.pods(objects):
+        assert "RAFTLINE_TLS_CERT" in node.variables
+        assert node.variables.get("RAFTLINE_ALLOW_PLAINTEXT") == ("true" if allowed else None)
+    [roller] = [each for each in objects if each["kind"] == "Deployment"]
+    assert ("RAFTLINE_TLS" not in str(roller)) == allowed
+    assert ("WARNING" in manifests.chart_notes(tmp_path, *settings)) == allowed
 
 
 def test_every_node_gets_the_object_store_and_its_credentials() -> None:
@@ -155,6 +189,7 @@ def test_each_broker_advertises_the_node_port_of_its_own_service() -> None:
 
 def test_nothing_is_exposed_without_security_or_a_domain() -> None:
     assert "needs security" in refusal(*manifests.helm_template(EXTERNAL, OPEN))
+    assert "allowPlaintext is off" in refusal(*manifests.helm_template(EXTERNAL, PLAINTEXT))
     assert "needs external.domain" in refusal(*manifests.helm_template('external.type="NodePort"'))
 
 

@@ -43,11 +43,11 @@ def test_alerts_see_an_outage_and_every_query_finds_its_metrics(network: Network
 
     dashboard = (DEPLOY / "grafana/dashboard.json").read_text()
     for metric in set(
-        re.findall(r"raftline_\w+", dashboard + (DEPLOY / "prometheus/alerts.yml").read_text())
+        re.findall(r"\braftline_\w+", dashboard + (DEPLOY / "prometheus/alerts.yml").read_text())
     ):
-        if metric.startswith(("raftline_mirror_", "raftline_backup_")):
-            # This cluster has no mirror and no object store. A test in tests/cluster compares the manual with
-            # what nodes serve.
+        if metric.startswith(("raftline_mirror_", "raftline_backup_", "raftline_oidc_")):
+            # This cluster has no mirror, object store or identity provider. A test in tests/cluster compares
+            # the manual with what nodes serve.
             assert f"| `{metric}` |" in (ROOT / "docs/monitoring.md").read_text()
         else:
             prometheus.wait_for(metric)

@@ -113,6 +113,31 @@ def test_the_secured_chart_serves_only_those_who_log_in_and_takes_a_renewal(
     assert "shop" in cluster.client("user", "list")
 
 
+def test_an_open_release_is_secured_one_pod_at_a_time(network: Network, image: Image) -> None:
+    cluster = DefaultChart(network, image, manifests.PLAINTEXT)
+    login, cluster.login = cluster.login, {}
+    controllers = ",".join(map(address_of, cluster.controllers))
+
+    def roll(*settings: str) -> None:
+        """Before each pod it asks what the roller asks."""
+        for node in manifests.chart(*settings):
+            status = cluster.client_command("cluster", "status", bootstrap=controllers)
+            wait_until("the cluster is healthy", partial(succeeds, *status))
+            address = cluster.hosts[node.name].address
+            cluster.stop(node)
+            cluster.start(node, address)
+            cluster.wait_until_healthy(*cluster.nodes)
+
+    with patch.object(cluster, "nodes", manifests.chart(manifests.OPEN)):
+        cluster.start_all()
+    main_job(cluster.client, "open")
+    roll(manifests.PLAINTEXT)
+    cluster.login = login
+    roll()
+    check_that_strangers_are_refused(cluster)
+    main_job(cluster.client, "secured")
+
+
 def test_the_systemd_files_make_a_cluster_that_can_be_secured_later(network: Network, image: Image) -> None:
     cluster = Cluster(network, image, manifests.systemd(), "broker-102.example.com:9092")
     cluster.start_all()

@@ -14,6 +14,7 @@ pub fn routes() -> Router {
     let page = ("/", include_str!("../web/index.html"));
     let files = files![
         "api.js",
+        "audit.js",
         "chart.js",
         "deleted.js",
         "dom.js",

@@ -12,7 +12,8 @@ import { query } from "./route.js";
  *   partitions: number, offline: number, below_minimum: number, under_replicated: number, moving: number,
  *   brokers: Broker[]}} Cluster
  * @typedef {{id: number, address: string, votes: boolean, lag: ?number, silent_ms: ?number}} Controller
- * @typedef {{broker: number, version: string, sees_cluster: boolean}} Session
+ * @typedef {{broker: number, version: string, user: ?string, has_token: boolean, sees_audit: boolean,
+ *   sees_cluster: boolean}} Session
  * @typedef {{url: string, bytes: ?number, points: number, newest_age_ms: ?number, oldest_unix_ms: ?number,
  *   overdue: boolean}} Store
  * @typedef {{applied_offset: number, verdict: string, meaning: string, store: ?Store,

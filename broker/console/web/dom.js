@@ -81,6 +81,7 @@ const TONES = {
   following: "good",
   mirroring: "good",
   reachable: "good",
+  done: "good",
   degraded: "warn",
   "under-replicated": "warn",
   stopping: "warn",
@@ -94,6 +95,7 @@ const TONES = {
   silent: "bad",
   unreachable: "bad",
   failed: "bad",
+  refused: "bad",
 };
 
 /** @param {string} state */

@@ -1,6 +1,7 @@
 // The frame of the console: which page is shown, the theme, and whether the cluster can be reached.
 
 import { get, poll, turns } from "./api.js";
+import { auditPage } from "./audit.js";
 import { badge, empty, find, h, render } from "./dom.js";
 import { capital, time } from "./format.js";
 import { groupPage, groupsPage } from "./groups.js";
@@ -30,6 +31,7 @@ const PAGES = new Map([
   ["mirrors", mirrorsPage],
   ["mirror", mirrorPage],
   ["timeline", timelinePage],
+  ["audit", auditPage],
   ["settings", settingsPage],
 ]);
 
@@ -52,39 +54,67 @@ function closedPage(root) {
   return {};
 }
 
+/** @type {Page} */
+function closedAuditPage(root) {
+  const help = "This page needs a cluster with logins, and the right `read` on the topic `__raftline_audit`.";
+  if (session) root.append(h("div", "card", empty("You may not read the audit trail", help)));
+  return {};
+}
+
+/** @param {string} page */
+function isClosed(page) {
+  if (page === "audit") return !session?.sees_audit;
+  return session?.sees_cluster === false && OF_THE_CLUSTER.includes(page);
+}
+
+function showTabs() {
+  for (const tab of document.querySelectorAll("nav a")) {
+    const pages = tab.getAttribute("data-pages")?.split(" ") ?? [];
+    tab.ariaCurrent = pages.includes(current().page) ? "page" : null;
+    tab.toggleAttribute("hidden", pages.some(isClosed));
+  }
+}
+
 function navigate() {
-  const isClosed = (/** @type {string} */ page) =>
-    session?.sees_cluster === false && OF_THE_CLUSTER.includes(page);
   const { page, parameters } = current();
   if (isClosed(page) && location.hash.length <= 1) return location.replace(link("topics"));
-  const identity = link(page, { name: parameters.name, closed: Number(isClosed(page)) });
+  const closed = isClosed(page) ? (session ? "refused" : "undecided") : null;
+  const identity = link(page, { name: parameters.name, closed });
   if (shown?.identity !== identity) {
     const [main, signal] = [find("main"), nextPage()];
     main.replaceChildren();
     if (shown) main.focus({ preventScroll: true });
     scrollTo(0, 0);
-    const listener = (isClosed(page) ? closedPage : PAGES.get(page))?.(main, signal, parameters);
+    const refusal = page === "audit" ? closedAuditPage : closedPage;
+    const listener = (closed ? refusal : PAGES.get(page))?.(main, signal, parameters);
     if (!listener) main.append(empty("There is no such page"));
     shown = { identity, listener: listener ?? {} };
     if (latest) listener?.onOverview?.(latest.overview);
     document.title = `${parameters.name ?? capital(page)} · raftline`;
   }
-  for (const tab of document.querySelectorAll("nav a")) {
-    const pages = tab.getAttribute("data-pages")?.split(" ") ?? [];
-    tab.ariaCurrent = pages.includes(page) ? "page" : null;
-    tab.toggleAttribute("hidden", pages.some(isClosed));
-  }
+  showTabs();
   shown.listener.onParameters?.(parameters);
   explain(parameters);
 }
 
+/** @param {import("./api.js").Session} session */
+function showLogin({ user, has_token }) {
+  const login = find("#login");
+  login.hidden = user === null;
+  render(login, h("bdi", { title: user }, user), has_token && h("a", { href: "oidc/logout" }, "Log out"));
+}
+
 async function refresh(/** @type {AbortSignal} */ signal) {
-  const sawCluster = session?.sees_cluster ?? true;
+  const before = session;
   session = await get("session", {}, signal);
-  if (session.sees_cluster !== sawCluster) {
+  if (session.sees_cluster !== (before?.sees_cluster ?? true)) {
     latest = undefined;
     navigate();
+  } else if (session.sees_audit !== before?.sees_audit) {
+    if (current().page === "audit") navigate();
+    else showTabs();
   }
+  showLogin(session);
   const overview = session.sees_cluster ? await get("overview", {}, signal) : null;
   latest = { overview, at: Date.now() };
   document.body.classList.remove("stale");
@@ -109,8 +139,15 @@ function showFailure(failure) {
   const age = latest && `This is the cluster at ${time(latest.at)}. `;
   if (failure.endsLogin) {
     const again = h("button", { type: "button" }, "Log in again");
-    again.addEventListener("click", () => location.reload());
-    const why = "Your password was changed, or your user was deleted. ";
+    // Only `/` with no query leads to the identity provider.
+    const hadToken = session?.has_token;
+    again.addEventListener("click", () =>
+      hadToken && location.search ? location.assign(`/${location.hash}`) : location.reload(),
+    );
+    const why = hadToken
+      ? "Your token has expired, or you have logged out. "
+      : "Your password was changed, or your user was deleted. ";
+    find("#login").hidden = true;
     render(find("#status"), badge("logged out"));
     find("#banner").replaceChildren(h("p", "bad", h("strong", "", "Your login has ended."), why, age, again));
     return;

@@ -39,9 +39,9 @@ impl Direct for Services {
         check_count(request.topics.len())?;
         let (rights, mut names, mut denied) = (caller.rights(), BTreeSet::new(), BTreeMap::new());
         for name in request.topics {
-            match rights.require(Describe, Resource::Topic(&name)) {
-                // Its leaders are the coordinators, which any user may ask for the groups that it may see.
-                Err(error) if name != OFFSETS_TOPIC => _ = denied.insert(name, error.into()),
+            // Its leaders are the coordinators, which any user may ask for the groups that it may see.
+            match (name != OFFSETS_TOPIC).then(|| rights.require(Describe, Resource::Topic(&name))) {
+                Some(Err(error)) => _ = denied.insert(name, error.into()),
                 _ => _ = names.insert(name),
             }
         }

@@ -13,17 +13,17 @@ use raftline_broker::blocking;
 impl Topics for Services {
     async fn create_topic(&self, request: Request<CreateTopicRequest>) -> Answer<CreateTopicResponse> {
         let (caller, request) = Caller::of(request)?;
-        Ok(Response::new(self.node.admin.create_topic(&caller.identity, request).await?))
+        Ok(Response::new(self.node.admin.create_topic(&caller, request).await?))
     }
 
     async fn alter_topic(&self, request: Request<AlterTopicRequest>) -> Answer<AlterTopicResponse> {
         let (caller, request) = Caller::of(request)?;
-        Ok(Response::new(self.node.admin.alter_topic(&caller.identity, request).await?))
+        Ok(Response::new(self.node.admin.alter_topic(&caller, request).await?))
     }
 
     async fn delete_topic(&self, request: Request<DeleteTopicRequest>) -> Answer<DeleteTopicResponse> {
         let (caller, request) = Caller::of(request)?;
-        Ok(Response::new(self.node.admin.delete_topic(&caller.identity, request).await?))
+        Ok(Response::new(self.node.admin.delete_topic(&caller, request).await?))
     }
 
     async fn restore_topic(&self, request: Request<RestoreTopicRequest>) -> Answer<RestoreTopicResponse> {

@@ -17,7 +17,7 @@ pub async fn list_config_resources(
     request: ListConfigResourcesRequest,
 ) -> Result<ListConfigResourcesResponse, Error> {
     let response = ListConfigResourcesResponse::default();
-    if !client.rights.allows(Operation::DescribeConfigs, Resource::Cluster) {
+    if client.rights.require(Operation::DescribeConfigs, Resource::Cluster).is_err() {
         return Ok(response.with_error_code(ResponseError::ClusterAuthorizationFailed.code()));
     }
     let known: &[i8] = match client.version {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
+use futures::future::OptionFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
@@ -16,7 +17,7 @@ use raftline_metadata::access::Identity;
 use raftline_proto::{Error, ErrorCode, SegmentedBuf};
 use raftline_server::{Hold, Protocol, Socket};
 use tokio::io::AsyncWriteExt;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::access::sasl::{self, Login};
 use super::decode::decode_text;
@@ -29,6 +30,8 @@ use raftline_broker::Node;
 const MAX_PIPELINED_PRODUCES: usize = 128;
 /// How long a client of a broker that is starting is kept waiting, before it is sent elsewhere.
 const START_LIMIT: Duration = Duration::from_secs(3);
+/// An idle connection is kept for this long after its token has expired, and takes nothing but a new login.
+const EXPIRED_FOR: Duration = Duration::from_secs(5);
 
 pub async fn serve(node: Arc<Node>, listener: Option<Arc<str>>, socket: Socket) {
     let Ok(image) =
@@ -85,6 +88,10 @@ async fn converse(client: &mut Client, socket: Socket) -> Result<(), Error> {
                 continue;
             }
             frame = frames.next(Some(&client.caller)), if produces.len() < MAX_PIPELINED_PRODUCES => frame?,
+            // The timer starts only if there is nothing to read.
+            Some(()) = async { OptionFuture::from(client.caller.time_left().map(|left| sleep(left + EXPIRED_FOR))).await } => {
+                return client.caller.rights().check_login();
+            }
         };
         let ((frame, received), started, busy) = (frame.unzip(), Instant::now(), link.busy());
         if let Some(message) = frame.clone().filter(|_| frames.is_bare) {
@@ -121,7 +128,10 @@ async fn converse(client: &mut Client, socket: Socket) -> Result<(), Error> {
         if !matches!(request.reply.key, ApiKey::AlterUserScramCredentials)
             && !leads_up_to_login(request.reply.key)
         {
-            client.caller.rights().check_login()?;
+            // A request that came in time is answered, unless it has waited for records.
+            let is_late =
+                |error: &Error| error.code != ErrorCode::TokenExpired || request.reply.key == ApiKey::Fetch;
+            client.caller.rights().check_login().err().filter(is_late).map_or(Ok(()), Err)?;
         }
         // A peer that never reads its answer is idle too.
         drop((received, busy));
@@ -138,13 +148,14 @@ impl Client {
     /// Makes `frame` the current request. Only those that lead up to a login are taken without one.
     fn begin(&mut self, frame: Bytes) -> Result<Request, Error> {
         let request = Request::parse(frame, &mut self.id)?;
+        self.caller.set_client_id(&self.id);
         (self.version, self.image, self.rights) =
             (request.reply.version, self.node.metadata.image()?, self.caller.rights());
         match request.reply.key {
             key if leads_up_to_login(key) => {}
             key if self.caller.identity == Identity::Stranger => {
                 let message = format!("it sent {key:?} without logging in, by SASL or with a certificate");
-                return Err(Error::new(ErrorCode::Unauthenticated, message));
+                return Err(self.caller.link.turn_away(Error::new(ErrorCode::Unauthenticated, message)));
             }
             _ => self.rights.check_login()?,
         }

@@ -92,6 +92,8 @@ pub fn kafka_code(code: ErrorCode) -> Kafka {
         GroupSubscribed => Kafka::GroupSubscribedToTopic,
         OffsetMetadataTooLarge => Kafka::OffsetMetadataTooLarge,
         Unauthenticated | TlsFailed => Kafka::SaslAuthenticationFailed,
+        TokenExpired => Kafka::NetworkException,
+        QuotaExceeded => Kafka::ThrottlingQuotaExceeded,
         TopicDenied => Kafka::TopicAuthorizationFailed,
         GroupDenied => Kafka::GroupAuthorizationFailed,
         ClusterDenied => Kafka::ClusterAuthorizationFailed,

@@ -50,7 +50,7 @@ pub async fn fetch(client: &mut Client, request: FetchRequest) -> Result<Fetched
     }
     let (found, hold) = reader.poll(&client.caller, &fetch).await;
     answers.extend(found.into_iter().map(|(number, found)| (number, answer(found, client.version))));
-    let fetched = respond(client, &mut session, answers, fetch.isolation)?;
+    let fetched = respond(client, &mut session, answers, fetch.isolation, !rack.is_empty())?;
     (client.hold, session.reader) = (Some(hold), Some(reader));
     client.fetch_sessions.keep(session);
     Ok(fetched)
@@ -113,6 +113,7 @@ fn respond(
     session: &mut Session,
     answers: Answers,
     isolation: Isolation,
+    has_rack: bool,
 ) -> Result<Fetched, Error> {
     let image = client.node.metadata.image()?;
     let mut response = FetchResponse::default()
@@ -135,9 +136,14 @@ fn respond(
         }
         data.partition_index = wanted.partition;
         data.aborted_transactions.take_if(|_| isolation == Isolation::Uncommitted);
-        if client.version >= 16
-            && let Some((leader, epoch)) = leader_hint(&image, topic, wanted.partition, data.error_code)
+        let hint = leader_hint(&image, topic, wanted.partition, data.error_code);
+        // On the error alone franz-go stays with a follower for as long as the leader is the same (KAFKA-14372).
+        if let Some((leader, _)) = hint.filter(|(leader, _)| has_rack && leader.id != client.node.config.id)
+            && data.error_code == ResponseError::NotLeaderOrFollower.code()
         {
+            data.preferred_read_replica = node_id(leader.id);
+        }
+        if let Some((leader, epoch)) = hint.filter(|_| client.version >= 16) {
             data.current_leader =
                 LeaderIdAndEpoch::default().with_leader_id(node_id(leader.id)).with_leader_epoch(epoch);
             leaders.insert(leader.id, leader);

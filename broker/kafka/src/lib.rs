@@ -91,7 +91,7 @@ impl Client {
 
     /// Without the right, a topic that exists and one that does not give the same error.
     fn topic(&self, operation: Operation, name: &str) -> Result<&Topic, ResponseError> {
-        if !self.rights.allows(operation, Resource::Topic(name)) {
+        if self.rights.require(operation, Resource::Topic(name)).is_err() {
             return Err(ResponseError::TopicAuthorizationFailed);
         }
         let found = Some(name)

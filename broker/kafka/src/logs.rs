@@ -20,7 +20,7 @@ pub async fn describe_log_dirs(
     client: &mut Client,
     request: DescribeLogDirsRequest,
 ) -> Result<DescribeLogDirsResponse, Error> {
-    if !client.rights.allows(Operation::Describe, Resource::Cluster) {
+    if client.rights.require(Operation::Describe, Resource::Cluster).is_err() {
         // Before version 3 there is no error code, and the answer is just empty.
         let code = if client.version >= 3 { ResponseError::ClusterAuthorizationFailed.code() } else { 0 };
         return Ok(DescribeLogDirsResponse::default().with_error_code(code));

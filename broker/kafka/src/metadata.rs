@@ -119,7 +119,7 @@ async fn create_missing(client: &Client, wanted: &IndexSet<TopicRef>) -> HashMap
                 .node
                 .admin
                 .create_topic(
-                    &client.caller.identity,
+                    &client.caller,
                     v1::CreateTopicRequest { name, automatic: true, ..Default::default() },
                 )
                 .await,
@@ -127,9 +127,10 @@ async fn create_missing(client: &Client, wanted: &IndexSet<TopicRef>) -> HashMap
     };
     let creations = futures::stream::iter(missing).map(create).buffer_unordered(CREATIONS_AT_ONCE);
     for (topic, result) in creations.take_until(tokio::time::sleep(CREATION_WAIT)).collect::<Vec<_>>().await {
-        if let Some(error) =
-            result.err().filter(|error| !error.is_retriable() && error.code != v1::ErrorCode::TopicExists)
-        {
+        if let Some(error) = result.err().filter(|error| {
+            !error.is_retriable()
+                && !matches!(error.code, v1::ErrorCode::TopicExists | v1::ErrorCode::QuotaExceeded)
+        }) {
             errors.insert(topic, kafka_code(error.code));
         }
     }

@@ -152,10 +152,16 @@ pub async fn delete_records(
             -1 => None,
             _ => Some(Offset(u64::try_from(before).map_err(|_| ResponseError::OffsetOutOfRange)?)),
         };
-        client.node.partitions.delete_records(id, before, patience).await.map_err(|error| match error.code {
-            raftline_proto::ErrorCode::Refused => ResponseError::PolicyViolation,
-            code => kafka_code(code),
-        })
+        let place = before.map_or("its end".into(), |offset| format!("offset {offset}"));
+        let action = format!("delete records of topic {topic:?}: partition {index} before {place}");
+        client
+            .rights
+            .change(action, client.node.partitions.delete_records(id, before, patience))
+            .await
+            .map_err(|error| match error.code {
+                raftline_proto::ErrorCode::Refused => ResponseError::PolicyViolation,
+                code => kafka_code(code),
+            })
     };
     let mut deletions = Vec::new();
     for topic in &request.topics {

@@ -68,8 +68,7 @@ async fn create_topic(
         validate_only,
         ..Default::default()
     };
-    let created =
-        client.node.admin.create_topic(&client.caller.identity, request).await?.topic.unwrap_or_default();
+    let created = client.node.admin.create_topic(&client.caller, request).await?.topic.unwrap_or_default();
     let settings = client.image.settings().of_topic(&topic.name, Values::new()).with(&settings, &[])?;
     let configs = configs::of_topic(&settings, created.replicas as usize).map(|config| {
         CreatableTopicConfigs::default()
@@ -111,7 +110,7 @@ pub async fn delete_topics(
             .node
             .admin
             .delete_topic(
-                &client.caller.identity,
+                &client.caller,
                 v1::DeleteTopicRequest {
                     name: topic.name.to_string(),
                     topic_id: topic.id.to_bytes(),
@@ -170,5 +169,5 @@ async fn grow(client: &Client, topic: CreatePartitionsTopic, validate_only: bool
         validate_only,
         ..Default::default()
     };
-    Ok(client.node.admin.alter_topic(&client.caller.identity, request).await.map(drop)?)
+    Ok(client.node.admin.alter_topic(&client.caller, request).await.map(drop)?)
 }

@@ -1,6 +1,6 @@
 //! What a topic accepts from a client. This reads every record, so it runs before the core is entered.
 
-use raftline_metadata::{Image, Settings};
+use raftline_metadata::{AUDIT_TOPIC, Image, Settings};
 use raftline_proto::batch::{Compression, Record, ValidBatch};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, TopicId};
 
@@ -10,7 +10,8 @@ pub fn admit(image: &Image, topic: TopicId, batch: &[u8], unix_ms: i64) -> Resul
     let topic = image.topic(topic).ok_or_else(|| missing_topic(image, topic))?;
     let refuse =
         |code, why: &str| Err(Error::new(code, format!("cannot write to topic {:?}: {why}", topic.name)));
-    if topic.is_internal() {
+    // The nodes write the audit trail as clients do, and no user has the right to.
+    if topic.is_internal() && *topic.name != *AUDIT_TOPIC {
         return refuse(ErrorCode::InvalidTopicName, "only brokers write to it");
     }
     image.check_not_a_copy(topic, "write to")?;

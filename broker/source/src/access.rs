@@ -6,7 +6,7 @@ use kafka_protocol::messages::describe_client_quotas_response::EntryData;
 use kafka_protocol::messages::{
     DescribeAclsRequest, DescribeClientQuotasRequest, DescribeUserScramCredentialsRequest,
 };
-use raftline_metadata::access::{Acl, Quota, check_user_name};
+use raftline_metadata::access::{Acl, GROUP_PREFIX, Quota, check_user_name};
 use raftline_proto::internal::QuotaSet;
 use raftline_proto::{Error, ids, v1};
 
@@ -74,7 +74,7 @@ impl Source {
                 });
                 let whose = quote(&ids::list(whose));
                 found.left_out.push(format!(
-                    "a quota of {whose} is not copied: only users have quotas here, and only on bytes"
+                    "a quota of {whose} is not copied: a mirror copies only the quotas of users, on bytes"
                 ));
             }
             found.rules.extend(quota);
@@ -88,9 +88,15 @@ impl Source {
     }
 }
 
+/// A user whose name would be taken for a group's is left out.
+fn principal(text: &str) -> Option<&str> {
+    let user = text.strip_prefix("User:").filter(|name| !name.starts_with(GROUP_PREFIX));
+    user.or(text.starts_with(GROUP_PREFIX).then_some(text))
+}
+
 pub(crate) fn acl(resource: &DescribeAclsResource, one: &AclDescription) -> Result<v1::Acl, String> {
     let acl = v1::Acl {
-        user: one.principal.strip_prefix("User:").ok_or("ACLs name only users here")?.into(),
+        user: principal(&one.principal).ok_or("ACLs name only users and groups here")?.into(),
         host: one.host.to_string(),
         kind: resource.resource_type.into(),
         name: resource.resource_name.to_string(),
@@ -105,8 +111,9 @@ pub(crate) fn quota(entry: &EntryData) -> Option<QuotaSet> {
     let [entity] = &entry.entity[..] else { return None };
     let user = entity.entity_name.as_deref().map(str::to_owned);
     let rate = |key: &str| Some((entry.values.iter().find(|it| it.key.as_str() == key)?.value as u64).max(1));
-    let quota = Quota { produce: rate("producer_byte_rate"), fetch: rate("consumer_byte_rate") };
+    let quota =
+        Quota { produce: rate("producer_byte_rate"), fetch: rate("consumer_byte_rate"), ..Quota::default() };
     let is_user = entity.entity_type.as_str() == "user"
         && user.as_deref().is_none_or(|name| check_user_name(name).is_ok());
-    (is_user && quota != Quota::default()).then_some(QuotaSet { user, quota: Some(quota) })
+    (is_user && quota != Quota::default()).then_some(QuotaSet { user, quota: Some(quota), tenant: None })
 }

@@ -85,6 +85,7 @@ async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Resul
     });
     let request = RegisterRequest {
         authenticates: node.gate.authenticates(),
+        allows_plaintext: node.gate.allows_plaintext(),
         cluster_id: storage.dir.cluster_id().map(|id| id.to_bytes()).unwrap_or_default(),
         broker_id: config.id.0,
         directory_id: storage.dir.directory_id().to_bytes(),

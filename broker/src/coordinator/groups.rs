@@ -10,12 +10,13 @@ use raftline_coordinator::group::{
 };
 use raftline_coordinator::runtime::StateMachine;
 use raftline_metadata::access::Operation::{self, Delete, Describe, Read, Write};
-use raftline_metadata::access::{Identity, Resource, Rights};
+use raftline_metadata::access::{Resource, Rights};
 use raftline_metadata::{Broker, OFFSETS_TOPIC};
 use raftline_proto::batch::Writer;
 use raftline_proto::internal::GroupCopy;
 use raftline_proto::internal::group_copied::Fate;
 use raftline_proto::{Error, ErrorCode, PartitionId};
+use raftline_server::Caller;
 use tokio::time::timeout;
 
 use super::remote::{Claim, RemoteTransactions};
@@ -119,12 +120,12 @@ impl Groups {
     /// Waits until whatever the member is to be told is replicated.
     pub async fn consumer_heartbeat(
         &self,
-        caller: &Identity,
+        caller: &Caller,
         mut beat: ConsumerBeat,
     ) -> Result<ConsumerAnswer, Error> {
         // A pattern's matches are kept until the topics or the rules change, so both come from one image.
         let image = self.metadata.image()?;
-        let rights = image.rights(caller);
+        let rights = image.rights(&caller.identity).before(caller.link.clone());
         let term = self.term_for(&rights, Read, &beat.group).await?;
         beat.topics
             .iter()
@@ -195,11 +196,22 @@ impl Groups {
         let (sieve, offsets) = Sieve::readable(rights, &commit.offsets, |one| &one.topic);
         let commit =
             Commit { group: commit.group.clone(), member: commit.member.clone(), offsets, ..*commit };
-        let accepted = term.ask(
-            |waiting| &mut waiting.others,
-            |core, ticket, now| core.commit(&commit, ticket, &*self.metadata.image()?, now),
-        )?;
-        Ok(sieve.merge(replicated(accepted).await?))
+        let action = || {
+            let is_from_outside =
+                commit.generation.is_none() && commit.within.is_none() && !commit.offsets.is_empty();
+            let topics = || naming(commit.offsets.iter().map(|one| &one.topic));
+            is_from_outside.then(|| {
+                format!("set the offsets of group {:?} in {}, from outside the group", commit.group, topics())
+            })
+        };
+        let stored = rights.reset(action, async {
+            replicated(term.ask(
+                |waiting| &mut waiting.others,
+                |core, ticket, now| core.commit(&commit, ticket, &*self.metadata.image()?, now),
+            )?)
+            .await
+        });
+        Ok(sieve.merge(stored.await?))
     }
 
     /// As [`commit_offsets`](Self::commit_offsets), but they count only if the producer's transaction commits.
@@ -312,11 +324,17 @@ impl Groups {
     ) -> Result<PartitionResults, Error> {
         let term = self.term_for(rights, Delete, group).await?;
         let (sieve, partitions) = Sieve::readable(rights, partitions, |(topic, _)| topic);
-        let accepted = term.ask(
-            |waiting| &mut waiting.others,
-            |core, ticket, _| core.delete_offsets(group, &partitions, ticket, &*self.metadata.image()?),
-        )?;
-        Ok(sieve.merge(replicated(accepted).await?))
+        let topics = naming(partitions.iter().map(|(topic, _)| topic));
+        let action =
+            (!partitions.is_empty()).then(|| format!("delete the offsets of group {group:?} in {topics}"));
+        let deleted = rights.change(action, async {
+            replicated(term.ask(
+                |waiting| &mut waiting.others,
+                |core, ticket, _| core.delete_offsets(group, &partitions, ticket, &*self.metadata.image()?),
+            )?)
+            .await
+        });
+        Ok(sieve.merge(deleted.await?))
     }
 
     pub async fn describe(&self, rights: &Rights, group: &str) -> Result<Description, Error> {
@@ -325,8 +343,8 @@ impl Groups {
 
     pub async fn delete(&self, rights: &Rights, group: &str) -> Result<(), Error> {
         let term = self.term_for(rights, Delete, group).await?;
-        replicated(term.ask(|waiting| &mut waiting.others, |core, ticket, _| core.delete(group, ticket))?)
-            .await
+        let delete = || term.ask(|waiting| &mut waiting.others, |core, ticket, _| core.delete(group, ticket));
+        rights.change(format!("delete group {group:?}"), async { replicated(delete()?).await }).await
     }
 
     /// The groups that this broker coordinates, in order of name. It fails rather than leave any out.
@@ -369,6 +387,12 @@ impl Groups {
         rights.require(operation, Resource::Group(group))?;
         self.coordinators.term_of(group).await
     }
+}
+
+/// For the audit trail.
+fn naming<'a>(topics: impl Iterator<Item = &'a String>) -> String {
+    let topics = BTreeSet::from_iter(topics);
+    raftline_proto::ids::list_some(topics.iter().map(|topic| format!("topic {topic:?}")), 10, topics.len())
 }
 
 /// The verdicts of the authorizer on a list of partitions, of which the coordinator gets those that passed.

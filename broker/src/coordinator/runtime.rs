@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use raftline_coordinator::group::partition_for;
 use raftline_coordinator::runtime::{Load, LogState, leadership};
-use raftline_metadata::access::Identity;
 use raftline_metadata::{Broker, INTERNAL_PARTITIONS, Image};
 use raftline_proto::limits::MAX_BATCH_BYTES;
 use raftline_proto::v1::CreateTopicRequest;
@@ -124,7 +123,7 @@ impl<C: Core> Coordinators<C> {
                 if find(&*self.metadata.image()?).is_none() {
                     // The controller supplies its partitions and settings.
                     let request = CreateTopicRequest { name: C::TOPIC.into(), ..Default::default() };
-                    match self.admin.create_topic(&Identity::Unchecked, request).await {
+                    match self.admin.create_internal_topic(request).await {
                         Err(error) if error.code != ErrorCode::TopicExists => return Err(error),
                         _ => self.metadata.image_when(|image| find(image).is_some()).await,
                     };

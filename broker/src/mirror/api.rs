@@ -31,15 +31,7 @@ fn user(caller: &Caller) -> Option<&str> {
 
 /// The brokers connect to the address, and send it the password in a file that the caller may not be able to read.
 fn require_administrator(caller: &Caller) -> Result<(), Error> {
-    let rights = caller.rights();
-    rights.check_login()?;
-    match rights.are_all() {
-        true => Ok(()),
-        false => Err(Error::new(
-            ErrorCode::ClusterDenied,
-            "only an administrator may point the brokers at a source",
-        )),
-    }
+    caller.rights().require_administrator("point the brokers at a source")
 }
 
 fn candidate(id: MirrorId, name: &str, spec: Option<MirrorSpec>) -> Result<Mirror, Error> {
@@ -74,6 +66,19 @@ impl Mirrors {
         request: v1::CreateMirrorRequest,
     ) -> Result<v1::CreateMirrorResponse, Error> {
         require_administrator(caller)?;
+        let from =
+            request.spec.as_ref().map(|spec| raftline_proto::ids::list(&spec.from)).unwrap_or_default();
+        caller
+            .rights()
+            .change(format!("create mirror {:?} of {from:?}", request.name), self.create_for(caller, request))
+            .await
+    }
+
+    async fn create_for(
+        &self,
+        caller: &Caller,
+        request: v1::CreateMirrorRequest,
+    ) -> Result<v1::CreateMirrorResponse, Error> {
         let (image, name) = (self.home.node.metadata.image()?, &request.name);
         image.require(Feature::Mirrors)?;
         check_mirror_name(name)?;
@@ -115,7 +120,12 @@ impl Mirrors {
         }
         let has_spec = request.spec.is_some();
         let edit = MirrorEdit { spec: request.spec, paused: request.paused };
-        let (image, _) = self.home.change(mirror.id, user(caller), Kind::Edit(edit)).await?;
+        let verb = edit
+            .paused
+            .filter(|_| !has_spec)
+            .map_or("alter", |paused| if paused { "pause" } else { "resume" });
+        let change = self.home.change(mirror.id, user(caller), Kind::Edit(edit));
+        let (image, _) = caller.rights().change(format!("{verb} mirror {:?}", mirror.name), change).await?;
         let altered = image.require_mirror(mirror.id)?;
         let selector = Selector::new(&altered.spec)?;
         let copies = image.mirrored_by(mirror.id).filter(|(_, state)| has_spec && !state.is_promoted());
@@ -218,14 +228,24 @@ impl Mirrors {
         request: v1::PromoteMirrorRequest,
     ) -> Result<v1::PromoteMirrorResponse, Error> {
         let (image, mirror) = self.find(caller, Operation::Alter, &request.name)?;
-        self.ask_to_promote(caller, &image, &mirror, request, false).await
+        let topics =
+            if request.topics.is_empty() { "all topics".into() } else { format!("{:?}", request.topics) };
+        let action = format!(
+            "promote {topics} of mirror {:?}{}",
+            mirror.name,
+            if request.force { ", by force" } else { "" }
+        );
+        caller.rights().change(action, self.ask_to_promote(caller, &image, &mirror, request, false)).await
     }
 
     pub async fn delete(&self, caller: &Caller, name: &str) -> Result<v1::PromoteMirrorResponse, Error> {
         let (image, mirror) = self.find(caller, Operation::Alter, name)?;
         let request = v1::PromoteMirrorRequest { force: true, ..Default::default() };
-        let promoted = self.ask_to_promote(caller, &image, &mirror, request, true).await?;
-        self.home.change(mirror.id, user(caller), Kind::Delete(true)).await.map(|_| promoted)
+        let deletion = async {
+            let promoted = self.ask_to_promote(caller, &image, &mirror, request, true).await?;
+            self.home.change(mirror.id, user(caller), Kind::Delete(true)).await.map(|_| promoted)
+        };
+        caller.rights().change(format!("delete mirror {name:?}"), deletion).await
     }
 
     async fn ask_to_promote(
@@ -241,7 +261,7 @@ impl Mirrors {
         let all = image.mirrored_by(mirror.id).filter(|_| named.is_empty()).map(|(topic, _)| &*topic.name);
         if !all
             .chain(named.iter().map(String::as_str))
-            .all(|name| rights.allows(Operation::Alter, Resource::Topic(name)))
+            .all(|name| rights.require(Operation::Alter, Resource::Topic(name)).is_ok())
         {
             return Err(Error::new(
                 ErrorCode::TopicDenied,

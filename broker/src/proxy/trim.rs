@@ -7,7 +7,7 @@ use raftline_metadata::access::Operation;
 use raftline_proto::internal::TrimLogsRequest;
 use raftline_proto::v1::offset_query::Position;
 use raftline_proto::v1::trim_topic_request::Before;
-use raftline_proto::{Error, ErrorCode, PartitionId, TopicId, v1};
+use raftline_proto::{Error, ErrorCode, PartitionId, TopicId, ids, v1};
 use raftline_rpc::internal::replication_client::ReplicationClient;
 use raftline_rpc::with_limits;
 use raftline_server::Caller;
@@ -31,7 +31,15 @@ impl Proxy {
         let mut plans = self.plan_trim(&ids, before).await?;
         if !request.validate_only {
             let planned = ids.iter().zip(&plans).filter_map(|(id, plan)| Some((*id, plan.as_ref().ok()?.1)));
-            let starts = self.trim(topic.id, &Vec::from_iter(planned)).await?;
+            let planned = Vec::from_iter(planned);
+            let places =
+                planned.iter().map(|(id, start)| format!("partition {} before offset {start}", id.index));
+            let action = format!(
+                "delete records of topic {:?}: {}",
+                topic.name,
+                ids::list_some(places, 20, planned.len())
+            );
+            let starts = caller.rights().change(action, self.trim(topic.id, &planned)).await?;
             for (plan, start) in plans.iter_mut().filter(|plan| plan.is_ok()).zip(starts) {
                 *plan = plan.clone().and_then(|(old, _)| Ok((old, start?)));
             }

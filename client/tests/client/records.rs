@@ -194,7 +194,7 @@ async fn reading_starts_at_the_start_the_end_an_offset_or_a_time() {
     let (mock, client) = cluster(1).await;
     fill(&client, 100..103).await;
     fill(&client, 103..106).await;
-    assert_eq!(numbers_from(&client, Position::End).await, []);
+    assert!(numbers_from(&client, Position::End).await.is_empty());
     assert_eq!(numbers_from(&client, Position::Offset(4)).await, [104, 105]);
     assert_eq!(numbers_from(&client, Position::Time(105)).await, [105]);
     let mut consumer = client.consumer(ConsumerConfig::new());

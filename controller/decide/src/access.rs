@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use raftline_metadata::access::{
-    Access, AccessRecord, Acl, Filter, MAX_ACLS, MAX_ACLS_PER_CHANGE, MAX_USERS, Mechanism, Quota, Secret,
-    User, Verifier, check_user_name, mechanism_name,
+    Access, AccessRecord, Acl, Filter, GROUP_PREFIX, MAX_ACLS, MAX_ACLS_PER_CHANGE, MAX_GROUPS, MAX_USERS,
+    Mechanism, Quota, Rate, Secret, Tenant, User, Verifier, check_login_name, check_user_name,
+    mechanism_name,
 };
-use raftline_metadata::{ApplyError, Record};
+use raftline_metadata::{ApplyError, Feature, Record};
 use raftline_proto::{Error, ErrorCode};
 
 use super::draft::Draft;
@@ -16,6 +17,7 @@ use super::round::{CommandOutcome, Failure, Reply, refuse};
 /// What a controller that authenticates gives to a cluster that has none yet.
 #[derive(Clone, Debug)]
 pub struct FirstAccess {
+    /// Empty while the cluster is being secured: it would stop the nodes that have no logins yet.
     pub decoy: Secret,
     pub admin: Option<User>,
 }
@@ -25,7 +27,7 @@ pub enum AccessChange {
     SetUser(SetUser),
     DeleteUser(Arc<str>),
     /// An absent rate stays, and zero removes it.
-    SetQuota(Option<Arc<str>>, Quota),
+    SetQuota(Tenant, Quota),
     CreateAcls(Vec<Acl>),
     DeleteAcls(Vec<Filter>),
 }
@@ -38,10 +40,13 @@ pub struct SetUser {
     pub exists: Option<bool>,
     pub set: Vec<Verifier>,
     pub remove: Vec<Mechanism>,
+    pub join: Vec<Arc<str>>,
+    pub leave: Vec<Arc<str>>,
+    pub allows_tokens: Option<bool>,
 }
 
 pub(super) fn start(draft: &mut Draft, first: &FirstAccess) -> Result<(), ApplyError> {
-    if draft.image().access().decoy().is_empty() {
+    if draft.image().access().decoy().is_empty() && !first.decoy.0.is_empty() {
         let record = Record::Access(AccessRecord::DecoySet(first.decoy.clone()));
         draft.push("authentication was turned on".into(), vec![record])?;
     }
@@ -76,6 +81,11 @@ pub(super) fn change(draft: &mut Draft, change: &AccessChange) -> Result<Command
         }
     };
     check_count(records.len(), MAX_ACLS_PER_CHANGE, "ACLs in one change")?;
+    let is_for_group =
+        |record: &_| matches!(record, AccessRecord::AclAdded(acl) if acl.user.starts_with(GROUP_PREFIX));
+    if records.iter().any(|record| record.is_for_tenants() || is_for_group(record)) {
+        draft.image().require(Feature::Tenants)?;
+    }
     if !records.is_empty() {
         draft.push(cause, records.iter().cloned().map(Record::Access).collect())?;
     }
@@ -104,7 +114,7 @@ fn set_user(access: &Access, wanted: &SetUser) -> Result<Vec<AccessRecord>, Erro
             let message = format!("user {name:?} exists already");
             return refuse(ErrorCode::UserExists, message, "change it with `raftline user alter`");
         }
-        (_, None) => check_count(access.users().len() + 1, MAX_USERS, "users")?,
+        (_, None) => check_login_name(name).and(check_count(access.users().len() + 1, MAX_USERS, "users"))?,
         _ => {}
     }
     let mut new = old.cloned().unwrap_or_else(|| User::nobody(name.clone()));
@@ -113,6 +123,13 @@ fn set_user(access: &Access, wanted: &SetUser) -> Result<Vec<AccessRecord>, Erro
         return Err(Error::new(ErrorCode::UnknownUser, message));
     }
     new.admin = wanted.admin.unwrap_or(new.admin);
+    new.allows_tokens = wanted.allows_tokens.unwrap_or(new.allows_tokens);
+    if let Some(group) = wanted.leave.iter().find(|group| !new.groups.contains(*group)) {
+        return Err(Error::new(ErrorCode::InvalidRequest, format!("user {name:?} is not in {group:?}")));
+    }
+    wanted.leave.iter().for_each(|group| _ = new.groups.remove(group));
+    new.groups.extend(wanted.join.iter().cloned());
+    check_count(new.groups.len(), MAX_GROUPS, "groups of one user")?;
     new.verifiers.retain(|verifier| !wanted.remove.contains(&verifier.mechanism));
     for verifier in &wanted.set {
         new.verifiers.retain(|old| old.mechanism != verifier.mechanism);
@@ -142,18 +159,20 @@ fn replace_user(access: &Access, new: User) -> Result<Vec<AccessRecord>, Error> 
 fn delete_user(access: &Access, name: &Arc<str>) -> Result<Vec<AccessRecord>, Error> {
     check_user_name(name)?;
     let mut records = replace_user(access, User::nobody(name.clone()))?;
-    records.extend(set_quota(access, &Some(name.clone()), Quota { produce: Some(0), fetch: Some(0) })?);
+    let own = access.quotas().filter(|(tenant, _)| tenant.user.as_ref() == Some(name));
+    records.extend(own.map(|(tenant, _)| AccessRecord::QuotaSet(tenant.clone(), Quota::default())));
     records.extend(access.acls_of(name).filter(|acl| !acl.deny).cloned().map(AccessRecord::AclRemoved));
     Ok(records)
 }
 
-fn set_quota(access: &Access, user: &Option<Arc<str>>, wanted: Quota) -> Result<Vec<AccessRecord>, Error> {
-    user.as_deref().map(check_user_name).transpose()?;
-    let old = access.own_quota(user.as_ref());
-    let rate = |wanted: Option<u64>, old| wanted.or(old).filter(|rate| *rate > 0);
-    let new = Quota { produce: rate(wanted.produce, old.produce), fetch: rate(wanted.fetch, old.fetch) };
+fn set_quota(access: &Access, tenant: &Tenant, wanted: Quota) -> Result<Vec<AccessRecord>, Error> {
+    tenant.check_rates(wanted)?;
+    let (old, mut new) = (access.own_quota(tenant), Quota::default());
+    for rate in Rate::ALL {
+        *rate.within(&mut new) = rate.of(wanted).or(rate.of(old)).filter(|value| *value > 0);
+    }
     if old == Quota::default() && new != old {
         check_count(access.quotas().len() + 1, MAX_USERS, "quotas")?;
     }
-    Ok(Vec::from_iter((new != old).then(|| AccessRecord::QuotaSet(user.clone(), new))))
+    Ok(Vec::from_iter((new != old).then(|| AccessRecord::QuotaSet(tenant.clone(), new))))
 }

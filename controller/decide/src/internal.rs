@@ -1,8 +1,8 @@
-//! What users may not do to the topics in which the brokers keep the state of groups and transactions.
+//! What users may not do to the topics in which the brokers keep the state of groups and transactions, and the audit trail.
 
 use std::borrow::Cow;
 
-use raftline_metadata::{INTERNAL_PARTITIONS, INTERNAL_TOPICS, Image, Settings};
+use raftline_metadata::{AUDIT_TOPIC, Feature, INTERNAL_PARTITIONS, INTERNAL_TOPICS, Image, Settings};
 use raftline_proto::limits::MAX_BATCH_BYTES;
 use raftline_proto::{Error, ErrorCode};
 
@@ -23,10 +23,15 @@ pub(super) fn complete<'a>(image: &Image, request: &'a CreateTopic) -> Result<Co
         // All members of a group are in one record.
         ("max.message.bytes", MAX_BATCH_BYTES.to_string()),
     ];
+    let is_trail = request.name == AUDIT_TOPIC;
+    if is_trail {
+        image.require(Feature::Audit)?;
+    }
+    let settings = settings.into_iter().filter(|_| !is_trail);
     let whole = CreateTopic {
-        partitions: Some(INTERNAL_PARTITIONS),
+        partitions: Some(if is_trail { 1 } else { INTERNAL_PARTITIONS }),
         replicas: Some(image.internal_replicas() as u32),
-        settings: settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+        settings: settings.map(|(name, value)| (name.to_owned(), value)).collect(),
         ..request.clone()
     };
     let agrees = request.partitions.is_none_or(|count| Some(count) == whole.partitions)
@@ -41,8 +46,15 @@ pub(super) fn complete<'a>(image: &Image, request: &'a CreateTopic) -> Result<Co
     Ok(Cow::Owned(whole))
 }
 
-pub(super) fn check_alteration(action: &str, settings: &Settings, resized: bool) -> Result<(), Error> {
-    let (code, problem) = if resized {
+pub(super) fn check_alteration(
+    action: &str,
+    name: &str,
+    settings: &Settings,
+    resized: bool,
+) -> Result<(), Error> {
+    let (code, problem) = if name == AUDIT_TOPIC {
+        (ErrorCode::InvalidSetting, "its only setting is the cluster's audit.retention.ms")
+    } else if resized {
         (
             ErrorCode::InvalidPartitionCount,
             "with more partitions the brokers would not find their state in it",

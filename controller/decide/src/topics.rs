@@ -132,7 +132,7 @@ impl TopicManager {
         check_level(&image, &action, &settings, counts.min().unwrap_or(0))?;
         let wanted = request.partitions.unwrap_or(had as u32);
         if topic.is_internal() {
-            internal::check_alteration(&action, &settings, wanted as usize != had)?;
+            internal::check_alteration(&action, name, &settings, wanted as usize != had)?;
         }
         check_partitions(&image, &action, had, wanted)?;
         let added = wanted as usize - had;

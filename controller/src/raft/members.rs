@@ -59,24 +59,24 @@ impl Node {
         let running = self.running(membership.staying_voters(id).collect()).await;
         match membership.remove(id, &running)? {
             Removal::NotAMember => Ok(false),
-            Removal::HandOverFirst => Err(self.transfer(None).await),
+            Removal::HandOverFirst => self.transfer(None).await.and_then(|()| Err(self.redirect())),
             Removal::Change(change) => self.change(change).await.map(|()| true),
         }
     }
 
     /// Hands over to another voter. The error is a refusal, or else sends the caller on to it.
-    pub async fn transfer(&self, to: Option<ControllerId>) -> Error {
+    pub async fn transfer(&self, to: Option<ControllerId>) -> Result<(), Error> {
         let voters: Vec<_> = self.membership().voters().map(|voter| voter.node.id).collect();
         let status = "see the controllers with `raftline quorum status`";
         if let Some(id) = to.filter(|id| !voters.contains(id)) {
             let voters = ids::list(voters);
-            return refused(format!("controller {id} is not a voter: the voters are {voters}"), status);
+            return Err(refused(format!("controller {id} is not a voter: the voters are {voters}"), status));
         }
         if self.pass_lead(to.map_or(Successor::Any, Successor::Only), ANSWER_LIMIT).await {
-            return self.redirect();
+            return Ok(());
         }
         let why = to.map_or("no other voter takes".into(), |id| format!("controller {id} does not take"));
-        refused(format!("controller {} cannot hand over: {why} the lead", self.id.id()), status)
+        Err(refused(format!("controller {} cannot hand over: {why} the lead", self.id.id()), status))
     }
 
     /// Takes the step that the membership calls for, if any.

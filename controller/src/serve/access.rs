@@ -1,7 +1,9 @@
 //! Users, ACLs and quotas. Brokers pass the changes on to here.
 
 use raftline_decide::{AccessChange, Command, Reply, SetUser};
-use raftline_metadata::access::{AccessRecord, Acl, Filter, MECHANISMS, Mechanism, Operation};
+use raftline_metadata::access::{
+    AccessRecord, Acl, Filter, MECHANISMS, Mechanism, Operation, Tenant, check_user_name, group,
+};
 use raftline_proto::{Error, ErrorCode, v1};
 use raftline_rpc::v1::access_server::Access;
 use raftline_server::{Caller, password};
@@ -16,14 +18,27 @@ const MAX_FILTERS: usize = 1000;
 impl Services {
     /// Returns what was changed, once the live brokers know of it.
     async fn change_access(&self, caller: &Caller, change: AccessChange) -> Result<Vec<AccessRecord>, Error> {
-        self.gate.check_authenticates()?;
+        if !matches!(&change, AccessChange::SetQuota(tenant, _) if tenant.user.is_none()) {
+            self.gate.check_authenticates()?;
+        }
         let reply = self.change(caller, Command::Access(change)).await?;
         Ok(if let Reply::Access(records) = reply { records } else { Vec::new() })
     }
 }
 
 fn set_user(request: v1::SetUserRequest) -> Result<SetUser, Error> {
-    let v1::SetUserRequest { name, password, admin, exists, salted, remove, stored } = request;
+    let v1::SetUserRequest {
+        name,
+        password,
+        admin,
+        exists,
+        salted,
+        remove,
+        stored,
+        join,
+        leave,
+        allows_tokens,
+    } = request;
     let mut set = password.as_deref().map_or(Ok(Vec::new()), password::verifiers)?;
     if set.len() + salted.len() + stored.len() + remove.len() > MECHANISMS.len() {
         return Err(Error::new(ErrorCode::InvalidRequest, "the request names a mechanism twice"));
@@ -35,7 +50,17 @@ fn set_user(request: v1::SetUserRequest) -> Result<SetUser, Error> {
         set.push(password::from_stored(stored)?);
     }
     let remove = remove.into_iter().map(|code| Mechanism::try_from(code).unwrap_or_default()).collect();
-    Ok(SetUser { name: name.into(), admin, exists, set, remove })
+    let groups = |names: Vec<String>| names.iter().map(|name| group(name)).collect::<Result<_, _>>();
+    Ok(SetUser {
+        name: name.into(),
+        admin,
+        exists,
+        set,
+        remove,
+        join: groups(join)?,
+        leave: groups(leave)?,
+        allows_tokens,
+    })
 }
 
 #[tonic::async_trait]
@@ -67,11 +92,29 @@ impl Access for Services {
         &self,
         request: Request<v1::SetQuotaRequest>,
     ) -> Result<Response<v1::SetQuotaResponse>> {
-        let (_, caller, v1::SetQuotaRequest { user, quota }) =
+        let (_, caller, v1::SetQuotaRequest { user, quota, tenant }) =
             self.admit(request, Operation::AlterConfigs)?;
-        self.change_access(&caller, AccessChange::SetQuota(user.map(Into::into), quota.unwrap_or_default()))
-            .await?;
+        user.as_deref().map(check_user_name).transpose()?;
+        let tenant = tenant.map_or_else(|| Ok(Tenant::user(user.as_deref())), Tenant::from_wire)?;
+        self.change_access(&caller, AccessChange::SetQuota(tenant, quota.unwrap_or_default())).await?;
         Ok(Response::new(v1::SetQuotaResponse {}))
+    }
+
+    async fn list_quotas(
+        &self,
+        request: Request<v1::ListQuotasRequest>,
+    ) -> Result<Response<v1::ListQuotasResponse>> {
+        let (active, ..) = self.admit(request, Operation::DescribeConfigs)?;
+        Ok(Response::new(blocking(move || active.publisher.image().access().list_quotas()).await))
+    }
+
+    async fn check_access(
+        &self,
+        request: Request<v1::CheckAccessRequest>,
+    ) -> Result<Response<v1::CheckAccessResponse>> {
+        let (active, _, request) = self.admit(request, Operation::Describe)?;
+        self.gate.check_authenticates()?;
+        Ok(Response::new(active.publisher.image().access().check(request)?))
     }
 
     async fn list_acls(

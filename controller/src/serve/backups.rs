@@ -30,13 +30,14 @@ fn archiving(active: &ActiveController) -> std::result::Result<&Archiving, Error
 #[tonic::async_trait]
 impl Backups for Services {
     async fn back_up(&self, request: Request<v1::BackUpRequest>) -> Result<Response<v1::BackUpResponse>> {
-        let (active, _, v1::BackUpRequest { timeout_ms }) = self.admit(request, Alter)?;
+        let (active, caller, v1::BackUpRequest { timeout_ms }) = self.admit(request, Alter)?;
         let patience = if timeout_ms == 0 {
             DEFAULT_PATIENCE
         } else {
             MAX_PATIENCE.min(Duration::from_millis(timeout_ms))
         };
-        active.during(archiving(&active)?.back_up(patience)).await?;
+        let change = async { active.during(archiving(&active)?.back_up(patience)).await };
+        caller.rights().change("make a recovery point".to_owned(), change).await?;
         Ok(Response::new(v1::BackUpResponse { store: active.store_status() }))
     }
 
@@ -45,14 +46,11 @@ impl Backups for Services {
         request: Request<v1::ForgetStoreRequest>,
     ) -> Result<Response<v1::ForgetStoreResponse>> {
         let (active, caller, _) = self.admit(request, Alter)?;
-        if !caller.rights().are_all() {
-            return Err(Error::new(
-                ErrorCode::ClusterDenied,
-                "only an administrator may give up the object store",
-            )
-            .into());
-        }
-        active.submit(Command::SetStore(None).by(caller.identity.user())).await?;
+        let (rights, action) = (caller.rights(), "give up the object store");
+        rights.require_administrator(action)?;
+        rights
+            .change(action.to_owned(), active.submit(Command::SetStore(None).by(caller.identity.user())))
+            .await?;
         Ok(Response::new(v1::ForgetStoreResponse {}))
     }
 
@@ -84,18 +82,22 @@ impl Backups for Services {
         request: Request<v1::RestoreClusterRequest>,
     ) -> Result<Response<v1::RestoreClusterResponse>> {
         let (active, caller, request) = self.admit(request, Alter)?;
-        if !caller.rights().are_all() {
-            return Err(Error::new(
-                ErrorCode::ClusterDenied,
-                "only an administrator may restore from an object store",
-            )
-            .into());
-        } else if request.request_id.len() > MAX_REQUEST_ID_BYTES {
+        caller.rights().require_administrator("restore from an object store")?;
+        if request.request_id.len() > MAX_REQUEST_ID_BYTES {
             let message = format!("a request id has at most {MAX_REQUEST_ID_BYTES} bytes");
             return Err(Error::new(ErrorCode::InvalidRequest, message).into());
         }
         let user = caller.identity.user().map(Arc::as_ref).map(String::from);
-        let report = active.during(archiving(&active)?.restore(Restore { request, user })).await?;
+        // A URL that does not parse may hold a secret.
+        let from = request
+            .url
+            .parse::<raftline_store::Location>()
+            .map_or("a URL that is not valid".into(), |it| it.to_string());
+        let topics =
+            if request.topics.is_empty() { "the cluster".into() } else { format!("{:?}", request.topics) };
+        let action = (!request.dry_run).then(|| format!("restore {topics} from {from}"));
+        let change = async { active.during(archiving(&active)?.restore(Restore { request, user })).await };
+        let report = caller.rights().change(action, change).await?;
         active.brokers_catch_up().await;
         Ok(Response::new(report))
     }

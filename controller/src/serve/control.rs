@@ -36,7 +36,8 @@ impl Control for Services {
         let request = request.into_inner();
         let active = self.active()?;
         check_recovery_epoch(&active, request.broker_id, request.recovery_epoch)?;
-        if request.authenticates != self.gate.authenticates() {
+        let is_being_secured = request.allows_plaintext || self.gate.allows_plaintext();
+        if request.authenticates != self.gate.authenticates() && !is_being_secured {
             let (id, theirs) = (request.broker_id, request.authenticates);
             let message =
                 format!("broker {id} runs with --auth {theirs}, and the controllers with --auth {}", !theirs);

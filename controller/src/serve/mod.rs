@@ -1,6 +1,7 @@
 //! The gRPC services of a controller. They only translate: no rule lives here.
 
 mod access;
+mod actions;
 mod backups;
 mod cluster;
 mod control;
@@ -30,7 +31,7 @@ use raftline_rpc::v1::settings_server::SettingsServer;
 use raftline_rpc::v1::topics_server::TopicsServer;
 use raftline_rpc::v1::{direct_server, group_admin_server, groups_server, records_server};
 use raftline_rpc::with_limits;
-use raftline_server::{Caller, Front, Gate, NodeService, Socket, Speaks};
+use raftline_server::{Caller, Front, Gate, Home, NodeService, Socket, Speaks};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -73,6 +74,7 @@ impl Services {
         self,
         listener: TcpListener,
         front: Front,
+        home: Home,
         publisher: MetadataPublisher,
         close: CancellationToken,
     ) -> Result<(), Error> {
@@ -95,7 +97,8 @@ impl Services {
                 Speaks::Kafka => socket.link().complain("controllers do not speak the Kafka protocol"),
             }
         };
-        let accepting = async move { tokio::join!(gate.accept(listener, None, route), gate.clone().run()) };
+        let accepting =
+            async move { tokio::join!(gate.accept(listener, None, route), gate.clone().run(home)) };
         let _accepting =
             AbortOnDropHandle::new(tokio::spawn(close.clone().run_until_cancelled_owned(accepting)));
         raftline_rpc::server()
@@ -137,7 +140,8 @@ impl Services {
     /// Returns once the live brokers know of the change, so that it holds everywhere at once.
     async fn change(&self, caller: &Caller, command: Command) -> Result<Reply, Error> {
         let active = self.active()?;
-        let reply = active.submit(command.by(caller.identity.user())).await?;
+        let action = actions::of(&command);
+        let reply = caller.rights().change(action, active.submit(command.by(caller.identity.user()))).await?;
         active.brokers_catch_up().await;
         Ok(reply)
     }

@@ -17,7 +17,7 @@ use raftline_rpc::v1::operations_server::Operations;
 use raftline_server::Caller;
 use tonic::{Request, Response, Result};
 
-use super::Services;
+use super::{Services, actions};
 use crate::active::ActiveController;
 use crate::fault::fatal;
 use crate::raft::Ask;
@@ -37,10 +37,9 @@ impl Operations for Services {
         let image = active.publisher.image();
         let vitals = active.vitals(&image);
         let mut store = active.store_status();
-        if let Some(store) = store
-            .as_mut()
-            .filter(|it| !it.problem.is_empty() && caller.rights().require_every_topic().is_err())
-        {
+        if let Some(store) = store.as_mut().filter(|it| {
+            !it.problem.is_empty() && caller.rights().unwitnessed().require_every_topic().is_err()
+        }) {
             store.problem =
                 "the cause may name a topic, so only a user who may describe all of them is told".into();
         }
@@ -58,36 +57,10 @@ impl Operations for Services {
     ) -> Result<Response<v1::StartMovesResponse>> {
         let (active, caller, v1::StartMovesRequest { goal, dry_run, limit }) = self.admit(request, Alter)?;
         let goal = goal.ok_or_else(|| Error::new(ErrorCode::InvalidRequest, "the request names no goal"))?;
-        active.confirm().await?;
-        let make_plan = || {
-            let (image, goal) = (active.publisher.image(), goal.clone());
-            blocking(move || make_plan(&image, &goal, MAX_PARTITIONS_PER_REQUEST.min(limit as usize)))
-        };
-        let (mut plan, mut told, partitions) = make_plan().await?;
-        if dry_run {
-            return Ok(Response::new(told));
-        }
-        if !partitions.is_empty() {
-            let is_pinned = !matches!(goal, Goal::Unpin(_));
-            operate(&active, &caller, Operation::Pin { partitions, is_pinned }).await?;
-        }
-        if let Goal::Drain(id) = goal {
-            operate(&active, &caller, Operation::SetDraining { broker: BrokerId(id), draining: true })
-                .await?;
-            // Up to that entry it could still be given replicas.
-            (plan, told, _) = make_plan().await?;
-        }
-        if let Goal::ReplicaCount(wanted) = &goal {
-            operate(&active, &caller, Operation::StopGrowth(wanted.topic.clone())).await?;
-        }
-        operate(&active, &caller, Operation::Move(plan)).await?;
-        // This comes last, so that a repeated request still finds the moves to cancel.
-        if let Goal::UndoDrain(id) = goal {
-            operate(&active, &caller, Operation::SetDraining { broker: BrokerId(id), draining: false })
-                .await?;
-        }
-        active.brokers_catch_up().await;
-        Ok(Response::new(told))
+        let action = (!dry_run).then(|| actions::of_goal(&goal));
+        Ok(Response::new(
+            caller.rights().change(action, start_moves(&active, &caller, goal, dry_run, limit)).await?,
+        ))
     }
 
     async fn list_moves(
@@ -110,7 +83,9 @@ impl Operations for Services {
         request: Request<v1::SetThrottleRequest>,
     ) -> Result<Response<v1::SetThrottleResponse>> {
         let (active, caller, request) = self.admit(request, AlterConfigs)?;
-        operate(&active, &caller, Operation::SetThrottle(request.bytes_per_second)).await?;
+        let rate = request.bytes_per_second.map_or("its default".into(), raftline_proto::units::format_rate);
+        let change = operate(&active, &caller, Operation::SetThrottle(request.bytes_per_second));
+        caller.rights().change(format!("set the throttle of moves to {rate}"), change).await?;
         active.brokers_catch_up().await;
         Ok(Response::new(v1::SetThrottleResponse {}))
     }
@@ -120,7 +95,8 @@ impl Operations for Services {
         request: Request<v1::RemoveBrokerRequest>,
     ) -> Result<Response<v1::RemoveBrokerResponse>> {
         let (active, caller, v1::RemoveBrokerRequest { id, dry_run }) = self.admit(request, Alter)?;
-        operate(&active, &caller, Operation::RemoveBroker { broker: BrokerId(id), dry_run }).await?;
+        let change = operate(&active, &caller, Operation::RemoveBroker { broker: BrokerId(id), dry_run });
+        caller.rights().change((!dry_run).then(|| format!("remove broker {id}")), change).await?;
         active.brokers_catch_up().await;
         Ok(Response::new(v1::RemoveBrokerResponse {}))
     }
@@ -133,6 +109,10 @@ impl Operations for Services {
             self.admit(request, Alter)?;
         active.confirm().await?;
         let image = active.publisher.image();
+        let action = actions::selecting(
+            if force { "force elections" } else { "elect the preferred leaders" },
+            &partitions,
+        );
         let planned_on = image.clone();
         let wanted = blocking(move || plan::elections(&planned_on, &partitions, force)).await?;
         let ends = if force {
@@ -147,7 +127,10 @@ impl Operations for Services {
         .await;
         if !dry_run {
             let appointments = outcomes.iter().filter_map(|(_, outcome)| Some(outcome.as_ref().ok()?.0));
-            operate(&active, &caller, Operation::Elect(appointments.collect())).await?;
+            caller
+                .rights()
+                .change(action, operate(&active, &caller, Operation::Elect(appointments.collect())))
+                .await?;
             active.brokers_catch_up().await;
         }
         let after = (!dry_run).then(|| active.publisher.image());
@@ -171,6 +154,43 @@ impl Operations for Services {
         };
         Ok(Response::new(v1::UpgradeClusterResponse { from_level: from.0, to_level: to.0 }))
     }
+}
+
+async fn start_moves(
+    active: &ActiveController,
+    caller: &Caller,
+    goal: Goal,
+    dry_run: bool,
+    limit: u32,
+) -> Result<v1::StartMovesResponse, Error> {
+    active.confirm().await?;
+    let make_plan = || {
+        let (image, goal) = (active.publisher.image(), goal.clone());
+        blocking(move || make_plan(&image, &goal, MAX_PARTITIONS_PER_REQUEST.min(limit as usize)))
+    };
+    let (mut plan, mut told, partitions) = make_plan().await?;
+    if dry_run {
+        return Ok(told);
+    }
+    if !partitions.is_empty() {
+        let is_pinned = !matches!(goal, Goal::Unpin(_));
+        operate(active, caller, Operation::Pin { partitions, is_pinned }).await?;
+    }
+    if let Goal::Drain(id) = goal {
+        operate(active, caller, Operation::SetDraining { broker: BrokerId(id), draining: true }).await?;
+        // Up to that entry it could still be given replicas.
+        (plan, told, _) = make_plan().await?;
+    }
+    if let Goal::ReplicaCount(wanted) = &goal {
+        operate(active, caller, Operation::StopGrowth(wanted.topic.clone())).await?;
+    }
+    operate(active, caller, Operation::Move(plan)).await?;
+    // This comes last, so that a repeated request still finds the moves to cancel.
+    if let Goal::UndoDrain(id) = goal {
+        operate(active, caller, Operation::SetDraining { broker: BrokerId(id), draining: false }).await?;
+    }
+    active.brokers_catch_up().await;
+    Ok(told)
 }
 
 async fn operate(active: &ActiveController, caller: &Caller, operation: Operation) -> Result<(), Error> {

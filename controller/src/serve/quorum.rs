@@ -25,7 +25,9 @@ impl Quorum for Services {
             self.admit(request, Operation::Alter)?;
         raftline_proto::address::split_address(&address)?;
         let voter = Voter { id: ControllerId(id), address };
-        let is_voter = voter_changes::change(&active, caller.identity.user(), self.node.add(&voter)).await?;
+        let change = voter_changes::change(&active, caller.identity.user(), self.node.add(&voter));
+        let is_voter =
+            caller.rights().change(format!("add controller {id} at {:?}", voter.address), change).await?;
         Ok(Response::new(v1::AddControllerResponse { is_voter, voters: self.voter_ids() }))
     }
 
@@ -34,12 +36,12 @@ impl Quorum for Services {
         request: Request<v1::RemoveControllerRequest>,
     ) -> Result<Response<v1::RemoveControllerResponse>> {
         let (active, caller, request) = self.admit(request, Operation::Alter)?;
-        let removed = voter_changes::change(
+        let change = voter_changes::change(
             &active,
             caller.identity.user(),
             self.node.remove(ControllerId(request.id)),
-        )
-        .await?;
+        );
+        let removed = caller.rights().change(format!("remove controller {}", request.id), change).await?;
         Ok(Response::new(v1::RemoveControllerResponse { removed, voters: self.voter_ids() }))
     }
 
@@ -47,12 +49,16 @@ impl Quorum for Services {
         &self,
         request: Request<v1::TransferLeadershipRequest>,
     ) -> Result<Response<v1::TransferLeadershipResponse>> {
-        let (.., v1::TransferLeadershipRequest { to, epoch }) = self.admit(request, Operation::Alter)?;
+        let (_, caller, v1::TransferLeadershipRequest { to, epoch }) =
+            self.admit(request, Operation::Alter)?;
         let (active, leader) = (self.confirmed_active().await?, self.node.id().0);
         if to.map_or(active.epoch.0 > epoch, |to| to == leader) {
             return Ok(Response::new(v1::TransferLeadershipResponse { leader, epoch: active.epoch.0 }));
         }
+        let successor = to.map_or("another".into(), |id| id.to_string());
+        let action = format!("transfer the quorum's leadership from controller {leader} to {successor}");
+        caller.rights().change(action, self.node.transfer(to.map(ControllerId))).await?;
         // The caller is sent on, so it hears of success from the new leader itself.
-        Err(self.node.transfer(to.map(ControllerId)).await.into())
+        Err(self.node.redirect().into())
     }
 }

@@ -29,6 +29,9 @@ impl Settings for Services {
     ) -> Result<Response<v1::AlterSettingsResponse>> {
         let (active, caller, v1::AlterSettingsRequest { set, reset, validate_only }) =
             self.admit(request, AlterConfigs)?;
+        if set.keys().chain(&reset).any(|name| name.starts_with("audit.")) {
+            caller.rights().require_administrator("change the settings of the audit trail")?;
+        }
         let named = CLUSTER_TABLE
             .iter()
             .filter(|it| set.contains_key(it.name) || reset.iter().any(|name| name == it.name));

@@ -21,6 +21,30 @@ fn members(lists: Vec<v1::ReplicaList>) -> Vec<Members> {
     lists.into_iter().map(|list| list.brokers.into_iter().map(BrokerId).collect()).collect()
 }
 
+fn creation(id: TopicId, request: v1::CreateTopicRequest) -> Command {
+    let v1::CreateTopicRequest {
+        name,
+        partitions,
+        replicas,
+        settings,
+        assignments,
+        validate_only,
+        automatic,
+        ..
+    } = request;
+    let assignments = members(assignments);
+    Command::CreateTopic(CreateTopic {
+        name,
+        id,
+        partitions,
+        replicas,
+        settings,
+        assignments,
+        validate_only,
+        is_automatic: automatic,
+    })
+}
+
 #[tonic::async_trait]
 impl Topics for Services {
     async fn create_topic(
@@ -29,32 +53,9 @@ impl Topics for Services {
     ) -> Result<Response<v1::CreateTopicResponse>> {
         let (_, (caller, request)) = (self.active()?, Caller::of(request)?);
         caller.rights().require_create(&request.name)?;
-        let v1::CreateTopicRequest {
-            name,
-            partitions,
-            replicas,
-            settings,
-            topic_id,
-            assignments,
-            validate_only,
-            automatic,
-        } = request;
-        let id = TopicId::from_optional_bytes(&topic_id)?.unwrap_or_else(TopicId::random);
-        let reply = self
-            .change(
-                &caller,
-                Command::CreateTopic(CreateTopic {
-                    name,
-                    id,
-                    partitions,
-                    replicas,
-                    settings,
-                    assignments: members(assignments),
-                    validate_only,
-                    is_automatic: automatic,
-                }),
-            )
-            .await?;
+        let id = TopicId::from_optional_bytes(&request.topic_id)?.unwrap_or_else(TopicId::random);
+        let reply =
+            caller.within_quota(request, |request| self.change(&caller, creation(id, request))).await?;
         Ok(Response::new(v1::CreateTopicResponse { topic: summary(reply) }))
     }
 
@@ -63,7 +64,8 @@ impl Topics for Services {
         request: Request<v1::AlterTopicRequest>,
     ) -> Result<Response<v1::AlterTopicResponse>> {
         let (active, (caller, request)) = (self.active()?, Caller::of(request)?);
-        let v1::AlterTopicRequest { name, partitions, set, reset, assignments, validate_only } = request;
+        let v1::AlterTopicRequest { name, partitions, set, reset, assignments, validate_only } =
+            request.clone();
         let grows = partitions.is_some() || !assignments.is_empty();
         if grows {
             caller.require(Operation::Alter, Resource::Topic(&name))?;
@@ -73,7 +75,9 @@ impl Topics for Services {
         }
         let change =
             AlterTopic { name, partitions, set, reset, assignments: members(assignments), validate_only };
-        let reply = self.change(&caller, Command::AlterTopic(change.clone())).await?;
+        let reply = caller
+            .within_quota(request, |_| self.change(&caller, Command::AlterTopic(change.clone())))
+            .await?;
         let mut deletion = None;
         if validate_only {
             let (image, AlterTopic { name, set, reset, .. }) = (active.publisher.image(), change);
@@ -90,11 +94,12 @@ impl Topics for Services {
         &self,
         request: Request<v1::DeleteTopicRequest>,
     ) -> Result<Response<v1::DeleteTopicResponse>> {
-        let (_, (caller, v1::DeleteTopicRequest { name, topic_id, purge })) =
-            (self.active()?, Caller::of(request)?);
-        caller.require(Operation::Delete, Resource::Topic(&name))?;
-        let deletion = DeleteTopic { name, id: TopicId::from_optional_bytes(&topic_id)?, purge };
-        let reply = self.change(&caller, Command::DeleteTopic(deletion)).await?;
+        let (_, (caller, request)) = (self.active()?, Caller::of(request)?);
+        caller.require(Operation::Delete, Resource::Topic(&request.name))?;
+        let id = TopicId::from_optional_bytes(&request.topic_id)?;
+        let deletion =
+            Command::DeleteTopic(DeleteTopic { name: request.name.clone(), id, purge: request.purge });
+        let reply = caller.within_quota(request, |_| self.change(&caller, deletion)).await?;
         let restorable = if let Reply::Deleted(restorable) = reply { restorable } else { None };
         Ok(Response::new(v1::DeleteTopicResponse { restorable }))
     }

@@ -72,6 +72,21 @@ security:
   # A Secret whose key `password` is for the first administrator, `admin`, and is used only while there is none.
   # If empty, the chart makes one and keeps it.
   adminSecret: ""
+  # Secures an open release with no downtime. Upgrade with this and `enabled` true, move the clients to TLS, and
+  # upgrade again with this false. Meanwhile, whoever connects without TLS needs no login and has every right.
+  allowPlaintext: false
+  # A Secret whose key ca.crt has further authorities, such as your company's. Their certificates are never a node's.
+  userCaSecret: ""
+  # A Secret whose key crl.pem has lists of revoked certificates. The nodes take a new one with no restart.
+  crlSecret: ""
+  # Take the tokens of an OpenID Connect provider. The other --oidc flags go in both roles' `settings`.
+  oidc:
+    # Like https://login.example.com/realms/main.
+    issuer: ""
+    # A token must be for this audience, or for one of several with commas between them.
+    audience: ""
+    # The console's client id at the provider. With it, the console sends browsers there to log in.
+    consoleId: ""
 
 # A Secret with the files that `raftline mirror create --client-config` may name: a Kafka client's properties, and
 # its stores. The brokers get it as their --mirror-config-dir. A source with no TLS and no login needs none.

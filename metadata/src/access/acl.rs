@@ -4,9 +4,10 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ipnet::{IpNet, Ipv4Net};
 use raftline_proto::{Error, ErrorCode, v1};
 
-use super::user::ANY;
+use super::user::{ANY, GROUP_PREFIX};
 use super::{Operation, ResourceKind, check_user_name};
 
 /// What Kafka's tools call the cluster.
@@ -22,8 +23,39 @@ pub struct Acl {
     pub prefixed: bool,
     pub operation: Operation,
     /// `None` is any.
-    pub host: Option<IpAddr>,
+    pub host: Option<Hosts>,
     pub deny: bool,
+}
+
+/// One IP address, or a range of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hosts(IpNet);
+
+impl Hosts {
+    /// Callers' addresses are compared as IPv4 where they can be, so a range that is written the other way must be too.
+    fn parse(text: &str) -> Option<Hosts> {
+        let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()?.trunc();
+        Some(Hosts(match (range, range.addr().to_canonical()) {
+            (IpNet::V6(range), IpAddr::V4(address)) => {
+                Ipv4Net::new(address, range.prefix_len() - 96).ok()?.into()
+            }
+            _ => range,
+        }))
+    }
+
+    pub(super) fn contains(self, address: IpAddr) -> bool {
+        self.0.contains(&address)
+    }
+
+    pub(super) fn is_range(self) -> bool {
+        self.0.prefix_len() < self.0.max_prefix_len()
+    }
+}
+
+impl fmt::Display for Hosts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_range() { self.0.fmt(f) } else { self.0.addr().fmt(f) }
+    }
 }
 
 pub fn kind_name(kind: ResourceKind) -> &'static str {
@@ -59,13 +91,10 @@ fn invalid(message: String) -> Error {
     Error::new(ErrorCode::InvalidRequest, message)
 }
 
-fn host(text: &str) -> Result<Option<IpAddr>, Error> {
-    let parse = |text: &str| text.parse::<IpAddr>().map(|ip| ip.to_canonical());
-    let given = Some(text).filter(|text| !["", ANY].contains(text));
-    given
-        .map(parse)
-        .transpose()
-        .map_err(|_| invalid(format!("host {text:?} is neither an IP address nor {ANY}")))
+fn host(text: &str) -> Result<Option<Hosts>, Error> {
+    let unfit =
+        || invalid(format!("host {text:?} is neither an IP address nor {ANY}, nor a range like 10.1.0.0/16"));
+    (!["", ANY].contains(&text)).then(|| Hosts::parse(text).ok_or_else(unfit)).transpose()
 }
 
 fn known<T: TryFrom<i32>>(what: &str, code: i32) -> Result<T, Error> {
@@ -131,7 +160,11 @@ impl fmt::Display for Acl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Acl { user, name, .. } = self;
         let (verb, kind) = (if self.deny { "deny" } else { "allow" }, kind_name(self.kind));
-        let who = if **user == *ANY { "every user".into() } else { format!("user {user:?}") };
+        let who = match user.strip_prefix(GROUP_PREFIX) {
+            Some(group) => format!("the users in group {group:?}"),
+            None if **user == *ANY => "every user".into(),
+            None => format!("user {user:?}"),
+        };
         let from = self.host.map(|host| format!(" from {host}")).unwrap_or_default();
         write!(f, "{verb} {who}{from} {} on ", operation_name(self.operation))?;
         match self.kind {
@@ -146,7 +179,7 @@ impl fmt::Display for Acl {
 #[derive(Clone, Debug)]
 pub struct Filter {
     wanted: v1::AclFilter,
-    host: Option<Option<IpAddr>>,
+    host: Option<Option<Hosts>>,
 }
 
 impl Filter {
@@ -155,7 +188,11 @@ impl Filter {
         Ok(Filter { host: wanted.host.as_deref().map(host).transpose()?, wanted })
     }
 
-    pub(super) fn user(&self) -> Option<&str> {
+    pub fn name(&self) -> Option<&str> {
+        self.wanted.name.as_deref()
+    }
+
+    pub fn user(&self) -> Option<&str> {
         self.wanted.user.as_deref()
     }
 

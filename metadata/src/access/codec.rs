@@ -3,7 +3,7 @@
 use raftline_proto::internal as wire;
 use raftline_proto::internal::record::Kind;
 
-use super::{AccessRecord, Secret, User, Verifier};
+use super::{ANY, AccessRecord, GROUP_PREFIX, Secret, User, Verifier};
 
 impl AccessRecord {
     pub(crate) fn to_wire(&self) -> Kind {
@@ -17,11 +17,20 @@ impl AccessRecord {
                     server_key: verifier.server_key.0,
                 });
                 let (name, admin) = (user.name.to_string(), user.admin);
-                Kind::UserSet(wire::UserSet { name, admin, verifiers: verifiers.collect() })
+                let (groups, allows_tokens) = (user.group_names(), user.allows_tokens);
+                Kind::UserSet(wire::UserSet {
+                    name,
+                    admin,
+                    verifiers: verifiers.collect(),
+                    groups,
+                    allows_tokens,
+                })
             }
-            AccessRecord::QuotaSet(user, quota) => {
-                Kind::QuotaSet(wire::QuotaSet { user: user.as_deref().map(Into::into), quota: Some(*quota) })
-            }
+            AccessRecord::QuotaSet(tenant, quota) => Kind::QuotaSet(wire::QuotaSet {
+                user: tenant.as_user().filter(|user| *user != ANY).map(Into::into),
+                quota: Some(*quota),
+                tenant: tenant.as_user().is_none().then(|| tenant.to_wire()),
+            }),
             AccessRecord::AclAdded(acl) => Kind::AclAdded(acl.to_wire()),
             AccessRecord::AclRemoved(acl) => Kind::AclRemoved(acl.to_wire()),
             AccessRecord::DecoySet(decoy) => Kind::DecoySet(decoy.0.clone()),
@@ -39,6 +48,12 @@ impl From<wire::UserSet> for User {
             stored_key: Secret::from(&*verifier.stored_key),
             server_key: Secret::from(&*verifier.server_key),
         });
-        User { name: user.name.into(), admin: user.admin, verifiers: verifiers.collect() }
+        User {
+            verifiers: verifiers.collect(),
+            groups: user.groups.iter().map(|name| format!("{GROUP_PREFIX}{name}").into()).collect(),
+            name: user.name.into(),
+            admin: user.admin,
+            allows_tokens: user.allows_tokens,
+        }
     }
 }

@@ -5,24 +5,33 @@
 
 mod acl;
 mod codec;
+mod login;
+mod quota;
 mod rights;
 #[cfg(test)]
 mod tests;
 mod user;
+mod witness;
 
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use imbl::{OrdMap, OrdSet};
-use raftline_proto::{Error, v1};
+use raftline_proto::{Error, ErrorCode, v1};
 
-pub use self::acl::{Acl, CLUSTER_NAME, Filter, kind_name, operation_name, operations_on};
-pub use self::user::ANY;
+pub use self::acl::{Acl, CLUSTER_NAME, Filter, Hosts, kind_name, operation_name, operations_on};
+pub use self::login::{Identity, Login, Proof};
+pub use self::quota::{MAX_CLIENT_ID_BYTES, Rate, Tenant, describe_quota};
+pub use self::user::{ANY, GROUP_PREFIX, check_login_name, group};
+pub use self::witness::{Deed, DeedKind, Outcome, Witness};
 pub use raftline_proto::v1::{Mechanism, Operation, Quota, ResourceKind};
-pub use rights::{BROKER_ID_PREFIX, Identity, Login, Resource, Rights};
+pub use rights::{BROKER_ID_PREFIX, Resource, Rights};
 pub use user::{MECHANISMS, Secret, User, Verifier, check_user_name, mechanism_name};
 
 pub const MAX_USERS: usize = 100_000;
+/// Of one user here, and again in one token.
+pub const MAX_GROUPS: usize = 1000;
 pub const MAX_ACLS: usize = 1_000_000;
 /// Keeps the entry of one change near 1 MiB.
 pub const MAX_ACLS_PER_CHANGE: usize = 10_000;
@@ -33,8 +42,7 @@ type Rules = OrdMap<Arc<str>, OrdSet<Acl>>;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Access {
     users: OrdMap<Arc<str>, Arc<User>>,
-    /// `None` is the default.
-    quotas: OrdMap<Option<Arc<str>>, Quota>,
+    quotas: OrdMap<Tenant, Quota>,
     rules: OrdMap<Arc<str>, Rules>,
     acl_count: usize,
     decoy: Secret,
@@ -43,13 +51,28 @@ pub struct Access {
 /// A record of the metadata log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AccessRecord {
-    /// A user with no verifier who is no administrator is removed.
+    /// A user who [is nobody](User::is_nobody) is removed.
     UserSet(User),
-    QuotaSet(Option<Arc<str>>, Quota),
+    QuotaSet(Tenant, Quota),
     AclAdded(Acl),
     AclRemoved(Acl),
     /// Sets [`Access::decoy`].
     DecoySet(Secret),
+}
+
+impl AccessRecord {
+    /// Whether it needs [`Feature::Tenants`](crate::Feature::Tenants). An ACL for a group is stored like a user's, so it
+    /// is refused where it is made.
+    pub fn is_for_tenants(&self) -> bool {
+        match self {
+            AccessRecord::UserSet(user) => user.allows_tokens || !user.groups.is_empty(),
+            AccessRecord::QuotaSet(tenant, quota) => tenant.as_user().is_none() || quota.changes.is_some(),
+            AccessRecord::AclAdded(acl) | AccessRecord::AclRemoved(acl) => {
+                acl.host.is_some_and(Hosts::is_range)
+            }
+            AccessRecord::DecoySet(_) => false,
+        }
+    }
 }
 
 impl Access {
@@ -62,20 +85,22 @@ impl Access {
         self.users.values().map(Arc::as_ref)
     }
 
-    /// What was set for this user, or for the default.
-    pub fn own_quota(&self, user: Option<&Arc<str>>) -> Quota {
-        self.quotas.get(&user.cloned()).copied().unwrap_or_default()
+    /// What was set for this very tenant.
+    pub fn own_quota(&self, tenant: &Tenant) -> Quota {
+        self.quotas.get(tenant).copied().unwrap_or_default()
     }
 
-    /// What holds for this user.
-    pub fn quota(&self, user: &Arc<str>) -> Quota {
-        let (own, default) = (self.own_quota(Some(user)), self.own_quota(None));
-        Quota { produce: own.produce.or(default.produce), fetch: own.fetch.or(default.fetch) }
+    /// The rate that holds for a caller, and the part of the caller that shares it.
+    pub fn quota(&self, caller: &Tenant, rate: Rate) -> Option<(u64, Tenant)> {
+        caller.candidates().find_map(|(named, sharers)| Some((rate.of(self.own_quota(&named))?, sharers)))
     }
 
-    /// The default comes first.
-    pub fn quotas(&self) -> impl ExactSizeIterator<Item = (Option<&Arc<str>>, Quota)> {
-        self.quotas.iter().map(|(user, quota)| (user.as_ref(), *quota))
+    pub fn quotas(&self) -> impl ExactSizeIterator<Item = (&Tenant, Quota)> {
+        self.quotas.iter().map(|(tenant, quota)| (tenant, *quota))
+    }
+
+    pub fn has_quotas(&self) -> bool {
+        !self.quotas.is_empty()
     }
 
     pub fn acl_count(&self) -> usize {
@@ -107,22 +132,77 @@ impl Access {
         &self.decoy.0
     }
 
-    /// Whoever has a password, is an administrator or has a quota.
+    /// The users, and whoever else has a quota of its own.
     pub fn list_users(&self) -> v1::ListUsersResponse {
-        let with_quota = self.quotas.keys().flatten();
-        let names: std::collections::BTreeSet<_> = self.users.keys().chain(with_quota).collect();
-        let users = names.into_iter().map(|name| v1::User {
-            name: name.to_string(),
-            admin: self.user(name).is_some_and(|user| user.admin),
-            mechanisms: self
-                .user(name)
-                .iter()
-                .flat_map(|it| &it.verifiers)
-                .map(|it| it.mechanism.into())
-                .collect(),
-            quota: Some(self.own_quota(Some(name))),
+        let with_quota = self.quotas.keys().filter_map(Tenant::as_user).filter(|name| *name != ANY);
+        let names =
+            std::collections::BTreeSet::from_iter(self.users.keys().map(|name| &**name).chain(with_quota));
+        let users = names.into_iter().map(|name| {
+            let user = self.user(name).cloned().unwrap_or_else(|| User::nobody(name.into()));
+            v1::User {
+                name: name.into(),
+                admin: user.admin,
+                mechanisms: user.verifiers.iter().map(|it| it.mechanism.into()).collect(),
+                quota: Some(self.own_quota(&Tenant::user(Some(name)))),
+                groups: user.group_names(),
+                allows_tokens: user.allows_tokens,
+            }
         });
-        v1::ListUsersResponse { users: users.collect(), default_quota: Some(self.own_quota(None)) }
+        v1::ListUsersResponse {
+            users: users.collect(),
+            default_quota: Some(self.own_quota(&Tenant::user(None))),
+        }
+    }
+
+    pub fn list_quotas(&self) -> v1::ListQuotasResponse {
+        let listed = |(tenant, quota): (&Tenant, _)| v1::TenantQuota {
+            tenant: Some(tenant.to_wire()),
+            quota: Some(quota),
+        };
+        v1::ListQuotasResponse { quotas: self.quotas().map(listed).collect() }
+    }
+
+    pub fn check(
+        self: &Arc<Self>,
+        request: v1::CheckAccessRequest,
+    ) -> Result<v1::CheckAccessResponse, Error> {
+        let invalid = |message: String| Error::new(ErrorCode::InvalidRequest, message);
+        let (operation, name) = (request.operation(), request.name.as_str());
+        let resource = match request.kind() {
+            ResourceKind::Topic => Resource::Topic(name),
+            ResourceKind::Group => Resource::Group(name),
+            ResourceKind::TransactionalId => Resource::TransactionalId(name),
+            ResourceKind::Cluster => Resource::Cluster,
+            ResourceKind::Unspecified => return Err(invalid("the request names no kind of resource".into())),
+        };
+        if !operations_on(resource.kind()).contains(&operation) {
+            return Err(invalid(format!(
+                "a {} has no operation {}",
+                kind_name(resource.kind()),
+                operation_name(operation)
+            )));
+        } else if request.groups.len() > MAX_GROUPS {
+            return Err(invalid(format!("a token names at most {MAX_GROUPS} groups")));
+        }
+        check_user_name(&request.user)?;
+        // No connection comes from a multicast address, so no rule is written for one.
+        let host = match request.host.as_str() {
+            "" => Ipv6Addr::from_bits(u128::MAX).into(),
+            text => text
+                .parse::<std::net::IpAddr>()
+                .map_err(|_| invalid(format!("{text:?} is not an IP address")))?,
+        };
+        let groups = request.groups.iter().map(|name| group(name)).collect::<Result<_, _>>()?;
+        let login = Login {
+            name: request.user.as_str().into(),
+            host: host.to_canonical(),
+            proof: Proof::Certificate,
+            groups,
+        };
+        let rights = Rights::new(self, &Identity::User(Arc::new(login)));
+        let on_cluster =
+            (operation == Operation::Create).then(|| rights.explain(operation, Resource::Cluster));
+        Ok(on_cluster.filter(|answer| answer.allowed).unwrap_or_else(|| rights.explain(operation, resource)))
     }
 
     pub fn list_acls(&self, request: v1::ListAclsRequest) -> Result<v1::ListAclsResponse, Error> {
@@ -163,7 +243,7 @@ impl Access {
         let users = self.users().filter(|user| old.user(&user.name) != Some(user)).cloned();
         let lifted = old.quotas.keys().filter(|user| !self.quotas.contains_key(*user));
         let quotas = self.quotas.keys().filter(|user| old.quotas.get(*user) != self.quotas.get(*user));
-        let quota = |user: &Option<_>| AccessRecord::QuotaSet(user.clone(), self.own_quota(user.as_ref()));
+        let quota = |tenant: &Tenant| AccessRecord::QuotaSet(tenant.clone(), self.own_quota(tenant));
         decoy
             .into_iter()
             .chain(gone.map(|user| User::nobody(user.name.clone())).chain(users).map(AccessRecord::UserSet))
@@ -188,13 +268,10 @@ impl Access {
             AccessRecord::UserSet(new) => {
                 format!("user {:?}: {}", new.name, new.change_from(self.user(&new.name)))
             }
-            AccessRecord::QuotaSet(user, Quota { produce, fetch }) => {
-                let whose =
-                    user.as_ref().map_or("default quota".into(), |user| format!("quota of user {user:?}"));
-                let [produce, fetch] = [produce, fetch]
-                    .map(|rate| rate.map_or("not set".into(), raftline_proto::units::format_rate));
-                format!("{whose}: produce {produce}, fetch {fetch}")
+            AccessRecord::QuotaSet(tenant, quota) if tenant.as_user() == Some(ANY) => {
+                format!("default quota: {}", describe_quota(*quota))
             }
+            AccessRecord::QuotaSet(tenant, quota) => format!("quota of {tenant}: {}", describe_quota(*quota)),
             AccessRecord::AclAdded(acl) => format!("ACL added: {acl}"),
             AccessRecord::AclRemoved(acl) => format!("ACL removed: {acl}"),
             AccessRecord::DecoySet(_) => "authentication is on".into(),

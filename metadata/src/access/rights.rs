@@ -1,43 +1,21 @@
-//! Who a caller is, and what it may do.
+//! What a caller may do.
+//!
+//! The methods that start with `require` tell the audit trail of a refusal. Those that return a `bool` are for leaving
+//! things out of an answer, and tell nobody.
 
-use std::net::IpAddr;
+use std::fmt;
 use std::sync::Arc;
 
-use raftline_proto::{Error, ErrorCode};
+use raftline_proto::{Error, ErrorCode, v1};
 
 use super::{
-    ANY, Access, AccessRecord, Acl, CLUSTER_NAME, Operation, ResourceKind, Rules, Verifier, kind_name,
-    operation_name,
+    ANY, Access, AccessRecord, Acl, CLUSTER_NAME, Deed, DeedKind, Identity, Login, Operation, Outcome, Proof,
+    ResourceKind, Rules, User, Witness, kind_name, operation_name,
 };
+use crate::name::AUDIT_TOPIC;
 
 /// Starts the transactional ids that brokers use themselves.
 pub const BROKER_ID_PREFIX: &str = "__broker-";
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Identity {
-    /// Whoever has yet to log in.
-    Stranger,
-    /// A node of the cluster, or anybody where there is no authentication.
-    Unchecked,
-    User(Arc<Login>),
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Login {
-    pub name: Arc<str>,
-    pub host: IpAddr,
-    /// What its password was checked against. The login ends when the user no longer has it.
-    pub verifier: Option<Verifier>,
-}
-
-impl Identity {
-    pub fn user(&self) -> Option<&Arc<str>> {
-        match self {
-            Identity::Stranger | Identity::Unchecked => None,
-            Identity::User(login) => Some(&login.name),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Resource<'a> {
@@ -64,123 +42,258 @@ impl<'a> Resource<'a> {
     }
 }
 
+impl fmt::Display for Resource<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.parts() {
+            (ResourceKind::Cluster, ..) => f.write_str("the cluster"),
+            (kind, name, _) => write!(f, "{} {name:?}", kind_name(kind)),
+        }
+    }
+}
+
 /// What one caller may do at one offset of the metadata.
 #[derive(Clone, Debug)]
-pub struct Rights(Standing);
+pub struct Rights {
+    standing: Standing,
+    witness: Option<Arc<dyn Witness>>,
+}
 
 #[derive(Clone, Debug)]
 enum Standing {
     /// A node, or anybody where there is no authentication.
     All,
-    Administrator,
-    ByRules(Arc<Login>, Arc<Access>),
+    Administrator(Arc<Login>),
+    ByRules(Ruled),
     Ended,
+    Expired,
+}
+
+#[derive(Clone, Debug)]
+struct Ruled {
+    login: Arc<Login>,
+    user: Option<Arc<User>>,
+    access: Arc<Access>,
+}
+
+/// Tells the witness of a change when it is dropped, since a change may take effect after its caller has gone.
+struct Underway<'a>(&'a Rights, Option<Deed>);
+
+impl Drop for Underway<'_> {
+    fn drop(&mut self) {
+        self.1.take().into_iter().for_each(|deed| self.0.tell(deed));
+    }
 }
 
 impl Rights {
-    pub const ALL: Rights = Rights(Standing::All);
+    pub const ALL: Rights = Rights { standing: Standing::All, witness: None };
+    /// Those of a login whose token has expired.
+    pub const EXPIRED: Rights = Rights { standing: Standing::Expired, witness: None };
 
     pub fn new(access: &Arc<Access>, identity: &Identity) -> Rights {
-        let login = match identity {
-            Identity::Stranger => return Rights(Standing::Ended),
-            Identity::Unchecked => return Rights::ALL,
-            Identity::User(login) => login,
+        let standing = match identity {
+            Identity::Stranger => Standing::Ended,
+            Identity::Unchecked => Standing::All,
+            Identity::User(login) => match (&login.proof, access.users.get(&login.name)) {
+                (Proof::Password(used), user) if user.is_none_or(|it| !it.verifiers.contains(used)) => {
+                    Standing::Ended
+                }
+                (Proof::Token { .. }, Some(user)) if !user.allows_tokens => Standing::Ended,
+                (Proof::MappedCertificate, Some(user)) if !user.verifiers.is_empty() => Standing::Ended,
+                (_, Some(user)) if user.admin => Standing::Administrator(login.clone()),
+                (_, user) => Standing::ByRules(Ruled {
+                    login: login.clone(),
+                    user: user.cloned(),
+                    access: access.clone(),
+                }),
+            },
         };
-        let user = access.user(&login.name);
-        Rights(match &login.verifier {
-            Some(used) if user.is_none_or(|user| !user.verifiers.contains(used)) => Standing::Ended,
-            _ if user.is_some_and(|user| user.admin) => Standing::Administrator,
-            _ => Standing::ByRules(login.clone(), access.clone()),
-        })
+        Rights { standing, witness: None }
+    }
+
+    #[must_use]
+    pub fn before(self, witness: Arc<dyn Witness>) -> Rights {
+        Rights { witness: Some(witness), ..self }
+    }
+
+    /// For checks whose failure is no refusal.
+    #[must_use]
+    pub fn unwitnessed(&self) -> Rights {
+        Rights { standing: self.standing.clone(), witness: None }
     }
 
     pub fn are_all(&self) -> bool {
-        matches!(self.0, Standing::All | Standing::Administrator)
+        matches!(self.standing, Standing::All | Standing::Administrator(_))
     }
 
-    /// Fails once the user has been deleted, or has another password.
+    /// Fails once the user has been deleted or has another password, or its token has expired.
     pub fn check_login(&self) -> Result<(), Error> {
-        match self.0 {
+        match self.standing {
             Standing::Ended => Err(Error::new(
                 ErrorCode::Unauthenticated,
-                "this login has ended: its user was deleted, or has a new password",
+                "this login has ended: its user was deleted, has a new password, or does not take this kind of login",
             )),
+            Standing::Expired => {
+                Err(Error::new(ErrorCode::TokenExpired, "this login has ended: its token has expired"))
+            }
             _ => Ok(()),
         }
     }
 
     pub fn allows(&self, operation: Operation, resource: Resource) -> bool {
-        let (kind, name, _) = resource.parts();
-        !self.is_kept_from(operation, resource)
-            && self.by_rules(|login, access| {
-                let rules = [&*login.name, ANY].into_iter().filter_map(|user| access.rules.get(user));
-                let mut allowed = false;
-                for acl in rules.flat_map(|rules| candidates(rules, name)) {
-                    if applies(acl, login, kind, operation) && acl.covers(name) {
-                        if acl.deny {
-                            return false;
-                        }
-                        allowed = true;
-                    }
-                }
-                allowed
-            })
+        self.reservation(operation, resource).is_none()
+            && match &self.standing {
+                Standing::ByRules(ruled) => ruled.decisive(operation, resource).is_some_and(|acl| !acl.deny),
+                _ => self.are_all(),
+            }
     }
 
     pub fn require(&self, operation: Operation, resource: Resource) -> Result<(), Error> {
-        let (kind, name, code) = resource.parts();
-        match &self.0 {
-            _ if self.is_kept_from(operation, resource) => Err(Error::new(
-                code,
-                format!("transactional ids that start with {BROKER_ID_PREFIX} are the brokers' own"),
-            )),
-            Standing::ByRules(login, _) if !self.allows(operation, resource) => {
-                let (user, operation) = (&login.name, operation_name(operation));
-                let what = match resource {
-                    Resource::Cluster => "the cluster".into(),
-                    _ => format!("{} {name:?}", kind_name(kind)),
-                };
-                Err(Error::new(code, format!("user {user:?} lacks the right {operation} on {what}"))
-                    .with_help("an administrator can grant it with `raftline acl allow`"))
-            }
-            _ => self.check_login(),
+        if self.allows(operation, resource) {
+            return Ok(());
+        }
+        self.check_login()?;
+        let (verb, code) = (operation_name(operation), resource.parts().2);
+        let error = match self.reservation(operation, resource) {
+            Some(why) => Error::new(code, why),
+            None => Error::new(code, format!("user {:?} lacks the right {verb} on {resource}", self.name()))
+                .with_help("an administrator can grant it with `raftline acl allow`"),
+        };
+        Err(self.refuse(format!("{verb} {resource}"), error))
+    }
+
+    /// `to` is what no ACL allows.
+    pub fn require_administrator(&self, to: &str) -> Result<(), Error> {
+        if self.are_all() {
+            return Ok(());
+        }
+        self.check_login()?;
+        Err(self.refuse(
+            to.into(),
+            Error::new(ErrorCode::ClusterDenied, format!("only an administrator may {to}")),
+        ))
+    }
+
+    /// Tells the audit trail that the caller is refused with this error.
+    pub fn refuse(&self, action: String, error: Error) -> Error {
+        self.tell(Deed { kind: DeedKind::Refusal, action, outcome: Outcome::Refused, cause: None });
+        error
+    }
+
+    /// Makes a change that the caller has the right to, and tells the audit trail. `None` is a dry run.
+    pub async fn change<T>(
+        &self,
+        action: impl Into<Option<String>>,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.witness_of(DeedKind::Change, action.into(), work).await
+    }
+
+    /// As [`change`](Self::change), for a commit from outside a group.
+    pub async fn reset<T>(
+        &self,
+        action: impl FnOnce() -> Option<String>,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.witness_of(DeedKind::Reset, self.witness.as_ref().and_then(|_| action()), work).await
+    }
+
+    async fn witness_of<T>(
+        &self,
+        kind: DeedKind,
+        action: Option<String>,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let mut underway = Underway(
+            self,
+            action.map(|action| Deed { kind, action, outcome: Outcome::Unknown, cause: None }),
+        );
+        let result = work.await;
+        if let Some(deed) = &mut underway.1 {
+            (deed.outcome, deed.cause) = match &result {
+                Ok(_) => (Outcome::Done, None),
+                Err(error) if error.is_retriable() => (Outcome::Unknown, Some(error.message.clone())),
+                Err(error) => (Outcome::Failed, Some(error.message.clone())),
+            };
+        }
+        result
+    }
+
+    fn tell(&self, deed: Deed) {
+        if let Some(witness) = &self.witness {
+            witness.saw(self.login().map(|login| (&login.name, login.host)), deed);
         }
     }
 
-    /// No right of a user lets it fence the producers with which brokers write for others.
-    fn is_kept_from(&self, operation: Operation, resource: Resource) -> bool {
-        matches!(self.0, Standing::Administrator | Standing::ByRules(..))
-            && operation == Operation::Write
-            && matches!(resource, Resource::TransactionalId(name) if name.starts_with(BROKER_ID_PREFIX))
+    fn login(&self) -> Option<&Login> {
+        match &self.standing {
+            Standing::Administrator(login) | Standing::ByRules(Ruled { login, .. }) => Some(login),
+            Standing::All | Standing::Ended | Standing::Expired => None,
+        }
+    }
+
+    fn name(&self) -> &str {
+        self.login().map_or("", |login| &login.name)
+    }
+
+    /// Why no user may do this: fence the producers with which brokers write for others, or touch the audit trail.
+    fn reservation(&self, operation: Operation, resource: Resource) -> Option<String> {
+        use Operation::{Describe, DescribeConfigs, Read, Write};
+        self.login()?;
+        match resource {
+            Resource::TransactionalId(name) if operation == Write && name.starts_with(BROKER_ID_PREFIX) => {
+                Some(format!("transactional ids that start with {BROKER_ID_PREFIX} are the brokers' own"))
+            }
+            Resource::Topic(AUDIT_TOPIC) if !matches!(operation, Read | Describe | DescribeConfigs) => {
+                Some("only the nodes change the audit trail".into())
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it is allowed, and by which rule.
+    pub(super) fn explain(&self, operation: Operation, resource: Resource) -> v1::CheckAccessResponse {
+        let (reason, acl) = match (self.reservation(operation, resource), &self.standing) {
+            (Some(why), _) => (why, None),
+            (None, Standing::ByRules(ruled)) => match ruled.decisive(operation, resource) {
+                Some(acl) => (format!("by the rule: {acl}"), Some(acl.to_wire())),
+                None => ("no rule allows it".into(), None),
+            },
+            (None, _) => (format!("user {:?} is an administrator", self.name()), None),
+        };
+        v1::CheckAccessResponse { allowed: self.allows(operation, resource), reason, acl }
     }
 
     /// The right to create a topic may be on its name, or on the cluster.
     pub fn require_create(&self, topic: &str) -> Result<(), Error> {
-        let on_cluster = self.require(Operation::Create, Resource::Cluster);
-        on_cluster.or_else(|_| self.require(Operation::Create, Resource::Topic(topic)))
+        match self.allows(Operation::Create, Resource::Cluster) {
+            true => Ok(()),
+            false => self.require(Operation::Create, Resource::Topic(topic)),
+        }
     }
 
     /// A producer id is for whoever may write to some topic.
     pub fn require_producer(&self) -> Result<(), Error> {
-        self.require_some_topic(Operation::Write).or_else(|lack| {
-            let on_cluster = self.require(Operation::IdempotentWrite, Resource::Cluster);
-            on_cluster.map_err(|error| Error { message: lack.message, ..error })
+        if self.allows(Operation::IdempotentWrite, Resource::Cluster) {
+            return Ok(());
+        }
+        self.require_some_topic(Operation::Write).map_err(|lack| match lack.code {
+            ErrorCode::TopicDenied => Error { code: ErrorCode::ClusterDenied, ..lack }
+                .with_help("an administrator can grant it with `raftline acl allow`"),
+            _ => lack,
         })
     }
 
     pub fn require_some_topic(&self, operation: Operation) -> Result<(), Error> {
-        let Standing::ByRules(login, access) = &self.0 else { return self.check_login() };
-        let acls = [&*login.name, ANY].into_iter().flat_map(|user| access.acls_of(user));
-        let mut allowing =
-            acls.filter(|acl| !acl.deny && applies(acl, login, ResourceKind::Topic, operation));
+        let Standing::ByRules(ruled) = &self.standing else { return self.check_login() };
+        let mut allowing = ruled.on_topics(operation).filter(|acl| !acl.deny);
         // A prefix stands for longer names too, which a rule for that very name does not deny.
         let example = |acl: &Acl| format!("{}{}", acl.name, if acl.prefixed { ANY } else { "" });
         if allowing.any(|acl| self.allows(operation, Resource::Topic(&example(acl)))) {
             return Ok(());
         }
-        let message =
-            format!("user {:?} lacks the right {} on any topic", login.name, operation_name(operation));
-        Err(Error::new(ErrorCode::TopicDenied, message))
+        let verb = operation_name(operation);
+        let message = format!("user {:?} lacks the right {verb} on any topic", self.name());
+        Err(self.refuse(format!("{verb} any topic"), Error::new(ErrorCode::TopicDenied, message)))
     }
 
     pub fn sees_topic(&self, name: &str) -> bool {
@@ -217,31 +330,51 @@ impl Rights {
     /// For texts in which any topic may be named.
     pub fn require_every_topic(&self) -> Result<(), Error> {
         self.require(Operation::Describe, Resource::Topic(ANY))?;
-        let Standing::ByRules(login, access) = &self.0 else { return Ok(()) };
-        let acls = [&*login.name, ANY].into_iter().flat_map(|user| access.acls_of(user));
-        match acls
-            .filter(|acl| acl.deny)
-            .any(|acl| applies(acl, login, ResourceKind::Topic, Operation::Describe))
-        {
-            true => Err(Error::new(
-                ErrorCode::TopicDenied,
-                format!("this may name any topic, and user {:?} may not describe them all", login.name),
-            )),
-            false => Ok(()),
-        }
-    }
-
-    fn by_rules(&self, judge: impl FnOnce(&Login, &Access) -> bool) -> bool {
-        match &self.0 {
-            Standing::All | Standing::Administrator => true,
-            Standing::ByRules(login, access) => judge(login, access),
-            Standing::Ended => false,
+        match &self.standing {
+            Standing::ByRules(ruled) if ruled.on_topics(Operation::Describe).any(|acl| acl.deny) => {
+                let message =
+                    format!("this may name any topic, and user {:?} may not describe them all", self.name());
+                Err(self.refuse("describe every topic".into(), Error::new(ErrorCode::TopicDenied, message)))
+            }
+            _ => Ok(()),
         }
     }
 }
 
-fn applies(acl: &Acl, login: &Login, kind: ResourceKind, operation: Operation) -> bool {
-    acl.kind == kind && acl.decides(operation) && acl.host.is_none_or(|host| host == login.host)
+impl Ruled {
+    /// The names under which rules apply to it.
+    fn principals(&self) -> impl Iterator<Item = &str> {
+        let groups = self.login.groups.iter().chain(self.user.iter().flat_map(|user| &user.groups));
+        [&*self.login.name, ANY].into_iter().chain(groups.map(|group| &**group))
+    }
+
+    fn applies(&self, acl: &Acl, kind: ResourceKind, operation: Operation) -> bool {
+        acl.kind == kind
+            && acl.decides(operation)
+            && acl.host.is_none_or(|hosts| hosts.contains(self.login.host))
+    }
+
+    fn on_topics(&self, operation: Operation) -> impl Iterator<Item = &Acl> {
+        let acls = self.principals().flat_map(|principal| self.access.acls_of(principal));
+        acls.filter(move |acl| self.applies(acl, ResourceKind::Topic, operation))
+    }
+
+    /// A rule that denies it, or else one that allows it. Only a rule with its very name opens the audit trail.
+    fn decisive<'a>(&'a self, operation: Operation, resource: Resource<'a>) -> Option<&'a Acl> {
+        let ((kind, name, _), mut allowing) = (resource.parts(), None);
+        let is_trail = matches!(resource, Resource::Topic(AUDIT_TOPIC));
+        let rules = self.principals().filter_map(|principal| self.access.rules.get(principal));
+        for acl in rules.flat_map(|rules| candidates(rules, name)) {
+            if self.applies(acl, kind, operation) && acl.covers(name) {
+                if acl.deny {
+                    return Some(acl);
+                } else if !is_trail || *acl.name == *name {
+                    allowing = allowing.or(Some(acl));
+                }
+            }
+        }
+        allowing
+    }
 }
 
 /// The rules for `name`, for each start of it, and for any name. Each step down the sorted names skips

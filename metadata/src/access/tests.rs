@@ -23,7 +23,16 @@ fn access(records: impl IntoIterator<Item = AccessRecord>) -> Arc<Access> {
 }
 
 fn login(verifier: Option<Verifier>) -> Identity {
-    Identity::User(Arc::new(Login { name: "app".into(), host: [127, 0, 0, 1].into(), verifier }))
+    proved(verifier.map_or(Proof::Certificate, Proof::Password), &[])
+}
+
+fn proved(proof: Proof, groups: &[&str]) -> Identity {
+    let groups = groups.iter().map(|name| group(name).unwrap()).collect();
+    Identity::User(Arc::new(Login { name: "app".into(), host: [127, 0, 0, 1].into(), proof, groups }))
+}
+
+fn from(hosts: &str, acl: Acl) -> Acl {
+    Acl::from_wire(&v1::Acl { host: hosts.into(), ..acl.to_wire() }).unwrap()
 }
 
 fn rights(acls: impl IntoIterator<Item = Acl>) -> Rights {
@@ -37,7 +46,7 @@ fn verifier(key: &str) -> Verifier {
 }
 
 fn user(admin: bool, key: &str) -> AccessRecord {
-    AccessRecord::UserSet(User { name: "app".into(), admin, verifiers: vec![verifier(key)] })
+    AccessRecord::UserSet(User { admin, verifiers: vec![verifier(key)], ..User::nobody("app".into()) })
 }
 
 #[test]
@@ -56,8 +65,16 @@ fn nothing_is_allowed_without_a_rule_and_a_denial_beats_any_permission() {
 
 #[test]
 fn a_rule_with_a_host_holds_only_for_calls_from_there() {
-    let from = |last| Acl { host: Some([127, 0, 0, last].into()), ..rule("app", Read, "*") };
-    assert_eq!([1, 2].map(|last| rights([from(last)]).allows(Read, Resource::Topic("t"))), [true, false]);
+    let allows = |hosts| rights([from(hosts, rule("app", Read, "*"))]).allows(Read, Resource::Topic("t"));
+    assert!(
+        ["127.0.0.1", "::ffff:127.0.0.1", "127.9.9.9/8", "::ffff:127.0.0.0/120", "0.0.0.0/0"]
+            .into_iter()
+            .all(allows)
+    );
+    assert!(!["127.0.0.2", "127.0.1.0/24", "::1", "::/0"].into_iter().any(allows));
+    let written = ["127.9.9.9/8", "::ffff:10.0.0.1", "10.0.0.1/32"]
+        .map(|it| from(it, rule("a", Read, "*")).to_wire().host);
+    assert_eq!(written, ["127.0.0.0/8", "10.0.0.1", "10.0.0.1"]);
 }
 
 #[test]
@@ -107,12 +124,18 @@ fn a_login_ends_with_its_password_and_an_administrator_cannot_be_denied() {
 
 #[test]
 fn a_snapshot_keeps_everything_and_no_description_shows_a_verifier() {
-    let quota = Quota { produce: Some(1024), fetch: None };
+    let quota = Quota { produce: Some(1024), ..Quota::default() };
     let records = [
         AccessRecord::DecoySet(Secret::from(&b"topsecret"[..])),
         user(true, "topsecret"),
-        AccessRecord::QuotaSet(None, quota),
-        AccessRecord::AclAdded(Acl { host: Some([10, 0, 0, 1].into()), ..deny("app", Write, "a..") }),
+        AccessRecord::QuotaSet(Tenant::user(None), quota),
+        AccessRecord::QuotaSet(Tenant { client: Some("web".into()), ..Tenant::default() }, quota),
+        AccessRecord::UserSet(User {
+            groups: [group("devs").unwrap()].into(),
+            allows_tokens: true,
+            ..User::nobody("sso".into())
+        }),
+        AccessRecord::AclAdded(from("10.0.0.0/8", deny("app", Write, "a.."))),
         AccessRecord::AclAdded(rule("*", Read, "gone")),
         AccessRecord::AclRemoved(rule("*", Read, "gone")),
     ];
@@ -122,15 +145,100 @@ fn a_snapshot_keeps_everything_and_no_description_shows_a_verifier() {
     image.apply_records(&records, &mut Delta::default()).unwrap();
     image.snapshot_chunks().for_each(|chunk| reader.push(chunk).unwrap());
     assert_eq!(reader.finish().unwrap(), image);
-    assert_eq!((image.access().acl_count(), image.access().quota(&"app".into())), (1, quota));
+    assert_eq!((image.access().acl_count(), image.access().own_quota(&Tenant::user(None))), (1, quota));
 
     let blank = Image::default();
     let told: Vec<_> =
         crate::diff::between(&blank, &image, None, &Rights::ALL).map(|event| event.text).collect();
     assert_eq!(told[1], "user \"app\": created, administrator, SCRAM-SHA-256 password set");
     assert_eq!(
-        told[3],
-        "ACL added: deny user \"app\" from 10.0.0.1 write on every topic that starts with \"a\""
+        told[5],
+        "ACL added: deny user \"app\" from 10.0.0.0/8 write on every topic that starts with \"a\""
     );
     assert!(!format!("{told:?} {image:?}").contains("topsecret"));
+}
+
+#[test]
+fn rules_for_a_group_hold_for_its_members_here_and_for_tokens_that_name_it() {
+    let member =
+        User { groups: [group("ops").unwrap()].into(), allows_tokens: true, ..User::nobody("app".into()) };
+    let rules = [rule("Group:ops", Read, "*"), rule("Group:devs", Write, "t"), deny("Group:devs", Read, "t")];
+    let access = access(rules.into_iter().map(AccessRecord::AclAdded).chain([AccessRecord::UserSet(member)]));
+    let may = |groups: &[&str]| {
+        let rights = Rights::new(&access, &proved(Proof::Token { expires_unix_ms: 0 }, groups));
+        [Read, Write].map(|operation| rights.allows(operation, Resource::Topic("t")))
+    };
+    assert_eq!([may(&[]), may(&["devs"])], [[true, false], [false, true]]);
+    assert!(check_login_name("Group:ops").is_err());
+}
+
+#[test]
+fn a_token_does_not_log_in_as_a_user_who_does_not_allow_it() {
+    let rights = Rights::new(&access([user(true, "key")]), &proved(Proof::Token { expires_unix_ms: 0 }, &[]));
+    assert!(!rights.are_all() && rights.check_login().is_err());
+}
+
+#[test]
+fn only_a_rule_with_its_name_opens_the_audit_trail_and_no_user_changes_it() {
+    let trail = Resource::Topic(crate::AUDIT_TOPIC);
+    assert!(!rights([rule("app", All, "*"), rule("app", All, "__..")]).allows(Describe, trail));
+    for rights in [
+        rights([rule("app", All, crate::AUDIT_TOPIC)]),
+        Rights::new(&access([user(true, "key")]), &login(None)),
+    ] {
+        assert!(rights.allows(Read, trail));
+        assert!(
+            ![Write, Delete, Alter, AlterConfigs]
+                .into_iter()
+                .any(|operation| rights.allows(operation, trail))
+        );
+    }
+}
+
+#[test]
+fn quotas_apply_in_kafkas_order_and_are_shared_by_what_they_name() {
+    let tenant = |user: &str, client: &str| {
+        let [user, client] = [user, client].map(|part| (!part.is_empty()).then(|| part.into()));
+        Tenant { user, client, address: None }
+    };
+    let order = [("u", "c"), ("u", "*"), ("u", ""), ("*", "c"), ("*", "*"), ("*", ""), ("", "c"), ("", "*")];
+    let set = |at: usize| {
+        AccessRecord::QuotaSet(
+            tenant(order[at].0, order[at].1),
+            Quota { fetch: Some(at as u64 + 1), ..Quota::default() },
+        )
+    };
+    for (first, (user, client)) in order.into_iter().enumerate() {
+        let (access, sharers) =
+            (access((first..8).map(set)), tenant(&user.replace('*', "u"), &client.replace('*', "c")));
+        assert_eq!(access.quota(&tenant("u", "c"), Rate::Fetch), Some((first as u64 + 1, sharers)));
+        assert_eq!(access.quota(&tenant("u", "c"), Rate::Produce), None);
+        assert_eq!(access.quota(&tenant("", "c"), Rate::Fetch).unwrap().0, first.max(6) as u64 + 1);
+    }
+}
+
+#[test]
+fn a_change_whose_caller_goes_away_is_told_all_the_same() {
+    #[derive(Debug, Default)]
+    struct Seen(std::sync::Mutex<Vec<(DeedKind, Outcome)>>);
+    impl Witness for Seen {
+        fn saw(&self, _: Option<(&Arc<str>, std::net::IpAddr)>, deed: Deed) {
+            self.0.lock().unwrap().push((deed.kind, deed.outcome));
+        }
+    }
+    let seen = Arc::new(Seen::default());
+    let rights = rights([rule("app", Create, "t")]).before(seen.clone());
+    assert!(
+        rights.require_create("t").is_ok()
+            && !rights.sees_topic("other")
+            && rights.require_create("u").is_err()
+    );
+    let mut change =
+        Box::pin(rights.change("create".to_owned(), std::future::pending::<Result<(), Error>>()));
+    assert!(change.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_pending());
+    drop(change);
+    assert_eq!(
+        *seen.0.lock().unwrap(),
+        [(DeedKind::Refusal, Outcome::Refused), (DeedKind::Change, Outcome::Unknown)]
+    );
 }

@@ -1,5 +1,6 @@
 //! A user, and what is kept of its password.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,6 +11,9 @@ use super::Mechanism;
 
 /// Every user, host or resource.
 pub const ANY: &str = "*";
+
+/// Starts the name of a group of users, wherever a user's could stand.
+pub const GROUP_PREFIX: &str = "Group:";
 
 pub const MECHANISMS: [Mechanism; 2] = [Mechanism::ScramSha256, Mechanism::ScramSha512];
 
@@ -22,6 +26,9 @@ pub struct User {
     pub admin: bool,
     /// At most one for each mechanism, in their order.
     pub verifiers: Vec<Verifier>,
+    /// Each as [`group`] gives it.
+    pub groups: BTreeSet<Arc<str>>,
+    pub allows_tokens: bool,
 }
 
 /// Enough to check a password, and not to log in with it (RFC 5802).
@@ -67,13 +74,35 @@ pub fn check_user_name(name: &str) -> Result<(), Error> {
     ))
 }
 
+/// For a name that a token, a certificate or a new user brings: it must not get a group's rights.
+pub fn check_login_name(name: &str) -> Result<(), Error> {
+    if name.starts_with(GROUP_PREFIX) {
+        let message = format!("{name:?} is not a name for a user: {GROUP_PREFIX} starts the names of groups");
+        return Err(Error::new(ErrorCode::InvalidRequest, message));
+    }
+    check_user_name(name)
+}
+
+/// A group of users, as an ACL names it.
+pub fn group(name: &str) -> Result<Arc<str>, Error> {
+    let whole = format!("{GROUP_PREFIX}{name}");
+    match check_user_name(name).and_then(|()| check_user_name(&whole)) {
+        Ok(()) => Ok(whole.into()),
+        Err(error) => Err(Error { message: format!("{name:?} is not a name for a group of users"), ..error }),
+    }
+}
+
 impl User {
     pub fn nobody(name: Arc<str>) -> User {
-        User { name, admin: false, verifiers: Vec::new() }
+        User { name, admin: false, verifiers: Vec::new(), groups: BTreeSet::new(), allows_tokens: false }
     }
 
     pub fn is_nobody(&self) -> bool {
-        !self.admin && self.verifiers.is_empty()
+        !self.admin && self.verifiers.is_empty() && self.groups.is_empty() && !self.allows_tokens
+    }
+
+    pub fn group_names(&self) -> Vec<String> {
+        self.groups.iter().map(|group| group[GROUP_PREFIX.len()..].to_owned()).collect()
     }
 
     pub fn verifier(&self, mechanism: Mechanism) -> Option<&Verifier> {
@@ -88,6 +117,12 @@ impl User {
         if self.admin != old.is_some_and(|old| old.admin) {
             parts.push(if self.admin { "administrator" } else { "no longer an administrator" }.into());
         }
+        if self.allows_tokens != old.is_some_and(|old| old.allows_tokens) {
+            parts.push(if self.allows_tokens { "allows tokens" } else { "no longer allows tokens" }.into());
+        }
+        let before = old.map(|old| old.groups.clone()).unwrap_or_default();
+        parts.extend(self.groups.difference(&before).map(|group| format!("joined {group:?}")));
+        parts.extend(before.difference(&self.groups).map(|group| format!("left {group:?}")));
         for mechanism in MECHANISMS {
             let new = self.verifier(mechanism);
             if new != old.and_then(|old| old.verifier(mechanism)) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use raftline_proto::internal::SourceAccess;
 use raftline_proto::{Error, MirrorId};
 
-use crate::access::{AccessRecord, Acl, Quota, check_user_name};
+use crate::access::{AccessRecord, Acl, Quota, Tenant, check_user_name};
 use crate::mirrored::Rule;
 use crate::{Image, Record};
 
@@ -31,13 +31,18 @@ impl Image {
             changes
                 .push((grants, [Record::Access(record), Record::RuleCopied { mirror: id, rule, is_copy }]));
         };
+        // Only the rates on bytes are the mirror's.
+        let copy = |tenant: Tenant, quota: Quota| {
+            let changes = access.own_quota(&tenant).changes;
+            AccessRecord::QuotaSet(tenant, Quota { changes, ..quota })
+        };
         for &rule in &copied {
             match rule {
                 Rule::Acl(acl) if spec.acls && !acls.contains(acl) => {
                     change(acl.deny, AccessRecord::AclRemoved(acl.clone()), rule.clone(), false);
                 }
                 Rule::Quota(user) if spec.quotas && !quotas.contains_key(user) => {
-                    change(true, AccessRecord::QuotaSet(user.clone(), Quota::default()), rule.clone(), false);
+                    change(true, copy(Tenant::user(user.as_deref()), Quota::default()), rule.clone(), false);
                 }
                 _ => {}
             }
@@ -46,9 +51,10 @@ impl Image {
             change(!acl.deny, AccessRecord::AclAdded(acl.clone()), Rule::Acl(acl), true);
         }
         for (user, quota) in quotas.into_iter().filter(|_| spec.quotas) {
-            let (own, rule) = (access.own_quota(user.as_ref()), Rule::Quota(user.clone()));
+            let (tenant, rule) = (Tenant::user(user.as_deref()), Rule::Quota(user));
+            let own = Quota { changes: None, ..access.own_quota(&tenant) };
             if own != quota && (own == Quota::default() || copied.contains(&rule)) {
-                change(false, AccessRecord::QuotaSet(user, quota), rule, true);
+                change(false, copy(tenant, quota), rule, true);
             }
         }
         changes.sort_by_key(|(grants, _)| *grants);

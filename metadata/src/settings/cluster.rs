@@ -9,7 +9,7 @@ use raftline_proto::{Error, ErrorCode};
 
 use super::kind::{DAY_MS, HOUR_MS, MINUTE_MS};
 use super::{IGNORED, Ignored, Kind, Settings, TABLE, Values, edited};
-use crate::INTERNAL_TOPICS;
+use crate::{AUDIT_TOPIC, INTERNAL_TOPICS};
 
 /// The replicas of a topic that asks for no number, unless `default.replication.factor` is set.
 pub const DEFAULT_REPLICAS: usize = 3;
@@ -76,6 +76,18 @@ const ABSENT_REPLICA_WAIT: ClusterSetting = own(
     Some(5 * MINUTE_MS),
     "When all in-sync replicas of a partition were down and one is back, how long it waits for another to compare \
      logs with. After that it leads, unless there is evidence that it has lost records.",
+);
+const AUDIT: ClusterSetting = own(
+    "audit.enable",
+    Kind::Choice(&["false", "true"]),
+    Some(1),
+    "Whether a cluster with logins keeps an audit trail. Only an administrator may change it.",
+);
+const AUDIT_RETENTION: ClusterSetting = own(
+    "audit.retention.ms",
+    Kind::time_from(DAY_MS),
+    Some(30 * DAY_MS),
+    "How long the audit trail keeps an event. Only an administrator may change it.",
 );
 const REPAIR_AFTER: ClusterSetting = own(
     "auto.repair.after.ms",
@@ -172,6 +184,8 @@ const TRANSACTIONAL_ID_EXPIRY: ClusterSetting = own(
 /// In order of name.
 pub static CLUSTER_TABLE: LazyLock<Vec<ClusterSetting>> = LazyLock::new(|| {
     let mut all = vec![
+        AUDIT,
+        AUDIT_RETENTION,
         REPAIR_AFTER,
         REPAIR_MODE,
         BACKUP_INTERVAL,
@@ -283,9 +297,18 @@ impl ClusterSettings {
     /// `min.insync.replicas` from the cluster: a default meant for records must not weaken or expire the
     /// state of every group and transaction.
     pub fn of_topic(&self, name: &str, overrides: Values) -> Settings {
+        if name == AUDIT_TOPIC {
+            let mut defaults = Values::clone(&self.internal_topic_defaults);
+            defaults.insert("retention.ms".into(), self.time(&AUDIT_RETENTION).as_millis().to_string());
+            return Settings::new(overrides, defaults.into());
+        }
         let is_internal = INTERNAL_TOPICS.contains(&name);
         let defaults = if is_internal { &self.internal_topic_defaults } else { &self.topic_defaults };
         Settings::new(overrides, defaults.clone())
+    }
+
+    pub fn audits(&self) -> bool {
+        self.get(&AUDIT) == Some(1)
     }
 
     pub fn repair_after(&self) -> Duration {

@@ -34,6 +34,7 @@ const RESOLVE_EVERY: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct Connector {
     pub tls: Option<Arc<Mutex<Arc<ClientConfig>>>>,
+    pub falls_back: bool,
     pub between_nodes: bool,
     /// Why TLS ended the latest connection. A server refuses a client's certificate only after the
     /// handshake, and HTTP/2 then reports no more than a closed connection.
@@ -53,7 +54,7 @@ impl Connector {
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let address = uri.authority().map(ToString::to_string).unwrap_or_default();
-        let socket = connector.oneshot(uri.clone()).await;
+        let socket = connector.clone().oneshot(uri.clone()).await;
         *self.refusal.lock() = None;
         let socket = socket?.into_inner();
         let peer = socket.peer_addr()?.ip();
@@ -64,8 +65,12 @@ impl Connector {
                 let name = ServerName::try_from(if self.between_nodes { NODE_NAME } else { host })?;
                 let handshake = TlsConnector::from(config).connect(name.to_owned(), ReadAhead::new(socket));
                 let socket = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await;
-                let socket = socket.map_err(|_| "no answer to the TLS handshake")?;
-                Either::Right(Box::new(socket.inspect_err(|error| self.note(error))?))
+                match socket.map_err(|_| "no answer to the TLS handshake")? {
+                    Err(error) if self.falls_back && is_not_tls(&error) => {
+                        Either::Left(connector.oneshot(uri).await?.into_inner())
+                    }
+                    socket => Either::Right(Box::new(socket.inspect_err(|error| self.note(error))?)),
+                }
             }
         };
         let watch = async move {
@@ -84,6 +89,10 @@ impl Connector {
             *self.refusal.lock() = Some(Error { code, ..error });
         }
     }
+}
+
+fn is_not_tls(error: &io::Error) -> bool {
+    matches!(error.get_ref().and_then(|error| error.downcast_ref()), Some(rustls::Error::InvalidMessage(_)))
 }
 
 /// A lookup that fails proves nothing: an outage of DNS must not end connections that work.

@@ -5,7 +5,8 @@ use std::task::{Context, Poll};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures::future::BoxFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Either};
 use parking_lot::Mutex;
 use raftline_proto::address::split_address;
 use raftline_proto::{Error, ErrorCode};
@@ -17,6 +18,7 @@ use tonic::codegen::http::{HeaderName, HeaderValue, Request, Response};
 use tonic::transport::Endpoint;
 use tower::{BoxError, Service};
 
+use crate::bearer::Bearer;
 use crate::connector::Connector;
 use crate::receive::Inbox;
 use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW_BYTES};
@@ -25,11 +27,17 @@ use crate::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, S
 /// authentication on, only a connection with a node's certificate is believed.
 pub const NODE_HEADER: HeaderName = HeaderName::from_static("raftline-node");
 
+/// What Kafka calls the client id. Quotas may name it.
+pub const CLIENT_ID_HEADER: HeaderName = HeaderName::from_static("raftline-client-id");
+
 /// How a client or a node connects. The default is plain text, and says nothing of the caller.
 #[derive(Clone, Debug, Default)]
 pub struct Dialer {
     tls: Option<Arc<Mutex<Arc<ClientConfig>>>>,
+    falls_back: bool,
     header: Option<(HeaderName, HeaderValue)>,
+    bearer: Option<Arc<Bearer>>,
+    client_id: Option<HeaderValue>,
 }
 
 impl Dialer {
@@ -44,6 +52,22 @@ impl Dialer {
         let mut value = HeaderValue::try_from(basic).expect("Base64 fits a header");
         value.set_sensitive(true);
         Dialer { header: Some((AUTHORIZATION, value)), ..self }
+    }
+
+    #[must_use]
+    pub fn with_token(self, bearer: Bearer) -> Dialer {
+        Dialer { bearer: Some(Arc::new(bearer)), ..self }
+    }
+
+    #[must_use]
+    pub fn with_client_id(self, id: HeaderValue) -> Dialer {
+        Dialer { client_id: Some(id), ..self }
+    }
+
+    /// For a node of a cluster that is being secured: it speaks plain text with a node that has no TLS yet.
+    #[must_use]
+    pub fn falling_back(self, falls_back: bool) -> Dialer {
+        Dialer { falls_back, ..self }
     }
 
     /// It then expects a node's certificate at the other end, whatever the address.
@@ -74,6 +98,7 @@ impl Dialer {
         })?;
         let connector = Arc::new(Connector {
             tls: self.tls.clone(),
+            falls_back: self.falls_back,
             between_nodes: self.header.as_ref().is_some_and(|(name, _)| name == NODE_HEADER),
             refusal: Mutex::default(),
         });
@@ -85,7 +110,13 @@ impl Dialer {
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .connect_with_connector_lazy(tower::service_fn(move |uri| connecting.clone().connect(uri)));
-        Ok(Channel { inner, connector, header: self.header.clone() })
+        Ok(Channel {
+            inner,
+            connector,
+            header: self.header.clone(),
+            bearer: self.bearer.clone(),
+            client_id: self.client_id.clone(),
+        })
     }
 }
 
@@ -94,6 +125,8 @@ pub struct Channel {
     inner: tonic::transport::Channel,
     connector: Arc<Connector>,
     header: Option<(HeaderName, HeaderValue)>,
+    bearer: Option<Arc<Bearer>>,
+    client_id: Option<HeaderValue>,
 }
 
 impl Channel {
@@ -115,10 +148,23 @@ impl Service<Request<Body>> for Channel {
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         request.headers_mut().extend(self.header.clone());
+        request.headers_mut().extend(self.client_id.clone().map(|id| (CLIENT_ID_HEADER, id)));
         let inbox = request.extensions_mut().remove::<Inbox>();
-        let (answer, connector) = (self.inner.call(request), self.connector.clone());
+        let answer = match self.bearer.clone() {
+            None => Either::Left(self.inner.call(request).map(Ok)),
+            Some(bearer) => {
+                // The one that has been made ready goes with the call.
+                let spare = self.inner.clone();
+                let mut ready = std::mem::replace(&mut self.inner, spare);
+                Either::Right(async move {
+                    request.headers_mut().insert(AUTHORIZATION, bearer.header().await.map_err(Status::from)?);
+                    Ok::<_, Status>(ready.call(request).await)
+                })
+            }
+        };
+        let connector = self.connector.clone();
         Box::pin(async move {
-            let response = answer.await.map_err(|error| match connector.refusal.lock().clone() {
+            let response = answer.await?.map_err(|error| match connector.refusal.lock().clone() {
                 Some(refusal) => BoxError::from(Status::from(refusal)),
                 None => error.into(),
             })?;

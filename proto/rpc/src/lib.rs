@@ -2,9 +2,11 @@
 //!
 //! This crate is internal, and its API changes without notice. Applications use `raftline-client`.
 
+mod bearer;
 mod connector;
 mod contacts;
 mod dialer;
+pub mod provider;
 mod read_ahead;
 pub mod receive;
 pub mod shared;
@@ -19,8 +21,9 @@ use tokio_stream::wrappers::TcpListenerStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::transport::Server;
 
+pub use bearer::{Bearer, ClientCredentials};
 pub use contacts::{Contacts, Patience};
-pub use dialer::{Channel, Dialer, NODE_HEADER};
+pub use dialer::{CLIENT_ID_HEADER, Channel, Dialer, NODE_HEADER};
 pub use read_ahead::ReadAhead;
 pub use standard::{DESCRIPTORS, Health, standard_services};
 
@@ -44,6 +47,8 @@ const BROKER_CONNECTION_WINDOW_BYTES: u32 = 4 << 20;
 const BROKER_FRAME_BYTES: u32 = 128 << 10;
 const FRAME_BYTES: u32 = 1 << 20;
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
+/// Room for the largest token, and for the groups in it when a node passes the call on.
+const MAX_HEADER_BYTES: u32 = 60 << 10;
 
 /// How soon a peer that vanished without closing its connection is dropped. Failover never waits
 /// for this: it only frees the connection.
@@ -65,6 +70,7 @@ pub fn server() -> Server {
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
+        .http2_max_header_list_size(MAX_HEADER_BYTES)
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))

@@ -9,7 +9,7 @@ use raftline_proto::{Error, ErrorCode};
 use rustls::client::WantsClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{AlertDescription, CertificateError, ClientConfig, ConfigBuilder, RootCertStore};
 
@@ -17,7 +17,8 @@ use rustls::{AlertDescription, CertificateError, ClientConfig, ConfigBuilder, Ro
 /// other by it, whatever their addresses. No public authority issues names under `.internal`.
 pub const NODE_NAME: &str = "node.raftline.internal";
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
+/// Room for a revocation list with some 300,000 certificates.
+const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
 pub fn provider() -> Arc<CryptoProvider> {
@@ -47,7 +48,7 @@ impl Pem {
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| failure(format!("cannot read {name}: {error}")))?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(failure(format!("{name} is larger than 4MiB")));
+            return Err(failure(format!("{name} is larger than 16MiB")));
         }
         Ok(Pem { name, bytes })
     }
@@ -75,6 +76,13 @@ impl Pem {
             .map_err(|error| self.lacks("certificate", &error))
     }
 
+    /// At least one.
+    pub fn revocation_lists(&self) -> Result<Vec<CertificateRevocationListDer<'static>>, Error> {
+        let all: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(self.text()).collect();
+        all.and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
+            .map_err(|error| self.lacks("revocation list", &error))
+    }
+
     pub fn key(&self) -> Result<PrivateKeyDer<'static>, Error> {
         PrivateKeyDer::from_pem_slice(self.text()).map_err(|error| self.lacks("private key", &error))
     }
@@ -94,16 +102,20 @@ impl std::fmt::Debug for Pem {
     }
 }
 
-/// The one line of a file, without its line end.
 pub fn read_password(path: &Path) -> Result<String, Error> {
+    read_secret(path, "password")
+}
+
+/// The one line of a file, without its line end. `what` is its name in an error.
+pub fn read_secret(path: &Path, what: &str) -> Result<String, Error> {
     let invalid = |message| Error::new(ErrorCode::InvalidRequest, message);
     let file = Pem::read(path).map_err(|error| invalid(error.message))?;
     let text =
-        str::from_utf8(file.text()).map_err(|_| invalid(format!("the password in {path:?} is not UTF-8")))?;
+        str::from_utf8(file.text()).map_err(|_| invalid(format!("the {what} in {path:?} is not UTF-8")))?;
     match text.trim_end_matches(['\r', '\n']) {
-        "" => Err(invalid(format!("{path:?} holds no password"))),
+        "" => Err(invalid(format!("{path:?} holds no {what}"))),
         line if line.contains(char::is_control) => {
-            Err(invalid(format!("{path:?} must hold a password and nothing else, as one line of UTF-8")))
+            Err(invalid(format!("{path:?} must hold a {what} and nothing else, as one line of UTF-8")))
         }
         line => Ok(line.into()),
     }
@@ -154,6 +166,7 @@ pub fn flaw(error: &CertificateError) -> String {
     match error {
         Expired => "has expired".into(),
         ExpiredContext { not_after, .. } => format!("expired at {}", date(not_after)),
+        Revoked => "has been revoked".into(),
         NotValidYet => "is not valid yet".into(),
         NotValidYetContext { not_before, .. } => format!("is not valid before {}", date(not_before)),
         UnknownIssuer | BadSignature => "is not from a trusted authority".into(),
@@ -178,6 +191,9 @@ pub fn explain(error: &io::Error, peer: &str) -> Option<Error> {
             }
             UnknownCA | DecryptError => {
                 format!("{peer} refuses our certificate: it does not trust its authority")
+            }
+            AlertDescription::CertificateRevoked => {
+                format!("{peer} refuses our certificate: it has been revoked")
             }
             BadCertificate | CertificateUnknown => format!("{peer} refuses our certificate"),
             alert => format!("{peer} ended the TLS handshake: {alert:?}"),

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use axum::Router;
 use axum::http::header::{self, HeaderName};
-use axum::http::{HeaderValue, Request, Response, StatusCode, Version};
+use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
 use axum::response::IntoResponse;
 use raftline_rpc::shared;
 use tonic::body::Body;
@@ -17,6 +17,7 @@ use tonic::service::Routes;
 use tonic::{Code, Status};
 use tower::{Layer, Service};
 
+use super::browser::Browser;
 use crate::bodies::{meter_request, meter_response};
 use crate::http_status::status_of;
 use crate::{Caller, Hosts, Link, Protocol, Requests};
@@ -141,12 +142,12 @@ impl Switch {
         } else if PROBES.contains(&request.uri().path()) {
             self.front.pages.call(request).await?
         } else {
-            match link.identify(request.headers(), false).await {
+            match visitor(link, request.headers(), request.uri()).await {
                 Ok(caller) => {
                     request.extensions_mut().insert(caller);
                     self.front.pages.call(request).await?
                 }
-                Err(error) => (status_of(&error), format!("{error}\n")).into_response(),
+                Err(answer) => *answer,
             }
         };
         if response.status() == StatusCode::UNAUTHORIZED && !is_from_a_page {
@@ -168,6 +169,35 @@ impl Switch {
         let in_target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
         in_headers.chain(in_target).all(|host| self.front.hosts.include(host))
     }
+}
+
+/// Who asks for a page, or else the answer: a refusal, or a step of logging in at the identity provider.
+async fn visitor(
+    link: &Arc<Link>,
+    headers: &HeaderMap,
+    uri: &Uri,
+) -> Result<Caller, Box<axum::response::Response>> {
+    let (browser, mut session) = (Browser::of(link, headers, uri), None);
+    if let Some(browser) = &browser {
+        if let Some(answer) = browser.step().await {
+            return Err(Box::new(answer));
+        } else if !headers.contains_key(header::AUTHORIZATION) {
+            session = browser.caller().await;
+        }
+    }
+    let caller = match session {
+        Some(caller) => caller,
+        None => link.identify(headers, false).await,
+    };
+    let opens_the_console =
+        uri.path() == "/" && uri.query().is_none() && !headers.contains_key(header::AUTHORIZATION);
+    Err(Box::new(match (caller, browser) {
+        (Ok(caller), _) => return Ok(caller),
+        (Err(error), Some(browser)) if opens_the_console && status_of(&error) == StatusCode::UNAUTHORIZED => {
+            browser.begin().await
+        }
+        (Err(error), _) => (status_of(&error), format!("{error}\n")).into_response(),
+    }))
 }
 
 /// A browser speaks no HTTP/2 without TLS, so a page cannot get around the check of its host this way.

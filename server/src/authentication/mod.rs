@@ -2,7 +2,9 @@
 //!
 //! Every gRPC call and every page passes through [`http`], which refuses it or gives it its caller.
 
+mod browser;
 pub mod http;
 pub mod login;
 pub mod password;
 pub mod sasl;
+pub mod tokens;

@@ -1,44 +1,60 @@
-//! The server's side of SASL: PLAIN (RFC 4616) and SCRAM (RFC 5802), without channel binding.
+//! The server's side of SASL: PLAIN (RFC 4616), OAUTHBEARER (RFC 7628), and SCRAM (RFC 5802) without channel binding.
 
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use raftline_metadata::access::{Access, MECHANISMS, Mechanism, Verifier, mechanism_name};
+use raftline_metadata::access::{Access, Identity, MECHANISMS, Mechanism, Verifier, mechanism_name};
 use raftline_proto::Error;
 
 use crate::authentication::login::unauthenticated;
-use crate::{Caller, Link, password};
+use crate::{Gate, Link, password};
 
-pub const SASL_MECHANISMS: [&str; 3] = ["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"];
+const BEARER: &str = "OAUTHBEARER";
 
 /// An exchange, as it waits for the client's next message.
 pub struct Sasl(Awaits);
 
 enum Awaits {
     Plain,
+    Token,
     First(Mechanism),
     Proof(Box<Challenge>),
 }
 
 impl Sasl {
-    pub fn new(mechanism: &str) -> Option<Sasl> {
-        let scram = MECHANISMS.into_iter().find(|one| mechanism_name(*one) == mechanism).map(Awaits::First);
-        scram.or((mechanism == "PLAIN").then_some(Awaits::Plain)).map(Sasl)
+    pub fn mechanisms(gate: &Gate) -> impl Iterator<Item = &'static str> + use<> {
+        ["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"].into_iter().chain(gate.tokens.is_some().then_some(BEARER))
     }
 
-    /// Returns the answer to `message`, and the caller once it has logged in. An error ends the exchange.
+    pub fn new(gate: &Gate, mechanism: &str) -> Option<Sasl> {
+        Some(Sasl(match mechanism {
+            "PLAIN" => Awaits::Plain,
+            BEARER if gate.tokens.is_some() => Awaits::Token,
+            _ => Awaits::First(MECHANISMS.into_iter().find(|one| mechanism_name(*one) == mechanism)?),
+        }))
+    }
+
+    /// Returns the answer to `message`, and who it is once it has logged in. An error ends the exchange.
     pub async fn step(
         &mut self,
         link: &Arc<Link>,
         message: &[u8],
-    ) -> Result<(String, Option<Caller>), Error> {
+    ) -> Result<(String, Option<Identity>), Error> {
         let malformed = || unauthenticated("the SASL message is malformed");
         let message = str::from_utf8(message).map_err(|_| malformed())?;
         let (answer, identity) = match &self.0 {
             Awaits::Plain => {
                 let (user, password) = parse_plain(message).ok_or_else(malformed)?;
                 (String::new(), link.check_password(user, password).await?)
+            }
+            Awaits::Token => {
+                let (acting_as, token) = parse_bearer(message).ok_or_else(malformed)?;
+                let identity = link.check_token(token, None).await?;
+                if acting_as.is_some_and(|name| identity.user().is_none_or(|user| **user != *name)) {
+                    return Err(unauthenticated("the client asks to act as another user than its token's"));
+                }
+                (String::new(), identity)
             }
             Awaits::First(mechanism) => {
                 let challenge =
@@ -55,7 +71,7 @@ impl Sasl {
                 (answer.unwrap_or_default(), identity.await?)
             }
         };
-        Ok((answer, Some(Caller { identity, link: link.clone() })))
+        Ok((answer, Some(identity)))
     }
 }
 
@@ -63,6 +79,19 @@ impl Sasl {
 fn parse_plain(message: &str) -> Option<(&str, &str)> {
     let (acting_as, rest) = message.split_once('\0')?;
     rest.split_once('\0').filter(|(user, _)| ["", user].contains(&acting_as))
+}
+
+/// The name that it asks to act as, and the token. Extensions are ignored.
+fn parse_bearer(message: &str) -> Option<(Option<String>, &str)> {
+    let (acting_as, fields) = message.strip_prefix(['n', 'y'])?.strip_prefix(',')?.split_once(",\x01")?;
+    let acting_as = if acting_as.is_empty() { None } else { Some(acting_as.strip_prefix("a=")?) };
+    let (scheme, token) =
+        fields.split('\x01').find_map(|field| field.strip_prefix("auth="))?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| (acting_as.map(unescape), token.trim()))
+}
+
+fn unescape(name: &str) -> String {
+    name.replace("=2C", ",").replace("=3D", "=")
 }
 
 struct Challenge {
@@ -85,7 +114,7 @@ impl Challenge {
         if client_nonce.is_empty() || !(acting_as.is_empty() || acting_as.strip_prefix("a=") == Some(name)) {
             return None;
         }
-        let user = name.replace("=2C", ",").replace("=3D", "=");
+        let user = unescape(name);
         let decoy = password::decoy(access.decoy(), &user, mechanism);
         let verifier = access.user(&user).and_then(|user| user.verifier(mechanism)).cloned().unwrap_or(decoy);
         let nonce = format!("{client_nonce}{server_nonce}");
@@ -184,5 +213,10 @@ mod tests {
         }
         assert_eq!([parse_plain("\0a\0p"), parse_plain("a\0a\0p")], [Some(("a", "p")); 2]);
         assert_eq!([parse_plain("admin\0a\0p"), parse_plain("a\0p")], [None; 2]);
+        assert_eq!(
+            parse_bearer("n,a=a=2Cb,\x01auth=Bearer t\x01x=y\x01\x01"),
+            Some((Some("a,b".into()), "t"))
+        );
+        assert_eq!([parse_bearer("n,,\x01auth=Basic t\x01\x01"), parse_bearer("\x01")], [None, None]);
     }
 }

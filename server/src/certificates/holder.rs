@@ -16,20 +16,28 @@ use x509_cert::ext::pkix::name::GeneralName;
 
 pub(crate) enum Holder {
     Node,
-    /// Its subject, written as in RFC 4514.
-    User(Arc<str>),
+    /// With whether its name differs from its subject.
+    User(Arc<str>, bool),
 }
 
-impl Holder {
-    /// The certificate must have been verified.
-    pub fn of(certificate: &CertificateDer) -> Option<Holder> {
+/// What a certificate claims. It must have been verified.
+pub(crate) struct Claims {
+    pub is_node: bool,
+    /// Written as in RFC 4514.
+    pub subject: String,
+    pub expires_unix_ms: i64,
+}
+
+impl Claims {
+    pub fn of(certificate: &CertificateDer) -> Option<Claims> {
         let fields = Certificate::from_der(certificate).ok()?.tbs_certificate;
         let names = fields.get::<SubjectAltName>().ok()?.map(|(_, names)| names.0).unwrap_or_default();
-        if names.iter().any(|name| matches!(name, GeneralName::DnsName(name) if name.as_str().eq_ignore_ascii_case(NODE_NAME))) {
-            return Some(Holder::Node);
-        }
-        let subject = fields.subject.to_string();
-        raftline_metadata::access::check_user_name(&subject).ok().map(|()| Holder::User(subject.into()))
+        Some(Claims {
+            is_node: names.iter().any(|name| matches!(name, GeneralName::DnsName(name) if name.as_str().eq_ignore_ascii_case(NODE_NAME))),
+            subject: fields.subject.to_string(),
+            // Its last second is still valid.
+            expires_unix_ms: fields.validity.not_after.to_unix_duration().as_millis() as i64 + 1000,
+        })
     }
 }
 
@@ -47,8 +55,8 @@ impl ServerCertVerifier for NodeVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let verified = self.0.verify_server_cert(certificate, intermediates, name, ocsp, now)?;
-        match Holder::of(certificate) {
-            Some(Holder::Node) => Ok(verified),
+        match Claims::of(certificate) {
+            Some(Claims { is_node: true, .. }) => Ok(verified),
             _ => Err(CertificateError::NotValidForNameContext {
                 expected: name.to_owned(),
                 presented: Vec::new(),

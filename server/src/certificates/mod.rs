@@ -1,32 +1,41 @@
 //! A node's certificates: checked when they are read, and read again when their files change.
 
 pub mod holder;
+pub mod names;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use raftline_metadata::access::check_login_name;
 use raftline_proto::Error;
 use raftline_rpc::Dialer;
 use raftline_rpc::tls::{NODE_NAME, Pem, certified_key, client_config, failure, flaw, provider};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::WebPkiClientVerifier;
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{VerifierBuilderError, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, ClientConfig, ServerConfig};
+use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
+use tokio::sync::watch;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use self::holder::NodeVerifier;
-use crate::{Config, KeyFiles};
+use self::holder::{Claims, Holder, NodeVerifier};
+use crate::config::{Config, KeyFiles};
+use crate::wall_clock::time_until;
+
+/// A clock may be set, so a certificate that is in use is looked at again after this long at the latest.
+const RECHECK_AFTER: Duration = Duration::from_secs(600);
 
 pub(crate) struct Certificates {
     config: Config,
     dialer: Dialer,
     in_use: Mutex<Loaded>,
     watch: Mutex<Watch>,
+    reloads: watch::Sender<()>,
 }
 
 struct Watch {
@@ -41,6 +50,8 @@ struct Watch {
 struct Files {
     /// The certificate, the key and the authorities.
     node: Option<[Pem; 3]>,
+    user_authorities: Option<Pem>,
+    revocation_lists: Option<Pem>,
     listeners: BTreeMap<String, Option<[Pem; 2]>>,
 }
 
@@ -49,15 +60,24 @@ struct Loaded {
     listeners: BTreeMap<String, Option<Arc<ServerConfig>>>,
     outgoing: Option<Arc<ClientConfig>>,
     expiry: Option<u64>,
+    /// The checks of a node's certificate, and of anyone's.
+    peers: Option<[Arc<dyn ClientCertVerifier>; 2]>,
 }
 
 impl Certificates {
     pub fn load(config: &Config) -> Result<Certificates, Error> {
         let files = Files::read(config)?;
         let loaded = files.check()?;
-        let dialer = loaded.outgoing.iter().cloned().fold(Dialer::default().of_a_node(), Dialer::with_tls);
+        let dialer = Dialer::default().of_a_node().falling_back(config.allows_plaintext);
+        let dialer = loaded.outgoing.iter().cloned().fold(dialer, Dialer::with_tls);
         let watch = Mutex::new(Watch { seen: Ok(files), unreported: None });
-        Ok(Certificates { config: config.clone(), dialer, in_use: Mutex::new(loaded), watch })
+        Ok(Certificates {
+            config: config.clone(),
+            dialer,
+            in_use: Mutex::new(loaded),
+            watch,
+            reloads: watch::Sender::new(()),
+        })
     }
 
     pub fn dialer(&self) -> &Dialer {
@@ -74,6 +94,47 @@ impl Certificates {
         self.in_use.lock().expiry
     }
 
+    /// Whose a chain is that has passed the handshake. Only the nodes' own authorities make nodes. An error says why it
+    /// is nobody's.
+    pub fn holder(&self, chain: &[CertificateDer]) -> Result<Holder, String> {
+        let (claims, peers) = (
+            Claims::of(&chain[0]).ok_or("its certificate cannot be read")?,
+            self.in_use.lock().peers.clone(),
+        );
+        let is_vouched_for = |[nodes, _]: [Arc<dyn ClientCertVerifier>; 2]| {
+            nodes.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()).is_ok()
+        };
+        if claims.is_node && peers.is_some_and(is_vouched_for) {
+            return Ok(Holder::Node);
+        }
+        let name = self.config.node.as_ref().and_then(|node| node.names.apply(&claims.subject));
+        let name = name.ok_or_else(|| format!("no rule of --tls-user-rules matches {:?}", claims.subject))?;
+        check_login_name(&name)
+            .map(|()| Holder::User(name.as_str().into(), name != claims.subject))
+            .map_err(|error| error.message)
+    }
+
+    /// Waits until a chain that is in use has expired, has been revoked or has lost its authority, and says which.
+    pub async fn lapse(&self, chain: Vec<CertificateDer<'static>>, is_node: bool) -> String {
+        let end = chain.iter().filter_map(Claims::of).map(|claims| claims.expires_unix_ms).min().unwrap_or(0);
+        let mut reloads = self.reloads.subscribe();
+        // The lists may have changed during the handshake.
+        let mut pause = Duration::from_secs(1);
+        loop {
+            _ = tokio::time::timeout(pause, reloads.changed()).await;
+            let Some(peers) = self.in_use.lock().peers.clone() else { return "is not trusted".into() };
+            match peers[usize::from(!is_node)].verify_client_cert(&chain[0], &chain[1..], UnixTime::now()) {
+                Ok(_) => {
+                    pause = Some(time_until(end))
+                        .filter(|left| !left.is_zero())
+                        .map_or(RECHECK_AFTER, |left| left.min(RECHECK_AFTER))
+                }
+                Err(rustls::Error::InvalidCertificate(error)) => return flaw(&error),
+                Err(error) => return format!("is not valid: {error}"),
+            }
+        }
+    }
+
     /// Files that cannot be used leave the old certificates in place. It blocks.
     pub fn reload(&self) {
         let (files, mut watch) = (Files::read(&self.config), self.watch.lock());
@@ -88,6 +149,7 @@ impl Certificates {
             Ok(loaded) => {
                 loaded.outgoing.iter().for_each(|config| self.dialer.renew(config.clone()));
                 *self.in_use.lock() = loaded;
+                self.reloads.send_replace(());
                 tracing::info!("reloaded the certificates");
                 None
             }
@@ -100,10 +162,13 @@ impl Files {
     fn read(config: &Config) -> Result<Files, Error> {
         let pair =
             |files: &KeyFiles| Ok::<_, Error>([Pem::read(&files.certificate)?, Pem::read(&files.key)?]);
-        let mut files = Files { node: None, listeners: BTreeMap::new() };
+        let mut files =
+            Files { node: None, user_authorities: None, revocation_lists: None, listeners: BTreeMap::new() };
         if let Some(node) = &config.node {
             let [certificate, key] = pair(&node.own)?;
             files.node = Some([certificate, key, Pem::read(&node.authorities)?]);
+            files.user_authorities = node.user_authorities.as_deref().map(Pem::read).transpose()?;
+            files.revocation_lists = node.revocation_lists.as_deref().map(Pem::read).transpose()?;
         }
         for (name, own) in &config.listeners {
             files.listeners.insert(name.clone(), own.as_ref().map(pair).transpose()?);
@@ -112,12 +177,20 @@ impl Files {
     }
 
     fn check(&self) -> Result<Loaded, Error> {
-        let mut loaded = Loaded { main: None, listeners: BTreeMap::new(), outgoing: None, expiry: None };
+        let mut loaded =
+            Loaded { main: None, listeners: BTreeMap::new(), outgoing: None, expiry: None, peers: None };
         let mut clients = WebPkiClientVerifier::no_client_auth();
         if let Some([certificate, key, authorities]) = &self.node {
             let own = loaded.admit(certificate, key)?;
-            let servers;
-            (servers, clients) = check_node(&own, certificate, authorities)?;
+            let (servers, nodes) = self.check_node(&own, certificate, authorities)?;
+            clients = nodes.clone();
+            if let Some(of_users) = &self.user_authorities {
+                let mut roots = authorities.authorities()?;
+                roots.extend(of_users.authorities()?.roots);
+                clients = self.client_verifier(roots, of_users)?;
+                loaded.note_expiry(&of_users.certificates()?, of_users)?;
+            }
+            loaded.peers = Some([nodes, clients.clone()]);
             let mut outgoing = Arc::unwrap_or_clone(client_config(Some(authorities), Some(own.clone()))?);
             outgoing.dangerous().set_certificate_verifier(Arc::new(servers));
             loaded.outgoing = Some(Arc::new(outgoing));
@@ -130,6 +203,60 @@ impl Files {
             loaded.listeners.insert(name.clone(), config);
         }
         Ok(loaded)
+    }
+
+    fn revocation_lists(&self) -> Result<Vec<CertificateRevocationListDer<'static>>, Error> {
+        self.revocation_lists.as_ref().map_or(Ok(Vec::new()), Pem::revocation_lists)
+    }
+
+    /// An authority that has no list has revoked nothing.
+    fn client_verifier(
+        &self,
+        roots: RootCertStore,
+        file: &Pem,
+    ) -> Result<Arc<dyn ClientCertVerifier>, Error> {
+        let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider());
+        let built = builder
+            .with_crls(self.revocation_lists()?)
+            .allow_unknown_revocation_status()
+            .allow_unauthenticated()
+            .build();
+        built.map_err(|error| match (&error, &self.revocation_lists) {
+            (VerifierBuilderError::InvalidCrl(_), Some(lists)) => failure(format!("{}: {error}", lists.name))
+                .with_help(
+                    "a list must have version 2, with a CRL number, and be neither a delta nor indirect",
+                ),
+            _ => failure(format!("{}: {error}", file.name)),
+        })
+    }
+
+    /// Checks a node's own certificate as the other nodes will, and returns the checks for those of peers.
+    fn check_node(
+        &self,
+        own: &CertifiedKey,
+        certificate: &Pem,
+        authorities: &Pem,
+    ) -> Result<(NodeVerifier, Arc<dyn ClientCertVerifier>), Error> {
+        let clients = self.client_verifier(authorities.authorities()?, authorities)?;
+        let servers =
+            WebPkiServerVerifier::builder_with_provider(Arc::new(authorities.authorities()?), provider())
+                .with_crls(self.revocation_lists()?)
+                .allow_unknown_revocation_status()
+                .build()
+                .map(NodeVerifier)
+                .map_err(|error| failure(format!("{}: {error}", authorities.name)))?;
+        let (first, rest, now) = (&own.cert[0], &own.cert[1..], UnixTime::now());
+        let name = ServerName::try_from(NODE_NAME).expect("it is a DNS name");
+        let as_server = servers.verify_server_cert(first, rest, &name, &[], now);
+        match as_server.and_then(|_| clients.verify_client_cert(first, rest, now)) {
+        Ok(_) => Ok((servers, clients)),
+        Err(rustls::Error::InvalidCertificate(error)) => Err(unusable(certificate, &error).with_help(format!(
+            "a node's certificate is signed by an authority in {}, has the DNS name {NODE_NAME}, and is for \
+             both servers and clients; `raftline cert node` makes one",
+            authorities.name
+        ))),
+        Err(error) => Err(failure(format!("{}: {error}", certificate.name))),
+    }
     }
 }
 
@@ -160,34 +287,6 @@ fn not_after(certificate: &CertificateDer, file: &Pem) -> Result<UnixTime, Error
 
 fn unusable(certificate: &Pem, error: &CertificateError) -> Error {
     failure(format!("the certificate in {} {}", certificate.name, flaw(error)))
-}
-
-/// Checks a node's own certificate as the other nodes will, and returns the checks for those of peers.
-fn check_node(
-    own: &CertifiedKey,
-    certificate: &Pem,
-    authorities: &Pem,
-) -> Result<(NodeVerifier, Arc<dyn ClientCertVerifier>), Error> {
-    let roots = Arc::new(authorities.authorities()?);
-    let unfit = |error| failure(format!("{}: {error}", authorities.name));
-    let servers = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider())
-        .build()
-        .map(NodeVerifier)
-        .map_err(unfit)?;
-    let clients = WebPkiClientVerifier::builder_with_provider(roots, provider());
-    let clients = clients.allow_unauthenticated().build().map_err(unfit)?;
-    let (first, rest, now) = (&own.cert[0], &own.cert[1..], UnixTime::now());
-    let name = ServerName::try_from(NODE_NAME).expect("it is a DNS name");
-    let as_server = servers.verify_server_cert(first, rest, &name, &[], now);
-    match as_server.and_then(|_| clients.verify_client_cert(first, rest, now)) {
-        Ok(_) => Ok((servers, clients)),
-        Err(rustls::Error::InvalidCertificate(error)) => Err(unusable(certificate, &error).with_help(format!(
-            "a node's certificate is signed by an authority in {}, has the DNS name {NODE_NAME}, and is for \
-             both servers and clients; `raftline cert node` makes one",
-            authorities.name
-        ))),
-        Err(error) => Err(failure(format!("{}: {error}", certificate.name))),
-    }
 }
 
 fn server_config(

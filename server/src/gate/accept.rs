@@ -5,7 +5,9 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures::StreamExt;
+use raftline_metadata::access::Identity;
 use raftline_rpc::{ReadAhead, tls};
+use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -17,7 +19,7 @@ use super::link::Transport;
 use super::register::Seat;
 use crate::certificates::holder::Holder;
 use crate::config::STRANGER_TIME;
-use crate::{Gate, STRANGER_BYTES, Socket};
+use crate::{Gate, Link, STRANGER_BYTES, Socket};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 /// TLS libraries report this as an answer that is not TLS, which says more than a closed connection.
@@ -90,18 +92,60 @@ async fn greet(
         (Some(config), TLS_HANDSHAKE) => {
             let handshake =
                 timeout(STRANGER_TIME, TlsAcceptor::from(config).accept(ReadAhead::new(connection)));
-            let mut stream = Box::new(handshake.await?.inspect_err(|error| {
-                tls::explain(error, "the client").inspect(|error| link.complain(error));
-            })?);
-            let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).and_then(Holder::of);
-            link.shake_hands(Transport::Tls(shown));
+            let mut stream = Box::new(handshake.await?.inspect_err(|error| explain(&link, error))?);
+            let chain =
+                stream.get_ref().1.peer_certificates().filter(|chain| !chain.is_empty()).map(<[_]>::to_vec);
+            link.shake_hands(Transport::Tls(chain.and_then(|chain| holder(&link, chain))));
             let Some(&first) = stream.fill_buf().await?.first() else { return Ok(None) };
             return Ok(admit(Socket::new(Either::Right(stream), seat), Speaks::after(first)));
+        }
+        (Some(_), first) if link.gate.allows_plaintext => {
+            (Either::Left(connection), Transport::Open, Speaks::after(first))
         }
         (Some(_), first) => (Either::Left(connection), Transport::LacksTls, Speaks::after(first)),
     };
     link.shake_hands(transport);
     Ok(admit(Socket::new(stream, seat), speaks))
+}
+
+fn explain(link: &Link, error: &io::Error) {
+    let is_its_certificate = matches!(
+        error.get_ref().and_then(|it| it.downcast_ref()),
+        Some(rustls::Error::InvalidCertificate(_))
+    );
+    match tls::explain(error, "the client") {
+        Some(error) if is_its_certificate => link.refuse_login(None, "with a certificate", &error),
+        Some(error) => link.complain(error),
+        None => {}
+    }
+}
+
+/// The connection is closed when its certificate no longer passes.
+fn holder(link: &Arc<Link>, chain: Vec<CertificateDer<'static>>) -> Option<Holder> {
+    let holder = link
+        .gate
+        .certificates
+        .holder(&chain)
+        .and_then(|holder| match &holder {
+            Holder::User(name, true)
+                if link.gate.image().access().user(name).is_some_and(|it| !it.verifiers.is_empty()) =>
+            {
+                Err(format!("its subject maps to {name:?}, who is a user with a password"))
+            }
+            _ => Ok(holder),
+        })
+        .inspect_err(|why| link.refuse_login(None, "with a certificate", why))
+        .ok()?;
+    let (link, is_node) = (link.clone(), matches!(holder, Holder::Node));
+    tokio::spawn(async move {
+        if let Some(flaw) = link.until_closed(link.gate.certificates.lapse(chain, is_node)).await {
+            link.gate
+                .register
+                .complain(format_args!("closed the connection from {}: its certificate {flaw}", link.peer));
+            link.close();
+        }
+    });
+    Some(holder)
 }
 
 /// Over HTTP a refusal can say why, and probes are answered in any case. The Kafka protocol has no place for that.
@@ -111,7 +155,12 @@ fn admit(socket: Socket, speaks: Speaks) -> Option<(Socket, Speaks)> {
             socket.link().complain(error);
             None
         }
-        _ => Some((socket, speaks)),
+        _ => {
+            if speaks == Speaks::Kafka && socket.link().caller().identity == Identity::Unchecked {
+                socket.link().announce_unchecked();
+            }
+            Some((socket, speaks))
+        }
     }
 }
 

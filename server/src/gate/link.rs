@@ -1,18 +1,18 @@
 //! What is known of one connection. Its socket, its requests and the gate's sweep share it.
 
-use std::fmt::Display;
-use std::net::SocketAddr;
+use std::fmt::{self, Display};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use futures::task::AtomicWaker;
-use raftline_metadata::access::Identity;
+use raftline_metadata::access::{Deed, DeedKind, Identity, Witness};
 use raftline_proto::{Error, ErrorCode};
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
-use tonic::codegen::http::HeaderValue;
 
+use crate::audit::Event;
 use crate::certificates::holder::Holder;
 use crate::config::STRANGER_CALLS;
 use crate::limits::pool::Party;
@@ -22,8 +22,13 @@ pub(crate) enum Transport {
     Plain,
     /// Plain text, on a port that has TLS.
     LacksTls,
+    /// The same while the cluster is being secured. Nobody logs in.
+    Open,
     Tls(Option<Holder>),
 }
+
+/// The credential that last passed: whether it was a browser's session, its bytes, and who it was.
+type Passed = (bool, Box<[u8]>, Identity);
 
 pub struct Link {
     pub peer: SocketAddr,
@@ -36,8 +41,9 @@ pub struct Link {
     is_node: AtomicBool,
     is_known: AtomicBool,
     pub(crate) was_refused: AtomicBool,
-    /// The `authorization` header that last passed. It is locked while a password is checked.
-    pub(crate) login: Mutex<Option<(HeaderValue, Identity)>>,
+    pub(crate) is_announced: AtomicBool,
+    /// It is locked while a password or a token is checked.
+    pub(crate) login: Mutex<Option<Passed>>,
     pub(crate) failed_logins: AtomicUsize,
     first_user: OnceLock<Arc<str>>,
     closed: CancellationToken,
@@ -79,6 +85,7 @@ impl Link {
             transport: OnceLock::new(),
             is_node: AtomicBool::new(false),
             was_refused: AtomicBool::new(false),
+            is_announced: AtomicBool::new(false),
             login: Mutex::default(),
             failed_logins: AtomicUsize::new(0),
             first_user: OnceLock::new(),
@@ -96,7 +103,11 @@ impl Link {
     pub(crate) fn shake_hands(&self, transport: Transport) {
         match self.transport.get_or_init(|| transport) {
             Transport::Tls(Some(Holder::Node)) => self.mark_node(),
-            Transport::Tls(Some(Holder::User(subject))) => self.mark_user(subject),
+            Transport::Tls(Some(Holder::User(name, _))) => {
+                self.mark_user(name);
+                self.note_login(Some(name), "with a certificate", None);
+            }
+            Transport::Open => self.mark_known(),
             _ => {}
         }
     }
@@ -106,6 +117,14 @@ impl Link {
             Transport::Tls(holder) => holder.as_ref(),
             _ => None,
         }
+    }
+
+    pub(crate) fn address(&self) -> IpAddr {
+        self.peer.ip().to_canonical()
+    }
+
+    pub(crate) fn authenticates(&self) -> bool {
+        self.gate.authenticates && !matches!(self.transport.get(), Some(Transport::Open))
     }
 
     pub fn has_tls(&self) -> bool {
@@ -134,7 +153,7 @@ impl Link {
     }
 
     pub(crate) fn party(&self) -> Party {
-        self.first_user.get().cloned().map_or(Party::Address(self.peer.ip().to_canonical()), Party::User)
+        self.first_user.get().cloned().map_or(Party::Address(self.address()), Party::User)
     }
 
     /// For the calls that need no login.
@@ -189,5 +208,27 @@ impl Link {
     /// Logs why the peer is turned away. Anybody can cause that, so only so many lines are warnings.
     pub fn complain(&self, why: impl Display) {
         self.gate.register.complain(format_args!("refused {}: {why}", self.peer));
+    }
+}
+
+impl Witness for Link {
+    fn saw(&self, by: Option<(&Arc<str>, IpAddr)>, deed: Deed) {
+        let (user, address) =
+            (by.map(|(user, _)| user.clone()), by.map_or(self.address(), |(_, address)| address));
+        let refused =
+            user.clone().filter(|_| deed.kind == DeedKind::Refusal).map(|user| (user, deed.action.clone()));
+        if self.gate.audit.record(Event { user, address: Some(address), deed })
+            && let Some((user, action)) = refused
+        {
+            self.gate
+                .register
+                .complain(format_args!("refused user {user:?} at {address}: it may not {action:.1000}"));
+        }
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the connection from {}", self.peer)
     }
 }

@@ -8,12 +8,15 @@ pub mod link;
 pub mod register;
 pub mod socket;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use raftline_metadata::Image;
+use futures::future::OptionFuture;
+use parking_lot::Mutex;
 use raftline_metadata::access::Access;
+use raftline_metadata::{Feature, Image};
 use raftline_proto::{Error, ErrorCode};
 use raftline_rpc::Dialer;
 use tokio::sync::{Semaphore, watch};
@@ -21,6 +24,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::register::Register;
 use crate::Config;
+use crate::audit::{Audit, ship};
+use crate::authentication::tokens::Tokens;
 use crate::certificates::Certificates;
 use crate::limits::pool::Pool;
 use crate::limits::quota::Quotas;
@@ -36,6 +41,10 @@ pub(crate) const HASH_LINES: usize = 64;
 pub struct Gate {
     pub(crate) authenticates: bool,
     may_reopen: bool,
+    pub(crate) allows_plaintext: bool,
+    pub(crate) tokens: Option<Tokens>,
+    pub(crate) audit: Audit,
+    image: Mutex<Image>,
     /// The metadata has shown that the node was started without the authentication that it should have.
     pub(crate) exposed: CancellationToken,
     pub(crate) certificates: Certificates,
@@ -50,6 +59,13 @@ pub struct Gate {
     pub(crate) hashing: Arc<Semaphore>,
     pub(crate) hash_lines: [tokio::sync::Mutex<()>; HASH_LINES],
     pub(crate) failed_logins: AtomicU64,
+}
+
+/// The node that a gate belongs to.
+pub struct Home {
+    /// Like `broker 101`.
+    pub name: String,
+    pub data_dir: PathBuf,
 }
 
 /// For the metrics.
@@ -69,6 +85,10 @@ impl Gate {
         Ok(Arc::new(Gate {
             authenticates: config.authenticates,
             may_reopen: config.may_reopen,
+            allows_plaintext: config.allows_plaintext,
+            tokens: config.oidc.as_ref().map(Tokens::new).transpose()?,
+            audit: Audit::new(),
+            image: Mutex::default(),
             exposed: CancellationToken::new(),
             certificates: Certificates::load(config)?,
             access: watch::Sender::default(),
@@ -86,7 +106,15 @@ impl Gate {
         self.authenticates
     }
 
-    /// For changes to users, ACLs and quotas: whoever makes them must not believe that they hold.
+    pub fn allows_plaintext(&self) -> bool {
+        self.allows_plaintext
+    }
+
+    pub(crate) fn image(&self) -> Image {
+        self.image.lock().clone()
+    }
+
+    /// For changes to users, ACLs and users' quotas: whoever makes them must not believe that they hold.
     pub fn check_authenticates(&self) -> Result<(), Error> {
         if self.authenticates {
             return Ok(());
@@ -107,6 +135,10 @@ impl Gate {
         if !self.authenticates && !self.may_reopen && !image.access().decoy().is_empty() {
             self.exposed.cancel();
         }
+        let audits = self.authenticates && image.has(Feature::Audit) && image.settings().audits();
+        self.audit.is_on.store(audits, Ordering::Relaxed);
+        // The old one is dropped outside the lock.
+        let _old = std::mem::replace(&mut *self.image.lock(), image.clone());
         self.access.send_if_modified(|known| {
             let is_same = known.as_ref().is_some_and(|known| Arc::ptr_eq(known, image.access()));
             let is_news = !is_same && image.cluster_id().is_some();
@@ -124,8 +156,18 @@ impl Gate {
             .with_help("pass --tls-cert, --tls-key and --tls-ca, or --auth false to let anyone in")
     }
 
-    /// Enforces the limits on time, and reloads certificates. It never returns.
-    pub async fn run(self: Arc<Self>) {
+    /// For a node that is about to stop. It waits a second at most.
+    pub async fn flush_audit_trail(&self) {
+        self.audit.flush().await;
+    }
+
+    /// Enforces the limits on time, keeps certificates and keys fresh, and writes the audit trail. It never returns.
+    pub async fn run(self: Arc<Self>, home: Home) {
+        if self.allows_plaintext {
+            tracing::warn!(
+                "--allow-plaintext is on: whoever connects without TLS needs no login, and has every right"
+            );
+        }
         let sweep = async {
             loop {
                 tokio::time::sleep(SWEEP_EVERY).await;
@@ -136,11 +178,13 @@ impl Gate {
         let reload = async {
             while self.certificates.expiry().is_some() {
                 tokio::time::sleep(RELOAD_EVERY).await;
+                self.audit.sweep(false);
                 let gate = self.clone();
                 _ = tokio::task::spawn_blocking(move || gate.certificates.reload()).await;
             }
         };
-        tokio::join!(sweep, reload);
+        let keys = OptionFuture::from(self.tokens.as_ref().map(|tokens| tokens.keep_keys(&home.data_dir)));
+        tokio::join!(sweep, reload, keys, ship::run(&self.audit, &home.name, self.dialer(), || self.image()));
     }
 
     pub fn figures(&self) -> Figures {

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use raftline_metadata::access::{Rate, Tenant};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
@@ -65,6 +66,7 @@ impl Gate {
     pub(crate) fn seat(self: &Arc<Self>, connection: &TcpStream) -> Option<Seat> {
         let ends = [connection.peer_addr().ok()?, connection.local_addr().ok()?];
         let (register, address, now) = (&self.register, ends[0].ip().to_canonical(), Instant::now());
+        let too_fast = self.charge_connection(address);
         let (Limits { connections, connections_per_address, .. }, mut state) =
             (register.limits, register.state.lock());
         let past_limit = if state.watched.len() - state.on_probation >= connections {
@@ -75,7 +77,7 @@ impl Gate {
                  (--max-connections-per-address)"
             ))
         } else {
-            None
+            too_fast
         };
         match &past_limit {
             None => *state.by_address.entry(address).or_default() += 1,
@@ -91,6 +93,14 @@ impl Gate {
         let watched = Watched { link: link.clone(), opened: now, busy: (now, 0), progress: [(now, 0); 2] };
         state.watched.insert(link.id, watched);
         Some(Seat { link })
+    }
+
+    /// Says so if the address is past its quota.
+    fn charge_connection(&self, address: IpAddr) -> Option<String> {
+        let access = self.access.borrow().clone().filter(|access| access.has_quotas())?;
+        let (limit, sharers) = access.quota(&Tenant::address(address), Rate::Connections)?;
+        self.quotas.take(sharers, Rate::Connections, limit, 1).err()?;
+        Some(format!("{address} opens more than {limit} connections a second, which is its quota"))
     }
 }
 

@@ -98,7 +98,11 @@ impl Nodes for NodeService {
         let (caller, request) = Caller::of_cluster(request, Operation::AlterConfigs)?;
         let level = (!request.level.is_empty()).then(|| log_level::parse(&request.level)).transpose()?;
         let Some(other) = request.node.filter(|node| *node != self.me) else {
-            log_level::set(level, caller.identity.user().map(AsRef::as_ref))?;
+            let action = format!("set the log level of {} to {:?}", node_name(self.me), request.level);
+            caller
+                .rights()
+                .change(action, async { log_level::set(level, caller.identity.user().map(AsRef::as_ref)) })
+                .await?;
             return Ok(self.describe());
         };
         let (direct, passed) = (request.direct, SetLogLevelRequest { direct: true, ..request });

@@ -136,9 +136,27 @@ impl Scrape {
         self.0.register("dropped_connections", "Connections refused or closed at a limit", dropped);
         self.0.register(
             "failed_logins",
-            "Wrong user names or passwords",
+            "Passwords, tokens and certificates that were refused",
             ConstCounter::new(figures.failed_logins),
         );
+        let audit = gate.audit.figures();
+        self.counter("refusals", "Requests that lacked a right or a login", audit.refusals);
+        self.counter("audit_events", "Events that the audit trail was told of", audit.events);
+        self.counter("audit_folded_events", "Those that are only in a count", audit.folded);
+        self.counter("audit_lost_events", "Those that found too many waiting", audit.lost);
+        self.gauge("audit_waiting_entries", "Entries that are yet to be stored", audit.waiting);
+        self.gauge(
+            "allows_plaintext",
+            "Whether it runs with --allow-plaintext",
+            gate.allows_plaintext.into(),
+        );
+        if let Some(tokens) = &gate.tokens {
+            let age = tokens.age_of_keys();
+            self.gauge("oidc_has_keys", "Whether it has the identity provider's keys", age.is_some().into());
+            age.inspect(|age| {
+                self.seconds("oidc_keys_age_seconds", "Since the provider last gave them", *age)
+            });
+        }
         if let Some(expiry) = figures.certificate_expiry {
             self.gauge(
                 "certificate_expiry_timestamp_seconds",

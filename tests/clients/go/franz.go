@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
@@ -22,10 +23,21 @@ func (c franzClient) connect(options ...kgo.Opt) *kgo.Client {
 		options = append(options, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism()))
 	case "SCRAM-SHA-512":
 		options = append(options, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha512Mechanism()))
+	case "OAUTHBEARER":
+		options = append(options, kgo.SASL(oauth.Oauth(func(context.Context) (oauth.Auth, error) {
+			return oauth.Auth{Token: c.settings.token()}, nil
+		})))
+	}
+	if timeout, given := c.settings.millis("socket.timeout.ms"); given {
+		options = append(options, kgo.RequestTimeoutOverhead(timeout), kgo.DialTimeout(timeout))
+	}
+	if wait, given := c.settings.millis("fetch.wait.max.ms"); given {
+		options = append(options, kgo.FetchMaxWait(wait))
 	}
 	client := must(kgo.NewClient(append(options,
 		kgo.SeedBrokers(c.brokers...),
 		kgo.DialTLSConfig(c.settings.tls()),
+		kgo.Rack(c.settings["client.rack"]),
 		kgo.MetadataMinAge(250*time.Millisecond),
 		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil)),
 	)...))
@@ -59,4 +71,20 @@ func (c franzClient) consume(ctx context.Context, group string) {
 		fetches.EachRecord(func(record *kgo.Record) { printRecord(record.Partition, record.Offset, record.Value) })
 	}
 	check(member.CommitUncommittedOffsets(context.Background()))
+}
+
+func (c franzClient) read(ctx context.Context, partitions int) {
+	starts := map[int32]kgo.Offset{}
+	for partition := range int32(partitions) {
+		starts[partition] = kgo.NewOffset().At(0)
+	}
+	reader := c.connect(
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{c.topic: starts}),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+	)
+	defer reader.Close()
+	for fetches := reader.PollFetches(ctx); ctx.Err() == nil; fetches = reader.PollFetches(ctx) {
+		check(fetches.Err())
+		fetches.EachRecord(func(record *kgo.Record) { printRecord(record.Partition, record.Offset, record.Value) })
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"strconv"
 	"strings"
 )
 
@@ -26,7 +27,7 @@ type target struct {
 
 func main() {
 	if len(os.Args) < 6 {
-		log.Fatal("usage: franz-go|sarama produce|consume BROKERS TOPIC CODEC|GROUP [NAME=VALUE ...]")
+		log.Fatal("usage: franz-go|sarama produce|consume|read BROKERS TOPIC CODEC|GROUP|PARTITIONS [NAME=VALUE ...]")
 	}
 	at := target{brokers: strings.Split(os.Args[3], ","), topic: os.Args[4], settings: parseSettings(os.Args[6:])}
 	chosen := map[string]client{"franz-go": franzClient{at}, "sarama": saramaClient{at}}[os.Args[1]]
@@ -39,6 +40,10 @@ func main() {
 		must(io.Copy(io.Discard, os.Stdin))
 		stop()
 	}()
+	if os.Args[2] == "read" {
+		chosen.(franzClient).read(ctx, must(strconv.Atoi(os.Args[5])))
+		return
+	}
 	chosen.consume(ctx, os.Args[5])
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"os"
 	"strings"
+	"time"
 )
 
 // settings say how to connect and log in, under librdkafka's names.
@@ -35,4 +36,11 @@ func (s settings) tls() *tls.Config {
 // login has no mechanism for a connection without SASL.
 func (s settings) login() (mechanism, user, password string) {
 	return s["sasl.mechanism"], s["sasl.username"], s["sasl.password"]
+}
+
+func (s settings) millis(name string) (duration time.Duration, given bool) {
+	if value, given := s[name]; given {
+		return must(time.ParseDuration(value + "ms")), true
+	}
+	return 0, false
 }

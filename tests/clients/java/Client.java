@@ -11,15 +11,17 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
+import java.util.stream.IntStream;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.config.TopicConfig;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** A producer and a group member on Kafka's own client. ../README.md gives the contract. */
+/** A producer, a group member and a reader on Kafka's own client. ../README.md gives the contract. */
 public final class Client {
     private static final BufferedReader INPUT =
             new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
@@ -30,6 +32,7 @@ public final class Client {
         switch (args[0]) {
             case "produce" -> produce(settings(args), args[2], args[3]);
             case "consume" -> consume(settings(args), args[2], args[3]);
+            case "read" -> read(settings(args), args[2], Integer.parseInt(args[3]));
             case "topic-settings" -> printTopicSettings();
             default -> throw new IllegalArgumentException(args[0]);
         }
@@ -56,16 +59,30 @@ public final class Client {
     }
 
     private static void consume(Map<String, Object> settings, String topic, String group) {
-        var waiter = new Thread(() -> INPUT.lines().forEach(line -> {}));
-        waiter.setDaemon(true);
-        waiter.start();
         settings.putAll(Map.of("group.id", group, "auto.offset.reset", "earliest", "heartbeat.interval.ms", 300));
         try (var member = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             member.subscribe(List.of(topic));
-            while (waiter.isAlive()) {
-                for (var record : member.poll(Duration.ofMillis(100))) {
-                    System.out.println(record.partition() + " " + record.offset() + " " + record.value());
-                }
+            printUntilInputEnds(member);
+        }
+    }
+
+    private static void read(Map<String, Object> settings, String topic, int count) {
+        settings.put("auto.offset.reset", "none");
+        try (var reader = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
+            var partitions = IntStream.range(0, count).mapToObj(index -> new TopicPartition(topic, index)).toList();
+            reader.assign(partitions);
+            partitions.forEach(partition -> reader.seek(partition, 0));
+            printUntilInputEnds(reader);
+        }
+    }
+
+    private static void printUntilInputEnds(KafkaConsumer<String, String> consumer) {
+        var waiter = new Thread(() -> INPUT.lines().forEach(line -> {}));
+        waiter.setDaemon(true);
+        waiter.start();
+        while (waiter.isAlive()) {
+            for (var record : consumer.poll(Duration.ofMillis(100))) {
+                System.out.println(record.partition() + " " + record.offset() + " " + record.value());
             }
         }
     }

@@ -65,6 +65,12 @@ impl Peer {
         Peer::new(&cluster.dialer(None).with_password(name, PASSWORD), &cluster.address(node))
     }
 
+    pub fn bearer(cluster: &Cluster, node: Node, token: &str) -> Peer {
+        let mut peer = Peer::stranger(cluster, node);
+        peer.headers.insert("authorization", format!("Bearer {token}").parse().unwrap());
+        peer
+    }
+
     fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, Status> {
         request.headers_mut().extend(self.headers.clone());
         wait(self.channel.clone().oneshot(request)).map_err(Status::from_error)

@@ -1,6 +1,8 @@
 //! Makes each call in the table as a stranger, as users who lack one of its rights, and as one who has them.
 //!
 //! A user who lacks a right has every other that there is, and the one who has them has no other.
+//! Each call is made with passwords, and again with tokens whose groups have the rights. Every token has a subject of its
+//! own, by which the audit trail must show what came of its call.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,13 +11,14 @@ use std::path::Path;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use raftline_rpc::NODE_HEADER;
+use serde_json::{Value, json};
 use tonic::Code;
 
 use super::calls::{Peer, methods};
-use super::table::{CREATE, Call, IMPOSSIBLE, Needs, ON_DELETED, READ, Right, TABLE, WRITE};
+use super::table::{CHANGES, CREATE, Call, IMPOSSIBLE, Needs, ON_DELETED, READ, Right, TABLE, WRITE};
 use crate::kafka::samples::{LOGINS, Subject};
 use raftline_testing::wire::{Connection, batch};
-use raftline_testing::{Cluster, Node};
+use raftline_testing::{Cluster, Node, Provider};
 
 const BROKER: Node = Node::Broker(101);
 const EVERYTHING: &[Right] = &["all --topic * --group * --transactional-id * --cluster"];
@@ -38,6 +41,10 @@ use Outcome::*;
 enum Who {
     Stranger,
     User(String),
+    Bearer {
+        group: String,
+        token: String,
+    },
     /// An administrator who sends the header that nodes send.
     Impostor,
     Certificate(&'static str),
@@ -45,15 +52,23 @@ enum Who {
 
 #[test]
 fn every_method_api_and_route_is_in_the_table_and_answers_only_those_who_have_its_rights() {
-    let cluster = Cluster::plan(1, 1).secured().started();
+    let provider = Provider::start();
+    let cluster = Cluster::plan(1, 1).secured().with_flags(&provider.flags()).started();
     cluster.sandbox.run("cert user boss").ok();
     cluster.run("user create CN=boss --admin --no-password").ok();
     let mut admin = Connection::as_user(&cluster, 101, "admin");
     let apis = admin.advertised();
     assert_complete(apis.iter().map(|(key, ..)| *key));
 
-    let mut trial =
-        Trial { cluster: &cluster, admin, users: BTreeMap::new(), subjects: 0, wrong: Vec::new() };
+    let mut trial = Trial {
+        cluster: &cluster,
+        admin,
+        users: BTreeMap::new(),
+        subjects: 0,
+        wrong: Vec::new(),
+        provider: &provider,
+        expected: Vec::new(),
+    };
     // Kafka's calls come last. With all their versions they leave more groups behind than the console lists.
     let (of_kafka, others): (Vec<_>, Vec<_>) =
         TABLE.iter().partition(|(call, _)| matches!(call, Call::Kafka(_)));
@@ -65,18 +80,27 @@ fn every_method_api_and_route_is_in_the_table_and_answers_only_those_who_have_it
             }
             _ => vec![(BROKER, 0), (Node::Controller(1), 0)],
         };
-        let served = places.into_iter().filter(|&(node, version)| trial.check(call, needs, node, version));
-        assert!(served.count() > 0, "no node serves {call:?}");
+        let served =
+            places.into_iter().filter(|&(node, version)| trial.check(call, needs, node, version, false));
+        let served = BTreeMap::from_iter(served);
+        assert!(!served.is_empty(), "no node serves {call:?}");
+        for (node, version) in served.into_iter().filter(|_| !matches!(needs, Needs::Nothing)) {
+            trial.check(call, needs, node, version, true);
+        }
     }
+    trial.check_audit_trail();
     assert!(trial.wrong.is_empty(), "{}", trial.wrong.join("\n"));
 }
 
-fn assert_complete(apis: impl Iterator<Item = ApiKey>) {
-    let name = |call: &Call| match call {
+fn name(call: &Call) -> String {
+    match call {
         Call::Grpc(method, _) => method.to_string(),
         Call::Kafka(key) => format!("{key:?}"),
         Call::Http(path) => path.split('?').next().unwrap().into(),
-    };
+    }
+}
+
+fn assert_complete(apis: impl Iterator<Item = ApiKey>) {
     let listed: BTreeSet<_> = TABLE.iter().map(|(call, _)| name(call)).collect();
     let mut served: BTreeSet<_> = methods().into_iter().map(|(name, _)| name).collect();
     served.extend(apis.map(|key| format!("{key:?}")));
@@ -118,6 +142,9 @@ struct Trial<'a> {
     users: BTreeMap<(Vec<Right>, Vec<Right>), String>,
     subjects: usize,
     wrong: Vec<String>,
+    provider: &'a Provider,
+    /// For each token's subject: its call, and whether that was a refusal, and a change.
+    expected: Vec<(String, String, [bool; 2])>,
 }
 
 impl Trial<'_> {
@@ -125,7 +152,13 @@ impl Trial<'_> {
         let (cluster, name) = (self.cluster, format!("user-{}", self.users.len()));
         let name = self.users.entry((allowed.into(), denied.into())).or_insert_with(|| {
             cluster.add_user(&name, allowed);
-            denied.iter().for_each(|right| _ = cluster.run(&format!("acl deny {name} {right}")).ok());
+            allowed.iter().for_each(|right| _ = cluster.run(&format!("acl allow Group:{name} {right}")).ok());
+            for (whom, right) in [name.clone(), format!("Group:{name}")]
+                .iter()
+                .flat_map(|whom| denied.iter().map(move |it| (whom, it)))
+            {
+                cluster.run(&format!("acl deny {whom} {right}")).ok();
+            }
             name
         });
         Who::User(name.clone())
@@ -141,9 +174,41 @@ impl Trial<'_> {
         }
     }
 
+    /// The same rights, by a token.
+    fn bearer(&mut self, who: Who, place: String, traces: [bool; 2]) -> Who {
+        let Who::User(group) = who else { return who };
+        let subject = format!("bearer-{}", self.expected.len());
+        if group == "admin" {
+            self.cluster.run(&format!("user create {subject} --admin --no-password --allow-tokens")).ok();
+        }
+        self.expected.push((subject.clone(), place, traces));
+        Who::Bearer { token: self.provider.token(&subject, json!({ "groups": [group] })), group }
+    }
+
+    fn check_audit_trail(&mut self) {
+        // Each node stores its events in order.
+        for node in [BROKER, Node::Controller(1)] {
+            let last = format!("last at {node}");
+            _ = Peer::bearer(self.cluster, node, &self.provider.token(&last, Value::Null)).get("/metrics");
+            self.cluster.audit_until(&last, |event| event["user"] == last && event["kind"] == "refusal");
+        }
+        let trail = self.cluster.audit_until("the audit trail", |_| true);
+        for (subject, place, traces) in &self.expected {
+            let own = Vec::from_iter(
+                trail.iter().filter(|event| event["user"] == **subject && event["address"] == "127.0.0.1"),
+            );
+            let has = |kind: &str| own.iter().any(|event| event["kind"] == kind);
+            if !has("login") || [has("refusal"), has("change")] != *traces {
+                self.wrong.push(format!(
+                    "{place}: a refusal and a change should be {traces:?}, and the audit trail has {own:?}"
+                ));
+            }
+        }
+    }
+
     /// Returns whether the node serves the call.
-    fn check(&mut self, call: Call, needs: Needs, node: Node, version: i16) -> bool {
-        let (refused, allowed) = match needs {
+    fn check(&mut self, call: Call, needs: Needs, node: Node, version: i16, by_token: bool) -> bool {
+        let (mut refused, mut allowed) = match needs {
             Needs::Nothing => (vec![], Who::Stranger),
             Needs::Login => (vec![], self.user(&[], &[])),
             Needs::Rights(rights) => {
@@ -158,6 +223,12 @@ impl Trial<'_> {
                 Who::Certificate("node"),
             ),
         };
+        if by_token {
+            let (place, is_refusal) = (format!("{call:?} at {node}"), !matches!(needs, Needs::ToSee(_)));
+            refused =
+                refused.into_iter().map(|who| self.bearer(who, place.clone(), [is_refusal, false])).collect();
+            allowed = self.bearer(allowed, place, [false, CHANGES.contains(&&*name(&call))]);
+        }
         self.subjects += 1;
         let subject = match needs {
             Needs::Nothing | Needs::Login | Needs::Administrator | Needs::Node => Subject::missing("secret"),
@@ -196,10 +267,13 @@ impl Trial<'_> {
             seen.push((is_success(call, needs, &outcome), allowed, outcome));
         }
         for (_, who, outcome) in seen.into_iter().filter(|(is_right, ..)| !is_right) {
-            let rules = self.users.iter().find(|(_, name)| matches!(&who, Who::User(user) if user == *name));
+            let is_theirs = |name: &String| matches!(&who, Who::User(user) | Who::Bearer { group: user, .. } if user == name);
+            let rules = self.users.iter().find(|(_, name)| is_theirs(name));
             let who =
                 rules.map_or(format!("{who:?}"), |((allow, deny), _)| format!("{allow:?} but {deny:?}"));
-            self.wrong.push(format!("{call:?} v{version} at {node} as {who}: {outcome:?}"));
+            self.wrong.push(format!(
+                "{call:?} v{version} at {node} as {who:.200}, by token: {by_token}: {outcome:?}"
+            ));
         }
         is_served
     }
@@ -222,6 +296,7 @@ fn kafka(cluster: &Cluster, who: &Who, subject: &Subject, key: ApiKey, version: 
     use ResponseError::*;
     let mut connection = match who {
         Who::User(name) if !LOGINS.contains(&key) => Connection::as_user(cluster, 101, name),
+        Who::Bearer { token, .. } => Connection::with_token(cluster, 101, token),
         _ => Connection::open(&cluster.clear_address(101)),
     };
     let sample = subject.sample(key, version);
@@ -247,6 +322,7 @@ fn peer(cluster: &Cluster, who: &Who, node: Node) -> Peer {
     match who {
         Who::Stranger => Peer::stranger(cluster, node),
         Who::User(name) => Peer::user(cluster, node, name),
+        Who::Bearer { token, .. } => Peer::bearer(cluster, node, token),
         Who::Certificate(name) => Peer::new(&cluster.dialer(Some(name)), &cluster.address(node)),
         Who::Impostor => {
             let mut peer = Peer::user(cluster, node, "admin");

@@ -144,7 +144,9 @@ fn a_user_past_its_quota_is_told_to_pause_and_is_held_until_the_quota_is_lifted(
 
 #[test]
 fn a_search_pays_for_all_that_it_reads_and_ends_with_the_right_to_read() {
-    let cluster = Cluster::plan(1, 1).secured().started();
+    // The audit trail's own records would count too.
+    let cluster =
+        Cluster::plan(1, 1).with_controller_flags("--cluster-config audit.enable=false").secured().started();
     cluster.run("topic create t").ok();
     cluster.add_user("ann", &["read,write --topic t"]);
     for _ in 0..3 {

@@ -42,7 +42,7 @@ fn a_wrong_password_and_an_unknown_user_look_the_same_over_every_protocol() {
     assert!(metrics.contains("failed_logins_total ") && !metrics.contains("failed_logins_total 0"));
 }
 
-fn files_with(path: &Path, bytes: &[u8]) -> Vec<String> {
+pub fn files_with(path: &Path, bytes: &[u8]) -> Vec<String> {
     if path.is_dir() {
         return fs::read_dir(path)
             .unwrap()

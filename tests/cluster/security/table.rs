@@ -74,6 +74,21 @@ pub const IMPOSSIBLE: &[(&str, &str)] = &[
     ("/api/mirror?mirror=none", "does not exist"),
 ];
 
+/// The calls that the audit trail records as changes. Those on a mirror end here before they get that far.
+#[rustfmt::skip]
+pub const CHANGES: &[&str] = &[
+    "Topics/CreateTopic", "Topics/AlterTopic", "Topics/DeleteTopic", "Topics/RestoreTopic", "Topics/PurgeTopic",
+    "Topics/TrimTopic", "Groups/CommitGroupOffsets", "Groups/DeleteGroupOffsets", "Groups/DeleteGroup", "GroupAdmin/Reset",
+    "GroupAdmin/DeleteOffsets", "GroupAdmin/Delete", "Operations/StartMoves", "Operations/SetThrottle",
+    "Operations/RemoveBroker", "Operations/ElectLeaders", "Operations/UpgradeCluster", "Settings/AlterSettings",
+    "Nodes/SetLogLevel", "Quorum/AddController", "Quorum/RemoveController", "Quorum/TransferLeadership", "Access/SetUser",
+    "Access/DeleteUser", "Access/SetQuota", "Access/CreateAcls", "Access/DeleteAcls", "Backups/BackUp", "Backups/ForgetStore",
+    "Backups/RestoreCluster", "Mirrors/CreateMirror",
+    "DeleteRecords", "OffsetDelete", "DeleteGroups", "CreateTopics", "DeleteTopics", "CreatePartitions",
+    "AlterConfigs", "IncrementalAlterConfigs", "ElectLeaders", "AlterPartitionReassignments", "CreateAcls", "DeleteAcls",
+    "AlterUserScramCredentials", "AlterClientQuotas",
+];
+
 pub const ON_DELETED: [&str; 4] =
     ["/api/deleted", "Topics/RestoreTopic", "Topics/PurgeTopic", "Topics/ListDeletedTopics"];
 
@@ -159,6 +174,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("Operations/UpgradeCluster", ""), Rights(&[ALTER_CLUSTER])),
     (Grpc("Settings/DescribeSettings", ""), Rights(&[SEE_CLUSTER_SETTINGS])),
     (Grpc("Settings/AlterSettings", "set { key: 'num.partitions' value: '1' }"), Rights(&[SET_CLUSTER_SETTINGS])),
+    (Grpc("Settings/AlterSettings", "set { key: 'audit.retention.ms' value: '9d' }"), Administrator),
     (Grpc("Nodes/DescribeNode", "node { role: NODE_ROLE_BROKER id: 101 }"), Rights(&[DESCRIBE_CLUSTER])),
     (Grpc("Nodes/SetLogLevel", "node { role: NODE_ROLE_BROKER id: 101 }"), Rights(&[SET_CLUSTER_SETTINGS])),
     (Grpc("Quorum/AddController", "id: 1 address: 'HERE'"), Rights(&[ALTER_CLUSTER])),
@@ -169,6 +185,8 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("Access/SetUser", "name: 'someone' password: 'p'"), Rights(&[ALTER_CLUSTER])),
     (Grpc("Access/DeleteUser", "name: 'someone'"), Rights(&[ALTER_CLUSTER])),
     (Grpc("Access/SetQuota", "user: 'someone' quota { fetch: 1 }"), Rights(&[SET_CLUSTER_SETTINGS])),
+    (Grpc("Access/ListQuotas", ""), Rights(&[SEE_CLUSTER_SETTINGS])),
+    (Grpc("Access/CheckAccess", "user: 'someone' kind: RESOURCE_KIND_CLUSTER operation: OPERATION_ALTER"), Rights(&[DESCRIBE_CLUSTER])),
     (Grpc("Access/ListAcls", ""), Rights(&[DESCRIBE_CLUSTER])),
     (Grpc("Access/CreateAcls", "acls { user: 'someone' kind: RESOURCE_KIND_TOPIC name: 't' operation: OPERATION_READ }"), Rights(&[ALTER_CLUSTER])),
     (Grpc("Access/DeleteAcls", "filters { user: 'someone' }"), Rights(&[ALTER_CLUSTER])),

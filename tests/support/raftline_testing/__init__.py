@@ -8,6 +8,7 @@
 | `cli` | The binary under test: a node's arguments, and the command line as a client |
 | `cluster` | A plain cluster on loopback |
 | `secured` | Certificates, logins, and a cluster with TLS and authentication |
+| `provider` | An OpenID Connect provider, and a secured cluster that takes its tokens |
 
 A suite whose nodes are processes on loopback subclasses `Cluster`. One that places its nodes itself, as in
 network namespaces or beside Kafka's, uses the modules below it.

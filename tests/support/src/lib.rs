@@ -13,6 +13,7 @@ mod cluster;
 pub mod controllers;
 mod load;
 mod process;
+mod provider;
 mod sandbox;
 mod secured;
 #[cfg(target_os = "linux")]
@@ -27,6 +28,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, Node, Partition};
 pub use load::Load;
 pub use process::{Process, Run};
+pub use provider::Provider;
 pub use sandbox::Sandbox;
 pub use secured::PASSWORD;
 pub use terminal::{on_a_terminal, typing_on_a_terminal};

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use raftline_rpc::Dialer;
 use raftline_rpc::tls::{Pem, certified_key, client_config};
+use serde_json::Value;
 use tokio_rustls::rustls::ClientConfig;
 
-use super::{Cluster, Node, Run};
+use super::{Cluster, Node, Run, wait_for};
 
 /// Every user has it.
 pub const PASSWORD: &str = "correct horse battery";
@@ -33,6 +34,23 @@ impl Cluster {
                 format!("{tls} --listener clear={} --plaintext clear", self.clear_address(id))
             }
         }
+    }
+
+    /// Adds these to the flags of both roles.
+    pub fn with_flags(mut self, flags: &str) -> Cluster {
+        for own in [&mut self.controller_flags, &mut self.broker_flags] {
+            *own = format!("{own} {flags}");
+        }
+        self
+    }
+
+    /// The audit trail, once one of its events passes `is_last`.
+    #[track_caller]
+    pub fn audit_until(&self, what: &str, is_last: impl Fn(&Value) -> bool) -> Vec<Value> {
+        wait_for(what, || {
+            let run = Some(self.run("audit --json")).filter(|run| run.status.success())?;
+            Some(run.json_lines()).filter(|events: &Vec<Value>| events.iter().any(&is_last))
+        })
     }
 
     pub fn clear_address(&self, broker: u32) -> String {

@@ -47,6 +47,22 @@ impl Connection {
         )
     }
 
+    pub fn present(&mut self, token: &str) -> SaslAuthenticateResponse {
+        assert_eq!(
+            errors(&self.call(1, &SaslHandshakeRequest::default().with_mechanism(text("OAUTHBEARER")))),
+            []
+        );
+        let message = format!("n,,\x01auth=Bearer {token}\x01\x01");
+        self.call(2, &SaslAuthenticateRequest::default().with_auth_bytes(message.into()))
+    }
+
+    #[track_caller]
+    pub fn with_token(cluster: &Cluster, broker: u32, token: &str) -> Connection {
+        let mut connection = Connection::open(&cluster.clear_address(broker));
+        assert_eq!(errors(&connection.present(token)), []);
+        connection
+    }
+
     pub fn send(&mut self, request: &[u8]) {
         self.socket.write_all(&framed(request)).unwrap();
     }

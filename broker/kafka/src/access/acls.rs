@@ -9,7 +9,7 @@ use kafka_protocol::messages::delete_acls_response::{DeleteAclsFilterResult, Del
 use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use raftline_metadata::access::{ANY, Acl, Filter, MAX_ACLS_PER_CHANGE, Operation, Resource};
+use raftline_metadata::access::{ANY, Acl, Filter, GROUP_PREFIX, MAX_ACLS_PER_CHANGE, Operation, Resource};
 use raftline_proto::{Error, v1};
 
 use crate::errors::{self, Refusal, check_count};
@@ -30,8 +30,11 @@ fn invalid(message: String) -> Refusal {
 }
 
 fn user(principal: &str) -> Result<String, Refusal> {
-    let name = principal.strip_prefix(PRINCIPAL).map(Into::into);
-    name.ok_or_else(|| invalid(format!("a principal is written {PRINCIPAL}NAME, not {principal:?}")))
+    let user = principal.strip_prefix(PRINCIPAL).filter(|name| !name.starts_with(GROUP_PREFIX));
+    let name = user.or(principal.starts_with(GROUP_PREFIX).then_some(principal)).map(Into::into);
+    name.ok_or_else(|| {
+        invalid(format!("a principal is written {PRINCIPAL}NAME or {GROUP_PREFIX}NAME, not {principal:?}"))
+    })
 }
 
 fn either(what: &str, code: i8, [no, yes]: [i8; 2]) -> Result<bool, Refusal> {
@@ -81,7 +84,11 @@ fn shown(acl: &Acl) -> DeleteAclsMatchingAcl {
         .with_resource_type(acl.kind as i8)
         .with_resource_name(text(&*acl.name))
         .with_pattern_type(if acl.prefixed { PREFIXED } else { LITERAL })
-        .with_principal(text(format!("{PRINCIPAL}{}", acl.user)))
+        .with_principal(text(format!(
+            "{}{}",
+            if acl.user.starts_with(GROUP_PREFIX) { "" } else { PRINCIPAL },
+            acl.user
+        )))
         .with_host(text(acl.host.map_or(ANY.into(), |host| host.to_string())))
         .with_operation(acl.operation as i8)
         .with_permission_type(if acl.deny { DENY } else { ALLOW })

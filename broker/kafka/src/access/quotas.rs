@@ -1,24 +1,26 @@
-//! DescribeClientQuotas and AlterClientQuotas. Only users have quotas, and only on bytes.
+//! DescribeClientQuotas and AlterClientQuotas.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 use kafka_protocol::messages::{
     alter_client_quotas_request as asked, alter_client_quotas_response as told, *,
 };
-use kafka_protocol::protocol::StrBytes;
-use raftline_metadata::access::{Operation, Quota, Resource};
-use raftline_proto::{Error, v1};
+use raftline_metadata::access::{ANY, Operation, Quota, Rate, Resource, Tenant};
+use raftline_proto::{Error, ids, v1};
 
 use crate::changes::change_each;
 use crate::errors::{self, Refusal};
 use crate::{Client, text};
 
-const USER: &str = "user";
-const PRODUCE: &str = "producer_byte_rate";
-const FETCH: &str = "consumer_byte_rate";
+const ENTITIES: [&str; 3] = ["user", "client-id", "ip"];
 const MATCH_EXACT: i8 = 0;
 const MATCH_DEFAULT: i8 = 1;
+
+/// The type of each part, and its name unless it is the default.
+fn parts(tenant: &Tenant) -> impl Iterator<Item = (&'static str, Option<&str>)> {
+    let named = ENTITIES.into_iter().zip([&tenant.user, &tenant.client, &tenant.address]);
+    named.filter_map(|(kind, name)| Some((kind, Some(name.as_deref()?).filter(|name| *name != ANY))))
+}
 
 pub async fn describe_quotas(
     client: &mut Client,
@@ -26,28 +28,32 @@ pub async fn describe_quotas(
 ) -> Result<DescribeClientQuotasResponse, Error> {
     let allowed = client.rights.require(Operation::DescribeConfigs, Resource::Cluster).map_err(Refusal::from);
     let (code, message) = errors::fields(&allowed);
-    let selects = |part: &ComponentData, user: Option<&str>| {
-        part.entity_type.as_str() == USER
-            && match part.match_type {
-                MATCH_EXACT => user.is_some() && user == part._match.as_deref(),
-                MATCH_DEFAULT => user.is_none(),
-                _ => true,
-            }
+    let is_wanted = |tenant: &Tenant| {
+        let has_all = request.components.iter().all(|wanted| {
+            parts(tenant).any(|(kind, name)| {
+                wanted.entity_type.as_str() == kind
+                    && match wanted.match_type {
+                        MATCH_EXACT => name.is_some() && name == wanted._match.as_deref(),
+                        MATCH_DEFAULT => name.is_none(),
+                        _ => true,
+                    }
+            })
+        });
+        has_all && (!request.strict || parts(tenant).count() == request.components.len())
     };
-    let is_wanted = |user: Option<&str>| match &request.components[..] {
-        [] => !request.strict,
-        [only] => selects(only, user),
-        _ => false,
-    };
-    let quotas = client.image.access().quotas().map(|(user, quota)| (user.map(|name| &**name), quota));
-    let entries = quotas.filter(|(user, _)| is_wanted(*user)).map(|(user, Quota { produce, fetch })| {
-        let value = |(key, rate): (&str, Option<u64>)| {
-            Some(ValueData::default().with_key(text(key)).with_value(rate? as f64))
-        };
-        let entity = EntityData::default().with_entity_type(text(USER)).with_entity_name(user.map(text));
-        let values = [(PRODUCE, produce), (FETCH, fetch)].into_iter().filter_map(value);
-        EntryData::default().with_entity(vec![entity]).with_values(values.collect())
-    });
+    let entries =
+        client.image.access().quotas().filter(|(tenant, _)| is_wanted(tenant)).map(|(tenant, quota)| {
+            let value = |rate: Rate| {
+                Some(
+                    ValueData::default().with_key(text(rate.kafka_name())).with_value(rate.of(quota)? as f64),
+                )
+            };
+            let part = |(kind, name): (&str, Option<&str>)| {
+                EntityData::default().with_entity_type(text(kind)).with_entity_name(name.map(text))
+            };
+            let values = Rate::ALL.into_iter().filter_map(value);
+            EntryData::default().with_entity(parts(tenant).map(part).collect()).with_values(values.collect())
+        });
     let response = DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message);
     Ok(response.with_entries(allowed.is_ok().then(|| entries.collect())))
 }
@@ -73,30 +79,39 @@ pub async fn alter_quotas(
 async fn alter(client: &Client, entry: asked::EntryData, validate_only: bool) -> Result<(), Refusal> {
     client.rights.require(Operation::AlterConfigs, Resource::Cluster)?;
     let invalid = |why: String| Refusal::new(ResponseError::InvalidRequest, why);
-    let user = match &entry.entity[..] {
-        [only] if only.entity_type.as_str() == USER => only.entity_name.as_ref().map(StrBytes::to_string),
-        _ => return Err(invalid("only users have quotas here, not client ids or addresses".into())),
-    };
-    let mut quota = Quota::default();
+    let mut names = [None, None, None];
+    for part in &entry.entity {
+        let at = ENTITIES
+            .iter()
+            .position(|kind| *kind == part.entity_type.as_str())
+            .filter(|at| names[*at].is_none());
+        let at = at.ok_or_else(|| {
+            invalid(format!("an entity has each of {} at most once, and nothing else", ids::list(ENTITIES)))
+        })?;
+        if part.entity_name.as_deref() == Some(ANY) {
+            return Err(invalid(format!("no entity can be named {ANY:?}: use the default entity")));
+        }
+        names[at] = Some(part.entity_name.as_deref().unwrap_or(ANY).to_owned());
+    }
+    let ([user, client_id, address], mut quota) = (names, Quota::default());
+    let tenant = Tenant::from_wire(v1::Tenant { user, client_id, address })?;
     for asked::OpData { key, value, remove, .. } in entry.ops {
-        let rate = match key.as_str() {
-            PRODUCE => &mut quota.produce,
-            FETCH => &mut quota.fetch,
-            _ => {
-                return Err(invalid(format!("{key} is not supported: the quotas are {PRODUCE} and {FETCH}")));
-            }
+        let unknown = || {
+            invalid(format!(
+                "{key} is not supported: the quotas are {}",
+                ids::list(Rate::ALL.map(Rate::kafka_name))
+            ))
         };
+        let rate =
+            Rate::ALL.into_iter().find(|rate| rate.kafka_name() == key.as_str()).ok_or_else(unknown)?;
         if !remove && !(1.0..).contains(&value) {
             return Err(invalid(format!("{key} must be at least 1, not {value}")));
         }
-        *rate = Some(if remove { 0 } else { value as u64 });
+        *rate.within(&mut quota) = Some(if remove { 0 } else { value as u64 });
     }
+    tenant.check_rates(quota)?;
     if !validate_only {
-        client
-            .node
-            .admin
-            .set_quota(&client.caller.identity, v1::SetQuotaRequest { user, quota: Some(quota) })
-            .await?;
+        client.node.admin.set_quota(&client.caller.identity, tenant.request(quota)).await?;
     }
     Ok(())
 }

@@ -111,7 +111,7 @@ async fn alter_topic(
     }
     let request =
         v1::AlterTopicRequest { name: name.into(), set, reset, validate_only, ..Default::default() };
-    Ok(client.node.admin.alter_topic(&client.caller.identity, request).await.map(drop)?)
+    Ok(client.node.admin.alter_topic(&client.caller, request).await.map(drop)?)
 }
 
 /// The throttle is the cluster's, whichever broker is named: Kafka's reassignment tool sets it on each.

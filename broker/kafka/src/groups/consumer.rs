@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 use raftline_coordinator::group::{
     ConsumerAnswer, ConsumerBeat, Description, GroupType, Partitions, ServerAssignor, indexes_by_topic,
 };
-use raftline_metadata::access::Resource;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, ErrorCode, PartitionId, TopicId};
 use uuid::Uuid;
@@ -75,7 +75,7 @@ async fn beat(client: &Client, request: ConsumerGroupHeartbeatRequest) -> Result
         assignor: request.server_assignor.as_deref().map(ServerAssignor::named).transpose()?,
         owned,
     };
-    client.node.groups.consumer_heartbeat(&client.caller.identity, beat).await
+    client.node.groups.consumer_heartbeat(&client.caller, beat).await
 }
 
 fn by_topic(partitions: &Partitions) -> impl Iterator<Item = (TopicId, Vec<i32>)> + use<> {
@@ -141,7 +141,7 @@ fn assignment(client: &Client, partitions: &Partitions) -> Result<described::Ass
     let mut assignment = described::Assignment::default();
     for (id, indexes) in by_topic(partitions) {
         let Some(topic) = client.image.topic(id) else { continue };
-        if !client.rights.sees_topic(&topic.name) {
+        if client.rights.require(Operation::Describe, Resource::Topic(&topic.name)).is_err() {
             return Err(Error::new(
                 ErrorCode::TopicDenied,
                 "the group reads a topic that this user may not describe",

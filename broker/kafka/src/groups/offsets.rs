@@ -19,6 +19,7 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::*;
 use raftline_coordinator::group::{Commit, Committed, MemberRef, OffsetCommit, PartitionResults};
 use raftline_metadata::Image;
+use raftline_metadata::access::{Operation, Resource};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, TopicId};
 use uuid::Uuid;
@@ -241,7 +242,11 @@ async fn look_up(
         let readable = match resolve(&topic, &client.image) {
             _ if code != 0 => Err(code),
             None => Err(ResponseError::UnknownTopicId.code()),
-            Some(resolved) if client.rights.sees_topic(&resolved.name) => Ok(resolved),
+            Some(resolved)
+                if client.rights.require(Operation::Describe, Resource::Topic(&resolved.name)).is_ok() =>
+            {
+                Ok(resolved)
+            }
             Some(_) => Err(ResponseError::TopicAuthorizationFailed.code()),
         };
         let mut take = |index: u32| {

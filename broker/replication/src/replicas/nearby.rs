@@ -1,8 +1,8 @@
 //! Reading from a replica in the consumer's own rack (KIP-392).
 //!
 //! A follower serves what it knows to be committed, so it can be behind, and never wrong. Only the leader sends a
-//! consumer to a follower. A follower that cannot serve says that it does not lead, on which every client returns to
-//! the leader.
+//! consumer to a follower. A follower that cannot serve says that it does not lead, and the consumer returns to the
+//! leader.
 
 use raftline_metadata::Feature;
 use raftline_proto::{BrokerId, Error, Offset, PartitionId};

@@ -106,7 +106,7 @@ impl Proxy {
 
     pub(super) fn writable(&self, caller: &Caller, name: &str) -> Result<Topic, Error> {
         let topic = self.topic(caller, Operation::Write, name)?;
-        if topic.is_internal() {
+        if topic.is_internal() && name != raftline_metadata::AUDIT_TOPIC {
             return Err(Error::new(
                 ErrorCode::InvalidTopicName,
                 format!("only brokers write to topic {name:?}"),

@@ -1,7 +1,8 @@
 //! Spreads partitions over racks, and evens out the brokers' bytes, traffic, replicas and leaders, in that order.
 //!
 //! Brokers are compared in pairs, and not with the mean, which racks of different sizes may keep out of reach. A move
-//! must narrow the gap between its two brokers, crowd no rack, and leave the measures before its own in their bounds.
+//! must narrow the gap between its two brokers, crowd no rack, and leave the measures before its own in their bounds. Where
+//! no single move can, a busy replica changes places with a quiet one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,6 +20,17 @@ const FILLING: f64 = 0.8;
 const FULLEST_TAKER: f64 = 0.75;
 /// How many of the lightest brokers are tried for each replica.
 const TAKERS_TRIED: usize = 16;
+/// How many of a broker's busiest replicas, and of another's quietest, are tried for a swap.
+const SWAPS_TRIED: usize = 256;
+
+/// A replica that goes from one seat to another, and one that comes back in its place.
+#[derive(Clone, Copy)]
+struct Trade {
+    row: usize,
+    from: usize,
+    to: usize,
+    back: Option<usize>,
+}
 
 /// Until when a partition keeps what it has just got or lost: a replica on a broker, or with `true`, its lead there.
 #[derive(Debug, Default)]
@@ -176,15 +188,24 @@ impl<'a, 'image> Balancer<'a, 'image> {
                     .for_each(|seat| givers.get_mut(seat).into_iter().for_each(|rows| rows.push(at)));
             }
         }
-        let mut givers = Vec::from_iter(givers);
+        let (mut givers, quietest) = (Vec::from_iter(givers), self.quietest(measure));
         givers.sort_by(|a, b| self.layout.level(b.0, measure).total_cmp(&self.layout.level(a.0, measure)));
         let (mut has_moved, mut takers) = (false, self.lightest(measure));
         for (from, mut rows) in givers {
             rows.sort_by(|a, b| {
                 self.layout.rows[*b].weight(measure).total_cmp(&self.layout.rows[*a].weight(measure))
             });
-            for row in rows {
-                let Some(to) = self.taker(row, from, &takers, measure, pass) else { continue };
+            for (nth, row) in rows.into_iter().enumerate() {
+                let swap = || self.swap(row, from, &takers, &quietest, pass);
+                let single = self.taker(row, from, &takers, measure, pass).map(|to| Trade {
+                    row,
+                    from,
+                    to,
+                    back: None,
+                });
+                let Some(Trade { to, back, .. }) = single.or_else(|| (nth < SWAPS_TRIED).then(swap)?) else {
+                    continue;
+                };
                 if matches!(pass, Pass::Start | Pass::GoOn) || self.layout.is_batch_full() {
                     return true;
                 }
@@ -198,6 +219,9 @@ impl<'a, 'image> Balancer<'a, 'image> {
                     Measure::Replicas => format!("broker {giver} has more replicas than broker {taker}"),
                     Measure::Leaders => format!("broker {giver} leads more than broker {taker}"),
                 };
+                back.into_iter().for_each(|back| {
+                    self.layout.shift(back, to, from, format!("{cause}, which takes a busier replica"))
+                });
                 self.layout.shift(row, from, to, cause);
                 (has_moved, takers) = (true, self.lightest(measure));
             }
@@ -230,41 +254,89 @@ impl<'a, 'image> Balancer<'a, 'image> {
         measure: Measure,
         pass: Pass,
     ) -> Option<usize> {
-        let (layout, leads) = (&*self.layout, measure == Measure::Leaders);
-        let is_settled = |seat: usize| {
-            pass != Pass::Relief
-                && self.settled.0.contains_key(&(layout.rows[row].id, layout.seats[seat].id, leads))
-        };
-        let helps =
-            |to: &usize| self.narrows(row, from, *to, measure, pass) && !is_settled(from) && !is_settled(*to);
-        if leads {
-            let followers = layout.rows[row].seats[1..].iter().copied().filter(|to| layout.seats[*to].takes);
-            return followers
-                .filter(helps)
-                .min_by(|a, b| layout.level(*a, measure).total_cmp(&layout.level(*b, measure)));
+        let layout = &*self.layout;
+        if measure == Measure::Leaders {
+            let helps = |to: &usize| {
+                layout.seats[*to].takes
+                    && self.narrows(Trade { row, from, to: *to, back: None }, measure, pass)
+                    && !self.is_settled(row, [from, *to], true)
+            };
+            let followers = layout.rows[row].seats[1..].iter().copied().filter(helps);
+            return followers.min_by(|a, b| layout.level(*a, measure).total_cmp(&layout.level(*b, measure)));
         }
-        lightest.iter().copied().filter(helps).find(|&to| {
-            self.can_take(row, to)
-                && layout.crowding(row, from, to) <= layout.crowding(row, from, from)
-                && Measure::ALL
-                    .into_iter()
-                    .take_while(|it| *it < measure)
-                    .all(|it| self.keeps(row, from, to, it))
+        lightest.iter().copied().find(|&to| {
+            self.helps(Trade { row, from, to, back: None }, measure, pass) && self.may_go(row, from, to, pass)
         })
     }
 
-    /// The levels of the giver and the taker after a move.
-    fn after(&self, row: usize, from: usize, to: usize, measure: Measure) -> (f64, f64) {
-        let step = |seat| self.layout.rows[row].weight(measure) / self.layout.share(seat, measure);
+    /// For each seat, the rows that it could give in a swap. Only traffic needs any.
+    fn quietest(&self, measure: Measure) -> Vec<Vec<usize>> {
+        let (rows, mut by_seat) = (&self.layout.rows, vec![Vec::new(); self.layout.seats.len()]);
+        let is_spare = |at: &usize| {
+            measure == Measure::Traffic && self.is_free(*at) && !rows[*at].state.is_under_replicated()
+        };
+        for at in (0..rows.len()).filter(is_spare) {
+            rows[at].seats.iter().for_each(|seat| by_seat[*seat].push(at));
+        }
+        for own in &mut by_seat {
+            own.sort_by(|a, b| rows[*a].weight(measure).total_cmp(&rows[*b].weight(measure)));
+            own.truncate(SWAPS_TRIED);
+        }
+        by_seat
+    }
+
+    fn swap(
+        &self,
+        row: usize,
+        from: usize,
+        lightest: &[usize],
+        quietest: &[Vec<usize>],
+        pass: Pass,
+    ) -> Option<Trade> {
+        let takers = lightest
+            .iter()
+            .copied()
+            .filter(|to| !quietest[*to].is_empty() && self.may_go(row, from, *to, pass));
+        let mut trades = takers.flat_map(|to| quietest[to].iter().map(move |back| (to, *back)));
+        trades.find_map(|(to, back)| {
+            let trade = Trade { row, from, to, back: Some(back) };
+            (self.helps(trade, Measure::Traffic, pass) && self.may_go(back, to, from, pass)).then_some(trade)
+        })
+    }
+
+    fn is_settled(&self, row: usize, seats: [usize; 2], leads: bool) -> bool {
+        let key = |seat: usize| (self.layout.rows[row].id, self.layout.seats[seat].id, leads);
+        seats.into_iter().any(|seat| self.settled.0.contains_key(&key(seat)))
+    }
+
+    fn may_go(&self, row: usize, from: usize, to: usize, pass: Pass) -> bool {
+        self.layout.rows[row].seats.contains(&from)
+            && self.can_take(row, to)
+            && self.layout.crowding(row, from, to) <= self.layout.crowding(row, from, from)
+            && (pass == Pass::Relief || !self.is_settled(row, [from, to], false))
+    }
+
+    fn helps(&self, trade: Trade, measure: Measure, pass: Pass) -> bool {
+        self.narrows(trade, measure, pass)
+            && Measure::ALL.into_iter().take_while(|it| *it < measure).all(|it| self.keeps(trade, it))
+    }
+
+    /// The levels of the giver and the taker after a trade.
+    fn after(&self, Trade { row, from, to, back }: Trade, measure: Measure) -> (f64, f64) {
+        let weight = |row: usize| self.layout.rows[row].weight(measure);
+        let step = |seat| (weight(row) - back.map_or(0.0, weight)) / self.layout.share(seat, measure);
         (self.layout.level(from, measure) - step(from), self.layout.level(to, measure) + step(to))
     }
 
-    fn narrows(&self, row: usize, from: usize, to: usize, measure: Measure, pass: Pass) -> bool {
+    fn narrows(&self, trade: Trade, measure: Measure, pass: Pass) -> bool {
         let (Spread { mean, tolerance, .. }, (giver, taker)) =
-            (self.spreads[measure as usize], self.after(row, from, to, measure));
-        let gap = self.layout.level(from, measure) - self.layout.level(to, measure);
+            (self.spreads[measure as usize], self.after(trade, measure));
+        let gap = self.layout.level(trade.from, measure) - self.layout.level(trade.to, measure);
+        let weight = |row: usize| self.layout.rows[row].weight(measure);
         gap > tolerance
             && taker - giver <= gap / 2.0
+            // A swap copies twice, so it must be worth that.
+            && trade.back.is_none_or(|back| 2.0 * weight(back) <= weight(trade.row))
             && match pass {
                 Pass::Start => gap >= 2.0 * tolerance,
                 Pass::Direct => giver >= mean - tolerance / 2.0 && taker <= mean + tolerance / 2.0,
@@ -272,13 +344,16 @@ impl<'a, 'image> Balancer<'a, 'image> {
             }
     }
 
-    /// Whether a move that is made for a later measure would give this one no reason to undo it.
-    fn keeps(&self, row: usize, from: usize, to: usize, measure: Measure) -> bool {
+    /// Whether a trade that is made for a later measure would give this one no reason to undo it.
+    fn keeps(&self, trade: Trade, measure: Measure) -> bool {
         let (Spread { mean, lowest, highest, tolerance }, (giver, taker)) =
-            (self.spreads[measure as usize], self.after(row, from, to, measure));
-        !self.matters(row, measure)
-            || (taker - giver <= 1.5 * tolerance
-                && taker <= highest.max(mean + 0.75 * tolerance)
-                && giver >= lowest.min(mean - 0.75 * tolerance))
+            (self.spreads[measure as usize], self.after(trade, measure));
+        let gains = taker > self.layout.level(trade.to, measure);
+        let (risen, fallen) = if gains { (taker, giver) } else { (giver, taker) };
+        ![trade.row].into_iter().chain(trade.back).any(|row| self.matters(row, measure))
+            || taker == self.layout.level(trade.to, measure)
+            || (risen - fallen <= 1.5 * tolerance
+                && risen <= highest.max(mean + 0.75 * tolerance)
+                && fallen >= lowest.min(mean - 0.75 * tolerance))
     }
 }

@@ -62,7 +62,8 @@ pub struct SelfRepair {
     settled: Settled,
     /// The goal of the last batch, until a review finds nothing to move.
     balancing: Option<Goal>,
-    uneven_since: Option<Duration>,
+    /// An imbalance of another kind starts the wait again.
+    uneven_since: Option<(Goal, Duration)>,
     last_uneven: Duration,
     /// Multiplies the time that an imbalance must last.
     patience: u32,
@@ -191,7 +192,8 @@ impl SelfRepair {
             return Ok(None);
         };
         self.last_uneven = now.uptime;
-        let since = self.steady_since.max(*self.uneven_since.get_or_insert(now.uptime));
+        self.uneven_since.take_if(|(former, _)| *former != goal);
+        let since = self.steady_since.max(self.uneven_since.get_or_insert((goal, now.uptime)).1);
         if self.balancing.is_none() && now.since(since) < after / 3 * self.patience {
             return Err(format!("it waits to see whether an imbalance of {} lasts", goal.name()));
         }

@@ -42,6 +42,9 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- if not (include "raftline.secured" .) -}}
 {{- fail "external.type needs security: with security.enabled=false, anyone outside could read, write and delete" -}}
 {{- end -}}
+{{- if .Values.security.allowPlaintext -}}
+{{- fail "external.type must wait until security.allowPlaintext is off: anyone outside could read, write and delete with no login" -}}
+{{- end -}}
 {{- if and $external.sourceRanges (eq $external.type "NodePort") -}}
 {{- fail "external.sourceRanges needs external.type=LoadBalancer: a node port hides the client's address, so use a firewall" -}}
 {{- end -}}
@@ -88,6 +91,28 @@ securityContext:
 - {name: RAFTLINE_TLS_CERT, value: /etc/raftline/tls/tls.crt}
 - {name: RAFTLINE_TLS_KEY, value: /etc/raftline/tls/tls.key}
 - {name: RAFTLINE_TLS_CA, value: /etc/raftline/tls/ca.crt}
+{{- end -}}
+
+{{/* Empty if the nodes take no tokens. */}}
+{{- define "raftline.oidcEnv" -}}
+{{- $oidc := default dict .Values.security.oidc -}}
+{{- if or $oidc.issuer $oidc.audience $oidc.consoleId -}}
+- {name: RAFTLINE_OIDC_ISSUER, value: {{ required "tokens need security.oidc.issuer" $oidc.issuer | quote }}}
+- {name: RAFTLINE_OIDC_AUDIENCE, value: {{ required "tokens need security.oidc.audience" $oidc.audience | quote }}}
+{{- with $oidc.consoleId }}
+- {name: RAFTLINE_OIDC_CONSOLE_ID, value: {{ quote . }}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The optional files about users' certificates, by the name of their volume. */}}
+{{- define "raftline.trustFiles" -}}
+{{- with .Values.security.userCaSecret }}
+user-ca: {secret: {{ quote . }}, key: ca.crt, variable: RAFTLINE_TLS_USER_CA}
+{{- end }}
+{{- with .Values.security.crlSecret }}
+crl: {secret: {{ quote . }}, key: crl.pem, variable: RAFTLINE_TLS_CRL}
+{{- end }}
 {{- end -}}
 
 {{/* The files belong to root and to fsGroup. Naming their keys makes a missing one an event of the pod. */}}
@@ -139,6 +164,13 @@ securityContext:
 true
 {{- else if or .Values.security.tlsSecret .Values.security.adminSecret -}}
 {{- fail "security.enabled=false contradicts security.tlsSecret and security.adminSecret: leave one side out" -}}
+{{- else -}}
+{{- $given := merge (dict "oidc" (include "raftline.oidcEnv" .)) (omit .Values.security "oidc") -}}
+{{- range list "allowPlaintext" "userCaSecret" "crlSecret" "oidc" -}}
+{{- if get $given . -}}
+{{- fail (printf "security.enabled=false contradicts security.%s: set security.enabled=true, or leave that out" .) -}}
+{{- end -}}
+{{- end -}}
 {{- end -}}
 {{- end -}}
 

@@ -1,4 +1,5 @@
 {{- $secured := include "raftline.secured" . }}
+{{- $trustFiles := include "raftline.trustFiles" . | fromYaml }}
 {{- $store := default dict .Values.objectStore }}
 {{- range $role, $port := dict "controller" 9192 "broker" 9092 }}
 {{- $values := index $.Values $role }}
@@ -104,6 +105,15 @@ spec:
             {{- end }}
             {{- if $secured }}
             {{- include "raftline.tlsEnv" $ | nindent 12 }}
+            {{- if $.Values.security.allowPlaintext }}
+            - {name: RAFTLINE_ALLOW_PLAINTEXT, value: "true"}
+            {{- end }}
+            {{- range $volume, $file := $trustFiles }}
+            - {name: {{ $file.variable }}, value: /etc/raftline/{{ $volume }}/{{ $file.key }}}
+            {{- end }}
+            {{- with include "raftline.oidcEnv" $ }}
+            {{- . | nindent 12 }}
+            {{- end }}
             {{- if eq $role "controller" }}
             - {name: RAFTLINE_ADMIN_PASSWORD_FILE, value: /etc/raftline/admin/password}
             {{- end }}
@@ -167,6 +177,9 @@ spec:
             {{- if $secured }}
             # With a subPath, a renewed certificate would not reach the pod.
             - {name: tls, mountPath: /etc/raftline/tls, readOnly: true}
+            {{- range $volume, $file := $trustFiles }}
+            - {name: {{ $volume }}, mountPath: /etc/raftline/{{ $volume }}, readOnly: true}
+            {{- end }}
             {{- if eq $role "controller" }}
             - {name: admin, mountPath: /etc/raftline/admin, readOnly: true}
             {{- end }}
@@ -188,6 +201,14 @@ spec:
       volumes:
         {{- if $secured }}
         {{- include "raftline.tlsVolume" $ | nindent 8 }}
+        {{- range $volume, $file := $trustFiles }}
+        - name: {{ $volume }}
+          secret:
+            secretName: {{ quote $file.secret }}
+            defaultMode: 0440
+            items:
+              - {key: {{ $file.key }}, path: {{ $file.key }}}
+        {{- end }}
         {{- if eq $role "controller" }}
         - name: admin
           secret:

@@ -1,6 +1,7 @@
 {{- $name := include "raftline.name" . }}
 {{- $roller := default dict .Values.roller }}
-{{- $secured := include "raftline.secured" . }}
+{{- /* While a release is being secured, some controllers have no TLS yet, and all take plain text. */}}
+{{- $usesTls := and (include "raftline.secured" .) (not .Values.security.allowPlaintext) }}
 {{- $controllers := list }}
 {{- range $id := until (int .Values.controller.replicas) }}
 {{- $controllers = append $controllers (printf "%s-controller-%d.%s-controller.%s:9192" $name $id $name (include "raftline.domain" $)) }}
@@ -75,7 +76,7 @@ spec:
           resources: {{ default dict $roller.resources | toJson }}
           env:
             - {name: RAFTLINE_BOOTSTRAP, value: {{ join "," $controllers | quote }}}
-            {{- if $secured }}
+            {{- if $usesTls }}
             {{- include "raftline.tlsEnv" . | nindent 12 }}
           volumeMounts:
             - {name: tls, mountPath: /etc/raftline/tls, readOnly: true}
