@@ -1,12 +1,12 @@
 //! `raftline acl`: allow, deny, list, check and remove.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use raftline_metadata::access::{
     Acl, CLUSTER_NAME, Operation, ResourceKind, kind_name, operation_name, operations_on,
 };
 use raftline_proto::v1;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::acl_forms::{operation, to_json};
 use super::call;
 use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
@@ -88,12 +88,6 @@ impl Resources {
             named.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, name.as_str())));
         named.chain(self.cluster.then_some((ResourceKind::Cluster, CLUSTER_NAME))).collect()
     }
-}
-
-pub(super) fn operation() -> impl TypedValueParser<Value = Operation> {
-    let all = || (Operation::All as i32..).map_while(|code| Operation::try_from(code).ok());
-    PossibleValuesParser::new(all().map(operation_name))
-        .map(move |name| all().find(|one| operation_name(*one) == name).unwrap_or_default())
 }
 
 impl Rules {
@@ -200,16 +194,4 @@ fn show(client: &ClientFlags, label: &str, acls: &[v1::Acl], out: &mut Output) -
         return acls.iter().try_for_each(|acl| out.line(format!("{label}{acl}")));
     }
     out.json(&acls.iter().map(to_json).collect::<Value>())
-}
-
-pub(super) fn to_json(acl: &Acl) -> Value {
-    json!({
-        "user": &*acl.user,
-        "host": acl.host.map(|hosts| hosts.to_string()),
-        "kind": kind_name(acl.kind),
-        "name": &*acl.name,
-        "prefixed": acl.prefixed,
-        "operation": operation_name(acl.operation),
-        "deny": acl.deny,
-    })
 }

@@ -4,7 +4,7 @@ use raftline_metadata::access::{Acl, Operation, ResourceKind, kind_name, operati
 use raftline_proto::v1;
 use serde_json::json;
 
-use super::{acl, call};
+use super::{acl_forms, call};
 use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
 use crate::output::Output;
@@ -13,7 +13,7 @@ use crate::output::Output;
 pub struct Args {
     #[arg(value_name = "USER")]
     name: String,
-    #[arg(value_parser = acl::operation())]
+    #[arg(value_parser = acl_forms::operation())]
     operation: Operation,
     /// topic:NAME, group:NAME, transactional-id:ID or cluster
     #[arg(value_parser = resource)]
@@ -55,7 +55,7 @@ pub async fn run(
         call(&client, request, |mut node, request| async move { node.check_access(request).await }).await?;
     if client.json {
         let rule = answer.acl.as_ref().map(Acl::from_wire).transpose()?;
-        out.json(&json!({ "allowed": answer.allowed, "reason": answer.reason, "rule": rule.as_ref().map(acl::to_json) }))?;
+        out.json(&json!({ "allowed": answer.allowed, "reason": answer.reason, "rule": rule.as_ref().map(acl_forms::to_json) }))?;
     } else {
         out.line(format!("{}: {}", if answer.allowed { "allowed" } else { "denied" }, answer.reason))?;
     }

@@ -2,6 +2,7 @@
 
 pub mod acl;
 mod acl_check;
+mod acl_forms;
 pub mod audit;
 pub mod cert;
 mod import;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use raftline_metadata::access::Secret;
 use raftline_proto::{Error, ErrorCode};
 
-use crate::certificates::names::NameRules;
+use crate::name_rules::NameRules;
 
 /// How long a connection may take to log in, and how much is read from it until then.
 pub(crate) const STRANGER_TIME: Duration = Duration::from_secs(10);

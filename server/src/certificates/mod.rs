@@ -1,7 +1,6 @@
 //! A node's certificates: checked when they are read, and read again when their files change.
 
 pub mod holder;
-pub mod names;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
