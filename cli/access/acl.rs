@@ -6,7 +6,7 @@ use raftline_metadata::access::{
 use raftline_proto::v1;
 use serde_json::Value;
 
-use super::acl_forms::{operation, to_json};
+use super::acl_forms::{operation, to_json, user};
 use super::call;
 use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
@@ -23,7 +23,7 @@ pub enum Command {
     Deny(Rules),
     /// List the rules, or those for a user or that cover a resource
     List {
-        #[arg(value_name = "USER")]
+        #[arg(value_name = "USER", value_parser = user)]
         name: Option<String>,
         #[command(flatten)]
         resources: Resources,
@@ -45,7 +45,7 @@ pub enum Command {
 #[derive(Debug, clap::Args)]
 pub struct Rules {
     /// A user's name, a certificate's subject, Group:NAME for a group of users, or * for every user
-    #[arg(value_name = "USER")]
+    #[arg(value_name = "USER", value_parser = user)]
     name: String,
     #[arg(value_name = "OPERATION,...", required = true, value_delimiter = ',', num_args = 1, action = clap::ArgAction::Set, value_parser = operation())]
     operations: Vec<Operation>,

@@ -11,7 +11,7 @@ use crate::output::Output;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    #[arg(value_name = "USER")]
+    #[arg(value_name = "USER", value_parser = acl_forms::user)]
     name: String,
     #[arg(value_parser = acl_forms::operation())]
     operation: Operation,
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "IP")]
     host: Option<String>,
     /// The groups of users that its token names. Those that are kept here count anyway
-    #[arg(long, value_name = "GROUP")]
+    #[arg(long, value_name = "GROUP", value_parser = acl_forms::group)]
     member_of: Vec<String>,
     #[command(flatten)]
     client: ClientFlags,

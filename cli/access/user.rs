@@ -8,7 +8,7 @@ use raftline_proto::v1;
 use raftline_rpc::tls::read_password;
 use serde_json::json;
 
-use super::{call, import, quota};
+use super::{acl_forms, call, import, quota};
 use crate::connection::ClientFlags;
 use crate::failure::{Failure, Result};
 use crate::output::{Output, or_dash};
@@ -27,7 +27,7 @@ pub enum Command {
         #[arg(long, group = "standing")]
         admin: bool,
         /// Put it in this group of users, which an ACL names as Group:NAME
-        #[arg(long, value_name = "GROUP", group = "standing")]
+        #[arg(long, value_name = "GROUP", value_parser = acl_forms::group, group = "standing")]
         join: Vec<String>,
         /// Let a token for this name log in as it
         #[arg(long, group = "standing")]
@@ -59,10 +59,10 @@ pub enum Command {
         #[arg(long, value_name = "BOOL", group = "change")]
         admin: Option<bool>,
         /// Put it in this group of users
-        #[arg(long, value_name = "GROUP", group = "change")]
+        #[arg(long, value_name = "GROUP", value_parser = acl_forms::group, group = "change")]
         join: Vec<String>,
         /// Take it out of this group of users
-        #[arg(long, value_name = "GROUP", group = "change")]
+        #[arg(long, value_name = "GROUP", value_parser = acl_forms::group, group = "change")]
         leave: Vec<String>,
         /// Whether a token for this name may log in as it
         #[arg(long, value_name = "BOOL", group = "change")]

@@ -176,14 +176,13 @@ impl Place {
         listener_security: ListenerFlags,
     ) -> Result<(Config, Sockets)> {
         let read = |path: PathBuf| {
-            let text = super::config_file::read(&path)
-                .map_err(|failure| failure.at(format_args!("rack file {path:?}")));
-            text.map(|text| text.trim().to_owned())
+            super::config_file::read(&path).map_err(|failure| failure.at(format_args!("rack file {path:?}")))
         };
         let rack = self.rack.map(Ok).or_else(|| self.rack_file.map(read)).transpose()?;
         let (main, advertise) = bind(&self.listen, self.advertise, "--advertise ").await?;
         security.check_exposure(&main)?;
-        (config.advertise, config.rack) = (advertise, rack.filter(|rack| !rack.is_empty()));
+        (config.advertise, config.rack) =
+            (advertise, rack.map(|rack| rack.trim().to_owned()).filter(|rack| !rack.is_empty()));
         let (mut sockets, mut advertised) =
             (Sockets::from(main), BTreeMap::from_iter(self.advertise_listener));
         for (name, address) in self.listener {

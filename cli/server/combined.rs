@@ -66,6 +66,13 @@ pub async fn run(args: Args) -> Result {
         ..raftline_broker::Config::new(BrokerId(id), dir.join("broker"), String::new(), addresses.collect())
     };
     let (of_broker, sockets) = args.place.open(of_broker, &args.security, args.listener_security).await?;
+    if args.quorum.iter().any(|voter| voter.address == of_broker.advertise) {
+        return Err(Failure::new(format!(
+            "the broker would advertise {}, which is a controller's address",
+            of_broker.advertise
+        ))
+        .help(remedy));
+    }
     let of_controller = args.controller.applied_to(raftline_controller::Config {
         first_admin: args.admin.first_admin(&gate)?,
         gate,

@@ -35,6 +35,7 @@ impl Client {
 
     pub(crate) async fn dial(dialer: &Dialer, addresses: &[String], rack: Option<String>) -> Result<Client> {
         let contacts = Contacts::new(dialer, addresses).map_err(Error::from_wire)?;
+        dialer.log_in().await.map_err(Error::from_wire)?;
         let cluster = Cluster::new(dialer.clone(), addresses, rack);
         cluster.live_node().await.map_err(Error::from_wire)?;
         Ok(Client { cluster: Arc::new(cluster), contacts: Arc::new(contacts) })

@@ -102,7 +102,7 @@ impl ClientConfig {
     /// The client's rack or zone, as Kafka's `client.rack`. Its consumers read from an in-sync replica there.
     #[must_use]
     pub fn rack(self, rack: impl Into<String>) -> Self {
-        Self { rack: Some(rack.into()).filter(|rack| !rack.is_empty()), ..self }
+        Self { rack: Some(rack.into().trim().to_owned()).filter(|rack| !rack.is_empty()), ..self }
     }
 
     /// What the client calls itself, as Kafka's `client.id`. A quota may name it.

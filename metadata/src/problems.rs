@@ -182,8 +182,7 @@ pub fn notes(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Prob
         }
     }
     for (rack, finding) in &health.rack_dependent {
-        let advice =
-            "give them replicas in three racks: `raftline cluster rebalance` spreads those that they have";
+        let advice = "give them three replicas with `raftline topic alter --replicas 3`; `raftline cluster rebalance` spreads those over racks";
         note(format!("{} would take no writes without rack {rack}", partitions(finding)), advice.into());
     }
     if let Some(repair) = &health.self_repair {
@@ -195,7 +194,7 @@ pub fn notes(cluster: &ClusterSummary, health: &CheckHealthResponse) -> Vec<Prob
                     count(repair.stranded_partitions),
                     repair.hindrance
                 ),
-                "mend that, or run `raftline cluster drain ID` for each broker that is gone for good".into(),
+                "start the brokers that are down, or new ones; `raftline cluster repair --unpin` lets it move pinned partitions".into(),
             );
         }
         if repair.advised_partitions > 0 {

@@ -24,6 +24,7 @@ mod limits;
 mod monitoring;
 mod name_rules;
 mod open_files;
+mod tokens;
 mod topic_changes;
 mod wall_clock;
 

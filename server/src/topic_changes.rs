@@ -61,7 +61,8 @@ impl Caller {
         gate.quotas.take(sharers.clone(), Rate::Changes, limit, count).map_err(|wait| {
             let wait = format_duration(Duration::from_secs(wait.as_secs() + 1));
             let message = format!("the quota on created and deleted partitions is {limit}/s, and is used up: try again in {wait}");
-            Error::new(ErrorCode::QuotaExceeded, message)
+            let action = "create or delete partitions beyond its quota".into();
+            self.rights().refuse(action, Error::new(ErrorCode::QuotaExceeded, message))
         })?;
         change(request).await.inspect_err(|error| {
             if !error.is_retriable() {

@@ -46,3 +46,11 @@ fn the_directory_of_a_single_role_is_refused_with_the_way_to_keep_its_data() {
     controller.terminate().ok();
     sandbox.run(&arguments(&sandbox, 0)).fails_with(&["belongs to controller 0 alone", "node-0/controller"]);
 }
+
+#[test]
+fn a_broker_that_would_advertise_a_controllers_address_does_not_start() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .run(&format!("{} --advertise {}", arguments(&sandbox, 0), sandbox.address(50)))
+        .fails_with(&["a controller's address"]);
+}

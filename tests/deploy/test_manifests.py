@@ -193,6 +193,20 @@ def test_nothing_is_exposed_without_security_or_a_domain() -> None:
     assert "needs external.domain" in refusal(*manifests.helm_template('external.type="NodePort"'))
 
 
+def test_what_yaml_takes_for_a_boolean_or_a_number_arrives_as_it_was_meant() -> None:
+    objects = manifests.chart_objects(
+        'clusterConfig={"auto.repair.mode": false}', 'broker.podAnnotations={"port": 9092, "on": true}'
+    )
+    broker, controller = (each["spec"]["template"] for each in objects if each["kind"] == "StatefulSet")
+    assert broker["metadata"]["annotations"] == {"port": "9092", "on": "true"}
+    assert "--cluster-config=auto.repair.mode=off" in controller["spec"]["containers"][0]["args"]
+
+
+def test_a_setting_that_would_replace_the_outside_listener_is_refused() -> None:
+    command = manifests.helm_template(EXTERNAL, 'broker.settings.listener="x=0.0.0.0:9095"')
+    assert "broker.settings.listener" in refusal(*command)
+
+
 def test_compose_publishes_ports_on_loopback_only() -> None:
     assert [port["host_ip"] for node in manifests.compose() for port in node.published] == ["127.0.0.1"] * 3
 

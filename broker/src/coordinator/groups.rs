@@ -201,7 +201,11 @@ impl Groups {
                 commit.generation.is_none() && commit.within.is_none() && !commit.offsets.is_empty();
             let topics = || naming(commit.offsets.iter().map(|one| &one.topic));
             is_from_outside.then(|| {
-                format!("set the offsets of group {:?} in {}, from outside the group", commit.group, topics())
+                format!(
+                    "reset the offsets of group {:?} in {}, by a commit from outside the group",
+                    commit.group,
+                    topics()
+                )
             })
         };
         let stored = rights.reset(action, async {

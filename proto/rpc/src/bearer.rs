@@ -17,6 +17,7 @@ const ASSUMED_LIFETIME: Duration = Duration::from_secs(60);
 const MAX_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// Whoever writes the file replaces the token ahead of time, and the new one is used within this time.
 const FILE_LIFETIME: Duration = Duration::from_secs(2);
+const FILE_HELP: &str = "save the token alone in the file, as UTF-8";
 /// The least time between two attempts to get a token.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -72,7 +73,8 @@ impl Bearer {
 
     /// It fails unless the file can be read now.
     pub fn in_file(path: PathBuf) -> Result<Bearer, Error> {
-        let held = Held::new(read_secret(&path, "token")?.trim(), Instant::now(), FILE_LIFETIME)?;
+        let token = read_secret(&path, "token").map_err(|error| error.with_help(FILE_HELP))?;
+        let held = Held::new(token.trim(), Instant::now(), FILE_LIFETIME)?;
         Ok(Bearer { source: Source::File(path), held: Mutex::new(Some(held)), attempt: Arc::default() })
     }
 
@@ -104,7 +106,11 @@ impl Bearer {
         {
             return Err(error.clone());
         }
-        let fetched = self.fetch(now).await;
+        let help = match self.source {
+            Source::Provider(_) => "check the provider, and the OAuth client's issuer, id and secret",
+            Source::File(_) => FILE_HELP,
+        };
+        let fetched = self.fetch(now).await.map_err(|error| error.with_help(help));
         *failure = fetched.as_ref().err().map(|error| (Instant::now(), error.clone()));
         Ok(self.held.lock().insert(fetched?).header.clone())
     }

@@ -95,6 +95,8 @@ impl Contacts {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
+        let dialer = self.state.lock().dialer.clone();
+        dialer.log_in().await?;
         let started = Instant::now();
         let deadline = started + patience.total;
         let mut silent = BTreeMap::new();

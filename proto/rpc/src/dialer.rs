@@ -82,6 +82,12 @@ impl Dialer {
         Dialer { header: Some((NODE_HEADER, user)), ..self }
     }
 
+    /// Gets a token if it needs one. The provider has more time for that than a node has to answer a call.
+    pub async fn log_in(&self) -> Result<(), Error> {
+        let Some(bearer) = self.bearer.clone() else { return Ok(()) };
+        bearer.header().await.map(drop)
+    }
+
     /// Takes effect with the next connection of this dialer, its clones and their channels.
     pub fn renew(&self, config: Arc<ClientConfig>) {
         if let Some(tls) = &self.tls {

@@ -18,8 +18,8 @@ use subtle::ConstantTimeEq;
 
 use super::login::unauthenticated;
 use super::password::random_text;
-use super::tokens::Tokens;
 use crate::http_status::status_of;
+use crate::tokens::Tokens;
 use crate::{Caller, Link};
 
 const CALLBACK: &str = "/oidc/callback";

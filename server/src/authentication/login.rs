@@ -18,10 +18,10 @@ use tokio::time::{sleep, timeout};
 use tonic::codegen::http::HeaderMap;
 use tonic::codegen::http::header::AUTHORIZATION;
 
-use super::tokens::Bearer;
 use crate::caller::acted_for;
 use crate::certificates::holder::Holder;
 use crate::gate::HASH_LINES;
+use crate::tokens::Bearer;
 use crate::{Caller, Link, password};
 
 /// How long a caller is kept waiting by a node that is starting.

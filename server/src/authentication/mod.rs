@@ -7,4 +7,3 @@ pub mod http;
 pub mod login;
 pub mod password;
 pub mod sasl;
-pub mod tokens;

@@ -2,6 +2,7 @@
 
 pub mod holder;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,10 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
 use tokio::sync::watch;
 use x509_cert::Certificate;
+use x509_cert::crl::CertificateList;
 use x509_cert::der::Decode;
+use x509_cert::der::oid::AssociatedOid;
+use x509_cert::ext::pkix::CrlNumber;
 
 use self::holder::{Claims, Holder, NodeVerifier};
 use crate::config::{Config, KeyFiles};
@@ -204,8 +208,11 @@ impl Files {
         Ok(loaded)
     }
 
+    /// The newest come first, since of two lists by one authority only the first counts.
     fn revocation_lists(&self) -> Result<Vec<CertificateRevocationListDer<'static>>, Error> {
-        self.revocation_lists.as_ref().map_or(Ok(Vec::new()), Pem::revocation_lists)
+        let mut lists = self.revocation_lists.as_ref().map_or(Ok(Vec::new()), Pem::revocation_lists)?;
+        lists.sort_by_cached_key(|list| Reverse(edition_of(list)));
+        Ok(lists)
     }
 
     /// An authority that has no list has revoked nothing.
@@ -282,6 +289,15 @@ fn not_after(certificate: &CertificateDer, file: &Pem) -> Result<UnixTime, Error
     let parsed = Certificate::from_der(certificate)
         .map_err(|error| failure(format!("the certificate in {} is damaged: {error}", file.name)))?;
     Ok(UnixTime::since_unix_epoch(parsed.tbs_certificate.validity.not_after.to_unix_duration()))
+}
+
+/// A list's number, as its length and its digits, and its time.
+fn edition_of(list: &CertificateRevocationListDer) -> Option<(usize, Vec<u8>, Duration)> {
+    let fields = CertificateList::from_der(list).ok()?.tbs_cert_list;
+    let number =
+        fields.crl_extensions.into_iter().flatten().find(|extension| extension.extn_id == CrlNumber::OID);
+    let digits = number.map(|number| number.extn_value.into_bytes()).unwrap_or_default();
+    Some((digits.len(), digits, fields.this_update.to_unix_duration()))
 }
 
 fn unusable(certificate: &Pem, error: &CertificateError) -> Error {

@@ -25,11 +25,11 @@ use tokio_util::sync::CancellationToken;
 use self::register::Register;
 use crate::Config;
 use crate::audit::{Audit, ship};
-use crate::authentication::tokens::Tokens;
 use crate::certificates::Certificates;
 use crate::limits::pool::Pool;
 use crate::limits::quota::Quotas;
 use crate::limits::usage::Usage;
+use crate::tokens::Tokens;
 
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 const RELOAD_EVERY: Duration = Duration::from_secs(1);

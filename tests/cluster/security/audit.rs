@@ -108,7 +108,9 @@ fn acl_check_names_the_rule_that_decides_and_agrees_with_the_broker() {
             .contains("allow the users in group \"ops\" read on topic")
     );
     cluster.run_as("ann", "topic describe t").ok();
-    cluster.run("acl check bob read topic:t --member-of ops").ok();
+    cluster.run("acl check bob read topic:t --member-of Group:ops").ok();
+    cluster.run("acl deny User:bob read --topic t").ok();
+    cluster.run("acl check bob read topic:t --member-of ops").fails_with(&["lacks the right"]);
 
     cluster.run("acl deny * all --topic t --host 127.0.0.0/8").ok();
     let denied = cluster.run("acl check ann read topic:t --host 127.0.0.1 --json");

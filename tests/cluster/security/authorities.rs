@@ -39,7 +39,8 @@ impl Company {
         Peer::new(&cluster.dialer(Some(name)), &cluster.address(Broker(101)))
     }
 
-    fn revoke(&self, cluster: &Cluster, serial: u64) {
+    /// It adds a list to the file, and leaves the older ones there.
+    fn revoke(&self, cluster: &Cluster, serial: u64, number: u64) {
         let then = date_time_ymd(2020, 1, 1);
         let revoked = RevokedCertParams {
             serial_number: serial.into(),
@@ -50,12 +51,13 @@ impl Company {
         let list = CertificateRevocationListParams {
             this_update: then,
             next_update: date_time_ymd(2200, 1, 1),
-            crl_number: serial.into(),
+            crl_number: number.into(),
             issuing_distribution_point: None,
             revoked_certs: vec![revoked],
             key_identifier_method: KeyIdMethod::Sha256,
         };
-        cluster.sandbox.write("revoked.pem", list.signed_by(&self.0).unwrap().pem().unwrap());
+        let older = std::fs::read_to_string(cluster.sandbox.path("revoked.pem")).unwrap_or_default();
+        cluster.sandbox.write("revoked.pem", older + &list.signed_by(&self.0).unwrap().pem().unwrap());
     }
 }
 
@@ -64,7 +66,7 @@ fn start() -> (Cluster, Company) {
         "--tls-user-ca company.pem --tls-crl revoked.pem --tls-user-rules RULE:CN=([A-Z][a-z]+),O=Shop/$1/L";
     let cluster = Cluster::plan(1, 1).secured().with_flags(flags);
     let company = Company::new(&cluster);
-    company.revoke(&cluster, 99);
+    company.revoke(&cluster, 99, 127);
     let cluster = cluster.started();
     cluster.run("topic create t").ok();
     cluster.run("acl allow * read --topic t").ok();
@@ -97,7 +99,7 @@ fn a_connection_ends_when_its_certificate_is_revoked_or_expires_and_others_go_on
         stream.next().unwrap().unwrap();
         stream
     });
-    company.revoke(&cluster, 1);
+    company.revoke(&cluster, 1, 128);
     for (mut stream, peer, flaw) in
         [(revoked, &peers[0], "has been revoked"), (expiring, &peers[1], "expired at")]
     {

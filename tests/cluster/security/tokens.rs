@@ -139,6 +139,9 @@ fn the_rust_client_goes_through_several_tokens_and_a_new_key_with_no_error() {
     profile("wrong");
     cluster.run("topic list").fails_with(&["refuses a token", "invalid_client"]);
     profile("right");
+    provider.is_down.store(true, SeqCst);
+    cluster.run("topic list").fails_with(&["answers 503", "check the provider"]);
+    provider.is_down.store(false, SeqCst);
     let mut load = Load::start(&cluster, "t");
     for (tokens, key) in [(6, 1), (12, 1)] {
         wait_until("further tokens", || provider.tokens_given.load(SeqCst) >= tokens);

@@ -48,6 +48,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- if and $external.sourceRanges (eq $external.type "NodePort") -}}
 {{- fail "external.sourceRanges needs external.type=LoadBalancer: a node port hides the client's address, so use a firewall" -}}
 {{- end -}}
+{{- range list "listener" "listener-cert" "listener-key" "advertise-listener" "config" -}}
+{{- if hasKey (default dict $.Values.broker.settings) . -}}
+{{- fail (printf "broker.settings.%s would replace the listener that external.type needs: leave one of them out" .) -}}
+{{- end -}}
+{{- end -}}
 {{- $made := printf "%s-external-%s" (include "raftline.name" .) (sha256sum $external.domain | trunc 8) -}}
 {{ toYaml (set $external "secret" (default $made $external.tlsSecret)) }}
 {{- end -}}
@@ -193,4 +198,11 @@ node.raftline.internal
 {{ $name }}-bootstrap.{{ .Release.Namespace }}
 {{ $name }}-bootstrap
 localhost
+{{- end -}}
+
+{{/* Kubernetes takes only texts as annotations, and `--set` makes numbers and booleans of some. */}}
+{{- define "raftline.texts" -}}
+{{- $texts := dict -}}
+{{- range $key, $value := . }}{{ $_ := set $texts $key (ternary $value (toJson $value) (kindIs "string" $value)) }}{{ end -}}
+{{ toYaml $texts }}
 {{- end -}}

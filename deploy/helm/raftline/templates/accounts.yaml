@@ -1,4 +1,7 @@
 {{- $account := default dict .Values.serviceAccount }}
+{{- if and $account.name $account.annotations }}
+{{- fail "serviceAccount.annotations are only for the account that the chart makes: leave serviceAccount.name out, or annotate yours" }}
+{{- end }}
 {{- if not $account.name }}
 apiVersion: v1
 kind: ServiceAccount
@@ -6,7 +9,7 @@ metadata:
   name: {{ include "raftline.serviceAccount" . }}
   labels: {{- include "raftline.labels" . | nindent 4 }}
   {{- with $account.annotations }}
-  annotations: {{- toYaml . | nindent 4 }}
+  annotations: {{- include "raftline.texts" . | nindent 4 }}
   {{- end }}
 {{- end }}
 {{- if (include "raftline.zones" . | fromYaml).enabled }}

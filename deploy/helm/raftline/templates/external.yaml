@@ -15,7 +15,7 @@ kind: Service
 metadata:
   name: {{ $name }}-{{ $host }}-external
   labels: {{- include "raftline.labels" $ | nindent 4 }}
-  annotations: {{- toYaml (merge (dict) (default dict $external.annotations) (dict "external-dns.alpha.kubernetes.io/hostname" $address)) | nindent 4 }}
+  annotations: {{- include "raftline.texts" (merge (dict) (default dict $external.annotations) (dict "external-dns.alpha.kubernetes.io/hostname" $address)) | nindent 4 }}
 spec:
   type: {{ $external.type }}
   {{- if not $isNodePort }}

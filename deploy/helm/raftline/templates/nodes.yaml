@@ -49,7 +49,7 @@ spec:
       {{- $_ := set $annotations "raftline/external" (printf "%s %s %v %v" .type .domain (int .port) (int .firstNodePort)) }}
       {{- end }}
       {{- with $annotations }}
-      annotations: {{- toYaml . | nindent 8 }}
+      annotations: {{- include "raftline.texts" . | nindent 8 }}
       {{- end }}
     spec:
       {{- include "raftline.pod" $ | nindent 6 }}
@@ -84,6 +84,8 @@ spec:
             {{- if eq $role "controller" }}
             {{- $factor := dict "default.replication.factor" (min 3 $.Values.broker.replicas) }}
             {{- range $name, $value := mustMergeOverwrite $factor (default dict $.Values.clusterConfig) }}
+            {{- /* YAML reads off as false. */}}
+            {{- $value = ternary "off" $value (and (eq $name "auto.repair.mode") (eq (toString $value) "false")) }}
             - {{ printf "--cluster-config=%s=%v" $name (ternary (int64 $value) $value (and (kindIs "float64" $value) (eq (floor $value) (float64 $value)))) | quote }}
             {{- end }}
             {{- end }}
