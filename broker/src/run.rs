@@ -19,6 +19,8 @@ use crate::{control, follower_stream};
 
 /// How long clients get to read the errors that send them to the new leaders.
 const DRAIN: Duration = Duration::from_millis(200);
+/// While replicas move, their throttle is filled this often.
+const MOVE_PACE: Duration = Duration::from_millis(4);
 
 /// Runs a broker until `stop`, or until a fault that it must not outlive.
 ///
@@ -57,6 +59,7 @@ async fn live(
         flushed.cancel();
     });
     tasks.spawn(node.replicas.clone().keep_time());
+    tasks.spawn(pace_moves(node.clone()));
     tasks.spawn(node.metrics.clone().sample_traffic());
     tasks.spawn(follower_stream::run(node.clone(), follower_streams));
     tasks.spawn(node.deleted.clone().run());
@@ -85,6 +88,14 @@ async fn live(
     })
     .await
     .and(outcome)
+}
+
+async fn pace_moves(node: Arc<Node>) {
+    loop {
+        node.metadata.image_when(|image| image.moving().next().is_some()).await;
+        node.replicas.each(|replicas, now| replicas.pace_moves(now));
+        tokio::time::sleep(MOVE_PACE).await;
+    }
 }
 
 async fn coordinate(node: Arc<Node>) {

@@ -9,8 +9,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use raftline_proto::Now;
 
-/// What the bucket holds when it is full. It outlasts a late tick.
-const BURST: Duration = Duration::from_millis(250);
+/// The bucket holds what has come since the last fill, within these bounds. A burst holds up the producers' syncs.
+const LEAST_BURST: Duration = Duration::from_millis(10);
+const MOST_BURST: Duration = Duration::from_millis(250);
+/// Every shard fills it at about the same time, and the first does for all.
+const LEAST_PAUSE: Duration = Duration::from_millis(2);
 
 /// Its lock is taken only for a replica that is being throttled.
 pub(super) struct Throttle(Mutex<Bucket>);
@@ -56,7 +59,8 @@ impl Throttle {
     pub fn fill(&self, bytes_per_second: u64, now: Now) {
         let Bucket { tokens, filled } = &mut *self.0.lock();
         let (rate, passed) = (bytes_per_second as f64, now.since(*filled));
-        *tokens = (*tokens + rate * passed.as_secs_f64()).min(rate * BURST.as_secs_f64());
+        let burst = if passed < LEAST_PAUSE { MOST_BURST } else { passed.clamp(LEAST_BURST, MOST_BURST) };
+        *tokens = (*tokens + rate * passed.as_secs_f64()).min(rate * burst.as_secs_f64());
         *filled = now.uptime.max(*filled);
     }
 

@@ -22,6 +22,11 @@ pub(super) struct Chores {
 }
 
 impl Replicas {
+    /// Lets moves send what the throttle has earned. A tick does that too, in larger bursts.
+    pub fn pace_moves(&mut self, now: Now) {
+        self.leader_streams.resume_throttled(&mut self.host, now);
+    }
+
     /// Call [`work`](Self::work) afterwards.
     pub fn tick(&mut self, now: Now) {
         self.schedule.on_tick(now);
