@@ -2,7 +2,7 @@
 
     TEST_BINARY=target/release/raftline target/ci/venv/bin/python tests/clients/benchmark.py
 
-It needs the packages of requirements.txt, what `install` fetches, and 8 GB of disk. It takes about 5 minutes.
+It needs the packages of requirements.txt, what `install` fetches, and 8 GB of disk. It takes about 8 minutes.
 """
 
 import argparse
@@ -229,6 +229,12 @@ def repair_once(cluster: Cluster, sizes: Sizes) -> tuple[float, float, float]:
 
 
 def repair(folder: Path, sizes: Sizes) -> None:
+    # Four brokers copy on one machine. At a quarter of the default, that bears what one would on its own.
+    for throttle in ("default", "16MiB"):
+        repair_at(throttle, folder, sizes)
+
+
+def repair_at(throttle: str, folder: Path, sizes: Sizes) -> None:
     """Each turn has a new cluster of five brokers, which is measured whole and then while it is repaired."""
     turns = []
     for _ in range(sizes.repair_turns):
@@ -236,11 +242,12 @@ def repair(folder: Path, sizes: Sizes) -> None:
             tempfile.TemporaryDirectory(dir=folder) as own,
             DefaultCluster(Path(own), brokers=(101, 102, 103, 104, KILLED)).started() as cluster,
         ):
+            cluster.run("cluster", "moves", "--throttle", throttle)
             turns.append(repair_once(cluster, sizes))
     usuals, durings, seconds = map(list, zip(*turns, strict=True))
     usual, during = statistics.median(usuals), statistics.median(durings)
     figure = f"{during:.2f} ms against {usual:.2f} ms; turns {listed(durings)} and {listed(usuals)}"
-    report("Producers' p99 during a repair", figure, "under twice", during < 2 * usual)
+    report(f"Producers' p99 during a repair, throttle {throttle}", figure, "under twice", during < 2 * usual)
     report("From the first move to full replication", f"{statistics.median(seconds):.1f} s")
 
 
