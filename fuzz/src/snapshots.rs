@@ -52,7 +52,10 @@ fn records(topic: TopicId) -> Vec<Record> {
         leader_epoch: LeaderEpoch(1),
         isr: ids(&[1]),
         eligible: ids(&[2]),
-        moving: Some(Move { origin: ids(&[1]), target: ids(&[2]), cause: "a drain".into(), is_automatic: false }.into()),
+        moving: Some(
+            Move { origin: ids(&[1]), target: ids(&[2]), cause: "a drain".into(), is_automatic: false }
+                .into(),
+        ),
         ..Partition::new(ids(&[1, 2]))
     };
     let gone = TopicId::from_u128(u128::from_be_bytes(topic.0) + 100);
