@@ -243,7 +243,8 @@ impl World {
 
     fn cut(&mut self, cuts: Vec<(Host, Host)>, span: Duration) {
         self.blocked.extend(&cuts);
-        self.after(span, move |world| world.blocked.retain(|cut| !cuts.contains(cut)));
+        // The end of the storm heals every cut, and one that is made after it must stay.
+        self.after(span, move |world| world.blocked.retain(|cut| !(world.storm && cuts.contains(cut))));
     }
 
     /// Flips a byte in one of the broker's segments or indexes.
