@@ -109,7 +109,10 @@ async fn register(node: &Node, storage: &Arc<Storage>, memory: &Memory) -> Resul
         match call.await {
             Ok(response) => break response,
             Err(error) if error.is_retriable() || error.code == ErrorCode::BrokerIdInUse => {
-                if reported.replace(error.code) != Some(error.code) {
+                // That code has many causes, and a new one may need the operator.
+                let cause =
+                    (error.code, (error.code == ErrorCode::Unavailable).then(|| error.message.clone()));
+                if reported.replace(cause.clone()) != Some(cause) {
                     tracing::warn!("broker {} cannot register yet, and keeps trying: {error}", config.id);
                 }
                 if error.code == ErrorCode::BrokerIdInUse {

@@ -108,7 +108,11 @@ impl Contacts {
             {
                 Ok(Ok(response)) => return Ok(response.into_inner()),
                 Ok(Err(status)) => Error::from(status),
-                Err(_) => Error::new(ErrorCode::Unavailable, "no answer"),
+                // An attempt that the deadline cut short says less than this node's earlier failure.
+                Err(_) => match silent.remove(&address).filter(|_| Instant::now() >= deadline) {
+                    Some(cause) => Error::new(ErrorCode::Unavailable, cause),
+                    None => Error::new(ErrorCode::Unavailable, "no answer"),
+                },
             };
             if !error.is_retriable() {
                 return Err(error);
@@ -204,6 +208,23 @@ mod tests {
             .call(patience, |_| async { Err::<tonic::Response<()>, _>(Status::unavailable("refused")) })
             .await;
         assert_eq!(answer.unwrap_err().message, "cannot reach 127.0.0.1:1: refused; 127.0.0.1:2: refused");
+    }
+
+    #[tokio::test]
+    async fn an_attempt_that_the_deadline_cuts_short_does_not_hide_the_cause() {
+        let (patience, mut calls) = (Patience { total: Duration::from_millis(50), ..PATIENT }, 0);
+        let contacts = Contacts::new(&Dialer::default(), &["127.0.0.1:1".into()]).unwrap();
+        let answer = contacts.call(patience, |_| {
+            calls += 1;
+            let hangs = calls > 1;
+            async move {
+                if hangs {
+                    std::future::pending::<()>().await;
+                }
+                Err::<tonic::Response<()>, _>(Status::unavailable("refused"))
+            }
+        });
+        assert_eq!(answer.await.unwrap_err().message, "cannot reach 127.0.0.1:1: refused");
     }
 
     #[tokio::test]
