@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from logs import EARLIEST, Side, check, connected, layout_at, place, wait_for
@@ -23,7 +22,7 @@ NEWEST, OLDEST = "4.4.0", "2.8.2"
 BUILT = TARGET / "mirror"
 PORTS = range(13_000, 14_000)
 CONTROLLER = 0
-ELECT_LEADERS, ALTER_REASSIGNMENTS, ALTER_QUOTAS = 43, 45, 49
+DELETE_RECORDS, ELECT_LEADERS, ALTER_REASSIGNMENTS, ALTER_QUOTAS = 21, 43, 45, 49
 TIMEOUT_MS = 15_000
 # How soon a killed broker's partitions get other leaders.
 SESSION_MS = 4000
@@ -187,7 +186,11 @@ class Kafka:
         wait_for(f"{topic} to have {count} partitions", lambda: all(map(is_known, self.brokers)))
 
     def trim(self, topic: str, partition: int, start: int) -> None:
-        results(self.admin.delete_records([TopicPartition(topic, partition, start)]))
+        """It asks the leader itself, since librdkafka's search for one can wait until it times out."""
+        with connected(self.side.partitions(topic)[partition].leader) as leader:
+            reply = leader.call(DELETE_RECORDS, 1, place(topic, partition) + pack("qi", start, TIMEOUT_MS))
+        _throttle_and_topics, _name, (*_, error) = reply.take("ii"), reply.string(), reply.take("iiqh")
+        check(error)
         assert self.side.offsets(topic, EARLIEST)[partition] == start
 
     def ask_controller(self, key: int, version: int, body: bytes) -> Reply:
