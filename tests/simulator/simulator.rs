@@ -64,6 +64,14 @@ fn nothing_acknowledged_is_lost_doubled_or_stuck() {
     for_each_seed(FIXED_SEEDS, |seed, traced| _ = World::new(seed, traced).run());
 }
 
+/// In these, the upload fails on a broker that coordinates groups and leads no partition of a recovery point.
+#[test]
+fn a_recovery_point_has_the_groups_offsets() {
+    for seed in [15_678, 20_370] {
+        World::new(seed, false).run();
+    }
+}
+
 #[test]
 fn one_quorum_is_founded_and_it_replaces_its_leader_and_its_disks() {
     for_each_seed(0..100, |seed, _| voters::run(seed));

@@ -67,7 +67,10 @@ impl Archivist {
         let why = if is_behind { "is still being uploaded" } else { "was not uploaded to its end" };
         let cut = cut.and_then(|current| {
             let topics = current.topics().filter(|topic| topic.settings.is_archived && !topic.is_internal());
-            require(&current, &replies, &Vec::from_iter(topics), why).map(|()| current)
+            let [_, groups] = self.cluster.coordinator_topics();
+            // A coordinator that leads no other partition has the groups' offsets to upload all the same.
+            let topics = Vec::from_iter(topics.chain(current.topic_named(groups)));
+            require(&current, &replies, &topics, why).map(|()| current)
         });
         self.take_manifests(&mut catalog, &image, &replies).await?;
         let has_point = match cut {

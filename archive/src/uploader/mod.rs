@@ -72,7 +72,8 @@ struct Notes {
     round: Round,
     base: Round,
     epoch: BrokerEpoch,
-    offsets: Option<Vec<GroupBackup>>,
+    /// With the coordinators that gave them.
+    offsets: Option<(Vec<Led>, Vec<GroupBackup>)>,
     standings: Option<Vec<Standing>>,
     /// A step that is repeated must not change what was noted, or give a name twice.
     has_ends: bool,
@@ -109,7 +110,7 @@ impl Uploader {
             Step::NoteOffsets(()) => {
                 let (coordinators, offsets) = host.offsets().await?;
                 self.with_notes(round, |notes| {
-                    notes.offsets.is_none().then(|| notes.offsets = Some(offsets))
+                    notes.offsets.is_none().then(|| notes.offsets = Some((coordinators.clone(), offsets)))
                 })?;
                 Ok(done(coordinators))
             }

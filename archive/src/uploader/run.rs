@@ -66,7 +66,7 @@ impl<'a> Run<'a> {
         self,
         catalog: &Catalog,
         standings: Vec<Standing>,
-        offsets: Vec<GroupBackup>,
+        (coordinators, offsets): (Vec<Led>, Vec<GroupBackup>),
     ) -> Reply {
         let (limits, point_ms) = (&self.limits, self.asked.makes_point.then_some(self.asked.unix_ms));
         let old = |id| catalog.manifest(id).map(|manifest| &**manifest);
@@ -88,9 +88,12 @@ impl<'a> Run<'a> {
             match self.share(&mut plans, offsets, &mut reply).await {
                 Ok(()) => {
                     let whole = plans.iter_mut().filter_map(|it| it.finish_point().then_some(&it.standing));
-                    reply.done = whole.map(|it| Led::new(it.id, it.epoch)).collect();
+                    reply.done = whole.map(|it| Led::new(it.id, it.epoch)).chain(coordinators).collect();
                 }
-                Err(error) => self.progress.lock().problem = Some(error),
+                Err(error) => {
+                    reply.offsets.clear();
+                    self.progress.lock().problem = Some(error);
+                }
             }
         }
         for Plan { standing, manifest, .. } in plans {
