@@ -26,6 +26,7 @@ use crate::partitions::Partitions;
 use crate::peers::Peers;
 use crate::produce::Writes;
 use crate::producer_ids::ProducerIds;
+use crate::queues::{Keeper, QueueAdmin, Queues, RemoteGroups};
 use crate::replicas::{SharedReplicas, StreamOrder};
 use crate::scan::{Places, Scanner};
 use crate::status::Status;
@@ -52,6 +53,8 @@ pub struct Node {
     pub leader_streams: LeaderStreams,
     pub producer_ids: Arc<ProducerIds>,
     pub groups: Arc<Groups>,
+    pub queues: Queues,
+    pub queue_admin: QueueAdmin,
     pub transactions: Arc<Transactions>,
     pub remote_transactions: Arc<RemoteTransactions>,
     pub markers: Arc<Markers>,
@@ -109,6 +112,16 @@ impl Node {
             &remote_transactions,
             &metrics,
         ));
+        let remote_groups = Arc::new(RemoteGroups::new(&groups, &metadata, peers()));
+        let keeper = Keeper {
+            replicas: replicas.clone(),
+            metadata: metadata.clone(),
+            reads: reads.clone(),
+            metrics: metrics.clone(),
+            groups: remote_groups.clone(),
+            producing: peers(),
+            closing: closing.clone(),
+        };
         let host = NodeHost {
             metadata: metadata.clone(),
             replicas: replicas.clone(),
@@ -119,6 +132,8 @@ impl Node {
         };
         let node = Node {
             groups,
+            queues: Queues::new(keeper, &confirmer),
+            queue_admin: QueueAdmin::new(&remote_groups, &metadata, &clock, peers()),
             writes: Writes::new(&replicas, &metadata, &reads, &remote_transactions, &clock),
             scanner: Scanner::new(&reads, &replicas, &metrics),
             searches: Places::default(),

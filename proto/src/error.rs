@@ -98,6 +98,8 @@ pub(crate) fn class_of(code: ErrorCode) -> Class {
         UnreleasedInstance => Class::FailedPrecondition,
         UnsupportedAssignor | InvalidPattern => Class::InvalidArgument,
         UnknownGroup => Class::NotFound,
+        WrongGroupType => Class::FailedPrecondition,
+        RecordNotHeld | QueueFenced => Class::Aborted,
         GroupFull => Class::ResourceExhausted,
         ProducerFenced | InvalidTransactionState | UnknownProducer => Class::FailedPrecondition,
         TransactionBusy | UnstableOffsets => Class::Unavailable,

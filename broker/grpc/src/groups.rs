@@ -268,6 +268,7 @@ fn group_type(kind: group::GroupType) -> i32 {
     i32::from(match kind {
         group::GroupType::Classic => v1::GroupType::Classic,
         group::GroupType::Consumer => v1::GroupType::Consumer,
+        group::GroupType::Share => v1::GroupType::Share,
     })
 }
 

@@ -10,6 +10,8 @@ mod groups;
 mod mirrors;
 mod monitor;
 mod operations;
+mod queueing;
+mod queues;
 mod quorum;
 mod records;
 mod replication;
@@ -33,6 +35,7 @@ use raftline_rpc::internal::archiving_server::ArchivingServer;
 use raftline_rpc::internal::coordination_server::CoordinationServer;
 use raftline_rpc::internal::mirroring_server::MirroringServer;
 use raftline_rpc::internal::monitor_server::MonitorServer;
+use raftline_rpc::internal::queueing_server::QueueingServer;
 use raftline_rpc::internal::replication_server::ReplicationServer;
 use raftline_rpc::internal::scanning_server::ScanningServer;
 use raftline_rpc::v1::access_server::AccessServer;
@@ -44,6 +47,7 @@ use raftline_rpc::v1::groups_server::GroupsServer;
 use raftline_rpc::v1::mirrors_server::MirrorsServer;
 use raftline_rpc::v1::nodes_server::NodesServer;
 use raftline_rpc::v1::operations_server::OperationsServer;
+use raftline_rpc::v1::queues_server::QueuesServer;
 use raftline_rpc::v1::quorum_server::QuorumServer;
 use raftline_rpc::v1::records_server::RecordsServer;
 use raftline_rpc::v1::search_server::SearchServer;
@@ -105,6 +109,8 @@ async fn serve_all(api: Services, front: Front, connections: impl Stream<Item = 
         .add_service(TopicsServer::new(api.clone()))
         .add_service(TransactionsServer::new(api.clone()))
         .add_service(CoordinationServer::new(api.clone()))
+        .add_service(with_limits!(QueuesServer::new(api.clone())))
+        .add_service(with_limits!(QueueingServer::new(api.clone())))
         .add_service(QuorumServer::new(api.clone()))
         .add_service(ClusterServer::new(api.clone()))
         .add_service(with_limits!(ReplicationServer::new(api)))

@@ -58,7 +58,7 @@ impl Core for group::Coordinator {
 pub struct Groups {
     pub(super) coordinators: Arc<Coordinators<group::Coordinator>>,
     replicas: Arc<SharedReplicas>,
-    metadata: Arc<Metadata>,
+    pub(super) metadata: Arc<Metadata>,
     confirmer: Confirmer,
     transactions: Arc<RemoteTransactions>,
     metrics: Arc<Metrics>,
@@ -302,7 +302,7 @@ impl Groups {
         Ok((offsets, withheld))
     }
 
-    async fn confirm_coordinating(&self, term: &Term<group::Coordinator>) -> Result<(), Error> {
+    pub(super) async fn confirm_coordinating(&self, term: &Term<group::Coordinator>) -> Result<(), Error> {
         match self
             .confirmer
             .confirm_leading(vec![term.led.partition], confirm::PATIENCE)
@@ -381,7 +381,7 @@ impl Groups {
     }
 
     /// The only way to a group, and so the place where its rights are checked.
-    async fn term_for(
+    pub(super) async fn term_for(
         &self,
         rights: &Rights,
         operation: Operation,
@@ -394,7 +394,7 @@ impl Groups {
 }
 
 /// For the audit trail.
-fn naming<'a>(topics: impl Iterator<Item = &'a String>) -> String {
+pub(crate) fn naming<'a>(topics: impl Iterator<Item = &'a String>) -> String {
     let topics = BTreeSet::from_iter(topics);
     raftline_proto::ids::list_some(topics.iter().map(|topic| format!("topic {topic:?}")), 10, topics.len())
 }

@@ -12,11 +12,14 @@ mod groups;
 mod markers;
 mod remote;
 mod runtime;
+mod shares;
 mod term;
 mod transactions;
 
 pub use groups::Groups;
+pub(crate) use groups::naming;
 pub use markers::Markers;
 pub use remote::{Claim, RemoteTransactions};
 pub use runtime::Coordinators;
+pub use shares::Alteration;
 pub use transactions::Transactions;

@@ -11,6 +11,7 @@ mod atomic;
 mod measure;
 mod pool;
 mod produce;
+mod queues;
 mod read;
 mod subscribe;
 mod trim;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use prost::Message;
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::{Image, Topic};
-use raftline_proto::batch::Batch;
+use raftline_proto::batch::{Batch, Record};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::v1::{self, offset_query, position};
 use raftline_proto::{Error, PartitionId};
@@ -24,7 +24,7 @@ use crate::peers::{PATIENCE, leader};
 
 const DEFAULT_BYTES: usize = 1 << 20;
 /// Leaves room below the 4 MiB that stubs accept by default.
-const MAX_BYTES: usize = 3 << 20;
+pub(super) const MAX_BYTES: usize = 3 << 20;
 
 /// How much more one response may take. It is counted as sent, so after decompression.
 pub struct Room {
@@ -102,7 +102,7 @@ impl Proxy {
             });
             found.inspect_err(|_| has_failed.store(true, Relaxed))
         };
-        let peers = self.fetching.lease("calls of Fetch")?;
+        let peers = self.fetching.lease("calls of Fetch and Receive")?;
         let (found, max_bytes, _hold) = loop {
             let (room, hold) = caller.link.prepare(max_bytes).await;
             match peers.call(PATIENCE, target, |to| ask(to, Some(room))).await? {
@@ -212,6 +212,18 @@ pub(super) fn partition_id(topic: &Topic, index: u32) -> Result<PartitionId, Err
     Ok(PartitionId::new(topic.id, index))
 }
 
+pub(super) fn record_to_wire(topic: &str, partition: u32, record: Record) -> v1::Record {
+    v1::Record {
+        topic: topic.into(),
+        partition,
+        offset: record.offset.0,
+        unix_ms: record.timestamp,
+        key: record.key,
+        value: record.value,
+        headers: record.headers.into_iter().map(|one| header(&one.key, one.value)).collect(),
+    }
+}
+
 /// Decompresses one batch at a time, and no more of them than the response has room for.
 fn unpack(
     request: &v1::FetchRecordsRequest,
@@ -230,15 +242,7 @@ fn unpack(
             if record.offset.0 < request.offset {
                 continue;
             }
-            let record = v1::Record {
-                topic: request.topic.clone(),
-                partition: request.partition,
-                offset: record.offset.0,
-                unix_ms: record.timestamp,
-                key: record.key,
-                value: record.value,
-                headers: record.headers.into_iter().map(|one| header(&one.key, one.value)).collect(),
-            };
+            let record = record_to_wire(&request.topic, request.partition, record);
             if !room.admit(&record) {
                 return Ok(v1::FetchRecordsResponse { next_offset: record.offset, ..response });
             }

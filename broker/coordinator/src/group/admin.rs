@@ -27,7 +27,7 @@ impl Coordinator {
         if group.phase != Phase::Empty {
             return Err(group.not_empty("delete"));
         }
-        let tombstones = group.die(&self.out);
+        let tombstones = group.die(&mut self.offset_bytes, &self.out);
         group.write_and_answer(tombstones, ticket, &mut self.out);
         Ok(())
     }
@@ -35,17 +35,19 @@ impl Coordinator {
 
 impl Group {
     /// Returns the tombstones for all that the log has or will have of this group.
-    pub(super) fn die(&mut self, out: &Outbox) -> Vec<Record> {
+    pub(super) fn die(&mut self, total_bytes: &mut usize, out: &Outbox) -> Vec<Record> {
         self.phase = Phase::Dead;
         self.invited.clear();
         let offsets =
             self.partitions_ever_written(&out.writes).into_iter().map(|id| Record::Offset(id, None));
-        offsets.chain([Record::Group(None)]).collect()
+        let queues = Vec::from_iter(self.sharing.queues.keys().copied());
+        offsets.chain(self.drop_queues(&queues, total_bytes)).chain([Record::Group(None)]).collect()
     }
 
     fn summary(&self) -> Option<Summary> {
         let state = match self.phase {
             Phase::Empty => GroupState::Empty,
+            Phase::Sharing => return Some(self.summarize_workers()),
             Phase::Preparing { .. } => GroupState::PreparingRebalance,
             Phase::Completing { .. } => GroupState::CompletingRebalance,
             Phase::Stable => GroupState::Stable,
@@ -67,6 +69,8 @@ impl Group {
     fn describe(&self) -> Option<Description> {
         if self.phase == Phase::ServerSide {
             return Some(self.describe_consumers());
+        } else if self.phase == Phase::Sharing {
+            return Some(self.describe_workers());
         }
         let protocol = (self.phase == Phase::Stable).then_some(&self.protocol);
         let describe = |(id, Member { profile, assignment, .. }): (&String, &Member)| MemberDescription {

@@ -5,26 +5,39 @@ use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, PartitionId};
 
 use super::limits::{self, MAX_OFFSET_BYTES};
 use super::record::{Committed, Record, offset_size};
-use super::{Coordinator, Ticket, live};
+use super::{Coordinator, GroupType, Ticket, live};
 
-/// A group with more has several entries.
+/// A group with more has several entries. A share partition's runs count too.
 const OFFSETS_PER_ENTRY: usize = 5000;
 
 impl Coordinator {
-    /// All that the log has committed.
+    /// All offsets that the log has committed, and the share groups' progress.
     pub fn back_up_offsets(&self) -> Vec<GroupBackup> {
         let mut all = Vec::new();
         for (name, group) in &self.groups {
-            let mut offsets = group.offsets.iter().map(|(id, committed)| OffsetBackup {
+            let at = |id: &PartitionId| OffsetBackup {
                 topic_id: id.topic.to_bytes(),
                 partition: id.index,
+                ..OffsetBackup::default()
+            };
+            let offsets = group.offsets.iter().map(|(id, committed)| OffsetBackup {
                 offset: committed.offset,
                 leader_epoch: committed.leader_epoch.map(|epoch| epoch.0),
                 metadata: committed.metadata.clone(),
+                ..at(id)
             });
-            while offsets.len() > 0 {
-                let offsets = offsets.by_ref().take(OFFSETS_PER_ENTRY).collect();
-                all.push(GroupBackup { group: name.to_string(), offsets });
+            let queues = group.sharing.queues.iter();
+            let queues =
+                queues.map(|(id, queue)| OffsetBackup { queue: Some(queue.progress.stored()), ..at(id) });
+            let mut weight = OFFSETS_PER_ENTRY;
+            for one in offsets.chain(queues) {
+                if weight >= OFFSETS_PER_ENTRY {
+                    let shares = group.kind == GroupType::Share;
+                    all.push(GroupBackup { group: name.to_string(), offsets: Vec::new(), shares });
+                    weight = 0;
+                }
+                weight += 1 + one.queue.as_ref().map_or(0, |queue| queue.runs.len());
+                all.last_mut().expect("one was pushed").offsets.push(one);
             }
         }
         all
@@ -34,6 +47,9 @@ impl Coordinator {
     /// [`Effect::Done`](super::Effect::Done) follows when that is committed.
     pub fn restore_offsets(&mut self, backup: &GroupBackup, ticket: Ticket, now: Now) -> Result<(), Error> {
         self.out.writes.check_open()?;
+        if backup.shares {
+            return self.restore_queues(backup, ticket, now);
+        }
         let restored = |one: &OffsetBackup| {
             let committed = Committed {
                 offset: one.offset,
@@ -51,6 +67,10 @@ impl Coordinator {
         }
         self.create(&backup.group)?;
         let group = live(&mut self.groups, &backup.group, ErrorCode::UnknownGroup)?;
+        if let Err(error) = group.require_consuming() {
+            tracing::warn!("a consumer group is not restored: {error}");
+            offsets.clear();
+        }
         // A late repeat must not take a group back.
         let coming = std::collections::BTreeSet::from_iter(self.out.writes.coming_commits(&backup.group));
         offsets.retain(|(id, _)| !group.offsets.contains_key(id) && !coming.contains(id));

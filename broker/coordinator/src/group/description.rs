@@ -13,6 +13,8 @@ pub enum GroupType {
     Classic,
     /// The coordinator.
     Consumer,
+    /// Nobody: the members take single records from all partitions (KIP-932).
+    Share,
 }
 
 impl GroupType {
@@ -20,6 +22,7 @@ impl GroupType {
         match self {
             Self::Classic => "classic",
             Self::Consumer => "consumer",
+            Self::Share => "share",
         }
     }
 }
@@ -67,11 +70,11 @@ pub struct MemberDescription {
     pub client_host: String,
     pub metadata: Bytes,
     pub assignment: Bytes,
-    /// Present in a group of the type `Consumer`.
+    /// Present in a group of the type `Consumer` or `Share`.
     pub consumer: Option<ConsumerDescription>,
 }
 
-/// The details that only members of a consumer-protocol group (KIP-848) have.
+/// The details that only members of a consumer-protocol group (KIP-848) or a share group have.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConsumerDescription {
     /// Which calls the member uses.

@@ -7,14 +7,14 @@ use raftline_proto::{Now, PartitionId, TopicId};
 
 use super::record::Record;
 use super::state::{Group, Phase};
-use super::{Committed, Coordinator, Outbox};
+use super::{Committed, Coordinator, GroupType, Outbox};
 
 pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// How long a topic must have had no subscriber before its offsets expire. The only member that reads it may just be
 /// down for a while.
 const LEFT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long a restored offset waits for its topic.
-const AWAITED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+pub(super) const AWAITED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Coordinator {
     pub(super) fn sweep(&mut self, image: &Image, now: Now) {
@@ -26,15 +26,17 @@ impl Coordinator {
         self.next_sweep = next;
         // A tombstone must not land on top of a commit that is not visible yet.
         for group in self.groups.values_mut().filter(|group| group.unwritten == 0) {
-            if self.out.writes.check_open().is_ok() {
-                group.sweep(image, &mut self.out, now);
+            match group.kind {
+                _ if self.out.writes.check_open().is_err() => {}
+                GroupType::Share => group.sweep_queues(image, &mut self.offset_bytes, &mut self.out, now),
+                _ => group.sweep(image, &mut self.offset_bytes, &mut self.out, now),
             }
         }
     }
 }
 
 impl Group {
-    fn sweep(&mut self, image: &Image, out: &mut Outbox, now: Now) {
+    fn sweep(&mut self, image: &Image, total_bytes: &mut usize, out: &mut Outbox, now: Now) {
         self.note_left_topics(image, now);
         let retention = image.settings().offset_retention();
         let is_older =
@@ -65,7 +67,7 @@ impl Group {
         let mut tombstones: Vec<_> = stale.map(|(&id, _)| Record::Offset(id, None)).collect();
         if tombstones.len() == self.offsets.len() && unused_for(SWEEP_INTERVAL) {
             tracing::info!("group {:?} is deleted: it has no members, and no offsets to keep", self.name);
-            tombstones = self.die(out);
+            tombstones = self.die(total_bytes, out);
         }
         tombstones.into_iter().for_each(|record| self.write(record, out));
     }

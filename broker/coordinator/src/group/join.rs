@@ -68,6 +68,7 @@ impl Coordinator {
             self.create(&name)?;
         }
         let group = live(&mut self.groups, &name, ErrorCode::UnknownMember)?;
+        group.require_consuming()?;
         let (ids, out) = (&mut self.member_ids, &mut self.out);
         let (is_gathering, had) =
             (group.phase == Phase::Empty || group.gathers_until.is_some(), group.members.len());

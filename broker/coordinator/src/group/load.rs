@@ -51,6 +51,9 @@ impl Loader {
             let group = self.groups.entry(name.into()).or_insert_with_key(|name| Group::new(name.clone()));
             match decoded {
                 Record::Consumer(id, stored) => self.consumers.set(name, id, stored)?,
+                Record::Worker(id, stored) => group.load_worker(id, stored),
+                Record::Queue(id, stored) => group.load_queue(id, stored),
+                Record::QueueChange(id, key, change) => group.load_queue_change(id, key, change),
                 Record::Group(stored) => group.restore(*stored.unwrap_or_default()),
                 Record::Offset(partition, Some(committed))
                     if let (Some(producer), None) = (producer, commits) =>
@@ -82,6 +85,7 @@ impl Loader {
         self.consumers.restore(&mut self.groups, &mut out, now);
         for group in self.groups.values_mut() {
             group.members.values_mut().for_each(|member| member.renew_session(now));
+            self.offset_bytes += group.finish_loading_queues();
             group.timer = group.next_deadline();
             timers.extend(group.timer.map(|at| (at, group.name.clone())));
         }
@@ -91,6 +95,7 @@ impl Loader {
             next_sweep: now.uptime + SWEEP_INTERVAL,
             offset_bytes: self.offset_bytes,
             member_ids: MemberIds::new(topic, epoch),
+            last_token: u64::from(epoch.0) << 32,
             out,
         }
     }
@@ -125,19 +130,25 @@ impl Group {
             members: members.collect(),
             empty_since_unix_ms: self.empty_since_ms,
             coordinator_assigns: self.kind == GroupType::Consumer,
+            shares: self.kind == GroupType::Share,
         })
     }
 
     fn restore(&mut self, stored: StoredGroup) {
         *self = Group {
             phase: if stored.members.is_empty() { Phase::Empty } else { Phase::Stable },
-            kind: if stored.coordinator_assigns { GroupType::Consumer } else { GroupType::Classic },
+            kind: match (stored.shares, stored.coordinator_assigns) {
+                (true, _) => GroupType::Share,
+                (_, true) => GroupType::Consumer,
+                _ => GroupType::Classic,
+            },
             generation: stored.generation,
             protocol_type: stored.protocol_type,
             protocol: stored.protocol,
             leader: stored.leader,
             empty_since_ms: stored.empty_since_unix_ms,
             offsets: std::mem::take(&mut self.offsets),
+            sharing: std::mem::take(&mut self.sharing),
             ..Group::new(self.name.clone())
         };
         for member in stored.members {

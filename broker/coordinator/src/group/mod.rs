@@ -4,7 +4,8 @@
 //! one of them, the leader, is told of the others. It makes an assignment, which every member gets
 //! when it **syncs**. Members then **heartbeat**, and so learn when to join again. What they
 //! exchange is opaque, so any protocol type works. In a group of the type `Consumer` the coordinator
-//! assigns instead: that is `consumer`. Both types keep their offsets alike.
+//! assigns instead: that is `consumer`. Both types keep their offsets alike. The third type, whose members
+//! take single records, is in `share`.
 //!
 //! A [`Coordinator`] runs on the [runtime](crate::runtime). A caller may give up waiting, but its write keeps its
 //! place, so memory never disagrees with the log.
@@ -34,6 +35,7 @@ mod offsets;
 mod rebalance;
 pub(crate) mod record;
 mod session;
+mod share;
 mod state;
 mod sync;
 #[cfg(test)]
@@ -64,6 +66,7 @@ pub use self::offsets::{Commit, OffsetCommit, PartitionResults, TopicOffsets, Wi
 pub use self::record::Committed;
 pub use load::Loader;
 pub use session::Heartbeat;
+pub use share::{QueueSurvey, ShareBeat};
 pub use sync::{SyncRequest, Synced};
 pub use transactions::Within;
 
@@ -117,6 +120,8 @@ pub struct Coordinator {
     /// What the committed offsets of all groups count against their limit.
     offset_bytes: usize,
     member_ids: MemberIds,
+    /// Of the last opening of a share partition. Its upper half is the leader epoch, so none is given out twice.
+    last_token: u64,
     out: Outbox,
 }
 
@@ -171,6 +176,7 @@ impl StateMachine for Coordinator {
             if let Some(group) = self.groups.get_mut(&name) {
                 group.expire(&mut self.out, now);
                 group.tend_consumers(image, &mut self.out, now);
+                group.expire_workers(image, &mut self.out, now);
             }
             self.settle(&name, now);
         }

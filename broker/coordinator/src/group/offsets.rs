@@ -12,7 +12,7 @@ use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, PartitionId, TopicId};
 use super::limits::{self, MAX_OFFSET_BYTES, MAX_OFFSET_METADATA_BYTES};
 use super::record::{Committed, Record, offset_size};
 use super::state::{Group, Phase};
-use super::{Coordinator, MemberRef, Outbox, Ticket, Within, live};
+use super::{Coordinator, GroupType, MemberRef, Outbox, Ticket, Within, live};
 
 /// One for each item of a request, in order.
 pub type PartitionResults = Vec<Result<(), Error>>;
@@ -73,6 +73,7 @@ impl Coordinator {
             self.create(&commit.group)?;
         }
         let group = live(&mut self.groups, &commit.group, ErrorCode::IllegalGeneration)?;
+        group.require_consuming()?;
         group.check_committer(commit, image, &mut self.out, now)?;
 
         let mut room = MAX_OFFSET_BYTES.saturating_sub(self.offset_bytes + self.out.writes.bytes());
@@ -116,7 +117,8 @@ impl Coordinator {
         topics: Option<&[String]>,
         image: &Image,
     ) -> BTreeMap<String, TopicOffsets> {
-        let Some(group) = self.groups.get(group) else { return BTreeMap::new() };
+        let group = self.groups.get(group).filter(|group| group.kind != GroupType::Share);
+        let Some(group) = group else { return BTreeMap::new() };
         let topics: BTreeSet<TopicId> = match topics {
             Some(names) => names.iter().filter_map(|name| Some(image.topic_named(name)?.id)).collect(),
             None => group.offsets.keys().map(|id| id.topic).collect(),
@@ -168,6 +170,7 @@ impl Coordinator {
     ) -> Result<PartitionResults, Error> {
         self.out.writes.check_open()?;
         let group = live(&mut self.groups, name, ErrorCode::UnknownGroup)?;
+        group.require_consuming()?;
         let subscribed = group.subscribed_topics().ok_or_else(|| group.not_empty("delete offsets of"))?;
         let mut doomed = BTreeSet::new();
         let mut judge = |(topic, partition): &(String, u32)| {
@@ -273,9 +276,10 @@ impl Group {
         Ok(())
     }
 
-    /// `None` if that cannot be told from the members' metadata.
+    /// `None` if that cannot be told from the members' metadata, and for a share group.
     pub(super) fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
-        if !self.members.is_empty() && self.protocol_type != PROTOCOL_TYPE {
+        if self.kind == GroupType::Share || (!self.members.is_empty() && self.protocol_type != PROTOCOL_TYPE)
+        {
             return None;
         }
         let mut topics: BTreeSet<_> = self.consumers.subscribed_topics().collect();

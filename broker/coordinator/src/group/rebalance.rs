@@ -142,6 +142,7 @@ impl Group {
             .chain(phase)
             .chain(self.gathers_until)
             .chain(self.consumers.next_deadline())
+            .chain(self.sharing.next_deadline())
             .min()
     }
 

@@ -1,12 +1,14 @@
 //! The records of `__consumer_offsets`.
 //!
 //! Compaction compares keys byte for byte, so a key has a fixed layout: two bytes for its kind, then
-//! for an offset the topic id and partition, or for a consumer its id after its length, then the group's
-//! name. A value is a format version and a protobuf message. A record with no value deletes its key.
+//! for an offset or a share partition the topic id and partition, or for a member its id after its length, then the
+//! group's name. A value is a format version and a protobuf message. A record with no value deletes its key.
 
 use bytes::{Buf, BufMut};
 use prost::Message;
-use raftline_proto::internal::{StoredConsumer, StoredGroup, StoredOffset};
+use raftline_proto::internal::{
+    QueueChange, StoredConsumer, StoredGroup, StoredOffset, StoredQueue, StoredWorker,
+};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, PartitionId, TopicId};
 
 const FORMAT: u8 = 1;
@@ -15,15 +17,23 @@ const FORMAT: u8 = 1;
 const CONSUMER_KEY: &[u8; 2] = b"rc";
 const GROUP_KEY: &[u8; 2] = b"rg";
 const OFFSET_KEY: &[u8; 2] = b"ro";
+const QUEUE_KEY: &[u8; 2] = b"rq";
+const QUEUE_CHANGE_KEY: &[u8; 2] = b"rd";
+const WORKER_KEY: &[u8; 2] = b"rw";
 
 /// What a record takes beyond its names and metadata, roughly.
-const OVERHEAD_BYTES: usize = 100;
+pub(super) const OVERHEAD_BYTES: usize = 100;
 
 pub(super) enum Record {
     /// A member, by its id, of a group whose coordinator assigns.
     Consumer(String, Option<Box<StoredConsumer>>),
     Group(Option<Box<StoredGroup>>),
     Offset(PartitionId, Option<Committed>),
+    /// A share group's progress in a partition, and a later change to that, with the number of its key.
+    Queue(PartitionId, Option<Box<StoredQueue>>),
+    QueueChange(PartitionId, u16, Option<Box<QueueChange>>),
+    /// A member of a share group, by its id.
+    Worker(String, Option<Box<StoredWorker>>),
 }
 
 pub(super) fn offset_size(group: &str, committed: &Committed) -> usize {
@@ -39,15 +49,25 @@ impl Record {
                 OVERHEAD_BYTES + group.len() + id.len() + stored.encoded_len()
             }
             Record::Group(Some(stored)) => OVERHEAD_BYTES + group.len() + stored.encoded_len(),
+            Record::Queue(_, Some(stored)) => OVERHEAD_BYTES + group.len() + stored.encoded_len(),
+            Record::QueueChange(_, _, Some(change)) => OVERHEAD_BYTES + group.len() + change.encoded_len(),
+            Record::Worker(id, Some(stored)) => {
+                OVERHEAD_BYTES + group.len() + id.len() + stored.encoded_len()
+            }
             _ => OVERHEAD_BYTES + group.len(),
         }
     }
 
     pub fn encode(&self, group: &str) -> (Vec<u8>, Option<Vec<u8>>) {
         let (mut key, value) = match self {
-            Record::Consumer(id, stored) => (
-                [&CONSUMER_KEY[..], &(id.len() as u16).to_be_bytes(), id.as_bytes()].concat(),
-                stored.as_deref().map(encode_value),
+            Record::Consumer(id, stored) => {
+                (member_key(CONSUMER_KEY, id), stored.as_deref().map(encode_value))
+            }
+            Record::Worker(id, stored) => (member_key(WORKER_KEY, id), stored.as_deref().map(encode_value)),
+            Record::Queue(id, stored) => (partition_key(QUEUE_KEY, id), stored.as_deref().map(encode_value)),
+            Record::QueueChange(id, key, change) => (
+                [&partition_key(QUEUE_CHANGE_KEY, id)[..], &key.to_be_bytes()].concat(),
+                change.as_deref().map(encode_value),
             ),
             Record::Group(stored) => (GROUP_KEY.to_vec(), stored.as_deref().map(encode_value)),
             Record::Offset(id, committed) => {
@@ -58,10 +78,7 @@ impl Record {
                     commit_unix_ms: committed.unix_ms,
                     is_copy: committed.is_copy,
                 });
-                (
-                    [&OFFSET_KEY[..], &id.topic.0, &id.index.to_be_bytes()].concat(),
-                    stored.as_ref().map(encode_value),
-                )
+                (partition_key(OFFSET_KEY, id), stored.as_ref().map(encode_value))
             }
         };
         key.put_slice(group.as_bytes());
@@ -71,18 +88,26 @@ impl Record {
     /// Returns the record with the name of its group.
     pub fn decode<'a>(key: &'a [u8], value: Option<&[u8]>) -> Result<(&'a str, Record), Error> {
         let (name, record) = match key.split_first_chunk() {
-            Some((CONSUMER_KEY, mut rest)) => {
-                let length = rest.try_get_u16().map_err(|_| malformed())?;
-                let (id, name) = rest.split_at_checked(length.into()).ok_or_else(malformed)?;
-                let id = str::from_utf8(id).map_err(|_| malformed())?.to_owned();
-                (name, Record::Consumer(id, value.map(decode_value).transpose()?.map(Box::new)))
+            Some((CONSUMER_KEY, rest)) => {
+                let (id, name) = split_member(rest)?;
+                (name, Record::Consumer(id, decode_boxed(value)?))
             }
-            Some((GROUP_KEY, name)) => {
-                (name, Record::Group(value.map(decode_value).transpose()?.map(Box::new)))
+            Some((WORKER_KEY, rest)) => {
+                let (id, name) = split_member(rest)?;
+                (name, Record::Worker(id, decode_boxed(value)?))
             }
+            Some((QUEUE_KEY, rest)) => {
+                let (id, name) = split_partition(rest)?;
+                (name, Record::Queue(id, decode_boxed(value)?))
+            }
+            Some((QUEUE_CHANGE_KEY, rest)) => {
+                let (id, mut rest) = split_partition(rest)?;
+                let key = rest.try_get_u16().map_err(|_| malformed())?;
+                (rest, Record::QueueChange(id, key, decode_boxed(value)?))
+            }
+            Some((GROUP_KEY, name)) => (name, Record::Group(decode_boxed(value)?)),
             Some((OFFSET_KEY, rest)) => {
-                let (topic, mut rest) = rest.split_first_chunk().ok_or_else(malformed)?;
-                let id = PartitionId::new(TopicId(*topic), rest.try_get_u32().map_err(|_| malformed())?);
+                let (id, rest) = split_partition(rest)?;
                 let committed = value.map(decode_value).transpose()?.map(|stored: StoredOffset| Committed {
                     offset: stored.offset,
                     leader_epoch: stored.leader_epoch.map(LeaderEpoch),
@@ -96,6 +121,29 @@ impl Record {
         };
         Ok((str::from_utf8(name).map_err(|_| malformed())?, record))
     }
+}
+
+fn member_key(kind: &[u8; 2], id: &str) -> Vec<u8> {
+    [&kind[..], &(id.len() as u16).to_be_bytes(), id.as_bytes()].concat()
+}
+
+fn partition_key(kind: &[u8; 2], id: &PartitionId) -> Vec<u8> {
+    [&kind[..], &id.topic.0, &id.index.to_be_bytes()].concat()
+}
+
+fn split_member(mut key: &[u8]) -> Result<(String, &[u8]), Error> {
+    let length = key.try_get_u16().map_err(|_| malformed())?;
+    let (id, rest) = key.split_at_checked(length.into()).ok_or_else(malformed)?;
+    Ok((str::from_utf8(id).map_err(|_| malformed())?.to_owned(), rest))
+}
+
+fn split_partition(key: &[u8]) -> Result<(PartitionId, &[u8]), Error> {
+    let (topic, mut rest) = key.split_first_chunk().ok_or_else(malformed)?;
+    Ok((PartitionId::new(TopicId(*topic), rest.try_get_u32().map_err(|_| malformed())?), rest))
+}
+
+fn decode_boxed<M: Message + Default>(value: Option<&[u8]>) -> Result<Option<Box<M>>, Error> {
+    Ok(value.map(decode_value).transpose()?.map(Box::new))
 }
 
 pub fn encode_value(message: &impl Message) -> Vec<u8> {

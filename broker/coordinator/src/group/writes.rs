@@ -116,6 +116,11 @@ impl Group {
     ) {
         let before = self.unwritten;
         records.into_iter().for_each(|record| self.write(record, out));
+        self.answer_after(before, ticket, out);
+    }
+
+    /// Answers once all that it has written is committed, since it had `before` unwritten records.
+    pub(super) fn answer_after(&self, before: usize, ticket: Ticket, out: &mut Outbox) {
         if self.unwritten == before {
             out.effects.push(Effect::Done(ticket, Ok(())));
         } else {
@@ -129,7 +134,7 @@ impl Group {
         let ours = entries.filter(|entry| entry.group == self.name).take(self.unwritten);
         let coming = ours.filter_map(|entry| match entry.record {
             Record::Offset(id, _) => Some(id),
-            Record::Group(_) | Record::Consumer(..) => None,
+            _ => None,
         });
         self.offsets.keys().copied().chain(coming).chain(writes.undecided.of(&self.name)).collect()
     }

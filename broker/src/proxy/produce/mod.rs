@@ -3,7 +3,6 @@
 //! A caller that wants the same of its retries keeps the [`Producer`] itself. For other callers the
 //! broker lends one, and reuses it: each id takes room in every partition that it writes to.
 
-mod deliver;
 mod producer;
 mod stream;
 
@@ -22,6 +21,7 @@ use raftline_server::Caller;
 use self::producer::{Draft, Place, Producer};
 use super::{Proxy, invalid};
 use crate::blocking::blocking;
+use crate::deliver::deliver;
 
 /// Keeps a response in which every record failed below 4 MiB.
 pub const MAX_RECORDS: usize = 10_000;
@@ -146,7 +146,7 @@ impl Proxy {
         })
         .await?;
         let partitions: Vec<_> = batches.iter().map(|(id, _)| id.index).collect();
-        let offsets = self.deliver(batches).await?;
+        let offsets = deliver(&self.producing, batches).await?;
         match offsets.iter().find_map(|offset| offset.as_ref().err()) {
             Some(error) if is_kept => return Err(explain(error.clone())),
             // Its sequence numbers are in doubt, so it is not lent again.

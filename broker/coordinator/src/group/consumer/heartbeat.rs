@@ -33,7 +33,7 @@ pub struct ConsumerBeat {
     pub epoch: i32,
     pub client_id: String,
     pub client_host: String,
-    /// The broker's setting: these members have no say in it.
+    /// The broker's setting, which the group's overrides. These members have no say in it.
     pub session_timeout: Duration,
     pub rebalance_timeout: Option<Duration>,
     pub rack: Option<String>,
@@ -125,12 +125,16 @@ impl ConsumerBeat {
         self.matches.as_ref().filter(|matches| Some(&matches.pattern) == pattern.as_ref())
     }
 
-    fn profile(&self, old: &Profile) -> Profile {
+    fn session_timeout(&self, image: &Image) -> Duration {
+        image.group_settings(&self.group).consumer_session_timeout.unwrap_or(self.session_timeout)
+    }
+
+    fn profile(&self, old: &Profile, image: &Image) -> Profile {
         Profile {
             instance: self.member.instance.clone().or_else(|| old.instance.clone()),
             client_id: self.client_id.clone(),
             client_host: self.client_host.clone(),
-            session_timeout: self.session_timeout,
+            session_timeout: self.session_timeout(image),
             rebalance_timeout: self
                 .rebalance_timeout
                 .unwrap_or(old.rebalance_timeout)
@@ -169,6 +173,7 @@ impl Coordinator {
             self.create(&beat.group)?;
         }
         let (group, out) = (live(&mut self.groups, &beat.group, ErrorCode::UnknownMember)?, &mut self.out);
+        group.require_consuming()?;
         let unwritten = group.unwritten;
         let answer = match beat.epoch {
             ConsumerBeat::JOIN => group.admit_consumer(beat, &mut self.member_ids, image, out, now),
@@ -201,7 +206,7 @@ impl Group {
         let predecessor = self.predecessor(&id, &beat.member.instance)?;
         let wish = beat.wish(&Wish::default()).unwrap_or_default();
         let new = Consumer {
-            profile: beat.profile(&Profile::default()),
+            profile: beat.profile(&Profile::default(), image),
             rack: beat.rack.clone(),
             matched_in: beat.matches_for(&wish.pattern).map(|matches| matches.catalog.clone()),
             wish,
@@ -215,7 +220,7 @@ impl Group {
         self.enrol(&id, &predecessor, new, image, out, now);
         self.reconcile(&id, Some(&Partitions::new()));
         self.store_consumer(&id, out);
-        Ok(self.answer_to(id, true))
+        Ok(self.answer_to(id, true, image))
     }
 
     /// The member id that a joining member would replace: its own, or for a returning static member that of its
@@ -276,14 +281,14 @@ impl Group {
         if member.is_away || (beat.epoch != member.epoch && !missed_an_answer) {
             return Err(self.wrong_epoch(ErrorCode::FencedMemberEpoch, member, beat.epoch));
         }
-        self.consumer_mut(id).expires = now.uptime + beat.session_timeout;
+        self.consumer_mut(id).expires = now.uptime + beat.session_timeout(image);
         // While the log refuses writes, a fully reconciled member carries on, and any other member queues one record
         // at most.
         if self.awaits_the_log(id) {
             out.writes.check_open()?;
         }
 
-        let is_updated = self.update_consumer(beat)?;
+        let is_updated = self.update_consumer(beat, image)?;
         self.refresh_targets(false, image, out, now);
         let has_moved = self.reconcile(id, owned);
         let member = self.consumer_mut(id);
@@ -296,14 +301,15 @@ impl Group {
         if is_updated || has_moved || lacks_some {
             self.store_consumer(id, out);
         }
-        Ok(self.answer_to(id.clone(), has_moved || may_not_know))
+        Ok(self.answer_to(id.clone(), has_moved || may_not_know, image))
     }
 
     /// Takes what the member says of itself, and returns whether that is new.
-    fn update_consumer(&mut self, beat: &ConsumerBeat) -> Result<bool, Error> {
+    fn update_consumer(&mut self, beat: &ConsumerBeat, image: &Image) -> Result<bool, Error> {
         let id = &beat.member.id;
         let old = &self.consumers.members[id];
-        let (profile, rack) = (beat.profile(&old.profile), beat.rack.clone().or_else(|| old.rack.clone()));
+        let (profile, rack) =
+            (beat.profile(&old.profile, image), beat.rack.clone().or_else(|| old.rack.clone()));
         let wish = beat.wish(&old.wish).filter(|wish| *wish != old.wish);
         let is_new = wish.is_some() || profile != old.profile || rack != old.rack;
         if is_new {
@@ -323,11 +329,14 @@ impl Group {
         Ok(is_new)
     }
 
-    fn answer_to(&self, id: String, with_assignment: bool) -> ConsumerAnswer {
+    fn answer_to(&self, id: String, with_assignment: bool, image: &Image) -> ConsumerAnswer {
         let (consumers, member) = (&self.consumers, &self.consumers.members[&id]);
-        let interval = (INTERVAL_PER_MEMBER * consumers.members.len() as u32)
-            .clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
-            .min(member.profile.session_timeout / 3);
+        let session = member.profile.session_timeout;
+        // The group's interval may not fit a session timeout that comes from the broker's flag.
+        let chosen = image.group_settings(&self.name).consumer_heartbeat_interval.filter(|it| *it < session);
+        let by_size =
+            (INTERVAL_PER_MEMBER * consumers.members.len() as u32).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        let interval = chosen.unwrap_or(by_size.min(session / 3));
         let waits = consumers.is_stale || member.awaited().next().is_some();
         ConsumerAnswer {
             member_id: id,

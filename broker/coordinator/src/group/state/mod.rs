@@ -3,6 +3,7 @@
 pub mod assignor;
 pub mod consumer;
 pub mod consumers;
+pub mod sharing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, TopicId, ids};
 
 use self::consumers::Consumers;
+use self::sharing::Sharing;
 use super::member::{MemberIds, MemberRef, Profile, unknown_member};
 use super::{Committed, Effect, GroupType, Outbox, Ticket};
 
@@ -33,6 +35,8 @@ pub(super) enum Phase {
     /// The group uses the consumer protocol (KIP-848). Its members are in `consumers`, and each reconciles at its own
     /// pace.
     ServerSide,
+    /// A share group that has workers.
+    Sharing,
     /// The group is being deleted, and its tombstones are not committed yet.
     Dead,
 }
@@ -46,9 +50,10 @@ pub(super) struct Group {
     /// This generation's protocol and leader. Both are empty in an empty group.
     pub protocol: String,
     pub leader: String,
-    /// The group's type says which of these two has its members.
+    /// The group's type says which of these three has its members.
     pub members: BTreeMap<String, Member>,
     pub consumers: Consumers,
+    pub sharing: Sharing,
     /// The member id of each instance id.
     pub instances: BTreeMap<String, String>,
     /// Ids that were given out and have yet to join, and when they lapse.
@@ -113,6 +118,7 @@ impl Group {
             leader: String::new(),
             members: BTreeMap::new(),
             consumers: Consumers::default(),
+            sharing: Sharing::default(),
             instances: BTreeMap::new(),
             invited: BTreeMap::new(),
             gathers_until: None,
@@ -128,13 +134,15 @@ impl Group {
     /// Whether the group has no state, in memory or in the log.
     pub fn is_vacant(&self) -> bool {
         let is_gone = self.phase == Phase::Dead || (self.phase == Phase::Empty && self.generation == 0);
-        is_gone && self.invited.is_empty() && self.offsets.is_empty() && self.unwritten == 0
+        let has_state = !self.invited.is_empty() || !self.offsets.is_empty() || !self.sharing.is_empty();
+        is_gone && !has_state && self.unwritten == 0
     }
 
     pub fn assert_invariants(&self) {
         let (name, classic, others) = (&self.name, self.members.len(), self.consumers.count());
         let has_its_members = match self.phase {
-            Phase::Empty | Phase::Dead => classic + others == 0,
+            Phase::Empty | Phase::Dead => classic + others == 0 && self.sharing.workers.is_empty(),
+            Phase::Sharing => classic + others == 0 && self.kind == GroupType::Share,
             Phase::Preparing { .. } => others == 0,
             Phase::Completing { .. } | Phase::Stable => {
                 others == 0 && self.members.contains_key(&self.leader)
@@ -188,7 +196,7 @@ impl Group {
     /// Why `action` cannot be done to a group that is in use.
     pub fn not_empty(&self, action: &str) -> Error {
         let classic = self.members.iter().map(|(id, member)| (id, &member.profile.client_host));
-        let members: Vec<_> = classic.chain(self.consumers.hosts()).collect();
+        let members: Vec<_> = classic.chain(self.consumers.hosts()).chain(self.sharing.hosts()).collect();
         let names = members.iter().map(|(id, host)| format!("{id:?} at {host}"));
         let named = ids::list_some(names, MEMBERS_NAMED, members.len());
         let cause = match members.len() {

@@ -11,3 +11,4 @@ mod offsets;
 mod random;
 mod random_consumers;
 mod rig;
+mod shares;

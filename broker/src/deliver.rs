@@ -1,4 +1,4 @@
-//! Gets batches to their leaders, in order and once each.
+//! Gets batches to their leaders, in order. One that carries a producer id is stored once.
 
 use std::collections::BTreeMap;
 
@@ -8,42 +8,39 @@ use raftline_proto::{Error, ErrorCode, PartitionId, v1};
 use raftline_rpc::v1::direct_client::DirectClient;
 use raftline_rpc::{Channel, with_limits};
 
-use crate::peers::{PATIENCE, leader};
-use crate::proxy::Proxy;
+use crate::peers::{PATIENCE, Peers, leader};
 
 /// What one message to a leader holds, besides its last batch.
 const MESSAGE_BYTES: usize = 4 << 20;
 
 pub type Outgoing = (PartitionId, Bytes);
 
-impl Proxy {
-    /// Gives the offset of each batch. A partition's batches after one that failed fail with it.
-    pub(super) async fn deliver(&self, batches: Vec<Outgoing>) -> Result<Vec<Result<u64, Error>>, Error> {
-        // A partition gets no more batches at a time than it would recognise if they came again.
-        let (mut counts, mut waves) =
-            (BTreeMap::<PartitionId, usize>::new(), BTreeMap::<usize, Vec<usize>>::new());
-        for (index, (id, _)) in batches.iter().enumerate() {
-            let count = counts.entry(*id).or_default();
-            waves.entry(*count / MAX_BATCHES_IN_FLIGHT).or_default().push(index);
-            *count += 1;
-        }
-        let (mut results, mut failures) = (BTreeMap::new(), BTreeMap::<PartitionId, Error>::new());
-        for mut wave in waves.into_values() {
-            wave.retain(|&index| !failures.contains_key(&batches[index].0));
-            let items: Vec<_> = wave.iter().map(|&index| batches[index].clone()).collect();
-            let sent = self.producing.scatter(&items, PATIENCE, |image, (id, _)| leader(image, *id), send);
-            for (index, result) in wave.into_iter().zip(sent.await?) {
-                if let Err(error) = &result {
-                    failures.entry(batches[index].0).or_insert_with(|| error.clone());
-                }
-                results.insert(index, result);
-            }
-        }
-        let result = |(index, (id, _)): (_, &Outgoing)| {
-            results.remove(&index).unwrap_or_else(|| Err(failures[id].clone()))
-        };
-        Ok(batches.iter().enumerate().map(result).collect())
+/// Gives the offset of each batch. A partition's batches after one that failed fail with it.
+pub async fn deliver(peers: &Peers, batches: Vec<Outgoing>) -> Result<Vec<Result<u64, Error>>, Error> {
+    // A partition gets no more batches at a time than it would recognise if they came again.
+    let (mut counts, mut waves) =
+        (BTreeMap::<PartitionId, usize>::new(), BTreeMap::<usize, Vec<usize>>::new());
+    for (index, (id, _)) in batches.iter().enumerate() {
+        let count = counts.entry(*id).or_default();
+        waves.entry(*count / MAX_BATCHES_IN_FLIGHT).or_default().push(index);
+        *count += 1;
     }
+    let (mut results, mut failures) = (BTreeMap::new(), BTreeMap::<PartitionId, Error>::new());
+    for mut wave in waves.into_values() {
+        wave.retain(|&index| !failures.contains_key(&batches[index].0));
+        let items: Vec<_> = wave.iter().map(|&index| batches[index].clone()).collect();
+        let sent = peers.scatter(&items, PATIENCE, |image, (id, _)| leader(image, *id), send);
+        for (index, result) in wave.into_iter().zip(sent.await?) {
+            if let Err(error) = &result {
+                failures.entry(batches[index].0).or_insert_with(|| error.clone());
+            }
+            results.insert(index, result);
+        }
+    }
+    let result = |(index, (id, _)): (_, &Outgoing)| {
+        results.remove(&index).unwrap_or_else(|| Err(failures[id].clone()))
+    };
+    Ok(batches.iter().enumerate().map(result).collect())
 }
 
 async fn send(channel: Channel, batches: Vec<Outgoing>) -> Result<Vec<Result<u64, Error>>, Error> {
