@@ -36,7 +36,7 @@ mod store;
 mod tests;
 mod uploader;
 
-pub use archivist::{Archivist, Cluster, ImportedTopic, Outcome, RecoveryPoint, Restore, Verified};
+pub use archivist::{Archivist, Cluster, Outcome, RecoveryPoint, Restore, Verified};
 pub use catalog::{Catalog, Import};
 pub use limits::Limits;
 pub use manifest::{Entry, Manifest, Place};

@@ -106,6 +106,17 @@ impl Admin {
         self.controller.forward(by, request, call).await
     }
 
+    pub async fn alter_group_settings(
+        &self,
+        by: &Identity,
+        request: AlterGroupSettingsRequest,
+    ) -> Result<AlterGroupSettingsResponse, Error> {
+        let call = |channel, request| async move {
+            SettingsClient::new(channel).alter_group_settings(request).await
+        };
+        self.controller.forward(by, request, call).await
+    }
+
     pub async fn start_moves(
         &self,
         by: &Identity,

@@ -49,7 +49,7 @@ pub struct ChangeFlags {
 }
 
 fn settings_help() -> String {
-    let honoured = CLUSTER_TABLE.iter().filter(|setting| matches!(setting.form, Form::Honoured { .. }));
+    let honoured = CLUSTER_TABLE.iter().filter(|setting| !matches!(setting.form, Form::Ignored(_)));
     honoured.fold("Settings:".into(), |help, setting| {
         let default = setting.built_in().map(|value| format!(" [default: {}]", setting.display(&value)));
         let of_topic = setting.topic_name.map(|name| format!("The default of each topic's {name}. "));
@@ -100,12 +100,12 @@ async fn change(set: Values, reset: Vec<String>, flags: &ChangeFlags, out: &mut 
     deletion::show(out, deletion.as_ref(), *dry_run)
 }
 
-fn table(out: &mut Output, settings: &[v1::Setting]) -> Result {
+pub fn table(out: &mut Output, settings: &[v1::Setting]) -> Result {
     let row = |it: &v1::Setting| [it.name.clone(), it.display.clone(), view::source_name(it.source()).into()];
     out.table(["SETTING", "VALUE", "FROM"], settings.iter().map(row))
 }
 
-fn settings_json(settings: &[v1::Setting]) -> Value {
+pub fn settings_json(settings: &[v1::Setting]) -> Value {
     let by_name = |field: fn(&v1::Setting) -> &str| {
         settings.iter().map(|setting| (setting.name.clone(), field(setting).into())).collect::<Map<_, _>>()
     };

@@ -3,7 +3,7 @@
 //! These commands use the gRPC stubs directly: applications have no need for them in the client.
 
 mod backup;
-mod config;
+pub mod config;
 mod election;
 mod log_level;
 pub mod moves;

@@ -1,7 +1,7 @@
 //! `raftline metadata show`: the whole image at one offset.
 
 use raftline_proto::v1::show_metadata_request::At;
-use raftline_proto::v1::{Broker, ClusterSummary, ShowMetadataRequest, Topic};
+use raftline_proto::v1::{Broker, ClusterSummary, GroupWithSettings, Setting, ShowMetadataRequest, Topic};
 use raftline_proto::{ClusterId, TopicId};
 use serde_json::{Map, Value, json};
 
@@ -29,16 +29,17 @@ pub async fn run(args: Args, out: &mut Output) -> Result {
     });
     let request = &ShowMetadataRequest { topic: args.topic.unwrap_or_default(), at };
     let mut parts = Source::new(&args.source)?.show(request).await?;
-    let (mut cluster, mut topics) = (None, Vec::new());
+    let (mut cluster, mut topics, mut groups) = (None, Vec::new(), Vec::new());
     while let Some(part) = parts.next().await? {
         cluster = cluster.or(part.cluster);
         topics.extend(part.topics);
+        groups.extend(part.groups);
     }
     let cluster = cluster.ok_or_else(|| Failure::new("the node sent no metadata"))?;
     if args.source.client.json {
-        out.json(&image_json(&cluster, &topics)?)
+        out.json(&image_json(&cluster, &topics, &groups)?)
     } else {
-        tables(out, &cluster, &topics)
+        tables(out, &cluster, &topics, &groups)
     }
 }
 
@@ -46,7 +47,18 @@ fn state(broker: &Broker) -> String {
     broker.state().as_str_name().trim_start_matches("BROKER_STATE_").to_lowercase()
 }
 
-fn tables(out: &mut Output, cluster: &ClusterSummary, topics: &[Topic]) -> Result {
+fn own_settings(settings: &[Setting]) -> String {
+    let own = settings.iter().filter(|setting| !setting.is_default);
+    let own: Vec<_> = own.map(|setting| format!("{}={}", setting.name, setting.display)).collect();
+    or_dash((!own.is_empty()).then(|| own.join(" ")))
+}
+
+fn tables(
+    out: &mut Output,
+    cluster: &ClusterSummary,
+    topics: &[Topic],
+    groups: &[GroupWithSettings],
+) -> Result {
     out.line(format!(
         "cluster {} at offset {} ({}), in controller epoch {}",
         ClusterId::from_bytes(&cluster.cluster_id)?,
@@ -60,19 +72,20 @@ fn tables(out: &mut Output, cluster: &ClusterSummary, topics: &[Topic]) -> Resul
         [broker.id.to_string(), state(broker), broker.address.clone(), rack, broker.reason.clone()]
     });
     out.table(["BROKER", "STATE", "ADDRESS", "RACK", "WHY"], brokers)?;
+    if !groups.is_empty() {
+        out.end_line()?;
+        out.table(
+            ["GROUP", "SETTINGS"],
+            groups.iter().map(|it| [it.name.clone(), own_settings(&it.settings)]),
+        )?;
+    }
     if topics.is_empty() {
         return Ok(());
     }
     out.end_line()?;
-    let settings = topics.iter().map(|topic| {
-        let own = topic.settings.iter().filter(|setting| !setting.is_default);
-        let own: Vec<_> = own.map(|setting| format!("{}={}", setting.name, setting.display)).collect();
-        [
-            topic.name.clone(),
-            topic.partitions.len().to_string(),
-            or_dash((!own.is_empty()).then(|| own.join(" "))),
-        ]
-    });
+    let settings = topics
+        .iter()
+        .map(|topic| [topic.name.clone(), topic.partitions.len().to_string(), own_settings(&topic.settings)]);
     out.table(["TOPIC", "PARTITIONS", "SETTINGS"], settings)?;
     out.end_line()?;
     let partitions = topics.iter().flat_map(|topic| {
@@ -86,10 +99,14 @@ fn tables(out: &mut Output, cluster: &ClusterSummary, topics: &[Topic]) -> Resul
     out.table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN-SYNC", "ELIGIBLE"], partitions)
 }
 
-fn image_json(cluster: &ClusterSummary, topics: &[Topic]) -> Result<Value> {
+fn image_json(cluster: &ClusterSummary, topics: &[Topic], groups: &[GroupWithSettings]) -> Result<Value> {
     let brokers = cluster.brokers.iter().map(|broker| {
         let Broker { id, reason, address, rack, epoch, .. } = broker;
         json!({ "id": id, "state": state(broker), "reason": reason, "address": address, "rack": rack, "epoch": epoch })
+    });
+    let groups = groups.iter().map(|group| {
+        let settings = group.settings.iter().map(|setting| (setting.name.clone(), json!(setting.value)));
+        json!({ "name": group.name, "settings": settings.collect::<Map<_, _>>() })
     });
     Ok(json!({
         "cluster_id": ClusterId::from_bytes(&cluster.cluster_id)?.to_string(),
@@ -97,6 +114,7 @@ fn image_json(cluster: &ClusterSummary, topics: &[Topic]) -> Result<Value> {
         "time": utc_time(cluster.metadata_unix_ms),
         "controller_epoch": cluster.controller_epoch,
         "brokers": brokers.collect::<Value>(),
+        "groups": groups.collect::<Value>(),
         "topics": topics.iter().map(topic_json).collect::<Result<Value>>()?,
     }))
 }

@@ -76,6 +76,7 @@ impl Image {
                 self.level = *level;
             }
             Record::ClusterSettingsSet(values) => self.set_cluster_settings(values, delta),
+            Record::GroupSettingsSet { group, settings } => self.set_group_settings(group, settings),
             Record::GrowthSet { topic, grows } => {
                 self.stored_topic(*topic).ok_or_else(|| unknown_topic(*topic))?;
                 _ = if *grows { self.growing.insert(*topic) } else { self.growing.remove(topic) };

@@ -109,6 +109,10 @@ impl Record {
             Record::BrokerSet(broker) => Kind::BrokerSet(broker_to_wire(broker)),
             Record::BrokerRemoved(id) => Kind::BrokerRemoved(wire::BrokerRemoved { id: id.0 }),
             Record::ThrottleSet(rate) => Kind::ThrottleSet(wire::ThrottleSet { bytes_per_second: *rate }),
+            Record::GroupSettingsSet { group, settings } => Kind::GroupSettingsSet(wire::GroupSettingsSet {
+                group: group.clone(),
+                settings: settings.clone(),
+            }),
             Record::StoreSet(mark) => Kind::StoreSet(wire::StoreSet {
                 url: mark.as_ref().map(|mark| mark.url.clone()),
                 office: mark.as_ref().map_or(0, |mark| mark.office),
@@ -192,6 +196,9 @@ impl Record {
                 Kind::BrokerSet(broker) => Record::BrokerSet(broker_from_wire(broker)?),
                 Kind::BrokerRemoved(broker) => Record::BrokerRemoved(BrokerId(broker.id)),
                 Kind::ThrottleSet(throttle) => Record::ThrottleSet(throttle.bytes_per_second),
+                Kind::GroupSettingsSet(wire::GroupSettingsSet { group, settings }) => {
+                    Record::GroupSettingsSet { group, settings }
+                }
                 Kind::StoreSet(wire::StoreSet { url, office }) => {
                     Record::StoreSet(url.map(|url| crate::StoreMark { url, office }))
                 }

@@ -5,13 +5,14 @@ use raftline_proto::{BrokerId, MetadataOffset, TopicId, ids, v1};
 
 use crate::access::Rights;
 use crate::settings::cluster::CLUSTER_TABLE;
+use crate::settings::group_table::GROUP_TABLE;
 use crate::{
-    ApplyError, Broker, BrokerState, ClusterSettings, DEFAULT_THROTTLE, Delta, Entry, Image, Partition,
-    Record, Settings, mirror, settings, view,
+    ApplyError, Broker, BrokerState, ClusterSettings, DEFAULT_THROTTLE, Delta, Entry, GroupSettings, Image,
+    Partition, Record, Settings, mirror, settings, view,
 };
 
-/// Describes an entry that was decided on `before`, and committed at `offset`. It leaves out the ACLs that `rights`
-/// hide, since their events do not say what they are about.
+/// Describes an entry that was decided on `before`, and committed at `offset`. It leaves out the ACLs and groups
+/// that `rights` hide, since their events do not say what they are about.
 pub fn entry(
     before: &Image,
     offset: MetadataOffset,
@@ -22,7 +23,7 @@ pub fn entry(
     let describe = |change: &crate::Change| {
         let mut events = Vec::new();
         for next in &change.records {
-            if !matches!(next, Record::Access(change) if !rights.sees_change(change)) {
+            if is_seen(next, rights) {
                 events.extend(record(&image, next));
             }
             image.apply_records([next], &mut Delta::default())?;
@@ -35,6 +36,14 @@ pub fn entry(
         })
     };
     entry.changes.iter().map(describe).collect()
+}
+
+pub(crate) fn is_seen(record: &Record, rights: &Rights) -> bool {
+    match record {
+        Record::Access(change) => rights.sees_change(change),
+        Record::GroupSettingsSet { group, .. } => rights.sees_group_settings(group),
+        _ => true,
+    }
 }
 
 pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> {
@@ -53,6 +62,10 @@ pub(crate) fn record(before: &Image, record: &Record) -> Vec<v1::MetadataEvent> 
         Record::LevelRaised(level) => event("cluster", format!("level {} -> {level}", before.level())),
         Record::ClusterSettingsSet(values) => {
             event("cluster", cluster_settings(before.settings(), &ClusterSettings::new(values.clone())))
+        }
+        Record::GroupSettingsSet { group, settings } => {
+            let changes = group_settings(before.group_settings(group), &GroupSettings::new(settings.clone()));
+            event("group", format!("{group:?}: {changes}"))
         }
         Record::GrowthSet { topic, grows: true } => {
             of_topic("topic", topic, "gains replicas as brokers join".into())
@@ -176,6 +189,14 @@ fn cluster_settings(old: &ClusterSettings, new: &ClusterSettings) -> String {
     let changed = CLUSTER_TABLE.iter().filter(|it| old.values().get(it.name) != new.values().get(it.name));
     ids::list(changed.map(|setting| {
         let [old, new] = [old, new].map(|settings| view::cluster_setting(settings, setting).display);
+        format!("{} {old} -> {new}", setting.name)
+    }))
+}
+
+fn group_settings(old: &GroupSettings, new: &GroupSettings) -> String {
+    let changed = GROUP_TABLE.iter().filter(|it| old.values().get(it.name) != new.values().get(it.name));
+    ids::list(changed.map(|setting| {
+        let [old, new] = [old, new].map(|settings| view::group_setting(settings, setting).display);
         format!("{} {old} -> {new}", setting.name)
     }))
 }

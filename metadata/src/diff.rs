@@ -5,7 +5,7 @@ use raftline_proto::v1;
 use crate::access::Rights;
 use crate::{Broker, Image, Partition, Record, Topic, describe, mirror, verdict};
 
-/// Controllers, brokers and topics first, then partitions. With `only`, that topic alone. The ACLs that
+/// Controllers, brokers and topics first, then partitions. With `only`, that topic alone. The ACLs and groups that
 /// `rights` hide are left out.
 pub fn between<'a>(
     old: &'a Image,
@@ -76,8 +76,10 @@ fn nodes(old: &Image, new: &Image, rights: &Rights) -> Vec<v1::MetadataEvent> {
     if old.throttle() != new.throttle() {
         events.extend(describe::record(old, &Record::ThrottleSet(new.chosen_throttle())));
     }
-    for record in new.access().changes_since(old.access()).filter(|change| rights.sees_change(change)) {
-        events.extend(describe::record(old, &Record::Access(record)));
+    let rules = new.access().changes_since(old.access()).map(Record::Access);
+    for record in rules.chain(new.group_changes_since(old)).filter(|record| describe::is_seen(record, rights))
+    {
+        events.extend(describe::record(old, &record));
     }
     for gone in old.mirrors().filter(|mirror| new.mirror(mirror.id).is_none()) {
         events.extend(describe::record(old, &Record::MirrorRemoved(gone.id)));

@@ -49,6 +49,8 @@ pub enum Feature {
     Tenants,
     /// The nodes write logins, refusals and changes to an internal topic.
     Audit,
+    /// Share groups (KIP-932), their records in `__consumer_offsets`, and settings for groups.
+    Queues,
 }
 
 impl Feature {
@@ -69,6 +71,7 @@ impl Feature {
             | Feature::SelfRepair
             | Feature::Tenants
             | Feature::Audit
+            | Feature::Queues
             | Feature::ParallelStreams => Level(2),
         }
     }
@@ -91,6 +94,7 @@ impl Feature {
             Feature::SelfRepair => "self-repair",
             Feature::Tenants => "a token, a group of users, a range of addresses or a quota of this kind",
             Feature::Audit => "the audit trail",
+            Feature::Queues => "a share group or a group's setting",
         }
     }
 }
@@ -144,6 +148,7 @@ impl Record {
         match self {
             Record::ClusterFounded { level, .. } | Record::LevelRaised(level) => *level,
             Record::ClusterSettingsSet(_) => Feature::ClusterSettings.level(),
+            Record::GroupSettingsSet { .. } => Feature::Queues.level(),
             Record::GrowthSet { .. } => Feature::TopicGrowth.level(),
             Record::TopicSoftDeleted(..) | Record::TopicRestored { .. } => Feature::SoftDeletion.level(),
             Record::MirrorSet(_)

@@ -14,7 +14,7 @@ use crate::hosted::Hosted;
 use crate::mirrored::{Mirror, Rule};
 use crate::settings::cluster::DEFAULT_REPLICAS;
 use crate::topic::{Partition, Topic};
-use crate::{Ailment, ClusterSettings, Level, Reason, RecoveryEpoch};
+use crate::{Ailment, ClusterSettings, GroupSettings, Level, Reason, RecoveryEpoch};
 
 /// The bytes per second at which a broker sends old records to new replicas, unless a rate is set.
 pub const DEFAULT_THROTTLE: u64 = 64 << 20;
@@ -46,6 +46,8 @@ pub struct Image {
     pub(crate) throttle: Option<u64>,
     pub(crate) store: Option<StoreMark>,
     pub(crate) access: Arc<Access>,
+    /// Only the groups that have settings.
+    pub(crate) groups: OrdMap<Arc<str>, Arc<GroupSettings>>,
     pub(crate) mirrors: OrdMap<MirrorId, Arc<Mirror>>,
     pub(crate) copied_rules: OrdMap<MirrorId, OrdSet<Rule>>,
     /// The latest topics to be erased, oldest first, and the same as a set.

@@ -36,6 +36,11 @@ pub enum Record {
     LevelRaised(Level),
     /// Replaces the cluster's settings, and so the defaults of every topic.
     ClusterSettingsSet(Values),
+    /// Replaces the settings of a group. With none, the group is forgotten.
+    GroupSettingsSet {
+        group: String,
+        settings: Values,
+    },
     ControllerElected {
         id: ControllerId,
         epoch: ControllerEpoch,

@@ -64,6 +64,10 @@ impl Image {
         .into_iter()
         .flatten()
         .chain(self.access.changes_since(&NO_ACCESS).map(Record::Access))
+        .chain(self.groups_with_settings().map(|(group, settings)| Record::GroupSettingsSet {
+            group: group.into(),
+            settings: settings.values().clone(),
+        }))
         .chain(brokers)
         .chain(self.mirrors().flat_map(|mirror| self.mirror_records(mirror)))
         // Each soft-deleted topic frees its name before the next topic needs it.

@@ -6,9 +6,9 @@ use imbl::Vector;
 use raftline_proto::{BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, TopicId};
 use smallvec::SmallVec;
 
-use crate::Settings;
 use crate::mirrored::{Handover, Mirrored};
 use crate::name::INTERNAL_TOPICS;
+use crate::{Settings, Values};
 
 /// A list of a partition's brokers.
 pub type Members = SmallVec<[BrokerId; 4]>;
@@ -23,6 +23,19 @@ pub struct Topic {
     pub mirrored: Option<Arc<Mirrored>>,
     /// If it was restored from an object store: by partition, where the records from there end.
     pub imported: Option<Arc<[Handover]>>,
+}
+
+/// A topic of a recovery point, as the archivist asks the controller to create it.
+#[derive(Clone, Debug)]
+pub struct ImportedTopic {
+    pub name: String,
+    pub id: TopicId,
+    pub replicas: usize,
+    pub settings: Values,
+    /// No batch of the old topic has a later one, so its leaders must begin above this.
+    pub last_epoch: LeaderEpoch,
+    /// One for each partition.
+    pub handovers: Arc<[Handover]>,
 }
 
 /// The mark of a topic that clients no longer see, and that can be [restored](crate::deleted).

@@ -9,7 +9,10 @@ use raftline_proto::{BrokerId, v1};
 
 use crate::codec::ids_to_wire;
 use crate::settings::cluster::{CLUSTER_TABLE, ClusterSetting, Form};
-use crate::{Ailment, BrokerState, ClusterSettings, Image, Members, Partition, Topic, Values, settings};
+use crate::settings::group_table::{GROUP_TABLE, GroupSetting};
+use crate::{
+    Ailment, BrokerState, ClusterSettings, GroupSettings, Image, Members, Partition, Topic, Values, settings,
+};
 
 pub fn topic_summary(topic: &Topic) -> v1::TopicSummary {
     v1::TopicSummary {
@@ -44,7 +47,7 @@ pub fn settings(topic: &Topic) -> Vec<v1::Setting> {
 /// The same for the cluster.
 pub fn cluster_settings(settings: &ClusterSettings) -> Vec<v1::Setting> {
     let is_listed = |it: &&ClusterSetting| {
-        matches!(it.form, Form::Honoured { .. }) || settings.values().contains_key(it.name)
+        !matches!(it.form, Form::Ignored(_)) || settings.values().contains_key(it.name)
     };
     CLUSTER_TABLE.iter().filter(is_listed).map(|setting| cluster_setting(settings, setting)).collect()
 }
@@ -68,10 +71,29 @@ pub fn cluster_setting(settings: &ClusterSettings, setting: &ClusterSetting) -> 
     }
 }
 
+/// Every setting of a group that does something, and each of the others that is set.
+pub fn group_settings(settings: &GroupSettings) -> Vec<v1::Setting> {
+    let is_listed = |it: &&GroupSetting| it.has_effect() || settings.values().contains_key(it.name);
+    GROUP_TABLE.iter().filter(is_listed).map(|setting| group_setting(settings, setting)).collect()
+}
+
+pub fn group_setting(settings: &GroupSettings, setting: &GroupSetting) -> v1::Setting {
+    let set = settings.values().get(setting.name);
+    let value = set.cloned().unwrap_or_else(|| setting.built_in());
+    v1::Setting {
+        name: setting.name.into(),
+        display: setting.display(&value),
+        value,
+        is_default: set.is_none(),
+        source: if set.is_some() { SettingSource::Group } else { SettingSource::BuiltIn }.into(),
+    }
+}
+
 /// How the command line and the console name the source of a value.
 pub fn source_name(source: SettingSource) -> &'static str {
     match source {
         SettingSource::Topic => "topic",
+        SettingSource::Group => "group",
         SettingSource::Cluster => "cluster",
         SettingSource::BuiltIn | SettingSource::Unspecified => "built-in",
     }
@@ -174,6 +196,15 @@ pub fn describe_topic(
 pub fn describe_settings(image: &Image, rights: &Rights) -> Result<v1::DescribeSettingsResponse, Error> {
     rights.require(Operation::DescribeConfigs, Resource::Cluster)?;
     Ok(v1::DescribeSettingsResponse { settings: cluster_settings(image.settings()) })
+}
+
+pub fn describe_group_settings(
+    image: &Image,
+    group: &str,
+    rights: &Rights,
+) -> Result<v1::DescribeGroupSettingsResponse, Error> {
+    rights.require(Operation::DescribeConfigs, Resource::Group(group))?;
+    Ok(v1::DescribeGroupSettingsResponse { settings: group_settings(image.group_settings(group)) })
 }
 
 /// The in-sync replicas that can store nothing. They are there only if the partition cannot do without them.

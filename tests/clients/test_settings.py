@@ -103,3 +103,12 @@ def test_a_transaction_may_take_an_hour(bootstrap: str, create: Create) -> None:
     producer.produce(topic, b"v")
     producer.commit_transaction(30)
     assert len(producer) == 0
+
+
+def test_kafka_configs_changes_and_shows_a_groups_settings(bootstrap: str, name: str) -> None:
+    group, reset = f"--entity-type groups --entity-name {name}", "share.auto.offset.reset=by_duration:PT1H"
+    configs(bootstrap, f"{group} --alter --add-config {reset},share.retry.backoff.ms=500")
+    configs(bootstrap, f"{group} --alter --delete-config share.retry.backoff.ms")
+    shown = configs(bootstrap, f"{group} --describe")
+    assert reset in shown
+    assert "backoff" not in shown

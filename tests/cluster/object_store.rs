@@ -231,6 +231,17 @@ fn a_restore_takes_an_earlier_point_or_chosen_topics_and_never_replaces_one() {
 }
 
 #[test]
+fn a_restore_of_the_cluster_brings_back_the_settings_of_groups() {
+    let (old, store) = start(Cluster::plan(1, 1));
+    old.run("topic create t").ok();
+    old.run("group config g set share.delivery.count.limit=9").ok();
+    old.run("cluster backup").ok();
+    let (new, _) = start(old.plan_another(1, 1));
+    restore(&new, &store, "").ok();
+    assert_eq!(new.run("group config g list").text(), old.run("group config g list").text());
+}
+
+#[test]
 fn another_clusters_prefix_is_refused_and_left_as_it_is() {
     let (mut first, store) = start(Cluster::plan(1, 1));
     first.run("cluster backup").ok();

@@ -8,9 +8,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use raftline_archive::messages::{Reply, Request, Step};
-use raftline_archive::{Archivist, Cluster, ImportedTopic, Pending, Restore};
-use raftline_decide::{AlterSettings, Command, CreateTopic, ImportTopic};
-use raftline_metadata::{Image, StoreMark};
+use raftline_archive::{Archivist, Cluster, Pending, Restore};
+use raftline_decide::{AlterSettings, Command};
+use raftline_metadata::{Image, ImportedTopic, StoreMark};
 use raftline_proto::batch::Batch;
 use raftline_proto::{BrokerId, ControllerEpoch, Error, Now, TopicId, v1};
 use raftline_storage::Aborted;
@@ -95,7 +95,7 @@ impl Office {
                     world.storm,
                     world.rng.u8(..),
                     awaited.map(|(name, _)| (name, at_ms)),
-                    world.committed_ends(),
+                    (world.committed_ends(), world.queues.jobs.last_answer()),
                 )
             };
             let (storm, dice, restore, ends) =
@@ -150,25 +150,12 @@ impl Office {
     }
 
     fn import(&self, topic: ImportedTopic, validate_only: bool) -> Pending<'_, ()> {
-        let ImportedTopic { name, id, replicas, settings, last_epoch, handovers } = topic;
-        let (partitions, replicas, assignments) =
-            (Some(handovers.len() as u32), Some(replicas as u32), Vec::new());
-        let topic = CreateTopic {
-            name,
-            id,
-            partitions,
-            replicas,
-            settings,
-            assignments,
-            validate_only,
-            is_automatic: false,
-        };
         let epoch = self.epoch;
         self.port.call(ms(500), move |world, answer| {
             if !validate_only && world.quorum.is_active(epoch) {
                 world.on_import(&topic);
             }
-            let command = Command::ImportTopic(Box::new(ImportTopic { topic, last_epoch, handovers }));
+            let command = Command::ImportTopic { topic: Box::new(topic), validate_only };
             world.submit(epoch, command, move |_, reply| answer.give(reply.map(drop)));
         })
     }

@@ -6,8 +6,7 @@ use std::slice;
 use std::sync::Arc;
 
 use raftline_archive::{Catalog, Manifest, Objects, RecoveryPoint, Round, Store, read};
-use raftline_decide::CreateTopic;
-use raftline_metadata::Topic;
+use raftline_metadata::{ImportedTopic, Topic};
 use raftline_proto::batch::Batch;
 use raftline_proto::{ControllerEpoch, Offset, PartitionId};
 use raftline_storage::Aborted;
@@ -155,9 +154,9 @@ impl World {
         assert!(last.is_none_or(|last| name <= *last), "{name:?} counts, and a deposed controller stored it");
     }
 
-    /// A catalog counts. If it is a recovery point, it must have what was `committed` before its round.
-    pub fn on_catalog(&mut self, catalog: &Catalog, committed: Option<BTreeMap<PartitionId, Offset>>) {
-        let Some(committed) = committed else { return };
+    /// A catalog counts. If it is a recovery point, it must have what was committed and acknowledged `before` its round.
+    pub fn on_catalog(&mut self, catalog: &Catalog, before: Option<(BTreeMap<PartitionId, Offset>, u64)>) {
+        let Some((committed, last_answer)) = before else { return };
         let source =
             at_once(RecoveryPoint::load(self.objects(catalog), *catalog.head.points.last().unwrap()))
                 .unwrap();
@@ -181,7 +180,10 @@ impl World {
                 point.partitions.push((id, compacts, own..offsets.end, outcomes(&all, own)));
             }
         }
-        for group in at_once(source.offsets()).unwrap().concat() {
+        let groups = at_once(source.offsets()).unwrap().concat();
+        let ends = point.partitions.iter().map(|(id, _, offsets, _)| (*id, offsets.end));
+        self.queues.jobs.check_point(&groups, last_answer, &ends.collect());
+        for group in groups.into_iter().filter(|group| !group.shares) {
             point.last_commits.insert(group.group, group.offsets[0].offset as usize);
         }
         self.archive.backups.points.push(point);
@@ -210,7 +212,7 @@ impl World {
     }
 
     /// The active controller is about to create a restored topic.
-    pub fn on_import(&mut self, topic: &CreateTopic) {
+    pub fn on_import(&mut self, topic: &ImportedTopic) {
         let (catalog, image) = (self.newest_catalog(), &self.quorum.image);
         if image.stored_topic(topic.id).is_some() || image.was_purged(topic.id) {
             return;
@@ -219,7 +221,7 @@ impl World {
             let deletion = self.deletion(topic.name.clone());
             self.ask_controller(Host::Client, deletion, |_, _| {});
         }
-        for id in (0..topic.partitions.unwrap()).map(|index| PartitionId::new(topic.id, index)) {
+        for id in (0..topic.handovers.len() as u32).map(|index| PartitionId::new(topic.id, index)) {
             let manifest = catalog.manifest(id).cloned().unwrap_or_default();
             let (start, objects) = (Offset(manifest.start), self.objects(&catalog));
             let all = batches(&objects, &manifest, start..manifest.end(), true, &mut Aborted::default());

@@ -7,11 +7,11 @@ mod sweep;
 
 use std::sync::Arc;
 
-use raftline_metadata::{Image, OFFSETS_TOPIC, StoreMark, TRANSACTIONS_TOPIC};
+use raftline_metadata::{Image, ImportedTopic, OFFSETS_TOPIC, StoreMark, TRANSACTIONS_TOPIC};
 use raftline_proto::{BrokerId, ClusterId, Error, ErrorCode, Now, TopicId};
 
 pub use self::point::{RecoveryPoint, Verified};
-pub use self::restore::{ImportedTopic, Restore};
+pub use self::restore::Restore;
 pub use self::round::Outcome;
 use crate::catalog::Catalog;
 use crate::limits::Limits;

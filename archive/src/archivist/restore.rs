@@ -10,9 +10,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use raftline_metadata::mirror::Handover;
-use raftline_metadata::{Image, Topic, Values};
+use raftline_metadata::{Image, ImportedTopic, Topic, Values};
 use raftline_proto::internal::GroupBackup;
-use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId, TopicId, ids, v1};
+use raftline_proto::{Error, ErrorCode, Offset, PartitionId, TopicId, ids, v1};
 
 use super::Archivist;
 use super::point::{RecoveryPoint, object_names};
@@ -30,18 +30,6 @@ const COPIES_AT_ONCE: usize = 2;
 pub struct Restore {
     pub request: v1::RestoreClusterRequest,
     pub user: Option<String>,
-}
-
-/// A topic as the controller is to create it.
-#[derive(Clone, Debug)]
-pub struct ImportedTopic {
-    pub name: String,
-    pub id: TopicId,
-    pub replicas: usize,
-    pub settings: Values,
-    /// Its leaders must begin above this.
-    pub last_epoch: LeaderEpoch,
-    pub handovers: Arc<[Handover]>,
 }
 
 impl Archivist {

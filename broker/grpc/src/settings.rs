@@ -22,4 +22,20 @@ impl Settings for Services {
         let (caller, request) = Caller::of(request)?;
         Ok(Response::new(self.node.admin.alter_settings(&caller.identity, request).await?))
     }
+
+    async fn describe_group_settings(
+        &self,
+        request: Request<DescribeGroupSettingsRequest>,
+    ) -> Answer<DescribeGroupSettingsResponse> {
+        let ((caller, request), image) = (Caller::of(request)?, self.node.metadata.image()?);
+        Ok(Response::new(view::describe_group_settings(&image, &request.group, &caller.rights())?))
+    }
+
+    async fn alter_group_settings(
+        &self,
+        request: Request<AlterGroupSettingsRequest>,
+    ) -> Answer<AlterGroupSettingsResponse> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.node.admin.alter_group_settings(&caller.identity, request).await?))
+    }
 }

@@ -48,7 +48,11 @@ fn names(client: &Client, kind: i8) -> Vec<String> {
             let live = client.image.brokers().filter(|broker| broker.state != BrokerState::Fenced);
             live.filter_map(|broker| client.endpoint(broker)).map(|at| at.id.0.to_string()).collect()
         }
-        // Kafka lists only the groups and the client metrics that have settings, and here none has any.
+        // Kafka lists only the groups and the client metrics that have settings.
+        GROUP => {
+            let groups = client.image.groups_with_settings().map(|(name, _)| name);
+            groups.filter(|name| client.rights.sees_group_settings(name)).map(str::to_owned).collect()
+        }
         _ => Vec::new(),
     }
 }

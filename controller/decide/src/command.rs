@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use raftline_metadata::{Image, Voter};
+use raftline_metadata::{Image, ImportedTopic, Voter};
 use raftline_proto::TopicId;
 use raftline_proto::internal::MirrorChange;
 
 use super::access::AccessChange;
-use super::imports::ImportTopic;
+use super::groups::AlterGroup;
 use super::operations::Operation;
 use super::round::{
     AlterSettings, AlterTopic, Caller, CreateTopic, DeleteTopic, Proposal, Registration, RestoreTopic,
@@ -31,6 +31,7 @@ pub enum Command {
         proposals: Vec<Proposal>,
     },
     AlterSettings(AlterSettings),
+    AlterGroup(AlterGroup),
     Upgrade {
         heard: Announcements,
         dry_run: bool,
@@ -40,7 +41,10 @@ pub enum Command {
     DeleteTopic(DeleteTopic),
     RestoreTopic(RestoreTopic),
     Mirror(Box<MirrorChange>),
-    ImportTopic(Box<ImportTopic>),
+    ImportTopic {
+        topic: Box<ImportedTopic>,
+        validate_only: bool,
+    },
     /// Takes the rules of another cluster's image.
     ImportRules(Box<Image>),
     /// Notes the object store that the cluster relies on, or gives it up.

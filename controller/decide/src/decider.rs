@@ -187,6 +187,9 @@ impl Decider {
             Command::AlterSettings(request) => {
                 settings::alter(draft, request).inspect(|_| self.brokers.sweep_ailing(draft.image()))
             }
+            Command::AlterGroup(request) => {
+                crate::groups::alter(draft, request, &mut self.topics, arrivals, now)
+            }
             Command::Upgrade { heard, dry_run } => upgrade::upgrade(draft, heard, arrivals, *dry_run),
             Command::CreateTopic(request) => self.topics.create(draft, request, arrivals, now),
             Command::AlterTopic(request) => {
@@ -200,8 +203,8 @@ impl Decider {
                     (&mut self.topics, &mut self.deletions, self.brokers.agreed_time(now));
                 mirrors::change(draft, request, mirrors::Managers { topics, deletions, arrivals, agreed })
             }
-            Command::ImportTopic(request) => {
-                crate::imports::topic(draft, request, &mut self.topics, arrivals, now)
+            Command::ImportTopic { topic, validate_only } => {
+                crate::imports::topic(draft, topic, *validate_only, &mut self.topics, arrivals, now)
             }
             Command::ImportRules(old) => crate::imports::rules(draft, old),
             Command::SetStore(mark) => crate::imports::store(draft, mark.clone()),

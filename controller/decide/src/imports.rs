@@ -1,30 +1,19 @@
 //! The archivist's commands: noting its store, and bringing in the metadata of a recovery point. Each is harmless to repeat.
 
-use std::sync::Arc;
-
-use raftline_metadata::mirror::Handover;
-use raftline_metadata::{Feature, Image, Partition, Record, StoreMark, Values};
-use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now};
+use raftline_metadata::{Feature, Image, ImportedTopic, Partition, Record, StoreMark, Values};
+use raftline_proto::{Error, ErrorCode, Now};
 
 use super::arrivals::Arrivals;
 use super::draft::Draft;
 use super::round::{AlterSettings, CommandOutcome, CreateTopic, Failure, Reply};
-use super::settings;
 use super::topics::TopicManager;
+use super::{groups, settings};
 
 const CAUSE: &str = "the cluster was restored from an object store";
 /// These say how many brokers a cluster has, and how it is backed up. The new cluster may differ in both.
 const OWN_SETTINGS: [&str; 4] =
     ["backup.interval.ms", "backup.retention.ms", "default.replication.factor", "min.insync.replicas"];
 const RULES_PER_CHANGE: usize = 1000;
-
-#[derive(Clone, Debug)]
-pub struct ImportTopic {
-    pub topic: CreateTopic,
-    /// No batch of the old topic has a later one.
-    pub last_epoch: LeaderEpoch,
-    pub handovers: Arc<[Handover]>,
-}
 
 pub(super) fn store(draft: &mut Draft, mark: Option<StoreMark>) -> Result<CommandOutcome, Failure> {
     draft.image().require(Feature::Archive)?;
@@ -41,17 +30,28 @@ pub(super) fn store(draft: &mut Draft, mark: Option<StoreMark>) -> Result<Comman
 /// Creates the topic with its mark in one entry, so that no leader takes a write before it has the old records.
 pub(super) fn topic(
     draft: &mut Draft,
-    request: &ImportTopic,
+    request: &ImportedTopic,
+    validate_only: bool,
     topics: &mut TopicManager,
     arrivals: &Arrivals,
     now: Now,
 ) -> Result<CommandOutcome, Failure> {
-    let (id, image) = (request.topic.id, draft.image());
+    let (id, image) = (request.id, draft.image());
     image.require(Feature::Archive)?;
     if image.stored_topic(id).is_some() || image.was_purged(id) {
         return Ok(CommandOutcome::Done(Reply::Done));
     }
-    let outcome = topics.create(draft, &request.topic, arrivals, now)?;
+    let creation = CreateTopic {
+        name: request.name.clone(),
+        id,
+        partitions: Some(request.handovers.len() as u32),
+        replicas: Some(request.replicas as u32),
+        settings: request.settings.clone(),
+        assignments: Vec::new(),
+        validate_only,
+        is_automatic: false,
+    };
+    let outcome = topics.create(draft, &creation, arrivals, now)?;
     let Some(topic) = draft.image().topic(id).cloned() else { return Ok(outcome) };
     draft.push(CAUSE.into(), vec![Record::TopicImported(id, request.handovers.clone())])?;
     let mut slice = draft.slice();
@@ -63,10 +63,15 @@ pub(super) fn topic(
     Ok(outcome)
 }
 
-/// Adds the settings, users, quotas and ACLs that this cluster does not have.
+/// Adds the settings, users, quotas and ACLs that this cluster does not have. A group that has settings here keeps them.
 pub(super) fn rules(draft: &mut Draft, old: &Image) -> Result<CommandOutcome, Failure> {
     let image = draft.image().clone();
-    let mut additions = image.access().additions_from(old.access()).map(Record::Access).peekable();
+    let groups = (old.groups_with_settings())
+        .filter(|(group, _)| image.group_settings(group).values().is_empty())
+        .map(|(group, it)| Record::GroupSettingsSet { group: group.into(), settings: it.values().clone() })
+        .take(groups::room(&image));
+    let mut additions =
+        image.access().additions_from(old.access()).map(Record::Access).chain(groups).peekable();
     while additions.peek().is_some() {
         if draft.room() == 0 {
             return Ok(CommandOutcome::Again);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use raftline_metadata::access::AccessRecord;
-use raftline_metadata::{ApplyError, ClusterSettings, Entry, Level, Members, Release, Values};
+use raftline_metadata::{ApplyError, ClusterSettings, Entry, GroupSettings, Level, Members, Release, Values};
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::internal::{self as wire, Condition};
 use raftline_proto::{
@@ -116,6 +116,8 @@ pub enum Reply {
     Deleted(Option<v1::DeletedTopic>),
     /// The cluster's settings after the change.
     Settings(ClusterSettings),
+    /// A group's settings after the change.
+    GroupSettings(Box<GroupSettings>),
     Upgraded {
         from: Level,
         to: Level,

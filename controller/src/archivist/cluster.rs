@@ -7,9 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use prost::Message;
 use raftline_archive::messages::{Reply, Request, Step};
-use raftline_archive::{Cluster, ImportedTopic, Pending};
-use raftline_decide::{Command, CreateTopic, ImportTopic};
-use raftline_metadata::{Image, StoreMark};
+use raftline_archive::{Cluster, Pending};
+use raftline_decide::Command;
+use raftline_metadata::{Image, ImportedTopic, StoreMark};
 use raftline_proto::internal::ArchivingRequest;
 use raftline_proto::{BrokerId, ClusterId, Error, ErrorCode, Now, TopicId};
 use raftline_rpc::internal::archiving_client::ArchivingClient;
@@ -61,23 +61,6 @@ fn silent(why: &str) -> Error {
     Error::new(ErrorCode::Unavailable, why)
 }
 
-fn command(topic: ImportedTopic, validate_only: bool) -> Command {
-    let ImportedTopic { name, id, replicas, settings, last_epoch, handovers } = topic;
-    let (partitions, replicas, assignments) =
-        (Some(handovers.len() as u32), Some(replicas as u32), Vec::new());
-    let topic = CreateTopic {
-        name,
-        id,
-        partitions,
-        replicas,
-        settings,
-        assignments,
-        validate_only,
-        is_automatic: false,
-    };
-    Command::ImportTopic(Box::new(ImportTopic { topic, last_epoch, handovers }))
-}
-
 impl Cluster for Office {
     fn now(&self) -> Now {
         let (own, agreed) = (self.active.clock.now(), self.active.agreed_unix_ms());
@@ -117,11 +100,11 @@ impl Cluster for Office {
     }
 
     fn check_topic(&self, topic: ImportedTopic) -> Pending<'_, ()> {
-        self.submit(command(topic, true), None)
+        self.submit(Command::ImportTopic { topic: Box::new(topic), validate_only: true }, None)
     }
 
     fn import_topic(&self, topic: ImportedTopic, user: Option<String>) -> Pending<'_, ()> {
-        self.submit(command(topic, false), user)
+        self.submit(Command::ImportTopic { topic: Box::new(topic), validate_only: false }, user)
     }
 
     fn import_rules(&self, old: Image, user: Option<String>) -> Pending<'_, ()> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use raftline_metadata::access::{Operation, Resource, Rights};
-use raftline_metadata::{Image, diff, view};
+use raftline_metadata::{GroupSettings, Image, diff, view};
 use raftline_proto::v1::show_metadata_request;
 use raftline_proto::{Error, ErrorCode, MetadataOffset, v1};
 use raftline_storage::Fs;
@@ -22,6 +22,7 @@ pub const MAX_LIMIT: u32 = 100_000;
 const DEFAULT_DIFFERENCES: u32 = 1000;
 /// A message of ShowMetadata ends with the topic that takes it past this many rows.
 const ROWS_PER_MESSAGE: usize = 10_000;
+const GROUPS_PER_MESSAGE: usize = 200;
 /// A running controller may add or drop a file while it is read, which then looks damaged.
 const OPEN_ATTEMPTS: usize = 3;
 
@@ -57,7 +58,7 @@ impl Archive {
         &self.now
     }
 
-    /// The summary, then the topics in order of name.
+    /// The summary, then the groups that have settings and the topics, each in order of name.
     pub fn show(
         &self,
         v1::ShowMetadataRequest { topic, at }: &v1::ShowMetadataRequest,
@@ -74,14 +75,25 @@ impl Archive {
             let then = format!("topic {topic:?} did not exist at offset {}", image.offset());
             return Err(at.map_or(Error::unknown_topic(topic), |_| Error::new(ErrorCode::UnknownTopic, then)));
         }
-        let summary = v1::ShowMetadataResponse { cluster: Some(view::cluster(&image)), topics: Vec::new() };
+        let summary = v1::ShowMetadataResponse { cluster: Some(view::cluster(&image)), ..Default::default() };
+        let groups = Vec::from_iter(
+            image
+                .groups_with_settings()
+                .filter(|(name, _)| topic.is_empty() && rights.sees_group_settings(name)),
+        );
+        let groups: Vec<_> = (groups.chunks(GROUPS_PER_MESSAGE))
+            .map(|some| v1::ShowMetadataResponse {
+                groups: some.iter().map(group).collect(),
+                ..Default::default()
+            })
+            .collect();
         let wanted = image.topics().filter(|each| topic.is_empty() || *each.name == **topic);
         let mut rest = wanted
             .filter(|topic| rights.sees_topic(&topic.name))
             .map(|topic| topic.id)
             .collect::<Vec<_>>()
             .into_iter();
-        Ok(std::iter::once(summary).chain(std::iter::from_fn(move || {
+        Ok(std::iter::once(summary).chain(groups).chain(std::iter::from_fn(move || {
             let (mut topics, mut rows) = (Vec::new(), 0);
             while rows < ROWS_PER_MESSAGE
                 && let Some(topic) = rest
@@ -92,7 +104,7 @@ impl Archive {
                 rows += topic.partitions.len() + topic.settings.len();
                 topics.push(topic);
             }
-            (!topics.is_empty()).then_some(v1::ShowMetadataResponse { cluster: None, topics })
+            (!topics.is_empty()).then_some(v1::ShowMetadataResponse { topics, ..Default::default() })
         })))
     }
 
@@ -148,6 +160,12 @@ impl Archive {
     pub(super) fn eras(&self) -> VecDeque<Era> {
         self.store.lock().eras().clone()
     }
+}
+
+fn group((name, settings): &(&str, &GroupSettings)) -> v1::GroupWithSettings {
+    let mut settings = view::group_settings(settings);
+    settings.retain(|setting| !setting.is_default);
+    v1::GroupWithSettings { name: name.to_string(), settings }
 }
 
 pub(super) fn shows(rights: &Rights, event: &v1::MetadataEvent) -> bool {

@@ -13,7 +13,8 @@ use super::store::Moment;
 use crate::fault::fatal;
 
 /// What an event can be about.
-pub const KINDS: [&str; 7] = ["cluster", "controller", "quorum", "broker", "topic", "partition", "access"];
+pub const KINDS: [&str; 9] =
+    ["cluster", "controller", "quorum", "broker", "topic", "partition", "access", "mirror", "group"];
 /// A page ends with the entry that takes it past this many events, or is this many entries long.
 const PAGE: usize = 5000;
 

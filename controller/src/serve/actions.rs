@@ -1,6 +1,6 @@
 //! What the audit trail calls each change. No password or verifier is part of it.
 
-use raftline_decide::{AccessChange, Command, SetUser};
+use raftline_decide::{AccessChange, AlterGroup, Command, SetUser};
 use raftline_metadata::access::{ANY, Quota, Rate};
 use raftline_metadata::{INTERNAL_TOPICS, Values};
 use raftline_proto::v1::start_moves_request::Goal;
@@ -33,6 +33,9 @@ pub fn of(command: &Command) -> Option<String> {
         Command::PurgeTopic { name, .. } => format!("purge deleted topic {name:?}"),
         Command::AlterSettings(change) if !change.validate_only => {
             detailed("change the cluster's settings".into(), edits(&change.set, &change.reset))
+        }
+        Command::AlterGroup(AlterGroup { group, change, .. }) if !change.validate_only => {
+            detailed(format!("change the settings of group {group:?}"), edits(&change.set, &change.reset))
         }
         Command::Upgrade { dry_run: false, .. } => "raise the cluster's level".into(),
         Command::Access(change) => of_access(change),

@@ -73,7 +73,7 @@ pub fn operations_on(kind: ResourceKind) -> &'static [Operation] {
     use Operation::*;
     match kind {
         ResourceKind::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
-        ResourceKind::Group => &[Read, Delete, Describe],
+        ResourceKind::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
         ResourceKind::Cluster => {
             &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite]
         }

@@ -304,6 +304,10 @@ impl Rights {
         self.allows(Operation::Describe, Resource::Group(name))
     }
 
+    pub fn sees_group_settings(&self, name: &str) -> bool {
+        self.allows(Operation::DescribeConfigs, Resource::Group(name))
+    }
+
     /// Whether the history may show this change. An ACL names a topic, a group or a transactional id.
     pub fn sees_change(&self, record: &AccessRecord) -> bool {
         let (AccessRecord::AclAdded(acl) | AccessRecord::AclRemoved(acl)) = record else { return true };

@@ -9,7 +9,7 @@ use raftline_proto::{Error, ErrorCode};
 
 use super::kind::{DAY_MS, HOUR_MS, MINUTE_MS};
 use super::{IGNORED, Ignored, Kind, Settings, TABLE, Values, edited};
-use crate::{AUDIT_TOPIC, INTERNAL_TOPICS};
+use crate::{AUDIT_TOPIC, INTERNAL_TOPICS, check_topic_name};
 
 /// The replicas of a topic that asks for no number, unless `default.replication.factor` is set.
 pub const DEFAULT_REPLICAS: usize = 3;
@@ -31,6 +31,10 @@ pub enum Form {
     Honoured {
         kind: Kind,
         default: Option<i64>,
+    },
+    /// The start of a topic's name, or nothing.
+    Prefix {
+        default: &'static str,
     },
     Ignored(&'static Ignored),
 }
@@ -58,7 +62,7 @@ const fn own(name: &'static str, kind: Kind, default: Option<i64>, doc: &'static
     ClusterSetting { name, topic_name: None, form: Form::Honoured { kind, default }, doc }
 }
 
-const SESSION: Kind = Kind::Time {
+pub(super) const SESSION: Kind = Kind::Time {
     min: SESSION_TIMEOUTS.start().as_millis() as i64,
     max: SESSION_TIMEOUTS.end().as_millis() as i64,
 };
@@ -128,6 +132,19 @@ const DELETED_RETENTION: ClusterSetting = own(
     "How long a deleted topic can be restored, up to 30 days. With 0 a deletion erases the topic at once. A change \
      also applies to the topics that are deleted already.",
 );
+const CREATE_DEAD_LETTER_TOPICS: ClusterSetting = own(
+    "errors.deadletterqueue.auto.create.topics.enable",
+    Kind::BOOLEAN,
+    Some(0),
+    "With `true` a dead-letter topic that does not exist is created when a group's settings name it.",
+);
+const DEFAULT_DEAD_LETTER_PREFIX: &str = "dlq.";
+pub(crate) const DEAD_LETTER_PREFIX: ClusterSetting = ClusterSetting {
+    name: "errors.deadletterqueue.topic.name.prefix",
+    topic_name: None,
+    form: Form::Prefix { default: DEFAULT_DEAD_LETTER_PREFIX },
+    doc: "What the name of every dead-letter topic must start with. An empty value allows any name.",
+};
 const INITIAL_DELAY: ClusterSetting = own(
     "group.initial.rebalance.delay.ms",
     Kind::Time { min: 0, max: 2 * MINUTE_MS },
@@ -194,6 +211,8 @@ pub static CLUSTER_TABLE: LazyLock<Vec<ClusterSetting>> = LazyLock::new(|| {
         REPLICATION_FACTOR,
         DELETED_RETENTION,
         ABSENT_REPLICA_WAIT,
+        CREATE_DEAD_LETTER_TOPICS,
+        DEAD_LETTER_PREFIX,
         INITIAL_DELAY,
         MAX_SESSION,
         MIN_SESSION,
@@ -231,6 +250,7 @@ impl ClusterSetting {
     pub fn built_in(&self) -> Option<String> {
         match self.form {
             Form::Honoured { kind, default } => default.map(|value| kind.canonical(value)),
+            Form::Prefix { default } => Some(default.into()),
             Form::Ignored(ignored) => Some(ignored.default.into()),
         }
     }
@@ -239,7 +259,7 @@ impl ClusterSetting {
     pub fn display(&self, stored: &str) -> String {
         let with_unit = match self.form {
             Form::Honoured { kind, .. } => kind.stored(stored).map(|value| kind.display(value)),
-            Form::Ignored(_) => None,
+            Form::Prefix { .. } | Form::Ignored(_) => None,
         };
         with_unit.unwrap_or_else(|| stored.into())
     }
@@ -248,6 +268,14 @@ impl ClusterSetting {
     pub fn judge(&self, text: &str) -> Result<String, Error> {
         match self.form {
             Form::Honoured { kind, .. } => kind.judge(self.name, text),
+            Form::Prefix { .. } => match check_topic_name(&format!("{}x", text.trim())) {
+                Ok(()) => Ok(text.trim().into()),
+                Err(error) => {
+                    let message =
+                        format!("bad value for {}: no topic's name can start with {text:?}", self.name);
+                    Err(Error { code: ErrorCode::InvalidSetting, message, ..error })
+                }
+            },
             Form::Ignored(ignored) => ignored.check(self.name, text),
         }
     }
@@ -368,6 +396,14 @@ impl ClusterSettings {
 
     pub fn offset_retention(&self) -> Duration {
         Duration::from_secs((self.get(&OFFSET_RETENTION).unwrap_or_default() as u64).saturating_mul(60))
+    }
+
+    pub fn dead_letter_prefix(&self) -> &str {
+        self.values.get(DEAD_LETTER_PREFIX.name).map_or(DEFAULT_DEAD_LETTER_PREFIX, String::as_str)
+    }
+
+    pub fn creates_dead_letter_topics(&self) -> bool {
+        self.get(&CREATE_DEAD_LETTER_TOPICS) == Some(1)
     }
 
     pub fn producer_expiry(&self) -> Duration {

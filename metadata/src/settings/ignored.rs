@@ -7,6 +7,7 @@ use super::{Durability, Settings};
 
 const MAX_LIST_BYTES: usize = 256 << 10;
 const MAX_VERSION_BYTES: usize = 32;
+const MAX_TEXT_BYTES: usize = 256;
 const NEVER: &str = "9223372036854775807";
 
 #[derive(Debug)]
@@ -29,11 +30,18 @@ pub enum Accepts {
     Version,
     /// Numbers, colons, commas and stars.
     ReplicaList,
+    /// A short line.
+    Text,
     /// Any other value would promise something that does not happen.
     DefaultOnly,
 }
 
-const fn ignored(name: &'static str, default: &'static str, accepts: Accepts, doc: &'static str) -> Ignored {
+pub(super) const fn ignored(
+    name: &'static str,
+    default: &'static str,
+    accepts: Accepts,
+    doc: &'static str,
+) -> Ignored {
     Ignored { name, cluster_name: None, default, accepts, doc }
 }
 
@@ -48,7 +56,6 @@ const OWN_FILES: &str = "It tunes Kafka's files, and ours differ.";
 
 /// In order of name.
 pub static IGNORED: &[Ignored] = &[
-    ignored("errors.deadletterqueue.group.enable", "false", Accepts::Boolean, "There are no share groups."),
     ignored("file.delete.delay.ms", "60000", Accepts::Number, OWN_FILES)
         .or_cluster("log.segment.delete.delay.ms"),
     ignored("flush.messages", NEVER, Accepts::Number, FLUSHED).or_cluster("log.flush.interval.messages"),
@@ -111,6 +118,10 @@ impl Ignored {
             Accepts::ReplicaList => {
                 format!("it must be a list of PARTITION:BROKER, of at most {MAX_LIST_BYTES} bytes")
             }
+            Accepts::Text if text.len() <= MAX_TEXT_BYTES && !text.contains(char::is_control) => {
+                return Ok(text.trim().into());
+            }
+            Accepts::Text => format!("it must be printable text of at most {MAX_TEXT_BYTES} bytes"),
             Accepts::DefaultOnly if value == self.default => return Ok(value),
             Accepts::DefaultOnly => format!("it can only be {}. {}", self.default, self.doc),
         };

@@ -1,11 +1,14 @@
-//! The settings of topics and of the cluster. Tables drive their validation, defaults, `describe` and docs.
+//! The settings of topics, groups and the cluster. Tables drive their validation, defaults, `describe` and docs.
 //!
 //! A value is judged once, when a user gives it, and is then stored as text. Reading it from the metadata log
 //! never fails, so no later change of a name or a limit can make an old log unreadable.
 
 pub mod cluster;
+mod group;
+pub mod group_table;
 mod ignored;
 mod kind;
+mod queue_start;
 mod table;
 
 use std::collections::BTreeMap;
@@ -17,9 +20,11 @@ use raftline_proto::v1::SettingSource;
 use raftline_proto::{Error, ErrorCode, ids};
 
 pub use cluster::ClusterSettings;
+pub use group::GroupSettings;
 pub use ignored::{Accepts, IGNORED, Ignored};
 pub use kind::Kind;
-pub use table::TABLE;
+pub use queue_start::QueueStart;
+pub use table::{TABLE, TAKES_DEAD_LETTERS};
 
 /// Kafka 4 has dropped these. Its clients are shown one only where it is set.
 pub const RETIRED: [&str; 3] =
@@ -52,6 +57,7 @@ pub struct Settings {
     /// Against deletion.
     pub is_protected: bool,
     pub durability: Durability,
+    pub takes_dead_letters: bool,
     /// `None` keeps each producer's.
     codec: Option<Compression>,
     gzip_level: i32,
@@ -139,6 +145,7 @@ impl Settings {
             min_dirty_parts: 0,
             is_protected: false,
             durability: Durability::default(),
+            takes_dead_letters: false,
             codec: None,
             gzip_level: 0,
             lz4_level: 0,

@@ -10,6 +10,8 @@ use super::{Definition, Durability, Kind};
 
 const INT_MAX: i64 = i32::MAX as i64;
 
+pub const TAKES_DEAD_LETTERS: &str = "errors.deadletterqueue.group.enable";
+
 /// In order of name.
 pub static TABLE: &[Definition] = &[
     Definition {
@@ -78,6 +80,15 @@ pub static TABLE: &[Definition] = &[
         doc: "With `fsync` a replica counts a record once it is on disk. With `replicated` it counts it once it is in \
               the page cache, so a power loss on every replica can lose acknowledged records.",
         store: |s, v| s.durability = [Durability::Fsync, Durability::Replicated][v as usize],
+    },
+    // Release 0.1.0 accepts and keeps it, so it needs no level.
+    Definition {
+        name: TAKES_DEAD_LETTERS,
+        cluster_name: TAKES_DEAD_LETTERS,
+        kind: Kind::BOOLEAN,
+        default: Some(0),
+        doc: "With `true` a share group may name the topic for its dead letters.",
+        store: |s, v| s.takes_dead_letters = v == 1,
     },
     Definition {
         name: "local.retention.bytes",

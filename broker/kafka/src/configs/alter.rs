@@ -5,6 +5,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::settings::cluster::{CLUSTER_TABLE, ClusterSetting, Form};
+use raftline_metadata::settings::group_table::{GROUP_TABLE, GroupSetting};
 use raftline_metadata::settings::{Definition, IGNORED, Kind, TABLE};
 use raftline_metadata::{Values, view};
 use raftline_proto::{Error, v1};
@@ -81,6 +82,7 @@ async fn alter(
     }
     match kind {
         resource::TOPIC => alter_topic(client, &name, &edits, replaces, validate_only).await,
+        resource::GROUP => alter_group(client, &name, &edits, replaces, validate_only).await,
         resource::BROKER => alter_broker(client, name.is_empty(), edits, replaces, validate_only).await,
         resource::BROKER_LOGGER => {
             check_is_own(client, &name).and_then(|()| alter_logger(client, &edits, validate_only))
@@ -112,6 +114,23 @@ async fn alter_topic(
     let request =
         v1::AlterTopicRequest { name: name.into(), set, reset, validate_only, ..Default::default() };
     Ok(client.node.admin.alter_topic(&client.caller, request).await.map(drop)?)
+}
+
+async fn alter_group(
+    client: &Client,
+    group: &str,
+    edits: &[Edit],
+    replaces: bool,
+    validate_only: bool,
+) -> Result<(), Refusal> {
+    client.rights.require(Operation::AlterConfigs, Resource::Group(group))?;
+    let (set, mut reset) = set_and_reset(edits, |_| None)?;
+    reset.retain(|name| GroupSetting::named(name).is_ok());
+    if replaces {
+        reset = left_out(GROUP_TABLE.iter().map(|setting| setting.name), &set);
+    }
+    let request = v1::AlterGroupSettingsRequest { group: group.into(), set, reset, validate_only };
+    Ok(client.node.admin.alter_group_settings(&client.caller.identity, request).await.map(drop)?)
 }
 
 /// The throttle is the cluster's, whichever broker is named: Kafka's reassignment tool sets it on each.

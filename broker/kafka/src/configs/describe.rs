@@ -6,10 +6,12 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use raftline_metadata::access::{Operation, Resource};
+use raftline_metadata::groups::check_group_name;
 use raftline_metadata::mirror::SOURCE_CLUSTER_SETTING;
 use raftline_metadata::settings::cluster::{CLUSTER_TABLE, Form};
+use raftline_metadata::settings::group_table::{GROUP_TABLE, GroupForm, GroupSetting};
 use raftline_metadata::settings::{Accepts, IGNORED, Ignored, Kind, RETIRED, TABLE};
-use raftline_metadata::{ClusterSettings, DEFAULT_THROTTLE, Settings, view};
+use raftline_metadata::{ClusterSettings, DEFAULT_THROTTLE, GroupSettings, Settings, view};
 use raftline_proto::Error;
 use raftline_server::log_level;
 
@@ -27,6 +29,7 @@ mod source {
     pub const STATIC_BROKER: i8 = 4;
     pub const DEFAULT: i8 = 5;
     pub const BROKER_LOGGER: i8 = 6;
+    pub const GROUP: i8 = 8;
 }
 
 mod value_type {
@@ -90,7 +93,7 @@ fn type_of_ignored(ignored: &Ignored) -> i8 {
     match ignored.accepts {
         Accepts::Number => value_type::LONG,
         Accepts::Boolean | Accepts::DefaultOnly => value_type::BOOLEAN,
-        Accepts::Version => value_type::STRING,
+        Accepts::Version | Accepts::Text => value_type::STRING,
         Accepts::ReplicaList => value_type::LIST,
     }
 }
@@ -139,12 +142,30 @@ fn of_cluster(settings: &ClusterSettings) -> impl Iterator<Item = Config> {
         let built_in = view::cluster_setting(if set.is_some() { &none } else { settings }, setting).value;
         let value_type = match setting.form {
             Form::Honoured { kind, .. } => type_of(kind),
+            Form::Prefix { .. } => value_type::STRING,
             Form::Ignored(ignored) => type_of_ignored(ignored),
         };
         let config = Config::new(setting.name, built_in, source::DEFAULT, value_type, setting.doc);
         Some(config.overridden(setting.name, set, source::DYNAMIC_DEFAULT_BROKER))
             .filter(|config| is_shown(setting.topic_name, config))
     })
+}
+
+fn of_group(settings: &GroupSettings) -> Vec<Config> {
+    let config =
+        |setting: &GroupSetting| {
+            let value_type = match setting.form {
+                // Each of a group's times fits in 32 bits.
+                GroupForm::Typed { kind: Kind::Time { .. }, .. } => value_type::INT,
+                GroupForm::Typed { kind, .. } => type_of(kind),
+                GroupForm::Start | GroupForm::Topic => value_type::STRING,
+                GroupForm::Ignored(ignored) => type_of_ignored(ignored),
+            };
+            let set = settings.values().get(setting.name).map(String::as_str);
+            Config::new(setting.name, setting.built_in(), source::DEFAULT, value_type, setting.doc)
+                .overridden(setting.name, set, source::GROUP)
+        };
+    GROUP_TABLE.iter().map(config).collect()
 }
 
 fn of_broker(client: &Client) -> Vec<Config> {
@@ -217,6 +238,11 @@ fn look_up(client: &Client, resource: &DescribeConfigsResource) -> Result<Vec<Co
                 Config::new(SOURCE_CLUSTER_SETTING, id.into(), source::STATIC_BROKER, value_type::STRING, doc)
             });
             Ok(of_topic(&topic.settings, topic.replica_count()).chain(followed).collect())
+        }
+        resource::GROUP => {
+            client.rights.require(Operation::DescribeConfigs, Resource::Group(name))?;
+            check_group_name(name)?;
+            Ok(of_group(client.image.group_settings(name)))
         }
         resource::BROKER if name.is_empty() => Ok(of_cluster(client.image.settings())
             .filter(|config| config.source() != source::DEFAULT)

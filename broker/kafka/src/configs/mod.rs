@@ -1,6 +1,6 @@
 //! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
 //!
-//! Topics have their settings. The cluster's settings are Kafka's defaults for all brokers, whose resource has
+//! Topics and groups have settings. The cluster's settings are Kafka's defaults for all brokers, whose resource has
 //! an empty name. A broker's flags are shown under Kafka's names for the sake of admin tools, and cannot be
 //! changed from here. Its log level is that of the logger `root`.
 
@@ -26,7 +26,8 @@ pub mod resource {
 }
 
 fn unsupported_resource(kind: i8) -> Refusal {
-    let message = format!("resource type {kind} has no settings; topics, brokers and broker loggers do");
+    let message =
+        format!("resource type {kind} has no settings; topics, groups, brokers and broker loggers do");
     Refusal::new(ResponseError::InvalidRequest, message)
 }
 

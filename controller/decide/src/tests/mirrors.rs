@@ -134,3 +134,11 @@ fn a_claimed_topic_begins_a_leader_epoch_and_stops_compacting_as_it_becomes_a_co
     let settings = &cluster.image.topic(FIRST.topic).unwrap().settings;
     assert!(!settings.compacts && !settings.deletes);
 }
+
+#[test]
+fn a_copy_takes_no_dead_letters() {
+    let mut cluster = Cluster::with_copy();
+    cluster.configure(&[("errors.deadletterqueue.topic.name.prefix", "")]).unwrap();
+    let refusal = cluster.set_group("g", &[("errors.deadletterqueue.topic.name", "t")]).unwrap_err();
+    assert!(refusal.message.contains("read-only copy"), "{refusal}");
+}

@@ -6,6 +6,7 @@ mod brokers;
 mod claimants;
 mod deletions;
 mod elections;
+mod groups;
 mod growth;
 mod invariants;
 mod mirrors;
