@@ -8,8 +8,8 @@ use raftline_server::{Gate, Monitored, Scrape};
 
 use crate::api::Api;
 use crate::blocking::blocking;
-use crate::lag;
 use crate::node::Node;
+use crate::{lag, queue_figures};
 
 impl Monitored for Api {
     fn gate(&self) -> &Gate {
@@ -160,6 +160,7 @@ impl HostedReplicas {
 }
 
 fn report_groups(scrape: &mut Scrape, GetGroupLagsResponse { total, groups }: &GetGroupLagsResponse) {
+    queue_figures::report(scrape, groups);
     scrape.gauge("groups", "Groups coordinated here", *total);
     let members = groups.iter().map(|group| ([group.name.clone()], group.members));
     scrape.gauges("group_members", "A group's members", ["group"], members);

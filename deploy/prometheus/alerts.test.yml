@@ -213,6 +213,34 @@ tests:
               summary: Group billing is falling behind on orders
               description: "`raftline group describe` shows its members, and the lag of each partition."
 
+  - interval: 1m
+    input_series:
+      - series: raftline_queue_oldest_seconds{job="raftline",instance="b1",group="workers",topic="jobs"}
+        values: 600x19 660+60x40
+    alert_rule_test:
+      - {alertname: RaftlineQueueRecordOld, eval_time: 20m}
+      - alertname: RaftlineQueueRecordOld
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, group: workers, topic: jobs}
+            exp_annotations:
+              summary: Queue workers has an unfinished record of jobs that is over 15 minutes old
+              description: "`raftline group describe` shows its workers, and what holds each partition up."
+
+  - interval: 1m
+    input_series:
+      - series: raftline_queue_unwritten_dead_letters{job="raftline",instance="b1",group="workers",topic="jobs"}
+        values: 3 1 4 2 5 1 3 2 6 1 3 1 4 2 5 1 3 2 6 1 2+1x40
+    alert_rule_test:
+      - {alertname: RaftlineDeadLettersUnwritten, eval_time: 20m}
+      - alertname: RaftlineDeadLettersUnwritten
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: raftline, group: workers, topic: jobs}
+            exp_annotations:
+              summary: Queue workers cannot write the dead letters of jobs
+              description: "`raftline group describe` says why. They are kept until the dead-letter topic takes them."
+
   # The clock starts at 0, so this is 14 days and 20 minutes away.
   - interval: 1m
     input_series:

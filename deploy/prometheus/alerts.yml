@@ -158,6 +158,26 @@ groups:
           summary: Group {{ $labels.group }} is falling behind on {{ $labels.topic }}
           description: "`raftline group describe` shows its members, and the lag of each partition."
 
+      # A queue with a back-off of more than a few minutes needs a higher threshold.
+      - alert: RaftlineQueueRecordOld
+        expr: max by (job, group, topic) (raftline_queue_oldest_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Queue {{ $labels.group }} has an unfinished record of {{ $labels.topic }} that is over 15 minutes old
+          description: "`raftline group describe` shows its workers, and what holds each partition up."
+
+      # Each scrape of a busy queue may find a few on their way, but a stuck one stays and the count cannot fall.
+      - alert: RaftlineDeadLettersUnwritten
+        expr: |
+          max by (job, group, topic) (raftline_queue_unwritten_dead_letters) > 0
+          unless max by (job, group, topic) (resets(raftline_queue_unwritten_dead_letters[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Queue {{ $labels.group }} cannot write the dead letters of {{ $labels.topic }}
+          description: "`raftline group describe` says why. They are kept until the dead-letter topic takes them."
+
       # cert-manager renews when a third of a certificate's life is left: 30 days, by default.
       - alert: RaftlineCertificateExpiring
         expr: raftline_certificate_expiry_timestamp_seconds - time() < 14 * 86400

@@ -193,6 +193,34 @@ fn the_metrics_and_the_console_show_how_far_a_group_has_changed_its_protocol() {
 }
 
 #[test]
+fn a_queue_reports_what_waits_and_no_zero_for_a_partition_that_has_no_leader() {
+    let mut cluster = Cluster::start(1, 3);
+    cluster.run("topic create t --replicas 1").ok();
+    cluster.run_with("produce t", "a\nb\nc\n").ok();
+    cluster.run("consume t --queue q --max 1").ok();
+    let series = |cluster: &Cluster, nodes: &[Node]| {
+        let bodies =
+            String::from_iter(nodes.iter().map(|node| get(&cluster.address(*node), "/metrics").body));
+        let of_queue = bodies.lines().filter(|line| line.contains("{group=\"q\",topic=\"t\"}"));
+        BTreeSet::from_iter(of_queue.map(|line| line.replace("{group=\"q\",topic=\"t\"}", "")))
+    };
+    let known = series(&cluster, &cluster.brokers);
+    for line in
+        ["queue_waiting_records 2", "queue_in_flight_records 0", "queue_dead_records 0", "group_lag 2"]
+    {
+        assert!(known.contains(&format!("raftline_{line}")), "{known:?}");
+    }
+
+    let leader = cluster.run("topic describe t --json").json::<Value>()["partitions"][0]["leader"].as_u64();
+    let leader = Broker(leader.unwrap() as u32);
+    cluster.kill(&[leader]);
+    let others = Vec::from_iter(cluster.brokers.iter().copied().filter(|node| *node != leader));
+    let left = ["group_unknown_lag_partitions 1", "queue_dead_records 0", "queue_unwritten_dead_letters 0"];
+    let left = BTreeSet::from(left.map(|line| format!("raftline_{line}")));
+    wait_until("only what the coordinator knows", || series(&cluster, &others) == left);
+}
+
+#[test]
 fn the_manual_lists_every_metric_with_its_type_and_labels() {
     let cluster = Cluster::plan(1, 1);
     let store = format!("--object-store file://{}", cluster.sandbox.path("store").display());
@@ -206,6 +234,7 @@ fn the_manual_lists_every_metric_with_its_type_and_labels() {
     cluster.run_with("produce t", "hello\n").ok();
     cluster.run("cluster backup").ok();
     cluster.run("group reset g --topic t --to start").ok();
+    cluster.run("group reset workers --queue --topic t --to start").ok();
     let source = cluster.plan_another(1, 1).started();
     source.run("topic create copied").ok();
     crate::mirror::create(&cluster, &source, "");

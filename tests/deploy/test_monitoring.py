@@ -26,6 +26,7 @@ def test_alerts_see_an_outage_and_every_query_finds_its_metrics(network: Network
     prometheus.wait_for("sum(up) == 6")
     main_job(cluster.client, "text")
     cluster.client("consume", "text", "--group", "readers", "--from-beginning", "--max", "10")
+    cluster.client("group", "reset", "workers", "--queue", "--topic", "text", "--to", "start")
     cluster.client("topic", "create", "strict", "--replicas", "3", "--set", "min.insync.replicas=3")
 
     lost = cluster.brokers[-1]

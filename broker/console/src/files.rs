@@ -27,6 +27,7 @@ pub fn routes() -> Router {
         "mirrors.js",
         "moment.js",
         "overview.js",
+        "queues.js",
         "record.js",
         "records.js",
         "route.js",

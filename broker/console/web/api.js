@@ -30,6 +30,9 @@ import { query } from "./route.js";
  * @typedef {Record<"searched" | "total" | "bytes" | "held" | "deleted" | "waiting", number>} SearchProgress
  * @typedef {{topic_id: string, records: BriefRecord[], progress: ?SearchProgress, resume: string, done: boolean}} SearchStep
  * @typedef {{exact: ?number, at_least: number}} Lag
+ * @typedef {{waiting: Lag, in_flight: Lag, oldest_age_ms: Lag, dead: Lag, unwritten_dead_letters: number}} Queue
+ * @typedef {{topic: string, partition: number, start: ?number, waiting: ?number, delayed: ?number,
+ *   in_flight: ?number, oldest_age_ms: ?number, dead: number, expired: number, problem: string}} QueuePartition
  * @typedef {{name: string, state: string, from: string[], source_answers: ?boolean, problems: ?number, topics: number,
  *   promoted: number, failed: number, lag: Lag, lag_ms: ?number}} Mirror
  * @typedef {{offset: number, unix_ms: number, cause: string, kind: string, count: number, examples: string[]}} Change
@@ -53,11 +56,12 @@ import { query } from "./route.js";
  * @property {{key: ?Content, value: ?Content, headers: {name: string, value: ?Content}[],
  *   header_count: number}} record
  * @property {{total: number, silent: number[], uncoordinated: boolean, groups: {name: string, state: string,
- *   type: string, members: number, lag: Lag, topics: string[]}[]}} groups
+ *   type: string, members: number, lag: Lag, topics: string[], queue: ?Queue}[]}} groups
  * @property {{state: string, type: string, coordinator: number, generation: number, assignor: string, lag: Lag,
  *   total_members: number, members: {id: string, type: string, instance: string, client: string, host: string}[],
  *   total_partitions: number, partitions: {topic: string, partition: number, member: string, committed: ?number,
- *   end: ?number, lag: ?number, held_at: ?number}[]}} group
+ *   end: ?number, lag: ?number, held_at: ?number}[], queue: ?Queue, queue_partitions: QueuePartition[],
+ *   settings: Setting[]}} group
  * @property {{total: number, transactions: {id: string, state: string, age_ms: number, timeout_ms: number,
  *   coordinator: number}[]}} transactions
  * @property {{mirrors: Mirror[]}} mirrors

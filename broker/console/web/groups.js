@@ -1,9 +1,11 @@
-// Consumer groups, and how far behind each is.
+// Consumer groups and queues, and how far behind each is.
 
 import { get, poll, showIn } from "./api.js";
-import { badge, bar, card, caution, empty, h, note, render, stat, table } from "./dom.js";
+import { badge, bar, card, caution, empty, h, note, prose, render, stat, table } from "./dom.js";
 import { count, few, number, totalLag } from "./format.js";
+import { queuePartitions, queueStats, queuesCard } from "./queues.js";
 import { link } from "./route.js";
+import { settingsTable } from "./settings.js";
 
 /** Why the lag is unknown, or cannot fall. @param {import("./api.js").Answers["group"]["partitions"]} partitions */
 function remarks(partitions) {
@@ -34,8 +36,10 @@ function remarks(partitions) {
 export function groupsPage(root, signal) {
   const list = h("div", "");
   const running = h("div", "");
+  const queues = h("div", { hidden: "" });
   const cards = [
     card("Those with the most lag come first", null, list),
+    queues,
     card("Open transactions", null, running),
   ];
   root.append(h("h1", "", "Groups"), h("div", "stack", cards));
@@ -66,6 +70,8 @@ export function groupsPage(root, signal) {
       totalLag(lag),
       (lag.exact !== null || lag.at_least > 0) && bar("Lag", lag.at_least, groups[0].lag.at_least),
     ]);
+    render(queues, queuesCard(groups));
+    queues.hidden = !queues.hasChildNodes();
     render(
       list,
       total > 0
@@ -90,12 +96,12 @@ export function groupPage(root, signal, { name = "" }) {
     const group = await get("group", { group: name }, signal);
     const facts = [
       stat("State", badge(group.state)),
-      stat("Lag", totalLag(group.lag)),
+      ...(group.queue ? queueStats(group.queue) : [stat("Lag", totalLag(group.lag))]),
       stat("Members", number(group.total_members)),
       stat("Coordinator", `Broker ${group.coordinator}`),
       stat("Protocol", group.type),
-      stat(group.type === "consumer" ? "Epoch" : "Generation", number(group.generation)),
-      stat("Assignor", group.assignor || "–"),
+      stat(group.type === "classic" ? "Generation" : "Epoch", number(group.generation)),
+      !group.queue && stat("Assignor", group.assignor || "–"),
     ];
     const largest = Math.max(...group.partitions.map(({ lag }) => lag ?? 0));
     const partitions = group.partitions.map(({ topic, partition, member, committed, end, lag }) => [
@@ -120,15 +126,17 @@ export function groupPage(root, signal, { name = "" }) {
     render(
       body,
       h("dl", "card stats", facts),
-      card(
-        "Partitions",
-        null,
-        h("div", "", remarks(group.partitions)),
-        partitions.length
-          ? table(["Partition", "Member", "#Committed", "#End", "#Lag", "Of the largest"], partitions)
-          : empty("Nothing is committed or assigned"),
-        rest(partitions.length, group.total_partitions),
-      ),
+      group.queue
+        ? queuePartitions(group.queue, group.queue_partitions, group.total_partitions)
+        : card(
+            "Partitions",
+            null,
+            h("div", "", remarks(group.partitions)),
+            partitions.length
+              ? table(["Partition", "Member", "#Committed", "#End", "#Lag", "Of the largest"], partitions)
+              : empty("Nothing is committed or assigned"),
+            rest(partitions.length, group.total_partitions),
+          ),
       card(
         "Members",
         null,
@@ -137,6 +145,13 @@ export function groupPage(root, signal, { name = "" }) {
           : empty("No members"),
         rest(members.length, group.total_members),
       ),
+      group.settings.length > 0 &&
+        card(
+          "Settings",
+          null,
+          settingsTable(group.settings),
+          h("p", "note", prose("Change them with `raftline group config`.")),
+        ),
     );
   });
   return {};

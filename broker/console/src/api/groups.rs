@@ -1,16 +1,16 @@
-//! Consumer groups and their lag. Neither answer needs the quorum.
+//! Consumer groups and queues, with their lag. Neither answer needs the quorum.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use raftline_metadata::OFFSETS_TOPIC;
+use raftline_metadata::{OFFSETS_TOPIC, view};
 use raftline_proto::Error;
 use raftline_proto::v1::{GroupState, GroupType};
 use serde_json::{Value, json};
 
-use super::{Query, ask_brokers, silent};
+use super::{Query, ask_brokers, queues, settings, silent};
 use raftline_broker::Api;
-use raftline_broker::lag;
+use raftline_broker::{lag, queue_figures};
 
 /// Longer than a coordinator waits for the leaders.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -29,6 +29,10 @@ pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
     lag::most_lag_first(&mut groups);
     let groups = groups.iter().take(lag::MAX_GROUPS).map(|group| {
         let total = lag::total(group);
+        let queue = (group.r#type == type_name(GroupType::Share)).then(|| {
+            let figures = queue_figures::sum(group.queues.values().copied().chain(group.unlisted_queues));
+            queues::summary(&figures, total.exact().is_some())
+        });
         json!({
             "name": group.name,
             "type": group.r#type,
@@ -36,6 +40,7 @@ pub async fn list(api: &Api, query: &Query) -> Result<Value, Error> {
             "members": group.members,
             "lag": { "exact": total.exact(), "at_least": total.at_least() },
             "topics": group.topics.keys().collect::<Vec<_>>(),
+            "queue": queue,
         })
     });
     let image = api.node.metadata.image()?;
@@ -50,6 +55,15 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
     let mut group = api.proxy.describe_group(&query.caller, query.text("group")).await?;
     group.partitions.sort_by_key(|partition| Reverse((partition.end_offset.is_none(), partition.lag)));
     let total = group.lag.unwrap_or_default();
+    let now_ms = api.node.clock.now().unix_ms;
+    let queue = (group.r#type() == GroupType::Share).then(|| {
+        let figures = group.queue_partitions.iter().map(|it| queue_figures::of_partition(it, now_ms));
+        queues::summary(&queue_figures::sum(figures), total.exact.is_some())
+    });
+    group
+        .queue_partitions
+        .sort_by_key(|it| Reverse((!it.problem.is_empty(), it.waiting.is_none(), it.waiting)));
+    let queue_partitions = group.queue_partitions.iter().take(MAX_ROWS).map(|it| queues::row(it, now_ms));
     let members = group.members.iter().take(MAX_ROWS).map(|member| {
         json!({
             "id": member.member_id,
@@ -83,11 +97,27 @@ pub async fn describe(api: &Api, query: &Query) -> Result<Value, Error> {
         "lag": { "exact": total.exact, "at_least": total.at_least },
         "total_members": group.members.len(),
         "members": members.collect::<Value>(),
-        "total_partitions": group.partitions.len(),
+        "total_partitions": group.partitions.len() + group.queue_partitions.len(),
         "partitions": partitions.collect::<Value>(),
+        "queue": queue,
+        "queue_partitions": queue_partitions.collect::<Value>(),
+        "settings": shown_settings(api, query, queue.is_some())?,
     }))
 }
 
+/// Of a queue, all. Of another group, only those that are set, since most are for queues.
+fn shown_settings(api: &Api, query: &Query, is_queue: bool) -> Result<Value, Error> {
+    let (name, image) = (query.text("group"), api.node.metadata.image()?);
+    let mut all = view::group_settings(image.group_settings(name));
+    let is_allowed = query.caller.rights().sees_group_settings(name);
+    all.retain(|it| is_allowed && (!it.is_default || (is_queue && !it.name.starts_with("consumer."))));
+    Ok(all.iter().map(settings::row).collect())
+}
+
 fn type_name(kind: GroupType) -> &'static str {
-    if kind == GroupType::Consumer { "consumer" } else { "classic" }
+    match kind {
+        GroupType::Consumer => "consumer",
+        GroupType::Share => "share",
+        GroupType::Classic | GroupType::Unspecified => "classic",
+    }
 }

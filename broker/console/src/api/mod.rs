@@ -11,6 +11,7 @@ mod groups;
 mod history;
 mod map;
 mod mirrors;
+mod queues;
 mod record;
 mod records;
 mod scan;
