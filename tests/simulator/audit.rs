@@ -16,6 +16,7 @@ use crate::coordinator::OFFSETS;
 use crate::ledger::{Content, contents};
 use crate::members::GROUPS;
 use crate::transactions::TRANSACTIONS;
+use crate::workers::is_queued;
 use crate::world::World;
 
 impl World {
@@ -81,6 +82,9 @@ impl World {
         if !self.transactors.are_done() {
             return Err("a transactional producer has not committed".into());
         }
+        if self.plan.has_queues {
+            self.await_workers()?;
+        }
         for (topic, id, partition) in partitions() {
             for &broker in &partition.replicas {
                 self.audit_replica(topic, id, broker)
@@ -139,6 +143,10 @@ impl World {
             }
             all.extend(batches.unwrap());
             from = all.last().unwrap().header().end_offset();
+        }
+        if self.plan.has_queues && is_queued(topic) {
+            self.queues.jobs.on_log_start(id, start.0);
+            self.audit_queue(topic, id, &all, &aborted);
         }
         if &*topic.name == OFFSETS {
             self.audit_commits(id, loader.unwrap(), &all);

@@ -17,6 +17,7 @@ use raftline_storage::{Job, Lane, Logs, Options, SimFs, Store};
 use crate::copiers::Cursors;
 use crate::mirror::Coordinating;
 use crate::runtime::Term;
+use crate::shares::Slot;
 use crate::uploads::Uploads;
 use crate::world::{Host, World, ms};
 
@@ -62,6 +63,7 @@ pub struct Process {
     pub expected: BTreeMap<Ticket, Expected>,
     pub groups: Option<Term<group::Coordinator>>,
     pub transactions: Option<Term<transaction::Coordinator>>,
+    pub slots: BTreeMap<PartitionId, Slot>,
     pub cursors: Cursors,
     pub mirror: Coordinating,
     pub uploads: Option<Uploads>,
@@ -243,6 +245,7 @@ impl World {
             expected: BTreeMap::new(),
             transactions: None,
             groups: None,
+            slots: BTreeMap::new(),
             cursors: Cursors::new(),
             mirror: Coordinating::default(),
             uploads: None,
@@ -303,6 +306,7 @@ impl World {
         }
         self.offer_metadata(incarnation.id);
         self.ping_streams(incarnation, now);
+        self.keep_slots(incarnation, now);
         self.later_in(incarnation, Replicas::TICK, move |world, now| world.tick(incarnation, now));
     }
 

@@ -42,11 +42,12 @@ pub struct Plan {
     pub has_store: bool,
     /// Brokers have racks, followers are read, and self-repair is quick.
     pub has_racks: bool,
+    pub has_queues: bool,
     pub storage: Options,
 }
 
 impl Plan {
-    pub fn draw(rng: &mut fastrand::Rng, has_store: bool, has_racks: bool) -> Plan {
+    pub fn draw(rng: &mut fastrand::Rng, has_store: bool, has_racks: bool, has_queues: bool) -> Plan {
         let faults = Fault::ALL.into_iter().filter(|_| rng.bool()).chain([Fault::Crash]).collect();
         let mut one_of = |choices: &[u64]| choices[rng.usize(..choices.len())];
         Plan {
@@ -70,6 +71,7 @@ impl Plan {
             source_betrays: one_of(&[0, 0, 1]) == 1,
             has_store,
             has_racks,
+            has_queues,
             // Small, so that every threshold is crossed within seconds.
             storage: Options {
                 journal_file_bytes: 32 << 10,

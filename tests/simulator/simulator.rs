@@ -9,6 +9,7 @@
 //! must recover. `ledger`, `commits`, `ownership` and `fates` check what clients are told as it happens, and
 //! `audit` what replicas hold. Some runs mirror a `source`, and `copies` checks what comes of that. Some have
 //! an object `store`, and `backups` checks what is in it. Some have racks, in which followers are read, and `self_repair`.
+//! Some have `workers` that drain the topics as a queue, and `jobs` checks what becomes of each record.
 //! `voters` is a simulation of its own, of the controllers' policy on top of Raft.
 
 mod archivist;
@@ -24,6 +25,7 @@ mod copiers;
 mod copies;
 mod fates;
 mod faults;
+mod jobs;
 mod ledger;
 mod members;
 mod mirror;
@@ -35,6 +37,7 @@ mod quorum;
 mod reads;
 mod runtime;
 mod self_repair;
+mod shares;
 mod sickness;
 mod source;
 mod store;
@@ -45,6 +48,7 @@ mod transactors;
 mod undo;
 mod uploads;
 mod voters;
+mod workers;
 mod world;
 
 use std::ops::Range;

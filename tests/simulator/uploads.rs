@@ -259,6 +259,10 @@ impl Host for Shell {
     fn restore_offsets(&self, group: GroupBackup) -> Pending<'_, bool> {
         self.enter(move |world, me, now, answer| {
             let stored = answer.clone();
+            if group.shares {
+                let moment = world.serial();
+                world.queues.jobs.on_restore(&group, moment);
+            }
             let ticket = world.expect(me, move |_, result| stored.give(result.map(|_| true)));
             if world.group_core(me).is_none_or(|core| core.restore_offsets(&group, ticket, now).is_err()) {
                 world.process(me).unwrap().expected.remove(&ticket);

@@ -24,6 +24,7 @@ use crate::source::Source;
 use crate::streams::Streams;
 use crate::tasks::Tasks;
 use crate::transactors::TransactionalIds;
+use crate::workers::Queues;
 
 const START_UNIX_MS: i64 = 1_700_000_000_000;
 const RECOVERY_LIMIT: Duration = Duration::from_secs(120);
@@ -59,6 +60,7 @@ pub struct World {
     pub names: Names,
     pub commits: Commits,
     pub transactors: TransactionalIds,
+    pub queues: Queues,
     pub source: Source,
     pub copies: Copies,
     pub archive: Archive,
@@ -76,7 +78,7 @@ pub fn ms(millis: u64) -> Duration {
 impl World {
     pub fn new(seed: u64, traced: bool) -> World {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let plan = Plan::draw(&mut rng, seed.is_multiple_of(3), seed % 4 == 1);
+        let plan = Plan::draw(&mut rng, seed.is_multiple_of(3), seed % 4 == 1, seed / 4 % 4 == 1);
         World {
             machines: (1..=plan.brokers).map(|id| (BrokerId(id), Machine::blank(rng.u64(..)))).collect(),
             rng,
@@ -95,6 +97,7 @@ impl World {
             names: Names::default(),
             commits: Commits::default(),
             transactors: TransactionalIds::default(),
+            queues: Queues::default(),
             source: Source::default(),
             copies: Copies::default(),
             archive: Archive::default(),
@@ -126,6 +129,9 @@ impl World {
         }
         if plan.has_racks {
             self.start_pinning();
+        }
+        if plan.has_queues {
+            self.start_queues();
         }
         self.start_faults();
         self.every(ms(50), World::audit_electable_replicas);
