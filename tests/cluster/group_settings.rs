@@ -124,16 +124,11 @@ fn a_consumer_group_takes_its_heartbeat_interval_and_session_timeout_from_its_se
     let cluster = Cluster::plan(1, 1).with_broker_flags("--consumer-session-timeout 30m").started();
     cluster.run("topic create t").ok();
     cluster.run("group config g set consumer.session.timeout.ms=1s consumer.heartbeat.interval.ms=700").ok();
+    cluster.run("group reset g --topic t --to start").ok();
     let subject = Subject { consumer_group: "g".into(), ..Subject::missing("t") };
-    let (mut connection, mut interval) = (Connection::to(&cluster, 101), 0);
-    wait_until("the member to join", || {
-        let answer = connection.call(1, &subject.consumer_join("m"));
-        interval = answer.heartbeat_interval_ms;
-        wire::errors(&answer).is_empty()
-    });
-    assert_eq!(interval, 700);
+    let answer = Connection::to(&cluster, 101).call(1, &subject.consumer_join("m"));
+    assert_eq!((wire::errors(&answer), answer.heartbeat_interval_ms), (vec![], 700));
     wait_until("its session to end", || {
-        let run = cluster.run("group describe g --json");
-        !run.status.success() || run.json::<Value>()["members"] == json!([])
+        cluster.run("group describe g --json").json::<Value>()["members"] == json!([])
     });
 }
