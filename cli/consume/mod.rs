@@ -4,6 +4,7 @@
 
 mod format;
 mod group;
+mod queue;
 mod receive;
 mod search;
 
@@ -77,6 +78,8 @@ pub struct Args {
     search: search::SearchFlags,
     #[command(flatten)]
     group: group::GroupFlags,
+    #[command(flatten)]
+    queue: queue::QueueFlags,
 }
 
 impl Args {
@@ -99,6 +102,9 @@ impl Args {
     }
 
     fn check(&self) -> Result {
+        if self.queue.name.is_some() {
+            return queue::check(self);
+        }
         match (self.from, self.until) {
             (Some(Moment::Offset(from)), Some(Moment::Offset(until))) if from > until => {}
             (Some(Moment::UnixMs(from)), Some(Moment::UnixMs(until))) if from > until => {}
@@ -119,6 +125,9 @@ pub async fn run(mut args: Args, out: &mut Output) -> Result {
     args.topics.retain(|topic| seen.insert(topic.clone()));
     let stop = signals::stop_token()?;
     output::cancel_when_closed(stop.clone());
+    if let Some(name) = &args.queue.name {
+        return queue::run(name, &args, out, &stop).await;
+    }
     let done = match &args.group.name {
         Some(name) => return group::run(name, &args, out, &stop).await,
         None if args.search.are_given() => stop.run_until_cancelled(search::run(&args, out)).await,

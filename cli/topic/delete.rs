@@ -128,7 +128,11 @@ async fn purge_deleted(admin: &Admin, args: &Args, topics: &[DeletedTopic], out:
 /// Names the groups that have members, and commits or assignments in the topic.
 async fn readers(admin: &Admin, topic: &str) -> String {
     let reads = async |group: GroupSummary| match admin.describe_group(&group.name).await {
-        Ok(found) => Ok(found.partitions.iter().any(|one| *one.partition.topic == *topic).then_some(group)),
+        Ok(found) => {
+            let of_queue = found.queue_partitions.iter().map(|one| &one.partition);
+            let mut read = found.partitions.iter().map(|one| &one.partition).chain(of_queue);
+            Ok(read.any(|at| *at.topic == *topic).then_some(group))
+        }
         Err(error) if error.kind() == ErrorKind::UnknownGroup => Ok(None),
         Err(error) => Err(error),
     };

@@ -8,7 +8,8 @@ use tonic::codegen::http::HeaderValue;
 use crate::cluster::Cluster;
 use crate::{
     Admin, ClientConfig, Consumer, ConsumerConfig, Error, GroupConfig, GroupConsumer, Producer,
-    ProducerConfig, Query, Result, Search, TransactionConfig, TransactionalProducer,
+    ProducerConfig, Query, QueueConfig, QueueConsumer, Result, Search, TransactionConfig,
+    TransactionalProducer,
 };
 
 /// A handle on one cluster. Clones are cheap, and share connections and routes.
@@ -67,6 +68,13 @@ impl Client {
     /// It checks the settings and the topics, and then joins in the background.
     pub async fn group_consumer(&self, config: GroupConfig) -> Result<GroupConsumer> {
         GroupConsumer::start(self.cluster.clone(), config).await
+    }
+
+    /// Starts a worker of a queue, which is a share group (KIP-932).
+    ///
+    /// It checks the topics. The first receive joins the group, and creates it if need be.
+    pub async fn queue_consumer(&self, config: QueueConfig) -> Result<QueueConsumer> {
+        QueueConsumer::start(self.cluster.clone(), config).await
     }
 
     /// Prepares a search, which begins with its first [`next`](Search::next).

@@ -33,12 +33,17 @@ pub(crate) fn stub(channel: Channel) -> GroupsClient<Channel> {
     with_limits!(GroupsClient::new(channel))
 }
 
+pub(crate) fn check_name(group: &str) -> Result<()> {
+    if !(1..=MAX_NAME_BYTES).contains(&group.len()) {
+        let message = format!("a group's name has 1 to {MAX_NAME_BYTES} bytes, not {}", group.len());
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    Ok(())
+}
+
 impl Coordinator {
     pub fn new(cluster: Arc<Cluster>, group: &str) -> Result<Self> {
-        if !(1..=MAX_NAME_BYTES).contains(&group.len()) {
-            let message = format!("a group's name has 1 to {MAX_NAME_BYTES} bytes, not {}", group.len());
-            return Err(Error::new(ErrorKind::InvalidInput, message));
-        }
+        check_name(group)?;
         Ok(Self { cluster, group: group.to_owned(), address: Mutex::default(), broker_id: AtomicU32::new(0) })
     }
 

@@ -69,6 +69,9 @@ pub enum ErrorKind {
     Closed,
     /// A fault that has no kind of its own.
     Other,
+    /// A queue's worker has acknowledged a record that it does not hold, usually because the lock has ended. The record
+    /// comes again unless it is done.
+    RecordNotHeld,
 }
 
 impl Error {
@@ -168,7 +171,10 @@ fn kind_of(error: &proto::Error) -> ErrorKind {
         OffsetOutOfRange => ErrorKind::OffsetOutOfRange,
         CorruptBatch => ErrorKind::Corrupt,
         LimitExceeded | GroupFull | QuotaExceeded => ErrorKind::LimitExceeded,
-        Refused | UnservedCall | UnsupportedLevel | InconsistentGroupProtocol => ErrorKind::Refused,
+        Refused | UnservedCall | UnsupportedLevel | InconsistentGroupProtocol | WrongGroupType => {
+            ErrorKind::Refused
+        }
+        RecordNotHeld => ErrorKind::RecordNotHeld,
         UnknownGroup => ErrorKind::UnknownGroup,
         GroupNotEmpty | GroupSubscribed => ErrorKind::GroupNotEmpty,
         FencedInstance | ProducerFenced | UnknownProducer => ErrorKind::Fenced,

@@ -1,6 +1,6 @@
 //! The Rust client of raftline, a replicated log broker. It runs on Tokio.
 //!
-//! A [`Client`] hands out an [`Admin`], [`Producer`]s, [`Consumer`]s and [`GroupConsumer`]s.
+//! A [`Client`] hands out an [`Admin`], [`Producer`]s, [`Consumer`]s, [`GroupConsumer`]s and [`QueueConsumer`]s.
 //!
 //! ```no_run
 //! use raftline_client::{Client, ConsumerConfig, NewTopic, Position, ProducerConfig, ProducerRecord};
@@ -40,7 +40,9 @@ mod pacing;
 mod producer;
 #[allow(missing_docs, reason = "it is public only through `internal`")]
 mod profile;
+mod queue;
 mod record;
+mod relay;
 mod routes;
 mod search;
 mod task;
@@ -51,6 +53,7 @@ pub use admin::{
     QuorumStatus, Setting, SettingSource, Topic, TopicChange, TopicSummary,
 };
 pub use admin::{DeletedTopic, DeletionOutlook, TopicDeletion, TopicUsage, Trim, TrimmedPartition, Usage};
+pub use admin::{QueuePartition, Redrive, Redriven};
 pub use client::Client;
 pub use config::ClientConfig;
 pub use consumer::{Consumer, ConsumerConfig, Reset};
@@ -61,6 +64,7 @@ pub use producer::{
     Acks, Compression, DefaultPartitioner, Delivery, Partitioner, Partitions, Producer, ProducerConfig,
     Receipt, RoundRobinPartitioner, TransactionConfig, TransactionalProducer, UniformStickyPartitioner,
 };
+pub use queue::{Acknowledger, Outcome, QueueConfig, QueueConsumer, QueueRecord, Refusal};
 #[doc(inline)]
 pub use raftline_proto::assignor::{
     Assignor, RangeAssignor, RoundRobinAssignor, StickyAssignor, Subscriber, TopicPartition,

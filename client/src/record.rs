@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use raftline_proto::v1;
 
 use crate::TopicPartition;
 
@@ -111,5 +112,11 @@ impl ConsumerRecord {
     /// The partition that the record is from.
     pub fn topic_partition(&self) -> TopicPartition {
         TopicPartition::new(self.topic.clone(), self.partition)
+    }
+
+    pub(crate) fn from_wire(topic: Arc<str>, record: v1::Record) -> Self {
+        let v1::Record { partition, offset, unix_ms: timestamp, key, value, headers, .. } = record;
+        let headers = headers.into_iter().map(|it| Header { key: it.name.into(), value: it.value }).collect();
+        Self { topic, partition, offset, timestamp, key, value, headers }
     }
 }

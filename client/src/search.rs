@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::Streaming;
 
 use crate::cluster::{Cluster, Lane};
-use crate::{ConsumerRecord, Error, Header, Position, Result, pacing};
+use crate::{ConsumerRecord, Error, Position, Result, pacing};
 
 /// A broker reports several times a second, so one that is silent for this long is left.
 const SILENCE: Duration = Duration::from_secs(5);
@@ -182,19 +182,8 @@ impl Search {
         } = self.progress;
         (self.request.resume, self.is_done) = (response.resume, response.done);
         let topic: Arc<str> = self.request.topic.as_str().into();
-        let records = response.records.into_iter().map(|record| ConsumerRecord {
-            topic: topic.clone(),
-            partition: record.partition,
-            offset: record.offset,
-            timestamp: record.unix_ms,
-            key: record.key,
-            value: record.value,
-            headers: record
-                .headers
-                .into_iter()
-                .map(|it| Header { key: it.name.into(), value: it.value })
-                .collect(),
-        });
+        let records =
+            response.records.into_iter().map(|record| ConsumerRecord::from_wire(topic.clone(), record));
         Matches {
             records: records.collect(),
             searched_offsets,

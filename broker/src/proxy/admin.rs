@@ -1,6 +1,6 @@
 //! Group administration: the client's calls, with their answers as messages.
 
-use raftline_client::{Admin, GroupState, GroupSummary, GroupType, Lag, OffsetReset};
+use raftline_client::{Admin, GroupState, GroupSummary, GroupType, Lag, OffsetReset, QueuePartition};
 use raftline_metadata::access::Operation;
 use raftline_proto::{Error, v1};
 use raftline_server::Caller;
@@ -55,6 +55,7 @@ impl Proxy {
             members: members.collect(),
             partitions: partitions.collect(),
             lag: Some(total),
+            queue_partitions: group.queue_partitions.into_iter().map(queue_partition).collect(),
         })
     }
 
@@ -64,10 +65,11 @@ impl Proxy {
         request: v1::ResetGroupRequest,
     ) -> Result<v1::ResetGroupResponse, Error> {
         let mut reset = match (position(request.to), request.shift) {
-            (Some(to), None) => OffsetReset::to(to).dry_run(request.dry_run),
-            (None, Some(offsets)) => OffsetReset::shift(offsets).dry_run(request.dry_run),
+            (Some(to), None) => OffsetReset::to(to),
+            (None, Some(offsets)) => OffsetReset::shift(offsets),
             _ => return Err(invalid("a reset needs a position in `to`, or else a `shift`")),
         };
+        reset = reset.dry_run(request.dry_run).queue(request.queue);
         for v1::GroupPartitions { topic, partitions } in request.topics {
             // The name is copied for each partition, so it must not be just any text.
             self.topic(caller, Operation::Read, &topic)?;
@@ -112,6 +114,23 @@ impl Proxy {
     }
 }
 
+fn queue_partition(one: QueuePartition) -> v1::QueuePartition {
+    v1::QueuePartition {
+        topic: one.partition.topic.to_string(),
+        partition: one.partition.partition,
+        start_offset: one.start,
+        end_offset: one.end,
+        waiting: one.waiting,
+        delayed: one.delayed,
+        in_flight: one.in_flight,
+        oldest_unix_ms: one.oldest_unix_ms,
+        dead: one.dead,
+        unwritten_dead_letters: one.unwritten_dead_letters,
+        expired: one.expired,
+        problem: one.problem.unwrap_or_default(),
+    }
+}
+
 fn lag(lag: Lag) -> v1::Lag {
     v1::Lag { exact: lag.exact(), at_least: lag.at_least() }
 }
@@ -131,6 +150,7 @@ fn group_type(kind: GroupType) -> i32 {
     i32::from(match kind {
         GroupType::Classic => v1::GroupType::Classic,
         GroupType::Consumer => v1::GroupType::Consumer,
+        GroupType::Share => v1::GroupType::Share,
         _ => v1::GroupType::Unspecified,
     })
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use raftline_proto::v1;
 
-use crate::{Position, TopicPartition};
+use crate::{Position, QueuePartition, TopicPartition};
 
 /// Where a group is in its protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,8 @@ pub enum GroupType {
     Consumer,
     /// A type that this client does not know.
     Unknown,
+    /// A queue, as in KIP-932: every member takes single records from every partition of its topics.
+    Share,
 }
 
 /// A group in brief.
@@ -68,8 +70,10 @@ pub struct Group {
     pub assignor: Option<String>,
     /// In order of id.
     pub members: Vec<GroupMember>,
-    /// The partitions that have a commit or an owner, in order.
+    /// The partitions that have a commit or an owner, in order. Empty for a queue.
     pub partitions: Vec<GroupPartition>,
+    /// A queue's progress, in order. Empty for a consumer group.
+    pub queue_partitions: Vec<QueuePartition>,
 }
 
 /// One member of a group.
@@ -126,6 +130,7 @@ pub struct OffsetReset {
     pub(super) to: Target,
     pub(super) topics: Vec<(String, Option<u32>)>,
     pub(super) dry_run: bool,
+    pub(super) queue: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -147,13 +152,14 @@ pub struct OffsetChange {
 }
 
 impl Group {
-    /// The sum over its partitions.
+    /// The sum over its partitions. A queue's lag is the number of its unfinished records.
     pub fn lag(&self) -> Lag {
-        let is_known = |one: &GroupPartition| one.lag().is_some() || one.end == Some(0);
+        let of_queue = self.queue_partitions.iter().map(|one| (one.lag(), one.end));
+        let lags: Vec<_> = self.partitions.iter().map(|one| (one.lag(), one.end)).chain(of_queue).collect();
+        let are_known = lags.iter().all(|(lag, end)| lag.is_some() || *end == Some(0));
         // Members that have neither an assignment nor a commit may be about to read anything.
-        let is_unplaced = self.partitions.is_empty() && !self.members.is_empty();
-        let sum = self.partitions.iter().filter_map(GroupPartition::lag).sum();
-        Lag::new(sum, !is_unplaced && self.partitions.iter().all(is_known))
+        let is_unplaced = lags.is_empty() && !self.members.is_empty();
+        Lag::new(lags.iter().filter_map(|(lag, _)| *lag).sum(), !is_unplaced && are_known)
     }
 }
 
@@ -192,13 +198,13 @@ impl OffsetReset {
     /// Moves to `position`, by default in every topic for which the group has a commit. An offset that a
     /// partition does not have becomes its start or its end, whichever is nearer.
     pub fn to(position: Position) -> Self {
-        Self { to: Target::Position(position), topics: Vec::new(), dry_run: false }
+        Self { to: Target::Position(position), topics: Vec::new(), dry_run: false, queue: false }
     }
 
     /// Moves each commit on by this many offsets, or back, within its partition. Partitions with no commit are left
     /// out, and it fails if that leaves none of a topic or partition that is named.
     pub fn shift(offsets: i64) -> Self {
-        Self { to: Target::Shift(offsets), topics: Vec::new(), dry_run: false }
+        Self { to: Target::Shift(offsets), topics: Vec::new(), dry_run: false, queue: false }
     }
 
     /// Names a topic to reset, in place of the default. The group need not exist yet.
@@ -217,6 +223,12 @@ impl OffsetReset {
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
     }
+
+    /// If the group does not exist, creates a queue. The reset then fails for a consumer group. A queue that exists is
+    /// reset without this.
+    pub fn queue(self, queue: bool) -> Self {
+        Self { queue, ..self }
+    }
 }
 
 impl GroupType {
@@ -225,6 +237,7 @@ impl GroupType {
             // A broker that does not say has no other type.
             Ok(v1::GroupType::Unspecified | v1::GroupType::Classic) => Self::Classic,
             Ok(v1::GroupType::Consumer) => Self::Consumer,
+            Ok(v1::GroupType::Share) => Self::Share,
             Err(_) => Self::Unknown,
         }
     }
@@ -287,6 +300,7 @@ impl fmt::Display for GroupType {
         f.pad(match self {
             Self::Classic => "classic",
             Self::Consumer => "consumer",
+            Self::Share => "share",
             Self::Unknown => "unknown",
         })
     }

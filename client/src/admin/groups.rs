@@ -1,7 +1,6 @@
-//! Administration of consumer groups. It needs their coordinators, and no quorum.
+//! Administration of consumer groups and queues. It needs their coordinators, and no quorum.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
@@ -9,14 +8,10 @@ use futures::{StreamExt, stream};
 use raftline_proto::{self as proto, ErrorCode, v1};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::group_types::Target;
-use super::{
-    Admin, Group, GroupMember, GroupPartition, GroupSummary, Lag, OffsetChange, OffsetReset, PATIENCE,
-    present,
-};
+use super::{Admin, Group, GroupMember, GroupPartition, GroupSummary, Lag, PATIENCE, present};
 use crate::cluster::{Lane, UNREACHABLE};
 use crate::coordinator::{self, Coordinator};
-use crate::routes::{Address, Route, at_broker};
+use crate::routes::{Address, at_broker};
 use crate::{Error, ErrorKind, Position, Result, TopicPartition, offsets, pacing};
 
 /// The leaders of its partitions are the coordinators.
@@ -68,74 +63,9 @@ impl Admin {
         Ok(listed.into_iter().zip(lags).collect())
     }
 
-    /// A group's commits: for each partition, the offset of the next record to read.
+    /// A group's commits: for each partition, the offset of the next record to read. A queue has none.
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, u64>> {
         commits(&Coordinator::new(self.cluster.clone(), group)?).await
-    }
-
-    /// Moves a group's commits. If it has members, this fails with [`GroupNotEmpty`](crate::ErrorKind::GroupNotEmpty), naming them.
-    pub async fn reset_group(&self, group: &str, reset: OffsetReset) -> Result<Vec<OffsetChange>> {
-        let coordinator = Coordinator::new(self.cluster.clone(), group)?;
-        let before = commits(&coordinator).await?;
-        let (are_named, mut topics) = (!reset.topics.is_empty(), BTreeSet::from_iter(reset.topics));
-        if topics.is_empty() {
-            let members = describe(&coordinator).await?.members.into_iter().map(GroupMember::from_wire);
-            let used = members.flat_map(|member| member.partitions).chain(before.keys().cloned());
-            topics.extend(used.map(|partition| (partition.topic.to_string(), None)));
-        }
-        let mut targets = BTreeMap::new();
-        for (topic, partition) in topics {
-            let route = self.cluster.route(&topic).await.map_err(Error::from_wire)?;
-            if let Some(partition) = partition.filter(|partition| !route.partitions().contains(partition)) {
-                return Err(Error::no_such_partition(&topic, partition, route.leaders.len()));
-            }
-            let mut partitions = partition.map_or_else(|| route.partitions().collect(), |one| vec![one]);
-            let commit_in =
-                |partition: u32| before.get(&TopicPartition::new(route.name.clone(), partition)).copied();
-            let offsets = match reset.to {
-                Target::Position(Position::Offset(offset)) => {
-                    self.nearest(&route, &partitions, |_| offset).await?
-                }
-                Target::Position(position) => self.find(&route, &partitions, position).await?,
-                Target::Shift(by) => {
-                    partitions.retain(|partition| commit_in(*partition).is_some());
-                    if partitions.is_empty() && are_named {
-                        let message = format!(
-                            "cannot shift group {group:?} in topic {topic:?}: it has no commit there"
-                        );
-                        return Err(Error::from_wire(proto::Error::new(ErrorCode::Refused, message)));
-                    }
-                    let shifted =
-                        |partition| commit_in(partition).unwrap_or_default().saturating_add_signed(by);
-                    self.nearest(&route, &partitions, shifted).await?
-                }
-            };
-            for (&partition, offset) in partitions.iter().zip(offsets) {
-                targets.insert(TopicPartition::new(route.name.clone(), partition), (route.id, offset));
-            }
-        }
-        if !reset.dry_run {
-            let offsets = targets.iter().map(|(at, &(topic_id, offset))| {
-                let (topic, topic_id) = (at.topic.to_string(), topic_id.to_bytes());
-                v1::GroupOffset { topic, topic_id, partition: at.partition, offset, ..Default::default() }
-            });
-            let request = &v1::CommitGroupOffsetsRequest {
-                group: group.into(),
-                offsets: offsets.collect(),
-                ..Default::default()
-            };
-            let answer = coordinator
-                .call(PATIENCE.total, |mut c| async move { c.commit_group_offsets(request.clone()).await });
-            if let Some(failure) = answer.await.map_err(Error::from_wire)?.failures.pop() {
-                let error = Error::from_wire(present(failure.error)?);
-                return Err(
-                    error.during(format_args!("cannot reset {}/{}", failure.topic, failure.partition))
-                );
-            }
-        }
-        let change =
-            |(partition, (_, to))| OffsetChange { from: before.get(&partition).copied(), partition, to };
-        Ok(targets.into_iter().map(change).collect())
     }
 
     /// Deletes a group and its commits. If it has members, this fails with [`GroupNotEmpty`](crate::ErrorKind::GroupNotEmpty),
@@ -158,6 +88,8 @@ impl Admin {
     ///
     /// The group may have members, but this fails with [`GroupNotEmpty`](crate::ErrorKind::GroupNotEmpty) if one
     /// subscribes to the topic. It fails with [`Refused`](crate::ErrorKind::Refused) if there is no such commit.
+    ///
+    /// A queue must have no members, and forgets a whole topic only. Its start offsets are returned.
     pub async fn delete_group_offsets(
         &self,
         group: &str,
@@ -165,8 +97,11 @@ impl Admin {
         partitions: &[u32],
     ) -> Result<BTreeMap<TopicPartition, u64>> {
         let coordinator = Coordinator::new(self.cluster.clone(), group)?;
-        describe(&coordinator).await?;
+        let described = describe(&coordinator).await?;
         let route = self.cluster.route(topic).await.map_err(Error::from_wire)?;
+        if is_queue(&described) {
+            return self.delete_queue_topic(group, topic, partitions).await;
+        }
         let named = BTreeSet::from_iter(partitions.iter().copied());
         if let Some(&partition) = named.last().filter(|partition| !route.partitions().contains(partition)) {
             return Err(Error::no_such_partition(topic, partition, route.leaders.len()));
@@ -195,14 +130,20 @@ impl Admin {
     async fn describe_without_ends(&self, group: &str) -> Result<Group> {
         let coordinator = Coordinator::new(self.cluster.clone(), group)?;
         let described = describe(&coordinator).await?;
+        let is_queue = is_queue(&described);
         let members: Vec<_> = described.members.into_iter().map(GroupMember::from_wire).collect();
         let mut progress = BTreeMap::<_, (Option<u64>, Option<String>)>::new();
-        for (partition, offset) in commits(&coordinator).await? {
-            progress.entry(partition).or_default().0 = Some(offset);
-        }
-        for member in &members {
-            for partition in &member.partitions {
-                progress.entry(partition.clone()).or_default().1 = Some(member.id.clone());
+        let mut queue_partitions = Vec::new();
+        if is_queue {
+            queue_partitions = self.describe_queue(group).await?;
+        } else {
+            for (partition, offset) in commits(&coordinator).await? {
+                progress.entry(partition).or_default().0 = Some(offset);
+            }
+            for member in &members {
+                for partition in &member.partitions {
+                    progress.entry(partition.clone()).or_default().1 = Some(member.id.clone());
+                }
             }
         }
         let partitions = progress.into_iter().map(|(partition, (committed, member))| GroupPartition {
@@ -221,6 +162,7 @@ impl Admin {
             generation: described.generation,
             assignor: Some(described.protocol).filter(|name| !name.is_empty()),
             partitions: partitions.collect(),
+            queue_partitions,
             members,
         })
     }
@@ -287,35 +229,20 @@ impl Admin {
         let answers = join_all(by_leader.into_iter().map(ask)).await.into_iter().flatten();
         answers.filter_map(|(partition, end)| Some((partition, end.ok()?))).collect()
     }
-
-    async fn find(&self, route: &Arc<Route>, partitions: &[u32], position: Position) -> Result<Vec<u64>> {
-        offsets::resolve(&self.cluster, route.clone(), partitions, position, false, PATIENCE.total).await
-    }
-
-    /// For each partition, the offset that it has which is nearest to the one that is `wanted` there.
-    async fn nearest(
-        &self,
-        route: &Arc<Route>,
-        partitions: &[u32],
-        wanted: impl Fn(u32) -> u64,
-    ) -> Result<Vec<u64>> {
-        let (starts, ends) = tokio::try_join!(
-            self.find(route, partitions, Position::Start),
-            self.find(route, partitions, Position::End)
-        )?;
-        let bounds = partitions.iter().zip(starts).zip(ends);
-        Ok(bounds.map(|((&partition, start), end)| wanted(partition).min(end).max(start)).collect())
-    }
 }
 
-async fn describe(coordinator: &Coordinator) -> Result<v1::DescribeGroupResponse> {
+pub(super) fn is_queue(described: &v1::DescribeGroupResponse) -> bool {
+    described.group.as_ref().is_some_and(|group| group.r#type() == v1::GroupType::Share)
+}
+
+pub(super) async fn describe(coordinator: &Coordinator) -> Result<v1::DescribeGroupResponse> {
     let request = &v1::DescribeGroupRequest { group: coordinator.group.clone() };
     let answer =
         coordinator.call(PATIENCE.total, |mut c| async move { c.describe_group(request.clone()).await });
     answer.await.map_err(Error::from_wire)
 }
 
-async fn commits(coordinator: &Coordinator) -> Result<BTreeMap<TopicPartition, u64>> {
+pub(super) async fn commits(coordinator: &Coordinator) -> Result<BTreeMap<TopicPartition, u64>> {
     let request = &v1::FetchGroupOffsetsRequest { group: coordinator.group.clone(), ..Default::default() };
     let answer =
         coordinator.call(PATIENCE.total, |mut c| async move { c.fetch_group_offsets(request.clone()).await });

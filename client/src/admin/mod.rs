@@ -4,7 +4,9 @@
 mod deleted;
 mod group_types;
 mod groups;
+mod queues;
 mod requests;
+mod reset;
 mod types;
 mod usage;
 
@@ -22,6 +24,7 @@ pub use deleted::{DeletedTopic, TopicDeletion};
 pub use group_types::{
     Group, GroupMember, GroupPartition, GroupState, GroupSummary, GroupType, Lag, OffsetChange, OffsetReset,
 };
+pub use queues::{QueuePartition, Redrive, Redriven};
 pub use requests::{ClusterChange, NewTopic, TopicChange};
 pub use types::{
     Broker, BrokerState, ClusterStatus, Deletion, Partition, QuorumMember, QuorumStatus, Setting,

@@ -18,7 +18,7 @@ use super::calls::{Peer, methods};
 use super::table::{CHANGES, CREATE, Call, IMPOSSIBLE, Needs, ON_DELETED, READ, Right, TABLE, WRITE};
 use crate::kafka::samples::{LOGINS, Subject};
 use raftline_testing::wire::{Connection, batch};
-use raftline_testing::{Cluster, Node, Provider};
+use raftline_testing::{Cluster, Node, Provider, wait_until};
 
 const BROKER: Node = Node::Broker(101);
 const EVERYTHING: &[Right] = &["all --topic * --group * --transactional-id * --cluster"];
@@ -245,6 +245,10 @@ impl Trial<'_> {
                 assert_eq!(subject.ask(&mut self.admin, ApiKey::DeleteTopics, 5), []);
                 subject
             }
+            Call::Grpc(name, _) if name.starts_with("Queues/") && node == BROKER => {
+                prepare_queue(self.cluster, &subject, name);
+                subject
+            }
             _ => subject,
         };
         let make = |who: &Who| match call {
@@ -279,6 +283,36 @@ impl Trial<'_> {
     }
 }
 
+/// Has the worker `w` take the topic's record. It then leaves if `method` needs an empty group, or rejects the record if
+/// it needs a dead letter.
+fn prepare_queue(cluster: &Cluster, subject: &Subject, method: &str) {
+    let admin = Peer::user(cluster, BROKER, "admin");
+    let call =
+        |method, more: &str| admin.call(method, &fill(&format!("group: 'QUEUE' {more}"), subject)).unwrap();
+    wait_until("the record", || {
+        call("Queues/Receive", "worker: 'w' topics: 'TOPIC' max_wait_ms: 1000").contains("deliveries")
+    });
+    match method {
+        "Queues/ResetQueue" | "Queues/DeleteQueueTopics" => _ = call("Queues/Leave", "worker: 'w'"),
+        "Queues/Redrive" => {
+            let letters = format!("dlq.{}", subject.topic);
+            cluster
+                .run(&format!("topic create {letters} --set errors.deadletterqueue.group.enable=true"))
+                .ok();
+            call(
+                "Settings/AlterGroupSettings",
+                &format!("set {{ key: 'errors.deadletterqueue.topic.name' value: '{letters}' }}"),
+            );
+            call(
+                "Queues/Acknowledge",
+                "worker: 'w' acknowledgements { topic: 'TOPIC' outcome: OUTCOME_REJECT }",
+            );
+            wait_until("the dead letter", || !call("Queues/DescribeQueue", "").contains("unwritten"));
+        }
+        _ => {}
+    }
+}
+
 fn is_success(call: Call, needs: Needs, outcome: &Outcome) -> bool {
     match (call, needs, outcome) {
         (_, Needs::ToSee(_), Answered { names_subject }) => *names_subject,
@@ -300,8 +334,7 @@ fn kafka(cluster: &Cluster, who: &Who, subject: &Subject, key: ApiKey, version: 
         _ => Connection::open(&cluster.clear_address(101)),
     };
     let sample = subject.sample(key, version);
-    connection.send(&sample.request);
-    let Some(response) = connection.receive() else { return Unauthenticated };
+    let Some(response) = sample.send(&mut connection) else { return Unauthenticated };
     let names_subject = String::from_utf8_lossy(&response).contains(&subject.topic);
     let denials = [
         TopicAuthorizationFailed,
@@ -339,6 +372,7 @@ fn fill(text: &str, subject: &Subject) -> String {
         .replace("'TOPIC", &format!("'{}", subject.topic))
         .replace("=TOPIC", &format!("={}", subject.topic))
         .replace("GROUP", &subject.group)
+        .replace("QUEUE", &format!("{}-work", subject.group))
         .replace("IDLE", &subject.idle_group)
         .replace("PRODUCER", &format!("producer {{ id: {} }}", subject.producer.0.0))
         .replace("MEMBER", &format!("member {{ member_id: '{}' }}", subject.member))

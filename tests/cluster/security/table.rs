@@ -3,6 +3,7 @@
 //! In a request, `TOPIC` and `GROUP` stand for a topic with one record and a group with one member, which
 //! `MEMBER` describes. `IDLE` is a group that has only an offset, and `PRODUCER` has a transaction open
 //! under the topic's name. All their names start with `secret`. For a call in `ON_DELETED` the topic has been deleted.
+//! `QUEUE` is a share group of the topic, in the state that the call needs.
 
 use kafka_protocol::messages::ApiKey::{self, *};
 
@@ -46,6 +47,8 @@ const SET_SETTINGS: Right = "alter-configs --topic secret --prefixed";
 const DESCRIBE_GROUP: Right = "describe --group secret --prefixed";
 const READ_GROUP: Right = "read --group secret --prefixed";
 const DELETE_GROUP: Right = "delete --group secret --prefixed";
+const SEE_GROUP_SETTINGS: Right = "describe-configs --group secret --prefixed";
+const SET_GROUP_SETTINGS: Right = "alter-configs --group secret --prefixed";
 const DESCRIBE_ID: Right = "describe --transactional-id secret --prefixed";
 const WRITE_ID: Right = "write --transactional-id secret --prefixed";
 const DESCRIBE_CLUSTER: Right = "describe --cluster";
@@ -83,10 +86,11 @@ pub const CHANGES: &[&str] = &[
     "Operations/RemoveBroker", "Operations/ElectLeaders", "Operations/UpgradeCluster", "Settings/AlterSettings",
     "Nodes/SetLogLevel", "Quorum/AddController", "Quorum/RemoveController", "Quorum/TransferLeadership", "Access/SetUser",
     "Access/DeleteUser", "Access/SetQuota", "Access/CreateAcls", "Access/DeleteAcls", "Backups/BackUp", "Backups/ForgetStore",
-    "Backups/RestoreCluster", "Mirrors/CreateMirror",
+    "Backups/RestoreCluster", "Mirrors/CreateMirror", "Settings/AlterGroupSettings",
+    "Queues/ResetQueue", "Queues/DeleteQueueTopics", "Queues/Redrive",
     "DeleteRecords", "OffsetDelete", "DeleteGroups", "CreateTopics", "DeleteTopics", "CreatePartitions",
     "AlterConfigs", "IncrementalAlterConfigs", "ElectLeaders", "AlterPartitionReassignments", "CreateAcls", "DeleteAcls",
-    "AlterUserScramCredentials", "AlterClientQuotas",
+    "AlterUserScramCredentials", "AlterClientQuotas", "AlterShareGroupOffsets", "DeleteShareGroupOffsets",
 ];
 
 pub const ON_DELETED: [&str; 4] =
@@ -156,6 +160,15 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("GroupAdmin/DeleteOffsets", "group: 'IDLE' topic: 'TOPIC'"), Rights(&[DELETE_GROUP, READ])),
     (Grpc("GroupAdmin/Delete", "group: 'IDLE'"), Rights(&[DELETE_GROUP])),
 
+    (Grpc("Queues/Receive", "group: 'QUEUE' worker: 'w' topics: 'TOPIC'"), Rights(&[READ_GROUP, READ])),
+    (Grpc("Queues/Acknowledge", "group: 'QUEUE' worker: 'w' acknowledgements { topic: 'TOPIC' outcome: OUTCOME_ACCEPT }"), Rights(&[READ_GROUP, READ])),
+    (Grpc("Queues/Leave", "group: 'QUEUE' worker: 'w'"), Rights(&[READ_GROUP])),
+    (Grpc("Queues/DescribeQueue", "group: 'QUEUE'"), Rights(&[DESCRIBE_GROUP])),
+    (Grpc("Queues/DescribeQueue", "group: 'QUEUE'"), ToSee(&[DESCRIBE, DESCRIBE_GROUP])),
+    (Grpc("Queues/ResetQueue", "group: 'QUEUE' offsets { topic: 'TOPIC' }"), Rights(&[READ_GROUP, READ])),
+    (Grpc("Queues/DeleteQueueTopics", "group: 'QUEUE' topics: 'TOPIC'"), Rights(&[DELETE_GROUP, READ])),
+    (Grpc("Queues/Redrive", "group: 'QUEUE'"), Rights(&[READ_GROUP, "read --topic dlq. --topic secret --prefixed"])),
+
     (Grpc("Cluster/DescribeCluster", ""), Rights(&[DESCRIBE_CLUSTER])),
     (Grpc("Cluster/DescribeQuorum", ""), Rights(&[DESCRIBE_CLUSTER])),
     (Grpc("Cluster/ShowMetadata", "topic: 'TOPIC'"), Rights(&[DESCRIBE_CLUSTER, DESCRIBE])),
@@ -175,6 +188,10 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("Settings/DescribeSettings", ""), Rights(&[SEE_CLUSTER_SETTINGS])),
     (Grpc("Settings/AlterSettings", "set { key: 'num.partitions' value: '1' }"), Rights(&[SET_CLUSTER_SETTINGS])),
     (Grpc("Settings/AlterSettings", "set { key: 'audit.retention.ms' value: '9d' }"), Administrator),
+    (Grpc("Settings/DescribeGroupSettings", "group: 'GROUP'"), Rights(&[SEE_GROUP_SETTINGS])),
+    (Grpc("Settings/AlterGroupSettings", "group: 'GROUP' set { key: 'share.delivery.count.limit' value: '3' }"), Rights(&[SET_GROUP_SETTINGS])),
+    (Grpc("Settings/AlterGroupSettings", "group: 'GROUP' set { key: 'errors.deadletterqueue.copy.record.enable' value: 'TRUE' }"), Rights(&[SET_GROUP_SETTINGS, READ_GROUP])),
+    (Grpc("Settings/AlterGroupSettings", "group: 'GROUP' set { key: 'errors.deadletterqueue.topic.name' value: 'dlq.x' }"), Rights(&[SET_GROUP_SETTINGS, READ_GROUP, "write --topic dlq.x"])),
     (Grpc("Nodes/DescribeNode", "node { role: NODE_ROLE_BROKER id: 101 }"), Rights(&[DESCRIBE_CLUSTER])),
     (Grpc("Nodes/SetLogLevel", "node { role: NODE_ROLE_BROKER id: 101 }"), Rights(&[SET_CLUSTER_SETTINGS])),
     (Grpc("Quorum/AddController", "id: 1 address: 'HERE'"), Rights(&[ALTER_CLUSTER])),
@@ -225,6 +242,16 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("raftline.internal.v1.Mirroring/Promote", ""), Node),
     (Grpc("raftline.internal.v1.Monitor/GetTraffic", ""), Node),
     (Grpc("raftline.internal.v1.Monitor/GetGroupLags", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Enrol", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Open", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Store", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Survey", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Alter", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Take", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Settle", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Dismiss", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Gauge", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Requeue", ""), Node),
     (Grpc("raftline.internal.v1.Raft/Identify", ""), Node),
     (Grpc("raftline.internal.v1.Raft/AppendEntries", ""), Node),
     (Grpc("raftline.internal.v1.Raft/RequestVote", ""), Node),
@@ -265,6 +292,13 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Kafka(DeleteGroups), Rights(&[DELETE_GROUP])),
     (Kafka(ConsumerGroupHeartbeat), Rights(&[READ_GROUP, DESCRIBE])),
     (Kafka(ConsumerGroupDescribe), Rights(&[DESCRIBE_GROUP, DESCRIBE])),
+    (Kafka(ShareGroupHeartbeat), Rights(&[READ_GROUP, DESCRIBE])),
+    (Kafka(ShareGroupDescribe), Rights(&[DESCRIBE_GROUP, DESCRIBE])),
+    (Kafka(ShareFetch), Rights(&[READ_GROUP, READ])),
+    (Kafka(ShareAcknowledge), Rights(&[READ_GROUP, READ])),
+    (Kafka(DescribeShareGroupOffsets), Rights(&[DESCRIBE_GROUP, DESCRIBE])),
+    (Kafka(AlterShareGroupOffsets), Rights(&[READ_GROUP, READ])),
+    (Kafka(DeleteShareGroupOffsets), Rights(&[DELETE_GROUP, READ])),
     (Kafka(AddPartitionsToTxn), Rights(&[WRITE_ID, WRITE])),
     (Kafka(AddOffsetsToTxn), Rights(&[WRITE_ID, READ_GROUP])),
     (Kafka(TxnOffsetCommit), Rights(&[WRITE_ID, READ_GROUP, READ])),

@@ -1,0 +1,7 @@
+//! Queues, which are share groups.
+
+mod client;
+mod commands;
+mod dead_letters;
+mod stub;
+mod workers;
