@@ -17,11 +17,14 @@ use crate::proxy::Proxy;
 
 const HANDOFF_QUEUE: usize = 64;
 
+/// Serves one connection until it ends.
+pub type ServeKafka = Arc<dyn Fn(Api, Socket) -> BoxFuture<'static, ()> + Send + Sync>;
+
 /// The protocols that a broker speaks. Each is a crate that depends on this one, so the program names them.
 #[derive(Clone, Copy)]
 pub struct FrontEnds {
-    /// Serves one connection.
-    pub kafka: fn(Api, Socket) -> BoxFuture<'static, ()>,
+    /// Called once for a broker.
+    pub kafka: fn() -> ServeKafka,
     /// Serves one listener's HTTP connections until the node closes. What is not gRPC goes to the [`Front`].
     pub grpc: fn(Api, Front, mpsc::Receiver<Socket>) -> BoxFuture<'static, ()>,
     pub console: fn(Api) -> Router,
@@ -42,23 +45,25 @@ impl From<TcpListener> for Sockets {
 /// Returns when the node has closed, and its gRPC calls have ended.
 pub async fn serve(node: Arc<Node>, sockets: Sockets, front_ends: FrontEnds) {
     let (proxy, mirrors) = (Proxy::new(node.clone()), Mirrors::new(&node));
+    let kafka = (front_ends.kafka)();
     let named = sockets.named.into_iter().map(|(name, socket)| (Some(name.into()), socket));
     let listeners = named.chain([(None, sockets.main)]).map(|(listener, socket)| {
         serve_one(
             Api { node: node.clone(), proxy: proxy.clone(), mirrors: mirrors.clone(), listener },
             socket,
             front_ends,
+            kafka.clone(),
         )
     });
     tokio::join!(join_all(listeners), mirrors.run());
 }
 
-async fn serve_one(api: Api, socket: TcpListener, front_ends: FrontEnds) {
+async fn serve_one(api: Api, socket: TcpListener, front_ends: FrontEnds, kafka: ServeKafka) {
     let ((to_grpc, for_grpc), served) = (mpsc::channel(HANDOFF_QUEUE), api.clone());
     let route = move |socket, speaks| async move {
         match speaks {
             Speaks::Http => _ = to_grpc.send(socket).await,
-            Speaks::Kafka => (front_ends.kafka)(served, socket).await,
+            Speaks::Kafka => kafka(served, socket).await,
         }
     };
     tokio::join!(

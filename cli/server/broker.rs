@@ -18,8 +18,11 @@ use super::{
 use crate::failure::{Failure, Result};
 use crate::flags::{self, DEFAULT_BROKER};
 
-pub const FRONT_ENDS: FrontEnds =
-    FrontEnds { kafka: raftline_kafka::serve, grpc: raftline_grpc::serve, console: raftline_console::routes };
+pub const FRONT_ENDS: FrontEnds = FrontEnds {
+    kafka: raftline_kafka::server,
+    grpc: raftline_grpc::serve,
+    console: raftline_console::routes,
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -8,6 +8,7 @@ mod groups;
 mod records;
 mod routing;
 pub mod samples;
+mod shares;
 mod topic_ids;
 mod transactions;
 mod versions;

@@ -20,20 +20,22 @@ struct Feature {
 
 /// `kraft.version` is absent, since neither level is true: at 0 the voters never change, and at 1
 /// AddRaftVoter and RemoveRaftVoter change them.
-const FEATURES: [Feature; 4] = [
+const FEATURES: [Feature; 5] = [
     // KIP-966: a replica that has left the ISR with every committed record can still be elected.
     Feature { name: "eligible.leader.replicas.version", min: 0, level: 1 },
     // KIP-848: the consumer group protocol.
     Feature { name: "group.version", min: 0, level: 1 },
     // 3.3-IV3 and 4.4-IV2. Tools tell the release of Kafka from it.
     Feature { name: "metadata.version", min: 7, level: 33 },
+    // KIP-932 and KIP-1191: share groups, with dead letters.
+    Feature { name: "share.version", min: 0, level: 2 },
     // KIP-890: each transaction has an epoch of its own, and takes partitions as they are written.
     Feature { name: "transaction.version", min: 0, level: 2 },
 ];
 
 /// Raise it with every change to [`FEATURES`]. During a rolling upgrade, a client keeps the finalized
 /// features that have the highest epoch.
-const FEATURES_EPOCH: i64 = 2;
+const FEATURES_EPOCH: i64 = 3;
 
 const NO_NODE: i32 = -1;
 

@@ -106,6 +106,13 @@ apis! {
     ConsumerGroupDescribe 0..=1 => groups::consumer::describe,
     ListConfigResources 0..=1 => config_resources::list_config_resources,
     DescribeTopicPartitions 0..=0 => metadata::describe_topic_partitions,
+    ShareGroupHeartbeat 1..=1 => shares::members::heartbeat,
+    ShareGroupDescribe 1..=1 => shares::members::describe,
+    ShareFetch 1..=2 => shares::exchange::fetch,
+    ShareAcknowledge 1..=2 => shares::exchange::acknowledge,
+    DescribeShareGroupOffsets 0..=1 => shares::offsets::describe,
+    AlterShareGroupOffsets 0..=0 => shares::offsets::alter,
+    DeleteShareGroupOffsets 0..=0 => shares::offsets::delete,
 }
 
 pub fn find(key: i16) -> Option<&'static Api> {

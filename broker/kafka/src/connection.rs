@@ -24,8 +24,9 @@ use super::decode::decode_text;
 use super::errors::bad_request;
 use super::frames::Frames;
 use super::reply::Reply;
+use super::shares::sessions::{Registry, Sessions};
 use super::{Client, apis, produce};
-use raftline_broker::Node;
+use raftline_broker::Api;
 
 const MAX_PIPELINED_PRODUCES: usize = 128;
 /// How long a client of a broker that is starting is kept waiting, before it is sent elsewhere.
@@ -33,7 +34,7 @@ const START_LIMIT: Duration = Duration::from_secs(3);
 /// An idle connection is kept for this long after its token has expired, and takes nothing but a new login.
 const EXPIRED_FOR: Duration = Duration::from_secs(5);
 
-pub async fn serve(node: Arc<Node>, listener: Option<Arc<str>>, socket: Socket) {
+pub async fn serve(Api { node, listener, .. }: Api, share_sessions: Arc<Registry>, socket: Socket) {
     let Ok(image) =
         timeout(START_LIMIT, node.metadata.image_when(|image| image.cluster_id().is_some())).await
     else {
@@ -41,6 +42,7 @@ pub async fn serve(node: Arc<Node>, listener: Option<Arc<str>>, socket: Socket) 
     };
     let (link, caller) = (socket.link().clone(), socket.link().caller());
     let mut client = Client {
+        share_sessions: Sessions::new(node.clone(), share_sessions),
         node,
         listener,
         rights: caller.rights(),
@@ -122,15 +124,20 @@ async fn converse(client: &mut Client, socket: Socket) -> Result<(), Error> {
         let Some(request) = request else { break };
         (client.image, client.rights) = (client.node.metadata.image()?, client.caller.rights());
         let blame = request.blame();
-        let response = apis::handle(client, request.body, request.reply).await;
+        let response = tokio::select! {
+            biased;
+            response = apis::handle(client, request.body, request.reply) => response,
+            // A worker that has gone must acquire no more records, and must release those that it holds.
+            () = frames.hang_up(), if request.reply.key == ApiKey::ShareFetch => break,
+        };
         count(api, started, response.is_ok());
         // Clients take an error about their login in any other response for a fatal one. Closed, they log in again.
         if !matches!(request.reply.key, ApiKey::AlterUserScramCredentials)
             && !leads_up_to_login(request.reply.key)
         {
             // A request that came in time is answered, unless it has waited for records.
-            let is_late =
-                |error: &Error| error.code != ErrorCode::TokenExpired || request.reply.key == ApiKey::Fetch;
+            let waits = matches!(request.reply.key, ApiKey::Fetch | ApiKey::ShareFetch);
+            let is_late = |error: &Error| error.code != ErrorCode::TokenExpired || waits;
             client.caller.rights().check_login().err().filter(is_late).map_or(Ok(()), Err)?;
         }
         // A peer that never reads its answer is idle too.

@@ -3,7 +3,7 @@
 //! The crate encodes the response with no records. Those are the last field of a partition, so its
 //! sizes say where each partition's belong.
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, BytesMut};
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::protocol::Encodable;
 use prost::encoding::{encode_varint, encoded_len_varint};
@@ -24,10 +24,10 @@ impl Respond for Fetched {
     fn respond(self, reply: Reply) -> Result<SegmentedBuf, Error> {
         let Fetched { response, batches } = self;
         let (version, is_flexible) = (reply.version, reply.version >= 12);
-        let length_bytes = |len: usize| if is_flexible { encoded_len_varint(len as u64 + 1) } else { 4 };
+        let length_bytes = |len| length_bytes(len, is_flexible);
         let (tags, empty) = (usize::from(is_flexible), length_bytes(0));
         let body_size = response.compute_size(version).map_err(unencodable)?;
-        let mut frame = reply.frame(body_size, |out| response.encode(out, version).map_err(unencodable))?;
+        let frame = reply.frame(body_size, |out| response.encode(out, version).map_err(unencodable))?;
 
         // The throttle time, then from version 7 an error code and the session.
         let head = if version >= 7 { 10 } else { 4 };
@@ -42,30 +42,45 @@ impl Respond for Fetched {
             }
             places[first..].reverse();
         }
-
-        let size = |batches: &[Batch]| batches.iter().map(|batch| batch.header().len).sum::<usize>();
-        let added = batches.iter().map(|batches| size(batches)).map(|len| len + length_bytes(len) - empty);
-        let length = i32::try_from(frame.len() - 4 + added.sum::<usize>()).map_err(unencodable)?;
-        frame[..4].copy_from_slice(&length.to_be_bytes());
-        let (mut segmented_buf, mut done) = (SegmentedBuf::default(), 0);
-        for (place, batches) in places.into_iter().zip(batches).filter(|(_, batches)| !batches.is_empty()) {
-            segmented_buf.tail().put_slice(&frame[..place - done]);
-            frame.advance(place - done + empty);
-            done = place + empty;
-            if is_flexible {
-                encode_varint(size(&batches) as u64 + 1, segmented_buf.tail());
-            } else {
-                segmented_buf.tail().put_i32(size(&batches) as i32);
-            }
-            batches.into_iter().for_each(|batch| segmented_buf.attach(batch.into_bytes()));
-        }
-        segmented_buf.attach(frame.freeze());
-        Ok(segmented_buf)
+        splice(frame, places, batches, is_flexible)
     }
 }
 
+fn length_bytes(len: usize, is_flexible: bool) -> usize {
+    if is_flexible { encoded_len_varint(len as u64 + 1) } else { 4 }
+}
+
+/// Puts each partition's batches in place of the empty records that `frame` has at its position in `places`.
+pub fn splice(
+    mut frame: BytesMut,
+    places: Vec<usize>,
+    batches: Vec<Vec<Batch>>,
+    is_flexible: bool,
+) -> Result<SegmentedBuf, Error> {
+    let length_bytes = |len| length_bytes(len, is_flexible);
+    let empty = length_bytes(0);
+    let size = |batches: &[Batch]| batches.iter().map(|batch| batch.header().len).sum::<usize>();
+    let added = batches.iter().map(|batches| size(batches)).map(|len| len + length_bytes(len) - empty);
+    let length = i32::try_from(frame.len() - 4 + added.sum::<usize>()).map_err(unencodable)?;
+    frame[..4].copy_from_slice(&length.to_be_bytes());
+    let (mut segmented_buf, mut done) = (SegmentedBuf::default(), 0);
+    for (place, batches) in places.into_iter().zip(batches).filter(|(_, batches)| !batches.is_empty()) {
+        segmented_buf.tail().put_slice(&frame[..place - done]);
+        frame.advance(place - done + empty);
+        done = place + empty;
+        if is_flexible {
+            encode_varint(size(&batches) as u64 + 1, segmented_buf.tail());
+        } else {
+            segmented_buf.tail().put_i32(size(&batches) as i32);
+        }
+        batches.into_iter().for_each(|batch| segmented_buf.attach(batch.into_bytes()));
+    }
+    segmented_buf.attach(frame.freeze());
+    Ok(segmented_buf)
+}
+
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use bytes::Bytes;
     use kafka_protocol::messages::ApiKey;
     use kafka_protocol::messages::fetch_response::{EpochEndOffset, FetchableTopicResponse, PartitionData};
@@ -75,7 +90,7 @@ mod tests {
     use super::*;
     use crate::{apis, text};
 
-    fn batch(len: usize) -> Batch {
+    pub fn batch(len: usize) -> Batch {
         let mut builder = BatchBuilder::default();
         builder.push(0, None, Some(&vec![7; len]), &[]);
         let valid = ValidBatch::new(&builder.finish(Compression::None, None), usize::MAX).unwrap();

@@ -77,6 +77,17 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         }
     }
 
+    /// Waits until the client closes the connection, or for ever once it has sent much that is still to be taken.
+    /// Nothing is lost when this is cancelled.
+    pub async fn hang_up(&mut self) {
+        while self.buffer.len() < MIN_READ_BYTES {
+            if !matches!(self.socket.read_buf(&mut self.buffer).await, Ok(1..)) {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
     async fn admit(&mut self, length: usize, caller: &Caller) {
         if let Admission::Unasked = self.admission {
             let (caller, produces) = (caller.clone(), self.buffer[4..6] == PRODUCE_KEY);

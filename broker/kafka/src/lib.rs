@@ -30,13 +30,13 @@ mod offsets;
 mod produce;
 mod quorum;
 mod reply;
+mod shares;
 mod topics;
 mod transactions;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{self, TopicName};
 use kafka_protocol::protocol::StrBytes;
@@ -44,16 +44,17 @@ use raftline_metadata::access::{Operation, Resource, Rights, operations_on};
 use raftline_metadata::{Broker, Image, Partition, Topic};
 use raftline_proto::limits::MAX_TOPIC_NAME_BYTES;
 use raftline_proto::{BrokerId, PartitionId, TopicId};
-use raftline_server::{Caller, Hold, Socket};
+use raftline_server::{Caller, Hold};
 use uuid::Uuid;
 
 use raftline_replication::Isolation;
 
-use raftline_broker::{Api, Node};
+use raftline_broker::{Node, ServeKafka};
 
-/// Serves one connection until it ends.
-pub fn serve(api: Api, socket: Socket) -> BoxFuture<'static, ()> {
-    Box::pin(connection::serve(api.node, api.listener, socket))
+/// What serves the connections of one broker, on all of its listeners.
+pub fn server() -> ServeKafka {
+    let share_sessions = Arc::<shares::sessions::Registry>::default();
+    Arc::new(move |api, socket| Box::pin(connection::serve(api, share_sessions.clone(), socket)))
 }
 
 /// One connection, as its requests' handlers see it.
@@ -69,6 +70,7 @@ struct Client {
     image: Arc<Image>,
     rights: Rights,
     fetch_sessions: fetch_session::Sessions,
+    share_sessions: shares::sessions::Sessions,
     redirects: fetch_redirect::Redirects,
     /// The partitions whose end a fetch has been told of.
     confirmed_ends: HashSet<PartitionId>,

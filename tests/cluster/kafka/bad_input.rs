@@ -82,7 +82,7 @@ fn mutated_requests_of_every_api_never_panic_or_get_a_response_that_cannot_be_en
     let (mut bystander, mut random) = (Connection::to(&cluster, 101), fastrand::Rng::with_seed(1));
     let (mut answered, mut refused) = (0, 0);
     for (key, min, max) in bystander.advertised() {
-        let subject = Subject::create(&mut bystander, &format!("{key:?}"));
+        let subject = Subject::create(&mut bystander, &format!("{key:?}")).begin(&mut bystander, key);
         for version in min..=max {
             for _ in 0..PER_VERSION {
                 let mut request = subject.sample(key, version).request;

@@ -24,8 +24,11 @@ mod access;
 mod cluster;
 mod groups;
 mod records;
+mod shares;
 mod topics;
 mod transactions;
+
+pub use shares::AckBatch;
 
 const TOPIC_RESOURCE: i8 = 2;
 const TIMEOUT_MS: i32 = 60_000;
@@ -49,14 +52,28 @@ pub struct Subject {
 }
 
 pub struct Sample {
+    /// A request that the same connection must make first.
+    prelude: Option<Vec<u8>>,
     pub request: Vec<u8>,
     /// Decodes the response, and gives its errors.
     pub errors: fn(i16, Bytes) -> Vec<ResponseError>,
 }
 
+impl Sample {
+    /// The response, or `None` if the broker closes the connection.
+    pub fn send(&self, connection: &mut Connection) -> Option<Bytes> {
+        if let Some(prelude) = &self.prelude {
+            connection.send(prelude);
+            connection.receive()?;
+        }
+        connection.send(&self.request);
+        connection.receive()
+    }
+}
+
 fn sample<R: Request<Response: Debug>>(version: i16, request: R) -> Sample {
     let errors = |version, response| wire::errors(&wire::decode::<R>(version, response));
-    Sample { request: wire::encode(version, &request), errors }
+    Sample { prelude: None, request: wire::encode(version, &request), errors }
 }
 
 impl Subject {
@@ -105,7 +122,11 @@ impl Subject {
     }
 
     /// Opens a transaction, if the sample of `key` is about one. It has the idle group's offsets.
+    /// For a sample about share groups, it makes those.
     pub fn begin(mut self, connection: &mut Connection, key: ApiKey) -> Subject {
+        if format!("{key:?}").contains("Share") {
+            return self.with_share_groups(connection);
+        }
         if format!("{key:?}").contains("Txn") || format!("{key:?}").contains("Transactions") {
             let name = Some(text(&self.topic));
             let init = message!(InitProducerIdRequest {
@@ -126,9 +147,9 @@ impl Subject {
     /// Sends the sample, and gives the errors in its response.
     #[track_caller]
     pub fn ask(&self, connection: &mut Connection, key: ApiKey, version: i16) -> Vec<ResponseError> {
-        let Sample { request, errors } = self.sample(key, version);
-        connection.send(&request);
-        errors(version, connection.receive().unwrap_or_else(|| panic!("{key:?} v{version} got no answer")))
+        let sample = self.sample(key, version);
+        let response = sample.send(connection).unwrap_or_else(|| panic!("{key:?} v{version} got no answer"));
+        (sample.errors)(version, response)
     }
 
     pub fn sample(&self, key: ApiKey, version: i16) -> Sample {
@@ -136,6 +157,7 @@ impl Subject {
         let found = found.or_else(|| self.of_topics(key, version)).or_else(|| self.of_cluster(key, version));
         let found =
             found.or_else(|| self.of_access(key, version)).or_else(|| self.of_transactions(key, version));
+        let found = found.or_else(|| self.of_shares(key, version));
         found.unwrap_or_else(|| panic!("{key:?} is advertised, and needs a sample"))
     }
 

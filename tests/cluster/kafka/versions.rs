@@ -53,6 +53,7 @@ fn every_version_of_every_api_answers_about_what_is_missing_misnamed_or_elsewher
                 | ListPartitionReassignments
                 | OffsetFetch
                 | DescribeGroups
+                | DescribeShareGroupOffsets
                 | DescribeClientQuotas
                 | DescribeUserScramCredentials
         );
@@ -63,9 +64,8 @@ fn every_version_of_every_api_answers_about_what_is_missing_misnamed_or_elsewher
                 assert!(!errors.contains(&ResponseError::UnknownServerError), "{key:?} v{version}");
             }
             let expected = match key {
-                Produce | Fetch | ListOffsets | OffsetForLeaderEpoch | DeleteRecords => {
-                    ResponseError::NotLeaderOrFollower
-                }
+                Produce | Fetch | ListOffsets | OffsetForLeaderEpoch | DeleteRecords | ShareFetch
+                | ShareAcknowledge => ResponseError::NotLeaderOrFollower,
                 JoinGroup
                 | SyncGroup
                 | Heartbeat
@@ -76,7 +76,9 @@ fn every_version_of_every_api_answers_about_what_is_missing_misnamed_or_elsewher
                 | DescribeGroups
                 | DeleteGroups
                 | ConsumerGroupHeartbeat
-                | ConsumerGroupDescribe => ResponseError::NotCoordinator,
+                | ConsumerGroupDescribe
+                | ShareGroupHeartbeat
+                | ShareGroupDescribe => ResponseError::NotCoordinator,
                 _ => continue,
             };
             assert_eq!(
@@ -146,6 +148,7 @@ fn every_feature_is_finalized_and_one_that_starts_at_level_0_is_supported_only_f
         ("eligible.leader.replicas.version", 0, 1),
         ("group.version", 0, 1),
         ("metadata.version", 7, 33),
+        ("share.version", 0, 2),
         ("transaction.version", 0, 2),
     ];
     for (version, expected) in [(3, &all[2..3]), (4, &all), (5, &all)] {

@@ -8,11 +8,11 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use raftline_coordinator::group::{Description, GroupState};
+use raftline_coordinator::group::{Description, GroupState, GroupType};
 use raftline_metadata::access::Resource;
 use raftline_proto::{Error, ErrorCode};
 
-use super::{MAX_GROUPS_PER_REQUEST, code_of};
+use super::{MAX_GROUPS_PER_REQUEST, code_of, wrong_type};
 use crate::errors::coordinator_code;
 use crate::errors::{Refusal, check_count};
 use crate::{Client, text};
@@ -36,8 +36,8 @@ pub async fn describe_groups(
     let mut response = DescribeGroupsResponse::default();
     for name in IndexSet::<_>::from_iter(request.groups) {
         let mut group = DescribedGroup::default();
-        match client.node.groups.describe(&client.rights, &name).await {
-            Ok(description) => group = describe(description),
+        match client.node.groups.describe(&client.rights, &name).await.and_then(describe) {
+            Ok(described) => group = described,
             Err(error) => {
                 let is_unknown = error.code == ErrorCode::UnknownGroup;
                 group.group_state = text(if is_unknown { "Dead" } else { "" });
@@ -56,7 +56,10 @@ pub async fn describe_groups(
     Ok(response)
 }
 
-fn describe(group: Description) -> DescribedGroup {
+fn describe(group: Description) -> Result<DescribedGroup, Error> {
+    if group.summary.kind == GroupType::Share {
+        return Err(wrong_type(&group));
+    }
     let members = group.members.into_iter().map(|member| {
         DescribedGroupMember::default()
             .with_member_id(text(member.member.id))
@@ -71,11 +74,11 @@ fn describe(group: Description) -> DescribedGroup {
         GroupState::Assigning | GroupState::Reconciling => GroupState::PreparingRebalance,
         state => state,
     };
-    DescribedGroup::default()
+    Ok(DescribedGroup::default()
         .with_group_state(text(state_name(state)))
         .with_protocol_type(text(group.summary.protocol_type))
         .with_protocol_data(text(group.protocol))
-        .with_members(members.collect())
+        .with_members(members.collect()))
 }
 
 pub async fn list_groups(

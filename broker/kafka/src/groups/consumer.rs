@@ -14,7 +14,7 @@ use raftline_proto::{Error, ErrorCode, PartitionId, TopicId};
 use uuid::Uuid;
 
 use super::admin::state_name;
-use super::{MAX_GROUPS_PER_REQUEST, member};
+use super::{MAX_GROUPS_PER_REQUEST, member, wrong_type};
 use crate::errors::coordinator_code;
 use crate::errors::{Refusal, bad_request, check_count};
 use crate::{Client, millis, text};
@@ -78,7 +78,7 @@ async fn beat(client: &Client, request: ConsumerGroupHeartbeatRequest) -> Result
     client.node.groups.consumer_heartbeat(&client.caller, beat).await
 }
 
-fn by_topic(partitions: &Partitions) -> impl Iterator<Item = (TopicId, Vec<i32>)> + use<> {
+pub fn by_topic(partitions: &Partitions) -> impl Iterator<Item = (TopicId, Vec<i32>)> + use<> {
     let signed = |indexes: Vec<u32>| indexes.into_iter().map(u32::cast_signed).collect();
     indexes_by_topic(partitions).into_iter().map(move |(id, indexes)| (id, signed(indexes)))
 }
@@ -104,12 +104,8 @@ pub async fn describe(
 }
 
 fn describe_one(client: &Client, group: Description) -> Result<described::DescribedGroup, Error> {
-    // On this code, admin clients ask again with DescribeGroups.
     if group.summary.kind != GroupType::Consumer {
-        return Err(Error::new(
-            ErrorCode::UnknownGroup,
-            format!("group {:?} is a classic group", group.summary.name),
-        ));
+        return Err(wrong_type(&group));
     }
     let mut members = Vec::new();
     for one in group.members {
@@ -136,9 +132,19 @@ fn describe_one(client: &Client, group: Description) -> Result<described::Descri
         .with_members(members))
 }
 
-/// Leaves out the topics that were deleted.
 fn assignment(client: &Client, partitions: &Partitions) -> Result<described::Assignment, Error> {
-    let mut assignment = described::Assignment::default();
+    let topics = describable(client, partitions)?.into_iter().map(|(id, name, indexes)| {
+        described::TopicPartitions::default().with_topic_id(id).with_topic_name(name).with_partitions(indexes)
+    });
+    Ok(described::Assignment::default().with_topic_partitions(topics.collect()))
+}
+
+/// A member's partitions by topic, without the topics that were deleted.
+pub fn describable(
+    client: &Client,
+    partitions: &Partitions,
+) -> Result<Vec<(Uuid, TopicName, Vec<i32>)>, Error> {
+    let mut topics = Vec::new();
     for (id, indexes) in by_topic(partitions) {
         let Some(topic) = client.image.topic(id) else { continue };
         if client.rights.require(Operation::Describe, Resource::Topic(&topic.name)).is_err() {
@@ -147,10 +153,7 @@ fn assignment(client: &Client, partitions: &Partitions) -> Result<described::Ass
                 "the group reads a topic that this user may not describe",
             ));
         }
-        let one = described::TopicPartitions::default().with_topic_id(Uuid::from_bytes(id.0));
-        assignment
-            .topic_partitions
-            .push(one.with_topic_name(text(&*topic.name).into()).with_partitions(indexes));
+        topics.push((Uuid::from_bytes(id.0), text(&*topic.name).into(), indexes));
     }
-    Ok(assignment)
+    Ok(topics)
 }

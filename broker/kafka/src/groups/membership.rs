@@ -56,7 +56,12 @@ async fn locate(client: &Client, key_type: i8, key: &str) -> Result<Endpoint, Re
     let found = match key_type {
         GROUP_KEY => client.node.groups.find_coordinator(&client.rights, key).await,
         TRANSACTION_KEY => client.node.transactions.find_coordinator(&client.rights, key).await,
-        _ => return Err(Refusal::new(ResponseError::UnsupportedVersion, "share groups are not supported")),
+        // Type 2 is for Kafka's own brokers. Share consumers ask for their group's coordinator.
+        _ => {
+            let why =
+                format!("only groups and transactions have coordinators, and the key's type is {key_type}");
+            return Err(Refusal::new(ResponseError::InvalidRequest, why));
+        }
     };
     let unavailable = |why| Refusal::new(ResponseError::CoordinatorNotAvailable, why);
     let broker = found

@@ -7,12 +7,18 @@ pub mod offsets;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use raftline_coordinator::group::MemberRef;
+use raftline_coordinator::group::{Description, MemberRef};
 use raftline_proto::{Error, ErrorCode};
 
 use crate::errors::coordinator_code;
 
-const MAX_GROUPS_PER_REQUEST: usize = 100_000;
+pub const MAX_GROUPS_PER_REQUEST: usize = 100_000;
+
+/// For a call that describes groups of another type. On this code, admin clients try the call for the next type.
+pub fn wrong_type(group: &Description) -> Error {
+    let (name, kind) = (&group.summary.name, group.summary.kind.name());
+    Error::new(ErrorCode::UnknownGroup, format!("group {name:?} is a {kind} group"))
+}
 
 fn member(id: &StrBytes, instance: &Option<StrBytes>) -> MemberRef {
     MemberRef { id: id.to_string(), instance: instance.as_ref().map(StrBytes::to_string) }

@@ -217,7 +217,11 @@ async fn look_up(
             client.node.groups.fetch_offsets(&client.rights, group, names.as_deref(), false).await?,
         ))
     };
-    let found = found.await;
+    let found = match found.await {
+        // As in Kafka, a share group has no committed offsets.
+        Err(Error { code: ErrorCode::WrongGroupType, .. }) => Ok(Default::default()),
+        found => found,
+    };
     let (code, (unstable, (mut found, withheld))) = (code_of(&found), found.unwrap_or_default());
     let if_stable = |topic: &str, index: u32, committed| -> Lookup {
         let is_unstable = unstable.get(topic).is_some_and(|all| all.contains(&index));

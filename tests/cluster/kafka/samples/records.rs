@@ -11,6 +11,7 @@ impl Subject {
         let name: TopicName = text(&self.topic);
         Some(match key {
             ApiKey::Produce if v < 3 => Sample {
+                prelude: None,
                 request: wire::encode_early_produce(v, &self.produce()),
                 errors: |version, response| {
                     // After the code: the offset, and then the fields that versions 2 and 1 added.
