@@ -5,7 +5,6 @@
 It needs the packages of requirements.txt, what `install` fetches, and 8 GB of disk. It takes about 8 minutes.
 """
 
-import argparse
 import os
 import statistics
 import sys
@@ -26,6 +25,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 from confluent_kafka import KafkaError, Producer, TopicPartition
 
 from clients import consumer
+from raftline_testing.benchmarks import chosen_loads, report
 from raftline_testing.cli import RAFTLINE, Cli
 from raftline_testing.cluster import Cluster
 from raftline_testing.provider import Provider, TokenCluster
@@ -58,11 +58,6 @@ class Sizes:
 
 FULL = Sizes(5, 1000, 3, 2 * 10**9, 10, "5s", 9, 400_000, 1000)
 QUICK = Sizes(1, 50, 1, 10**7, 1, "1s", 1, 2000, 100)
-
-
-def report(what: str, figure: str, target: str = "", holds: bool = True) -> None:
-    verdict = "" if not target else "yes" if holds else "**no**"
-    print(f"| {what} | {figure} | {target} | {verdict} |", flush=True)
 
 
 def p99(delays: list[float]) -> float:
@@ -305,20 +300,8 @@ def tokens(folder: Path, sizes: Sizes) -> None:
 
 
 def main() -> None:
-    loads = {load.__name__: load for load in (zones, repair, tokens)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--only", choices=loads, action="append")
-    parser.add_argument(
-        "--quick", action="store_true", help="tiny sizes, which only try the benchmark itself"
-    )
-    parser.add_argument("--folder", help="for the nodes' data")
-    options = parser.parse_args()
-    print("| Measure | Figure | Target | Holds |\n|---|---|---|---|")
-    for name in options.only or loads:
-        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-            loads[name](Path(folder), QUICK if options.quick else FULL)
+    for load, folder, options in chosen_loads(__doc__, [zones, repair, tokens]):
+        load(folder, QUICK if options.quick else FULL)
 
 
 if __name__ == "__main__":

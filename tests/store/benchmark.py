@@ -6,7 +6,6 @@ It needs `minio` and `curl` on the PATH, 35 GB of disk and 12 GB in the store's 
 It takes about 12 minutes.
 """
 
-import argparse
 import shutil
 import statistics
 import subprocess
@@ -21,6 +20,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 
+from raftline_testing.benchmarks import chosen_loads, report
 from raftline_testing.cli import Cli
 from raftline_testing.processes import output, succeeds
 from raftline_testing.waiting import Patience
@@ -43,10 +43,6 @@ class Sizes:
 
 
 FULL, QUICK = Sizes(10**10, 20, 3, 1000, 60, 3), Sizes(10**8, 1, 1, 10, 1, 2)
-
-
-def report(what: str, figure: str, target: str, holds: bool) -> None:
-    print(f"| {what} | {figure} | {target} | {'yes' if holds else '**no**'} |", flush=True)
 
 
 def unhurried(cluster: StoredCluster) -> Cli:
@@ -160,27 +156,13 @@ def requests(folder: Path, minio: Minio, sizes: Sizes) -> None:
 
 
 def main() -> None:
-    loads = {load.__name__: load for load in (latency, backlog, requests)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--only", choices=loads, action="append")
-    parser.add_argument(
-        "--quick", action="store_true", help="tiny sizes, which only try the benchmark itself"
-    )
-    parser.add_argument("--folder", help="for the nodes' data")
-    parser.add_argument(
-        "--store-folder", help="for MinIO's; on another disk or in memory it is more like a real store"
-    )
-    options = parser.parse_args()
-    print("| Measure | Figure | Target | Holds |\n|---|---|---|---|")
-    for name in options.only or loads:
+    flags = {"--store-folder": "for MinIO's; on another disk or in memory it is more like a real store"}
+    for load, folder, options in chosen_loads(__doc__, [latency, backlog, requests], flags):
         with (
-            tempfile.TemporaryDirectory(dir=options.folder) as folder,
             tempfile.TemporaryDirectory(dir=options.store_folder or options.folder) as objects,
             Minio(Path(objects)).started() as minio,
         ):
-            loads[name](Path(folder), minio, QUICK if options.quick else FULL)
+            load(folder, minio, QUICK if options.quick else FULL)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@
 | `cluster` | A plain cluster on loopback |
 | `secured` | Certificates, logins, and a cluster with TLS and authentication |
 | `provider` | An OpenID Connect provider, and a secured cluster that takes its tokens |
+| `benchmarks` | The command line and the table of a suite's benchmark |
 
 A suite whose nodes are processes on loopback subclasses `Cluster`. One that places its nodes itself, as in
 network namespaces or beside Kafka's, uses the modules below it.
