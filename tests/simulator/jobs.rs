@@ -166,6 +166,11 @@ impl Jobs {
         self.book(id).resets.push((taken, answered));
     }
 
+    pub fn check_offered(&mut self, id: PartitionId, offset: u64, began: u64) {
+        let is_settled = self.book(id).is_settled(offset, began);
+        assert!(!is_settled, "offset {offset} of {id} comes again after its accept or reject");
+    }
+
     /// For a request that `began` at a leader whose state is from `opened`, of a worker that was `born` then.
     pub fn check_given(
         &mut self,
@@ -175,14 +180,11 @@ impl Jobs {
         born: u64,
         opened: u64,
     ) {
-        let book = self.book(id);
         for offset in acquired.iter().flat_map(|one| one.offsets.clone()) {
-            assert!(
-                !book.is_settled(offset, began),
-                "offset {offset} of {id} comes again after its accept or reject"
-            );
+            self.check_offered(id, offset, began);
         }
-        let is_stale = book.resets.iter().any(|(taken, answered)| opened < *taken && *answered < born);
+        let is_stale =
+            self.book(id).resets.iter().any(|(taken, answered)| opened < *taken && *answered < born);
         assert!(
             acquired.is_empty() || !is_stale,
             "a new worker gets records of {id} as if there had been no reset"

@@ -337,7 +337,10 @@ impl World {
             }
             Offer::Records => {
                 let from = open.core.next_offset(0).unwrap();
-                self.deliver_from(at, visit, from);
+                self.queues.jobs.check_offered(id, from, visit.began);
+                if visit.request.appetite.max_records > 0 {
+                    self.deliver_from(at, visit, from);
+                }
             }
         }
     }

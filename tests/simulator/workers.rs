@@ -216,11 +216,11 @@ impl World {
         self.visit(Host::Client, id, move |world, me, now| world.exchange(me, id, request, now));
     }
 
-    /// A worker may hold on to an old address for long. What it is given is checked, and it ignores that.
+    /// A worker may hold on to an old address for long. What it is offered is checked, and it takes nothing.
     fn ask_a_deposed_leader(&mut self, index: usize) {
         let Worker { born, epoch, .. } = self.queues.workers[index];
         let Some((me, id)) = self.pick(self.deposed_slots()).filter(|_| epoch > 0) else { return };
-        let appetite = Appetite { max_records: 1, is_strict: true, taken: 0 };
+        let appetite = Appetite { max_records: 0, is_strict: true, taken: 0 };
         let (worker, then) = (Arc::from(born.to_string()), Rc::new(|_: &mut World, _| {}));
         let request = Request { worker, born, acks: Vec::new(), appetite, then };
         self.send_once(Host::Client, me.host(), move |world| {
