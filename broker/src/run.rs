@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use raftline_metadata::Image;
 use raftline_proto::Error;
 use raftline_server::{Gate, Home};
 use tokio::task::JoinSet;
@@ -91,8 +92,12 @@ async fn live(
 }
 
 async fn pace_moves(node: Arc<Node>) {
+    // Only a leader sends to the new replicas, so only a leader has a throttle to fill.
+    let leads_a_move = |image: &Image| {
+        image.moving().filter_map(|id| image.partition(id)?.1.leader).any(|leader| leader == node.config.id)
+    };
     loop {
-        node.metadata.image_when(|image| image.moving().next().is_some()).await;
+        node.metadata.image_when(leads_a_move).await;
         node.replicas.each(|replicas, now| replicas.pace_moves(now));
         tokio::time::sleep(MOVE_PACE).await;
     }
@@ -102,6 +107,7 @@ async fn coordinate(node: Arc<Node>) {
     node.faults.report(tokio::select! {
         error = node.groups.run() => error,
         error = node.transactions.run() => error,
+        error = node.queues.run() => error,
         never = node.remote_transactions.abort_hanging(&node.replicas, node.config.retention_check) => match never {},
     });
 }
