@@ -77,7 +77,8 @@ impl World {
             max_locks: one_of(&[10, 100]),
             max_waiting: one_of(&[20, 200]),
             isolation: if one_of(&[0, 1]) == 0 { Isolation::Uncommitted } else { Isolation::Committed },
-            session_timeout: SESSION,
+            // A leader that remembers its workers for long relies on its other checks.
+            session_timeout: SESSION * one_of(&[1, 30]) as u32,
             backoff: ms(one_of(&[0, 50, 400])),
             max_backoff: ms(1000),
             has_dead_letters: one_of(&[0, 1, 1, 1]) == 1,
