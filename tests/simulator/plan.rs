@@ -50,7 +50,7 @@ impl Plan {
     pub fn draw(rng: &mut fastrand::Rng, has_store: bool, has_racks: bool, has_queues: bool) -> Plan {
         let faults = Fault::ALL.into_iter().filter(|_| rng.bool()).chain([Fault::Crash]).collect();
         let mut one_of = |choices: &[u64]| choices[rng.usize(..choices.len())];
-        Plan {
+        let plan = Plan {
             brokers: one_of(if has_racks { &[3, 4, 5, 6] } else { &[3, 3, 4, 5] }) as u32,
             storm: ms(one_of(&[8_000, 15_000])),
             losses: if one_of(&[0, 1]) == 0 { Losses::Power } else { Losses::OneDisk },
@@ -89,6 +89,22 @@ impl Plan {
                 may_evict: has_store,
                 ..Options::default()
             },
+        };
+        if has_queues && rng.bool() { plan.milder() } else { plan }
+    }
+
+    /// A delivery needs two partitions in a row to be available, which the usual storm seldom allows for long.
+    fn milder(mut self) -> Plan {
+        self.faults.extend([Fault::Isolation; 3]);
+        Plan {
+            storm: ms(8_000),
+            fault_interval: ms(1500),
+            ambushes: 0.0,
+            loss: self.loss.min(0.01),
+            network_delay: self.network_delay.min(ms(200)),
+            disk_delay: self.disk_delay.min(ms(100)),
+            session_timeout: ms(600),
+            ..self
         }
     }
 }

@@ -43,7 +43,7 @@ struct Worker {
     epoch: i32,
     assigned: Vec<PartitionId>,
     held: BTreeMap<PartitionId, Vec<Acquired>>,
-    /// The partition that has last given it records.
+    /// The partition that it asks again: that has given it records, or was not open yet.
     busy: Option<PartitionId>,
     next_beat: Duration,
     /// Until then it waits for an answer, or is frozen.
@@ -87,7 +87,7 @@ impl World {
         self.trace(format_args!("{rules:?}"));
         self.queues.rules = rules;
         self.queues.workers.resize_with(WORKERS, Worker::default);
-        self.every(ms(15), |world| {
+        self.every(ms(8), |world| {
             let index = world.rng.usize(..WORKERS);
             if !world.queues.is_drained && world.queues.workers[index].frozen_until <= world.time {
                 world.run_worker(index);
@@ -142,7 +142,7 @@ impl World {
 
     fn run_worker(&mut self, index: usize) {
         let whim =
-            if self.storm && self.chance(self.plan.member_whims / 2.0) { self.rng.u8(1..4) } else { 0 };
+            if self.storm && self.chance(self.plan.member_whims / 4.0) { self.rng.u8(1..4) } else { 0 };
         let (serial, is_stopped) = (self.serial(), self.time < self.queues.stopped_until);
         let worker = &mut self.queues.workers[index];
         match whim {
@@ -253,6 +253,7 @@ impl World {
     fn on_records(&mut self, born: u64, id: PartitionId, answer: Result<Vec<Acquired>, Error>) {
         let Some(worker) = self.queues.workers.iter_mut().find(|worker| worker.born == born) else { return };
         worker.idle_until = self.time;
+        worker.busy = answer.is_err().then_some(id);
         if let Some(acquired) = answer.ok().filter(|acquired| !acquired.is_empty()) {
             worker.held.entry(id).or_default().extend(acquired);
             worker.busy = Some(id);
