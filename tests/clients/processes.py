@@ -20,3 +20,9 @@ CLIENTS: dict[str, Sequence[object]] = {
     "sarama": [BUILT / "go-clients", "sarama"],
     "kafkajs": ["node", HERE / "node" / "client.js"],
 }
+
+WORKERS: dict[str, Sequence[object]] = {
+    "java": [*JAVA, "Worker"],
+    "franz-go": [BUILT / "go-worker"],
+    "gRPC": [sys.executable, HERE / "grpc_worker.py"],
+}

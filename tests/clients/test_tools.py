@@ -136,6 +136,7 @@ def test_feature_command_shows_the_levels_of_kafka_4_4(tool: Tool) -> None:
         "eligible.leader.replicas.version": "1",
         "group.version": "1",
         "metadata.version": "4.4-IV2",
+        "share.version": "2",
         "transaction.version": "2",
     }
 
