@@ -12,6 +12,7 @@ import machine
 import nats
 import producers
 import production
+import queues
 import steps
 import waiting
 from clusters import Cluster, Java, Kafka, Raftline, Servers
@@ -61,6 +62,7 @@ LOADS = {
     "failures": Load("killed and frozen nodes", steps.failures, spares=RELEASE),
     "tls": Load("bulk and backlog, with TLS and logins", steps.bulk_and_backlog),
     "tls-production": Load("production, with TLS and logins", production.measure, True, RELEASE),
+    "queue": Load("20 share consumers on one partition, and an idle one", queues.measure, True, RELEASE),
     "partitions": Load("10,000 partitions created, written and idle", steps.many_partitions),
     "producers": Load("10,000 short-lived producers", producers.measure),
     "compaction": Load("compaction of some keys, and of 8 times as many", compaction.measure, spares=RELEASE),
@@ -119,6 +121,7 @@ def raftline_sessions(folder: Path, binary: Path) -> list[Session]:
     return [
         Session(new, PLAIN, steps.warm_up),
         Session(partial(Secured, folder, binary), TLS, steps.warm_up_tls),
+        Session(new, ["queue"]),
         Session(new, ["partitions"]),
         Session(new, ["producers"]),
         Session(partial(new, size=1, broker_flags=compaction.BROKER_FLAGS), ["compaction"]),
@@ -138,6 +141,7 @@ def kafka_sessions(folder: Path, java: Java, certifier: Path) -> list[Session]:
     return [
         Session(new, [name for name in PLAIN if name != "grpc"], steps.warm_up),
         Session(partial(SecuredKafka, folder, java, certifier), TLS, steps.warm_up_tls),
+        Session(partial(queues.QueueKafka, folder, java), ["queue"]),
         Session(new, ["partitions"]),
     ]
 

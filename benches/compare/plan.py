@@ -21,6 +21,10 @@ class Plan:
     production_rate: int = 1000
     production_warm_up_s: float = 30
     production_s: float = 15
+    # In each round. A tenth must exceed what the workers hold at once.
+    queue_records: int = 500_000
+    # For the JIT compilers of the client and of Kafka.
+    queue_warm_up_s: float = 40
     producers: int = 10_000
     release_memory_s: float = 10
     # These fit in one pass of compaction, and eight times as many do not.
@@ -41,6 +45,8 @@ QUICK = Plan(
     production_rate=200,
     production_warm_up_s=4,
     production_s=2,
+    queue_records=20_000,
+    queue_warm_up_s=1,
     producers=20,
     release_memory_s=0.5,
     keys=2000,

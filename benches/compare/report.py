@@ -7,6 +7,7 @@ from dataclasses import replace
 from compaction import FACTOR
 from plan import Figures, Plan
 from producers import PARTITIONS
+from queues import WORKERS
 from table import Row, number
 
 PRODUCTION = {
@@ -58,6 +59,7 @@ class Results:
             *self.waiting(),
             *self.tls(),
             *self.clients(),
+            *self.queues(),
             *self.failures(),
             *self.sizes(),
             *self.against_nats(),
@@ -131,6 +133,15 @@ class Results:
             bound = percent / 100 * self.ours[peer]
             yield self.row(f"Own client over gRPC: {label}", "MB/s", key, f"{percent}% of ours above", bound)
 
+    def queues(self) -> Iterator[Row]:
+        yield self.of_kafka(
+            f"A queue: {WORKERS} workers on one partition", "records/s", "queue_rate", "Twice", 2
+        )
+        for rank in ("p50", "p99"):
+            yield self.of_kafka(
+                f"A queue: send to an idle worker, {rank}", "ms", f"queue_{rank}", "Half", 1 / 2
+            )
+
     def failures(self) -> Iterator[Row]:
         yield self.of_kafka("Pause after kill -9 of a leader", "s", "leader_killed", "A twentieth", 1 / 20)
         yield self.of_kafka("Pause after a leader freezes", "s", "leader_frozen", "Half", 1 / 2)
@@ -195,6 +206,8 @@ class Results:
             if key.endswith("catch_up"):
                 yield self.row(f"{label}: that group read", "MB/s", f"{key}_late")
                 yield self.row(f"{label}: the disk read", "MB/s", f"{key}_disk")
+        for which in ("slowest", "fastest"):
+            yield self.row(f"A queue: the {which} round", "records/s", f"queue_{which}")
         yield self.row("A broker's memory before the producers", "MB", "producers_before")
         yield self.row(f"Compaction of {self.plan.keys:,} keys: CPU", "s", "compaction_few")
         yield self.row(f"Compaction of {FACTOR * self.plan.keys:,} keys: CPU", "s", "compaction_many")

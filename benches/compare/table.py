@@ -19,7 +19,7 @@ class Row:
 
     @property
     def is_rate(self) -> bool:
-        return self.unit in ("MB/s", "% of plain")
+        return self.unit in ("MB/s", "records/s", "% of plain")
 
     @property
     def is_measured(self) -> bool:
