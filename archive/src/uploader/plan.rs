@@ -74,7 +74,8 @@ impl Standing {
 pub(super) struct Plan {
     pub standing: Standing,
     pub manifest: Manifest,
-    /// Compaction has removed records in favour of some beyond the noted end.
+    /// Compaction may have removed records in favour of some that the point lacks: those beyond the noted end, or of a
+    /// transaction that was open then.
     is_overtaken: bool,
     is_old: bool,
 }
@@ -151,7 +152,7 @@ impl Plan {
 
     /// Whether a piece that was read at `from` can join the manifest.
     pub fn admits(&mut self, from: Offset, piece: &Piece) -> bool {
-        self.is_overtaken |= piece.compacted_until > self.standing.end;
+        self.is_overtaken |= piece.compacted_until > self.standing.stable;
         piece.tombstones_removed_until.0 <= from.0.max(self.standing.compacted.tombstones_removed_until)
     }
 
