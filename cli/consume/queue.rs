@@ -167,7 +167,7 @@ impl Batch {
         Ok(())
     }
 
-    /// Runs until the printing is over, and all that was printed is accepted.
+    /// Runs until the printing is over, all that was printed is accepted, and the rest is returned.
     async fn keep(self: Arc<Self>, stop: CancellationToken) -> Result {
         let (lock, started) = (self.records[0].lock, Instant::now());
         let (mut accepted, mut renewed, mut renews) = (0, started, true);
@@ -179,7 +179,8 @@ impl Batch {
             let fresh = &done[std::mem::replace(&mut accepted, done.len())..];
             self.acknowledge(fresh, Outcome::Accept, "may be printed again").await?;
             if is_over {
-                return Ok(());
+                // Leaving would use up a delivery of each, and a few broken runs would then make them dead.
+                return self.acknowledge(unprinted, Outcome::Return, "may lose a delivery").await.map(drop);
             }
             if renews && renewed.elapsed() >= lock / 3 {
                 renewed = Instant::now();

@@ -43,7 +43,8 @@ impl Image {
         let Some(name) = &self.group_settings(group).dead_letter_topic else { return Ok(None) };
         let missing = || {
             Error::new(ErrorCode::UnknownTopic, format!("the dead-letter topic {name:?} does not exist"))
-                .with_help(format!("run `raftline topic create {name} --set {TAKES_DEAD_LETTERS}=true`"))
+                .with_help(format!("run `raftline topic create {name} --set {TAKES_DEAD_LETTERS}=true`, or if it was deleted, \
+                     `raftline topic restore {name}`"))
         };
         self.check_dead_letter_topic(name)?.ok_or_else(missing).map(Some)
     }

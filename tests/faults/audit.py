@@ -22,6 +22,7 @@ def audit(cluster: Cluster, workload: Workload) -> None:
             run(*cluster.command(f"consume {topic} --from-beginning --until-end --json"))
         )
         workload.finish_readers(topic, {seen.partition: seen.offset + 1 for seen in reads[topic]})
+    workload.finish_worker(reads["kept"])
     for node in cluster.brokers + cluster.controllers:
         node.stop()
 

@@ -1,5 +1,6 @@
 """Writers and readers, on the Rust client and on librdkafka, that must ride out every fault."""
 
+import re
 import signal
 import sys
 import threading
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from cluster import Cluster
 from commands import run, wait_for
-from history import Keeps, key_of, parse, value_of
+from history import Keeps, Sighting, key_of, parse, value_of
 from raftline_testing.processes import Process
 from raftline_testing.waiting import Failure
 
@@ -20,6 +21,7 @@ TOPICS = {
     "compacted": (Keeps.LAST_OF_EACH_KEY, "--set segment.bytes=64KiB --set cleanup.policy=compact"),
 }
 CLIENTS = ("rust", "kafka")
+QUEUE = "queue"
 KAFKA_CLIENT = [sys.executable, str(Path(__file__).with_name("kafka_client.py"))]
 
 
@@ -66,10 +68,11 @@ class Writer(Client):
 class Reader(Client):
     def __init__(self, cluster: Cluster, client: str, topic: str, group: str = "") -> None:
         membership = f"--group {group} --session-timeout 6s" if group else ""
-        rust = cluster.command(f"consume {topic} --from-beginning --json {membership}")
+        source = f"--queue {QUEUE}" if client == QUEUE else f"--from-beginning {membership}"
+        rust = cluster.command(f"consume {topic} --json {source}")
         kafka = [*KAFKA_CLIENT, "consume", cluster.bootstrap, topic, group]
         name = f"{client}-{'member' if group else 'reader'}-{topic}"
-        super().__init__(cluster, name, rust if client == "rust" else kafka)
+        super().__init__(cluster, name, kafka if client == "kafka" else rust)
         self.topic, self.group = topic, group
         self.ends: dict[int, int] = {}
         self._highest: dict[tuple[str, int], int] = {}
@@ -105,6 +108,9 @@ class Workload:
         self.writers = [Writer(cluster, client, topic, rate) for client in CLIENTS for topic in TOPICS]
         self.readers = [Reader(cluster, client, topic) for client in CLIENTS for topic in TOPICS]
         self.members = [Reader(cluster, client, "kept", group=client) for client in CLIENTS]
+        settings = "share.record.lock.duration.ms=5s share.delivery.count.limit=100"
+        run(*cluster.command(f"group config {QUEUE} set {settings}"))
+        self.worker = Reader(cluster, QUEUE, "kept")
         self._commits: dict[tuple[str, int], int] = {}
 
     def sent(self, topic: str) -> dict[str, int]:
@@ -116,11 +122,11 @@ class Workload:
 
         def missing() -> list[str]:
             self.cluster.check_running()
-            for client in self.writers + self.readers + self.members:
+            for client in [*self.writers, *self.readers, *self.members, self.worker]:
                 client.check_running()
             return [
                 f"{r.name} lacks {gaps}"
-                for r in self.readers + self.members
+                for r in [*self.readers, *self.members, self.worker]
                 if (gaps := r.lacks(marks[r.topic]))
             ]
 
@@ -150,3 +156,17 @@ class Workload:
                 wait_for(f"{reader.name} to reach {ends}", partial(is_at_the_end, reader))
                 reader.process.signal(signal.SIGTERM)
                 reader.expect_success()
+
+    def finish_worker(self, stored: list[Sighting]) -> None:
+        """It has had every record, and has had one again only if its accept was not answered."""
+        describe = partial(self.cluster.ask, f"group describe {QUEUE}")
+        wait_for("the queue to be drained", lambda: describe().get("lag") == 0)
+        self.worker.process.signal(signal.SIGTERM)
+        self.worker.expect_success()
+        printed = [parse(line) for line in self.worker.output.read_text().splitlines()]
+        if odd := set(printed) ^ set(stored):
+            raise Failure(f"the worker has missed or made up {len(odd)} records, such as {odd.pop()}")
+        doubts = re.findall(r"([\d,]+) records? may be printed again", self.worker.log.read_text())
+        repeats, unanswered = len(printed) - len(stored), sum(int(n.replace(",", "")) for n in doubts)
+        if repeats > unanswered:
+            raise Failure(f"the worker had {repeats} repeats, and only {unanswered} accepts were not answered")

@@ -72,6 +72,8 @@ def assert_level_is_held(cluster: MixedCluster, controller: int) -> None:
 
 def raise_level(cluster: MixedCluster) -> None:
     wait_for_status(cluster, cluster.look("quorum status")["leader"])
+    refusal = assert_refused(cluster, "consume __consumer_offsets --queue queue --until-end", BROKERS)
+    assert "raftline cluster upgrade" in refusal
     step = {"from": 1, "to": 2}
     assert json.loads(cluster.output("cluster upgrade --dry-run --json")) == step | {"dry_run": True}
     assert "raftline cluster upgrade" in assert_refused(cluster, FEATURE, BROKERS)
@@ -85,6 +87,8 @@ def assert_feature_works(cluster: MixedCluster, login: dict[str, str]) -> None:
     admin = AdminClient(settings(cluster.bootstrap, login))
     admin.create_topics([NewTopic("by-default", -1, -1)])["by-default"].result(DEADLINE)
     assert len(cluster.look("topic describe by-default", BROKERS)["partitions"]) == 4
+    cluster.output("group reset queue --queue --topic by-default --to start", via=BROKERS)
+    assert cluster.look("group describe queue", BROKERS)["type"] == "share"
     admin.delete_topics(["by-default"])["by-default"].result(DEADLINE)
     cluster.output("topic restore by-default", via=BROKERS)
     assert len(cluster.look("topic describe by-default", BROKERS)["partitions"]) == 4

@@ -1,5 +1,6 @@
 //! `raftline.internal.v1.Queueing`: what brokers ask of a share group's coordinator, and of its partitions' leaders.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use raftline_broker::queues::wire::*;
@@ -81,6 +82,11 @@ impl Queueing for Services {
         done(self.node.groups.alter_queues(&group, &alteration).await)
     }
 
+    async fn claim(&self, request: Request<ClaimRedriveRequest>) -> Answer<QueueingDone> {
+        let ClaimRedriveRequest { group, redrive, is_over } = request.into_inner();
+        done(self.node.groups.claim_redrive(&group, redrive, is_over).await)
+    }
+
     async fn take(&self, request: Request<TakeRequest>) -> Answer<TakeResponse> {
         let (caller, request) = Caller::of(request)?;
         let wish = Wish {
@@ -116,7 +122,7 @@ impl Queueing for Services {
         let SettleRequest { group, worker, settlements } = request.into_inner();
         let ack = |Settlement { record, outcome, delay_ms }| {
             let verdict = match Outcome::try_from(outcome).unwrap_or_default() {
-                Outcome::Unspecified => Verdict::Return,
+                Outcome::Return | Outcome::Unspecified => Verdict::Return,
                 Outcome::Accept => Verdict::Accept,
                 Outcome::Release => Verdict::Release(delay_ms.map(|ms| Duration::from_millis(ms.into()))),
                 Outcome::Reject => Verdict::Reject,
@@ -125,8 +131,14 @@ impl Queueing for Services {
             offset_from_wire(record)
                 .map(|(id, offset)| (id, Ack { offsets: offset..offset.saturating_add(1), verdict }))
         };
-        let acks = settlements.into_iter().map(ack).collect::<Result<Vec<_>, _>>()?;
-        let results = (0..).zip(self.node.queues.settle(&group, &worker, &acks).await?);
+        let (mut acks, mut places) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<u32>>::new());
+        for (at, settlement) in (0..).zip(settlements) {
+            let (id, ack) = ack(settlement)?;
+            acks.entry(id).or_default().push(ack);
+            places.entry(id).or_default().push(at);
+        }
+        let results = self.node.queues.settle(&group, &worker, &acks).await?;
+        let results = places.into_values().flatten().zip(results.into_iter().flatten());
         let errors = results.filter_map(|(at, result)| Some((at, result.err()?.into())));
         Ok(Response::new(SettleResponse { errors: errors.collect() }))
     }
@@ -142,8 +154,8 @@ impl Queueing for Services {
     }
 
     async fn requeue(&self, request: Request<RequeueRequest>) -> Answer<QueueingDone> {
-        let RequeueRequest { group, partition, offsets } = request.into_inner();
-        done(self.node.queues.requeue(&group, partition_from_wire(partition)?, &offsets).await)
+        let RequeueRequest { group, partition, offsets, republished } = request.into_inner();
+        done(self.node.queues.requeue(&group, partition_from_wire(partition)?, &offsets, republished).await)
     }
 }
 

@@ -52,6 +52,6 @@ impl Queues for Services {
 
     async fn redrive(&self, request: Request<RedriveRequest>) -> Answer<RedriveResponse> {
         let (caller, request) = Caller::of(request)?;
-        Ok(Response::new(self.proxy.redrive(&caller, request).await?))
+        Ok(Response::new(self.proxy.clone().redrive(caller, request).await?))
     }
 }

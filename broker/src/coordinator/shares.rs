@@ -64,6 +64,11 @@ impl Groups {
         .await
     }
 
+    pub async fn claim_redrive(&self, group: &str, redrive: u64, is_over: bool) -> Result<(), Error> {
+        let term = self.term_for(&Rights::ALL, Read, group).await?;
+        term.with(|core, now| core.claim_redrive(group, redrive, is_over, now))?
+    }
+
     async fn change<T>(
         &self,
         group: &str,

@@ -49,8 +49,9 @@ impl QueueAdmin {
         let ask = |channel, ids: Vec<PartitionId>| async move {
             let gauge = |id: PartitionId| {
                 let backlog = Backlog::of(&queues[&id], 0..0, unix_ms);
+                let unopened = if queues[&id].begin_unix_ms == Some(0) { 0 } else { u64::MAX };
                 QueueGauge {
-                    start: Some(offset_to_wire(id, backlog.map_or(u64::MAX, |backlog| backlog.start))),
+                    start: Some(offset_to_wire(id, backlog.map_or(unopened, |backlog| backlog.start))),
                     token: queues[&id].head.unwrap_or_default().token,
                     has_letters: backlog.is_some_and(|backlog| backlog.dying > 0),
                 }
@@ -123,7 +124,15 @@ fn readable<'a>(image: &'a Image, rights: &Rights, name: &str) -> Result<&'a Top
 
 fn figures(stored: &StoredQueue, gauged: Result<Gauged, Error>, unix_ms: i64) -> v1::QueuePartition {
     let log = gauged.as_ref().map_or(0..0, |it| it.log_start..it.high_watermark);
-    let backlog = Backlog::of(stored, log, unix_ms);
+    // Where no leader has opened it yet, it will begin at the start, at the end, or at a time that is not looked up.
+    let unopened = match stored.begin_unix_ms {
+        Some(0) => Some(log.start),
+        Some(_) => None,
+        None => Some(log.end),
+    };
+    let whole = |start| Backlog { start, unfinished: log.end.saturating_sub(start), ..Backlog::default() };
+    let backlog =
+        Backlog::of(stored, log.clone(), unix_ms).or(unopened.filter(|_| gauged.is_ok()).map(whole));
     let known = v1::QueuePartition {
         start_offset: backlog.map(|it| it.start),
         dead: stored.head.unwrap_or_default().dead,
@@ -133,14 +142,17 @@ fn figures(stored: &StoredQueue, gauged: Result<Gauged, Error>, unix_ms: i64) ->
     };
     match gauged {
         Err(error) => v1::QueuePartition { problem: error.message, ..known },
-        Ok(Gauged { high_watermark, in_flight, oldest_unix_ms, problem, .. }) => v1::QueuePartition {
-            end_offset: Some(high_watermark),
-            waiting: backlog.map(|it| it.unfinished.saturating_sub(in_flight)),
-            delayed: backlog.map(|it| it.delayed),
-            in_flight: backlog.map(|_| in_flight),
-            oldest_unix_ms,
-            problem,
-            ..known
-        },
+        Ok(Gauged { high_watermark, in_flight, deleted_in_flight, oldest_unix_ms, problem, .. }) => {
+            v1::QueuePartition {
+                end_offset: Some(high_watermark),
+                waiting: backlog.map(|it| (it.unfinished + deleted_in_flight).saturating_sub(in_flight)),
+                expired: known.expired.saturating_sub(deleted_in_flight),
+                delayed: backlog.map(|it| it.delayed),
+                in_flight: backlog.map(|_| in_flight),
+                oldest_unix_ms,
+                problem,
+                ..known
+            }
+        }
     }
 }

@@ -7,8 +7,8 @@ use raftline_coordinator::group::{QueueSurvey, partition_for};
 use raftline_metadata::access::Rights;
 use raftline_metadata::{Feature, Image, OFFSETS_TOPIC};
 use raftline_proto::internal::{
-    AlterQueuesRequest, EnrolRequest, OpenQueueRequest, QueueChange, StoreQueueRequest, StoredQueue,
-    SurveyQueuesRequest,
+    AlterQueuesRequest, ClaimRedriveRequest, EnrolRequest, OpenQueueRequest, QueueChange, StoreQueueRequest,
+    StoredQueue, SurveyQueuesRequest,
 };
 use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
 use raftline_replication::Leadership;
@@ -99,6 +99,11 @@ impl RemoteGroups {
         }
         let request = &request;
         self.call(group, |mut to| async move { to.alter(request.clone()).await }).await.map(drop)
+    }
+
+    pub(crate) async fn claim_redrive(&self, group: &str, redrive: u64, is_over: bool) -> Result<(), Error> {
+        let request = &ClaimRedriveRequest { group: group.into(), redrive, is_over };
+        self.call(group, |mut to| async move { to.claim(request.clone()).await }).await.map(drop)
     }
 
     async fn call<T, F>(&self, group: &str, call: impl Fn(QueueingClient<Channel>) -> F) -> Result<T, Error>

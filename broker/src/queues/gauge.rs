@@ -49,13 +49,17 @@ impl Queues {
         // After a failover, nothing else would write the letters until a worker came.
         let slot =
             if queue.has_letters { Some(self.slots.open(group, id)?) } else { self.slots.find(group, id) };
-        let held =
-            |slot: &Slot| slot.look(|core| if core.token() == queue.token { core.held() } else { 0 }).ok()?;
+        let held = |slot: &Slot| {
+            slot.look(|core| (core.token() == queue.token).then(|| (core.held(), core.held_but_deleted())))
+                .ok()??
+        };
+        let (in_flight, deleted_in_flight) = slot.as_deref().and_then(held).unwrap_or_default();
         let oldest = Some(unfinished.start.max(log.start)).filter(|offset| *offset < unfinished.end);
         let mut gauged = Gauged {
             log_start: log.start,
             high_watermark: unfinished.end,
-            in_flight: slot.as_deref().and_then(held).unwrap_or(0),
+            in_flight,
+            deleted_in_flight,
             problem: slot.as_deref().and_then(problem_of).unwrap_or_default(),
             ..Gauged::default()
         };

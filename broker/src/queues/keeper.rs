@@ -23,8 +23,6 @@ use crate::metrics::Metrics;
 use crate::peers::Peers;
 use crate::replicas::SharedReplicas;
 
-/// A partition is idle when it opens, until the requests that wait for it have entered.
-const SHORTEST_LIFE: Duration = Duration::from_secs(5);
 const STORE_PAUSE: Duration = Duration::from_millis(100);
 const LETTER_PAUSE: Duration = Duration::from_secs(1);
 
@@ -75,7 +73,6 @@ impl Keeper {
             }
         }
         drop(opening);
-        let opened = self.replicas.now().uptime;
         let mut storing = Fuse::<BoxFuture<Result<(), Error>>>::terminated();
         let mut writing = Fuse::<BoxFuture<Vec<Doomed>>>::terminated();
         loop {
@@ -87,9 +84,7 @@ impl Keeper {
                     writing = self.bury(slot, core.doomed(LETTERS_AT_ONCE)).boxed().fuse();
                 }
             })?;
-            if self.replicas.now().since(opened) >= SHORTEST_LIFE {
-                slot.close_if_idle()?;
-            }
+            slot.close_if_idle()?;
             let rest = slot.plan_sleep().saturating_sub(self.replicas.now().uptime);
             tokio::select! {
                 biased;

@@ -50,7 +50,12 @@ impl Keeper {
         let batches = pack(origin, &doomed, &copies, target, self.replicas.now().unix_ms);
         let batches = batches.into_iter().map(|batch| (to, batch.finish(Compression::None, None).freeze()));
         let results = deliver(&self.producing, batches.collect()).await?;
-        results.into_iter().try_for_each(|result| result.map(drop)).map(|()| doomed)
+        match results.into_iter().find_map(Result::err) {
+            Some(error) => {
+                Err(Error { message: format!("topic {:?} refuses them: {error}", target.name), ..error })
+            }
+            None => Ok(doomed),
+        }
     }
 
     /// The records that the log still has. If they are large, it leaves the later ones out of `doomed`.

@@ -32,7 +32,7 @@ pub use self::admin::QueueAdmin;
 pub(crate) use self::coordinator::{RemoteGroups, client};
 pub(crate) use self::keeper::Keeper;
 use self::receive::Receipt;
-use self::slot::Slot;
+use self::slot::{Slot, for_clients};
 use self::slots::Slots;
 use crate::confirm::Confirmer;
 pub use crate::coordinator::Alteration;
@@ -113,31 +113,32 @@ impl Queues {
         Ok(Exchanged { acknowledged, delivered, lock, hold })
     }
 
-    /// For another broker: takes acknowledgements that each count or fail by themselves, and waits until they are stored.
+    /// For another broker: takes acknowledgements that each count or fail by themselves. A refusal also waits until
+    /// all is stored, since its cause may be an earlier try of the same call that is not stored yet.
     pub async fn settle(
         &self,
         group: &str,
         worker: &str,
-        acks: &[(PartitionId, Ack)],
-    ) -> Result<Vec<Result<(), Error>>, Error> {
+        acks: &BTreeMap<PartitionId, Vec<Ack>>,
+    ) -> Result<Vec<Vec<Result<(), Error>>>, Error> {
         self.admit(group, worker)?;
-        let (mut results, mut awaited) = (Vec::new(), BTreeMap::new());
-        for (id, ack) in acks {
-            results.push(self.acknowledge(group, worker, *id, std::slice::from_ref(ack)).map(
-                |(slot, serial)| {
-                    // A slot may be replaced between two of them.
-                    let key = (*id, Arc::as_ptr(&slot).addr());
-                    let (_, latest) = awaited.entry(key).or_insert((slot, serial));
-                    *latest = serial.max(*latest);
-                    key
-                },
-            ));
-        }
-        let waits = awaited
-            .into_iter()
-            .map(|(key, (slot, serial))| async move { (key, slot.wait_until_stored(serial).await) });
-        let stored = BTreeMap::from_iter(join_all(waits).await);
-        Ok(results.into_iter().map(|key| stored[&key?].clone()).collect())
+        let settle = async |id: PartitionId, acks: &[Ack]| {
+            self.slots.leadership(id)?;
+            let Some(slot) = self.slots.find(group, id) else { return Ok(None) };
+            let applied = self.slots.keeper.enter(&slot, |core, now| {
+                let results = acks.chunks(1).map(|ack| core.acknowledge(worker, ack, now).map(drop));
+                (Vec::from_iter(results), core.latest_serial())
+            });
+            let Some((results, serial)) = applied.map_err(for_clients)? else { return Ok(None) };
+            slot.wait_until_stored(serial).await.map(|()| Some(results))
+        };
+        let all = join_all(Vec::from_iter(acks.iter().map(|(id, acks)| settle(*id, acks)))).await;
+        let results = all.into_iter().zip(acks.values()).map(|(results, acks)| match results {
+            Ok(Some(results)) => results,
+            Ok(None) => acks.iter().map(|ack| Err(Ack::not_held(ack.offsets.start))).collect(),
+            Err(error) => vec![Err(error); acks.len()],
+        });
+        Ok(results.collect())
     }
 
     /// Releases what a worker holds in these partitions.
@@ -149,10 +150,19 @@ impl Queues {
     }
 
     /// For another broker: has dead records delivered again, and waits until that is stored.
-    pub async fn requeue(&self, group: &str, id: PartitionId, offsets: &[u64]) -> Result<(), Error> {
+    pub async fn requeue(
+        &self,
+        group: &str,
+        id: PartitionId,
+        offsets: &[u64],
+        republished: u64,
+    ) -> Result<(), Error> {
         let slot = self.slots.open(group, id)?;
         slot.wait_until_stored(0).await?;
-        let serial = self.slots.keeper.enter(&slot, |core, _| core.requeue(offsets))?;
+        let serial = self
+            .slots
+            .keeper
+            .enter(&slot, |core, _| core.requeue(offsets).inspect(|_| core.on_republished(republished)))?;
         slot.wait_until_stored(serial.expect("the slot has opened")?).await
     }
 
@@ -174,7 +184,11 @@ impl Queues {
         self.slots.leadership(id)?;
         let not_held = || Ack::not_held(acks.first().map_or(0, |ack| ack.offsets.start));
         let slot = self.slots.find(group, id).ok_or_else(not_held)?;
-        let serial = self.slots.keeper.enter(&slot, |core, now| core.acknowledge(worker, acks, now))?;
+        let serial = self
+            .slots
+            .keeper
+            .enter(&slot, |core, now| core.acknowledge(worker, acks, now))
+            .map_err(for_clients)?;
         Ok((slot, serial.ok_or_else(not_held)??))
     }
 }

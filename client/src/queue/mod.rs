@@ -31,7 +31,7 @@ const LONGEST_POLL: Duration = Duration::from_secs(1);
 /// Takes single records from a queue, each under a lock. Made by [`Client::queue_consumer`](crate::Client::queue_consumer).
 ///
 /// Every receive is cancel-safe. Records that arrive for a cancelled receive are kept for the next, which gives them if
-/// they have half of their lock left, and otherwise releases them. If its broker fails, the consumer goes on at another.
+/// they have half of their lock left, and otherwise returns them. If its broker fails, the consumer goes on at another.
 /// After an error that [is retriable](Error::is_retriable), receive again.
 ///
 /// Dropping it is like [`close`](Self::close) in the background, for as long as the runtime lives.
@@ -139,13 +139,16 @@ impl QueueConsumer {
 
     fn leave(&mut self) -> Option<JoinHandle<Result<()>>> {
         let (worker, poll) = (self.worker.clone(), self.poll.take());
+        let mut unseen = std::mem::take(&mut self.kept.records);
         let leave = async move {
             // A poll that reached the broker after the worker had left would make it a member again.
-            if let Some(mut poll) = poll
-                && timeout(LONGEST_POLL + UNREACHABLE, &mut poll).await.is_err()
-            {
-                poll.abort();
+            if let Some(mut poll) = poll {
+                match timeout(LONGEST_POLL + UNREACHABLE, &mut poll).await {
+                    Ok(received) => unseen.extend(received.into_iter().flatten().flat_map(|it| it.records)),
+                    Err(_) => poll.abort(),
+                }
             }
+            give_back(&worker, unseen).await?;
             worker.leave().await
         };
         std::mem::take(&mut self.must_leave).then(|| self.runtime.spawn(leave))
@@ -158,16 +161,20 @@ impl Drop for QueueConsumer {
     }
 }
 
-/// Releases the `stale` records first, so that the release cannot hit a new delivery of the same records.
+/// For records that the application has never seen.
+async fn give_back(worker: &Worker, records: VecDeque<QueueRecord>) -> Result<()> {
+    // A refusal means that the lock has ended, which has freed the record too.
+    worker.acknowledge(records.iter().map(|record| record.to_wire(Outcome::Return)).collect()).await.map(drop)
+}
+
+/// Returns the `stale` records first, so that the return cannot hit a new delivery of the same records.
 async fn poll(
     worker: Arc<Worker>,
     stale: VecDeque<QueueRecord>,
     max: usize,
     wait: Duration,
 ) -> Result<Received> {
-    let releases = stale.into_iter().map(|record| record.to_wire(Outcome::ReleaseAfter(Duration::ZERO)));
-    // A refusal means that the lock has ended, which has released the record too.
-    worker.acknowledge(releases.collect()).await?;
+    give_back(&worker, stale).await?;
     let v1::ReceiveResponse { deliveries, lock_ms } = worker.receive(max, wait).await?;
     let lock = Duration::from_millis(lock_ms.into());
     let records = deliveries.into_iter().filter_map(|v1::Delivery { record, delivery_count }| {

@@ -22,6 +22,8 @@ pub enum Outcome {
     Reject,
     /// The worker needs more time, and the lock starts afresh.
     Renew,
+    /// The worker has not begun on the record. It comes again at once, and this delivery does not count.
+    Return,
 }
 
 /// A record that a [`QueueConsumer`](crate::QueueConsumer) holds. It may be acknowledged from any task.
@@ -93,6 +95,7 @@ impl QueueRecord {
             Outcome::ReleaseAfter(delay) => (v1::Outcome::Release, Some(delay)),
             Outcome::Reject => (v1::Outcome::Reject, None),
             Outcome::Renew => (v1::Outcome::Renew, None),
+            Outcome::Return => (v1::Outcome::Return, None),
         };
         v1::Acknowledgement {
             topic: self.record.topic.to_string(),

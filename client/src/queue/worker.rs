@@ -95,6 +95,7 @@ fn explain(sent: &v1::Acknowledgement, mut error: proto::Error, was_repeated: bo
         v1::Outcome::Accept => "accept",
         v1::Outcome::Release => "release",
         v1::Outcome::Reject => "reject",
+        v1::Outcome::Return => "return",
         v1::Outcome::Renew | v1::Outcome::Unspecified => "renew the lock of",
     };
     Error::from_wire(error)

@@ -90,15 +90,19 @@ fn consume_accepts_exactly_what_it_printed_and_takes_no_more() {
 }
 
 #[test]
-fn what_a_closed_pipe_did_not_take_is_released() {
+fn what_a_closed_pipe_did_not_take_keeps_all_of_its_deliveries() {
     let (cluster, worker, reader) = blocked_worker("share.record.lock.duration.ms=1h");
     drop(reader);
     worker.wait().ok();
     assert_eq!(progress(&cluster, &["start", "waiting", "in_flight"]), json!([3, 3, 0]));
+    cluster.run("group config q set share.delivery.count.limit=2").ok();
+    let full = std::fs::File::create("/dev/full").unwrap();
+    assert!(!cluster.command("consume t --queue q").stdout(full).output().unwrap().status.success());
+    assert_eq!(progress(&cluster, &["start", "waiting", "dead"]), json!([3, 3, 0]));
 }
 
 #[test]
-fn a_signal_lets_a_blocked_worker_finish_its_record_and_releases_the_rest() {
+fn a_signal_lets_a_blocked_worker_finish_its_record_and_returns_the_rest() {
     let (cluster, worker, reader) = blocked_worker("share.record.lock.duration.ms=1h");
     worker.signal(Signal::INT);
     wait_for_warning(&cluster, "a second signal exits at once");

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use raftline_proto::v1::Outcome::{Accept, Reject, Release};
 use raftline_proto::v1::*;
-use raftline_testing::Cluster;
+use raftline_rpc::v1::queues_client::QueuesClient;
 use raftline_testing::Node::Broker;
+use raftline_testing::{Cluster, wait_until};
 
 use super::stub::{GROUP, TOPIC, Worker, ack, offsets, produce, records};
 
@@ -32,7 +33,7 @@ async fn letters(cluster: &Cluster) -> Vec<(Option<String>, BTreeMap<String, Str
 }
 
 #[tokio::test]
-async fn dead_letters_wait_for_their_topic_across_a_restart_and_are_sent_back_once() {
+async fn dead_letters_wait_for_their_topic_across_a_reset_and_a_restart_and_are_sent_back_once() {
     let mut cluster = Cluster::start(1, 1);
     let mut worker = prepare(&cluster, "share.delivery.count.limit=2");
     let first = worker.receive_exactly(4).await;
@@ -41,6 +42,8 @@ async fn dead_letters_wait_for_their_topic_across_a_restart_and_are_sent_back_on
     let last = worker.receive(4).await;
     assert_eq!(offsets(&last), [(2, 2)]);
     worker.settle(&last, Release).await;
+    worker.leave().await;
+    cluster.run(&format!("group reset {GROUP} --to end")).ok();
     cluster.kill(&[Broker(101)]);
     cluster.launch(Broker(101));
     let stuck = worker.queue_when(|queue| queue.problem.contains("\"dlq.jobs\" does not exist")).await;
@@ -93,6 +96,49 @@ async fn a_letter_whose_record_is_gone_stops_a_redrive_until_its_copy_is_republi
     let again = worker.receive_exactly(2).await.into_iter().map(|one| one.record.unwrap());
     let again = Vec::from_iter(again.map(|record| (record.value.unwrap(), record.headers.len())));
     assert_eq!(again, [("0".into(), 0), ("1".into(), 0)]);
+}
+
+#[tokio::test]
+async fn a_record_that_compaction_has_removed_is_not_counted_as_sent_back() {
+    let cluster = Cluster::plan(1, 1).with_broker_flags("--retention-check 100ms").started();
+    cluster.run(CREATE_LETTERS).ok();
+    let compacted = "--set cleanup.policy=compact --set segment.ms=100 --set min.cleanable.dirty.ratio=0";
+    cluster.run(&format!("topic create {TOPIC} --partitions 1 {compacted}")).ok();
+    let settings =
+        "errors.deadletterqueue.topic.name=dlq.jobs errors.deadletterqueue.copy.record.enable=true";
+    cluster.run(&format!("group config {GROUP} set {settings}")).ok();
+    let write = |line: &str| _ = cluster.run_with(&format!("produce {TOPIC} --key-separator :"), line).ok();
+    write("other:kept\nkey:first\n");
+    let mut worker = Worker::new(&cluster, 101, "w");
+    let first = worker.receive_exactly(2).await;
+    worker.settle(&first, Reject).await;
+    worker.queue_when(|queue| queue.dead == 2 && queue.unwritten_dead_letters == 0).await;
+    wait_until("the record to be compacted away", || {
+        write("key:later\n");
+        !String::from_utf8(cluster.read_all(TOPIC)).unwrap().contains("first")
+    });
+    let done = worker.redrive(RedriveRequest { republish: true, ..Default::default() }).await;
+    assert_eq!((done.sent_back, done.republished, worker.queue_when(|_| true).await.dead), (1, 1, 0));
+}
+
+#[tokio::test]
+async fn redrives_at_the_same_time_send_each_letter_back_once() {
+    let cluster = Cluster::start(1, 1);
+    cluster.run(CREATE_LETTERS).ok();
+    let mut worker = prepare(&cluster, "");
+    let first = worker.receive_exactly(4).await;
+    worker.settle(&first, Reject).await;
+    worker.queue_when(|queue| queue.dead == 4 && queue.unwritten_dead_letters == 0).await;
+    let redrive = async |mut stub: QueuesClient<_>| match stub
+        .redrive(RedriveRequest { group: GROUP.into(), ..Default::default() })
+        .await
+    {
+        Ok(response) => response.into_inner().sent_back,
+        Err(status) if status.message().contains("another redrive") => 0,
+        Err(status) => panic!("{status:?}"),
+    };
+    let counts = futures::future::join_all((0..8).map(|_| redrive(worker.stub.clone()))).await;
+    assert_eq!(counts.iter().sum::<u64>(), 4);
 }
 
 #[tokio::test]

@@ -88,6 +88,54 @@ async fn what_was_accepted_stays_accepted_when_every_broker_is_killed_in_turn() 
 }
 
 #[tokio::test]
+async fn the_backlog_includes_partitions_that_no_worker_has_come_to() {
+    let cluster = start(3, "--partitions 3", "");
+    produce(&cluster, 0..3000);
+    let mut worker = Worker::new(&cluster, 101, "w");
+    let first = worker.receive(1).await;
+    worker.settle(&first, Accept).await;
+    assert_eq!(
+        cluster.run(&format!("group describe {GROUP} --json")).json::<serde_json::Value>()["lag"],
+        2999
+    );
+}
+
+#[tokio::test]
+async fn held_records_that_a_trim_deletes_count_as_in_flight_alone() {
+    let cluster = start(1, "--partitions 1", "share.record.lock.duration.ms=1h");
+    produce(&cluster, 0..100);
+    let mut worker = Worker::new(&cluster, 101, "w");
+    let held = worker.receive_exactly(5).await;
+    cluster.run(&format!("topic trim {TOPIC} --before 50 --yes")).ok();
+    let figures = |queue: QueuePartition| (queue.waiting, queue.in_flight, queue.expired);
+    assert_eq!(
+        figures(worker.queue_when(|queue| queue.start_offset == Some(50)).await),
+        (Some(50), Some(5), 45)
+    );
+    worker.settle(&held[..3], Accept).await;
+    worker.settle(&held[3..], Release).await;
+    assert_eq!(figures(worker.queue_when(|_| true).await), (Some(50), Some(0), 47));
+}
+
+#[tokio::test]
+async fn a_repeated_accept_is_not_answered_while_the_first_cannot_be_stored() {
+    let mut cluster = start(2, "--partitions 1 --replicas 1", "share.record.lock.duration.ms=1h");
+    produce(&cluster, 0..1);
+    let leader = cluster.partitions(TOPIC)[0].leader.unwrap();
+    let (mut worker, other) = (Worker::new(&cluster, leader, "w"), Broker(203 - leader));
+    let held = worker.receive(1).await;
+    cluster.run("topic alter __consumer_offsets --set min.insync.replicas=2").ok();
+    cluster.kill(&[other]);
+    for _ in 0..2 {
+        let accept = worker.try_acknowledge(vec![ack(&held[0], Accept)]);
+        assert!(tokio::time::timeout(Duration::from_secs(1), accept).await.is_err());
+    }
+    cluster.launch(other);
+    worker.try_acknowledge(vec![ack(&held[0], Accept)]).await.unwrap();
+    worker.queue_when(|queue| queue.start_offset == Some(1) && queue.problem.is_empty()).await;
+}
+
+#[tokio::test]
 async fn a_reset_reaches_a_leader_that_still_has_the_old_progress() {
     let cluster = start(1, "--partitions 1", "");
     produce(&cluster, 0..5);

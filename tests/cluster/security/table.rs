@@ -247,6 +247,7 @@ pub const TABLE: &[(Call, Needs)] = &[
     (Grpc("raftline.internal.v1.Queueing/Store", ""), Node),
     (Grpc("raftline.internal.v1.Queueing/Survey", ""), Node),
     (Grpc("raftline.internal.v1.Queueing/Alter", ""), Node),
+    (Grpc("raftline.internal.v1.Queueing/Claim", ""), Node),
     (Grpc("raftline.internal.v1.Queueing/Take", ""), Node),
     (Grpc("raftline.internal.v1.Queueing/Settle", ""), Node),
     (Grpc("raftline.internal.v1.Queueing/Dismiss", ""), Node),

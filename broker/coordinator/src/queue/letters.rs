@@ -68,6 +68,12 @@ impl SharePartition {
         }
     }
 
+    /// So many dead records have been appended to the topic again, and no longer count as dead.
+    pub fn on_republished(&mut self, count: u64) {
+        self.dead = self.dead.saturating_sub(count);
+        self.want_change();
+    }
+
     /// Has dead records delivered again, as if for the first time. Those that are to be delivered anyway are left as
     /// they are. Answer once the change with the serial that it returns [is stored](Self::is_stored).
     pub fn requeue(&mut self, offsets: &[u64]) -> Result<u64, Error> {

@@ -123,6 +123,14 @@ impl SharePartition {
         self.runs.tally().held
     }
 
+    /// How many of the held records have left the log.
+    pub fn held_but_deleted(&self) -> u64 {
+        let held = self.runs.tally().held_runs.range(..self.log.start);
+        held.map(|first| self.runs.beginning_at(*first).0)
+            .map(|at| at.end.min(self.log.start) - at.start)
+            .sum()
+    }
+
     /// Whether so many records wait that no new one is delivered.
     pub fn is_crowded(&self) -> bool {
         self.runs.tally().waiting >= self.rules.max_waiting
@@ -194,6 +202,11 @@ impl SharePartition {
 
     pub fn on_stored(&mut self) {
         self.stored = self.sent;
+    }
+
+    /// The change that completes the storing of all that has happened so far.
+    pub fn latest_serial(&self) -> u64 {
+        self.sent + u64::from(self.has_change)
     }
 
     pub fn is_stored(&self, serial: u64) -> bool {

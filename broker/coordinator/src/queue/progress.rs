@@ -37,6 +37,18 @@ impl Progress {
         }
     }
 
+    /// It begins afresh at `offset`. The dead letters that are due before there must still be written.
+    pub fn reset(old: Option<&Progress>, offset: u64) -> Progress {
+        let mut progress = Progress::default();
+        progress.head.end = Some(offset);
+        let earlier = old.into_iter().flat_map(|old| old.runs.within(0..offset));
+        for (offsets, run) in earlier.filter(|(_, run)| run.death() != Death::Unspecified) {
+            progress.head.dead += length(&offsets);
+            progress.runs.set(offsets, Some(*run));
+        }
+        progress
+    }
+
     pub fn run_count(&self) -> usize {
         self.runs.range_count()
     }

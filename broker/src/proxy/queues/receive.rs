@@ -95,8 +95,10 @@ impl Proxy {
             let errors = round.errors.into_inner();
             let is_down = errors.len() >= topics.iter().map(|topic| topic.partitions.len()).sum();
             // The group has been deleted since the heartbeat, or its coordinator has yet to hear of a partition.
+            // The next round names a topic that has been deleted.
             let is_passing = |error: &&Error| {
                 error.is_retriable()
+                    || error.code == ErrorCode::UnknownTopic
                     || matches!(error.code, ErrorCode::UnknownGroup | ErrorCode::UnknownPartition)
             };
             let is_over = Instant::now() >= until || self.node.closing.is_cancelled();
@@ -238,9 +240,10 @@ fn unpack(image: &Image, taken: Vec<Taken>, mut room: Room) -> Result<(Vec<v1::D
             }
         }
         let left = acquired.into_iter().flat_map(|one| one.offsets).filter(|offset| *offset >= reached);
-        surplus.extend(left.map(|offset| {
-            (id, Settlement { record: Some(offset_to_wire(id, offset)), ..Default::default() })
-        }));
+        let (outcome, delay_ms) = (v1::Outcome::Return.into(), None);
+        surplus.extend(
+            left.map(|at| (id, Settlement { record: Some(offset_to_wire(id, at)), outcome, delay_ms })),
+        );
     }
     Ok((deliveries, surplus))
 }

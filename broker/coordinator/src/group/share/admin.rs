@@ -3,6 +3,7 @@
 //! [`Effect::Done`] follows each change once it is committed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use raftline_metadata::Image;
 use raftline_proto::internal::{GroupBackup, QueueHead, StoredQueue};
@@ -14,6 +15,8 @@ use crate::group::record::{Committed, OVERHEAD_BYTES, Record};
 use crate::group::state::{Group, Phase};
 use crate::group::{Coordinator, Effect, Ticket, no_such_group};
 use crate::queue::Progress;
+
+const REDRIVE_CLAIM: Duration = Duration::from_secs(30);
 
 impl Coordinator {
     /// The group's progress, and in each partition of a dead-letter topic the first letter that has not been sent back.
@@ -43,8 +46,8 @@ impl Coordinator {
         group.require_no_workers("reset")?;
         let (unwritten, had) = (group.unwritten, group.sharing.queues.len());
         for (id, offset) in offsets {
-            let mut progress = Progress::default();
-            progress.head.end = Some(*offset);
+            let mut progress =
+                Progress::reset(group.sharing.queues.get(id).map(|old| &old.progress), *offset);
             // A deposed leader's log may end before the offset, and it would take the group back to there.
             let opened_in = group.sharing.queues.get(id).map_or(0, |old| old.progress.leader_epoch);
             progress.leader_epoch =
@@ -66,6 +69,24 @@ impl Coordinator {
         // A repeat finds nothing to delete, and must still wait for the first try.
         records.push(Record::Group(Some(group.stored())));
         group.write_and_answer(records, ticket, &mut self.out);
+        Ok(())
+    }
+
+    /// Two redrives at once would both send the same letters back. One must claim the group again before each step.
+    pub fn claim_redrive(&mut self, name: &str, redrive: u64, is_over: bool, now: Now) -> Result<(), Error> {
+        let claim = &mut sharing(&mut self.groups, name, ErrorCode::UnknownGroup)?.sharing.redrive;
+        if claim.is_some_and(|(other, lapses)| other != redrive && now.uptime < lapses) {
+            let help = format!(
+                "wait for it to end; one whose broker has failed ends within {} s",
+                REDRIVE_CLAIM.as_secs()
+            );
+            return Err(Error::new(
+                ErrorCode::Refused,
+                format!("another redrive of group {name:?} is under way"),
+            )
+            .with_help(help));
+        }
+        *claim = (!is_over).then_some((redrive, now.uptime + REDRIVE_CLAIM));
         Ok(())
     }
 

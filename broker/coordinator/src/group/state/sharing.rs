@@ -13,6 +13,8 @@ pub struct Sharing {
     pub workers: BTreeMap<String, Worker>,
     /// Unlike offsets, these include what the log has not committed yet.
     pub queues: BTreeMap<PartitionId, Queue>,
+    /// The redrive that is under way, and when its claim lapses. It is not stored.
+    pub redrive: Option<(u64, Duration)>,
 }
 
 pub struct Worker {
