@@ -109,6 +109,11 @@ impl Metadata {
     }
 }
 
+pub(crate) fn no_such_partition(index: u32, count: u32) -> Error {
+    let message = format!("the topic has no partition {index}: it has {count}, numbered from 0");
+    Error::new(ErrorCode::UnknownPartition, message)
+}
+
 /// Checks a right on a topic that a request names by its id.
 pub fn permit(image: &Image, rights: &Rights, operation: Operation, id: TopicId) -> Result<(), Error> {
     // Even an administrator may not write to the audit trail.

@@ -194,3 +194,36 @@ impl Plan {
         (is_uploaded && (wanted >= local_start || !is_deleting)).then(|| wanted.max(local_start))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use raftline_proto::TopicId;
+
+    use super::*;
+
+    #[test]
+    fn a_point_is_given_up_once_compaction_has_passed_a_transaction_that_was_open_in_it() {
+        let is_overtaken = |compacted_until| {
+            let standing = Standing {
+                id: PartitionId::new(TopicId::from_u128(1), 0),
+                epoch: LeaderEpoch(0),
+                is_uploaded: true,
+                start: Offset(0),
+                local_start: Offset(0),
+                is_deleting: false,
+                stable: Offset(5),
+                end: Offset(9),
+                open_transactions: 1,
+                shared: Offset(0),
+                waiting_bytes: 0,
+                unwanted: Offset(0),
+                compacted: Compacted::default(),
+            };
+            let (mut plan, (batches, aborted, tombstones_removed_until)) =
+                (Plan::new(standing, None, &Limits::default(), None), Default::default());
+            plan.admits(Offset(0), &Piece { batches, aborted, compacted_until, tombstones_removed_until });
+            plan.is_overtaken
+        };
+        assert_eq!([Offset(5), Offset(6)].map(is_overtaken), [false, true]);
+    }
+}

@@ -98,11 +98,6 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorCode::InvalidRequest, message)
 }
 
-pub(crate) fn no_such_partition(index: u32, count: u32) -> Error {
-    let message = format!("the topic has no partition {index}: it has {count}, numbered from 0");
-    Error::new(ErrorCode::UnknownPartition, message)
-}
-
 fn position(given: Option<v1::Position>) -> Option<Position> {
     Some(match given?.at? {
         position::At::Start(_) => Position::Start,

@@ -17,9 +17,10 @@ use raftline_rpc::with_limits;
 use raftline_server::{Caller, Flow};
 use tokio::time::Instant;
 
-use super::{Proxy, invalid, no_such_partition};
+use super::{Proxy, invalid};
 use crate::blocking::blocking;
 use crate::fetch::{MAX_FETCH_WAIT, header};
+use crate::metadata::no_such_partition;
 use crate::peers::{PATIENCE, leader};
 
 const DEFAULT_BYTES: usize = 1 << 20;

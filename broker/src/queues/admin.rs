@@ -16,9 +16,8 @@ use super::coordinator::{RemoteGroups, client};
 use super::wire::offset_to_wire;
 use crate::clock::Clock;
 use crate::coordinator::{Alteration, naming};
-use crate::metadata::Metadata;
+use crate::metadata::{Metadata, no_such_partition};
 use crate::peers::{Peers, leader};
-use crate::proxy::no_such_partition;
 
 /// A leader that takes longer leaves its partitions' figures unknown.
 const GAUGE_PATIENCE: Duration = Duration::from_secs(3);

@@ -15,7 +15,6 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::coordinator::RemoteGroups;
-use super::letters::LETTERS_AT_ONCE;
 use super::slot::Slot;
 use crate::fetch::Reads;
 use crate::metadata::Metadata;
@@ -24,6 +23,7 @@ use crate::peers::Peers;
 use crate::replicas::SharedReplicas;
 
 const STORE_PAUSE: Duration = Duration::from_millis(100);
+const LETTERS_AT_ONCE: u64 = 1000;
 const LETTER_PAUSE: Duration = Duration::from_secs(1);
 
 /// The parts of the broker that a share partition needs.
@@ -105,8 +105,14 @@ impl Keeper {
 
     async fn open(&self, slot: &Slot) -> Result<SharePartition, Error> {
         let (id, stored) = (slot.led.partition, self.groups.open(&slot.group, slot.led).await?);
-        let until = if stored.head.is_some_and(|head| head.end.is_some()) {
-            self.replicas.read(id, |replicas| LogView::unchanged_until(replicas, slot.led, &stored))?
+        let until = if let Some(end) = stored.head.and_then(|head| head.end) {
+            let unchanged =
+                || self.replicas.read(id, |replicas| LogView::unchanged_until(replicas, slot.led, &stored));
+            // A deposed leader's log may be shorter too, and must not take the group back.
+            if unchanged()? < end {
+                self.reads.find_offsets(&[(id, Position::End)], Isolation::Uncommitted).await.remove(0)?;
+            }
+            unchanged()?
         } else {
             let position = match stored.begin_unix_ms {
                 None => Position::End,

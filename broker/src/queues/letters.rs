@@ -14,7 +14,6 @@ use crate::blocking::blocking;
 use crate::deliver::deliver;
 use crate::fetch::Wanted;
 
-pub const LETTERS_AT_ONCE: u64 = 1000;
 /// A read finds one batch at least, and no more is wanted.
 const READ_BYTES: usize = 1;
 /// One round of letters ends with the batch that brings its copies to this size.

@@ -26,8 +26,8 @@ use self::plan::{Located, Plan};
 use self::window::Window;
 use crate::api::Api;
 use crate::blocking::blocking;
+use crate::metadata::no_such_partition;
 use crate::peers::{PATIENCE, leader};
-use crate::proxy::no_such_partition;
 use crate::scan::{Filter, Place};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);

@@ -20,7 +20,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
 pub use self::config::QueueConfig;
-pub use self::record::{Acknowledger, Outcome, QueueRecord, Refusal};
+pub use self::record::{Acknowledger, Outcome, QueueRecord};
+pub use self::worker::Refusal;
 use self::worker::Worker;
 use crate::cluster::{Cluster, UNREACHABLE};
 use crate::pacing::FOREVER;

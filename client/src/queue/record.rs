@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use raftline_proto::v1;
 
-use super::worker::Worker;
-use crate::{ConsumerRecord, Error, Result};
+use super::worker::{Refusal, Worker};
+use crate::{ConsumerRecord, Result};
 
 /// What a worker says about a record that it holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,16 +40,6 @@ pub struct QueueRecord {
     /// How long the lock lasts, from the delivery and from each renewal.
     pub lock: Duration,
     pub(super) worker: Arc<Worker>,
-}
-
-/// An acknowledgement that did not count.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Refusal {
-    /// Its position among those of the call, from 0.
-    pub index: usize,
-    /// Names the record and the cause.
-    pub error: Error,
 }
 
 /// Acknowledges many records in one call, from any task. Made by
@@ -110,7 +100,7 @@ impl QueueRecord {
 
 impl Acknowledger {
     /// Acknowledges up to 10,000 records of its consumer, and returns the acknowledgements that did not count. The
-    /// others did. After an `Err` that [is retriable](Error::is_retriable), any of them may have counted.
+    /// others did. After an `Err` that [is retriable](crate::Error::is_retriable), any of them may have counted.
     pub async fn acknowledge(&self, outcomes: &[(&QueueRecord, Outcome)]) -> Result<Vec<Refusal>> {
         self.0.acknowledge(outcomes.iter().map(|(record, outcome)| record.to_wire(*outcome)).collect()).await
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use raftline_proto::{self as proto, ErrorCode, v1};
 
-use super::{QueueConfig, Refusal};
+use super::QueueConfig;
 use crate::cluster::{Cluster, Lane};
 use crate::relay::Relay;
 use crate::routes::Address;
@@ -14,6 +14,16 @@ use crate::{Error, ErrorKind, Result};
 
 /// The most records that a call may ask for, or acknowledge.
 pub(super) const MAX_RECORDS: usize = 10_000;
+
+/// An acknowledgement that did not count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// Its position among those of the call, from 0.
+    pub index: usize,
+    /// Names the record and the cause.
+    pub error: Error,
+}
 
 #[derive(Debug)]
 pub(super) struct Worker {

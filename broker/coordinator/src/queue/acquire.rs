@@ -8,10 +8,10 @@ use raftline_proto::Now;
 use super::intervals::length;
 use super::partition::{SharePartition, Visitor};
 use super::state::{State, Unfinished};
-use super::window::Window;
+use super::window::{Acquired, Window};
 
-/// Beyond this many, all count as new again.
-const MAX_VISITORS: usize = 2 * crate::group::limits::MAX_MEMBERS;
+/// Twice the members that a group may have. Beyond this many, all count as new again.
+const MAX_VISITORS: usize = 20_000;
 
 /// How things stood when a request for records came.
 #[derive(Clone, Copy, Debug)]
@@ -39,21 +39,6 @@ pub struct Appetite {
     pub is_strict: bool,
     /// From all partitions so far.
     pub taken: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Acquired {
-    pub offsets: Range<u64>,
-    /// With this one.
-    pub deliveries: u16,
-}
-
-impl Acquired {
-    /// `all` are in order.
-    pub fn find(all: &[Acquired], offset: u64) -> Option<&Acquired> {
-        all.get(all.partition_point(|one| one.offsets.end <= offset))
-            .filter(|one| one.offsets.contains(&offset))
-    }
 }
 
 #[derive(Debug, Default)]

@@ -36,9 +36,9 @@ mod tests;
 mod window;
 
 pub use acknowledge::{Ack, Verdict};
-pub use acquire::{Acquired, Acquisition, Appetite, Arrival, Offer};
+pub use acquire::{Acquisition, Appetite, Arrival, Offer};
 pub use letters::{Doomed, Letter, Origin};
 pub use partition::{LogView, SharePartition};
 pub use progress::{Backlog, Progress};
 pub use rules::{MAX_DELAY, MAX_WAITING, Rules};
-pub use window::Window;
+pub use window::{Acquired, Window};

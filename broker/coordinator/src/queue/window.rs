@@ -6,7 +6,20 @@ use raftline_proto::batch::{Batch, Compression};
 use raftline_proto::{Error, LeaderEpoch};
 use raftline_storage::Aborted;
 
-use super::Acquired;
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Acquired {
+    pub offsets: Range<u64>,
+    /// With this one.
+    pub deliveries: u16,
+}
+
+impl Acquired {
+    /// `all` are in order.
+    pub fn find(all: &[Acquired], offset: u64) -> Option<&Acquired> {
+        all.get(all.partition_point(|one| one.offsets.end <= offset))
+            .filter(|one| one.offsets.contains(&offset))
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Window {

@@ -185,6 +185,24 @@ fn a_replica_that_starts_after_retention_learns_what_is_open_and_what_is_aborted
 }
 
 #[test]
+fn no_replica_waits_for_an_open_transaction_whose_records_are_all_deleted() {
+    let mut rig = Rig::new(&[]);
+    write(&mut rig, 1, "a", (0, 0));
+    write(&mut rig, 1, "b", (0, 1));
+    rig.produce(1, "plain");
+    for (start, stable) in [(1, 1), (2, 3)] {
+        rig.call(1, |replicas, _, _| _ = replicas.delete_records(P, Some(Offset(start))).unwrap());
+        rig.heal();
+        rig.wait(std::time::Duration::from_secs(1));
+        assert_eq!([1, 2, 3].map(|broker| rig.log(broker).last_stable()), [Offset(stable); 3]);
+    }
+    write(&mut rig, 1, "c", (0, 2));
+    assert_eq!(rig.visible(1), ["plain"]);
+    end(&mut rig, 1, 1, true);
+    assert_eq!(rig.visible(1), ["plain", "c"]);
+}
+
+#[test]
 fn a_copy_hides_aborted_records_that_the_leader_who_began_it_had_compacted_away() {
     let mut rig = Rig::new(COMPACTED);
     write(&mut rig, 1, "a=dropped", (0, 0));

@@ -14,7 +14,7 @@ use raftline_proto::limits::{BATCH_OVERHEAD_BYTES, MAX_BATCH_BYTES, MAX_PARTITIO
 use raftline_proto::v1::NewRecord;
 use raftline_proto::{Error, ErrorCode, ProducerId, partition_of_key};
 
-use crate::proxy::no_such_partition;
+use crate::metadata::no_such_partition;
 
 /// Covers the rules in this file as well as the fields: changing either changes what a retry becomes.
 const VERSION: u32 = 1;

@@ -155,6 +155,15 @@ impl Producers {
         self.transactions.iter_mut().for_each(|transactions| transactions.truncate(end));
     }
 
+    /// A replica that begins at `start` never learns of a transaction that has no record from there on. If it came to
+    /// lead, it might write no marker for one, so the other replicas must not wait for that either.
+    pub fn forget_deleted_transactions(&mut self, start: Offset) {
+        if let Some(mut transactions) = self.transactions.take() {
+            transactions.forget_deleted(start, |id| self.end_of(id));
+            self.transactions = Some(transactions);
+        }
+    }
+
     /// Whether [`expire`](Self::expire) would change anything.
     pub fn has_times_outside(&self, cutoff_ms: i64, now_ms: i64) -> bool {
         self.all.iter().any(|producer| producer.last_seen_ms <= cutoff_ms || producer.last_seen_ms > now_ms)

@@ -161,6 +161,16 @@ impl Transactions {
         }
     }
 
+    /// Forgets the open transactions that begin before `start` and whose producers' records all do.
+    pub fn forget_deleted(&mut self, start: Offset, end_of: impl Fn(ProducerId) -> Option<Offset>) {
+        if self.firsts.first().is_some_and(|first| *first < start) {
+            self.open.retain(|id, open| {
+                let is_deleted = open.first < start && end_of(*id).is_some_and(|end| end <= start);
+                !(is_deleted && self.firsts.remove(&open.first))
+            });
+        }
+    }
+
     /// For when no aborted record is left below `offset`.
     pub fn forget_aborted_before(&mut self, offset: Offset) {
         self.aborted.remove(|marker| marker < offset);
