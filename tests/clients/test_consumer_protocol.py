@@ -75,7 +75,8 @@ def test_a_live_group_changes_protocol_member_by_member_and_back_across_a_killed
         values = numbered(10 * PARTITIONS, len(sent))
         sent.extend(values)
         records = [{"value": value, "partition": index % PARTITIONS} for index, value in enumerate(values)]
-        send(cluster.bootstrap, topic, records)
+        # Leaders go back to a restarted broker meanwhile, and a plain retry would store records twice.
+        send(cluster.bootstrap, topic, records, enable_idempotence=True)
         until(lambda: len(read()) >= len(sent))
         until(lambda: sum(one["committed"] or 0 for one in describe()["partitions"]) == len(sent))
         assert read() == sent

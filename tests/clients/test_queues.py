@@ -189,7 +189,7 @@ def test_java_renews_a_lock_for_longer_than_it_lasts(
 ) -> None:
     group = topic = create()
     configure(admin, group, share_record_lock_duration_ms=LOCK_MS)
-    send(bootstrap, topic, [b"slow 0"])
+    send(bootstrap, topic, [b"slow 0"], enable_idempotence=True)
     worker = spawn(*WORKERS["java"], bootstrap, topic, group)
     until(lambda: worker.lines() and finished(worker))
     worker.finish()
@@ -235,13 +235,13 @@ def test_the_share_group_command_and_the_console_share_consumer(
     group = topic = create()
     configure(admin, group)
     values = [f"good {number}" for number in range(20)]
-    send(bootstrap, topic, [value.encode() for value in values])
+    send(bootstrap, topic, [value.encode() for value in values], enable_idempotence=True)
     console = [*JAVA, f"{TOOLS}.ConsoleShareConsumer", "--bootstrap-server", bootstrap, "--topic", topic]
     assert output(*console, "--group", group, "--max-messages", 20).splitlines() == values
 
     worker = spawn(*WORKERS["franz-go"], bootstrap, topic, group)
     worker.write(["freeze"])
-    send(bootstrap, topic, [b"good 20", b"good 21"])
+    send(bootstrap, topic, [b"good 20", b"good 21"], enable_idempotence=True)
     until(lambda: "frozen" in worker.lines())
     assert [group, "Stable"] in groups("--list --state")
     assert groups(f"--describe --group {group} --offsets")[1] == [group, topic, "0", "20", "2"]

@@ -74,7 +74,7 @@ def test_a_timeout_frees_the_readers_and_has_a_limit(bootstrap: str, create: Cre
     topic = create()
     producer = started(bootstrap, topic, transaction_timeout_ms=3000)
     begin(producer, topic, b"abandoned")
-    send(bootstrap, topic, [b"behind it"])
+    send(bootstrap, topic, [b"behind it"], enable_idempotence=True)
     until(lambda: visible(bootstrap, topic))
     assert visible(bootstrap, topic) == [b"behind it"]
     with pytest.raises(KafkaException) as refusal:
@@ -87,7 +87,7 @@ def test_offsets_share_the_fate_of_their_transaction(
     admin: AdminClient, bootstrap: str, create: Create, protocol: str
 ) -> None:
     topic = create()
-    send(bootstrap, topic, [b"a", b"b"])
+    send(bootstrap, topic, [b"a", b"b"], enable_idempotence=True)
     member = consumer(bootstrap, topic, group_protocol=protocol)
     member.subscribe([topic])
     take(member, 2)

@@ -169,4 +169,6 @@ class Workload:
         doubts = re.findall(r"([\d,]+) records? may be printed again", self.worker.log.read_text())
         repeats, unanswered = len(printed) - len(stored), sum(int(n.replace(",", "")) for n in doubts)
         if repeats > unanswered:
-            raise Failure(f"the worker had {repeats} repeats, and only {unanswered} accepts were not answered")
+            raise Failure(
+                f"the worker had {repeats} repeats, and only {unanswered} accepts were not answered"
+            )
