@@ -185,21 +185,20 @@ fn a_replica_that_starts_after_retention_learns_what_is_open_and_what_is_aborted
 }
 
 #[test]
-fn no_replica_waits_for_an_open_transaction_whose_records_are_all_deleted() {
+fn a_replica_that_starts_after_all_records_of_an_open_transaction_knows_of_it() {
     let mut rig = Rig::new(&[]);
+    rig.cut_off.insert(3);
+    rig.set_state(3, raftline_metadata::BrokerState::Fenced);
+    rig.set(&[1, 2], &[]);
     write(&mut rig, 1, "a", (0, 0));
-    write(&mut rig, 1, "b", (0, 1));
     rig.produce(1, "plain");
-    for (start, stable) in [(1, 1), (2, 3)] {
-        rig.call(1, |replicas, _, _| _ = replicas.delete_records(P, Some(Offset(start))).unwrap());
-        rig.heal();
-        rig.wait(std::time::Duration::from_secs(1));
-        assert_eq!([1, 2, 3].map(|broker| rig.log(broker).last_stable()), [Offset(stable); 3]);
-    }
-    write(&mut rig, 1, "c", (0, 2));
-    assert_eq!(rig.visible(1), ["plain"]);
-    end(&mut rig, 1, 1, true);
-    assert_eq!(rig.visible(1), ["plain", "c"]);
+    rig.call(1, |replicas, _, _| _ = replicas.delete_records(P, Some(Offset(1))).unwrap());
+    rig.heal();
+    rig.set(&[3, 1, 2], &[]);
+    let open = |rig: &Rig| [1, 2, 3].map(|broker| rig.log(broker).open_transactions().count());
+    assert_eq!((rig.log(3).start(), open(&rig)), (Offset(1), [1; 3]));
+    end(&mut rig, 3, 1, false);
+    assert_eq!((rig.visible(3), open(&rig)), (vec!["plain".into()], [0; 3]));
 }
 
 #[test]

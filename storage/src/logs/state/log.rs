@@ -212,9 +212,11 @@ impl Log {
 
     /// The committed producer state, for [`LogShard::restart_at`](crate::LogShard::restart_at) on a follower.
     pub fn producer_snapshot(&self) -> Bytes {
-        versioned::encode(
-            &self.producers.snapshot(self.high_watermark, self.last_epoch().unwrap_or_default()),
-        )
+        versioned::encode(&self.producers.snapshot(
+            self.local_start(),
+            self.high_watermark,
+            self.last_epoch().unwrap_or_default(),
+        ))
         .into()
     }
 
@@ -305,7 +307,6 @@ impl Log {
         self.set_evicted(self.start(), self.start_is_guessed());
         self.epochs.truncate(end);
         self.producers.truncate(end);
-        self.producers.forget_deleted_transactions(self.start);
         self.compaction.iter_mut().for_each(|progress| progress.truncate(end));
         if let Some(pipeline) = &mut self.pipeline {
             pipeline.truncate(end);
@@ -344,7 +345,6 @@ impl Log {
         self.high_watermark = self.high_watermark.max(start);
         self.epochs.forget_before(start);
         self.forget_aborted_before(start);
-        self.producers.forget_deleted_transactions(start);
         self.forget_tail_before(start);
         self.replace_segments(0..self.segments.partition_point(|segment| segment.end <= start), Vec::new())
     }

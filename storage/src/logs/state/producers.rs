@@ -155,15 +155,6 @@ impl Producers {
         self.transactions.iter_mut().for_each(|transactions| transactions.truncate(end));
     }
 
-    /// A replica that begins at `start` never learns of a transaction that has no record from there on. If it came to
-    /// lead, it might write no marker for one, so the other replicas must not wait for that either.
-    pub fn forget_deleted_transactions(&mut self, start: Offset) {
-        if let Some(mut transactions) = self.transactions.take() {
-            transactions.forget_deleted(start, |id| self.end_of(id));
-            self.transactions = Some(transactions);
-        }
-    }
-
     /// Whether [`expire`](Self::expire) would change anything.
     pub fn has_times_outside(&self, cutoff_ms: i64, now_ms: i64) -> bool {
         self.all.iter().any(|producer| producer.last_seen_ms <= cutoff_ms || producer.last_seen_ms > now_ms)
@@ -209,11 +200,13 @@ impl Producers {
         self.transactions.iter_mut().for_each(|transactions| transactions.trim(committed));
     }
 
-    /// The state as it was at `committed`, for a replica that will not see the batches before it.
-    pub fn snapshot(&self, committed: Offset, epoch: LeaderEpoch) -> StoredProducers {
+    /// The state as it was at `committed`, for a replica that will not see the batches before `start`.
+    pub fn snapshot(&self, start: Offset, committed: Offset, epoch: LeaderEpoch) -> StoredProducers {
         let mut snapshot = self.clone();
-        // Which of them this log remembers depends on its own compaction. A copy learns them from its batches.
-        snapshot.transactions = None;
+        // Which of them this log remembers depends on its own compaction, so a copy learns them from its batches. An
+        // open one may have no batch left, though. If the copy came to lead, it would then write no marker for the others.
+        snapshot.transactions =
+            self.transactions.as_ref().map(|all| Box::new(all.open_before(start, committed)));
         snapshot.truncate(committed);
         snapshot.trim(committed);
         snapshot.covered = (committed, epoch);

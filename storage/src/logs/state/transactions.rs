@@ -138,6 +138,14 @@ impl Transactions {
         firsts.chain(self.firsts.first().copied()).fold(committed, Offset::min)
     }
 
+    /// Those that began before `start`, and have no committed marker.
+    pub fn open_before(&self, start: Offset, committed: Offset) -> Transactions {
+        let mut earlier = Transactions::default();
+        let undecided = self.unsettled(committed).chain(self.open.values());
+        undecided.filter(|one| one.first < start).for_each(|one| earlier.begin(*one));
+        earlier
+    }
+
     pub fn outcomes(&self, committed: Offset) -> Outcomes {
         let mut undecided = BTreeMap::new();
         for transaction in self.unsettled(committed).chain(self.open.values()) {
@@ -158,16 +166,6 @@ impl Transactions {
             if transaction.first < end {
                 self.begin(transaction);
             }
-        }
-    }
-
-    /// Forgets the open transactions that begin before `start` and whose producers' records all do.
-    pub fn forget_deleted(&mut self, start: Offset, end_of: impl Fn(ProducerId) -> Option<Offset>) {
-        if self.firsts.first().is_some_and(|first| *first < start) {
-            self.open.retain(|id, open| {
-                let is_deleted = open.first < start && end_of(*id).is_some_and(|end| end <= start);
-                !(is_deleted && self.firsts.remove(&open.first))
-            });
         }
     }
 
