@@ -76,6 +76,12 @@ fn a_recovery_point_has_the_groups_offsets() {
     }
 }
 
+/// Its source is truncated, the copy stops, and it is resumed once the object store has all of its records.
+#[test]
+fn a_copy_that_is_all_in_the_store_still_notices_a_truncated_source() {
+    World::new(9861, false).run();
+}
+
 #[test]
 fn one_quorum_is_founded_and_it_replaces_its_leader_and_its_disks() {
     for_each_seed(0..100, |seed, _| voters::run(seed));

@@ -44,6 +44,8 @@ pub struct Comparison {
     /// The records of open transactions, which count once their marker commits them.
     undecided: BTreeMap<ProducerId, Vec<Sighting>>,
     undecided_count: usize,
+    /// The last offset of each key that has counted while some of those waited, which may be older.
+    overtaking: BTreeMap<u64, Offset>,
     /// The orphans that are left at the end, the first last. Compaction may have removed one since it was read.
     to_confirm: Option<Vec<(Offset, Side)>>,
     result: ComparedCopy,
@@ -60,6 +62,7 @@ struct Log {
 #[derive(Clone, Copy)]
 struct Sighting {
     key: u64,
+    offset: Offset,
     orphan: Option<(Offset, Side)>,
 }
 
@@ -74,6 +77,7 @@ impl Comparison {
             orphans: BTreeMap::new(),
             undecided: BTreeMap::new(),
             undecided_count: 0,
+            overtaking: BTreeMap::new(),
             to_confirm: None,
             result: ComparedCopy::default(),
         }
@@ -173,14 +177,17 @@ impl Comparison {
         }
         if let Some(marker) = batch.marker() {
             let sightings = self.undecided.remove(&marker.writer.id).unwrap_or_default();
+            sightings.iter().filter(|_| marker.commits).for_each(|one| self.count(*one));
             self.undecided_count -= sightings.len();
-            sightings.into_iter().filter(|_| marker.commits).for_each(|one| self.count(one));
+            if self.undecided_count == 0 {
+                self.overtaking.clear();
+            }
         } else if self.allows_compaction && (self.has_orphans() || !is_same) {
             let producer = header.producer.filter(|_| header.transactional).map(|stamp| stamp.id);
             let source = source.as_ref().filter(|_| !is_same);
             self.compare_records([copy.as_ref(), source], counts && !is_same, producer);
         }
-        if self.orphans.len() + self.undecided_count > MAX_KEYS {
+        if self.orphans.len() + self.undecided_count + self.overtaking.len() > MAX_KEYS {
             let message = format!(
                 "the two sides are compacted too differently: over {MAX_KEYS} keys are in doubt at once"
             );
@@ -211,7 +218,7 @@ impl Comparison {
             let mut hasher = DefaultHasher::new();
             hasher.write(key);
             let orphan = only.filter(|_| counts && record.value.is_some()).map(|side| (offset, side));
-            let sighting = Sighting { key: hasher.finish(), orphan };
+            let sighting = Sighting { key: hasher.finish(), offset, orphan };
             match producer {
                 Some(producer) => {
                     self.undecided.entry(producer).or_default().push(sighting);
@@ -222,7 +229,15 @@ impl Comparison {
         }
     }
 
-    fn count(&mut self, Sighting { key, orphan }: Sighting) {
+    fn count(&mut self, Sighting { key, offset, orphan }: Sighting) {
+        // A key's last value goes by offsets, and not by the order in which transactions commit.
+        if self.undecided_count > 0 {
+            let last = self.overtaking.entry(key).or_insert(offset);
+            if *last > offset {
+                return;
+            }
+            *last = offset;
+        }
         _ = match orphan {
             Some(orphan) => self.orphans.insert(key, orphan),
             None => self.orphans.remove(&key),

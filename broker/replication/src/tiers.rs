@@ -25,9 +25,20 @@ impl Host {
         manifest.map_or(Offset(0), |manifest| manifest.evictable(self.logs.get(id)))
     }
 
+    /// The same for a log that is not damaged. A mirror's copy keeps its last batch, by which its leader notices that the
+    /// source has been truncated.
+    fn dispensable(&self, id: PartitionId, settings: &Settings) -> Offset {
+        let (log, until) = (self.logs.get(id), self.evictable(id, settings));
+        let is_copy = self.image.stored_topic(id.topic).is_some_and(|topic| topic.as_copy().is_some());
+        match until.0.checked_sub(1) {
+            Some(last) if is_copy && until >= log.end() => log.sealed_until(Offset(last)),
+            _ => until,
+        }
+    }
+
     /// Where an empty replica is to begin, if that is later than the leader's local start.
     pub fn shortcut(&self, id: PartitionId, settings: &Settings, from: Offset) -> Option<Offset> {
-        let (log, until) = (self.logs.get(id), self.evictable(id, settings));
+        let (log, until) = (self.logs.get(id), self.dispensable(id, settings));
         let skipped = log.estimate_bytes(from.max(log.local_start())..until);
         (until > from.max(log.local_start()) && skipped >= self.archive.as_ref()?.least_bytes)
             .then_some(until)
@@ -52,7 +63,7 @@ pub(super) fn evict(host: &mut Host, id: PartitionId, settings: &Settings, now: 
         host.logs.seal_from(id, archive.least_bytes);
     }
     let (unwanted, evictable, log) =
-        (unwanted(host, id, settings, now), host.evictable(id, settings), host.logs.get(id));
+        (unwanted(host, id, settings, now), host.dispensable(id, settings), host.logs.get(id));
     let local_start = if unwanted <= evictable { unwanted } else { log.sealed_until(evictable) };
     host.logs.evict(id, local_start);
 }

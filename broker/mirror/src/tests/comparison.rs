@@ -51,6 +51,15 @@ fn an_aborted_record_neither_needs_a_successor_nor_is_one() {
 }
 
 #[test]
+fn a_record_that_commits_late_is_no_successor_of_a_later_one() {
+    let (commit, last) = (marker(2, true), batch(4, "z=1"));
+    let copy = [within(0, "a"), batch(1, "a=1"), commit.clone(), last.clone()];
+    assert_eq!(difference(&copy, &[commit.clone(), last.clone()], true), Some((1, true)));
+    let copy = [within(0, "a=0"), batch(1, "a=1"), commit, last];
+    assert_eq!(difference(&copy, &copy[1..], true), None);
+}
+
+#[test]
 fn compacted_logs_are_equal_exactly_when_their_keys_have_the_same_last_values() {
     let mut outcomes = [0, 0];
     for seed in 0..500 {
