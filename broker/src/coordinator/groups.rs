@@ -104,13 +104,17 @@ impl Groups {
     /// Whether this broker takes itself for the group's coordinator, but hears neither a controller nor
     /// any in-sync follower. It can then commit nothing, and has most likely been deposed.
     pub fn coordinates_cut_off(&self, group: &str) -> bool {
+        self.metrics.has_lost_controllers() && self.coordinates_unheard(group)
+    }
+
+    /// Whether this broker takes itself for the group's coordinator, and hears no in-sync follower.
+    pub(super) fn coordinates_unheard(&self, group: &str) -> bool {
         let (me, image) = (self.metadata.own_id(), self.metadata.latest());
         let partition =
             image.topic_named(OFFSETS_TOPIC).and_then(|topic| topic.partition(partition_for(group)));
         partition.is_some_and(|partition| {
             partition.leader == Some(me)
                 && partition.isr.len() > 1
-                && self.metrics.has_lost_controllers()
                 && self.replicas.read_shard(0, |shard| {
                     !partition.isr.iter().any(|&id| shard.replicas.has_leader_stream(id))
                 })

@@ -4,6 +4,7 @@
 //! wait in between is at all of them, and takes nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -33,7 +34,7 @@ const LONGEST_ROUND: Duration = Duration::from_secs(5);
 const LEADER_PATIENCE: Duration = Duration::from_secs(7);
 const ERROR_PAUSE: Duration = Duration::from_millis(50);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
-/// A call that finds no leader that works fails once it has tried for this long, even if it asked not to wait.
+/// A call that cannot reach a leader, or finds none that works, fails once it has tried for this long, even if it asked not to wait.
 const FAILOVER_WAIT: Duration = Duration::from_secs(5);
 
 /// One leader's partitions.
@@ -47,6 +48,8 @@ struct Round<'a> {
     request: &'a v1::ReceiveRequest,
     /// The errors of partitions, or of their leaders.
     errors: parking_lot::Mutex<BTreeMap<PartitionId, Error>>,
+    /// A leader has not answered. This broker may be cut off from it, and the worker then does better at another.
+    has_lost_a_leader: AtomicBool,
 }
 
 impl Proxy {
@@ -84,8 +87,14 @@ impl Proxy {
             let image = self.node.metadata.image()?;
             let settings = image.group_settings(group);
             let longest = LONGEST_ROUND.min(settings.share_session_timeout / 3);
-            let round =
-                Round { proxy: self, peers: &peers, caller, request: &request, errors: Default::default() };
+            let round = Round {
+                proxy: self,
+                peers: &peers,
+                caller,
+                request: &request,
+                errors: Default::default(),
+                has_lost_a_leader: Default::default(),
+            };
             let deliveries = round.run(&image, &topics, until.min(Instant::now() + longest)).await?;
             let response = v1::ReceiveResponse { deliveries, lock_ms: settings.lock.as_millis() as u32 };
             if !response.deliveries.is_empty() {
@@ -93,7 +102,8 @@ impl Proxy {
                 return Ok(response);
             }
             let errors = round.errors.into_inner();
-            let is_down = errors.len() >= topics.iter().map(|topic| topic.partitions.len()).sum();
+            let is_down = round.has_lost_a_leader.into_inner()
+                || errors.len() >= topics.iter().map(|topic| topic.partitions.len()).sum();
             // The group has been deleted since the heartbeat, or its coordinator has yet to hear of a partition.
             // The next round names a topic that has been deleted.
             let is_passing = |error: &&Error| {
@@ -200,6 +210,7 @@ impl Round<'_> {
         };
         let errors = &mut *self.errors.lock();
         let mut answer = answer.unwrap_or_else(|error| {
+            self.has_lost_a_leader.store(true, Ordering::Relaxed);
             errors.extend(ids.iter().map(|id| (*id, error.clone())));
             TakeResponse::default()
         });
