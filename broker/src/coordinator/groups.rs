@@ -110,14 +110,14 @@ impl Groups {
     /// Whether this broker takes itself for the group's coordinator, and hears no in-sync follower.
     pub(super) fn coordinates_unheard(&self, group: &str) -> bool {
         let (me, image) = (self.metadata.own_id(), self.metadata.latest());
-        let partition =
-            image.topic_named(OFFSETS_TOPIC).and_then(|topic| topic.partition(partition_for(group)));
-        partition.is_some_and(|partition| {
+        let id =
+            image.topic_named(OFFSETS_TOPIC).map(|topic| PartitionId::new(topic.id, partition_for(group)));
+        id.and_then(|id| Some((id, image.partition(id)?.1))).is_some_and(|(id, partition)| {
             partition.leader == Some(me)
                 && partition.isr.len() > 1
-                && self.replicas.read_shard(0, |shard| {
-                    !partition.isr.iter().any(|&id| shard.replicas.has_leader_stream(id))
-                })
+                && self
+                    .replicas
+                    .read(id, |replicas| !partition.isr.iter().any(|&id| replicas.has_leader_stream(id)))
         })
     }
 
