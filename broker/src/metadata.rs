@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use raftline_metadata::access::{Operation, Resource, Rights};
-use raftline_metadata::{Image, RecoveryEpoch};
+use raftline_metadata::{Image, RecoveryEpoch, Topic};
 use raftline_proto::internal::Caller;
-use raftline_proto::{BrokerEpoch, BrokerId, ClusterId, Error, ErrorCode, MetadataOffset, TopicId};
+use raftline_proto::{
+    BrokerEpoch, BrokerId, ClusterId, Error, ErrorCode, MetadataOffset, PartitionId, TopicId,
+};
 use raftline_replication::missing_topic;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -112,6 +114,11 @@ impl Metadata {
 pub(crate) fn no_such_partition(index: u32, count: u32) -> Error {
     let message = format!("the topic has no partition {index}: it has {count}, numbered from 0");
     Error::new(ErrorCode::UnknownPartition, message)
+}
+
+pub(crate) fn partition_id(topic: &Topic, index: u32) -> Result<PartitionId, Error> {
+    topic.partition(index).ok_or_else(|| no_such_partition(index, topic.partitions.len() as u32))?;
+    Ok(PartitionId::new(topic.id, index))
 }
 
 /// Checks a right on a topic that a request names by its id.

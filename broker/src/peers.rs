@@ -129,6 +129,12 @@ impl Peers {
     }
 }
 
+/// The broker that coordinates what is kept in partition `index` of an internal topic.
+pub(crate) fn coordinator_in(image: &Image, topic: &str, index: u32) -> Result<BrokerId, Error> {
+    let unborn = || Error::new(ErrorCode::Unavailable, format!("this broker has not heard of {topic}"));
+    leader(image, PartitionId::new(image.topic_named(topic).ok_or_else(unborn)?.id, index))
+}
+
 /// The leader to which a client's request goes.
 pub fn leader(image: &Image, id: PartitionId) -> Result<BrokerId, Error> {
     if image.is_restorable(id.topic) { Err(missing_topic(image, id.topic)) } else { stored_leader(image, id) }

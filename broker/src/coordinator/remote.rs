@@ -20,7 +20,7 @@ use tonic::{Response, Status};
 
 use super::transactions::Transactions;
 use crate::metadata::Metadata;
-use crate::peers::{Peers, leader};
+use crate::peers::{Peers, coordinator_in};
 use crate::replicas::SharedReplicas;
 
 /// Long enough for a failover. After that the client tries again.
@@ -37,9 +37,7 @@ pub struct Claim {
 }
 
 fn coordinator(image: &Image, index: u32) -> Result<BrokerId, Error> {
-    let unborn =
-        || Error::new(ErrorCode::Unavailable, format!("this broker has not heard of {TRANSACTIONS_TOPIC}"));
-    leader(image, PartitionId::new(image.topic_named(TRANSACTIONS_TOPIC).ok_or_else(unborn)?.id, index))
+    coordinator_in(image, TRANSACTIONS_TOPIC, index)
 }
 
 fn client(channel: Channel) -> CoordinationClient<Channel> {

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use prost::Message;
+use raftline_metadata::Image;
 use raftline_metadata::access::{Operation, Resource};
-use raftline_metadata::{Image, Topic};
 use raftline_proto::batch::{Batch, Record};
 use raftline_proto::limits::MAX_PARTITIONS_PER_REQUEST;
 use raftline_proto::v1::{self, offset_query, position};
@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::{Proxy, invalid};
 use crate::blocking::blocking;
 use crate::fetch::{MAX_FETCH_WAIT, header};
-use crate::metadata::no_such_partition;
+use crate::metadata::partition_id;
 use crate::peers::{PATIENCE, leader};
 
 const DEFAULT_BYTES: usize = 1 << 20;
@@ -206,11 +206,6 @@ impl Proxy {
         };
         self.control.scatter(ids, patience, |image, &id| leader(image, id), ask).await
     }
-}
-
-pub(super) fn partition_id(topic: &Topic, index: u32) -> Result<PartitionId, Error> {
-    topic.partition(index).ok_or_else(|| no_such_partition(index, topic.partitions.len() as u32))?;
-    Ok(PartitionId::new(topic.id, index))
 }
 
 pub(super) fn record_to_wire(topic: &str, partition: u32, record: Record) -> v1::Record {

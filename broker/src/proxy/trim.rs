@@ -12,8 +12,8 @@ use raftline_rpc::internal::replication_client::ReplicationClient;
 use raftline_rpc::with_limits;
 use raftline_server::Caller;
 
-use super::read::partition_id;
 use super::{Proxy, invalid};
+use crate::metadata::partition_id;
 use crate::peers::leader;
 
 /// For finding the offsets, and again for deleting. Each outlasts a failover, and both fit in a client's attempt.

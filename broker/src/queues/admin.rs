@@ -16,7 +16,7 @@ use super::coordinator::{RemoteGroups, client};
 use super::wire::offset_to_wire;
 use crate::clock::Clock;
 use crate::coordinator::{Alteration, naming};
-use crate::metadata::{Metadata, no_such_partition};
+use crate::metadata::{Metadata, partition_id};
 use crate::peers::{Peers, leader};
 
 /// A leader that takes longer leaves its partitions' figures unknown.
@@ -83,14 +83,11 @@ impl QueueAdmin {
         require(rights, Read, group)?;
         let (image, mut starts) = (self.metadata.image()?, BTreeMap::new());
         for v1::PartitionOffset { topic, partition, offset } in offsets {
-            let topic = readable(&image, rights, topic)?;
-            topic
-                .partition(*partition)
-                .ok_or_else(|| no_such_partition(*partition, topic.partitions.len() as u32))?;
+            let id = partition_id(readable(&image, rights, topic)?, *partition)?;
             if i64::try_from(*offset).is_err() {
                 return Err(Error::new(ErrorCode::InvalidRequest, format!("{offset} is not an offset")));
             }
-            starts.insert(PartitionId::new(topic.id, *partition), *offset);
+            starts.insert(id, *offset);
         }
         if starts.is_empty() {
             return Ok(());

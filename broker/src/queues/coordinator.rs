@@ -10,7 +10,7 @@ use raftline_proto::internal::{
     AlterQueuesRequest, ClaimRedriveRequest, EnrolRequest, OpenQueueRequest, QueueChange, StoreQueueRequest,
     StoredQueue, SurveyQueuesRequest,
 };
-use raftline_proto::{BrokerId, Error, ErrorCode, PartitionId};
+use raftline_proto::{BrokerId, Error, PartitionId};
 use raftline_replication::Leadership;
 use raftline_rpc::internal::queueing_client::QueueingClient;
 use raftline_rpc::{Channel, with_limits};
@@ -19,7 +19,7 @@ use tonic::{Response, Status};
 use super::wire::{offsets_from_wire, offsets_to_wire, partition_from_wire, partition_to_wire};
 use crate::coordinator::{Alteration, Groups};
 use crate::metadata::Metadata;
-use crate::peers::{Peers, leader};
+use crate::peers::{Peers, coordinator_in};
 
 /// Long enough for a failover. After that the caller tries again.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -29,12 +29,7 @@ pub(crate) fn client(channel: Channel) -> QueueingClient<Channel> {
 }
 
 fn coordinator(image: &Image, group: &str) -> Result<BrokerId, Error> {
-    let unborn =
-        || Error::new(ErrorCode::Unavailable, format!("this broker has not heard of {OFFSETS_TOPIC}"));
-    leader(
-        image,
-        PartitionId::new(image.topic_named(OFFSETS_TOPIC).ok_or_else(unborn)?.id, partition_for(group)),
-    )
+    coordinator_in(image, OFFSETS_TOPIC, partition_for(group))
 }
 
 pub struct RemoteGroups {

@@ -14,8 +14,8 @@ use raftline_proto::v1::{self, Outcome};
 use raftline_proto::{Error, ErrorCode, PartitionId};
 use raftline_server::Caller;
 
-use super::read::partition_id;
 use super::{Proxy, invalid};
+use crate::metadata::partition_id;
 use crate::peers::{PATIENCE, leader};
 use crate::queues::client;
 use crate::queues::wire::{offset_to_wire, partition_to_wire};

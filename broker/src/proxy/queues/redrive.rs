@@ -17,9 +17,9 @@ use raftline_server::Caller;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::metadata::partition_id;
 use crate::peers::{PATIENCE, leader};
 use crate::proxy::Proxy;
-use crate::proxy::read::partition_id;
 use crate::queues::wire::partition_to_wire;
 use crate::queues::{Alteration, client};
 
