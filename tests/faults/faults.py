@@ -12,7 +12,7 @@ from cluster import DISK_RESERVE
 from commands import run, wait_for
 from node import Node
 from scene import Scene
-from workload import TOPICS
+from workload import QUEUE, TOPICS
 
 Fault = Callable[[Scene], str]
 
@@ -96,7 +96,20 @@ def _fail_over_without(scene: Scene, controller: Node) -> None:
 
 
 def cut_leader_from_followers(scene: Scene) -> str:
-    broker = scene.leader()
+    return _cut_from_other_brokers(scene, scene.leader())
+
+
+def cut_queues_coordinator(scene: Scene) -> str:
+    """A queue's writes come to its coordinator from the other brokers, so its partition falls idle."""
+
+    def find() -> Node | None:
+        coordinator = scene.cluster.ask(f"group describe {QUEUE}").get("coordinator")
+        return next((node for node in scene.cluster.brokers if node.id == coordinator), None)
+
+    return _cut_from_other_brokers(scene, wait_for("the queue's coordinator", find))
+
+
+def _cut_from_other_brokers(scene: Scene, broker: Node) -> str:
     _cut(broker, scene.others(broker))
     scene.workload.wait_for_progress()
     _reconnect(scene)
@@ -242,6 +255,7 @@ FAULTS: list[Fault] = [
     freeze_active_controller,
     isolate_active_controller,
     cut_leader_from_followers,
+    cut_queues_coordinator,
     cut_broker_from_controllers,
     deafen_broker,
     fill_disk_to_the_reserve,

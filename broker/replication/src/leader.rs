@@ -290,9 +290,12 @@ impl Leader {
 
     fn change_isr(&mut self, log: &Log, around: &Surroundings<'_>) -> Option<Kind> {
         let (required, is_needed) = (log.high_watermark().max(self.epoch_start), !self.can_commit());
+        let since = self.since;
+        // On an idle partition nobody falls behind, and a follower that is cut off would hold up every probe.
         let leaves = |follower: &FollowerProgress| {
             follower.standing == Standing::InSync
-                && follower.behind.is_some_and(|behind| around.is_overdue(behind.since))
+                && (follower.behind.is_some_and(|behind| around.is_overdue(behind.since))
+                    || follower.link.is_none() && around.is_silent(follower.id, since))
         };
         let joins = |follower: &FollowerProgress| {
             let caught_up = follower.standing != Standing::InSync
@@ -319,17 +322,17 @@ impl Leader {
     fn hand_over(&self, around: &Surroundings<'_>) -> Option<Kind> {
         let out_of_reach = |follower: &FollowerProgress| {
             follower.eligible
-                && around.is_overdue((around.heard)(follower.id).max(self.since))
+                && around.is_silent(follower.id, self.since)
                 && around.image.is_active(follower.id)
         };
         (!self.can_commit() && self.followers.iter().any(out_of_reach)).then_some(Kind::HandOver(true))
     }
 
     /// Whether only an event, and not the passing of time, could lead to a change.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_settled(&self, has_stream: impl Fn(BrokerId) -> bool) -> bool {
         self.waiters.is_empty()
             && self.followers.iter().all(|follower| match follower.standing {
-                Standing::InSync => follower.behind.is_none(),
+                Standing::InSync => follower.behind.is_none() && (self.proposed || has_stream(follower.id)),
                 Standing::Joining | Standing::Closing => false,
                 Standing::Out => follower.link.is_none() && !follower.eligible,
             })
@@ -339,6 +342,11 @@ impl Leader {
 impl Surroundings<'_> {
     fn is_overdue(&self, since: Duration) -> bool {
         self.overdue_before.is_some_and(|limit| since < limit)
+    }
+
+    /// Whether a follower has shown no sign of life for `replica_lag`, within a leadership that began at `since`.
+    fn is_silent(&self, follower: BrokerId, since: Duration) -> bool {
+        self.is_overdue((self.heard)(follower).max(since))
     }
 }
 

@@ -1,7 +1,8 @@
 //! The partitions that this shard leads.
 
-use raftline_proto::{Error, ErrorCode, LeaderEpoch, Offset, PartitionId, PartitionMap};
+use raftline_proto::{BrokerId, Error, ErrorCode, LeaderEpoch, Offset, PartitionId, PartitionMap};
 
+use super::common::PARTITIONS_PER_TURN;
 use super::host::Host;
 use super::leader::Leader;
 
@@ -45,6 +46,18 @@ impl LedPartitions {
 
     pub fn ids(&self) -> impl Iterator<Item = PartitionId> {
         self.leaders.keys().copied()
+    }
+
+    /// The next step of a walk like [`LogShard::walk`](raftline_storage::LogShard::walk). It unsettles the partitions that
+    /// are not [settled](Leader::is_settled).
+    pub fn check(&mut self, left: &mut usize, has_stream: impl Fn(BrokerId) -> bool) {
+        let end = self.leaders.len().min(*left);
+        *left = end.saturating_sub(PARTITIONS_PER_TURN);
+        for (&id, leader) in &mut self.leaders[*left..end] {
+            if !leader.is_settled(&has_stream) && !std::mem::replace(&mut leader.is_unsettled, true) {
+                self.unsettled.push(id);
+            }
+        }
     }
 
     pub fn insert(&mut self, id: PartitionId, leader: Box<Leader>) {

@@ -63,6 +63,10 @@ impl LeaderStreams {
         self.of(follower).next().is_some()
     }
 
+    pub fn closed_count(&self) -> u64 {
+        self.closed_count
+    }
+
     pub fn close(&mut self, host: &mut Host, id: LeaderStreamId) {
         if self.streams.remove(&id).is_some() {
             self.closed_count += 1;

@@ -18,6 +18,10 @@ pub(super) struct Chores {
     to_review: Vec<PartitionId>,
     /// How many logs retention has yet to look at, as [`LogShard::walk`](raftline_storage::LogShard::walk) counts.
     to_clean: usize,
+    /// The same count for the walk that looks for partitions whose in-sync follower has lost its stream.
+    to_check: usize,
+    /// How many streams had been closed when that walk last began.
+    checked_at: u64,
     is_storage_due: bool,
 }
 
@@ -40,6 +44,10 @@ impl Replicas {
         self.leader_streams.resume_throttled(&mut self.host, now);
         if is_slow_tick {
             self.refusals.expire(now);
+            let closed = self.leader_streams.closed_count();
+            if self.chores.to_check == 0 && std::mem::replace(&mut self.chores.checked_at, closed) != closed {
+                self.chores.to_check = usize::MAX;
+            }
             // With no work left, only this shows whether the disk is still slow.
             let ailment = self.host.image.broker(self.host.id).and_then(|me| me.ailment);
             if matches!(ailment, Some(Ailment::DiskSlow | Ailment::DiskHung)) && self.host.logs.index() == 0 {
@@ -52,7 +60,7 @@ impl Replicas {
 
     /// Does one step of what is queued. Returns whether there is more.
     pub fn work(&mut self, now: Now) -> bool {
-        let Chores { to_reconcile, to_review, to_clean, is_storage_due } = &mut self.chores;
+        let Chores { to_reconcile, to_review, to_clean, to_check, is_storage_due, .. } = &mut self.chores;
         if !to_reconcile.is_empty() {
             let turn = Vec::from_iter(to_reconcile.drain(..to_reconcile.len().min(PARTITIONS_PER_TURN / 2)));
             turn.into_iter().for_each(|id| self.reconcile(id, now));
@@ -61,12 +69,14 @@ impl Replicas {
         } else if *to_clean > 0 {
             let turn = Vec::from_iter(self.host.logs.walk(to_clean, PARTITIONS_PER_TURN).map(|(id, _)| id));
             turn.into_iter().for_each(|id| self.clean_log(id, now));
+        } else if *to_check > 0 {
+            self.led.check(to_check, |follower| self.leader_streams.is_open(follower));
         } else {
             let turn = to_review.split_off(to_review.len().saturating_sub(PARTITIONS_PER_TURN));
             turn.into_iter().for_each(|id| self.review(id, now));
         }
-        let Chores { to_reconcile, to_review, to_clean, is_storage_due } = &self.chores;
-        !to_reconcile.is_empty() || !to_review.is_empty() || *to_clean > 0 || *is_storage_due
+        let Chores { to_reconcile, to_review, to_clean, to_check, is_storage_due, .. } = &self.chores;
+        !to_reconcile.is_empty() || !to_review.is_empty() || *to_clean > 0 || *to_check > 0 || *is_storage_due
     }
 
     pub(super) fn queue_reviews(&mut self) {
@@ -82,7 +92,7 @@ impl Replicas {
         advance_high_watermark(&mut led, &mut self.proposals, self.schedule.overdue_before(now), now);
         // The high watermark rides with batches. This sends it when none follow.
         led.offer_to_followers();
-        if leader.is_settled() {
+        if leader.is_settled(|follower| self.leader_streams.is_open(follower)) {
             leader.waiters = Default::default();
         } else {
             self.led.unsettle(id);

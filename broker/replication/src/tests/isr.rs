@@ -94,6 +94,42 @@ fn a_leader_cut_off_from_its_followers_alone_hands_over() {
 }
 
 #[test]
+fn a_follower_that_is_cut_off_leaves_an_idle_partition() {
+    let mut rig = Rig::new(&[]);
+    rig.wait(SECOND);
+    rig.break_streams(3);
+    rig.wait(LAG - 2 * SECOND);
+    assert_eq!(rig.proposal(1), None);
+    rig.wait(2 * SECOND);
+    assert_eq!(rig.proposal(1).unwrap(), "isr 1 2");
+    assert_eq!(rig.brokers[&1].unsettled_count(), 0, "it costs nothing while no controller answers");
+    rig.set(&[1, 2], &[]);
+    rig.heal();
+    assert_eq!(rig.proposal(1).unwrap(), "isr 1 2 3@3");
+}
+
+#[test]
+fn a_follower_that_reconnects_in_time_stays_in_an_idle_partition() {
+    let mut rig = Rig::new(&[]);
+    rig.break_streams(3);
+    rig.wait(LAG - SECOND);
+    rig.heal();
+    rig.wait(2 * LAG);
+    assert_eq!((rig.proposal(1), rig.brokers[&1].unsettled_count()), (None, 0));
+}
+
+#[test]
+fn a_leader_that_hears_no_follower_hands_over_an_idle_partition() {
+    let mut rig = Rig::new(&[]);
+    rig.wait(SECOND);
+    rig.break_streams(1);
+    rig.wait(LAG);
+    assert_eq!(rig.proposal(1).unwrap(), "isr 1");
+    rig.set(&[1], &[2, 3]);
+    assert_eq!(rig.proposal(1).unwrap(), "hand over");
+}
+
+#[test]
 fn a_leader_that_stood_still_does_not_blame_its_followers() {
     let mut rig = Rig::new(&[]);
     rig.cut_off.insert(1);

@@ -202,6 +202,17 @@ impl Rig {
         self.wait(Replicas::TICK);
     }
 
+    /// A broker is cut off from the others, and the leaders notice that their streams have failed.
+    pub fn break_streams(&mut self, id: u32) {
+        self.cut_off.insert(id);
+        let is_broken =
+            |(follower, slot): &(u32, StreamSlot), _: &mut Link| *follower == id || slot.leader.0 == id;
+        for ((_, slot), link) in self.links.extract_if(.., is_broken) {
+            let shards = &mut self.brokers.get_mut(&slot.leader.0).unwrap().shards;
+            shards.iter_mut().for_each(|shard| shard.close_leader_stream(link.leader.0.id()));
+        }
+    }
+
     /// Ends every kind of isolation.
     pub fn heal(&mut self) {
         for id in std::mem::take(&mut self.stale) {
