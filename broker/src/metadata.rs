@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use raftline_coordinator::group::limits;
 use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_metadata::{Image, RecoveryEpoch, Topic};
 use raftline_proto::internal::Caller;
@@ -119,6 +120,23 @@ pub(crate) fn no_such_partition(index: u32, count: u32) -> Error {
 pub(crate) fn partition_id(topic: &Topic, index: u32) -> Result<PartitionId, Error> {
     topic.partition(index).ok_or_else(|| no_such_partition(index, topic.partitions.len() as u32))?;
     Ok(PartitionId::new(topic.id, index))
+}
+
+/// Checks a group's name, and a right on it.
+pub(crate) fn permit_group(rights: &Rights, operation: Operation, group: &str) -> Result<(), Error> {
+    limits::check_name(group)?;
+    rights.require(operation, Resource::Group(group))
+}
+
+/// The right comes first, so that a caller who lacks it does not learn whether the topic exists.
+pub(crate) fn permitted_topic<'a>(
+    image: &'a Image,
+    rights: &Rights,
+    operation: Operation,
+    name: &str,
+) -> Result<&'a Topic, Error> {
+    rights.require(operation, Resource::Topic(name))?;
+    image.topic_named(name).ok_or_else(|| Error::unknown_topic(name))
 }
 
 /// Checks a right on a topic that a request names by its id.

@@ -17,8 +17,7 @@ pub fn lacks_age(figures: &QueueFigures) -> bool {
 }
 
 pub fn of_partition(partition: &QueuePartition, now_ms: i64) -> QueueFigures {
-    let counts =
-        partition.waiting.zip(partition.in_flight).or((partition.end_offset == Some(0)).then_some((0, 0)));
+    let counts = partition.waiting.zip(partition.in_flight);
     let (waiting, in_flight) = counts.unwrap_or_default();
     QueueFigures {
         waiting,

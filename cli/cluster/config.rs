@@ -1,7 +1,7 @@
 //! `raftline cluster config`: the settings of the whole cluster.
 
 use raftline_client::internal;
-use raftline_metadata::settings::cluster::{CLUSTER_TABLE, Form};
+use raftline_metadata::settings::cluster_table::{CLUSTER_TABLE, Form};
 use raftline_metadata::{Values, view};
 use raftline_proto::v1;
 use raftline_rpc::v1::settings_client::SettingsClient;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use raftline_controller::Config;
-use raftline_metadata::settings::cluster::ClusterSetting;
+use raftline_metadata::settings::cluster_table::ClusterSetting;
 use raftline_metadata::{ClusterSettings, Voter};
 use raftline_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use raftline_proto::{ControllerId, ids};

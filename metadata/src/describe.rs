@@ -4,7 +4,7 @@ use raftline_proto::units::format_rate;
 use raftline_proto::{BrokerId, MetadataOffset, TopicId, ids, v1};
 
 use crate::access::Rights;
-use crate::settings::cluster::CLUSTER_TABLE;
+use crate::settings::cluster_table::CLUSTER_TABLE;
 use crate::settings::group_table::GROUP_TABLE;
 use crate::{
     ApplyError, Broker, BrokerState, ClusterSettings, DEFAULT_THROTTLE, Delta, Entry, GroupSettings, Image,

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use imbl::ordmap::DiffItem;
 use raftline_proto::{Error, ErrorCode};
 
-use crate::settings::cluster::DEAD_LETTER_PREFIX;
+use crate::settings::cluster_table::DEAD_LETTER_PREFIX;
 use crate::settings::{GroupSettings, TAKES_DEAD_LETTERS};
 use crate::{Image, Record, Topic, Values};
 

@@ -12,7 +12,7 @@ use raftline_proto::{
 use crate::access::{Access, Identity, Rights};
 use crate::hosted::Hosted;
 use crate::mirrored::{Mirror, Rule};
-use crate::settings::cluster::DEFAULT_REPLICAS;
+use crate::settings::DEFAULT_REPLICAS;
 use crate::topic::{Partition, Topic};
 use crate::{Ailment, ClusterSettings, GroupSettings, Level, Reason, RecoveryEpoch};
 

@@ -8,7 +8,7 @@ use raftline_proto::v1::SettingSource;
 use raftline_proto::{BrokerId, v1};
 
 use crate::codec::ids_to_wire;
-use crate::settings::cluster::{CLUSTER_TABLE, ClusterSetting, Form};
+use crate::settings::cluster_table::{CLUSTER_TABLE, ClusterSetting, Form};
 use crate::settings::group_table::{GROUP_TABLE, GroupSetting};
 use crate::{
     Ailment, BrokerState, ClusterSettings, GroupSettings, Image, Members, Partition, Topic, Values, settings,

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 
+use crate::internal::PartitionRef;
 use crate::{Error, ErrorCode};
 
 macro_rules! number {
@@ -186,6 +187,24 @@ impl PartitionId {
 
     pub fn from_wire(topic: &[u8], index: u32) -> Result<Self, Error> {
         Ok(Self { topic: TopicId::from_bytes(topic)?, index })
+    }
+
+    pub fn to_ref(self) -> PartitionRef {
+        PartitionRef { topic_id: self.topic.to_bytes(), index: self.index }
+    }
+
+    pub fn to_refs<'a>(ids: impl IntoIterator<Item = &'a Self>) -> Vec<PartitionRef> {
+        ids.into_iter().map(|id| id.to_ref()).collect()
+    }
+
+    /// A field that is missing is as bad as a malformed one.
+    pub fn from_ref(wire: Option<PartitionRef>) -> Result<Self, Error> {
+        let PartitionRef { topic_id, index } = wire.unwrap_or_default();
+        Self::from_wire(&topic_id, index)
+    }
+
+    pub fn from_refs<C: FromIterator<Self>>(wire: &[PartitionRef]) -> Result<C, Error> {
+        wire.iter().map(|one| Self::from_wire(&one.topic_id, one.index)).collect()
     }
 }
 

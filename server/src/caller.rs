@@ -15,6 +15,9 @@ use tonic::codegen::http::HeaderValue;
 use crate::wall_clock::{time_until, unix_ms};
 use crate::{Flow, Hold, Link};
 
+/// A caller who is past its quota waits at least this long for an empty answer.
+const LEAST_THROTTLE: Duration = Duration::from_millis(100);
+
 #[derive(Clone)]
 pub struct Caller {
     pub identity: Identity,
@@ -162,5 +165,13 @@ impl Caller {
             && self.rate(flow) == Some(rate)
             && timeout_at(until, changes.changed()).await.is_ok()
         {}
+    }
+
+    /// Waits for a turn to read, for about `wait` at most, and returns how many of `wanted` bytes the quota allows.
+    /// `None` if the caller is still past its quota.
+    pub async fn allowance(&self, wanted: usize, wait: Duration) -> Option<usize> {
+        let Some(rate) = self.rate(Flow::Out) else { return Some(wanted) };
+        timeout(wait.max(LEAST_THROTTLE), self.pace(Flow::Out, 0)).await.ok()?;
+        Some(wanted.min(rate as usize).max(1))
     }
 }

@@ -10,7 +10,7 @@ use raftline_coordinator::queue::{Ack, Acquired, Verdict};
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::*;
 use raftline_proto::v1::Outcome;
-use raftline_proto::{Error, LeaderEpoch, TopicId};
+use raftline_proto::{Error, LeaderEpoch, PartitionId, TopicId};
 use raftline_replication::Leadership;
 use raftline_rpc::internal::queueing_server::Queueing;
 use raftline_server::Caller;
@@ -44,7 +44,8 @@ impl Queueing for Services {
 
     async fn open(&self, request: Request<OpenQueueRequest>) -> Answer<StoredQueue> {
         let OpenQueueRequest { group, partition, leader_epoch } = request.into_inner();
-        let led = Leadership { partition: partition_from_wire(partition)?, epoch: LeaderEpoch(leader_epoch) };
+        let led =
+            Leadership { partition: PartitionId::from_ref(partition)?, epoch: LeaderEpoch(leader_epoch) };
         Ok(Response::new(self.node.groups.open_queue(&group, led).await?))
     }
 
@@ -53,7 +54,7 @@ impl Queueing for Services {
         done(
             self.node
                 .groups
-                .store_queue(&group, partition_from_wire(partition)?, &change.unwrap_or_default())
+                .store_queue(&group, PartitionId::from_ref(partition)?, &change.unwrap_or_default())
                 .await,
         )
     }
@@ -61,8 +62,8 @@ impl Queueing for Services {
     async fn survey(&self, request: Request<SurveyQueuesRequest>) -> Answer<SurveyQueuesResponse> {
         let survey = self.node.groups.survey_queues(&request.into_inner().group).await?;
         let queues = survey.queues.into_iter();
-        let queues = queues
-            .map(|(id, state)| QueueProgress { partition: Some(partition_to_wire(id)), state: Some(state) });
+        let queues =
+            queues.map(|(id, state)| QueueProgress { partition: Some(id.to_ref()), state: Some(state) });
         Ok(Response::new(SurveyQueuesResponse {
             queues: queues.collect(),
             redriven: offsets_to_wire(&survey.redriven),
@@ -90,7 +91,7 @@ impl Queueing for Services {
     async fn take(&self, request: Request<TakeRequest>) -> Answer<TakeResponse> {
         let (caller, request) = Caller::of(request)?;
         let wish = Wish {
-            partitions: partitions_from_wire(request.partitions)?,
+            partitions: PartitionId::from_refs(&request.partitions)?,
             max_records: request.max_records as usize,
             max_bytes: request.max_bytes as usize,
             max_wait: Duration::from_millis(request.max_wait_ms.into()),
@@ -109,7 +110,7 @@ impl Queueing for Services {
             let error = delivered.as_ref().err().cloned().map(Into::into);
             let Delivered { batches, acquired } = delivered.unwrap_or_default();
             Taken {
-                partition: Some(partition_to_wire(id)),
+                partition: Some(id.to_ref()),
                 batches: batches.into_iter().map(Batch::into_bytes).collect(),
                 acquired: acquired.into_iter().map(to_wire).collect(),
                 error,
@@ -145,7 +146,10 @@ impl Queueing for Services {
 
     async fn dismiss(&self, request: Request<DismissRequest>) -> Answer<QueueingDone> {
         let DismissRequest { group, worker, partitions } = request.into_inner();
-        done(partitions_from_wire(partitions).map(|ids| self.node.queues.dismiss(&group, &worker, &ids)))
+        done(
+            PartitionId::from_refs::<Vec<_>>(&partitions)
+                .map(|ids| self.node.queues.dismiss(&group, &worker, &ids)),
+        )
     }
 
     async fn gauge(&self, request: Request<GaugeRequest>) -> Answer<GaugeResponse> {
@@ -155,7 +159,7 @@ impl Queueing for Services {
 
     async fn requeue(&self, request: Request<RequeueRequest>) -> Answer<QueueingDone> {
         let RequeueRequest { group, partition, offsets, republished } = request.into_inner();
-        done(self.node.queues.requeue(&group, partition_from_wire(partition)?, &offsets, republished).await)
+        done(self.node.queues.requeue(&group, PartitionId::from_ref(partition)?, &offsets, republished).await)
     }
 }
 

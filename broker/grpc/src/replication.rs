@@ -100,11 +100,7 @@ impl Replication for Services {
         let request = request.into_inner();
         self.node.metadata.check_callee(&request.cluster_id, BrokerId(request.broker_id))?;
         self.image_at(MetadataOffset(request.metadata_offset.max(1))).await?;
-        let ids = request
-            .partitions
-            .iter()
-            .map(|wanted| PartitionId::from_wire(&wanted.topic_id, wanted.partition));
-        let ids = ids.collect::<Result<Vec<_>, _>>()?;
+        let ids: Vec<_> = PartitionId::from_refs(&request.partitions)?;
         let ends = self.node.partitions.inspect(
             &ids,
             |id| *id,

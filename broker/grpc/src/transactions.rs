@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use raftline_coordinator::transaction::wire::{
-    partitions_from_wire, result_from_wire, writer_from_wire, writer_to_wire,
-};
+use raftline_coordinator::transaction::wire::{result_from_wire, writer_from_wire, writer_to_wire};
 use raftline_coordinator::transaction::{Description, End, Init, limits};
 use raftline_metadata::Image;
 use raftline_metadata::access::{Operation, Resource};
@@ -110,18 +108,17 @@ impl Coordination for Services {
         let writer = writer_from_wire(writer.unwrap_or_default());
         self.node
             .transactions
-            .enlist(&transactional_id, writer, &partitions_from_wire(&partitions)?, join)
+            .enlist(&transactional_id, writer, &PartitionId::from_refs(&partitions)?, join)
             .await?;
         Ok(Response::new(EnlistResponse {}))
     }
 
     async fn owns(&self, request: Request<OwnsRequest>) -> Answer<OwnsResponse> {
         let OwnsRequest { writer, partition } = request.into_inner();
-        let TransactionPartition { topic_id, index } = partition.unwrap_or_default();
         let owns = self
             .node
             .transactions
-            .owns(writer_from_wire(writer.unwrap_or_default()), PartitionId::from_wire(&topic_id, index)?);
+            .owns(writer_from_wire(writer.unwrap_or_default()), PartitionId::from_ref(partition)?);
         Ok(Response::new(OwnsResponse { owns: owns.await? }))
     }
 
@@ -149,7 +146,7 @@ impl Coordination for Services {
             .markers
             .mark(
                 result_from_wire(verdict.unwrap_or_default()),
-                &partitions_from_wire::<Vec<_>>(&partitions)?,
+                &PartitionId::from_refs::<Vec<_>>(&partitions)?,
             )
             .await;
         let results = results.into_iter().map(|result| MarkResult { error: result.err().map(Into::into) });

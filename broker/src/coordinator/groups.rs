@@ -6,7 +6,7 @@ use std::sync::Arc;
 use raftline_coordinator::group::{
     self, Commit, ConsumerAnswer, ConsumerBeat, Description, Heartbeat, Join, JoinOutcome, Matches,
     MemberRef, PARTITIONS, PartitionResults, Summary, SyncRequest, Synced, TopicOffsets, Withheld, Within,
-    limits, partition_for,
+    partition_for,
 };
 use raftline_coordinator::runtime::StateMachine;
 use raftline_metadata::access::Operation::{self, Delete, Describe, Read, Write};
@@ -25,6 +25,7 @@ use super::term::{Callers, Core, Term, in_time, replicated, send};
 use crate::blocking::blocking;
 use crate::confirm::{self, Confirmer};
 use crate::metadata::Metadata;
+use crate::metadata::permit_group;
 use crate::metrics::Metrics;
 use crate::replicas::SharedReplicas;
 
@@ -89,32 +90,26 @@ impl Groups {
     }
 
     pub async fn find_coordinator(&self, rights: &Rights, group: &str) -> Result<Broker, Error> {
-        limits::check_name(group)?;
-        rights.require(Describe, Resource::Group(group))?;
+        permit_group(rights, Describe, group)?;
         self.coordinators.locate(group).await
     }
 
     /// The partition that takes a group's commits, for a caller who may make them.
     pub async fn offsets_partition(&self, rights: &Rights, group: &str) -> Result<PartitionId, Error> {
-        limits::check_name(group)?;
-        rights.require(Read, Resource::Group(group))?;
+        permit_group(rights, Read, group)?;
         Ok(PartitionId::new(self.coordinators.create_topic().await?, partition_for(group)))
     }
 
     /// Whether this broker takes itself for the group's coordinator, but hears neither a controller nor
     /// any in-sync follower. It can then commit nothing, and has most likely been deposed.
     pub fn coordinates_cut_off(&self, group: &str) -> bool {
-        self.metrics.has_lost_controllers() && self.coordinates_unheard(group)
-    }
-
-    /// Whether this broker takes itself for the group's coordinator, and hears no in-sync follower.
-    pub(super) fn coordinates_unheard(&self, group: &str) -> bool {
         let (me, image) = (self.metadata.own_id(), self.metadata.latest());
         let id =
             image.topic_named(OFFSETS_TOPIC).map(|topic| PartitionId::new(topic.id, partition_for(group)));
         id.and_then(|id| Some((id, image.partition(id)?.1))).is_some_and(|(id, partition)| {
             partition.leader == Some(me)
                 && partition.isr.len() > 1
+                && self.metrics.has_lost_controllers()
                 && self
                     .replicas
                     .read(id, |replicas| !partition.isr.iter().any(|&id| replicas.has_leader_stream(id)))
@@ -391,8 +386,7 @@ impl Groups {
         operation: Operation,
         group: &str,
     ) -> Result<Arc<Term<group::Coordinator>>, Error> {
-        limits::check_name(group)?;
-        rights.require(operation, Resource::Group(group))?;
+        permit_group(rights, operation, group)?;
         self.coordinators.term_of(group).await
     }
 }

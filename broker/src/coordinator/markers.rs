@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_coordinator::transaction::wire::partitions_to_wire;
 use raftline_coordinator::transaction::wire::result_to_wire;
 use raftline_coordinator::transaction::{TransactionResult, needs_marker};
 use raftline_proto::internal::MarkRequest;
@@ -90,8 +89,10 @@ impl Markers {
         partitions: &[PartitionId],
     ) -> Vec<Result<(), Error>> {
         let send = |channel, ids: Vec<PartitionId>| async move {
-            let request =
-                MarkRequest { verdict: Some(result_to_wire(verdict)), partitions: partitions_to_wire(&ids) };
+            let request = MarkRequest {
+                verdict: Some(result_to_wire(verdict)),
+                partitions: PartitionId::to_refs(&ids),
+            };
             let results =
                 with_limits!(CoordinationClient::new(channel)).mark(request).await?.into_inner().results;
             Ok(results

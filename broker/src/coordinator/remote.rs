@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use raftline_coordinator::transaction::wire::{partitions_to_wire, writer_to_wire};
+use raftline_coordinator::transaction::wire::writer_to_wire;
 use raftline_coordinator::transaction::{limits, partition_for, partition_of_producer};
 use raftline_metadata::access::{Operation, Resource, Rights};
 use raftline_metadata::{INTERNAL_PARTITIONS, Image, TRANSACTIONS_TOPIC};
@@ -103,17 +103,15 @@ impl RemoteTransactions {
         let request = &EnlistRequest {
             transactional_id: name.clone(),
             writer: Some(writer_to_wire(writer)),
-            partitions: partitions_to_wire(partitions),
+            partitions: PartitionId::to_refs(partitions),
             join: *joins,
         };
         self.at_coordinator(index, |mut to| async move { to.enlist(request.clone()).await }).await.map(drop)
     }
 
     async fn is_owned(&self, writer: Writer, partition: PartitionId) -> Result<bool, Error> {
-        let request = &OwnsRequest {
-            writer: Some(writer_to_wire(writer)),
-            partition: partitions_to_wire([&partition]).pop(),
-        };
+        let request =
+            &OwnsRequest { writer: Some(writer_to_wire(writer)), partition: Some(partition.to_ref()) };
         let ask = |mut to: CoordinationClient<_>| async move { to.owns(request.clone()).await };
         Ok(self.at_coordinator(partition_of_producer(writer.id), ask).await?.owns)
     }

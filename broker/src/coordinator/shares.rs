@@ -26,7 +26,6 @@ impl Groups {
             .iter()
             .flatten()
             .try_for_each(|topic| rights.require(Describe, Resource::Topic(topic)))?;
-        self.write_if_unheard(&beat.group).await?;
         let answer = term.ask(
             |waiting| &mut waiting.others,
             |core, ticket, now| core.share_heartbeat(&beat, ticket, &*self.metadata.image()?, now),
@@ -36,7 +35,6 @@ impl Groups {
 
     /// This and the rest are for other brokers, which have checked their clients' rights.
     pub async fn enrol(&self, beat: &ShareBeat) -> Result<(), Error> {
-        self.write_if_unheard(&beat.group).await?;
         self.change(&beat.group, |core, ticket, now| core.enrol(beat, ticket, &*self.metadata.image()?, now))
             .await
     }
@@ -69,15 +67,6 @@ impl Groups {
     pub async fn claim_redrive(&self, group: &str, redrive: u64, is_over: bool) -> Result<(), Error> {
         let term = self.term_for(&Rights::ALL, Read, group).await?;
         term.with(|core, now| core.claim_redrive(group, redrive, is_over, now))?
-    }
-
-    /// A coordinator that is cut off from the other brokers gives way once a write of its own has stalled. A share group's
-    /// writes come from those very brokers, so a heartbeat has to make one.
-    async fn write_if_unheard(&self, group: &str) -> Result<(), Error> {
-        match self.coordinates_unheard(group) {
-            true => self.change(group, |core, ticket, _| core.confirm(group, ticket)).await,
-            false => Ok(()),
-        }
     }
 
     async fn change<T>(

@@ -10,15 +10,13 @@ use raftline_metadata::access::{Operation, Rights};
 use raftline_proto::Error;
 use raftline_replication::Isolation;
 use raftline_server::{Caller, Flow, Hold};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use super::gather::{Gather, Query};
 use super::{Fetch, Found, MAX_FETCH_BYTES, MAX_FETCH_WAIT, Reads, Wanted};
 use crate::metadata::permit;
 use crate::replicas::Watcher;
 
-/// A caller who is past its quota waits at least this long for an empty answer.
-const LEAST_THROTTLE: Duration = Duration::from_millis(100);
 /// A fetch whose records are on their way from the object store waits this long for them, even if it asked not to wait.
 const STORE_WAIT: Duration = Duration::from_secs(1);
 
@@ -82,15 +80,12 @@ impl Session {
     pub async fn poll(&mut self, caller: &Caller, fetch: &Fetch) -> (Answers, Hold) {
         let (reads, wait) = (self.reads.clone(), fetch.max_wait.min(MAX_FETCH_WAIT));
         let began = Instant::now();
-        let (mut deadline, mut max_bytes) = (began + wait, fetch.max_bytes.clamp(1, MAX_FETCH_BYTES));
+        let mut deadline = began + wait;
         if self.isolation.replace(fetch.isolation) != Some(fetch.isolation) {
             self.mark_all_due();
         }
-        let mut is_over = false;
-        if let Some(rate) = caller.rate(Flow::Out) {
-            is_over = timeout(wait.max(LEAST_THROTTLE), caller.pace(Flow::Out, 0)).await.is_err();
-            max_bytes = if is_over { 0 } else { max_bytes.min(rate as usize) };
-        }
+        let allowance = caller.allowance(fetch.max_bytes.clamp(1, MAX_FETCH_BYTES), wait).await;
+        let (mut is_over, max_bytes) = (allowance.is_none(), allowance.unwrap_or(0));
         // The answers with no batches that earlier reads of this poll gave.
         let mut earlier = Answers::new();
         loop {

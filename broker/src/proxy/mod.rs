@@ -20,13 +20,14 @@ use std::sync::Arc;
 
 use raftline_client::{Client, ErrorKind, Position, internal};
 use raftline_metadata::Topic;
-use raftline_metadata::access::{Operation, Resource};
+use raftline_metadata::access::Operation;
 use raftline_proto::v1::{self, position};
 use raftline_proto::{Error, ErrorCode};
 use raftline_server::{Caller, acting_for};
 use tokio::sync::OnceCell;
 
 use self::pool::Pool;
+use crate::metadata::permitted_topic;
 use crate::node::Node;
 use crate::peers::Peers;
 
@@ -85,8 +86,7 @@ impl Proxy {
     }
 
     pub fn topic(&self, caller: &Caller, operation: Operation, name: &str) -> Result<Topic, Error> {
-        caller.require(operation, Resource::Topic(name))?;
-        self.node.metadata.image()?.topic_named(name).cloned().ok_or_else(|| Error::unknown_topic(name))
+        permitted_topic(&*self.node.metadata.image()?, &caller.rights(), operation, name).cloned()
     }
 }
 

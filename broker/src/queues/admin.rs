@@ -1,14 +1,14 @@
 //! Describing and resetting share groups, through any broker.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_coordinator::group::limits;
 use raftline_coordinator::queue::Backlog;
-use raftline_metadata::access::Operation::{self, Delete, Describe, Read};
-use raftline_metadata::access::{Resource, Rights};
-use raftline_metadata::{Image, Topic};
+use raftline_metadata::Image;
+use raftline_metadata::access::Operation::{Delete, Describe, Read};
+use raftline_metadata::access::Rights;
 use raftline_proto::internal::{GaugeRequest, Gauged, QueueGauge, StoredQueue};
 use raftline_proto::{Error, ErrorCode, PartitionId, v1};
 
@@ -16,7 +16,7 @@ use super::coordinator::{RemoteGroups, client};
 use super::wire::offset_to_wire;
 use crate::clock::Clock;
 use crate::coordinator::{Alteration, naming};
-use crate::metadata::{Metadata, partition_id};
+use crate::metadata::{Metadata, partition_id, permit_group, permitted_topic};
 use crate::peers::{Peers, leader};
 
 /// A leader that takes longer leaves its partitions' figures unknown.
@@ -41,14 +41,15 @@ impl QueueAdmin {
 
     /// The partitions that the caller may describe, in order.
     pub async fn describe(&self, rights: &Rights, group: &str) -> Result<Vec<v1::QueuePartition>, Error> {
-        require(rights, Describe, group)?;
+        permit_group(rights, Describe, group)?;
         let (mut queues, image) = (self.groups.survey(group).await?.queues, self.metadata.image()?);
         queues.retain(|id, _| image.topic(id.topic).is_some_and(|topic| rights.sees_topic(&topic.name)));
         let (queues, unix_ms) = (&queues, self.clock.now().unix_ms);
         let ask = |channel, ids: Vec<PartitionId>| async move {
             let gauge = |id: PartitionId| {
                 let backlog = Backlog::of(&queues[&id], 0..0, unix_ms);
-                let unopened = if queues[&id].begin_unix_ms == Some(0) { 0 } else { u64::MAX };
+                // The leader fits this into the log's bounds.
+                let unopened = unopened_start(&queues[&id], 0..u64::MAX).unwrap_or(u64::MAX);
                 QueueGauge {
                     start: Some(offset_to_wire(id, backlog.map_or(unopened, |backlog| backlog.start))),
                     token: queues[&id].head.unwrap_or_default().token,
@@ -80,10 +81,10 @@ impl QueueAdmin {
         group: &str,
         offsets: &[v1::PartitionOffset],
     ) -> Result<(), Error> {
-        require(rights, Read, group)?;
+        permit_group(rights, Read, group)?;
         let (image, mut starts) = (self.metadata.image()?, BTreeMap::new());
         for v1::PartitionOffset { topic, partition, offset } in offsets {
-            let id = partition_id(readable(&image, rights, topic)?, *partition)?;
+            let id = partition_id(permitted_topic(&image, rights, Read, topic)?, *partition)?;
             if i64::try_from(*offset).is_err() {
                 return Err(Error::new(ErrorCode::InvalidRequest, format!("{offset} is not an offset")));
             }
@@ -98,34 +99,30 @@ impl QueueAdmin {
     }
 
     pub async fn delete_topics(&self, rights: &Rights, group: &str, topics: &[String]) -> Result<(), Error> {
-        require(rights, Delete, group)?;
+        permit_group(rights, Delete, group)?;
         let image = self.metadata.image()?;
-        let ids =
-            topics.iter().map(|name| Ok(readable(&image, rights, name)?.id)).collect::<Result<_, Error>>()?;
+        let ids = topics
+            .iter()
+            .map(|name| Ok(permitted_topic(&image, rights, Read, name)?.id))
+            .collect::<Result<_, Error>>()?;
         let action = format!("delete the offsets of share group {group:?} in {}", naming(topics.iter()));
         let action = Some(action).filter(|_| !topics.is_empty());
         rights.change(action, self.groups.alter(group, &Alteration::DeleteTopics(ids))).await
     }
 }
 
-fn require(rights: &Rights, operation: Operation, group: &str) -> Result<(), Error> {
-    limits::check_name(group)?;
-    rights.require(operation, Resource::Group(group))
-}
-
-fn readable<'a>(image: &'a Image, rights: &Rights, name: &str) -> Result<&'a Topic, Error> {
-    rights.require(Read, Resource::Topic(name))?;
-    image.topic_named(name).ok_or_else(|| Error::unknown_topic(name))
+/// Where a queue will begin in a partition that no leader has opened yet. A time is not looked up.
+fn unopened_start(stored: &StoredQueue, log: Range<u64>) -> Option<u64> {
+    match stored.begin_unix_ms {
+        Some(0) => Some(log.start),
+        Some(_) if !log.is_empty() => None,
+        _ => Some(log.end),
+    }
 }
 
 fn figures(stored: &StoredQueue, gauged: Result<Gauged, Error>, unix_ms: i64) -> v1::QueuePartition {
     let log = gauged.as_ref().map_or(0..0, |it| it.log_start..it.high_watermark);
-    // Where no leader has opened it yet, it will begin at the start, at the end, or at a time that is not looked up.
-    let unopened = match stored.begin_unix_ms {
-        Some(0) => Some(log.start),
-        Some(_) => None,
-        None => Some(log.end),
-    };
+    let unopened = unopened_start(stored, log.clone());
     let whole = |start| Backlog { start, unfinished: log.end.saturating_sub(start), ..Backlog::default() };
     let backlog =
         Backlog::of(stored, log.clone(), unix_ms).or(unopened.filter(|_| gauged.is_ok()).map(whole));

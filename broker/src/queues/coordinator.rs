@@ -16,7 +16,7 @@ use raftline_rpc::internal::queueing_client::QueueingClient;
 use raftline_rpc::{Channel, with_limits};
 use tonic::{Response, Status};
 
-use super::wire::{offsets_from_wire, offsets_to_wire, partition_from_wire, partition_to_wire};
+use super::wire::{offsets_from_wire, offsets_to_wire};
 use crate::coordinator::{Alteration, Groups};
 use crate::metadata::Metadata;
 use crate::peers::{Peers, coordinator_in};
@@ -48,7 +48,7 @@ impl RemoteGroups {
     }
 
     pub(super) async fn open(&self, group: &str, led: Leadership) -> Result<StoredQueue, Error> {
-        let partition = Some(partition_to_wire(led.partition));
+        let partition = Some(led.partition.to_ref());
         let request = &OpenQueueRequest { group: group.into(), partition, leader_epoch: led.epoch.0 };
         self.call(group, |mut to| async move { to.open(request.clone()).await }).await
     }
@@ -63,7 +63,7 @@ impl RemoteGroups {
             return self.local.store_queue(group, id, change).await;
         }
         let store = |mut to: QueueingClient<_>| async move {
-            let (partition, change) = (Some(partition_to_wire(id)), Some(change.clone()));
+            let (partition, change) = (Some(id.to_ref()), Some(change.clone()));
             to.store(StoreQueueRequest { group: group.into(), partition, change }).await
         };
         self.call(group, store).await.map(drop)
@@ -76,7 +76,7 @@ impl RemoteGroups {
         let found = self.call(group, survey).await?;
         let queues = found.queues.into_iter();
         let queues =
-            queues.map(|one| Ok((partition_from_wire(one.partition)?, one.state.unwrap_or_default())));
+            queues.map(|one| Ok((PartitionId::from_ref(one.partition)?, one.state.unwrap_or_default())));
         Ok(QueueSurvey {
             queues: queues.collect::<Result<_, Error>>()?,
             redriven: offsets_from_wire(found.redriven)?,

@@ -21,7 +21,6 @@ use crate::metadata::permit;
 
 /// A request waits this long for its partitions to open, even if it asked not to wait.
 const OPENING_WAIT: Duration = Duration::from_secs(1);
-const LEAST_THROTTLE: Duration = Duration::from_millis(100);
 /// How long one read may hold the other partitions up: in an empty response, and in one whose locks are running.
 const READ_PATIENCE: Duration = Duration::from_secs(5);
 const LATER_READ_PATIENCE: Duration = Duration::from_millis(100);
@@ -97,11 +96,9 @@ impl<'a> Receipt<'a> {
     /// Returns once there are records or an error, or the wait is over.
     pub async fn finish(mut self) -> Result<(Answers, Hold), Error> {
         let (caller, closing) = (self.caller, &self.queues.slots.keeper.closing);
-        if let Some(rate) = caller.rate(Flow::Out) {
-            if timeout(self.max_wait.max(LEAST_THROTTLE), caller.pace(Flow::Out, 0)).await.is_err() {
-                return Ok((self.answers, Hold::default()));
-            }
-            self.room = self.room.min(rate as usize).max(1);
+        match caller.allowance(self.room, self.max_wait).await {
+            Some(room) => self.room = room,
+            None => return Ok((self.answers, Hold::default())),
         }
         loop {
             // Made before the survey, so that no opening, closing or stored change slips in between.

@@ -5,7 +5,7 @@ use raftline_metadata::access::Operation::{AlterConfigs, Read, Write};
 use raftline_metadata::access::Resource;
 use raftline_metadata::groups::check_group_name;
 use raftline_metadata::settings::TAKES_DEAD_LETTERS;
-use raftline_metadata::settings::cluster::CLUSTER_TABLE;
+use raftline_metadata::settings::cluster_table::CLUSTER_TABLE;
 use raftline_metadata::settings::group_table::{COPY_DEAD_LETTERS, DEAD_LETTER_TOPIC, GROUP_TABLE};
 use raftline_metadata::{GroupSettings, Record, view};
 use raftline_proto::{TopicId, v1};

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use raftline_proto::{Error, ErrorCode};
 
-use super::cluster::SESSION;
+use super::cluster_table::SESSION;
 use super::ignored::ignored;
 use super::kind::{DAY_MS, HOUR_MS, MINUTE_MS};
 use super::{Accepts, Ignored, Kind, QueueStart};

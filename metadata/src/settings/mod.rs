@@ -3,7 +3,8 @@
 //! A value is judged once, when a user gives it, and is then stored as text. Reading it from the metadata log
 //! never fails, so no later change of a name or a limit can make an old log unreadable.
 
-pub mod cluster;
+mod cluster;
+pub mod cluster_table;
 mod group;
 pub mod group_table;
 mod ignored;
@@ -19,7 +20,7 @@ use raftline_proto::batch::Compression;
 use raftline_proto::v1::SettingSource;
 use raftline_proto::{Error, ErrorCode, ids};
 
-pub use cluster::ClusterSettings;
+pub use cluster::{ClusterSettings, DEFAULT_REPLICAS};
 pub use group::GroupSettings;
 pub use ignored::{Accepts, IGNORED, Ignored};
 pub use kind::Kind;

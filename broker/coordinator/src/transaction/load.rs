@@ -6,12 +6,9 @@ use std::time::Duration;
 
 use raftline_proto::batch::Batch;
 use raftline_proto::internal::StoredTransactionMetadata;
-use raftline_proto::{Error, Now};
+use raftline_proto::{Error, Now, PartitionId};
 
-use super::wire::{
-    partitions_from_wire, partitions_to_wire, result_from_wire, result_to_wire, writer_from_wire,
-    writer_to_wire,
-};
+use super::wire::{result_from_wire, result_to_wire, writer_from_wire, writer_to_wire};
 use super::{Coordinator, Phase, SWEEP_INTERVAL, TransactionMetadata, record};
 
 /// Replays a partition of `__transaction_state`. Only it can make a [`Coordinator`] that has a past.
@@ -68,7 +65,7 @@ impl TransactionMetadata {
         match &self.phase {
             Phase::Idle { committed } => stored.committed = *committed,
             Phase::Open { partitions, since_ms, .. } | Phase::Ending { partitions, since_ms, .. } => {
-                (stored.partitions, stored.since_unix_ms) = (partitions_to_wire(partitions), *since_ms);
+                (stored.partitions, stored.since_unix_ms) = (PartitionId::to_refs(partitions), *since_ms);
             }
         }
         if let Phase::Ending { verdict, .. } = self.phase {
@@ -79,7 +76,7 @@ impl TransactionMetadata {
 
     fn restore(stored: StoredTransactionMetadata) -> Result<TransactionMetadata, Error> {
         let (partitions, since_ms): (BTreeSet<_>, _) =
-            (partitions_from_wire(&stored.partitions)?, stored.since_unix_ms);
+            (PartitionId::from_refs(&stored.partitions)?, stored.since_unix_ms);
         Ok(TransactionMetadata {
             writer: writer_from_wire(stored.writer.unwrap_or_default()),
             former: stored.former.map(writer_from_wire),

@@ -1,7 +1,7 @@
 //! The parts of transactions that are both stored and sent, to and from protobuf.
 
 use raftline_proto::batch::{Marker, Writer};
-use raftline_proto::{Error, PartitionId, ProducerId, internal as wire, v1};
+use raftline_proto::{ProducerId, internal as wire, v1};
 
 use super::TransactionResult;
 
@@ -12,20 +12,6 @@ pub fn writer_to_wire(writer: Writer) -> v1::TransactionalProducer {
 /// An epoch that no producer can have becomes one that is always fenced.
 pub fn writer_from_wire(wire: v1::TransactionalProducer) -> Writer {
     Writer { id: ProducerId(wire.id), epoch: wire.epoch.try_into().unwrap_or(-1) }
-}
-
-pub fn partitions_to_wire<'a>(
-    ids: impl IntoIterator<Item = &'a PartitionId>,
-) -> Vec<wire::TransactionPartition> {
-    ids.into_iter()
-        .map(|id| wire::TransactionPartition { topic_id: id.topic.to_bytes(), index: id.index })
-        .collect()
-}
-
-pub fn partitions_from_wire<C: FromIterator<PartitionId>>(
-    wire: &[wire::TransactionPartition],
-) -> Result<C, Error> {
-    wire.iter().map(|one| PartitionId::from_wire(&one.topic_id, one.index)).collect()
 }
 
 pub fn result_to_wire(verdict: TransactionResult) -> wire::TransactionVerdict {

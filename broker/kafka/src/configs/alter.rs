@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 use raftline_metadata::access::{Operation, Resource};
-use raftline_metadata::settings::cluster::{CLUSTER_TABLE, ClusterSetting, Form};
+use raftline_metadata::settings::cluster_table::{CLUSTER_TABLE, ClusterSetting, Form};
 use raftline_metadata::settings::group_table::{GROUP_TABLE, GroupSetting};
 use raftline_metadata::settings::{Definition, IGNORED, Kind, TABLE};
 use raftline_metadata::{Values, view};

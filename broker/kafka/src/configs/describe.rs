@@ -8,7 +8,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::groups::check_group_name;
 use raftline_metadata::mirror::SOURCE_CLUSTER_SETTING;
-use raftline_metadata::settings::cluster::{CLUSTER_TABLE, Form};
+use raftline_metadata::settings::cluster_table::{CLUSTER_TABLE, Form};
 use raftline_metadata::settings::group_table::{GROUP_TABLE, GroupForm, GroupSetting};
 use raftline_metadata::settings::{Accepts, IGNORED, Ignored, Kind, RETIRED, TABLE};
 use raftline_metadata::{ClusterSettings, DEFAULT_THROTTLE, GroupSettings, Settings, view};

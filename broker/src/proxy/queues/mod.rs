@@ -6,9 +6,9 @@ mod redrive;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raftline_coordinator::group::{ShareBeat, limits};
+use raftline_coordinator::group::ShareBeat;
 use raftline_metadata::Feature;
-use raftline_metadata::access::{Operation, Resource};
+use raftline_metadata::access::Operation;
 use raftline_proto::internal::{DismissRequest, EnrolRequest, SettleRequest, Settlement};
 use raftline_proto::v1::{self, Outcome};
 use raftline_proto::{Error, ErrorCode, PartitionId};
@@ -16,9 +16,10 @@ use raftline_server::Caller;
 
 use super::{Proxy, invalid};
 use crate::metadata::partition_id;
+use crate::metadata::permit_group;
 use crate::peers::{PATIENCE, leader};
 use crate::queues::client;
-use crate::queues::wire::{offset_to_wire, partition_to_wire};
+use crate::queues::wire::offset_to_wire;
 
 /// In one request or response.
 const MAX_RECORDS: usize = 10_000;
@@ -87,7 +88,7 @@ impl Proxy {
         let image = self.node.metadata.image()?;
         ids.retain(|id| leader(&image, *id).is_ok());
         let dismiss = |channel, ids: Vec<PartitionId>| {
-            let partitions = ids.iter().copied().map(partition_to_wire).collect();
+            let partitions = PartitionId::to_refs(&ids);
             let request = DismissRequest { group: group.clone(), worker: worker.clone(), partitions };
             async move {
                 Ok(vec![client(channel).dismiss(request).await.map(drop).map_err(Error::from); ids.len()])
@@ -101,8 +102,7 @@ impl Proxy {
     }
 
     fn admit_worker(&self, caller: &Caller, group: &str, worker: &str) -> Result<(), Error> {
-        limits::check_name(group)?;
-        caller.require(Operation::Read, Resource::Group(group))?;
+        permit_group(&caller.rights(), Operation::Read, group)?;
         self.node.metadata.image()?.require(Feature::Queues)?;
         ShareBeat::check_member_id(worker)
     }

@@ -26,7 +26,7 @@ use crate::peers::{Peers, leader};
 use crate::proxy::read::{MAX_BYTES, Room, record_to_wire};
 use crate::proxy::{Proxy, invalid};
 use crate::queues::client;
-use crate::queues::wire::{offset_to_wire, partition_from_wire, partition_to_wire};
+use crate::queues::wire::offset_to_wire;
 
 /// Between two heartbeats, and two looks at the topics' partitions.
 const LONGEST_ROUND: Duration = Duration::from_secs(5);
@@ -193,7 +193,7 @@ impl Round<'_> {
         let request = TakeRequest {
             group: group.clone(),
             worker: worker.clone(),
-            partitions: ids.iter().copied().map(partition_to_wire).collect(),
+            partitions: PartitionId::to_refs(ids),
             max_records,
             max_bytes,
             max_wait_ms: wait.as_micros().div_ceil(1000) as u32,
@@ -215,7 +215,7 @@ impl Round<'_> {
             TakeResponse::default()
         });
         answer.partitions.retain_mut(|one| {
-            let failure = one.error.take().zip(partition_from_wire(one.partition.clone()).ok());
+            let failure = one.error.take().zip(PartitionId::from_ref(one.partition.clone()).ok());
             failure.map(|(error, id)| errors.insert(id, error.into())).is_none()
         });
         answer
@@ -228,7 +228,7 @@ type Surplus = Vec<(PartitionId, Settlement)>;
 fn unpack(image: &Image, taken: Vec<Taken>, mut room: Room) -> Result<(Vec<v1::Delivery>, Surplus), Error> {
     let (mut deliveries, mut surplus) = (Vec::new(), Surplus::new());
     for Taken { partition, batches, acquired, .. } in taken {
-        let id = partition_from_wire(partition)?;
+        let id = PartitionId::from_ref(partition)?;
         let topic = image.topic(id.topic).map(|topic| topic.name.to_string()).unwrap_or_default();
         let acquired = acquired
             .iter()

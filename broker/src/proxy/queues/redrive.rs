@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftline_coordinator::group::{QueueSurvey, limits};
+use raftline_coordinator::group::QueueSurvey;
 use raftline_coordinator::queue::{Letter, MAX_WAITING, Origin};
 use raftline_metadata::access::{Operation, Resource};
 use raftline_metadata::{Feature, Topic};
@@ -18,9 +18,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::metadata::partition_id;
+use crate::metadata::permit_group;
 use crate::peers::{PATIENCE, leader};
 use crate::proxy::Proxy;
-use crate::queues::wire::partition_to_wire;
 use crate::queues::{Alteration, client};
 
 const WORKING_TIME: Duration = Duration::from_secs(20);
@@ -73,8 +73,7 @@ impl Proxy {
         is_abandoned: &CancellationToken,
     ) -> Result<v1::RedriveResponse, Error> {
         let (group, image) = (&request.group, self.node.metadata.image()?);
-        limits::check_name(group)?;
-        caller.require(Operation::Read, Resource::Group(group))?;
+        permit_group(&caller.rights(), Operation::Read, group)?;
         image.require(Feature::Queues)?;
         // A wrong name is a better cause to give than a missing setting.
         let groups = &self.node.queue_admin.groups;
@@ -270,7 +269,7 @@ impl Redrive<'_> {
                 .map_or(Ok(()), |error| Err(Error::from(error)))?;
         }
         let requeue = |(id, (offsets, republished)): (PartitionId, (BTreeSet<u64>, u64))| async move {
-            let (group, partition) = (self.request.group.clone(), Some(partition_to_wire(id)));
+            let (group, partition) = (self.request.group.clone(), Some(id.to_ref()));
             let request =
                 &RequeueRequest { group, partition, offsets: offsets.into_iter().collect(), republished };
             let send = |channel| async move { Ok(client(channel).requeue(request.clone()).await.map(drop)?) };

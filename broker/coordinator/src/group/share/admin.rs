@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use raftline_metadata::Image;
+use raftline_metadata::{Feature, Image};
 use raftline_proto::internal::{GroupBackup, QueueHead, StoredQueue};
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, TopicId};
 
-use super::{check_level, sharing};
+use super::sharing;
 use crate::group::limits::{self, MAX_OFFSET_BYTES};
 use crate::group::record::{Committed, OVERHEAD_BYTES, Record};
 use crate::group::state::{Group, Phase};
@@ -38,7 +38,7 @@ impl Coordinator {
         image: &Image,
         now: Now,
     ) -> Result<(), Error> {
-        check_level(image)?;
+        image.require(Feature::Queues)?;
         self.out.writes.check_open()?;
         self.check_room_for_queues(name, offsets.keys())?;
         self.create_share_group(name, now)?;

@@ -14,7 +14,6 @@ mod progress;
 mod stored;
 mod workers;
 
-use raftline_metadata::{Feature, Image};
 use raftline_proto::{Error, ErrorCode, Now};
 
 use super::record::Record;
@@ -51,10 +50,6 @@ fn sharing<'a>(
 ) -> Result<&'a mut Group, Error> {
     let group = live(groups, name, missing)?;
     group.require_sharing().map(|()| group)
-}
-
-fn check_level(image: &Image) -> Result<(), Error> {
-    image.require(Feature::Queues)
 }
 
 impl Group {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use prost::Message;
-use raftline_metadata::{Image, QueueStart};
+use raftline_metadata::{Feature, Image, QueueStart};
 use raftline_proto::consumer_protocol::{Assignment, Subscription};
 use raftline_proto::internal::StoredWorker;
 use raftline_proto::{Error, ErrorCode, Now, PartitionId, TopicId};
 
-use super::{check_level, sharing};
+use super::sharing;
 use crate::group::limits::{self, MAX_MEMBER_ID_BYTES, MAX_NAME_BYTES};
 use crate::group::member::{Partitions, unknown_member};
 use crate::group::record::Record;
@@ -121,7 +121,7 @@ impl Coordinator {
     /// A heartbeat that needs no answer but [`Effect::Done`](crate::group::Effect::Done). One that changes nothing
     /// writes nothing, even if it joins.
     pub fn enrol(&mut self, beat: &ShareBeat, ticket: Ticket, image: &Image, now: Now) -> Result<(), Error> {
-        check_level(image)?;
+        image.require(Feature::Queues)?;
         beat.check()?;
         if beat.epoch == ShareBeat::JOIN
             && self.groups.get(beat.group.as_str()).is_none_or(|it| it.generation == 0)
