@@ -27,10 +27,12 @@ pub fn write(disk: &Disk, file: &SegmentFile, transactions: &[(Offset, Transacti
     whole_file::write(&*disk.fs, &disk.path(file, FileKind::Aborted), VERSION, &entries)
 }
 
-/// Adds the transactions of a segment's file that may have records at `offsets`.
+/// Adds the transactions of a segment's file that may have records at `offsets`, each only up to the segment's `end`. The
+/// log may have been cut there since, and a transaction that is copied again then seems to begin after the cut.
 pub fn load(
     disk: &Disk,
     file: &SegmentFile,
+    end: Offset,
     offsets: Range<Offset>,
     into: &mut Aborted,
 ) -> Result<(), ReadError> {
@@ -44,8 +46,8 @@ pub fn load(
     for mut entry in entries.chunks_exact(ENTRY_BYTES) {
         let writer = Writer { id: ProducerId(entry.get_i64_le()), epoch: entry.get_i16_le() };
         let (first, marker) = (Offset(entry.get_u64_le()), Offset(entry.get_u64_le()));
-        if first < offsets.end && marker >= offsets.start {
-            into.insert(marker, Transaction { writer, first });
+        if first < offsets.end.min(end) && marker >= offsets.start {
+            into.insert(marker.min(Offset(end.0 - 1)), Transaction { writer, first });
         }
     }
     Ok(())

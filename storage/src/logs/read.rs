@@ -48,7 +48,11 @@ impl Extent {
         offsets: Range<Offset>,
         to: &mut Aborted,
     ) -> Result<(), ReadError> {
-        if self.has_aborted_file { aborted_file::load(disk, &self.file, offsets, to) } else { Ok(()) }
+        if self.has_aborted_file {
+            aborted_file::load(disk, &self.file, self.end, offsets, to)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn is_stale(&self) -> bool {

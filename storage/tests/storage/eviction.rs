@@ -115,6 +115,29 @@ fn aborted_transactions_move_to_files_and_stay_hidden_through_a_power_cut() {
     assert_eq!(rig.files("logs", ".aborted").len(), 0);
 }
 
+/// Compaction and `log dump` gather the files of many segments before they look at any record.
+#[test]
+fn a_transaction_across_a_cut_stays_aborted_when_the_rest_is_copied_again() {
+    let (mut rig, expected) = with_many_aborts();
+    let all = rig.read_all().unwrap();
+    rig.logs.set_aside_from(P, Offset(100));
+    let cut = rig.log().end();
+    assert!(cut > Offset(0));
+    for batch in all.iter().filter(|batch| batch.header().base_offset >= cut) {
+        rig.logs.append(P, batch.clone(), rig.config, rig.now);
+        rig.commit();
+        rig.settle();
+    }
+    let mut aborted = rig.log().aborted();
+    for batch in &all {
+        if let Read::Disk(read) = rig.logs.read(P, batch.header().base_offset, rig.log().end(), 1) {
+            read.run_with(Some(&mut aborted)).unwrap();
+        }
+    }
+    let hidden = all.iter().map(|batch| batch.header()).filter(|header| aborted.of(header).is_some());
+    assert_eq!(BTreeSet::from_iter(hidden.map(|header| header.base_offset)), expected);
+}
+
 #[test]
 fn a_missing_file_of_aborted_transactions_is_damage_and_shows_no_aborted_record() {
     let (mut rig, _) = with_many_aborts();

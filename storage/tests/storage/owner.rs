@@ -55,6 +55,7 @@ impl Logs {
     routed! {
         append(batch: Batch, config: LogConfig, now: Now);
         truncate(end: Offset);
+        set_aside_from(offset: Offset);
         restart_at(start: Offset, producers: Bytes) -> Result<(), Error>;
         set_high_watermark(offset: Offset);
         advance_start(start: Offset);
