@@ -227,6 +227,8 @@ impl FollowerStreams {
                         has_readers,
                     });
                 }
+                // What a crash could bring back would be unknown to the leader, which may be promoting a mirror.
+                None if log.is_truncating() => {}
                 None => {
                     self.last_token += 1;
                     following.standing = Some((self.last_token, (held, 0)));
@@ -331,7 +333,9 @@ fn on_ending(host: &mut Host, id: PartitionId, ending: Ending, leader_start: Off
             let end = match log.epoch_end(LeaderEpoch(diverged.epoch)) {
                 // The end of an epoch that this log never had may lie inside one of its batches.
                 (Some(epoch), end) if epoch.0 < diverged.epoch => end,
-                (_, end) => end.min(Offset(diverged.end)),
+                (Some(_), end) => end.min(Offset(diverged.end)),
+                // The leader may have records where this log has a gap before its first batch.
+                (None, end) => end.min(log.local_start()).min(Offset(diverged.end)),
             };
             // Only a reversed mirror, a forced election, or more faults than the topic survives, takes back a commit.
             let event = if mirror::fork(host, id) == Some(end) {

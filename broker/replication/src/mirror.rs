@@ -131,7 +131,7 @@ pub(super) fn state(id: PartitionId, leader: &Leader, log: &Log) -> CopyState {
         high_watermark: log.high_watermark().0,
         start: log.start().0,
         end: log.end().0,
-        is_settled: leader.committed(log) == Some(log.end()),
+        is_settled: leader.committed(log) == Some(log.end()) && !log.is_truncating(),
         open_transactions: log.open_transactions().map(open).collect(),
         progress: None,
     }

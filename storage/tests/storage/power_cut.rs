@@ -256,12 +256,13 @@ impl World {
     fn step_lanes(&mut self, logs: &mut Logs, lanes: &mut Lanes) -> Result<(), Error> {
         let bounds =
             |logs: &Logs, i| (logs.get(partition(i)).durable_start(), logs.get(partition(i)).durable_end());
-        let before: [_; PARTITIONS] = std::array::from_fn(|i| bounds(logs, i as u32));
+        let state = |logs: &Logs, i| (bounds(logs, i), logs.get(partition(i)).is_truncating());
+        let before: [_; PARTITIONS] = std::array::from_fn(|i| state(logs, i as u32));
         let changed = lanes.step(logs, &mut self.rng, self.now)?;
         for (i, history) in (0..).zip(&mut self.histories) {
             let (start, end) = bounds(logs, i);
             assert!(start <= history.model().start && end <= history.model().end);
-            assert_eq!(changed.contains(&partition(i)), (start, end) != before[i as usize]);
+            assert_eq!(changed.contains(&partition(i)), state(logs, i) != before[i as usize]);
             if changed.contains(&partition(i)) {
                 history.on_report(start, end);
             }

@@ -87,3 +87,44 @@ fn after_a_forced_promotion_a_topic_no_longer_follows_the_start_of_its_source() 
     rig.wait(Duration::from_secs(1));
     assert_eq!((rig.log(1).start(), rig.visible(1)), (Offset(1), vec!["own".to_owned()]));
 }
+
+fn copy(rig: &mut Rig, broker: u32, value: &str, offset: u64) {
+    let led = Leadership { partition: P, epoch: rig.image.partition(P).unwrap().1.leader_epoch };
+    let batch =
+        ValidBatch::new(&rig.batch(value, None), usize::MAX).unwrap().stamp(Offset(offset), led.epoch);
+    let (from, until, source_start) = (rig.log(broker).end(), Offset(offset + 1), Offset(0));
+    let copied =
+        Copied { from, batches: vec![batch], until, source_start, needs_audit: false, sure_of: None };
+    rig.call(broker, |replicas, ticket, now| replicas.copy(led, copied, ticket, now).unwrap());
+}
+
+#[test]
+fn a_follower_copies_the_leaders_records_into_the_gap_before_its_first_batch() {
+    let mut rig = Rig::new(&[]);
+    enter(&mut rig, Phase::Copying, &[]);
+    rig.cut_off.extend([1, 2]);
+    copy(&mut rig, 1, "since compacted away", 0);
+    rig.set(&[2, 1], &[]);
+    copy(&mut rig, 2, "later", 5);
+    rig.set(&[1, 2], &[]);
+    rig.heal();
+    assert_eq!(rig.stored(2), ["since compacted away"]);
+}
+
+#[test]
+fn a_copy_is_not_settled_while_a_crash_could_undo_a_truncation() {
+    let is_settled = |rig: &Rig, broker| rig.brokers[&broker].copy_state(P).unwrap().is_settled;
+    let mut rig = Rig::new(&[]);
+    enter(&mut rig, Phase::Copying, &[]);
+    copy(&mut rig, 1, "shared", 0);
+    rig.cut_off.insert(1);
+    copy(&mut rig, 1, "uncommitted", 1);
+    rig.stalled_disks.insert(1);
+    rig.cut_off.clear();
+    rig.set(&[2, 1, 3], &[]);
+    assert_eq!((rig.log(1).end(), is_settled(&rig, 2)), (Offset(1), false));
+    rig.set(&[1, 2, 3], &[]);
+    assert!(!is_settled(&rig, 1));
+    rig.heal();
+    assert!(is_settled(&rig, 1));
+}

@@ -382,9 +382,13 @@ impl LogShard {
 
     /// Makes a change to a log, which becomes durable through the journal.
     fn record<T>(&mut self, id: PartitionId, change: Change, apply: impl FnOnce(&mut Log) -> T) -> T {
+        let truncates = matches!(change, Change::Truncate(_) | Change::Cut(..) | Change::Restart { .. });
         let sequence = self.journal_change(id, change);
         self.table.change(id, |log| {
             let result = apply(log);
+            if truncates {
+                log.pipeline().truncated = sequence;
+            }
             let (start, end) = (log.start(), log.end);
             log.pipeline().push_step(sequence, Need::Journal, 0, start, end);
             log.assert_invariants();

@@ -371,6 +371,11 @@ impl Log {
         Some(ends.into_iter().find(|end| *end > at).map_or(limit, |end| end.min(limit)))
     }
 
+    /// Whether a crash could still bring back batches that were taken off its end.
+    pub fn is_truncating(&self) -> bool {
+        self.pipeline.as_ref().is_some_and(|pipeline| pipeline.is_truncating())
+    }
+
     /// Whether the log is damaged only within its files, and still ends where it did.
     pub fn has_only_rot(&self) -> bool {
         self.damage.as_ref().is_some_and(|damage| damage.at.is_some())
@@ -397,12 +402,13 @@ impl Log {
         removed
     }
 
-    /// Moves the durable bounds as far as the finished work allows, and says whether they moved.
+    /// Moves the durable bounds as far as the finished work allows, and says whether they moved or a truncation has
+    /// become durable.
     pub(crate) fn settle(&mut self, journaled: u64) -> bool {
-        let before = (self.durable_start, self.durable_end);
+        let (before, was_truncating) = ((self.durable_start, self.durable_end), self.is_truncating());
         let after = self.pipeline.as_mut().and_then(|pipeline| pipeline.settle(journaled)).unwrap_or(before);
         (self.durable_start, self.durable_end) = after;
         self.pipeline.take_if(|pipeline| pipeline.is_idle());
-        before != after
+        before != after || was_truncating != self.is_truncating()
     }
 }

@@ -125,6 +125,8 @@ pub struct Pipeline {
     pub sync_wanted: u64,
     /// The last change that needs [`Need::SegmentWrite`], which a power cut may take.
     pub volatile: u64,
+    /// The last change that took batches off the log's end.
+    pub truncated: u64,
     /// What was written to a follower's copy since a sync last began.
     pub copied_bytes: u64,
     /// Its last sync carried enough to be worth it, so the next batches probably will too.
@@ -190,6 +192,10 @@ impl Pipeline {
             bounds = Some((step.start, step.end));
         }
         bounds
+    }
+
+    pub fn is_truncating(&self) -> bool {
+        self.steps.front().is_some_and(|step| step.sequence <= self.truncated)
     }
 
     pub fn truncate(&mut self, end: Offset) {
