@@ -238,7 +238,14 @@ impl Cursor {
         let known = reading.batches.partition_point(|batch| batch.header().end_offset() <= from);
         self.sightings.note(&Vec::from_iter(reading.batches.drain(..known)), asked_at);
         let overlaps = reading.batches.first().is_some_and(|first| first.header().base_offset < from);
-        if matches!(likeness, Likeness::Different) || overlaps {
+        // A source that was trimmed into a batch may have given that place as its end, while its high watermark was behind.
+        if overlaps && from <= source_start {
+            let why = format!(
+                "the source has deleted all that was copied of partition {index}, up to the middle of a batch"
+            );
+            self.retry(why.clone(), uptime);
+            return Some(Verdict::CopyAfresh(why));
+        } else if matches!(likeness, Likeness::Different) || overlaps {
             let why = format!(
                 "partition {index} was truncated at the source, which now has other records before offset {from}"
             );

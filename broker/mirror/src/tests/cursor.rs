@@ -8,7 +8,7 @@ use raftline_proto::{LeaderEpoch, MirrorId, Offset, PartitionId, TopicId};
 use raftline_replication::{Copied, Leadership};
 
 use super::{WRITER, batch, marker, read, within};
-use crate::{Ask, Cursor, Layout, Route, SourceTopic, Verdict};
+use crate::{Ask, Cursor, Layout, Reading, Route, SourceTopic, Verdict};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -18,6 +18,7 @@ struct Rig {
     topic: Topic,
     state: Mirrored,
     source_id: TopicId,
+    source_start: Offset,
     uptime: Duration,
 }
 
@@ -42,6 +43,7 @@ impl Rig {
             },
             state: Mirrored::new(MirrorId::from_u128(3), Some(source_id), Phase::Copying),
             source_id,
+            source_start: Offset(0),
             uptime: Duration::ZERO,
         }
     }
@@ -62,7 +64,7 @@ impl Rig {
                 Ask::Bounds => cursor.on_bounds(question, Offset(0), read(log, Offset(0), 0).end, uptime),
                 Ask::Fetch(from) => cursor.on_reading(
                     question,
-                    Ok(read(log, from, 2)),
+                    Ok(Reading { start: self.source_start, ..read(log, from, 2) }),
                     (&self.topic, &self.state),
                     uptime,
                     uptime,
@@ -95,6 +97,13 @@ fn a_new_leader_goes_on_only_from_a_batch_that_the_source_still_has() {
     let rewritten = [log[0].clone(), batch(1, "b=1"), log[2].clone()];
     assert!(Rig::after(Some(&log[1])).failure(&rewritten).contains("other records before offset 2"));
     assert!(Rig::after(Some(&log[1])).failure(&log[..1]).contains("ends at 1 there, and at 2 here"));
+}
+
+#[test]
+fn a_copy_that_ends_where_its_source_was_trimmed_into_a_batch_starts_afresh() {
+    let (filler, log) = (Batch::empty(Offset(0), LeaderEpoch(0)), [batch(0, "a=1 a=2")]);
+    let mut rig = Rig { source_start: Offset(1), ..Rig::after(Some(&filler)) };
+    assert!(matches!(rig.follow(&log), Some(Verdict::CopyAfresh(_))));
 }
 
 #[test]
