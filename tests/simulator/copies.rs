@@ -119,7 +119,7 @@ impl World {
             promised.is_none_or(|promised| *promised == end),
             "{id} was promoted at {end}, not at {promised:?}"
         );
-        let Some((_, source_start)) = self.copies.served.get(&id).filter(|_| end > Offset(0)) else {
+        let Some((name, source_start)) = self.copies.served.get(&id).filter(|_| end > Offset(0)) else {
             return assert_eq!(end, Offset(0), "{id} has records of its own before its promotion");
         };
         self.check_copied(id, batches);
@@ -147,7 +147,8 @@ impl World {
             let values =
                 |all: &[((Offset, Content), bool)]| latest(all.iter().filter(|it| it.1).map(|it| it.0));
             let is_kept = |batch: &Batch| history.iter().any(|it| it.checksum() == batch.checksum());
-            match topic.settings.compacts {
+            // A copy whose source was replaced at once may never have got that source's settings.
+            match topic.settings.compacts || self.source.topics[&**name].compacts {
                 false => {
                     held == written
                         && batches
