@@ -109,7 +109,8 @@ impl World {
         broker: BrokerId,
     ) -> Result<(), &'static str> {
         let incarnation = self.current_run(broker).ok_or("is down")?;
-        let committed = self.ledger.committed_end(id);
+        let refilled = topic.import(id.index).map_or(Offset(0), |import| import.own_start());
+        let committed = self.ledger.committed_end(id).max(refilled);
         let log = self.core(incarnation, id).logs().get(id);
         let (start, local_start, end) = (log.start(), log.local_start(), log.end());
         if log.high_watermark() < end.max(committed) {

@@ -2,8 +2,9 @@
 //!
 //! Both logs are read once, side by side. Where neither has been compacted, every batch must be on both sides with the
 //! same checksum. Otherwise each side compacts in its own time, so two things are checked: the records that both hold
-//! are equal, and a record that only one holds does not give its key another last value. Such an *orphan* must be a
-//! tombstone, or be aborted, or be followed by a later record of its key on either side.
+//! are equal, and a record that only one holds does not give its key another last value. Such an *orphan* must be
+//! aborted, or be followed by a later record of its key on either side, or be a tombstone whose key the other side lacks.
+//! Only that last case takes a second reading, of the other side up to the tombstone.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hasher};
@@ -40,14 +41,14 @@ pub struct Comparison {
     starts_alike: bool,
     logs: [Log; 2],
     /// By a hash of the key.
-    orphans: BTreeMap<u64, (Offset, Side)>,
+    orphans: BTreeMap<u64, Orphan>,
     /// The records of open transactions, which count once their marker commits them.
     undecided: BTreeMap<ProducerId, Vec<Sighting>>,
     undecided_count: usize,
     /// The last offset of each key that has counted while some of those waited, which may be older.
     overtaking: BTreeMap<u64, Offset>,
-    /// The orphans that are left at the end, the first last. Compaction may have removed one since it was read.
-    to_confirm: Option<Vec<(Offset, Side)>>,
+    /// The orphans with values that are left at the end, the first last. Compaction may have removed one since it was read.
+    to_confirm: Option<Vec<Orphan>>,
     result: ComparedCopy,
 }
 
@@ -57,13 +58,24 @@ struct Log {
     bounds: Option<(Offset, Offset)>,
     next: Offset,
     batches: VecDeque<Batch>,
+    /// Where its second reading ends: at the last tombstone that only the other side holds.
+    reread_until: Offset,
+    /// For each key of those tombstones that it has shown, where the last value is.
+    undeleted: BTreeMap<u64, Option<Offset>>,
+}
+
+#[derive(Clone, Copy)]
+struct Orphan {
+    offset: Offset,
+    side: Side,
+    is_tombstone: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Sighting {
     key: u64,
     offset: Offset,
-    orphan: Option<(Offset, Side)>,
+    orphan: Option<Orphan>,
 }
 
 impl Comparison {
@@ -98,26 +110,20 @@ impl Comparison {
                 None => self.conclude(),
             }
         }
-        Ok(match self.to_confirm.as_ref().and_then(|orphans| orphans.last()) {
-            Some(&(offset, side)) if self.result.difference.is_none() => Need::Read(side, offset),
-            _ => Need::Done(self.result.clone()),
-        })
+        let need = match self.to_confirm.as_ref().and_then(|orphans| orphans.last()) {
+            Some(orphan) => Some(Need::Read(orphan.side, orphan.offset)),
+            None => self.reread(Side::Copy).or_else(|| self.reread(Side::Source)),
+        };
+        Ok(need
+            .filter(|_| self.result.difference.is_none())
+            .unwrap_or_else(|| Need::Done(self.result.clone())))
     }
 
     pub fn feed(&mut self, side: Side, reading: Reading) {
-        if let Some((offset, _)) = self.to_confirm.as_mut().and_then(Vec::pop) {
+        if let Some(Orphan { offset, .. }) = self.to_confirm.as_mut().and_then(Vec::pop) {
             let first = reading.batches.first().filter(|_| offset >= reading.start);
             if first.is_some_and(|batch| records(batch).any(|record| record.offset == offset)) {
-                self.result.is_outdated = true;
-                self.differ(
-                    offset,
-                    match side {
-                        Side::Copy => {
-                            "the copy has a key's last value here, and the source has deleted the key"
-                        }
-                        Side::Source => "the source has a key's last value here, and the copy lacks it",
-                    },
-                );
+                self.differ_in_value(side, offset);
             }
             return;
         }
@@ -215,10 +221,9 @@ impl Comparison {
             self.result.records += u64::from(counts && only.is_none());
             self.result.compacted_records += u64::from(counts && only.is_some());
             let Some(key) = &record.key else { continue };
-            let mut hasher = DefaultHasher::new();
-            hasher.write(key);
-            let orphan = only.filter(|_| counts && record.value.is_some()).map(|side| (offset, side));
-            let sighting = Sighting { key: hasher.finish(), offset, orphan };
+            let is_tombstone = record.value.is_none();
+            let orphan = only.filter(|_| counts).map(|side| Orphan { offset, side, is_tombstone });
+            let sighting = Sighting { key: hash(key), offset, orphan };
             match producer {
                 Some(producer) => {
                     self.undecided.entry(producer).or_default().push(sighting);
@@ -247,10 +252,54 @@ impl Comparison {
     /// Compaction leaves an open transaction alone, so an orphan in one shows that its marker is gone.
     fn conclude(&mut self) {
         let undecided = self.undecided.values().flatten().filter_map(|one| one.orphan);
-        let mut left: Vec<_> =
-            self.orphans.values().copied().chain(undecided).filter(|(at, _)| *at >= self.floor()).collect();
-        left.sort_by_key(|(offset, _)| std::cmp::Reverse(*offset));
+        let (all, floor) = (self.orphans.values().copied().chain(undecided), self.floor());
+        let mut left = Vec::from_iter(all.filter(|one| !one.is_tombstone && one.offset >= floor));
+        left.sort_by_key(|one| std::cmp::Reverse(one.offset));
         self.to_confirm = Some(left);
+        self.orphans.retain(|_, one| one.is_tombstone);
+        for (side, log) in [Side::Copy, Side::Source].into_iter().zip(&mut self.logs) {
+            let lacked = self.orphans.values().filter(|one| one.side != side).map(|one| one.offset);
+            *log = Log {
+                next: floor,
+                reread_until: lacked.max().unwrap_or(floor),
+                bounds: log.bounds,
+                ..Log::default()
+            };
+        }
+    }
+
+    /// Compaction removes a key's values before its tombstone. So a side that lacks the tombstone and still has the key
+    /// never had that tombstone, as when the source was truncated and has since compacted away what it wrote instead.
+    fn reread(&mut self, side: Side) -> Option<Need> {
+        let (floor, log) = (self.floor(), &mut self.logs[side as usize]);
+        for record in
+            log.batches.drain(..).filter(|batch| !batch.header().control).flat_map(|it| records(&it))
+        {
+            let Some((&key, tombstone)) = record.key.and_then(|key| self.orphans.get_key_value(&hash(&key)))
+            else {
+                continue;
+            };
+            if tombstone.side != side && (floor..tombstone.offset).contains(&record.offset) {
+                log.undeleted.insert(key, record.value.map(|_| record.offset));
+            }
+        }
+        if log.is_due() && log.next < log.reread_until {
+            return Some(Need::Read(side, log.next.max(floor)));
+        }
+        let first = log.undeleted.values().flatten().copied().min()?;
+        self.differ_in_value(side, first);
+        None
+    }
+
+    fn differ_in_value(&mut self, holder: Side, offset: Offset) {
+        self.result.is_outdated |= self.result.difference.is_none();
+        self.differ(
+            offset,
+            match holder {
+                Side::Copy => "the copy has a key's last value here, and the source has deleted the key",
+                Side::Source => "the source has a key's last value here, and the copy lacks it",
+            },
+        );
     }
 
     fn differ(&mut self, offset: Offset, what: &str) {
@@ -263,6 +312,12 @@ impl Log {
     fn is_due(&self) -> bool {
         self.batches.is_empty() && self.bounds.is_none_or(|(_, end)| self.next < end)
     }
+}
+
+fn hash(key: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(key);
+    hasher.finish()
 }
 
 fn may_be_alike(a: &Batch, b: &Batch) -> bool {

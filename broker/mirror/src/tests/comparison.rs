@@ -38,8 +38,18 @@ fn logs_that_were_never_compacted_differ_at_the_first_batch_that_does() {
 #[test]
 fn a_missed_tombstone_makes_the_copy_outdated() {
     let (copy, last) = ([batch(0, "a=1"), batch(2, "b=1")], batch(2, "b=1"));
-    assert_eq!(difference(&copy, &[batch(1, "a"), last.clone()], true), None);
+    assert_eq!(difference(&copy, &[batch(1, "a"), last.clone()], true), Some((0, true)));
     assert_eq!(difference(&copy, &[last], true), Some((0, true)));
+}
+
+#[test]
+fn a_tombstone_that_the_source_has_lost_differs_from_one_that_it_has_removed() {
+    let (value, tombstone, last) = (batch(0, "a=1"), batch(1, "a"), batch(2, "b=1"));
+    let (copy, source) = ([value.clone(), tombstone, last.clone()], [value, last]);
+    for copy in [&copy, &copy[1..]] {
+        assert_eq!(difference(copy, &source, true), Some((0, true)));
+        assert_eq!(difference(copy, &source[1..], true), None);
+    }
 }
 
 #[test]
@@ -66,7 +76,7 @@ fn compacted_logs_are_equal_exactly_when_their_keys_have_the_same_last_values() 
         let mut rng = fastrand::Rng::with_seed(seed);
         let written =
             Vec::from_iter((0..rng.u64(1..30)).map(|offset| (offset, rng.u8(..4), rng.u8(..4) > 0)));
-        // Each side has compacted a prefix. The copy may also have missed a tombstone of the source's.
+        // Each side has compacted a prefix. Either may also have missed a tombstone.
         let compacted = |until: u64| {
             let is_last =
                 |at: u64, key: u8| !written.iter().any(|it| it.1 == key && it.0 > at && it.0 < until);
@@ -77,8 +87,8 @@ fn compacted_logs_are_equal_exactly_when_their_keys_have_the_same_last_values() 
                     .filter(|&(at, key, has_value)| at >= until || (has_value && is_last(at, key))),
             )
         };
-        let (mut copy, source) = (compacted(rng.u64(..30)), compacted(rng.u64(..30)));
-        copy.retain(|record| record.2 || source.contains(record) || rng.u8(..3) > 0);
+        let (mut copy, mut source) = (compacted(rng.u64(..30)), compacted(rng.u64(..30)));
+        [&mut copy, &mut source][rng.usize(..2)].retain(|record| record.2 || rng.u8(..3) > 0);
         let values = |log: &[(u64, u8, bool)]| {
             let last =
                 BTreeMap::from_iter(log.iter().map(|&(at, key, has_value)| (key, has_value.then_some(at))));
