@@ -54,12 +54,12 @@ impl Copies {
 impl World {
     /// Below this offset a partition's records are the source's.
     pub fn own_start(&self, id: PartitionId) -> Offset {
-        let state = self
-            .quorum
-            .image
-            .stored_topic(id.topic)
-            .and_then(|topic| topic.mirrored.as_ref()?.handover(id.index));
-        let state = state.or_else(|| self.quorum.image.stored_topic(id.topic)?.import(id.index));
+        // A broker that is behind may still serve a topic that has been purged.
+        let mut images =
+            [&self.quorum.image].into_iter().chain(self.quorum.log.iter().rev().map(|(image, _)| &**image));
+        let topic = images.find_map(|image| image.stored_topic(id.topic));
+        let state = topic.and_then(|topic| topic.mirrored.as_ref()?.handover(id.index));
+        let state = state.or_else(|| topic?.import(id.index));
         let unpromoted = if self.copies.served.contains_key(&id) { Offset(u64::MAX) } else { Offset(0) };
         state.map_or(unpromoted, |handover| handover.own_start())
     }
