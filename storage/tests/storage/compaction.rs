@@ -263,6 +263,17 @@ fn a_follower_keeps_the_tombstone_mark_that_it_inherited_until_it_restarts() {
 }
 
 #[test]
+fn a_log_that_is_cut_accounts_for_no_tombstone_beyond_the_cut() {
+    let mut rig = Rig::new();
+    rig.fill(3, 10);
+    rig.logs.inherit_tombstones_removed_until(P, Offset(3));
+    rig.logs.truncate(P, Offset(1));
+    rig.settle();
+    rig.cut_power();
+    assert_eq!(rig.log().tombstones_removed_until(), Offset(1));
+}
+
+#[test]
 fn a_replica_that_copies_a_compacted_log_learns_its_epochs_and_producers() {
     let (mut rig, copy) = (Rig::new(), partition(1));
     let retried = keyed("a=2", 0, Compression::None, stamp(9, 0, 0));

@@ -81,5 +81,7 @@ impl CompactionProgress {
         self.marks.iter_mut().for_each(|mark| mark.until = mark.until.min(end.0));
         self.marks.dedup_by_key(|mark| mark.until);
         self.oldest_tombstone.take_if(|oldest| *oldest >= end.0);
+        // A rebuild may have put a compacted segment after older ones, which keep the values of its removed tombstones.
+        self.tombstones_removed_until = self.tombstones_removed_until.min(end.0);
     }
 }
