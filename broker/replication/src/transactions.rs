@@ -4,6 +4,7 @@
 //! marker. The marker may overtake the coordinator's answer. So the caller first takes a [`VerificationGuard`], then
 //! asks, and the batch is refused if a marker of its producer has come since.
 
+use raftline_metadata::mirror::Phase;
 use raftline_proto::batch::{Header, Marker};
 use raftline_proto::{Error, ErrorCode, LeaderEpoch, Now, Offset};
 use raftline_storage::{Log, Transaction};
@@ -77,8 +78,13 @@ pub(super) fn enter(
 /// a commit shows that this broker still leads, and that no record came to another.
 pub(super) fn end(led: &mut LeaderLog<'_>, result: TransactionResult, now: Now) -> Result<Offset, Error> {
     let (TransactionResult { marker, of_epoch }, log) = (result, led.log());
-    // The transaction is from before this log became a copy, and the source has ended it in its own way.
-    if led.leader.is_copy() {
+    if led.leader.mirror.as_ref().is_some_and(|role| role.state.phase == Phase::Claimed) {
+        // A mirror gives up its claim on a topic that has got records, and a marker alone must not make it do so.
+        if log.open_transaction(marker.writer.id).is_none() {
+            return led.refuse(ErrorCode::Unavailable, "a mirror is checking whether it is empty");
+        }
+    } else if led.leader.is_copy() {
+        // The transaction is from before this log became a copy, and the source has ended it in its own way.
         return Ok(log.high_watermark());
     }
     led.require_whole_log()?;

@@ -14,7 +14,7 @@ use super::cleanup::{COMPACTED, SEVERAL_PASSES};
 use super::rig::*;
 use crate::{Copied, Leadership};
 
-fn enter(rig: &mut Rig, phase: Phase, forks: &[Fork]) {
+pub(super) fn enter(rig: &mut Rig, phase: Phase, forks: &[Fork]) {
     let id = MirrorId::from_u128(5);
     let mirror = Mirror::from_wire(MirrorSet { id: id.to_bytes(), ..Default::default() }).unwrap();
     let state = Mirrored { forks: forks.into(), ..Mirrored::new(id, None, phase) };

@@ -1,8 +1,10 @@
+use raftline_metadata::mirror::Phase;
 use raftline_metadata::{Record, SoftDeletion};
 use raftline_proto::batch::{Marker, ProducerStamp, ValidBatch, Writer, set_transactional};
 use raftline_proto::{ErrorCode, LeaderEpoch, Offset, ProducerId};
 
 use super::cleanup::{COMPACTED, SEVERAL_PASSES};
+use super::mirror::enter;
 use super::rig::*;
 use crate::{Acks, Isolation, Position, Ticket, TransactionResult, VerificationGuard};
 
@@ -37,6 +39,21 @@ fn end(rig: &mut Rig, broker: u32, serial: i32, commits: bool) -> Ticket {
         of_epoch: 0,
     };
     rig.call(broker, |replicas, ticket, now| replicas.mark(P, verdict, ticket, now))
+}
+
+#[test]
+fn a_transaction_that_meets_a_mirrors_claim_on_its_topic_still_gets_its_marker() {
+    let mut rig = Rig::new(&[]);
+    write(&mut rig, 1, "kept", (0, 0));
+    enter(&mut rig, Phase::Claimed, &[]);
+    let marked = end(&mut rig, 1, 1, true);
+    assert!(rig.result(marked).unwrap().is_ok());
+    assert_eq!(rig.log(1).last_stable(), Offset(2));
+
+    let mut empty = Rig::new(&[]);
+    enter(&mut empty, Phase::Claimed, &[]);
+    let marked = end(&mut empty, 1, 1, true);
+    assert_eq!((empty.result(marked), empty.log(1).end()), (Some(Err(ErrorCode::Unavailable)), Offset(0)));
 }
 
 #[test]
