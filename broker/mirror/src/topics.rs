@@ -242,5 +242,6 @@ pub(crate) fn mark(topic: &Topic, next: Option<Mirrored>, cause: &str) -> TopicM
         serial: topic.mirrored.as_ref().map_or(0, |state| state.serial),
         state: next.as_ref().map(Mirrored::to_wire),
         cause: cause.into(),
+        partitions: topic.partitions.len() as u32,
     }
 }

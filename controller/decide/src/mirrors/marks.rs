@@ -80,7 +80,10 @@ fn next_state(
         (Some(Phase::Sealed), Some(Phase::Promoted(handovers))) => handovers.len() == topic.partitions.len(),
         _ if is_leaving => false,
         (None, Some(Phase::Claimed | Phase::Rewinding(_))) => {
-            topic.as_copy().is_none() && !topic.is_internal() && !mirror.is_closed
+            topic.as_copy().is_none()
+                && !topic.is_internal()
+                && !mirror.is_closed
+                && topic.partitions.len() == mark.partitions as usize
         }
         (Some(Phase::Claimed | Phase::Copying), None) => true,
         (Some(Phase::Claimed | Phase::Rewinding(_)), Some(Phase::Copying)) => true,

@@ -42,7 +42,7 @@ impl Cluster {
         let (topic_id, old) = (FIRST.topic.to_bytes(), self.mirrored());
         let (serial, state) = (old.serial, Some(Mirrored { phase, ..old }.to_wire()));
         Kind::Marks(TopicMarks {
-            marks: vec![TopicMark { topic_id, serial, state, cause: "moves on".into() }],
+            marks: vec![TopicMark { topic_id, serial, state, cause: "moves on".into(), partitions: 1 }],
             closes,
         })
     }
@@ -121,10 +121,19 @@ fn a_claimed_topic_begins_a_leader_epoch_and_stops_compacting_as_it_becomes_a_co
     assert!(cluster.image.topic(FIRST.topic).unwrap().settings.compacts);
     let (topic_id, copy) = (FIRST.topic.to_bytes(), cluster.mirrored());
     let claimed = Mirrored { phase: Phase::Claimed, ..copy.clone() }.to_wire();
-    for (serial, state) in [(copy.serial, None), (0, Some(claimed))] {
-        let marks = vec![TopicMark { topic_id: topic_id.clone(), serial, state, cause: "moves on".into() }];
-        cluster.change_mirror(Kind::Marks(TopicMarks { marks, closes: false })).unwrap();
-    }
+    let mut mark = |serial, state, partitions| {
+        let marks = vec![TopicMark {
+            topic_id: topic_id.clone(),
+            serial,
+            state,
+            cause: "moves on".into(),
+            partitions,
+        }];
+        cluster.change_mirror(Kind::Marks(TopicMarks { marks, closes: false }))
+    };
+    mark(copy.serial, None, 1).unwrap();
+    mark(0, Some(claimed.clone()), 2).expect_err("the claim was decided on another number of partitions");
+    mark(0, Some(claimed), 1).unwrap();
     let epoch = |cluster: &Cluster| cluster.image.partition(FIRST).unwrap().1.leader_epoch;
     let fork = Fork { epoch: epoch(&cluster).next(), end: raftline_proto::Offset(0) };
     for phase in [Phase::Copying, Phase::Sealed, promoted()] {
