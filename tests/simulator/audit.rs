@@ -187,8 +187,10 @@ impl World {
         self.ledger.on_read(id, start, all, topic.settings.compacts);
         let held = contents(all).filter(|(offset, _)| *offset >= start);
         let (own_start, account) = (self.own_start(id), self.ledger.account(id));
+        // A segment that has only markers may expire early, if a clock that was still in doubt has stamped them.
+        let first_kept = account.records.range(account.deleted_until.max(own_start)..).next();
         assert!(
-            topic.settings.retention_bytes.is_some() || start <= account.deleted_until.max(own_start),
+            topic.settings.retention_bytes.is_some() || first_kept.is_none_or(|(offset, _)| start <= *offset),
             "{id} on broker {broker} starts at {start}"
         );
         let expected = account.records.range(start..).map(|(&offset, &content)| (offset, content));
