@@ -40,7 +40,7 @@ pub struct Consumer {
     pub topics: &'static [&'static str],
     /// What it reads, and how far it has got once it has loaded that.
     pub held: BTreeMap<PartitionId, Option<i64>>,
-    /// A deposed coordinator of a classic group gave it an old assignment.
+    /// A deposed coordinator of a classic group gave it an old assignment, or it has a topic by a reused name.
     pub was_misled: bool,
     /// What it has been told to give up.
     going: Partitions,

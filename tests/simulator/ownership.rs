@@ -34,6 +34,13 @@ impl Names {
         image.topic(id).is_some_and(|topic| self.0.get(&*topic.name) == Some(&id))
     }
 
+    /// Whether one of these stands for a partition of a later topic with the same name.
+    fn any_is_reused(&self, partitions: &Partitions, image: &Image) -> bool {
+        let mut reused =
+            self.0.iter().filter(|(name, first)| image.topic_named(name).is_some_and(|it| it.id != **first));
+        reused.any(|(_, first)| partitions.iter().any(|id| id.topic == *first))
+    }
+
     pub fn encode<'a>(
         &self,
         partitions: impl Iterator<Item = &'a PartitionId> + Clone,
@@ -83,7 +90,8 @@ impl Names {
 
 impl Consumer {
     /// The classic protocol lets a static member miss a rebalance, and a deposed coordinator repeat an
-    /// assignment. A group that then changes its type cannot know what such a member has.
+    /// assignment. A group that then changes its type cannot know what such a member has. Nor can any coordinator keep a
+    /// classic member from reading a restored topic by a name that it was given for another.
     fn is_accounted_for(&self) -> bool {
         !self.was_misled && (self.style != Style::Eager || self.who.instance.is_none())
     }
@@ -101,7 +109,12 @@ impl World {
             Ok(Answer::Synced(assignment)) => Some(self.names.decode(assignment)),
             _ => None,
         };
-        let is_misleading = told.is_some_and(|told| self.check_exclusive(incarnation, caller.member, &told));
+        let is_misleading = told.is_some_and(|told| {
+            let image = self.image_of(incarnation).unwrap_or_default();
+            let is_by_a_reused_name =
+                matches!(answer, Ok(Answer::Synced(_))) && self.names.any_is_reused(&told, &image);
+            self.check_exclusive(incarnation, caller.member, &told) || is_by_a_reused_name
+        });
         self.send(incarnation.host(), Host::Client, move |world| {
             world.on_consumer_answer(caller, answer, is_misleading)
         });
