@@ -73,6 +73,14 @@ fn outcomes(batches: &[Batch], start: Offset) -> Vec<Stored> {
     all
 }
 
+impl Backups {
+    /// Whether a restored record's transaction was open in the recovery point. It may have committed in the original topic.
+    pub fn restore_aborts(&self, id: PartitionId, offset: Offset) -> bool {
+        let mut stored = self.imports.get(&id).into_iter().flat_map(|(_, stored)| stored);
+        stored.any(|(at, _, commits)| *at == offset && commits.is_none())
+    }
+}
+
 impl World {
     pub fn committed_ends(&self) -> BTreeMap<PartitionId, Offset> {
         let ids = self.quorum.image.topics().flat_map(Topic::partitions_with_ids);

@@ -329,8 +329,11 @@ impl World {
         assert!(lost.len() as u64 <= dead, "offsets {lost:?} of {id} are neither accepted nor dead-lettered");
 
         let deleted = self.ledger.account(id).records.range(..Offset(book.deleted_until));
-        let deleted =
-            deleted.filter(|(_, content)| reads_all || self.transactors.fates.counts(content) == Some(true));
+        let deleted = deleted.filter(|(offset, content)| {
+            reads_all
+                || (self.transactors.fates.counts(content) == Some(true)
+                    && !self.archive.backups.restore_aborts(id, **offset))
+        });
         let missed =
             deleted.filter(|(offset, _)| !topic.settings.compacts && !book.is_done(offset.0)).count();
         assert!(
