@@ -1,5 +1,6 @@
 //! What a leader knows about one partition: how far each follower is, and who belongs in the ISR.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use raftline_metadata::mirror::{Handover, Mirrored};
 use raftline_metadata::{Image, Partition, Settings};
 use raftline_proto::internal::partition_proposal::Kind;
 use raftline_proto::internal::{IsrMember, ProposedIsr};
-use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, Offset, PartitionEpoch};
+use raftline_proto::{BrokerEpoch, BrokerId, LeaderEpoch, Now, Offset, PartitionEpoch, ProducerId};
 use raftline_storage::Log;
 use smallvec::SmallVec;
 
@@ -55,6 +56,8 @@ pub(super) struct MirrorRole {
     /// `None` while the log is a copy.
     pub handover: Option<Handover>,
     pub source_start: Offset,
+    /// By a marker's producer and serial, the probe that was sent when it first came to this copy.
+    pub marker_probes: BTreeMap<(ProducerId, i32), u64>,
 }
 
 pub(super) struct FollowerProgress {

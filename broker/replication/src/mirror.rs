@@ -103,7 +103,8 @@ pub(super) fn fork(host: &Host, id: PartitionId) -> Option<Offset> {
 pub(super) fn on_metadata(led: &mut LeaderLog<'_>, state: Option<Arc<Mirrored>>, now: Now) {
     let source_start = led.leader.mirror.as_ref().map_or(Offset(0), |role| role.source_start);
     let handover = state.as_ref().and_then(|state| state.handover(led.id.index));
-    led.leader.mirror = state.map(|state| Box::new(MirrorRole { state, handover, source_start }));
+    let role = |state| MirrorRole { state, handover, source_start, marker_probes: Default::default() };
+    led.leader.mirror = state.map(role).map(Box::new);
     if let Some(handover) = handover.filter(|_| !led.leader.is_refilling) {
         take_over(led, handover, now);
     }

@@ -14,7 +14,7 @@ use super::led::{Leadership, LedPartitions};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
     leadership: Leadership,
-    number: u64,
+    pub(super) number: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

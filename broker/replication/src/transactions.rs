@@ -11,6 +11,7 @@ use raftline_storage::{Log, Transaction};
 
 use super::leader::Leader;
 use super::leader_log::LeaderLog;
+use super::probe::Probe;
 
 const MAX_OPEN_TRANSACTIONS: usize = 10_000;
 /// In memory, where each takes about 60 bytes. Only a cluster at level 1, which has no files for them, gets near it.
@@ -84,8 +85,7 @@ pub(super) fn end(led: &mut LeaderLog<'_>, result: TransactionResult, now: Now) 
             return led.refuse(ErrorCode::Unavailable, "a mirror is checking whether it is empty");
         }
     } else if led.leader.is_copy() {
-        // The transaction is from before this log became a copy, and the source has ended it in its own way.
-        return Ok(log.high_watermark());
+        return pass_over(led, marker);
     }
     led.require_whole_log()?;
     led.require_min_isr()?;
@@ -101,6 +101,22 @@ pub(super) fn end(led: &mut LeaderLog<'_>, result: TransactionResult, now: Now) 
         _ => {}
     }
     Ok(led.append_marker(marker, now))
+}
+
+/// A copy takes no marker: the transaction is from before this log became a copy, and the source has ended it in its own
+/// way. But a deposed leader may have missed the topic's promotion, and the transaction's records at its successor. So the
+/// marker is refused until the followers have answered a probe that is younger than it, and its coordinator tries again.
+fn pass_over(led: &mut LeaderLog<'_>, marker: Marker) -> Result<Offset, Error> {
+    led.require_min_isr()?;
+    let key = (marker.writer.id, marker.serial);
+    let sent = led.leader.mirror.as_mut().and_then(|role| role.marker_probes.remove(&key));
+    let number = sent.unwrap_or_else(|| Probe::send(led).number);
+    if led.leader.all_have_answered(number) {
+        return Ok(led.log().high_watermark());
+    } else if let Some(role) = &mut led.leader.mirror {
+        role.marker_probes.insert(key, number);
+    }
+    led.refuse(ErrorCode::Unavailable, "its followers have yet to confirm its leader")
 }
 
 /// Aborts a hanging transaction that its coordinator does not know, unless its producer has written since. A

@@ -57,6 +57,25 @@ fn a_transaction_that_meets_a_mirrors_claim_on_its_topic_still_gets_its_marker()
 }
 
 #[test]
+fn a_copy_passes_over_a_marker_only_once_its_followers_have_confirmed_its_leader() {
+    let mut rig = Rig::new(&[]);
+    enter(&mut rig, Phase::Copying, &[]);
+    let tries = |rig: &mut Rig, serial| [(); 2].map(|()| end(rig, 1, serial, true)).map(|it| rig.result(it));
+    let refused = Some(Err(ErrorCode::Unavailable));
+    assert_eq!(tries(&mut rig, 1), [refused, Some(Ok(0))]);
+    assert_eq!(rig.log(1).end(), Offset(0));
+
+    rig.stale.insert(1);
+    rig.set(&[2, 3], &[]);
+    rig.commit(vec![Record::TopicMirrored(TOPIC, None)]);
+    let written = write(&mut rig, 2, "kept", (0, 0));
+    assert_eq!(rig.result(written), Some(Ok(0)));
+    assert_eq!(tries(&mut rig, 2), [refused; 2]);
+    let marked = end(&mut rig, 2, 2, true);
+    assert_eq!((rig.result(marked), rig.log(2).last_stable()), (Some(Ok(1)), Offset(2)));
+}
+
+#[test]
 fn readers_wait_at_an_open_transaction_until_its_marker_is_committed_and_never_see_an_aborted_one() {
     let mut rig = Rig::new(&[]);
     write(&mut rig, 1, "dropped", (0, 0));
