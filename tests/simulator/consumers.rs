@@ -17,6 +17,7 @@ use raftline_proto::{Error, ErrorCode, PartitionId};
 
 use crate::coordinator::{Answer, Call};
 use crate::members::Caller;
+use crate::ownership::Doubts;
 use crate::ownership::Names;
 use crate::world::{Host, World, ms};
 
@@ -40,8 +41,7 @@ pub struct Consumer {
     pub topics: &'static [&'static str],
     /// What it reads, and how far it has got once it has loaded that.
     pub held: BTreeMap<PartitionId, Option<i64>>,
-    /// A deposed coordinator of a classic group gave it an old assignment, or it has a topic by a reused name.
-    pub was_misled: bool,
+    pub doubts: Doubts,
     /// What it has been told to give up.
     going: Partitions,
     epoch: i32,
@@ -74,12 +74,13 @@ impl Consumer {
     }
 
     fn lose_all(&mut self) {
-        (self.held, self.going, self.was_misled, self.phase) = Default::default();
+        (self.held, self.going, self.doubts, self.phase) = Default::default();
     }
 
     fn let_go(&mut self) {
         let going = std::mem::take(&mut self.going);
         self.held.retain(|id, _| !going.contains(id));
+        self.doubts.misnamed.retain(|id| !going.contains(id));
         self.is_up_to_date = false;
         if self.is_classic() {
             self.phase = Phase::Joining;
@@ -270,7 +271,7 @@ impl World {
         farewell
     }
 
-    pub fn on_consumer_answer(&mut self, caller: Caller, answer: Result<Answer, Error>, is_misleading: bool) {
+    pub fn on_consumer_answer(&mut self, caller: Caller, answer: Result<Answer, Error>, doubts: Doubts) {
         let index = caller.member;
         let consumer = &mut self.consumers[index];
         if consumer.call != caller.call {
@@ -290,7 +291,9 @@ impl World {
             }
             Ok(Answer::Synced(assignment)) => {
                 consumer.take(self.names.decode(&assignment));
-                consumer.was_misled |= is_misleading;
+                consumer.doubts.is_stale |= doubts.is_stale;
+                consumer.doubts.misnamed.retain(|id| consumer.going.contains(id));
+                consumer.doubts.misnamed.extend(doubts.misnamed);
             }
             Ok(Answer::Loaded(offsets)) => {
                 for (id, position) in &mut consumer.held {

@@ -34,11 +34,11 @@ impl Names {
         image.topic(id).is_some_and(|topic| self.0.get(&*topic.name) == Some(&id))
     }
 
-    /// Whether one of these stands for a partition of a later topic with the same name.
-    fn any_is_reused(&self, partitions: &Partitions, image: &Image) -> bool {
-        let mut reused =
+    /// Those that stand for partitions of a later topic with the same name.
+    fn reused(&self, partitions: &Partitions, image: &Image) -> Partitions {
+        let reused =
             self.0.iter().filter(|(name, first)| image.topic_named(name).is_some_and(|it| it.id != **first));
-        reused.any(|(_, first)| partitions.iter().any(|id| id.topic == *first))
+        reused.flat_map(|(_, first)| partitions.iter().filter(|id| id.topic == *first)).copied().collect()
     }
 
     pub fn encode<'a>(
@@ -88,12 +88,21 @@ impl Names {
     }
 }
 
+/// What keeps a coordinator from knowing what a classic member has, once it takes an assignment.
+#[derive(Clone, Default)]
+pub struct Doubts {
+    /// The assignment is a deposed coordinator's.
+    pub is_stale: bool,
+    /// It was given these by a reused name. If their first topic is restored, it reads that one, whoever else has it.
+    pub misnamed: Partitions,
+}
+
 impl Consumer {
     /// The classic protocol lets a static member miss a rebalance, and a deposed coordinator repeat an
-    /// assignment. A group that then changes its type cannot know what such a member has. Nor can any coordinator keep a
-    /// classic member from reading a restored topic by a name that it was given for another.
-    fn is_accounted_for(&self) -> bool {
-        !self.was_misled && (self.style != Style::Eager || self.who.instance.is_none())
+    /// assignment. A group that then changes its type cannot know what such a member has.
+    fn is_accounted_for(&self, id: &PartitionId) -> bool {
+        let Doubts { is_stale, misnamed } = &self.doubts;
+        !is_stale && !misnamed.contains(id) && (self.style != Style::Eager || self.who.instance.is_none())
     }
 }
 
@@ -109,14 +118,13 @@ impl World {
             Ok(Answer::Synced(assignment)) => Some(self.names.decode(assignment)),
             _ => None,
         };
-        let is_misleading = told.is_some_and(|told| {
+        let doubts = told.map_or_else(Doubts::default, |told| {
+            let is_stale = self.check_exclusive(incarnation, caller.member, &told);
             let image = self.image_of(incarnation).unwrap_or_default();
-            let is_by_a_reused_name =
-                matches!(answer, Ok(Answer::Synced(_))) && self.names.any_is_reused(&told, &image);
-            self.check_exclusive(incarnation, caller.member, &told) || is_by_a_reused_name
+            Doubts { is_stale, misnamed: self.names.reused(&told, &image) }
         });
         self.send(incarnation.host(), Host::Client, move |world| {
-            world.on_consumer_answer(caller, answer, is_misleading)
+            world.on_consumer_answer(caller, answer, doubts)
         });
     }
 
@@ -137,9 +145,10 @@ impl World {
                 && (!one.is_classic() || self.names.is_known_to_classic(id.topic, image))
         };
         for (index, other) in self.consumers.iter().enumerate() {
-            if index != taker && members.contains(&other.who.id) && other.is_accounted_for() {
+            if index != taker && members.contains(&other.who.id) {
                 let shared = told.iter().find(|id| {
                     other.held.contains_key(id)
+                        && other.is_accounted_for(id)
                         && is_read_by(other, id)
                         && is_read_by(&self.consumers[taker], id)
                 });
