@@ -78,7 +78,7 @@ pub async fn log_ends(
         cluster_id: image.cluster_id().map(ClusterId::to_bytes).unwrap_or_default(),
         broker_id: broker.0,
         metadata_offset: image.offset().0,
-        partitions: partitions.iter().map(|id| id.to_ref()).collect(),
+        partitions: PartitionId::to_refs(partitions),
     };
     let response = ReplicationClient::new(dialer.channel(address)?).get_log_ends(request).await?.into_inner();
     let ends = response.ends.into_iter().map(|log| LogEnd {

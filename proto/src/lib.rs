@@ -27,7 +27,7 @@ pub use ids::{
 pub use key_hash::partition_of_key;
 pub use pattern::TopicPattern;
 pub use segmented_buf::{SHARED_BYTES, SegmentedBuf};
-pub use shards::{PartitionMap, PartitionSet, ShardSet};
+pub use shards::{PartitionMap, PartitionSet, ShardSet, walk_step};
 pub use time::{Clock, Now};
 pub use v1::ErrorCode;
 

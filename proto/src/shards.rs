@@ -3,6 +3,7 @@
 //! Nothing here is stored or sent, so two brokers, or two runs of one, may differ in their number of shards.
 
 use std::hash::{BuildHasherDefault, Hasher};
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use indexmap::{IndexMap, IndexSet};
@@ -106,6 +107,15 @@ impl SharedShardSet {
 /// it only for partitions that exist, whose ids the controller drew.
 pub type PartitionMap<T> = IndexMap<PartitionId, T, BuildHasherDefault<IdHasher>>;
 pub type PartitionSet = IndexSet<PartitionId, BuildHasherDefault<IdHasher>>;
+
+/// The next `count` places of a walk through a table of `len` entries, such as a [`PartitionMap`], that removes an entry by
+/// moving its last one there. The walk starts with `left` at `usize::MAX`, and ends when that is zero. It misses no entry
+/// that is there throughout, and may meet one twice.
+pub fn walk_step(len: usize, left: &mut usize, count: usize) -> Range<usize> {
+    let end = len.min(*left);
+    *left = end.saturating_sub(count);
+    *left..end
+}
 
 #[derive(Default)]
 pub struct IdHasher(u64);

@@ -110,13 +110,16 @@ impl Comparison {
                 None => self.conclude(),
             }
         }
-        let need = match self.to_confirm.as_ref().and_then(|orphans| orphans.last()) {
-            Some(orphan) => Some(Need::Read(orphan.side, orphan.offset)),
-            None => self.reread(Side::Copy).or_else(|| self.reread(Side::Source)),
-        };
-        Ok(need
-            .filter(|_| self.result.difference.is_none())
-            .unwrap_or_else(|| Need::Done(self.result.clone())))
+        for side in [Side::Copy, Side::Source] {
+            if self.result.difference.is_some() {
+                break;
+            } else if let Some(orphan) = self.to_confirm.as_ref().and_then(|orphans| orphans.last()) {
+                return Ok(Need::Read(orphan.side, orphan.offset));
+            } else if let Some(need) = self.reread(side) {
+                return Ok(need);
+            }
+        }
+        Ok(Need::Done(self.result.clone()))
     }
 
     pub fn feed(&mut self, side: Side, reading: Reading) {
@@ -292,7 +295,7 @@ impl Comparison {
     }
 
     fn differ_in_value(&mut self, holder: Side, offset: Offset) {
-        self.result.is_outdated |= self.result.difference.is_none();
+        self.result.is_outdated = true;
         self.differ(
             offset,
             match holder {

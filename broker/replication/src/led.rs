@@ -1,6 +1,6 @@
 //! The partitions that this shard leads.
 
-use raftline_proto::{BrokerId, Error, ErrorCode, LeaderEpoch, Offset, PartitionId, PartitionMap};
+use raftline_proto::{BrokerId, Error, ErrorCode, LeaderEpoch, Offset, PartitionId, PartitionMap, walk_step};
 
 use super::common::PARTITIONS_PER_TURN;
 use super::host::Host;
@@ -48,14 +48,11 @@ impl LedPartitions {
         self.leaders.keys().copied()
     }
 
-    /// The next step of a walk like [`LogShard::walk`](raftline_storage::LogShard::walk). It unsettles the partitions that
-    /// are not [settled](Leader::is_settled).
+    /// The [next step](walk_step) of a walk that unsettles the partitions that are not [settled](Leader::is_settled).
     pub fn check(&mut self, left: &mut usize, has_stream: impl Fn(BrokerId) -> bool) {
-        let end = self.leaders.len().min(*left);
-        *left = end.saturating_sub(PARTITIONS_PER_TURN);
-        for (&id, leader) in &mut self.leaders[*left..end] {
-            if !leader.is_settled(&has_stream) && !std::mem::replace(&mut leader.is_unsettled, true) {
-                self.unsettled.push(id);
+        for index in walk_step(self.leaders.len(), left, PARTITIONS_PER_TURN) {
+            if !self.leaders[index].is_settled(&has_stream) {
+                self.unsettle(self.leaders.keys()[index]);
             }
         }
     }

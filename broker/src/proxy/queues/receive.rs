@@ -4,7 +4,6 @@
 //! wait in between is at all of them, and takes nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -46,10 +45,15 @@ struct Round<'a> {
     peers: &'a Peers,
     caller: &'a Caller,
     request: &'a v1::ReceiveRequest,
+    failures: parking_lot::Mutex<Failures>,
+}
+
+#[derive(Default)]
+struct Failures {
     /// The errors of partitions, or of their leaders.
-    errors: parking_lot::Mutex<BTreeMap<PartitionId, Error>>,
+    errors: BTreeMap<PartitionId, Error>,
     /// A leader has not answered. This broker may be cut off from it, and the worker then does better at another.
-    has_lost_a_leader: AtomicBool,
+    has_lost_a_leader: bool,
 }
 
 impl Proxy {
@@ -87,23 +91,17 @@ impl Proxy {
             let image = self.node.metadata.image()?;
             let settings = image.group_settings(group);
             let longest = LONGEST_ROUND.min(settings.share_session_timeout / 3);
-            let round = Round {
-                proxy: self,
-                peers: &peers,
-                caller,
-                request: &request,
-                errors: Default::default(),
-                has_lost_a_leader: Default::default(),
-            };
+            let round =
+                Round { proxy: self, peers: &peers, caller, request: &request, failures: Default::default() };
             let deliveries = round.run(&image, &topics, until.min(Instant::now() + longest)).await?;
             let response = v1::ReceiveResponse { deliveries, lock_ms: settings.lock.as_millis() as u32 };
             if !response.deliveries.is_empty() {
                 caller.charge(Flow::Out, response.encoded_len());
                 return Ok(response);
             }
-            let errors = round.errors.into_inner();
-            let is_down = round.has_lost_a_leader.into_inner()
-                || errors.len() >= topics.iter().map(|topic| topic.partitions.len()).sum();
+            let Failures { errors, has_lost_a_leader } = round.failures.into_inner();
+            let is_down =
+                has_lost_a_leader || errors.len() >= topics.iter().map(|topic| topic.partitions.len()).sum();
             // The group has been deleted since the heartbeat, or its coordinator has yet to hear of a partition.
             // The next round names a topic that has been deleted.
             let is_passing = |error: &&Error| {
@@ -131,7 +129,7 @@ impl Round<'_> {
         for (id, _) in topics.iter().flat_map(Topic::partitions_with_ids) {
             match leader(image, id) {
                 Ok(broker) => by_leader.entry(broker).or_default().push(id),
-                Err(error) => _ = self.errors.lock().insert(id, error),
+                Err(error) => _ = self.failures.lock().errors.insert(id, error),
             }
         }
         // By chance, so that no backlog starves another.
@@ -148,7 +146,7 @@ impl Round<'_> {
         let mut peeks = FuturesUnordered::from_iter(peeks);
         loop {
             // A partition that has failed is not waited at, so the next round must come soon.
-            let patience = if self.errors.lock().is_empty() { Duration::MAX } else { RETRY_AFTER };
+            let patience = if self.failures.lock().errors.is_empty() { Duration::MAX } else { RETRY_AFTER };
             let Ok(Some((share, answer))) = timeout(patience, peeks.next()).await else {
                 return Ok(Vec::new());
             };
@@ -208,9 +206,9 @@ impl Round<'_> {
             answer = timeout(wait + LEADER_PATIENCE, call) => answer.unwrap_or_else(|_| silent()),
             _ = metadata.image_when(|image| !ids.iter().any(|id| leader(image, *id) == Ok(*broker))) => silent(),
         };
-        let errors = &mut *self.errors.lock();
+        let Failures { errors, has_lost_a_leader } = &mut *self.failures.lock();
         let mut answer = answer.unwrap_or_else(|error| {
-            self.has_lost_a_leader.store(true, Ordering::Relaxed);
+            *has_lost_a_leader = true;
             errors.extend(ids.iter().map(|id| (*id, error.clone())));
             TakeResponse::default()
         });

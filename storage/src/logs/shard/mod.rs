@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use raftline_proto::batch::Batch;
-use raftline_proto::{Now, Offset, PartitionId};
+use raftline_proto::{Now, Offset, PartitionId, walk_step};
 
 use self::outbox::Outbox;
 use super::compaction::{self, Compaction};
@@ -110,16 +110,13 @@ impl LogShard {
         self.table.ids()
     }
 
-    /// Up to `count` logs, for a walk in steps that starts with `left` at `usize::MAX` and ends when that is zero. The
-    /// walk misses no log that is there throughout, and may meet one twice.
+    /// Up to `count` logs, as the [next step](walk_step) of a walk.
     pub fn walk(
         &self,
         left: &mut usize,
         count: usize,
     ) -> impl Iterator<Item = (PartitionId, &Log)> + use<'_> {
-        let end = self.table.len().min(*left);
-        *left = end.saturating_sub(count);
-        (*left..end).filter_map(|index| self.table.nth(index))
+        walk_step(self.table.len(), left, count).filter_map(|index| self.table.nth(index))
     }
 
     /// Whole batches, from the one that holds `from` or else the first after it, that end at or before
