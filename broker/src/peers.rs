@@ -64,7 +64,12 @@ impl Peers {
             let calls = shares.into_iter().map(|(broker, share)| async move {
                 let call = async {
                     let theirs = share.iter().map(|&index| items[index].clone()).collect();
-                    send(self.channel(image, broker)?, theirs).await
+                    send(self.channel(image, broker)?, theirs).await.map_err(|error| match error.code {
+                        ErrorCode::Unavailable => {
+                            Error { message: format!("broker {broker}: {}", error.message), ..error }
+                        }
+                        _ => error,
+                    })
                 };
                 let has_moved =
                     |image: &Image| share.iter().any(|&at| target(image, &items[at]) != Ok(broker));

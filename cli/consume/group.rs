@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use raftline_client::{GroupConfig, GroupConsumer, Position};
+use raftline_client::{GroupConfig, GroupConsumer, GroupType, Position};
 use raftline_proto::units::parse_duration;
 use tokio_util::sync::CancellationToken;
 
@@ -54,6 +54,8 @@ async fn join(group: &str, args: &Args) -> Result<GroupConsumer> {
     if args.until_end
         && args.position() == Position::End
         && client.admin().group_offsets(group).await?.is_empty()
+        // A queue has no commits, and the first receive says that it is one.
+        && !client.admin().describe_group(group).await.is_ok_and(|it| it.kind == GroupType::Share)
     {
         warn("the group has no commit, so it starts at the end; to read what is there, `group reset` it");
     }

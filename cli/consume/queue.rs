@@ -25,6 +25,8 @@ const TICK: Duration = Duration::from_millis(200);
 /// With `--until-end`: how long a receive waits, and how long records may be out of reach.
 const IDLE: Duration = Duration::from_millis(200);
 const STALL: Duration = Duration::from_secs(30);
+/// All that was printed is accepted by then, so leaving is not worth a long wait.
+const LEAVE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Queues")]
@@ -67,7 +69,11 @@ pub async fn run(group: &str, args: &Args, out: &mut Output, stop: &Cancellation
     let Some(source) = stop.run_until_cancelled(start).await else { return Ok(()) };
     let mut source = source?;
     let printed = print_all(&mut source, out, stop).await;
-    match source.consumer.close().await {
+    let left = match timeout(LEAVE, source.consumer.close()).await {
+        Ok(left) => left.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("cannot leave queue {group:?} within {}", format_duration(LEAVE))),
+    };
+    match left {
         // After a failure, leaving tends to fail for the same cause.
         Err(error) if !matches!(printed, Err(Failure::Error { .. })) => {
             warn(&format!("{error}; the records that were not printed come again when their locks end"));

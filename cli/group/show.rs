@@ -45,7 +45,9 @@ pub fn describe(out: &mut Output, group: &Group) -> Result {
     if !group.members.is_empty() {
         let row = |member: &GroupMember| {
             let GroupMember { id, kind, instance_id, client_id, host, partitions, .. } = member.clone();
-            [id, or_dash(instance_id), client_id, host, partitions.len().to_string(), kind.to_string()]
+            // A worker owns no partition, and takes records from all of its topics'.
+            let held = if kind == GroupType::Share { "all".into() } else { partitions.len().to_string() };
+            [id, or_dash(instance_id), client_id, host, held, kind.to_string()]
         };
         out.end_line()?;
         out.table(

@@ -77,12 +77,17 @@ impl GroupSettings {
         let check_name = |name: &str| GroupSetting::named(name).map(drop);
         let judge = |name: &str, text: &str| GroupSetting::named(name)?.judge(text);
         let values = edited(&self.values, set, reset, check_name, judge)?;
+        let misfit = |problem| {
+            Err(Error::new(ErrorCode::InvalidSetting, problem)
+                .with_help("choose values that fit each other; one command can change both"))
+        };
         for (beat, session) in [(SHARE_HEARTBEAT, SHARE_SESSION), (CONSUMER_HEARTBEAT, CONSUMER_SESSION)] {
             if values.contains_key(beat.name) && time(&values, &beat) >= time(&values, &session) {
-                let problem = format!("{} must be less than {}", beat.name, session.name);
-                return Err(Error::new(ErrorCode::InvalidSetting, problem)
-                    .with_help("choose values that fit each other; one command can change both"));
+                return misfit(format!("{} must be less than {}", beat.name, session.name));
             }
+        }
+        if values.contains_key(MAX_BACKOFF.name) && time(&values, &BACKOFF) > time(&values, &MAX_BACKOFF) {
+            return misfit(format!("{} must be at least {}", MAX_BACKOFF.name, BACKOFF.name));
         }
         Ok(GroupSettings::new(values))
     }
@@ -138,6 +143,14 @@ mod tests {
             let message = with(&[(name, value)]).unwrap_err().message;
             assert!(message.contains(name) && message.contains(cause), "{message}");
         }
+    }
+
+    #[test]
+    fn a_longest_back_off_that_is_set_is_not_below_the_first() {
+        let message = with(&[(BACKOFF.name, "3s"), (MAX_BACKOFF.name, "1s")]).unwrap_err().message;
+        assert_eq!(message, "share.retry.backoff.max.ms must be at least share.retry.backoff.ms");
+        assert!(with(&[(BACKOFF.name, "3s"), (MAX_BACKOFF.name, "3s")]).is_ok());
+        assert!(with(&[(BACKOFF.name, "1h")]).is_ok());
     }
 
     #[test]

@@ -181,6 +181,7 @@ fn a_queue_is_created_reset_shifted_and_deleted() {
 
     let mut tail = cluster.sandbox.spawn("tail", &mut cluster.command("consume t --queue q"));
     tail.wait_for_output("9\n");
+    assert!(words(&cluster.run("group describe q").text()).contains(" all share "));
     for command in ["group reset q --to start", "group delete q", "group delete q --topic t"] {
         cluster.run(command).fails_with(&["worker-"]);
     }
@@ -214,6 +215,17 @@ fn describe_shows_what_is_dead_expired_or_unknown() {
 }
 
 #[test]
+fn a_worker_that_is_stopped_soon_gives_up_leaving() {
+    let mut cluster = cluster_with_lines(1);
+    let mut worker = cluster.sandbox.spawn("worker", &mut cluster.command("consume t --queue q"));
+    worker.wait_for_output("line 0\n");
+    wait_until("the accept", || progress(&cluster, &["start"]) == json!([1]));
+    cluster.kill(&[Node::Broker(cluster.partitions("t")[0].leader.unwrap())]);
+    let ended = worker.terminate();
+    assert!(ended.stderr.contains("cannot leave queue \"q\" within 5s"), "{}", ended.stderr);
+}
+
+#[test]
 fn redrive_sends_letters_back_once_and_fails_at_one_whose_record_is_gone() {
     let cluster = cluster_with_lines(6);
     cluster.run("topic create dlq.q --set errors.deadletterqueue.group.enable=true").ok();
@@ -228,6 +240,9 @@ fn redrive_sends_letters_back_once_and_fails_at_one_whose_record_is_gone() {
     };
     let consume = |max| cluster.run(&format!("consume t --queue q --max {max}")).text();
     kill(2);
+    cluster.run("topic delete t --yes").ok();
+    cluster.run("group redrive q").fails_with(&["topic \"t\" has been deleted", "topic restore"]);
+    cluster.run("topic restore t").ok();
     assert_eq!(redrive("--dry-run"), json!([2, 0, 0]));
     assert_eq!(cluster.run("group redrive q").text(), "sent 2 dead letters in dlq.q back to queue q\n");
     assert_eq!(redrive(""), json!([0, 0, 0]));

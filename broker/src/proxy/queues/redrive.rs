@@ -209,6 +209,11 @@ impl Redrive<'_> {
                 }
             }
             _ if self.request.skip_missing => self.report.missing += 1,
+            _ if image.restorable().any(|it| *it.name == **topic && is_same(&it)) => {
+                return Ok(Some(format!(
+                    "topic {topic:?} has been deleted, and `raftline topic restore` can still bring back its records"
+                )));
+            }
             copy => {
                 let way = if copy.is_some() {
                     "republish the letter's copy, or skip it"

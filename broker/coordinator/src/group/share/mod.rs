@@ -70,7 +70,7 @@ impl Group {
     fn wrong_type(&self, is: &str, wanted: &str) -> Error {
         let message = format!("group {:?} is a {is} group, and not a {wanted} group", self.name);
         Error::new(ErrorCode::WrongGroupType, message)
-            .with_help("use another name, or delete the group with `raftline group delete`")
+            .with_help("use another name; `raftline group list` shows the type of each group")
     }
 
     fn raise_share_epoch(&mut self, out: &mut Outbox) {
