@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 
 from confluent_kafka import (  # type: ignore[import-untyped]
     OFFSET_BEGINNING,
@@ -28,12 +29,29 @@ PATIENCE: dict[str, str | int | bool] = {
     "reconnect.backoff.max.ms": 500,
     "topic.metadata.refresh.interval.ms": 3000,
 }
+STALL_FIELDS = ("broker", "leader", "txmsgs", "msgs_inflight", "next_ack_seq", "next_err_seq", "acked_msgid")
 
 
 def show(message: Message) -> None:
     key, value = ((field or b"").decode() for field in (message.key(), message.value()))
     place = {"partition": message.partition(), "offset": message.offset()}
     print(json.dumps(place | {"key": key, "value": value}), flush=True)
+
+
+def report_stalls(topic: str) -> Callable[[str], None]:
+    """librdkafka retries in silence, so this logs its view of each partition that has had no receipt lately.
+
+    A `broker` that is not the `leader` is librdkafka's own mistake. A `txmsgs` that grows means refusals.
+    """
+    acknowledged: dict[str, int] = {}
+
+    def review(statistics: str) -> None:
+        for index, state in json.loads(statistics)["topics"].get(topic, {}).get("partitions", {}).items():
+            if index != "-1" and acknowledged.get(index) == state["acked_msgid"]:
+                print(f"{topic}/{index} is stalled:", {n: state[n] for n in STALL_FIELDS}, file=sys.stderr)
+            acknowledged[index] = state["acked_msgid"]
+
+    return review
 
 
 def produce(brokers: str, topic: str) -> None:
@@ -48,7 +66,9 @@ def produce(brokers: str, topic: str) -> None:
     # librdkafka spins while its batches are held up, which would starve the nodes that it waits for.
     settings["max.in.flight"] = 3
     os.nice(10)
-    producer = Producer(PATIENCE | settings | {"compression.type": "none" if topic == "kept" else "lz4"})
+    settings["compression.type"] = "none" if topic == "kept" else "lz4"
+    watch = {"statistics.interval.ms": 10_000, "stats_cb": report_stalls(topic)}
+    producer = Producer(PATIENCE | settings | watch)
     for line in sys.stdin:
         key, _, value = line.rstrip("\n").partition(":")
         producer.produce(topic, value, key=key, on_delivery=delivered)
