@@ -119,9 +119,12 @@ impl Log {
                     (extent.size, extent.end) = (entry.position, entry.from);
                 }
                 if segment.truncated {
-                    // What was cut from it has left the tail, written or not.
+                    // What was cut from it has left the tail, written or not. The rest leaves only once it is in the file.
                     let mut unwritten = self.pipeline.iter().flat_map(|pipeline| &pipeline.unwritten);
-                    let first = unwritten.find(|write| write.file.serial == segment.file.serial);
+                    let first = unwritten.find(|write| {
+                        write.file.serial == segment.file.serial
+                            && write.entry.batch.header().end_offset() > segment.end
+                    });
                     extent.size = first.map_or(extent.size, |write| write.entry.position.min(extent.size));
                 }
                 (segment.file.base < extent.end).then_some((segment, extent))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use raftline_proto::batch::{Marker, Writer};
 use raftline_proto::{Offset, ProducerId};
-use raftline_storage::{LogConfig, Options, Read, ReadError};
+use raftline_storage::{Lane, LogConfig, Options, Read, ReadError};
 
 use crate::rig::*;
 
@@ -113,6 +113,29 @@ fn aborted_transactions_move_to_files_and_stay_hidden_through_a_power_cut() {
     rig.logs.advance_start(P, rig.log().end());
     rig.wait(60);
     assert_eq!(rig.files("logs", ".aborted").len(), 0);
+}
+
+/// Filing writes the batches itself and drops them from memory, while they still wait for their own write.
+#[test]
+fn a_truncated_segment_is_whole_once_its_aborted_transactions_are_filed() {
+    let mut rig = rig(Options { aborted_in_memory: 2, ..small_options() });
+    let mut expected = BTreeSet::new();
+    for serial in 0..8 {
+        let writer = Writer { id: ProducerId(1), epoch: 0 };
+        expected.insert(rig.append(P, record(0, b"v", None).within(writer)).header().base_offset);
+        rig.append(P, Marker { writer, commits: false, serial }.to_batch(0));
+    }
+    rig.append(P, record(0, b"kept", None));
+    rig.append(P, record(0, b"cut", None));
+    rig.logs.truncate(P, Offset(17));
+    rig.append(P, record(0, b"new", None));
+    while rig.logs.has_job(Lane::Journal) {
+        rig.run(Lane::Journal).unwrap();
+    }
+    rig.commit();
+    rig.run(Lane::Compaction).unwrap();
+    assert!(rig.log().aborted().is_empty());
+    assert_eq!(hidden(&rig).unwrap(), expected);
 }
 
 /// Compaction and `log dump` gather the files of many segments before they look at any record.
