@@ -131,6 +131,11 @@ impl Manifest {
         Offset(self.entries.last().map_or(self.start, |last| last.end))
     }
 
+    /// The end of what consumers can read, which leaves out the [tails](Entry::is_tail).
+    pub fn readable_end(&self) -> Offset {
+        Offset(self.entries.iter().rfind(|entry| !entry.is_tail()).map_or(self.start, |last| last.end))
+    }
+
     pub fn bytes(&self) -> u64 {
         self.entries.iter().map(|entry| entry.bytes).sum()
     }

@@ -82,6 +82,12 @@ fn a_copy_that_is_all_in_the_store_still_notices_a_truncated_source() {
     World::new(9861, false).run();
 }
 
+/// Its leader has deleted records that the object store has only for a recovery point, and it is then rebuilt.
+#[test]
+fn a_rebuilt_replica_takes_no_deleted_records_for_evicted() {
+    World::new(58_923, false).run();
+}
+
 #[test]
 fn one_quorum_is_founded_and_it_replaces_its_leader_and_its_disks() {
     for_each_seed(0..100, |seed, _| voters::run(seed));

@@ -83,7 +83,8 @@ pub(super) fn settle_start(host: &mut Host, id: PartitionId) {
     let log = host.logs.get(id);
     if log.start() < log.local_start() && host.archive.is_some() {
         // The catalog was read after the rebuild, so it has whatever the log had evicted.
-        let is_unstored = |it: &&Arc<Manifest>| it.end() < log.local_start() && log.start_is_guessed();
+        let is_unstored =
+            |it: &&Arc<Manifest>| it.readable_end() < log.local_start() && log.start_is_guessed();
         match host.manifest(id).filter(|manifest| !is_unstored(manifest)) {
             Some(manifest) => host.logs.settle_start(id, Offset(manifest.start)),
             None if log.start_is_guessed() => host.logs.settle_start(id, log.local_start()),
