@@ -9,7 +9,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hasher};
 
-use raftline_proto::batch::{Batch, Record};
+use raftline_proto::batch::{Batch, Marker, Record};
 use raftline_proto::internal::ComparedCopy;
 use raftline_proto::v1::MirrorDifference;
 use raftline_proto::{Error, ErrorCode, Offset, ProducerId};
@@ -75,7 +75,26 @@ struct Orphan {
 struct Sighting {
     key: u64,
     offset: Offset,
-    orphan: Option<Orphan>,
+    is_tombstone: bool,
+    /// The side that alone holds it.
+    only: Option<Side>,
+}
+
+impl Side {
+    fn other(self) -> Side {
+        if self == Side::Copy { Side::Source } else { Side::Copy }
+    }
+}
+
+impl Sighting {
+    fn orphan(self) -> Option<Orphan> {
+        self.only.map(|side| Orphan { offset: self.offset, side, is_tombstone: self.is_tombstone })
+    }
+
+    /// As an orphan of `side`, if that holds it.
+    fn on(self, side: Side) -> Option<Sighting> {
+        self.only.is_none_or(|only| only == side).then_some(Sighting { only: Some(side), ..self })
+    }
 }
 
 impl Comparison {
@@ -185,13 +204,13 @@ impl Comparison {
             (None, _) => self.differ(base, "the source has a batch that the copy lacks"),
         }
         if let Some(marker) = batch.marker() {
-            let sightings = self.undecided.remove(&marker.writer.id).unwrap_or_default();
-            sightings.iter().filter(|_| marker.commits).for_each(|one| self.count(*one));
-            self.undecided_count -= sightings.len();
-            if self.undecided_count == 0 {
-                self.overtaking.clear();
-            }
-        } else if self.allows_compaction && (self.has_orphans() || !is_same) {
+            let lone = match (&copy, &source) {
+                (Some(_), None) if counts => Some(Side::Copy),
+                (None, Some(_)) if counts => Some(Side::Source),
+                _ => None,
+            };
+            self.decide(marker, lone);
+        } else if self.allows_compaction && (self.has_orphans() || !is_same || header.transactional) {
             let producer = header.producer.filter(|_| header.transactional).map(|stamp| stamp.id);
             let source = source.as_ref().filter(|_| !is_same);
             self.compare_records([copy.as_ref(), source], counts && !is_same, producer);
@@ -203,6 +222,27 @@ impl Comparison {
             return Err(Error::new(ErrorCode::LimitExceeded, message));
         }
         Ok(())
+    }
+
+    /// A marker that only the side `lone` holds decides nothing on the other. Compaction removes a marker after its records,
+    /// so the other side has ended the transaction elsewhere if it still has those, as a source that was truncated does.
+    fn decide(&mut self, marker: Marker, lone: Option<Side>) {
+        let sightings = self.undecided.remove(&marker.writer.id).unwrap_or_default();
+        let mut left = Vec::new();
+        for &one in &sightings {
+            let (decided, waiting) = match lone {
+                Some(side) => (one.on(side), one.on(side.other())),
+                None => (Some(one), None),
+            };
+            decided.filter(|_| marker.commits).into_iter().for_each(|one| self.count(one));
+            left.extend(waiting);
+        }
+        self.undecided_count -= sightings.len() - left.len();
+        if !left.is_empty() {
+            self.undecided.insert(marker.writer.id, left);
+        } else if self.undecided_count == 0 {
+            self.overtaking.clear();
+        }
     }
 
     fn compare_records(&mut self, batches: [Option<&Batch>; 2], counts: bool, producer: Option<ProducerId>) {
@@ -225,8 +265,7 @@ impl Comparison {
             self.result.compacted_records += u64::from(counts && only.is_some());
             let Some(key) = &record.key else { continue };
             let is_tombstone = record.value.is_none();
-            let orphan = only.filter(|_| counts).map(|side| Orphan { offset, side, is_tombstone });
-            let sighting = Sighting { key: hash(key), offset, orphan };
+            let sighting = Sighting { key: hash(key), offset, is_tombstone, only: only.filter(|_| counts) };
             match producer {
                 Some(producer) => {
                     self.undecided.entry(producer).or_default().push(sighting);
@@ -237,7 +276,7 @@ impl Comparison {
         }
     }
 
-    fn count(&mut self, Sighting { key, offset, orphan }: Sighting) {
+    fn count(&mut self, sighting @ Sighting { key, offset, .. }: Sighting) {
         // A key's last value goes by offsets, and not by the order in which transactions commit.
         if self.undecided_count > 0 {
             let last = self.overtaking.entry(key).or_insert(offset);
@@ -246,7 +285,7 @@ impl Comparison {
             }
             *last = offset;
         }
-        _ = match orphan {
+        _ = match sighting.orphan() {
             Some(orphan) => self.orphans.insert(key, orphan),
             None => self.orphans.remove(&key),
         };
@@ -254,7 +293,7 @@ impl Comparison {
 
     /// Compaction leaves an open transaction alone, so an orphan in one shows that its marker is gone.
     fn conclude(&mut self) {
-        let undecided = self.undecided.values().flatten().filter_map(|one| one.orphan);
+        let undecided = self.undecided.values().flatten().filter_map(|one| one.orphan());
         let (all, floor) = (self.orphans.values().copied().chain(undecided), self.floor());
         let mut left = Vec::from_iter(all.filter(|one| !one.is_tombstone && one.offset >= floor));
         left.sort_by_key(|one| std::cmp::Reverse(one.offset));

@@ -60,6 +60,18 @@ fn an_aborted_record_neither_needs_a_successor_nor_is_one() {
     assert_eq!(difference(&copy, &source, true), Some((0, true)));
 }
 
+/// The source lost the marker that the copy has, committed instead, and has compacted away what took the marker's offset.
+#[test]
+fn a_marker_decides_only_the_records_of_the_side_that_holds_it() {
+    let (record, commit, last) = (within(0, "a=1"), marker(2, true), batch(3, "z=1"));
+    let source = [record.clone(), commit.clone(), last.clone()];
+    let copy = [record, marker(1, false), commit, last];
+    for copy in [&copy, &copy[1..]] {
+        assert_eq!(difference(copy, &source, true), Some((0, true)));
+        assert_eq!(difference(copy, &source[1..], true), None);
+    }
+}
+
 #[test]
 fn a_record_that_commits_late_is_no_successor_of_a_later_one() {
     let (commit, last) = (marker(2, true), batch(4, "z=1"));
