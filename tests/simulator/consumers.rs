@@ -17,8 +17,7 @@ use raftline_proto::{Error, ErrorCode, PartitionId};
 
 use crate::coordinator::{Answer, Call};
 use crate::members::Caller;
-use crate::ownership::Doubts;
-use crate::ownership::Names;
+use crate::ownership::{Doubts, Names};
 use crate::world::{Host, World, ms};
 
 pub const GROUP: &str = "mixed";
