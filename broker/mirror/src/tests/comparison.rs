@@ -62,7 +62,7 @@ fn an_aborted_record_neither_needs_a_successor_nor_is_one() {
 
 /// The source lost the marker that the copy has, committed instead, and has compacted away what took the marker's offset.
 #[test]
-fn a_marker_decides_only_the_records_of_the_side_that_holds_it() {
+fn a_side_that_lacks_a_marker_must_lack_its_records_too() {
     let (record, commit, last) = (within(0, "a=1"), marker(2, true), batch(3, "z=1"));
     let source = [record.clone(), commit.clone(), last.clone()];
     let copy = [record, marker(1, false), commit, last];
@@ -70,6 +70,17 @@ fn a_marker_decides_only_the_records_of_the_side_that_holds_it() {
         assert_eq!(difference(copy, &source, true), Some((0, true)));
         assert_eq!(difference(copy, &source[1..], true), None);
     }
+}
+
+#[test]
+fn equal_logs_are_read_no_further_than_the_copys_end_while_a_transaction_is_open() {
+    let source = Vec::from_iter((0..100).map(|offset| within(offset, "a=1")));
+    let (mut comparison, mut furthest) = (Comparison::new(0, Offset(4), true, true), Offset(0));
+    while let Need::Read(side, from) = comparison.advance().unwrap() {
+        furthest = furthest.max(from);
+        comparison.feed(side, read(if side == Side::Copy { &source[..4] } else { &source }, from, 2));
+    }
+    assert_eq!(furthest, Offset(4));
 }
 
 #[test]
