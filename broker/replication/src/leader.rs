@@ -56,7 +56,8 @@ pub(super) struct MirrorRole {
     /// `None` while the log is a copy.
     pub handover: Option<Handover>,
     pub source_start: Offset,
-    /// By a marker's producer and serial, the probe that was sent when it first came to this copy.
+    /// By a marker's producer and serial, the probe that was sent when it first came to this copy. It has at most as many
+    /// entries as a log may have open transactions.
     pub marker_probes: BTreeMap<(ProducerId, i32), u64>,
 }
 

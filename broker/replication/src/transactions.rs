@@ -114,6 +114,10 @@ fn pass_over(led: &mut LeaderLog<'_>, marker: Marker) -> Result<Offset, Error> {
     if led.leader.all_have_answered(number) {
         return Ok(led.log().high_watermark());
     } else if let Some(role) = &mut led.leader.mirror {
+        // A marker that is forgotten here gets a new probe when it comes again.
+        if role.marker_probes.len() >= MAX_OPEN_TRANSACTIONS {
+            role.marker_probes.pop_first();
+        }
         role.marker_probes.insert(key, number);
     }
     led.refuse(ErrorCode::Unavailable, "its followers have yet to confirm its leader")
