@@ -64,12 +64,9 @@ impl Peers {
             let calls = shares.into_iter().map(|(broker, share)| async move {
                 let call = async {
                     let theirs = share.iter().map(|&index| items[index].clone()).collect();
-                    send(self.channel(image, broker)?, theirs).await.map_err(|error| match error.code {
-                        ErrorCode::Unavailable => {
-                            Error { message: format!("broker {broker}: {}", error.message), ..error }
-                        }
-                        _ => error,
-                    })
+                    send(self.channel(image, broker)?, theirs)
+                        .await
+                        .map_err(|error| error.of_peer(format!("broker {broker}")))
                 };
                 let has_moved =
                     |image: &Image| share.iter().any(|&at| target(image, &items[at]) != Ok(broker));

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Response, Status};
 
 use crate::cluster::{Cluster, Lane};
-use crate::routes::{Address, at_broker};
+use crate::routes::Address;
 use crate::{Error, ErrorKind, Result, pacing};
 
 /// Calls may wait for long, so a frozen coordinator is found out by asking this often who has its job.
@@ -80,11 +80,7 @@ impl Coordinator {
         if outcome.as_ref().is_err_and(proto::Error::is_retriable) {
             self.address.lock().take_if(|known| *known == address);
         }
-        let name_broker = |error: proto::Error| match error.code {
-            ErrorCode::Unavailable => at_broker(&address, error),
-            _ => error,
-        };
-        outcome.map(Response::into_inner).map_err(name_broker)
+        outcome.map(Response::into_inner).map_err(|error| error.of_peer(&address))
     }
 
     /// Repeats a call until it has a final answer, or `patience` runs out.

@@ -12,7 +12,7 @@ use raftline_proto::{self as proto, ErrorCode, PartitionId, v1};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::{Cluster, Lane};
-use crate::routes::{Address, Route, at_broker, is_passing, no_leader};
+use crate::routes::{Address, Route, is_passing, no_leader};
 use crate::{Error, ErrorKind, Result, pacing};
 
 /// How often to look for the replacement of a leader that has not answered.
@@ -63,7 +63,7 @@ pub(crate) async fn ask(
     };
     match call.await {
         Ok(results) => results.collect(),
-        Err(error) => vec![Err(at_broker(broker, error)); queries.len()],
+        Err(error) => vec![Err(error.context(broker)); queries.len()],
     }
 }
 

@@ -13,7 +13,7 @@ use tonic::{Response, Status};
 
 use crate::cluster::{Cluster, Lane, UNREACHABLE};
 use crate::pacing;
-use crate::routes::{Address, at_broker};
+use crate::routes::Address;
 
 /// Calls may wait for long, so a frozen broker is found out by asking it something else this often.
 const PROBE_PERIOD: Duration = Duration::from_millis(1500);
@@ -79,7 +79,7 @@ impl Relay {
                 return error;
             }
             self.broker.lock().take_if(|known| *known == broker);
-            at_broker(&broker, error)
+            error.context(&broker)
         })
     }
 

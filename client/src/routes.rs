@@ -45,11 +45,6 @@ pub(crate) fn ids_of(topic: TopicId) -> RangeInclusive<PartitionId> {
     PartitionId::new(topic, 0)..=PartitionId::new(topic, u32::MAX)
 }
 
-/// Names the broker in an error from its connection.
-pub(crate) fn at_broker(broker: &str, error: Error) -> Error {
-    Error { message: format!("{broker}: {}", error.message), ..error }
-}
-
 pub(crate) fn no_leader() -> Error {
     Error::new(ErrorCode::Unavailable, "the partition has no leader")
 }

@@ -25,6 +25,18 @@ impl Error {
         Self { help: Some(help.into()), ..self }
     }
 
+    /// Says first where it happened, or in doing what.
+    #[must_use]
+    pub fn context(self, context: impl fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    /// Names the peer if it is unavailable. Any other error is its answer, and says what it is about.
+    #[must_use]
+    pub fn of_peer(self, peer: impl fmt::Display) -> Self {
+        if self.code == ErrorCode::Unavailable { self.context(peer) } else { self }
+    }
+
     pub fn not_active_controller(active_address: Option<String>) -> Self {
         let error = Self::new(ErrorCode::NotActiveController, "this controller is not the active one");
         Self { redirect: active_address, ..error }

@@ -200,6 +200,6 @@ impl Request {
     /// Names the request in an error.
     fn blame(&self) -> impl FnOnce(Error) -> Error + use<> {
         let Reply { key, version, .. } = self.reply;
-        move |error| Error { message: format!("{key:?} v{version}: {error}"), ..error }
+        move |error| error.context(format!("{key:?} v{version}"))
     }
 }

@@ -50,9 +50,7 @@ impl Keeper {
         let batches = batches.into_iter().map(|batch| (to, batch.finish(Compression::None, None).freeze()));
         let results = deliver(&self.producing, batches.collect()).await?;
         match results.into_iter().find_map(Result::err) {
-            Some(error) => {
-                Err(Error { message: format!("topic {:?} refuses them: {error}", target.name), ..error })
-            }
+            Some(error) => Err(error.context(format!("topic {:?} refuses them", target.name))),
             None => Ok(doomed),
         }
     }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::{Admin, Group, GroupMember, GroupPartition, GroupSummary, Lag, PATIENCE, present};
 use crate::cluster::{Lane, UNREACHABLE};
 use crate::coordinator::{self, Coordinator};
-use crate::routes::{Address, at_broker};
+use crate::routes::Address;
 use crate::{Error, ErrorKind, Position, Result, TopicPartition, offsets, pacing};
 
 /// The leaders of its partitions are the coordinators.
@@ -181,7 +181,7 @@ impl Admin {
                 Ok(answer) => answer.map_err(proto::Error::from),
                 Err(_) => Err(unavailable("no answer")),
             };
-            answer.map(|answer| answer.into_inner().groups).map_err(|error| at_broker(&broker, error))
+            answer.map(|answer| answer.into_inner().groups).map_err(|error| error.context(&broker))
         };
         let groups = try_join_all(brokers.into_iter().map(ask)).await?.into_iter().flatten();
         if self.cluster.route(OFFSETS_TOPIC).await? != route {

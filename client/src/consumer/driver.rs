@@ -16,7 +16,7 @@ use super::Shared;
 use super::fetcher::{Answer, Call, Fetched, Request};
 use crate::cluster::Lane;
 use crate::offsets;
-use crate::routes::{Address, at_broker};
+use crate::routes::Address;
 use crate::task::sleep_until;
 
 /// How long a broker holds a poll that finds no records.
@@ -91,13 +91,13 @@ async fn perform(shared: &Shared, Call { broker, request, .. }: Call) -> Answer 
                 offsets::ask(cluster, &broker, &queries, shared.config.read_uncommitted),
             )
             .await;
-            let answers = answers.unwrap_or_else(|_| vec![Err(at_broker(&broker, silent())); queries.len()]);
+            let answers = answers.unwrap_or_else(|_| vec![Err(silent().context(&broker)); queries.len()]);
             Answer::Lookup(queries.into_iter().zip(answers).collect())
         }
         Request::Fetch { partitions, max_bytes } => {
             let answer = timeout(CALL_TIMEOUT, fetch(shared, &broker, &partitions, max_bytes)).await;
             Answer::Fetch(answer.unwrap_or_else(|_| Err(silent())).unwrap_or_else(|error| {
-                let error = Some(at_broker(&broker, error));
+                let error = Some(error.context(&broker));
                 let failed =
                     |&(partition, _): &_| Fetched { partition, batches: Vec::new(), error: error.clone() };
                 partitions.iter().map(failed).collect()

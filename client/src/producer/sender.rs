@@ -16,7 +16,7 @@ use super::payload::Payload;
 use super::queue::{Conditions, Next, Queue, Tag};
 use super::{Delivery, Partitions, ProducerConfig};
 use crate::pacing::Refresh;
-use crate::routes::{Address, Route, at_broker, ids_of, no_leader};
+use crate::routes::{Address, Route, ids_of, no_leader};
 use crate::{Error, ErrorKind, ProducerRecord, Result};
 
 /// How often routes are refreshed when nothing is wrong, to notice new partitions.
@@ -258,7 +258,7 @@ impl Sender {
     }
 
     pub fn on_stream_lost(&mut self, broker: &Address, cause: &str, now: Duration) {
-        let error = at_broker(broker, proto::Error::new(ErrorCode::Unavailable, cause));
+        let error = proto::Error::new(ErrorCode::Unavailable, cause).context(broker);
         let lost = self.attempts.iter().filter(|(_, attempt)| attempt.broker == *broker);
         for tag in lost.map(|(tag, _)| *tag).collect::<Vec<_>>() {
             self.on_answer(tag, Err(error.clone()), now);

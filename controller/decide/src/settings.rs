@@ -4,7 +4,6 @@
 //! change to each of those topics.
 
 use raftline_metadata::{Feature, Record};
-use raftline_proto::Error;
 
 use super::draft::Draft;
 use super::round::{AlterSettings, CommandOutcome, Failure, Reply};
@@ -33,7 +32,7 @@ pub(super) fn alter(draft: &mut Draft, request: &AlterSettings) -> Result<Comman
                     "give that topic a value of its own first, with `raftline topic alter {name} --set`"
                 ),
             };
-            Error { message: format!("{action}: {error}"), ..error }.with_help(help)
+            error.context(action).with_help(help)
         })?;
     }
     if !request.validate_only && next != *image.settings() {

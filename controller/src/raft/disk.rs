@@ -51,7 +51,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn open(fs: &Arc<dyn Fs>, dir: &Path) -> Result<(Disk, State, BTreeMap<u64, RaftEntry>), Error> {
-        let unreadable = |error: Error| Error { message: format!("cannot read {dir:?}: {error}"), ..error };
+        let unreadable = |error: Error| error.context(format!("cannot read {dir:?}"));
         let states = EntryLog::open(fs.clone(), dir.join(STATE_DIR), STATE_SEGMENT_BYTES).map_err(fatal)?;
         let last =
             states.read(states.next_index().saturating_sub(1)..states.next_index(), 0).map_err(fatal)?;

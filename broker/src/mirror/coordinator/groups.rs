@@ -73,7 +73,7 @@ impl Coordinator {
             let copied = match result {
                 Ok(copied) => copied,
                 Err(error) => {
-                    outcome = Err(Error { message: format!("group {:?}: {error}", copy.group), ..error });
+                    outcome = Err(error.context(format!("group {:?}", copy.group)));
                     continue;
                 }
             };

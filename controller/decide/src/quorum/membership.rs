@@ -139,7 +139,7 @@ impl Membership {
             return cannot(format!("{address} is controller {}", node.id), "check the id and the address");
         }
         (peer.release.check_joins(cluster.level))
-            .map_err(|error| Error { message: format!("cannot add controller {id}: {error}"), ..error })?;
+            .map_err(|error| error.context(format!("cannot add controller {id}")))?;
         if let Some(member) = self.member(node) {
             return Ok(
                 (member.recorded_address != *address).then(|| Change::SetAddress(node, address.clone()))
