@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 FETCH, LIST_OFFSETS, METADATA = 1, 2, 3
 EARLIEST, LATEST = -2, -1
+# As a replica id. Only leaders answer the first, and any replica of Kafka the second.
+CONSUMER, DEBUGGER = -1, -2
 FETCH_BYTES = 4 << 20
 # By their numbers in a batch's attributes.
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
@@ -134,8 +136,8 @@ def enter_partition(reply: Reply) -> None:
     check(error)
 
 
-def list_offset(leader: Connection, topic: str, index: int, edge: int) -> int:
-    reply = leader.call(LIST_OFFSETS, 1, pack("i", -1) + place(topic, index) + pack("q", edge))
+def list_offset(broker: Connection, topic: str, index: int, edge: int, asker: int = CONSUMER) -> int:
+    reply = broker.call(LIST_OFFSETS, 1, pack("i", asker) + place(topic, index) + pack("q", edge))
     enter_partition(reply)
     return reply.take("qq")[1]
 

@@ -10,13 +10,13 @@ from typing import Any, Self
 
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from logs import EARLIEST, Side, check, connected, layout_at, place, wait_for
+from logs import DEBUGGER, EARLIEST, Side, check, connected, layout_at, list_offset, place, wait_for
 from processes import JAVA
 from raftline_testing.addresses import HOST, free_addresses
 from raftline_testing.cli import TARGET
 from raftline_testing.processes import Process, run
 from raftline_testing.waiting import DEADLINE
-from wire import Reply, pack, string
+from wire import NONE, TIMED_OUT, Reply, pack, string
 
 NEWEST, OLDEST = "4.4.0", "2.8.2"
 BUILT = TARGET / "mirror"
@@ -186,12 +186,22 @@ class Kafka:
         wait_for(f"{topic} to have {count} partitions", lambda: all(map(is_known, self.brokers)))
 
     def trim(self, topic: str, partition: int, start: int) -> None:
-        """It asks the leader itself, since librdkafka's search for one can wait until it times out."""
-        with connected(self.side.partitions(topic)[partition].leader) as leader:
-            reply = leader.call(DELETE_RECORDS, 1, place(topic, partition) + pack("qi", start, TIMEOUT_MS))
+        """It asks the leader itself, since librdkafka's search for one can wait until it times out.
+
+        Kafka's own wait for the followers times out if the last one reports just before that wait is
+        registered. So the request does not wait, and each replica is asked where it starts.
+        """
+        state = self.side.partitions(topic)[partition]
+        with connected(state.leader) as leader:
+            reply = leader.call(DELETE_RECORDS, 1, place(topic, partition) + pack("qi", start, 0))
         _throttle_and_topics, _name, (*_, error) = reply.take("ii"), reply.string(), reply.take("iiqh")
-        check(error)
-        assert self.side.offsets(topic, EARLIEST)[partition] == start
+        assert error in (NONE, TIMED_OUT), error
+
+        def is_trimmed(broker: int) -> bool:
+            with connected(self.addresses[broker]) as replica:
+                return list_offset(replica, topic, partition, EARLIEST, DEBUGGER) == start
+
+        wait_for(f"{topic}/{partition} to start at {start}", lambda: all(map(is_trimmed, state.in_sync)))
 
     def ask_controller(self, key: int, version: int, body: bytes) -> Reply:
         layout = self.side.layout()
